@@ -1,0 +1,48 @@
+"""Mixed models and joint models of markers and survival, by exact maximum likelihood."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jointmix.errors import DataError, DataWarning, FitError, FitWarning, FormulaError
+
+if TYPE_CHECKING:
+    from jointmix import datasets as datasets
+    from jointmix.api.glmm import GlmmFit as GlmmFit
+    from jointmix.api.glmm import glmm as glmm
+    from jointmix.api.joint import JointFit as JointFit
+    from jointmix.api.joint import joint as joint
+    from jointmix.data.files import read as read
+    from jointmix.integration.distributions import Discrete as Discrete
+    from jointmix.integration.distributions import Normal as Normal
+    from jointmix.integration.integrate import integrate as integrate
+    from jointmix.integration.shared import shared_effect as shared_effect
+
+# Loaded on first use, so that `jointmix --help` does not wait for NumPy, pandas and Numba.
+_HOMES = {
+    "Discrete": "integration.distributions",
+    "GlmmFit": "api.glmm",
+    "JointFit": "api.joint",
+    "Normal": "integration.distributions",
+    "glmm": "api.glmm",
+    "integrate": "integration.integrate",
+    "joint": "api.joint",
+    "read": "data.files",
+    "shared_effect": "integration.shared",
+}
+
+__all__ = ["DataError", "DataWarning", "FitError", "FitWarning", "FormulaError", "datasets"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("jointmix.datasets")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("jointmix")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jointmix' has no attribute {name!r}")
+    return getattr(import_module(f"jointmix.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,46 @@
+"""Array helpers for rows that come in groups."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def bounds_of(counts: Array) -> Array:
+    """Where each of consecutive groups of these sizes starts, and where the last ends."""
+    bounds = np.zeros(len(counts) + 1, dtype=np.int64)
+    np.cumsum(counts, out=bounds[1:])
+    return bounds
+
+
+def group_bounds(group: Array, n_groups: int) -> Array:
+    """The bounds of groups 0, 1, ... among rows sorted by group."""
+    return bounds_of(np.bincount(group, minlength=n_groups))
+
+
+def expand(counts: Array) -> tuple[Array, Array]:
+    """One item for each count: the group that it belongs to and its position there."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - bounds_of(counts)[owner]
+
+
+def group_sums(values: Array, group: Array, n_groups: int) -> Array:
+    """Sums over the first axis by group; the rows need not be sorted."""
+    if values.ndim == 1:
+        return np.bincount(group, values, n_groups).astype(float, copy=False)
+    columns = values.reshape(len(values), int(np.prod(values.shape[1:]))).T
+    sums = np.empty((len(columns), n_groups))
+    for total, column in zip(sums, columns, strict=True):
+        total[:] = np.bincount(group, column, n_groups)
+    return sums.T.reshape(n_groups, *values.shape[1:])
+
+
+def log_sums(log_values: Array, bounds: Array) -> tuple[Array, Array]:
+    """The log of the sum in each non-empty group, and each value's share of its sum."""
+    counts = np.diff(bounds)
+    peaks = np.maximum.reduceat(log_values, bounds[:-1])
+    scaled = np.exp(log_values - np.repeat(peaks, counts))
+    totals = np.add.reduceat(scaled, bounds[:-1])
+    return peaks + np.log(totals), scaled / np.repeat(totals, counts)

@@ -1,0 +1,1 @@
+"""Maximising a likelihood and certifying the result."""

@@ -1,0 +1,1 @@
+"""From formula text to designs that are frozen at fit time."""

@@ -1,0 +1,1 @@
+"""Integrals over a latent effect: distributions, rules and the ladder that refines them."""

@@ -1,0 +1,123 @@
+"""Sequences of ever finer rules, and the rule that a user asks for by name."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from jointmix.errors import FormulaError, check_choice
+from jointmix.integration import rules
+from jointmix.integration.rules import Rule
+
+DEFAULT_NODES = {"adaptive": 11, "gauss-hermite": 21, "laplace": 1, "qmc": 2048, "monte-carlo": 8192}
+SAMPLING = ("qmc", "monte-carlo")
+#: Independent repeats of a sampling rule, and the multiple of their standard error that is reported.
+REPLICATES, ERROR_MULTIPLE = 8, 3.5
+#: No rule may have more nodes than this in all.
+MOST_NODES = 2_000_000
+
+_HERMITE_COUNTS = (5, 7, 9, 12, 16)
+_WEAK_COUNTS = (3, 4, 5, 7, 9)
+_MOST_HERMITE = 300
+# Grids are preferred to sampling while their second rung is no larger than this.
+_LARGEST_START = 20_000
+
+
+@dataclass(frozen=True)
+class GridLadder:
+    """Gauss-Hermite grids, then trapezoid grids, up to `budget` nodes.
+
+    The last `weak` directions hardly move the integrand and get fewer nodes. `reach` is how far,
+    in posterior standard deviations, the first trapezoid rung looks.
+    """
+
+    dimension: int
+    weak: int = 0
+    reach: float = 9.0
+    budget: int = 250_000
+
+    first_trapezoid = len(_HERMITE_COUNTS)
+
+    def _counts(self, level: int) -> tuple[int, ...]:
+        return (_HERMITE_COUNTS[level],) * (self.dimension - self.weak) + (_WEAK_COUNTS[level],) * self.weak
+
+    def _step_and_reach(self, level: int) -> tuple[float, float]:
+        # The reach grows too, so that a tail cut off on one rung shows on the next.
+        rung = level - self.first_trapezoid
+        return 0.55 * 0.7**rung, self.reach * 1.2**rung
+
+    def _size(self, level: int) -> int:
+        if level < self.first_trapezoid:
+            return math.prod(self._counts(level))
+        return int((2 * rules.trapezoid_steps(*self._step_and_reach(level)) + 1) ** self.dimension)
+
+    @property
+    def affordable(self) -> bool:
+        return self._size(1) <= _LARGEST_START
+
+    @property
+    def top(self) -> int:
+        """The last level within the budget."""
+        level = 1
+        while level < 20 and self._size(level + 1) <= self.budget:
+            level += 1
+        return level
+
+    def rule(self, level: int) -> Rule:
+        if level < self.first_trapezoid:
+            return rules.gauss_hermite(self._counts(level), pruned=self.dimension > 2)
+        return rules.trapezoid(self.dimension, *self._step_and_reach(level))
+
+
+@dataclass(frozen=True)
+class Request:
+    """How a user asked for an integral to be done."""
+
+    integration: str = "auto"
+    nodes: int | None = None
+    tolerance: float = 0.01
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("integration", self.integration, ["auto", *DEFAULT_NODES])
+        if not isinstance(self.tolerance, Real) or not 0 < float(self.tolerance) < math.inf:
+            raise FormulaError(f"`tolerance` must be a positive number, not {self.tolerance!r}.")
+        check_count("seed", self.seed, least=0)
+        if self.nodes is not None:
+            check_count("nodes", self.nodes, least=1)
+            if self.integration == "laplace" and self.nodes != 1:
+                raise FormulaError("Laplace's rule has one node: drop `nodes`, or use integration='adaptive'.")
+
+    @property
+    def method(self) -> str:
+        if self.nodes is None or self.integration not in ("auto", "adaptive"):
+            return self.integration
+        return "laplace" if self.nodes == 1 else "adaptive"
+
+    @property
+    def size(self) -> int:
+        return int(self.nodes or DEFAULT_NODES[self.method])
+
+    @property
+    def adapted(self) -> bool:
+        return self.method not in ("gauss-hermite", "monte-carlo")
+
+    def rule(self, dimension: int, stream: tuple[int, ...] = ()) -> Rule:
+        """The named rule. Each `stream` gives an independent sample."""
+        sampled = self.method in SAMPLING and dimension > 0
+        total = self.size if sampled else self.size**dimension
+        if total > MOST_NODES or (not sampled and dimension > 0 and self.size > _MOST_HERMITE):
+            raise FormulaError(
+                f"nodes={self.size} in {dimension} dimensions makes {total:,} nodes an integral. The limits "
+                f"are {MOST_NODES:,} in all and {_MOST_HERMITE} a dimension. Use fewer, or integration='auto'."
+            )
+        if not sampled:
+            return rules.gauss_hermite((self.size,) * dimension)
+        if self.size < 4 * dimension:
+            raise FormulaError(f"A sample in {dimension} dimensions needs nodes={4 * dimension} or more.")
+        sampler = rules.sobol if self.method == "qmc" else rules.monte_carlo
+        return sampler(dimension, self.size, (int(self.seed), *stream))
+
+
+def check_count(option: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise FormulaError(f"`{option}` must be a whole number, {least} or more, not {value!r}.")

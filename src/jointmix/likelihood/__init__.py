@@ -1,0 +1,1 @@
+"""Rows, integrals over groups of rows, and their derivatives."""
