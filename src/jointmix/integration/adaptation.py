@@ -11,7 +11,7 @@ _MOST_STEPS = 200
 
 
 @cache
-def _stencil(dimension: int) -> tuple[Array, Array, Array]:
+def stencil(dimension: int) -> tuple[Array, Array, Array]:
     """Points for central differences, and the weights that give a gradient and a Hessian from them."""
     unit = np.eye(dimension)
     first, second = np.triu_indices(dimension, 1)
@@ -39,7 +39,7 @@ def find_modes(
     `log_f` maps points (n, m, d) to values (n, m). Each scale S comes back with S Sᵀ the inverse
     curvature at its mode. `spacing` and `tolerance` are in units of that scale.
     """
-    points, slope_weights, bend_weights = _stencil(centres.shape[1])
+    points, slope_weights, bend_weights = stencil(centres.shape[1])
     centres, scales = centres.copy(), scales.copy()
     steps = np.zeros_like(centres)
     best = np.full(len(centres), -np.inf)

@@ -1,0 +1,86 @@
+"""What defines a family.
+
+A family's *row kernel* `(row, cells, stride, count)` reads the main predictor of one row at `count`
+nodes from `cells`, and writes over it the log density and its derivatives, in this order:
+
+    f;  f_η, f_ηη;  f_a, f_ηa, f_aa;  f_b, f_ηb, f_ab, f_bb
+
+where a and b are the auxiliary predictors (a log dispersion, a threshold), as far as it has any.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.likelihood.kernels.compiling import address_of
+from jointmix.likelihood.kernels.lanes import WIDTH, aligned
+from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, PREDICTOR, RESPONSE, SIZE, evaluate_rows
+
+RowKernel = Callable[[Any, Any, int, int], None]
+
+
+class Predictors(NamedTuple):
+    """The main predictor of some rows, their sizes (as a binomial's trials) and auxiliary predictors."""
+
+    main: Array
+    size: Array
+    auxiliary: tuple[Array, ...] = ()
+
+
+def no_constant(response: Array, size: Array) -> Array:
+    return np.zeros(len(response))
+
+
+def n_channels(n_predictors: int) -> int:
+    return (n_predictors + 1) * (n_predictors + 2) // 2
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    link: str
+    #: None for rows that are integrated in closed form.
+    kernel: RowKernel | None
+    #: The possible responses, in words and as a test of (response, size).
+    support: str
+    supports: Callable[[Array, Array], Array]
+    #: The response on the scale of the main predictor, for starting values.
+    linearise: Callable[[Array, Array], Array]
+    #: The mean of the response, per trial for a binomial.
+    mean: Callable[[Predictors], Array]
+    cdf: Callable[[Array, Predictors], Array]
+    sample: Callable[[np.random.Generator, Predictors], Array]
+    #: The part of the log density that the kernel leaves out, having no parameters in it.
+    constant: Callable[[Array, Array], Array] = no_constant
+    #: Names of the parameters whose logarithms are auxiliary predictors.
+    dispersions: tuple[str, ...] = ()
+    #: Their starting values, from the standard deviation of the linearised residuals.
+    start: Callable[[float], tuple[float, ...]] = lambda sd: ()
+    n_auxiliary: int = 0
+    discrete: bool = False
+    log_concave: bool = True
+    zero_inflated: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from jointmix.likelihood.families import find_family
+
+        return find_family, (self.name, self.link, self.zero_inflated)
+
+    def derivatives(self, response: Array, size: Array, main: Array, auxiliary: tuple[Array, ...]) -> Array:
+        """The kernel's channels, (channels, rows, WIDTH), at WIDTH values of each row's main predictor."""
+        assert self.kernel is not None
+        given = np.empty((len(response), GIVEN_WIDTH))
+        given[:, RESPONSE], given[:, SIZE] = response, size
+        for place, values in enumerate(auxiliary, start=PREDICTOR + 1):
+            given[:, place] = values
+        cells = aligned(n_channels(1 + self.n_auxiliary), len(response), WIDTH)
+        cells[0] = main
+        evaluate_rows(address_of(self.kernel), given, cells)
+        return cells
+
+
+def is_count(response: Array, size: Array) -> Array:
+    return np.asarray((response >= 0) & (response == np.round(response)))

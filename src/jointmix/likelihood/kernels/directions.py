@@ -1,0 +1,55 @@
+"""Find the directions of z that the non-Gaussian rows see."""
+
+import math
+
+from jointmix.arrays import Array
+from jointmix.likelihood.kernels.compiling import inline, kernel
+from jointmix.likelihood.kernels.layout import Layout, fill_loadings
+
+
+@inline
+def _reflect(matrix: Array, n_rows: int, mirror: Array, start: int) -> None:
+    """Reflect each row, from column `start` on, in the plane normal to `mirror` (of squared length 2)."""
+    for j in range(n_rows):
+        along = 0.0
+        for k in range(start, len(mirror)):
+            along += matrix[j, k] * mirror[k]
+        for k in range(start, len(mirror)):
+            matrix[j, k] -= along * mirror[k]
+
+
+@kernel
+def rotate_frames(
+    layout: Layout, coefficients: Array, frames: Array, strengths: Array, loadings: Array, mirror: Array
+) -> None:
+    """Rotate each frame so that its leading directions are those with the largest loadings.
+
+    This is Householder's QR with pivoting. `strengths[unit, k]` is the largest standard deviation
+    that direction k gives a row's predictor; where it is zero, no row sees the remaining directions.
+    """
+    width = len(mirror)
+    for unit in range(len(frames)):
+        frame = frames[unit]
+        n_rows = fill_loadings(layout, unit, False, coefficients, frame, loadings)
+        for start in range(1, 1 + strengths.shape[1]):
+            pivot, longest = 0, 0.0
+            for j in range(n_rows):
+                squares = 0.0
+                for k in range(start, width):
+                    squares += loadings[j, k] * loadings[j, k]
+                if squares > longest:
+                    pivot, longest = j, squares
+            length = math.sqrt(longest)
+            strengths[unit, start - 1] = length
+            if length < 1e-100:
+                continue
+            lead = math.copysign(length, loadings[pivot, start])
+            scale = 1.0 / math.sqrt(lead * (lead + loadings[pivot, start]))
+            for k in range(start, width):
+                mirror[k] = scale * (loadings[pivot, k] + (lead if k == start else 0.0))
+            _reflect(loadings, n_rows, mirror, start)
+            _reflect(frame, len(frame), mirror, start)
+            # A fixed sign keeps the nodes of a sampling rule continuous in the parameters.
+            if lead > 0:
+                for m in range(len(frame)):
+                    frame[m, start] = -frame[m, start]

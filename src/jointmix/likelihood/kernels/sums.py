@@ -1,0 +1,209 @@
+"""Sum over the nodes of a rule: each unit's log integral, its score, and Louis's identity.
+
+Nodes come in tiles that fit the cache. Weights are kept relative to the highest node so far.
+"""
+
+import math
+from typing import NamedTuple
+
+from jointmix.arrays import Array
+from jointmix.likelihood.kernels.algebra import add_products, combine
+from jointmix.likelihood.kernels.compiling import inline, kernel
+from jointmix.likelihood.kernels.lanes import WIDTH, if_less, lane, load, spread, store, total
+from jointmix.likelihood.kernels.layout import Layout, channel_of, fill_cells, fill_loadings
+from jointmix.likelihood.kernels.special import exp
+
+
+class Placement(NamedTuple):
+    coefficients: Array
+    frames: Array  # (units, effects, 1 + directions)
+    priors: Array  # (units, rank, 1 + rank): the standard-normal coordinates at (1, x)
+    log_scales: Array  # (units,): the Gaussian rows' density times the Jacobian
+
+
+class Sums(NamedTuple):
+    """What is asked for. With no rows in `scores`, only the log integrals are computed."""
+
+    log_integrals: Array
+    scores: Array  # (units, entries)
+    moments: Array  # (units, n, n): second moments of the first n of (ω, pulls), lower triangle
+    hessian: Array  # (entries, entries), lower triangle; it may have no rows
+    weights: Array  # (units,): of each unit in the Hessian
+    gaussian_pulls: Array  # (units, Gaussian columns, 1 + directions)
+
+
+class SumScratch(NamedTuple):
+    loadings: Array  # (rows, 1 + rank)
+    cells: Array  # (channels, rows, tile)
+    heights: Array  # (2, nodes): the log of each node's term, and its weight
+    features: Array  # (effects + columns, nodes): ω, then the pulls
+    row_moments: Array  # (channels, pairs of effects, rows): sums of d² log f × ω ωᵀ
+    left: Array  # (any of the above, tile)
+    right: Array
+
+
+@inline
+def _fill_heights(
+    prior: Array, points: Array, log_volumes: Array, start: int, count: int, n_rows: int, scratch: SumScratch
+) -> float:
+    combine(scratch.left, prior, points, count)
+    log_densities, highest = scratch.cells[0], spread(-math.inf)
+    for node in range(0, count, WIDTH):
+        height = load(log_volumes, 0, start + node)
+        for k in range(len(prior)):
+            standard = load(scratch.left, k, node)
+            height -= 0.5 * standard * standard
+        for j in range(n_rows):
+            height += load(log_densities, j, node)
+        store(scratch.heights, 0, start + node, height)
+        highest = if_less(highest, height, height, highest)
+    peak = -1e300
+    for index in range(WIDTH):
+        peak = max(peak, lane(highest, index))
+    return peak
+
+
+@inline
+def _fill_weights(heights: Array, start: int, count: int, peak: float) -> float:
+    mass = spread(0.0)
+    for node in range(start, start + count, WIDTH):
+        weight = exp(load(heights, 0, node) - peak)
+        store(heights, 1, node, weight)
+        mass += weight
+    return float(total(mass))
+
+
+@inline
+def _fill_pulls(layout: Layout, unit: int, cells: Array, pulls: Array, count: int) -> None:
+    at = 0
+    for index in range(layout.n_gaussian, len(layout.sets)):
+        rows = layout.sets[index]
+        first, end = layout.spans[unit, index, 0], layout.spans[unit, index, 1]
+        column = rows.first_column
+        for predictor in range(rows.n_predictors):
+            stop = rows.fixed[predictor + 1]
+            design = layout.design[column - rows.first_column : stop - rows.first_column, first:end]
+            combine(pulls[column:stop], design, cells[channel_of(predictor), at:], count)
+            column = stop
+        at += end - first
+
+
+@inline
+def _add_row_moments(
+    layout: Layout, unit: int, frame: Array, rank: int, start: int, count: int, scratch: SumScratch
+) -> None:
+    """Pairs (b, d ≥ b) of effects are numbered in order, so those with b = 0 come first."""
+    n_effects, n_pairs = len(frame), 0
+    for b in range(n_effects):
+        for d in range(b, n_effects):
+            hidden = 0.0
+            for k in range(1 + rank, frame.shape[1]):
+                hidden += frame[b, k] * frame[d, k]
+            for node in range(0, count, WIDTH):
+                product = load(scratch.features, b, start + node) * load(scratch.features, d, start + node)
+                store(scratch.left, n_pairs, node, (product + hidden) * load(scratch.heights, 1, start + node))
+            n_pairs += 1
+    at = 0
+    for index in range(layout.n_gaussian, len(layout.sets)):
+        end = at + layout.spans[unit, index, 1] - layout.spans[unit, index, 0]
+        for second in range(layout.sets[index].n_predictors):
+            for first in range(second + 1):
+                # Only the main predictor has random effects.
+                needed = n_pairs if second == 0 else n_effects if first == 0 else 1
+                channel = channel_of(second) + 1 + first
+                sums = scratch.row_moments[channel, :needed, at:end]
+                add_products(sums, scratch.left, scratch.cells[channel, at:], count, False)
+        at = end
+
+
+@inline
+def _add_curvature(layout: Layout, unit: int, n_effects: int, scale: float, moments: Array, hessian: Array) -> None:
+    """The posterior mean of the rows' second derivatives."""
+    at, entries = 0, layout.entries
+    for index in range(layout.n_gaussian, len(layout.sets)):
+        rows = layout.sets[index]
+        first = layout.spans[unit, index, 0]
+        count = layout.spans[unit, index, 1] - first
+        for e in range(rows.first_entry, rows.end_entry):
+            for f in range(rows.first_entry, e + 1):
+                a, c = entries[e, 0] - rows.first_column, entries[f, 0] - rows.first_column
+                low, high = min(entries[e, 1], entries[f, 1]), max(entries[e, 1], entries[f, 1])
+                pair = low * (2 * n_effects - low - 1) // 2 + high
+                channel = channel_of(entries[e, 2]) + 1 + entries[f, 2]
+                bend = 0.0
+                for j in range(count):
+                    bend += layout.design[a, first + j] * layout.design[c, first + j] * moments[channel, pair, at + j]
+                hessian[e, f] += scale * bend
+        at += count
+
+
+@inline
+def _add_posterior_sums(entries: Array, unit: int, n_effects: int, sums: Sums, scratch: SumScratch) -> None:
+    """The mean and covariance of the score, and the moments, once the weights add up to one."""
+    features, heights, left, right = scratch.features, scratch.heights, scratch.left, scratch.right
+    n_nodes, tile, moments = heights.shape[1], left.shape[1], sums.moments[unit]
+    for e in range(len(entries)):
+        a, b, mean = n_effects + entries[e, 0], entries[e, 1], spread(0.0)
+        for node in range(0, n_nodes, WIDTH):
+            mean += load(heights, 1, node) * load(features, a, node) * load(features, b, node)
+        sums.scores[unit, e] = total(mean)
+    for start in range(0, n_nodes, tile):
+        count = min(tile, n_nodes - start)
+        for i in range(len(moments)):
+            for node in range(0, count, WIDTH):
+                store(left, i, node, load(heights, 1, start + node) * load(features, i, start + node))
+        add_products(moments, left, features[:, start:], count, True)
+        for e in range(len(sums.hessian)):
+            a, b, mean, weight = n_effects + entries[e, 0], entries[e, 1], sums.scores[unit, e], sums.weights[unit]
+            for node in range(0, count, WIDTH):
+                centred = load(features, a, start + node) * load(features, b, start + node) - mean
+                store(right, e, node, centred)
+                store(left, e, node, weight * load(heights, 1, start + node) * centred)
+        add_products(sums.hessian, left, right, count, True)
+
+
+@kernel
+def sum_nodes(
+    layout: Layout,
+    placement: Placement,
+    units: Array,
+    nodes: Array,
+    log_volumes: Array,
+    sums: Sums,
+    scratch: SumScratch,
+) -> None:
+    """Apply one rule to `units`. `nodes` has a row of ones, then a row for each direction."""
+    width, n_nodes, tile = len(nodes), nodes.shape[1], scratch.left.shape[1]
+    n_effects, row_moments = placement.frames.shape[1], scratch.row_moments
+    for unit in units:
+        frame = placement.frames[unit]
+        n_rows = fill_loadings(layout, unit, False, placement.coefficients, frame, scratch.loadings)
+        peak, mass = -1e300, 0.0
+        for start in range(0, n_nodes, tile):
+            count, points = min(tile, n_nodes - start), nodes[:, start:]
+            fill_cells(layout, unit, scratch.loadings[:n_rows], points, scratch.cells, count)
+            highest = _fill_heights(placement.priors[unit], points, log_volumes, start, count, n_rows, scratch)
+            if start == 0 or highest > peak + 20.0:
+                shrink = 0.0 if start == 0 else math.exp(peak - highest)
+                peak, mass = highest, mass * shrink
+                for node in range(start):
+                    scratch.heights[1, node] *= shrink
+                for channel in range(2, len(row_moments)):
+                    for pair in range(row_moments.shape[1]):
+                        for j in range(n_rows):
+                            row_moments[channel, pair, j] = 0.0 if start == 0 else row_moments[channel, pair, j] * shrink
+            mass += _fill_weights(scratch.heights, start, count, peak)
+            if len(sums.scores) > 0:
+                features = scratch.features[:, start:]
+                combine(features, frame[:, :width], points, count)
+                combine(features[n_effects:], sums.gaussian_pulls[unit, :, :width], points, count)
+                _fill_pulls(layout, unit, scratch.cells, features[n_effects:], count)
+            if len(sums.hessian) > 0:
+                _add_row_moments(layout, unit, frame, width - 1, start, count, scratch)
+        sums.log_integrals[unit] = placement.log_scales[unit] + peak + math.log(mass)
+        if len(sums.scores) > 0:
+            for node in range(0, n_nodes, WIDTH):
+                store(scratch.heights, 1, node, load(scratch.heights, 1, node) * (1.0 / mass))
+            _add_posterior_sums(layout.entries, unit, n_effects, sums, scratch)
+        if len(sums.hessian) > 0:
+            _add_curvature(layout, unit, n_effects, sums.weights[unit] / mass, row_moments, sums.hessian)

@@ -1,0 +1,50 @@
+"""Well-conditioned versions of design matrices."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from jointmix.arrays import Array
+
+# A column that keeps less than this share of its length, after the earlier ones, depends on them.
+_DEPENDENT = 1e-9
+
+
+class Scaling(NamedTuple):
+    """`design @ forward` has orthogonal columns of mean square one; times `back`, it is the design again.
+
+    `forward` is triangular, and zero in the rows of columns that depend on earlier ones (not `kept`).
+    """
+
+    kept: Array
+    forward: Array
+    back: Array
+
+
+def triangle_of(design: Array) -> Array:
+    """The square R of the QR factorisation. Stacking those of parts and repeating gives the whole's."""
+    width = design.shape[1]
+    triangle = np.zeros((width, width))
+    if design.size:
+        factored = lapack.dgeqrf(design)[0][:width]
+        triangle[: len(factored)] = np.triu(factored)
+    return triangle
+
+
+def scaling_of(triangle: Array, n_rows: int) -> Scaling:
+    """The scaling of a design with this triangle."""
+    triangle = triangle / np.sqrt(max(n_rows, 1))
+    floors = _DEPENDENT * np.sqrt(np.square(triangle).sum(axis=0))
+    kept, reduced = np.arange(len(triangle)), triangle
+    while (dependent := np.abs(reduced.diagonal()) <= floors[kept]).any():
+        kept = np.delete(kept, dependent.argmax())
+        reduced = triangle_of(triangle[:, kept])
+    forward = np.zeros((len(triangle), len(kept)))
+    if len(kept):
+        forward[kept] = lapack.dtrtri(reduced)[0] * np.sign(reduced.diagonal())
+    return Scaling(kept, forward, np.triu((triangle @ forward).T @ triangle))
+
+
+def scale(design: Array) -> Scaling:
+    return scaling_of(triangle_of(design), len(design))

@@ -1,0 +1,66 @@
+"""Which rule each integral gets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.integration.ladder import SAMPLING, GridLadder, Request
+from jointmix.integration.rules import Rule, balanced
+
+# With one sample for all subjects their errors would add up; with several they mostly cancel.
+_SAMPLES = 16
+_WIDE_REACH = 60.0
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The user's rule, or for `auto` a ladder on which each integral has a level of its own.
+
+    Directions after the first `strong` get fewer nodes. `wide` is for integrands that are not
+    log-concave, where a second mode may hide. `replicate` picks an independent set of samples.
+    """
+
+    request: Request = field(default_factory=Request)
+    strong: int = 99
+    wide: bool = False
+    replicate: int = 0
+
+    @property
+    def automatic(self) -> bool:
+        return self.request.method == "auto"
+
+    @property
+    def sampled(self) -> bool:
+        return self.request.method in SAMPLING
+
+    @property
+    def moving(self) -> bool:
+        """Whether the rule is so coarse that the score must follow its nodes as they move with the mode."""
+        return self.request.method in ("laplace", "adaptive")
+
+    @property
+    def mode_tolerance(self) -> float:
+        """A fine rule hardly depends on where it is centred; a coarse one does."""
+        return 1e-9 if self.moving else 0.03 if self.automatic else 1e-4
+
+    def ladder(self, dimension: int) -> GridLadder:
+        weak = max(dimension - self.strong, 0)
+        return GridLadder(dimension, weak, _WIDE_REACH) if self.wide and dimension <= 2 else GridLadder(dimension, weak)
+
+    def rule(self, dimension: int, level: int, sample: int = 0) -> Rule:
+        if self.automatic:
+            return self.ladder(dimension).rule(level if dimension else 0)
+        rule = self.request.rule(dimension, (self.replicate, sample))
+        return balanced(rule) if rule.method == "monte-carlo" else rule
+
+    def assign(self, dimension: int, levels: Array) -> Iterator[tuple[Rule, Array]]:
+        """Each rule in use, with the units that get it. Units at level -1 are left out."""
+        if self.sampled and dimension:
+            for sample in range(min(_SAMPLES, len(levels))):
+                units = np.arange(sample, len(levels), _SAMPLES)
+                yield self.rule(dimension, 0, sample), units[levels[units] >= 0]
+            return
+        for level in np.flatnonzero(np.bincount(levels + 1)[1:]):
+            yield self.rule(dimension, int(level)), np.flatnonzero(levels == level)

@@ -1,0 +1,142 @@
+"""One pass of the kernels over a set of integrals: condition, rotate, adapt, sum."""
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.integration.rules import Rule
+from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.kernels.directions import rotate_frames
+from jointmix.likelihood.kernels.gaussian import add_closed_form, condition, fill_gaussian_pulls
+from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
+from jointmix.likelihood.kernels.layout import Layout
+from jointmix.likelihood.kernels.modes import STEP_LENGTHS, ModeScratch, adapt_frames
+from jointmix.likelihood.kernels.sums import Placement, Sums, SumScratch, sum_nodes
+
+# A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
+_LONGEST_TILE, _MOST_CELLS = 120, 2**19
+_PACKED: WeakKeyDictionary[Rule, tuple[Array, Array]] = WeakKeyDictionary()
+
+
+def _pack(rule: Rule) -> tuple[Array, Array]:
+    """A rule's nodes under a row of ones, and its log volumes, padded with nodes of no weight."""
+    if rule not in _PACKED:
+        count, dimension = rule.nodes.shape
+        nodes, log_volumes = aligned(1 + dimension, padded(count)), aligned(1, padded(count))
+        nodes[0], nodes[1:, :count], nodes[1:, count:] = 1.0, rule.nodes.T, 0.0
+        log_volumes[0, :count], log_volumes[0, count:] = rule.log_volumes, -np.inf
+        _PACKED[rule] = nodes, log_volumes
+    return _PACKED[rule]
+
+
+def identity_frames(n_units: int, n_effects: int) -> Array:
+    frames = np.empty((n_units, 1 + n_effects, 1 + n_effects))
+    frames[:] = np.eye(1 + n_effects)
+    return frames
+
+
+def most_rows(spans: Array, n_gaussian: int) -> tuple[int, int]:
+    """The most Gaussian rows, and the most other rows, of any unit."""
+    counts = (spans[:, :, 1] - spans[:, :, 0]).T
+    gaussian, other = counts[:n_gaussian].sum(axis=0), counts[n_gaussian:].sum(axis=0)
+    return int(gaussian.max(initial=1)), int(other.max(initial=1))
+
+
+class Units:
+    """Integrals at given coefficients, of which the first `rank` directions need nodes."""
+
+    def __init__(self, layout: Layout, coefficients: Array, frames: Array, rank: int, rows: tuple[int, int]) -> None:
+        self.layout, self.rank = layout, rank
+        self._gaussian_rows, self._other_rows = rows
+        self._channels = n_channels(int(layout.sets["n_predictors"].max()))
+        priors = np.empty((len(frames), rank, 1 + rank))
+        priors[:] = np.eye(rank, 1 + rank, 1)
+        self.placement = Placement(coefficients, frames, priors, np.zeros(len(frames)))
+
+    def condition(self) -> None:
+        coefficients, frames, _, log_scales = self.placement
+        size = frames.shape[2] - 1
+        scratch = np.empty((self._gaussian_rows, 1 + size)), np.empty((size, size)), np.empty(size)
+        condition(self.layout, coefficients, frames, log_scales, *scratch)
+
+    def rotate(self) -> Array:
+        """Put the directions that the rows see first, and give their strengths."""
+        coefficients, frames, _, _ = self.placement
+        strengths, width = np.empty((len(frames), self.rank)), frames.shape[2]
+        rotate_frames(self.layout, coefficients, frames, strengths, np.empty((self._other_rows, width)), np.empty(width))
+        return strengths
+
+    def adapt(self, guesses: Array | None, tolerance: float) -> Array:
+        """Centre and scale the nodes. The modes that come back are good guesses for a nearby point."""
+        rank, rows, priors = self.rank, self._other_rows, self.placement.priors
+        if guesses is not None and guesses.shape == priors.shape[:2]:
+            priors[:, :, 0] = guesses
+        scratch = ModeScratch(
+            STEP_LENGTHS,
+            np.empty((rows, 1 + rank)),
+            aligned(self._channels, rows, WIDTH),
+            np.empty((1 + rank, WIDTH)),
+            np.empty((rank, rank)),
+            np.empty(rank),
+            np.empty(rank),
+        )
+        adapt_frames(self.layout, *self.placement, tolerance, scratch)
+        return priors[:, :, 0].copy()
+
+    def log_integrals(self, rules: Iterable[tuple[Rule, Array]]) -> Array:
+        """Zero for units that have no rule."""
+        matrix, cube = np.empty((0, 0)), np.empty((0, 0, 0))
+        sums = Sums(np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube)
+        self._sum(rules, self.placement, sums)
+        return sums.log_integrals
+
+    def derivatives(
+        self,
+        rules: Iterable[tuple[Rule, Array]],
+        weights: Array | None,
+        moments: bool = False,
+        placement: Placement | None = None,
+    ) -> Sums:
+        """Scores; with `weights`, the weighted sum of Hessians; and if asked, the moments of (ω, pulls)."""
+        layout, placement = self.layout, placement or self.placement
+        n_units, n_effects, width = placement.frames.shape
+        n_entries, n_features = len(layout.entries), n_effects + len(placement.coefficients)
+        closed_form = layout.n_gaussian > 0 or width > 1 + self.rank
+        n_moments, n_hessian = n_features * (closed_form or moments), n_entries * (weights is not None)
+        gaussian_columns = int(layout.sets["fixed"][layout.n_gaussian - 1, -1]) if layout.n_gaussian else 0
+        sums = Sums(
+            np.zeros(n_units),
+            np.zeros((n_units, n_entries)),
+            np.zeros((n_units, n_moments, n_moments)),
+            np.zeros((n_hessian, n_hessian)),
+            np.zeros(n_units) if weights is None else weights,
+            np.empty((n_units, gaussian_columns, width)),
+        )
+        if layout.n_gaussian:
+            loadings = np.empty((self._gaussian_rows, width))
+            fill_gaussian_pulls(layout, placement.coefficients, placement.frames, sums.gaussian_pulls, loadings)
+        self._sum(rules, placement, sums)
+        if closed_form:
+            scratch = np.zeros((n_features, n_features)), np.empty((len(layout.design),) * 2)
+            inputs = placement.frames, sums.gaussian_pulls, sums.moments, self.rank, sums.weights
+            add_closed_form(layout, *inputs, sums.scores, sums.hessian, *scratch)
+        return sums._replace(hessian=np.tril(sums.hessian) + np.tril(sums.hessian, -1).T)
+
+    def _sum(self, rules: Iterable[tuple[Rule, Array]], placement: Placement, sums: Sums) -> None:
+        rows, n_effects = self._other_rows, placement.frames.shape[1]
+        n_features = (n_effects + len(placement.coefficients)) * (len(sums.scores) > 0)
+        n_pairs = n_effects * (n_effects + 1) // 2 * (len(sums.hessian) > 0)
+        n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
+        loadings, row_moments = np.empty((rows, 1 + self.rank)), np.empty((self._channels, n_pairs, rows))
+        for rule, units in rules:
+            nodes, log_volumes = _pack(rule)
+            count = nodes.shape[1]
+            tile = min(count, _LONGEST_TILE, padded(1 + _MOST_CELLS // (rows * self._channels)))
+            long, short = aligned(2 + n_features, count), aligned(self._channels * rows + 2 * n_spare, tile)
+            cells = short[2 * n_spare :].reshape(self._channels, rows, tile)
+            scratch = SumScratch(
+                loadings, cells, long[:2], long[2:], row_moments, short[:n_spare], short[n_spare : 2 * n_spare]
+            )
+            sum_nodes(self.layout, placement, units, nodes, log_volumes, sums, scratch)
