@@ -62,12 +62,13 @@ class Mixture(NamedTuple):
 
 
 class Derivatives(NamedTuple):
-    """Values and scores by term, and the weighted Hessian (None where it was not computed)."""
+    """Values and scores by term, and the weighted Hessian: exact, or else a guess or None."""
 
     values: Array
     scores: Array
     hessian: Array | None
     guesses: tuple[Array, ...]
+    exact: bool = True
 
 
 class Posterior(NamedTuple):
@@ -106,7 +107,7 @@ class Block(ABC):
         """How strongly the rows of a demanding unit load on each direction."""
         return np.full(self.rank, np.inf)
 
-    def gaussian_counts(self) -> Array:
+    def gaussian_counts(self, state: State) -> Array:
         """The number of rows, by term and Gaussian set."""
         return np.zeros((len(self.terms.sign), 0))
 
@@ -114,17 +115,17 @@ class Block(ABC):
         weights = self.terms.sign * subject_weights[self.terms.subject]
         return State(np.zeros(len(weights), dtype=np.int64), weights, np.zeros(len(weights)))
 
-    def constants(self, natural: Array) -> Array:
+    def constants(self, natural: Array, state: State) -> Array:
         """What the kernels leave out of each term."""
-        return np.asarray(self.terms.constant - self.gaussian_counts() @ natural[self.rows.log_sds])
+        return np.asarray(self.terms.constant - self.gaussian_counts(state) @ natural[self.rows.log_sds])
 
     def derivatives(self, point: Point, scheme: Scheme, state: State) -> Derivatives:
         """Whole values, and derivatives in the working parameters."""
-        values, scores, hessian, guesses = self.entry_derivatives(point.natural, scheme, state)
+        values, scores, hessian, guesses, exact = self.entry_derivatives(point.natural, scheme, state)
         jacobian, curvature = self.rows.chain(point, state.weights @ scores)
-        scores = scores @ jacobian - self.gaussian_counts() @ point.jacobian[self.rows.log_sds]
+        scores = scores @ jacobian - self.gaussian_counts(state) @ point.jacobian[self.rows.log_sds]
         hessian = None if hessian is None else jacobian.T @ hessian @ jacobian + curvature
-        return Derivatives(values + self.constants(point.natural), scores, hessian, guesses)
+        return Derivatives(values + self.constants(point.natural, state), scores, hessian, guesses, exact)
 
     def by_subject(self, values: Array) -> Array:
         signed = (values.T * self.terms.sign).T
@@ -166,7 +167,7 @@ class FlatBlock(Block):
     def _per_unit(self, values: Array) -> Array:
         return values if self._mixture is None else self._mixture.per_item(values)
 
-    def gaussian_counts(self) -> Array:
+    def gaussian_counts(self, state: State) -> Array:
         return self._counts
 
     def strengths(self, natural: Array) -> Array:
@@ -200,7 +201,7 @@ class FlatBlock(Block):
             values, shares = mixture.log_totals(values)
             scores, spread = mixture.scores(scores, shares, weights)
             hessian = hessian if moving else hessian + spread
-        return Derivatives(values, scores, None if moving else hessian, guesses)
+        return Derivatives(values, scores, None if moving else hessian, guesses, not moving)
 
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
         units, _ = self._placed(natural, scheme, state)

@@ -1,0 +1,93 @@
+"""A column is an array of numbers (or of booleans, if none is missing), or `Labels`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Codes into `levels`, with -1 for missing. `order` is `sorted`, the user's `own`, or `ordered`."""
+
+    codes: Array
+    levels: Array
+    order: str = "sorted"
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return Labels(self.codes[rows], self.levels, self.order)
+
+    @classmethod
+    def of(cls, values: Any) -> "Labels":
+        """The distinct values of an array or series, sorted. Whole numbers lose their decimal point."""
+        codes, found = pd.factorize(values, sort=True)
+        levels = np.asarray(found)
+        if levels.dtype.kind == "f" and ((levels == np.round(levels)) & (np.abs(levels) < 2**53)).all():
+            levels = levels.astype(np.int64)
+        return cls(codes, levels)
+
+    def compact(self) -> "Labels":
+        """Without the levels that do not occur."""
+        used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        if used.all():
+            return self
+        return Labels(np.append(np.cumsum(used) - 1, -1)[self.codes], self.levels[used], self.order)
+
+    def codes_in(self, levels: Sequence[Any] | Array) -> Array:
+        """Codes into other levels; -1 for a label that is missing or not among them."""
+        position = {level: code for code, level in enumerate(np.asarray(levels, dtype=object).tolist())}
+        return np.array([*(position.get(level, -1) for level in self.levels.tolist()), -1])[self.codes]
+
+
+Column: TypeAlias = Array | Labels
+Columns: TypeAlias = Mapping[str, Column]
+
+
+def as_labels(column: Column) -> Labels:
+    return column if isinstance(column, Labels) else Labels.of(column)
+
+
+def is_missing(column: Column) -> Array:
+    return np.asarray(column.codes < 0 if isinstance(column, Labels) else np.isnan(column))
+
+
+def comparable(column: Column) -> Array:
+    """Numbers that are equal where the values are."""
+    return column.codes if isinstance(column, Labels) else column
+
+
+def take(columns: Columns, rows: Any) -> dict[str, Column]:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def concatenate(parts: Sequence[Column]) -> Column:
+    """Parts of one column; labels from different partitions of a table get common levels."""
+    if len(parts) == 1:
+        return parts[0]
+    if not any(isinstance(part, Labels) for part in parts):
+        return np.concatenate([comparable(part) for part in parts])
+    labels = [as_labels(part) for part in parts]
+    if all(part.levels is labels[0].levels for part in labels):
+        return replace(labels[0], codes=np.concatenate([part.codes for part in labels]))
+    seen = np.concatenate([part.levels.astype(object) for part in labels])
+    levels = np.asarray(pd.factorize(seen, sort=labels[0].order == "sorted")[1])
+    return Labels(np.concatenate([part.codes_in(levels) for part in labels]), levels, labels[0].order)
+
+
+def combine_labels(parts: Sequence[Labels]) -> Labels:
+    """One label, as `a:b`, for each combination that occurs."""
+    result = parts[0]
+    for part in parts[1:]:
+        known = (result.codes >= 0) & (part.codes >= 0)
+        codes = np.full(len(known), -1)
+        codes[known], pairs = pd.factorize(result.codes[known] * len(part.levels) + part.codes[known], sort=True)
+        names = zip(result.levels[pairs // len(part.levels)], part.levels[pairs % len(part.levels)], strict=True)
+        result = Labels(codes, np.array([f"{outer}:{inner}" for outer, inner in names], dtype=object))
+    return result

@@ -1,0 +1,62 @@
+"""The record of every row and subject that a fit leaves out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.errors import DataWarning, first_few, warn
+
+
+class Dropped(NamedTuple):
+    """Rows (or, if `rows` is None, whole subjects) left out for one reason."""
+
+    reason: str
+    ids: Array
+    rows: Array | None = None
+    quiet: bool = False
+
+
+def dropped_table(records: Sequence[Dropped]) -> pd.DataFrame:
+    """A line for each row or subject. `row` is the table's own row label, and missing for a subject."""
+    counts = [len(record.ids) for record in records]
+    rows = [np.full(len(record.ids), None) if record.rows is None else record.rows for record in records]
+    ids = [record.ids for record in records]
+    return pd.DataFrame(
+        {
+            "what": np.repeat(["subject" if record.rows is None else "row" for record in records], counts),
+            "id": pd.Series(np.concatenate([np.empty(0, object), *ids]), dtype=object),
+            "row": pd.Series(np.concatenate([np.empty(0, object), *rows]), dtype=object),
+            "reason": np.repeat([record.reason for record in records], counts),
+        }
+    )
+
+
+def merge_dropped(records: Sequence[Dropped]) -> list[Dropped]:
+    """One record for each reason that left anything out."""
+    alike: dict[tuple[str, bool], list[Dropped]] = {}
+    for record in records:
+        if len(record.ids):
+            alike.setdefault((record.reason, record.rows is None), []).append(record)
+    return [
+        parts[0]._replace(
+            ids=np.concatenate([part.ids.astype(object) for part in parts]),
+            rows=None if whole else np.concatenate([np.asarray(part.rows, dtype=object) for part in parts]),
+        )
+        for (_, whole), parts in alike.items()
+    ]
+
+
+def count_in_words(record: Dropped) -> str:
+    noun = "subject" if record.rows is None else "row"
+    return f"{len(record.ids):,} {noun}{'s' * (len(record.ids) != 1)}"
+
+
+def warn_of_dropped(records: Sequence[Dropped]) -> None:
+    for record in records:
+        if not record.quiet:
+            named = record.rows is None or record.ids[0] is not None
+            which = f"id {first_few(record.ids)}" if named else f"row {first_few(np.asarray(record.rows))}"
+            warn(f"Left out {count_in_words(record)} ({which}): {record.reason}. See `fit.dropped`.", DataWarning)

@@ -1,0 +1,157 @@
+"""A user's pandas, polars or pyarrow table, converted a column at a time."""
+
+import datetime
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Labels
+from jointmix.errors import DataError, first_few, suggestion
+
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_NUMBER = re.compile(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
+# Text that is all digits may be codes; with more levels than this it is surely a number.
+_MOST_CODES = 12
+
+
+def _to_pandas(series: Any) -> pd.Series:
+    if series.dtype in (nw.Categorical, nw.Enum):
+        text = series.cast(nw.String).to_numpy()
+        # A polars Categorical has no order of its own.
+        if series.dtype == nw.Categorical and series.implementation.is_polars():
+            return pd.Series(text, dtype=object)
+        levels = series.cat.get_categories().cast(nw.String).to_list()
+        return pd.Series(pd.Categorical(text, levels, ordered=nw.is_ordered_categorical(series)))
+    if series.dtype.is_integer() and series.null_count():
+        # Through floats, long ids would lose their last digits.
+        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy()))
+    return pd.Series(series.to_numpy())
+
+
+class Table:
+    def __init__(self, data: Any, name: str = "data") -> None:
+        self.name = name
+        if isinstance(data, pd.DataFrame):
+            self._frame, self.row_names = data, data.index
+        else:
+            try:
+                self._frame = nw.from_native(data, eager_only=True)
+            except TypeError:
+                raise DataError(
+                    f"`{name}` must be a pandas, polars or pyarrow table, not {type(data).__name__}. "
+                    "Read a file with `jointmix.read(path)`, and collect a lazy frame first."
+                ) from None
+            self.row_names = pd.RangeIndex(len(self._frame))
+        self.names: list[Any] = list(self._frame.columns)
+        self.n_rows: int = len(self._frame)
+        self._columns: dict[str, Column] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def require(self, name: str) -> None:
+        if name not in self.names:
+            known = [str(other) for other in self.names]
+            raise DataError(f"There is no column `{name}` in `{self.name}`. {suggestion(name, known)}")
+        if self.names.count(name) > 1:
+            raise DataError(f"`{self.name}` has more than one column called `{name}`. Rename or drop one.")
+
+    def series(self, name: str) -> pd.Series:
+        self.require(name)
+        return self._frame[name] if isinstance(self._frame, pd.DataFrame) else _to_pandas(self._frame[name])
+
+    def rows(self, which: Array) -> str:
+        """Names the rows that a mask or positions pick."""
+        return f"{self.row_names.name or 'row'} {first_few(self.row_names[which])}"
+
+    def keys(self, name: str) -> Labels:
+        """A column of ids. The order is that of the values, whatever their type and storage."""
+        series = self.series(name)
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            order = Labels.of(series.cat.categories)
+            return Labels(np.append(order.codes, -1)[series.cat.codes.to_numpy()], order.levels).compact()
+        return Labels.of(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = self._convert(name, self.series(name))
+        return self._columns[name]
+
+    def numbers(self, name: str, role: str) -> Array:
+        column = self.column(name)
+        if isinstance(column, Labels):
+            self.check_not_numbers(name, most_codes=0)
+            raise DataError(f"`{name}` is {role}, so it must hold numbers, not {first_few(column.levels, 3)}.")
+        return column.astype(float, copy=False)
+
+    def _convert(self, name: str, series: pd.Series) -> Column:
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            order = "ordered" if series.cat.ordered else "own"
+            levels = series.cat.categories
+            levels = levels.astype(str) if isinstance(levels, pd.IntervalIndex) else levels
+            return Labels(series.cat.codes.to_numpy().astype(np.intp), levels.to_numpy(), order)
+        kind = series.dtype.kind
+        if kind == "b" and not series.hasnans:
+            return np.asarray(series.to_numpy(dtype=bool))
+        if kind in "biuf" or (kind == "O" and pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS):
+            return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
+        labels = Labels.of(series.array)
+        first = labels.levels[0] if len(labels.levels) else ""
+        dated = isinstance(first, datetime.date | datetime.timedelta) or _DATE.fullmatch(str(first))
+        if kind in "mM" or dated:
+            raise DataError(
+                f"`{name}` holds dates or durations, such as {first}. Give the time since each subject's start "
+                f"as a number instead, as in `({name} - start).dt.days / 365.25`."
+            )
+        return labels
+
+    def check_not_numbers(self, name: str, most_codes: int = _MOST_CODES) -> None:
+        """Refuse text that was meant as numbers: one `<0.1` must not turn a measurement into a factor."""
+        column = self.column(name)
+        if not isinstance(column, Labels) or (column.order != "sorted" and most_codes):
+            return
+        numeric = np.array([_NUMBER.fullmatch(str(level)) is not None for level in column.levels], dtype=bool)
+        is_number, is_text = np.append(numeric, False)[column.codes], np.append(~numeric, False)[column.codes]
+        if is_text.any() and is_number.sum() > is_text.sum():
+            raise DataError(
+                f"`{name}` is mostly numbers, but has {first_few(map(repr, column.levels[~numeric].tolist()))} in "
+                f"{self.rows(is_text)}. Replace these by numbers or leave them blank. "
+                f"If `{name}` is a factor, write `C({name})`."
+            )
+        if not is_text.any() and numeric.sum() > most_codes:
+            raise DataError(
+                f"`{name}` holds numbers stored as text, such as {column.levels[-1]!r} in "
+                f"{self.rows(column.codes == len(numeric) - 1)}. Convert it, or for a factor write `C({name})`."
+            )
+
+    def check_spelling(self, name: str) -> None:
+        """Refuse labels that differ only in case or spacing."""
+        column = self.column(name)
+        if not isinstance(column, Labels) or column.order != "sorted":
+            return
+        spellings: dict[str, int] = {}
+        for code, level in enumerate(column.levels.tolist()):
+            other = spellings.setdefault("".join(str(level).split()).casefold(), code)
+            if other != code:
+                rarer = min(other, code, key=lambda which: int((column.codes == which).sum()))
+                raise DataError(
+                    f"`{name}` has the labels {column.levels[other]!r} and {level!r}, which differ only in case or "
+                    f"spacing (see {self.rows(column.codes == rarer)}). Spell them alike, or if they really "
+                    "differ, rename one or store the column as a categorical."
+                )
+
+
+def first_with(name: str, tables: Sequence[Table]) -> Table:
+    """The first table that has this column."""
+    for table in tables:
+        if name in table:
+            return table
+    known = [str(other) for table in tables for other in table.names]
+    places = " or ".join(dict.fromkeys(f"`{table.name}`" for table in tables))
+    raise DataError(f"There is no column `{name}` in {places}. {suggestion(name, known)}")

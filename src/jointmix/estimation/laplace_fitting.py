@@ -1,0 +1,55 @@
+"""Fits through one Laplace approximation over all the effects."""
+
+from functools import partial
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare
+from jointmix.estimation.fitting import Fitter, Solution, evaluator, last_step, maximise_by_differences
+from jointmix.estimation.newton import differenced
+from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.block import State
+from jointmix.likelihood.laplace import LaplaceBlock
+from jointmix.likelihood.scheme import Scheme
+
+_DIFFERENCE = 1e-3
+
+
+def _next_term(natural: Array, block: LaplaceBlock, state: State) -> float:
+    return block.next_term(natural, state)
+
+
+def _expansion_error(fitter: Fitter, at: Evaluation) -> Discrepancy:
+    """What adding the next term of the expansion would do to the log-likelihood and the estimates."""
+    objective = fitter.objective
+
+    def term(working: Array) -> float:
+        return float(sum(objective.pool.run(partial(_next_term, objective.natural(working)), objective.blocks, at.states)))
+
+    here = term(at.working)
+    slopes = np.array([term(at.working + step) - here for step in _DIFFERENCE * np.eye(len(at.working))]) / _DIFFERENCE
+    return compare(at, at._replace(value=at.value + here, gradient=at.gradient + slopes), fitter.jacobian(at))
+
+
+def fit_laplace(
+    objective: Objective, request: Request, working: Array, n_fixed: int, gaussian: bool, quadrature: Objective | None
+) -> Solution:
+    """The first `n_fixed` working parameters are the fixed effects, whose Hessian the blocks supply.
+
+    The error comes from `quadrature`, the same model by nested rules, if there is one.
+    """
+    fitter, scheme = Fitter(objective, request), Scheme(Request("laplace"))
+    evaluate, others = evaluator(objective, scheme), np.arange(n_fixed, len(working))
+    at = differenced(evaluate, fitter.first(working, scheme, objective.states), others)
+    at, converged = maximise_by_differences(evaluate, at, fitter.precision, others if gaussian else np.arange(len(working)))
+    if gaussian:
+        certificate = Certificate("exact", 0, 0, *NO_DISCREPANCY, request.tolerance, True)
+    elif quadrature is None:
+        # An estimate from the next term proves nothing, so it never makes the result `ok`.
+        certificate = Certificate("laplace", 1, 0, *_expansion_error(fitter, at), request.tolerance, False)
+    else:
+        error = Fitter(quadrature, request).error_of(at)
+        certificate = Certificate("laplace", 1, quadrature.rank, *error, request.tolerance, fitter.share(error) <= 1)
+    return Solution(last_step(at) if converged else at, converged, certificate, scheme, 0)

@@ -1,0 +1,125 @@
+"""Newton's method in a trust region, in the working parameters."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.pool import Held
+
+Evaluate = Callable[[Array, Sequence[Held]], Evaluation]
+
+#: Less curvature than this is none: the standard error would be 100 times a large step.
+FLAT = 1e-4
+#: A working parameter beyond this is on its way to infinity.
+FAR = 1e3
+_MOST_STEPS, _DIFFERENCE = 200, 1e-5
+
+
+class Curvature(NamedTuple):
+    """The eigenvalues and eigenvectors of the information, and the level of rounding error in each."""
+
+    bends: Array
+    axes: Array
+    noise: Array
+
+    @classmethod
+    def of(cls, at: Evaluation) -> "Curvature":
+        bends, axes = np.linalg.eigh(-at.hessian)
+        share = 1e-9 if at.exact else 3 * _DIFFERENCE
+        return cls(bends, axes, FLAT + share * (np.abs(at.hessian.diagonal()) @ axes**2))
+
+    @property
+    def flat(self) -> Array:
+        return np.asarray(np.abs(self.bends) <= self.noise)
+
+    def inverse(self) -> Array:
+        """On the directions that the data determine."""
+        determined = ~self.flat
+        return np.asarray((self.axes[:, determined] / np.abs(self.bends[determined])) @ self.axes[:, determined].T)
+
+
+def is_finite(at: Evaluation) -> bool:
+    return bool(np.isfinite(at.value) and np.isfinite(at.gradient).all() and np.isfinite(at.hessian).all())
+
+
+def _trust_step(bends: Array, slopes: Array, radius: float) -> Array:
+    """The best step of the quadratic model within the radius, along its axes."""
+    shift = max(0.0, -1.0001 * float(bends.min()))
+    for _ in range(30):
+        step = slopes / (bends + shift)
+        length = float(np.linalg.norm(step))
+        if length <= 1.05 * radius:
+            break
+        shift += (length / radius - 1) * length**2 / float(step**2 @ (1 / (bends + shift)))
+    if bends.min() < 0 and length < radius:
+        # At a saddle, as at a zero variance that should be positive, the slope does not show the way.
+        lowest = bends.argmin()
+        step[lowest] += np.copysign(np.sqrt(radius**2 - length**2), slopes[lowest])
+    return np.asarray(step)
+
+
+def _updated(before: Evaluation, after: Evaluation) -> Evaluation:
+    """Carry a Hessian over a step, by the symmetric rank-one update."""
+    step = after.working - before.working
+    miss = after.gradient - before.gradient - before.hessian @ step
+    scale = float(miss @ step)
+    safe = abs(scale) > 1e-6 * np.linalg.norm(miss) * np.linalg.norm(step)
+    return after._replace(hessian=before.hessian + (np.outer(miss, miss) / scale if safe else 0))
+
+
+def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
+    """With these rows and columns of the Hessian from differences of the gradient."""
+    hessian = at.hessian.copy()
+    for index in which:
+        working = at.working.copy()
+        working[index] += _DIFFERENCE
+        hessian[index] = (evaluate(working, at.states).gradient - at.gradient) / _DIFFERENCE
+    within = hessian[np.ix_(which, which)]
+    hessian[:, which] = hessian[which].T
+    hessian[np.ix_(which, which)] = (within + within.T) / 2
+    return at._replace(hessian=hessian)
+
+
+def maximise(evaluate: Evaluate, at: Evaluation, precision: float, rough: bool = False) -> tuple[Evaluation, bool]:
+    """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
+
+    The gradient is that of the true likelihood, which a rule's value follows only up to the rule's
+    error. So near the top a step that shrinks the gradient is taken even if the value falls a little.
+    """
+    radius, failures = 1.5, 0
+    for _ in range(_MOST_STEPS):
+        curvature = Curvature.of(at)
+        flat, slopes = curvature.flat, curvature.axes.T @ at.gradient
+        bends = np.where(flat, np.maximum(np.abs(curvature.bends), curvature.noise / 10), curvature.bends)
+        decrement = float(slopes**2 @ (1 / np.abs(bends)))
+        near = decrement < precision**2 and bends.min() > 0
+        # An estimate on its way to infinity takes long steps that gain nothing; follow it until it is flat.
+        if near and (rough or (np.abs(slopes / bends)[~flat] < 1e-3).all()):
+            return at, True
+        step = _trust_step(bends, slopes, radius)
+        predicted, length = float(slopes @ step - bends @ step**2 / 2), float(np.linalg.norm(step))
+        if failures >= (3 if rough and decrement < 50 else 12) or np.abs(at.working).max() > FAR:
+            return at, near or (decrement < precision**2 and predicted < precision**2)
+        trial = evaluate(at.working + curvature.axes @ step, at.states)
+        gain = trial.value - at.value if is_finite(trial) else -np.inf
+        closer = (
+            decrement < 10
+            and gain > -0.1
+            and bends.min() > 0
+            and float((curvature.axes.T @ trial.gradient) ** 2 @ (1 / bends)) < 0.6 * decrement
+        )
+        if gain > 0.7 * predicted or closer:
+            radius = max(radius, 2.5 * length)
+        elif gain < 0.2 * predicted:
+            radius = length / 3
+        if gain > 0.01 * predicted or closer:
+            at = trial if trial.exact else _updated(at, trial)
+            failures = max(failures - 1, 0) if gain > 0.2 * predicted or closer else failures
+        else:
+            failures += 1
+            if not trial.exact and gain > -10 * predicted:
+                at = at._replace(hessian=_updated(at, trial).hessian)
+    return at, False

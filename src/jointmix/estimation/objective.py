@@ -1,0 +1,152 @@
+"""The log-likelihood of a whole data set, as a sum over blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.estimation.pool import Held, Pool
+from jointmix.estimation.progress import Progress
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.parameters import Parameters, Point
+from jointmix.likelihood.scheme import Scheme
+
+
+class Problem(Protocol):
+    """What estimation needs of a model. A *chunk* is some subjects' data, with their `weights`."""
+
+    @property
+    def parameters(self) -> Parameters: ...
+
+    @property
+    def log_concave(self) -> bool: ...
+
+    @property
+    def integrates_time(self) -> bool: ...
+
+    def block(self, chunk: Any, time_level: int, natural: Array) -> Block:
+        """The chunk's rows, on a time grid of this fineness that suits parameters near `natural`."""
+
+
+class Evaluation(NamedTuple):
+    """`hessian` may be a guess, unless `exact`. `change` is how far the terms moved from the states given."""
+
+    working: Array
+    value: float
+    gradient: Array
+    hessian: Array
+    exact: bool
+    states: list[Held]
+    change: float
+
+
+class _Recipe(NamedTuple):
+    """A block that is built for one pass and not kept."""
+
+    problem: Problem
+    time_level: int
+    natural: Array
+    chunk: Any
+
+
+def built(block: Block | _Recipe) -> Block:
+    return block.problem.block(block.chunk, block.time_level, block.natural) if isinstance(block, _Recipe) else block
+
+
+def _start(block: Block, chunk: Any) -> tuple[State, tuple[int, int, int]]:
+    state = block.start(chunk.weights)
+    return state, (block.rank, len(state.levels), len(chunk.weights))
+
+
+def _evaluate(point: Point, scheme: Scheme, bump: int, block: Block, state: State) -> tuple[State, tuple[Any, ...]]:
+    values, scores, hessian, guesses, exact = built(block).derivatives(point, scheme, state._replace(levels=state.levels + bump))
+    hessian = np.zeros((scores.shape[1],) * 2) if hessian is None else hessian
+    change = np.abs(state.weights) @ np.abs(values - state.values)
+    return state._replace(values=values, guesses=guesses), (state.weights @ values, state.weights @ scores, hessian, change, exact)
+
+
+def climb(block: Block, natural: Array, scheme: Scheme, state: State, threshold: float) -> tuple[Array, Array]:
+    """Raise each term until the next level changes it by less than `threshold`. Gives levels and finer values."""
+    ladder, value_at, levels = scheme.ladder(block.rank), block.valuer(natural, scheme, state), state.levels.copy()
+    current, top = value_at(levels), ladder.top
+    if scheme.wide and ladder.first_trapezoid < top:
+        # Narrow rules agree with each other when they all miss a second mode.
+        narrow = levels < ladder.first_trapezoid
+        wide = value_at(np.where(narrow, ladder.first_trapezoid, -1))
+        missed = narrow & ~(np.abs(wide - current) <= threshold)
+        finest = value_at(np.where(missed, ladder.first_trapezoid - 1, -1))
+        missed &= ~(np.abs(wide - finest) <= threshold)
+        levels[missed], current[missed] = ladder.first_trapezoid, wide[missed]
+    active = levels < top - 1
+    while active.any():
+        finer = value_at(np.where(active, levels + 1, -1))
+        moved = ~(np.abs(finer - current) <= threshold)
+        current = np.where(active, finer, current)
+        active &= moved
+        levels += active
+        active &= levels < top - 1
+    return levels, current
+
+
+def _choose(natural: Array, scheme: Scheme, threshold: float, block: Block, state: State) -> tuple[State, tuple[int, int]]:
+    levels = climb(block, natural, scheme, state, threshold)[0] if block.rank else state.levels
+    return state._replace(levels=levels), (int((levels - state.levels).sum()), int(levels.max()))
+
+
+def _strengths(natural: Array, block: Block) -> Array:
+    return block.strengths(natural)
+
+
+@dataclass(frozen=True)
+class Objective:
+    problem: Problem
+    pool: Pool
+    chunks: Sequence[Held]
+    blocks: Sequence[Held]
+    time_level: int
+    #: The states to start from, the largest rank of any block, and the counts over all blocks.
+    states: list[Held]
+    rank: int
+    n_terms: int
+    n_subjects: int
+    progress: Progress = field(default_factory=Progress)
+
+    @classmethod
+    def build(cls, problem: Problem, pool: Pool, chunks: Sequence[Held], time_level: int, natural: Array) -> "Objective":
+        blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_level, natural), chunks))
+        states, counts = pool.step(_start, blocks, chunks)
+        ranks, terms, subjects = zip(*counts, strict=True)
+        return cls(problem, pool, chunks, blocks, time_level, states, max(ranks), sum(terms), sum(subjects))
+
+    def natural(self, working: Array) -> Array:
+        return self.problem.parameters.at(working).natural
+
+    def rebuilt(self, time_level: int, working: Array) -> "Objective":
+        fresh = Objective.build(self.problem, self.pool, self.chunks, time_level, self.natural(working))
+        return replace(fresh, progress=self.progress)
+
+    def finer_in_time(self, working: Array) -> "Objective":
+        """For a check. Its blocks are not kept, since they would more than double the memory."""
+        if not self.problem.integrates_time:
+            return self
+        recipe = partial(_Recipe, self.problem, self.time_level + 1, self.natural(working))
+        return replace(self, blocks=self.pool.keep(recipe, self.chunks), time_level=self.time_level + 1)
+
+    def evaluate(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int = 0) -> Evaluation:
+        """With `bump`, every term is taken that many levels up the ladder, for this pass only."""
+        work = partial(_evaluate, self.problem.parameters.at(working), scheme, bump)
+        states, results = self.pool.step(work, self.blocks, states)
+        value, gradient, hessian, change, exact = (sum(parts) for parts in zip(*results, strict=True))
+        self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
+        return Evaluation(working, float(value), gradient, hessian, exact == len(results), states, float(change))
+
+    def choose_levels(self, at: Evaluation, scheme: Scheme, threshold: float) -> tuple[list[Held], int, int]:
+        """New states, how many steps up the ladder were taken in all, and the highest level."""
+        states, results = self.pool.step(partial(_choose, self.natural(at.working), scheme, threshold), self.blocks, at.states)
+        return states, sum(raised for raised, _ in results), max(highest for _, highest in results)
+
+    def strengths(self, working: Array) -> list[Array]:
+        return self.pool.run(partial(_strengths, self.natural(working)), self.blocks)

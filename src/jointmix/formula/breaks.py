@@ -1,0 +1,58 @@
+"""Where a term stops being smooth in time, so that integrals over time can be split there."""
+
+from collections.abc import Iterable
+
+from jointmix.errors import FormulaError
+from jointmix.formula.expression import Expression
+from jointmix.formula.functions import State
+
+_KINKS = ("<", "<=", ">", ">=", "maximum", "minimum")
+_ONLY_AT_VISITS = ("C", "==", "!=", "in", "not in", "floor", "ceil", "round", "%", "//")
+_LOGICAL = ("<", "<=", ">", ">=", "and", "or", "not")
+
+
+def _is_step(expression: Expression) -> bool:
+    if expression.operation == "I" and expression.arguments:
+        return _is_step(expression.arguments[0])
+    return expression.operation in _LOGICAL
+
+
+def check_defined_between_visits(factors: Iterable[Expression], time: str) -> None:
+    for factor in factors:
+        for part in factor.walk():
+            if part.operation in _ONLY_AT_VISITS and any(
+                time in argument.variables and not _is_step(argument) for argument in part.arguments
+            ):
+                raise FormulaError(
+                    f"`{factor.label}` has no value between visits, where the hazard needs one. "
+                    f"Use a spline such as `ns({time}, 3)`, or steps such as `I({time} > 2)`."
+                )
+
+
+def switches(factors: Iterable[Expression], states: dict[str, State], time: str) -> list[Expression]:
+    """Expressions that change sign wherever a factor has a step, a kink or a knot in time."""
+
+    def minus(left: Expression, right: Expression) -> Expression:
+        return Expression(f"{left.label} - {right.label}", "-", (left, right))
+
+    found = []
+    for part in (part for factor in factors for part in factor.walk() if time in part.variables):
+        if part.operation in _KINKS and len(part.arguments) == 2:
+            found.append(minus(*part.arguments))
+        elif part.operation == "abs":
+            found += part.arguments
+        elif part.operation in ("ns", "bs"):
+            state = states[part.label]
+            knots = [*state["knots"], *((state["lower"], state["upper"]) if part.operation == "ns" else ())]
+            found += [minus(part.arguments[0], Expression(repr(knot), "constant", value=knot)) for knot in knots]
+    return list(dict.fromkeys(found))
+
+
+def may_be_singular(factors: Iterable[Expression], time: str) -> bool:
+    """Whether a logarithm or root of time could make a factor steep at the origin."""
+    for part in (part for factor in factors for part in factor.walk() if time in part.variables):
+        if part.operation.startswith("log") or part.operation == "sqrt":
+            return True
+        if part.operation in ("**", "power") and part.arguments[-1].value not in (1, 2, 3, 4):
+            return True
+    return False

@@ -1,0 +1,222 @@
+"""A factor of a formula, such as `log(bili)`, as a small tree that is interpreted and never executed."""
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Columns, Labels
+from jointmix.errors import DataError, FormulaError, first_few, suggestion
+from jointmix.formula.functions import ALIASES, KEYWORDS, LEARNED, PLAIN, WIDE, State
+from jointmix.formula.tokens import OPEN, Token, join
+
+# R's spellings, in Python's grammar and with R's precedence.
+_SYMBOLS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in", "%%": "%"}
+_WORDS = {"TRUE": "True", "FALSE": "False", "True": "True", "False": "False", "np.pi": repr(np.pi)}
+_WORDS |= {word: word for word in ("and", "or", "not", "in")}
+_OPERATORS: dict[type, str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.Mod: "%", ast.FloorDiv: "//"},
+    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=", ast.In: "in"},
+    **{ast.NotIn: "not in", ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "negative", ast.UAdd: "I"},
+}
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power, "%": np.mod},
+    **{"//": np.floor_divide, "negative": np.negative, "and": np.logical_and, "or": np.logical_or},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "not": np.logical_not},
+}
+_MATCHES = ("==", "!=", "in", "not in")
+_MOST_TOKENS = 400
+
+
+def carried(name: str) -> str:
+    """The name under which a column's last value is looked up."""
+    return f"carry({name})"
+
+
+@dataclass(frozen=True)
+class Expression:
+    """`operation` is `column` or `constant` (named by `value`), an operator, or a function."""
+
+    label: str
+    operation: str
+    arguments: tuple["Expression", ...] = ()
+    keywords: tuple[tuple[str, "Expression"], ...] = ()
+    value: Any = None
+    carried: bool = False
+
+    def walk(self) -> Iterator["Expression"]:
+        yield self
+        for part in (*self.arguments, *(value for _, value in self.keywords)):
+            yield from part.walk()
+
+    @cached_property
+    def variables(self) -> dict[str, "Expression"]:
+        """The columns that it reads, by the name under which each is looked up."""
+        return {part.key: part for part in self.walk() if part.operation == "column"}
+
+    @property
+    def key(self) -> str:
+        return carried(self.value) if self.carried else str(self.value)
+
+    @property
+    def learns(self) -> bool:
+        return any(part.operation in LEARNED for part in self.walk())
+
+    def check_functions(self) -> None:
+        for part in self.walk():
+            name = part.operation
+            if name not in {"column", "constant", "c", *PLAIN, *LEARNED, *_OPERATIONS, *_MATCHES}:
+                hint = suggestion(name, [*PLAIN, *LEARNED, *ALIASES])
+                raise FormulaError(f"`{name}` cannot be used in `{self.label}`. {hint}")
+            if name in WIDE and part is not self:
+                raise FormulaError(f"`{name}` gives several columns, so it cannot be inside `{self.label}`.")
+
+    def evaluate(self, columns: Columns, states: dict[str, State], learn: bool = False) -> Any:
+        """Its value on complete rows. With `learn`, knots and levels are found and put in `states`."""
+        if self.operation == "constant":
+            return self.value
+        if self.operation == "column":
+            return columns[self.key]
+        arguments = [part.evaluate(columns, states, learn) for part in self.arguments]
+        keywords = {name: part.evaluate(columns, states, learn) for name, part in self.keywords}
+        try:
+            with np.errstate(all="ignore"):
+                return self._apply(arguments, keywords, states, learn)
+        except (TypeError, IndexError, AttributeError):
+            raise FormulaError(f"The arguments of `{self.label}` do not suit `{self.operation}`.") from None
+        except LookupError as error:
+            raise DataError(f"In `{self.label}`, {error}.") from None
+        except ValueError as error:
+            raise DataError(f"Cannot compute `{self.label}`: {error}.") from None
+
+    def _apply(self, arguments: list[Any], keywords: dict[str, Any], states: dict[str, State], learn: bool) -> Any:
+        name = self.operation
+        if name == "c":
+            return arguments
+        if name in _MATCHES:
+            return _matches(*arguments, several=name.endswith("in"), strict=learn) ^ (name in ("!=", "not in"))
+        if name not in ("C", "I", "carry"):
+            arguments = [_as_number(value, part) for value, part in zip(arguments, self.arguments, strict=True)]
+        if name in LEARNED:
+            if learn and self.label not in states:
+                if name != "C" and not np.isfinite(arguments[0]).all():
+                    raise ValueError(f"`{self.arguments[0].label}` is not always finite")
+                states[self.label] = LEARNED[name].learn(*arguments, **keywords)
+            return LEARNED[name].apply(arguments[0], states[self.label])
+        return (PLAIN.get(name) or _OPERATIONS[name])(*arguments, **keywords)
+
+
+def _as_number(value: Any, source: Expression) -> Any:
+    if isinstance(value, Labels | str):
+        raise ValueError(f"`{source.label}` is text, where a number is needed")
+    return value.astype(float) if isinstance(value, np.ndarray) and value.dtype == bool else value
+
+
+def _matches(left: Any, right: Any, several: bool, strict: bool) -> Array:
+    """Equality or membership, of numbers or of labels. If `strict`, a label that never occurs is an error."""
+    if isinstance(left, str) or (isinstance(right, Labels) and not isinstance(left, Labels)):
+        left, right = right, left
+    wanted = right if several else [right]
+    if isinstance(left, Labels):
+        if isinstance(right, Labels):
+            return np.asarray(left.codes_in(right.levels) == right.codes)
+        if strict and (absent := [item for item in wanted if item not in left.levels.tolist()]):
+            raise ValueError(f"{absent[0]!r} is not among the labels {first_few(map(repr, left.levels.tolist()))}")
+        return left.codes_in(wanted) >= 0
+    if any(isinstance(item, str) for item in wanted):
+        raise ValueError("numbers are compared with text")
+    return np.isin(left, wanted) if several else np.asarray(left == right)
+
+
+def numbers_of(value: Column | float, n_rows: int) -> Array:
+    """An evaluated expression as one number a row, even if it was a constant."""
+    return np.broadcast_to(np.asarray(value, dtype=float), n_rows)
+
+
+class _Reader:
+    """Python parses the tokens, with every name replaced by a harmless one."""
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self._text, self._names = join(tokens), list[Token]()
+        self._caret = Token("symbol", "^") in tokens
+        if len(tokens) > _MOST_TOKENS:
+            raise FormulaError(f"The term `{self._text[:40]}...` is too long; compute it in the table instead.")
+        self._source = " ".join(map(self._spell, tokens))
+
+    def _spell(self, token: Token) -> str:
+        if token.kind == "quoted" or (token.kind == "name" and token.text not in _WORDS):
+            self._names.append(token)
+            return f"_{len(self._names) - 1}_"
+        return _SYMBOLS.get(token.text) or _WORDS.get(token.text) or token.text
+
+    def _name(self, stand_in: str) -> str:
+        return self._names[int(stand_in.strip("_"))].text
+
+    def _label(self, node: ast.expr) -> str:
+        named = ast.parse(ast.unparse(node), mode="eval")
+        for part in ast.walk(named):
+            if isinstance(part, ast.Name):
+                part.id = str(self._names[int(part.id.strip("_"))])
+            elif isinstance(part, ast.keyword) and part.arg:
+                part.arg = self._name(part.arg)
+        return ast.unparse(named).replace(" ** ", " ^ " if self._caret else " ** ")
+
+    def read(self) -> Expression:
+        try:
+            return self._convert(ast.parse(self._source, mode="eval").body, False)
+        except (SyntaxError, RecursionError):
+            raise FormulaError(f"Cannot read the term `{self._text}`.") from None
+
+    def _convert(self, node: ast.expr, carry: bool) -> Expression:
+        keywords: list[ast.keyword] = []
+        match node:
+            case ast.Name(id=stand_in):
+                return Expression(self._name(stand_in), "column", value=self._name(stand_in), carried=carry)
+            case ast.Constant(value=value):
+                # Whole numbers become floats, so that a tower of powers overflows at once.
+                return Expression(repr(value), "constant", value=float(repr(value)) if type(value) is int else value)
+            case ast.BinOp(left=left, op=symbol, right=right):
+                name, parts = _OPERATORS[type(symbol)], [left, right]
+            case ast.Compare(left=left, ops=[comparison], comparators=[right]):
+                name, parts = _OPERATORS[type(comparison)], [left, right]
+            case ast.UnaryOp(op=prefix, operand=operand) if type(prefix) in _OPERATORS:
+                name, parts = _OPERATORS[type(prefix)], [operand]
+            case ast.BoolOp(op=joiner, values=[first, *rest]):
+                name, parts = _OPERATORS[type(joiner)], [first, ast.BoolOp(joiner, rest) if rest[1:] else rest[0]]
+            case ast.List(elts=parts) | ast.Tuple(elts=parts):
+                name = "c"
+            case ast.Call(func=ast.Name(id=stand_in), args=parts, keywords=keywords):
+                name = self._name(stand_in).removeprefix("np.")
+                name = ALIASES.get(name, name)
+            case _:
+                raise SyntaxError
+        carry = carry or name == "carry"
+        if any(keyword.arg is None for keyword in keywords):
+            raise SyntaxError
+        named = {self._name(str(keyword.arg)): self._convert(keyword.value, carry) for keyword in keywords}
+        return Expression(
+            self._label(node),
+            name,
+            tuple(self._convert(part, carry) for part in parts),
+            tuple((KEYWORDS.get(keyword, keyword), value) for keyword, value in named.items()),
+        )
+
+
+def read_expression(tokens: Sequence[Token]) -> Expression:
+    if len(tokens) == 1 and tokens[0].kind in ("name", "quoted"):
+        return Expression(tokens[0].text, "column", value=tokens[0].text)
+    return _Reader(tokens).read()
+
+
+def as_factor(expression: Expression) -> Expression:
+    """The expression as a factor with frozen levels, under its own label."""
+    return expression if expression.operation == "C" else replace(expression, operation="C", arguments=(expression,), keywords=())
+
+
+def is_call(tokens: Sequence[Token], at: int) -> bool:
+    return tokens[at].kind == "name" and list(tokens[at + 1 : at + 2]) == [OPEN]

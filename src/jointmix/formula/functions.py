@@ -1,0 +1,190 @@
+"""The functions that a formula may call. Nothing else runs.
+
+All of them accept a complex argument with a tiny imaginary part, which is how slopes are found.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Labels, as_labels
+from jointmix.errors import first_few
+from jointmix.formula.splines import natural_basis, quantile_knots, spline_basis
+
+State = dict[str, Any]
+
+_MOST_DEGREES = 100
+
+
+class Learned(NamedTuple):
+    """A function that learns a state from the data of the fit, and applies it to any data."""
+
+    learn: Callable[..., State]
+    apply: Callable[[Any, State], Column]
+
+
+def _log(x: Array, base: float = np.e) -> Array:
+    return np.asarray(np.log(x) / np.log(base))
+
+
+PLAIN: dict[str, Callable[..., Any]] = {
+    "I": lambda x: x,
+    "carry": lambda x: x,
+    "log": _log,
+    "log2": lambda x: np.log2(x),
+    "log10": lambda x: np.log10(x),
+    "log1p": lambda x: np.log1p(x),
+    "exp": lambda x: np.exp(x),
+    "expm1": lambda x: np.expm1(x),
+    "sqrt": lambda x: np.sqrt(x),
+    "square": lambda x: x * x,
+    "power": lambda x, y: np.power(x, y),
+    "sin": lambda x: np.sin(x),
+    "cos": lambda x: np.cos(x),
+    "tanh": lambda x: np.tanh(x),
+    "logit": lambda p: np.log(p / (1 - p)),
+    "expit": lambda x: 1 / (1 + np.exp(-x)),
+    "abs": lambda x: np.where(x < 0, -x, x),
+    "maximum": lambda x, y: np.maximum(x, y),
+    "minimum": lambda x, y: np.minimum(x, y),
+    "where": lambda test, yes, no: np.where(test, yes, no),
+    "floor": lambda x: np.floor(x),
+    "ceil": lambda x: np.ceil(x),
+    "round": lambda x, digits=0: np.round(x, int(digits)),
+}
+ALIASES = {
+    "factor": "C",
+    "as.factor": "C",
+    "relevel": "C",
+    "pmax": "maximum",
+    "pmin": "minimum",
+    "ifelse": "where",
+    "ceiling": "ceil",
+    "qlogis": "logit",
+    "plogis": "expit",
+}
+
+
+def _degrees(name: str, value: float, least: int) -> int:
+    if value != int(value) or not least <= value <= _MOST_DEGREES:
+        raise ValueError(f"`{name}` must be a whole number from {least} to {_MOST_DEGREES}")
+    return int(value)
+
+
+def _learn_scale(x: Array, center: bool = True, scale: bool = True) -> State:
+    sd = (float(x.std(ddof=1)) if len(x) > 1 else 0.0) if scale else 1.0
+    if sd == 0:
+        raise ValueError("it is constant")
+    return {"mean": float(x.mean()) if center else 0.0, "sd": sd}
+
+
+def _apply_scale(x: Array, state: State) -> Array:
+    return np.asarray((x - state["mean"]) / state["sd"])
+
+
+def _learn_poly(x: Array, degree: float = 1, raw: bool = False) -> State:
+    """The three-term recurrence of the polynomials that are orthonormal on x."""
+    degree = _degrees("degree", degree, 1)
+    if raw:
+        return {"width": degree, "raw": True}
+    if len(np.unique(x)) <= degree:
+        raise ValueError("it has too few distinct values for that degree")
+    centres, norms = [], [float(np.sqrt(len(x)))]
+    previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    for _ in range(degree):
+        centres.append(float(x @ current**2))
+        following = (x - centres[-1]) * current - norms[-1] * previous
+        norms.append(float(np.linalg.norm(following)))
+        previous, current = current, following / norms[-1]
+    return {"width": degree, "raw": False, "centres": centres, "norms": norms}
+
+
+def _apply_poly(x: Array, state: State) -> Array:
+    if state["raw"]:
+        return np.column_stack([x**power for power in range(1, state["width"] + 1)])
+    norms = state["norms"]
+    columns = [np.zeros(len(x)), np.full(len(x), 1 / norms[0])]
+    for order, centre in enumerate(state["centres"]):
+        columns.append(((x - centre) * columns[-1] - norms[order] * columns[-2]) / norms[order + 1])
+    return np.column_stack(columns[2:])
+
+
+def _learn_knots(
+    x: Array, df: float | None, knots: Any, bounds: Sequence[float | None], without_knots: int
+) -> State:
+    lower, upper = (float(seen if given is None else given) for given, seen in zip(bounds, (x.min(), x.max()), strict=True))
+    if not lower < upper:
+        raise ValueError("it is constant, or its bounds are in the wrong order")
+    if knots is None:
+        count = 0 if df is None else _degrees("df", df, without_knots) - without_knots
+        inner = quantile_knots(x, count, lower, upper)
+        if len(inner) < count:
+            # With many ties, as at a baseline visit, quantiles of the distinct values stay apart.
+            inner = quantile_knots(np.unique(x), count, lower, upper)
+    else:
+        inner = sorted({float(knot) for knot in np.atleast_1d(knots)})
+        if not all(lower < knot < upper for knot in inner):
+            raise ValueError(f"the knots must lie strictly between {lower:g} and {upper:g}")
+    return {"width": len(inner) + without_knots, "knots": inner, "lower": lower, "upper": upper}
+
+
+def _learn_ns(
+    x: Array,
+    df: float | None = None,
+    knots: Any = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    bounds: Sequence[float] | None = None,
+) -> State:
+    return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), 1)
+
+
+def _learn_bs(
+    x: Array,
+    df: float | None = None,
+    knots: Any = None,
+    degree: float = 3,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    bounds: Sequence[float] | None = None,
+) -> State:
+    degree = _degrees("degree", degree, 1)
+    return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), degree) | {"degree": degree}
+
+
+def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = None) -> State:
+    present = as_labels(x).compact().levels.tolist()
+    wanted = [*([] if ref is None else [ref]), *(levels or [])]
+    if ref is not None and ref not in present:
+        raise ValueError(f"the reference level {ref!r} is not among {first_few(map(repr, present))}")
+    if levels is not None and (others := [level for level in present if level not in levels]):
+        raise ValueError(f"`levels` leaves out {first_few(map(repr, others))}")
+    return {"levels": sorted(present, key=lambda level: wanted.index(level) if level in wanted else len(wanted))}
+
+
+def _apply_levels(x: Column, state: State) -> Labels:
+    labels = as_labels(x)
+    codes = labels.codes_in(state["levels"])
+    unseen = (codes < 0) & (labels.codes >= 0)
+    if unseen.any():
+        raise LookupError(
+            f"the level {first_few(map(repr, labels.levels[labels.codes[unseen]].tolist()))} was not in the data "
+            f"of the fit, which had {first_few(map(repr, state['levels']), 10)}"
+        )
+    return Labels(codes, np.array(state["levels"], dtype=object), "own")
+
+
+LEARNED = {
+    "C": Learned(_learn_levels, _apply_levels),
+    "scale": Learned(_learn_scale, _apply_scale),
+    "center": Learned(lambda x: _learn_scale(x, scale=False), _apply_scale),
+    "poly": Learned(_learn_poly, _apply_poly),
+    "ns": Learned(_learn_ns, lambda x, s: natural_basis(x, s["knots"], s["lower"], s["upper"])),
+    "bs": Learned(_learn_bs, lambda x, s: spline_basis(x, s["knots"], s["lower"], s["upper"], s["degree"])[:, 1:]),
+}
+#: Functions that give several columns, and so must be a whole term.
+WIDE = ("poly", "ns", "bs")
+#: Other spellings of keywords, as in R.
+KEYWORDS = {"Boundary.knots": "bounds", "B": "bounds", "base_level": "ref", "reference": "ref"}

@@ -1,0 +1,74 @@
+"""Split formula text into tokens, and find the brackets that match."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jointmix.errors import FormulaError
+
+_TOKEN = re.compile(
+    r"""\s*(?:
+    (?P<text>"[^"\\]*"|'[^'\\]*')
+    |`(?P<quoted>[^`]+)`
+    |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
+    |(?P<name>[^\W\d][\w.]*)
+    |(?P<symbol>%in%|%%|\*\*|\|\||&&|//|[=!<>]=|[-+*/^:~|&!<>=%,()\[\]])
+    )""",
+    re.VERBOSE,
+)
+_LONGEST, _DEEPEST = 20_000, 30
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"`{self.text}`" if self.kind == "quoted" else self.text
+
+
+OPEN, CLOSE = Token("symbol", "("), Token("symbol", ")")
+
+
+def tokenize(text: str) -> list[Token]:
+    if len(text) > _LONGEST:
+        raise FormulaError(f"The formula has {len(text):,} characters; the limit is {_LONGEST:,}.")
+    tokens, at, text = [], 0, text.strip()
+    while at < len(text):
+        match = _TOKEN.match(text, at)
+        if match is None or match.lastgroup is None:
+            raise FormulaError(
+                f"Cannot read `{text[at:].strip()}` in the formula `{text}`. "
+                "Put a column name with unusual characters between backticks."
+            )
+        tokens.append(Token(match.lastgroup, match[match.lastgroup]))
+        at = match.end()
+    levels = depths(tokens)
+    if min(levels) < 0 or levels[-1] != 0:
+        raise FormulaError(f"The brackets do not match in the formula `{text}`.")
+    if max(levels) > _DEEPEST:
+        raise FormulaError(f"Brackets in a formula can be nested at most {_DEEPEST} deep.")
+    return tokens
+
+
+def depths(tokens: Sequence[Token]) -> list[int]:
+    """How many brackets are open before each token, and after the last."""
+    levels = [0]
+    for kind, text in tokens:
+        levels.append(levels[-1] + (kind == "symbol") * ((text in ("(", "[")) - (text in (")", "]"))))
+    return levels
+
+
+def find_outside_brackets(tokens: Sequence[Token], *symbols: str) -> list[int]:
+    pairs = enumerate(zip(tokens, depths(tokens), strict=False))
+    return [at for at, (token, depth) in pairs if depth == 0 and token.kind == "symbol" and token.text in symbols]
+
+
+def end_of_brackets(tokens: Sequence[Token], opening: int) -> int:
+    """The position after the bracket that closes the one at `opening`."""
+    return opening + depths(tokens[opening:]).index(0, 1)
+
+
+def join(tokens: Sequence[Token]) -> str:
+    text = " ".join(map(str, tokens))
+    return re.sub(r"(?<=\w) (?=\()|(?<=\() | (?=[),])", "", text)

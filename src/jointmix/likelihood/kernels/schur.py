@@ -1,0 +1,101 @@
+"""Eliminate the largest grouping factor from H = I + Cᵀ W C, and find the needed parts of H⁻¹.
+
+That factor's effects lead each row of C. Its groups share no rows, so it gives small diagonal blocks.
+"""
+
+from typing import NamedTuple
+
+from jointmix.arrays import Array
+from jointmix.likelihood.kernels.algebra import newton_step
+from jointmix.likelihood.kernels.compiling import kernel
+
+
+class Pattern(NamedTuple):
+    """For each leading group: its rows, the other effects that they touch, and where those are stored."""
+
+    row_bounds: Array
+    touched_bounds: Array
+    row_slots: Array  # (rows, other effects): the place of each among the touched effects
+    starts: Array  # by touched effect: where its row of the dense remainder starts
+    offsets: Array  # by touched effect: its column there
+
+
+@kernel
+def eliminate(
+    pattern: Pattern, loadings: Array, weights: Array, roots: Array, couplings: Array, remainder: Array, scratch: Array
+) -> None:
+    """Fill `roots` (R Rᵀ inverts a diagonal block), `couplings` (Rᵀ H₁₂) and the Schur complement."""
+    size = roots.shape[1]
+    for group in range(len(roots)):
+        root, first, end = roots[group], pattern.row_bounds[group], pattern.row_bounds[group + 1]
+        for i in range(size):
+            for k in range(i + 1):
+                product = 1.0 if i == k else 0.0
+                for row in range(first, end):
+                    product += weights[row] * loadings[row, i] * loadings[row, k]
+                scratch[i, k] = product
+        root[0, 0] += 0.0 * newton_step(scratch[:size], scratch[size], root, scratch[size + 1])
+        for row in range(first, end):
+            for a in range(pattern.row_slots.shape[1]):
+                slot, pull = pattern.row_slots[row, a], weights[row] * loadings[row, size + a]
+                for k in range(size):
+                    for i in range(k + 1):
+                        couplings[slot, k] += root[i, k] * loadings[row, i] * pull
+                for b in range(pattern.row_slots.shape[1]):
+                    remainder[pattern.starts[slot] + pattern.offsets[pattern.row_slots[row, b]]] += pull * loadings[row, size + b]
+        for slot in range(pattern.touched_bounds[group], pattern.touched_bounds[group + 1]):
+            for k in range(size):
+                start, coupling = pattern.starts[slot], couplings[slot, k]
+                for other in range(pattern.touched_bounds[group], slot + 1):
+                    remainder[start + pattern.offsets[other]] -= coupling * couplings[other, k]
+
+
+@kernel
+def invert_leading(pattern: Pattern, roots: Array, couplings: Array, inverse: Array, across: Array, own: Array) -> None:
+    """From the inverse of the remainder: H⁻¹ within each leading group, and across to what it touches."""
+    size = roots.shape[1]
+    for group in range(len(roots)):
+        root, first, end = roots[group], pattern.touched_bounds[group], pattern.touched_bounds[group + 1]
+        for slot in range(first, end):
+            for k in range(size):
+                product = 0.0
+                for other in range(first, end):
+                    product += inverse[pattern.starts[slot] + pattern.offsets[other]] * couplings[other, k]
+                for i in range(k + 1):
+                    across[slot, i] -= root[i, k] * product
+        for i in range(size):
+            for k in range(size):
+                whitened = root[i, k]
+                for slot in range(first, end):
+                    whitened -= across[slot, i] * couplings[slot, k]
+                for m in range(k + 1):
+                    own[group, i, m] += whitened * root[m, k]
+
+
+@kernel
+def multiply_rows(pattern: Pattern, loadings: Array, inverse: Array, across: Array, own: Array, out: Array) -> None:
+    """H⁻¹ times each row of C, at that row's own effects."""
+    size, n_other = own.shape[1], pattern.row_slots.shape[1]
+    for group in range(len(own)):
+        for row in range(pattern.row_bounds[group], pattern.row_bounds[group + 1]):
+            for i in range(size):
+                for k in range(size):
+                    out[row, i] += own[group, i, k] * loadings[row, k]
+            for a in range(n_other):
+                slot = pattern.row_slots[row, a]
+                for i in range(size):
+                    out[row, i] += across[slot, i] * loadings[row, size + a]
+                    out[row, size + a] += across[slot, i] * loadings[row, i]
+                for b in range(n_other):
+                    column = pattern.offsets[pattern.row_slots[row, b]]
+                    out[row, size + a] += inverse[pattern.starts[slot] + column] * loadings[row, size + b]
+
+
+@kernel
+def multiply(values: Array, index: Array, right: Array, out: Array, transposed: bool) -> None:
+    """out += M @ right, or Mᵀ @ right, where row j of M has values[j] in the columns index[j]."""
+    for row in range(len(values)):
+        for k in range(values.shape[1]):
+            source, target = (row, index[row, k]) if transposed else (index[row, k], row)
+            for column in range(right.shape[1]):
+                out[target, column] += values[row, k] * right[source, column]

@@ -1,0 +1,174 @@
+"""Laplace's approximation over all the effects at once: for crossed factors, and exact for Gaussian rows."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array, group_sums
+from jointmix.likelihood.block import Block, Derivatives, Posterior, State, Terms
+from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.kernels.lanes import WIDTH, aligned
+from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
+from jointmix.likelihood.kernels.modes import STEP_LENGTHS
+from jointmix.likelihood.rows import Rows, RowSet
+from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.sparse import Precision, Structure
+
+_MOST_STEPS, _DRAWS = 100, 16
+# Third and fourth derivatives are five-point differences of the analytic second ones.
+_SPACING = 2e-3
+_OFFSETS = _SPACING * np.array([0.0, 1, -1, 2, -2, 0, 0, 0])
+_SLOPE = np.array([0.0, 8, -8, -1, 1, 0, 0, 0]) / (12 * _SPACING)
+_BEND = np.array([-30.0, 16, 16, -1, -1, 0, 0, 0]) / (12 * _SPACING**2)
+
+
+class Restriction(NamedTuple):
+    """For REML: the number of fixed effects, and the log determinant that scales their design."""
+
+    n_fixed: int
+    log_scaling: float
+
+
+class _Mode(NamedTuple):
+    loadings: Array
+    effects: Array
+    precision: Precision
+    #: A family's channels at the mode and at `_OFFSETS` from it; for Gaussian rows, at the mode only.
+    cells: Array
+
+
+class LaplaceBlock(Block):
+    """`row_terms` gives each row's outermost group, or zero throughout if the factors are crossed."""
+
+    def __init__(
+        self,
+        row_set: RowSet,
+        groups: Sequence[Array],
+        sizes: Sequence[int],
+        row_terms: Array,
+        terms: Terms,
+        restriction: Restriction | None,
+    ) -> None:
+        self.rows, self.terms, self.rank = Rows([row_set], sum(sizes)), terms, 0
+        self._structure, self._row_terms, self._restriction = Structure(groups, sizes), row_terms, restriction
+        self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
+        self._effect_terms[self._structure.index] = row_terms[:, None]
+        self._gaussian = row_set.kernel is None
+        self._counts = np.bincount(row_terms)[:, None][:, : int(self._gaussian)].astype(float)
+        self._bounds = [int(bound) for bound in self.rows.sets["fixed"][0, : 1 + row_set.n_predictors]]
+
+    def gaussian_counts(self, state: State) -> Array:
+        # REML gives back one degree of freedom for each fixed effect, shared among the terms.
+        return self._counts - (self._restriction.n_fixed / state.weights.sum() if self._restriction else 0)
+
+    def _mode(self, natural: Array, state: State) -> _Mode:
+        coefficients, structure = self.rows.coefficients(natural), self._structure
+        loadings = self.rows.design[: self._bounds[0]].T @ coefficients[: self._bounds[0], 1:]
+        layout = self.rows.layout(coefficients)
+        fixed = layout.given[:, PREDICTOR]
+        if self._gaussian:
+            precision = Precision(structure, loadings, np.ones(len(fixed)))
+            effects = -precision.solve(structure.to_effects(loadings, fixed))
+            residuals = fixed + structure.to_rows(loadings, effects)
+            cells = np.array([-(residuals**2) / 2, -residuals, np.full(len(fixed), -1.0)])
+            return _Mode(loadings, effects, precision, cells[:, :, None])
+        cells = aligned(n_channels(len(self._bounds) - 1), len(fixed), WIDTH)
+        effects = np.zeros(structure.n_effects)
+        step, done = state.guesses[0] if state.guesses else effects, False
+        for _ in range(_MOST_STEPS):
+            trials = effects[:, None] + step[:, None] * (np.ones(1) if done else STEP_LENGTHS[0])
+            cells[0] = fixed[:, None] + structure.to_rows(loadings, trials) + done * _OFFSETS
+            evaluate_rows(layout.sets["kernel"][0], layout.given, cells)
+            heights = np.nan_to_num(cells[0].sum(axis=0) - np.square(trials).sum(axis=0) / 2, nan=-np.inf)
+            best = 0 if done or heights[0] >= heights.max() - 1e-12 * abs(heights[0]) else int(heights.argmax())
+            effects, precision = trials[:, best], Precision(structure, loadings, -cells[2, :, best])
+            if done:
+                break
+            if np.isnan(precision.log_roots).any():
+                precision = Precision(structure, loadings, np.maximum(-cells[2, :, best], 0))
+            gradient = structure.to_effects(loadings, cells[1, :, best]) - effects
+            step = precision.solve(gradient)
+            done = not gradient @ step > 1e-11
+            step *= min(1, 4 / np.abs(step).max(initial=4))
+        return _Mode(loadings, effects, precision, cells)
+
+    def _values(self, mode: _Mode) -> Array:
+        n_terms, by_effect = len(self.terms.sign), mode.precision.log_roots - mode.effects**2 / 2
+        return np.asarray(
+            group_sums(mode.cells[0, :, 0], self._row_terms, n_terms) + group_sums(by_effect, self._effect_terms, n_terms)
+        )
+
+    def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
+        values = self._values(self._mode(natural, state))
+        return lambda levels: values
+
+    def _profiled(self, mode: _Mode, row_weights: Array) -> tuple[Array, Array, Array]:
+        """For the fixed columns X: U = H⁻¹ Cᵀ W X, X - C U, and their information with the effects profiled out."""
+        design = np.ascontiguousarray(self.rows.design[self._bounds[0] : self._bounds[1]].T)
+        weighted = design if self._gaussian else design * -mode.cells[2, :, :1]
+        absorbed = mode.precision.solve(self._structure.to_effects(mode.loadings, weighted))
+        residual = design - self._structure.to_rows(mode.loadings, absorbed)
+        return absorbed, residual, weighted.T @ (residual * row_weights[:, None])
+
+    def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
+        """The Hessian is filled in for the fixed part of the main predictor only; it is exact if Gaussian."""
+        mode, structure, entries = self._mode(natural, state), self._structure, self.rows.entries
+        cells, solved, values = mode.cells, mode.precision.solved_rows(), self._values(mode)
+        absorbed, residual, information = self._profiled(mode, state.weights[self._row_terms])
+        if self._restriction is not None:
+            values = values + self._restrict(absorbed, residual, information, solved) / state.weights.sum()
+        slope, bend = cells[1, :, 0], cells[2, :, 0]
+        by_predictor, by_loading = [slope], bend[:, None] * solved
+        if not self._gaussian:
+            # -log|H| / 2 changes with the weights W, both directly and through the mode.
+            half_variance = np.einsum("jk,jk->j", solved, mode.loadings) / 2
+            shift = mode.precision.solve(structure.to_effects(mode.loadings, half_variance * (cells[2] @ _SLOPE)))
+            row_shift = structure.to_rows(mode.loadings, shift)
+            by_predictor = [
+                cells[channel, :, 0] + row_shift * cells[channel + 1, :, 0] + half_variance * (cells[channel + 1] @ _SLOPE)
+                for channel in map(n_channels, range(len(self._bounds) - 1))
+            ]
+            by_loading += slope[:, None] * shift[structure.index]
+        by_loading += by_predictor[0][:, None] * mode.effects[structure.index]
+        scores = np.empty((len(values), len(entries)))
+        for entry, (column, place, predictor) in enumerate(entries):
+            factor, design = by_loading[:, place - 1] if place else by_predictor[predictor], self.rows.design[column]
+            scores[:, entry] = design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
+        fixed = np.flatnonzero((entries[:, 1] == 0) & (entries[:, 2] == 0))
+        hessian, columns = np.zeros((len(entries),) * 2), entries[fixed, 0] - self._bounds[0]
+        hessian[fixed[:, None], fixed] = -information[columns[:, None], columns]
+        return Derivatives(values, scores, hessian, (mode.effects,), exact=False)
+
+    def _restrict(self, absorbed: Array, residual: Array, information: Array, solved: Array) -> float:
+        """REML integrates over the fixed effects too. Returns what that adds, and updates `solved` for it."""
+        assert self._restriction is not None
+        n_fixed, log_scaling = self._restriction
+        information = information[:n_fixed, :n_fixed]
+        if not np.isfinite(information).all() or (determinant := np.linalg.slogdet(information))[0] <= 0:
+            return float("nan")
+        scaled = absorbed[:, :n_fixed] @ np.linalg.inv(information)
+        for place, index in enumerate(self._structure.index.T):
+            solved[:, place] -= np.einsum("jp,jp->j", scaled[index], residual[:, :n_fixed])
+        return float(log_scaling - determinant[1] / 2 + n_fixed * np.log(2 * np.pi) / 2)
+
+    def next_term(self, natural: Array, state: State) -> float:
+        """The next term of the expansion of the log-likelihood, which estimates Laplace's error.
+
+        With K = C H⁻¹ Cᵀ it has a double sum over rows of f‴ f‴ K³, which a few fixed draws estimate.
+        """
+        mode, structure = self._mode(natural, state), self._structure
+        variance = np.einsum("jk,jk->j", mode.precision.solved_rows(), mode.loadings)
+        third, fourth = mode.cells[2] @ _SLOPE, mode.cells[2] @ _BEND
+        rng, root = np.random.default_rng(0), np.sqrt(np.maximum(-mode.cells[2, :, :1], 0))
+        noise = structure.to_effects(mode.loadings, root * rng.standard_normal((len(root), _DRAWS)))
+        draws = structure.to_rows(mode.loadings, mode.precision.solve(noise + rng.standard_normal(noise.shape)))
+        pairs = np.column_stack([variance, draws * np.roll(draws, 1, axis=1)])
+        pulls = structure.to_effects(mode.loadings, third[:, None] * pairs)
+        squares = (pulls * mode.precision.solve(pulls)).sum(axis=0)
+        return float(fourth @ variance**2 / 8 + squares[0] / 8 + squares[1:].mean() / 12)
+
+    def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
+        mode = self._mode(natural, state)
+        means = np.split(mode.effects, self._structure.starts[1:-1])
+        return [Posterior(mean.reshape(len(cov), -1), cov) for mean, cov in zip(means, mode.precision.covariances(), strict=True)]

@@ -1,0 +1,146 @@
+"""The precision H = I + Cᵀ W C of all the effects together, where a row of C has one group a factor."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from jointmix.arrays import Array, bounds_of, group_bounds
+from jointmix.errors import DataError
+from jointmix.likelihood.kernels.schur import Pattern, eliminate, invert_leading, multiply, multiply_rows
+
+MOST_COUPLED = 12_000
+# Unconnected parts are packed into dense blocks of about this size, to save calls.
+_PACKED = 64
+
+
+def _product(values: Array, index: Array, right: Array, n_out: int, transposed: bool) -> Array:
+    matrix = np.ascontiguousarray(right[:, None] if right.ndim == 1 else right)
+    out = np.zeros((n_out, matrix.shape[1]))
+    multiply(values, index, matrix, out, transposed)
+    return out[:, 0] if right.ndim == 1 else out
+
+
+def _blocks(groups: Array, others: Array, n_groups: int, n_other: int) -> Array:
+    """A dense block for each of the other effects, such that no row or leading group joins two blocks."""
+    if n_other <= _PACKED:
+        return np.zeros(n_other, dtype=np.int64)
+    from scipy.sparse import coo_array, csgraph
+
+    edges = coo_array((np.ones(len(groups)), (n_other + groups, others)), shape=(n_groups + n_other,) * 2)
+    part = csgraph.connected_components(edges, directed=False)[1][:n_other]
+    packed = bounds_of(np.bincount(part))[:-1] // _PACKED
+    return np.asarray(np.unique(packed[part], return_inverse=True)[1])
+
+
+class Structure:
+    """Which effects each row has. Rows are sorted by the first factor, which should be the largest."""
+
+    def __init__(self, groups: Sequence[Array], sizes: Sequence[int]) -> None:
+        self.n_groups, self.sizes = [int(codes.max()) + 1 for codes in groups], sizes
+        self.starts = bounds_of(np.multiply(self.n_groups, sizes))
+        self.n_effects, self.n_leading = int(self.starts[-1]), int(self.starts[1])
+        self.index = np.column_stack(
+            [start + codes[:, None] * size + np.arange(size) for start, codes, size in zip(self.starts, groups, sizes, strict=False)]
+        )
+        n_other = self.n_effects - self.n_leading
+        others = self.index[:, sizes[0] :] - self.n_leading
+        pairs, slots = np.unique(groups[0][:, None] * n_other + others, return_inverse=True)
+        toucher, self.touched = np.divmod(pairs, max(n_other, 1))
+        self.touchers = toucher[:, None] * sizes[0] + np.arange(sizes[0])
+        block = _blocks(toucher, self.touched, self.n_groups[0], n_other)
+        widths = np.bincount(block)
+        if widths.max(initial=0) > MOST_COUPLED:
+            raise DataError(
+                f"Besides the largest grouping factor, {widths.max():,} random effects are linked to each other, "
+                f"which needs {widths.max() ** 2 * 8 / 1e9:,.1f} GB a matrix; the limit is {MOST_COUPLED:,} effects."
+            )
+        order, bounds = np.argsort(block, kind="stable"), bounds_of(widths)
+        self.members = np.split(order, bounds[1:-1]) if n_other else []
+        self.cells = bounds_of(widths**2)
+        offsets = np.empty(n_other, dtype=np.int64)
+        offsets[order] = np.arange(n_other) - bounds[block[order]]
+        starts = self.cells[block] + offsets * widths[block]
+        self.diagonal = starts + offsets
+        self.pattern = Pattern(
+            group_bounds(groups[0], self.n_groups[0]),
+            group_bounds(toucher, self.n_groups[0]),
+            slots.reshape(others.shape),
+            starts[self.touched],
+            offsets[self.touched],
+        )
+
+    def to_rows(self, loadings: Array, effects: Array) -> Array:
+        """C @ effects."""
+        return _product(loadings, self.index, effects, len(loadings), False)
+
+    def to_effects(self, loadings: Array, values: Array) -> Array:
+        """Cᵀ @ values."""
+        return _product(loadings, self.index, values, self.n_effects, True)
+
+
+class Precision:
+    """A factorisation of H. `log_roots`, one for each effect, add up to -log|H| / 2, or to NaN if it failed."""
+
+    def __init__(self, structure: Structure, loadings: Array, weights: Array) -> None:
+        self._structure, self._loadings = structure, loadings
+        size = structure.sizes[0]
+        self._roots = np.ones((structure.n_groups[0], size, size))
+        self._couplings = np.zeros((len(structure.touched), size))
+        self._remainder = np.zeros(structure.cells[-1])
+        self._remainder[structure.diagonal] = 1.0
+        scratch = np.zeros((size + 2, size))
+        eliminate(structure.pattern, loadings, weights, self._roots, self._couplings, self._remainder, scratch)
+        # LAPACK sees each lower triangle as an upper one, and works in place.
+        self._factors = self._dense_blocks(self._remainder)
+        failed = sum(lapack.dpotrf(block, overwrite_a=True)[1] for block in self._factors)
+        leading = self._roots.diagonal(axis1=1, axis2=2).reshape(-1)
+        self.log_roots = np.log(np.concatenate([leading, 1 / self._remainder[structure.diagonal]]))
+        if failed:
+            self.log_roots[:] = np.nan
+
+    def _dense_blocks(self, cells: Array) -> list[Array]:
+        blocks = zip(self._structure.cells, self._structure.members, strict=False)
+        return [cells[start : start + len(members) ** 2].reshape(len(members), -1).T for start, members in blocks]
+
+    def solve(self, right: Array) -> Array:
+        structure, roots = self._structure, self._roots
+        columns = right.reshape(len(right), -1)
+        n_leading, width = structure.n_leading, columns.shape[1]
+        leading = np.einsum("gik,gim->gkm", roots, columns[:n_leading].reshape(len(roots), -1, width))
+        leading, other = leading.reshape(n_leading, width), columns[n_leading:].copy()
+        if len(other):
+            coupled = _product(self._couplings, structure.touchers, leading, len(structure.touched), False)
+            multiply(-np.ones((len(coupled), 1)), structure.touched[:, None], coupled, other, True)
+            for factor, members in zip(self._factors, structure.members, strict=True):
+                other[members] = lapack.dpotrs(factor, other[members])[0]
+            leading -= _product(self._couplings, structure.touchers, other[structure.touched], n_leading, True)
+        leading = np.einsum("gik,gkm->gim", roots, leading.reshape(len(roots), -1, width))
+        return np.concatenate([leading.reshape(n_leading, width), other]).reshape(right.shape)
+
+    @cached_property
+    def _inverse(self) -> tuple[Array, Array, Array]:
+        inverse = self._remainder.copy()
+        for block in self._dense_blocks(inverse):
+            lapack.dpotri(block, overwrite_c=True)
+            block += block.T
+        inverse[self._structure.diagonal] /= 2
+        across, own = np.zeros_like(self._couplings), np.zeros_like(self._roots)
+        invert_leading(self._structure.pattern, self._roots, self._couplings, inverse, across, own)
+        return inverse, across, own
+
+    def solved_rows(self) -> Array:
+        """H⁻¹ times each row of C, at that row's own effects."""
+        out = np.zeros_like(self._loadings)
+        multiply_rows(self._structure.pattern, self._loadings, *self._inverse, out)
+        return out
+
+    def covariances(self) -> list[Array]:
+        """For each factor, the diagonal blocks of H⁻¹."""
+        structure, (inverse, _, own) = self._structure, self._inverse
+        found = [own]
+        for start, end, size in zip(structure.starts[1:], structure.starts[2:], structure.sizes[1:], strict=False):
+            diagonal = structure.diagonal[start - structure.n_leading : end - structure.n_leading].reshape(-1, size, 1)
+            found.append(inverse[diagonal + np.arange(size) - np.arange(size)[:, None]])
+        return found
