@@ -87,7 +87,11 @@ def combine_labels(parts: Sequence[Labels]) -> Labels:
     for part in parts[1:]:
         known = (result.codes >= 0) & (part.codes >= 0)
         codes = np.full(len(known), -1)
-        codes[known], pairs = pd.factorize(result.codes[known] * len(part.levels) + part.codes[known], sort=True)
-        names = zip(result.levels[pairs // len(part.levels)], part.levels[pairs % len(part.levels)], strict=True)
+        codes[known], pairs = pd.factorize(
+            result.codes[known] * len(part.levels) + part.codes[known], sort=True
+        )
+        names = zip(
+            result.levels[pairs // len(part.levels)], part.levels[pairs % len(part.levels)], strict=True
+        )
         result = Labels(codes, np.array([f"{outer}:{inner}" for outer, inner in names], dtype=object))
     return result

@@ -59,4 +59,7 @@ def warn_of_dropped(records: Sequence[Dropped]) -> None:
         if not record.quiet:
             named = record.rows is None or record.ids[0] is not None
             which = f"id {first_few(record.ids)}" if named else f"row {first_few(np.asarray(record.rows))}"
-            warn(f"Left out {count_in_words(record)} ({which}): {record.reason}. See `fit.dropped`.", DataWarning)
+            warn(
+                f"Left out {count_in_words(record)} ({which}): {record.reason}. See `fit.dropped`.",
+                DataWarning,
+            )

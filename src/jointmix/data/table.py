@@ -87,7 +87,9 @@ class Table:
         column = self.column(name)
         if isinstance(column, Labels):
             self.check_not_numbers(name, most_codes=0)
-            raise DataError(f"`{name}` is {role}, so it must hold numbers, not {first_few(column.levels, 3)}.")
+            raise DataError(
+                f"`{name}` is {role}, so it must hold numbers, not {first_few(column.levels, 3)}."
+            )
         return column.astype(float, copy=False)
 
     def _convert(self, name: str, series: pd.Series) -> Column:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -85,4 +85,15 @@ def pool_replicates(replicates: Sequence[Evaluation], jacobian: Array) -> tuple[
     )
     shifts, changes = zip(*(_moves(mean, one, jacobian) for one in replicates), strict=True)
     scale = ERROR_MULTIPLE / math.sqrt(len(replicates))
-    return mean, Discrepancy(*(scale * float(np.std(part, axis=0, ddof=1).max(initial=0)) for part in (values, shifts, changes)))
+    return mean, Discrepancy(
+        *(scale * float(np.std(part, axis=0, ddof=1).max(initial=0)) for part in (values, shifts, changes))
+    )
+
+
+def combine_certificates(first: Certificate, second: Certificate) -> Certificate:
+    """For a fit in two stages, of which only the first integrates over random effects."""
+    errors = {
+        name: max(getattr(first, name), getattr(second, name))
+        for name in ("llf_error", "max_shift", "se_change")
+    }
+    return replace(first, ok=first.ok and second.ok, **errors)

@@ -24,13 +24,15 @@ _WEAK = 0.15
 
 @dataclass(frozen=True)
 class Solution:
-    """`at` holds the estimates and the information; `scheme`, `time_level` and its states repeat the pass."""
+    """`at` holds the estimates and the information. With its states, `objective` and `scheme` repeat the pass."""
 
     at: Evaluation
     converged: bool
     certificate: Certificate
     scheme: Scheme
-    time_level: int
+    objective: Objective
+    #: The fits that this one is made of, if it was done in stages.
+    stages: tuple["Solution", ...] = ()
 
 
 def evaluator(objective: Objective, scheme: Scheme) -> Evaluate:
@@ -53,7 +55,9 @@ def maximise_by_differences(
         fresh = end if len(which) == len(end.working) else evaluate(end.working, end.states)
         at = differenced(evaluate, fresh, which)
         curvature = Curvature.of(at)
-        converged = (curvature.bends > -curvature.noise).all() and at.gradient @ curvature.inverse() @ at.gradient < (10 * precision) ** 2
+        converged = (
+            curvature.bends > -curvature.noise
+        ).all() and at.gradient @ curvature.inverse() @ at.gradient < (10 * precision) ** 2
         if converged:
             break
     return at, bool(converged)
@@ -82,7 +86,10 @@ class Fitter:
         """The ladder of grids, or the smallest sample if the rank is too high for grids."""
         scheme = Scheme(Request(seed=self.request.seed), wide=not self.objective.problem.log_concave)
         if self.objective.rank > 3:
-            scheme = replace(scheme, strong=max(2, *(int((one > _WEAK).sum()) for one in self.objective.strengths(working))))
+            scheme = replace(
+                scheme,
+                strong=max(2, *(int((one > _WEAK).sum()) for one in self.objective.strengths(working))),
+            )
         return scheme if scheme.ladder(self.objective.rank).affordable else self.sample(_SAMPLE_SIZES[0])
 
     def sample(self, size: int) -> Scheme:
@@ -120,11 +127,13 @@ class Fitter:
         return self.objective.finer_in_time(at.working).evaluate(at.working, scheme, at.states)
 
     def _certify(self, method: str, nodes: int, error: Discrepancy) -> Certificate:
-        return Certificate(method, nodes, self.objective.rank, *error, self.request.tolerance, self.share(error) <= 1)
+        return Certificate(
+            method, nodes, self.objective.rank, *error, self.request.tolerance, self.share(error) <= 1
+        )
 
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
         threshold, stale = self.threshold(), self.objective.rank > 3
-        states, raised, highest = self.objective.choose_levels(at, scheme, threshold)
+        states, raised, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
         for round_ in range(_MOST_ROUNDS):
             at = self.first(at.working, scheme, states) if raised or stale else at
             at, converged = maximise(evaluator(self.objective, scheme), at, self.precision)
@@ -132,15 +141,21 @@ class Fitter:
             exact = finer is self.objective and finer.rank == 0
             check = at if exact else finer.evaluate(at.working, scheme, at.states, bump=1)
             # Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned.
-            error = NO_DISCREPANCY if exact else compare(at, check, self.jacobian(at))._replace(llf=check.change)
+            error = (
+                NO_DISCREPANCY if exact else compare(at, check, self.jacobian(at))._replace(llf=check.change)
+            )
             if (self.share(error) <= _AIM and converged) or round_ == _MOST_ROUNDS - 1:
                 break
             in_time = self._in_finer_time(at, scheme)
-            time_error = compare(at, in_time, self.jacobian(at))._replace(llf=0.0 if in_time is at else in_time.change)
+            time_error = compare(at, in_time, self.jacobian(at))._replace(
+                llf=0.0 if in_time is at else in_time.change
+            )
             stale = self._refine_time(at, time_error)
             # If the estimates have moved, the old threshold may be enough; otherwise tighten it.
             for _ in range(1 if stale else 5):
-                states, raised, highest = self.objective.choose_levels(at, scheme, threshold)
+                states, raised, highest = self.objective.choose_levels(
+                    at.working, at.states, scheme, threshold
+                )
                 if stale or raised * 50 > self.objective.n_terms or (raised and round_ < 2):
                     break
                 threshold /= 8
@@ -149,16 +164,27 @@ class Fitter:
             if not (raised or stale):
                 break
         rule = scheme.rule(self.objective.rank, level)
-        method = "exact" if self.objective.rank == 0 else "adaptive" if rule.method == "gauss-hermite" else "adaptive+trapezoid"
+        method = (
+            "exact"
+            if self.objective.rank == 0
+            else "adaptive"
+            if rule.method == "gauss-hermite"
+            else "adaptive+trapezoid"
+        )
         certificate = self._certify(method, rule.size if self.objective.rank else 0, error)
         result = last_step(check) if converged and self.share(error) <= 10 else at
-        return Solution(result, converged, certificate, scheme, self.objective.time_level)
+        return Solution(result, converged, certificate, scheme, self.objective)
 
     def replicated(self, at: Evaluation, scheme: Scheme) -> tuple[Evaluation, Discrepancy]:
-        others = [self.objective.evaluate(at.working, replace(scheme, replicate=index), at.states) for index in range(1, REPLICATES)]
+        others = [
+            self.objective.evaluate(at.working, replace(scheme, replicate=index), at.states)
+            for index in range(1, REPLICATES)
+        ]
         return pool_replicates([at, *others], self.jacobian(at))
 
-    def _maximise_with(self, at: Evaluation, scheme: Scheme, precision: float) -> tuple[Evaluation, bool, Discrepancy]:
+    def _maximise_with(
+        self, at: Evaluation, scheme: Scheme, precision: float
+    ) -> tuple[Evaluation, bool, Discrepancy]:
         """The maximum under one rule, on a time grid that is fine enough; and the error of that grid."""
         while True:
             start, evaluate = self.first(at.working, scheme, at.states), evaluator(self.objective, scheme)
@@ -166,7 +192,9 @@ class Fitter:
                 at, converged = maximise(evaluate, start, precision)
             else:
                 start = start._replace(hessian=at.hessian)
-                at, converged = maximise_by_differences(evaluate, start, precision, np.arange(len(at.working)))
+                at, converged = maximise_by_differences(
+                    evaluate, start, precision, np.arange(len(at.working))
+                )
             error = compare(at, self._in_finer_time(at, scheme), self.jacobian(at))
             if not self._refine_time(at, error):
                 return at, converged, error
@@ -181,19 +209,26 @@ class Fitter:
             error = error.plus(time_error)
             if self.share(error) <= 1 or size == _SAMPLE_SIZES[-1]:
                 certificate = self._certify("qmc", size * REPLICATES, error)
-                return Solution(last_step(mean), converged, certificate, scheme, self.objective.time_level)
-            size = next((more for more in _SAMPLE_SIZES if more >= size * self.share(error) ** 1.5), _SAMPLE_SIZES[-1])
+                return Solution(last_step(mean), converged, certificate, scheme, self.objective)
+            size = next(
+                (more for more in _SAMPLE_SIZES if more >= size * self.share(error) ** 1.5), _SAMPLE_SIZES[-1]
+            )
+
+    def accurate(self, working: Array) -> tuple[Scheme, list[Held]]:
+        """A scheme and states that meet the tolerance at these parameters, as far as the budget allows."""
+        scheme, states = self.finest_scheme(working), self.objective.states
+        if not scheme.automatic:
+            return self.sample(_SAMPLE_SIZES[2]), states
+        return scheme, self.objective.choose_levels(working, states, scheme, self.threshold() / 10)[0]
 
     def reference(self, working: Array) -> tuple[Evaluation, Discrepancy]:
         """An accurate evaluation at these parameters, with its own error."""
-        scheme = self.finest_scheme(working)
-        if not scheme.automatic:
-            scheme = self.sample(_SAMPLE_SIZES[1])
-            return self.replicated(self.objective.evaluate(working, scheme, self.objective.states), scheme)
-        at = self.objective.evaluate(working, scheme, self.objective.states)
-        states = self.objective.choose_levels(at, scheme, self.threshold() / 10)[0]
-        coarse, fine = (self.objective.evaluate(working, scheme, states, bump) for bump in (0, 1))
-        return fine, compare(coarse, fine, self.jacobian(at))
+        scheme, states = self.accurate(working)
+        coarse = self.objective.evaluate(working, scheme, states)
+        if scheme.sampled:
+            return self.replicated(coarse, scheme)
+        fine = self.objective.evaluate(working, scheme, states, bump=1)
+        return fine, compare(coarse, fine, self.jacobian(coarse))
 
     def error_of(self, at: Evaluation) -> Discrepancy:
         reference, own_error = self.reference(at.working)
@@ -207,4 +242,4 @@ class Fitter:
         at, converged, time_error = self._maximise_with(at, scheme, self.precision / 3)
         error = self.error_of(at).plus(time_error)
         certificate = self._certify(self.request.method, self.request.size, error)
-        return Solution(last_step(at) if converged else at, converged, certificate, scheme, self.objective.time_level)
+        return Solution(last_step(at) if converged else at, converged, certificate, scheme, self.objective)

@@ -26,15 +26,29 @@ def _expansion_error(fitter: Fitter, at: Evaluation) -> Discrepancy:
     objective = fitter.objective
 
     def term(working: Array) -> float:
-        return float(sum(objective.pool.run(partial(_next_term, objective.natural(working)), objective.blocks, at.states)))
+        return float(
+            sum(
+                objective.pool.run(
+                    partial(_next_term, objective.natural(working)), objective.blocks, at.states
+                )
+            )
+        )
 
     here = term(at.working)
-    slopes = np.array([term(at.working + step) - here for step in _DIFFERENCE * np.eye(len(at.working))]) / _DIFFERENCE
+    slopes = (
+        np.array([term(at.working + step) - here for step in _DIFFERENCE * np.eye(len(at.working))])
+        / _DIFFERENCE
+    )
     return compare(at, at._replace(value=at.value + here, gradient=at.gradient + slopes), fitter.jacobian(at))
 
 
 def fit_laplace(
-    objective: Objective, request: Request, working: Array, n_fixed: int, gaussian: bool, quadrature: Objective | None
+    objective: Objective,
+    request: Request,
+    working: Array,
+    n_fixed: int,
+    gaussian: bool,
+    quadrature: Objective | None,
 ) -> Solution:
     """The first `n_fixed` working parameters are the fixed effects, whose Hessian the blocks supply.
 
@@ -43,7 +57,9 @@ def fit_laplace(
     fitter, scheme = Fitter(objective, request), Scheme(Request("laplace"))
     evaluate, others = evaluator(objective, scheme), np.arange(n_fixed, len(working))
     at = differenced(evaluate, fitter.first(working, scheme, objective.states), others)
-    at, converged = maximise_by_differences(evaluate, at, fitter.precision, others if gaussian else np.arange(len(working)))
+    at, converged = maximise_by_differences(
+        evaluate, at, fitter.precision, others if gaussian else np.arange(len(working))
+    )
     if gaussian:
         certificate = Certificate("exact", 0, 0, *NO_DISCREPANCY, request.tolerance, True)
     elif quadrature is None:
@@ -51,5 +67,7 @@ def fit_laplace(
         certificate = Certificate("laplace", 1, 0, *_expansion_error(fitter, at), request.tolerance, False)
     else:
         error = Fitter(quadrature, request).error_of(at)
-        certificate = Certificate("laplace", 1, quadrature.rank, *error, request.tolerance, fitter.share(error) <= 1)
-    return Solution(last_step(at) if converged else at, converged, certificate, scheme, 0)
+        certificate = Certificate(
+            "laplace", 1, quadrature.rank, *error, request.tolerance, fitter.share(error) <= 1
+        )
+    return Solution(last_step(at) if converged else at, converged, certificate, scheme, objective)

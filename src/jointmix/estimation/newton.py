@@ -38,7 +38,9 @@ class Curvature(NamedTuple):
     def inverse(self) -> Array:
         """On the directions that the data determine."""
         determined = ~self.flat
-        return np.asarray((self.axes[:, determined] / np.abs(self.bends[determined])) @ self.axes[:, determined].T)
+        return np.asarray(
+            (self.axes[:, determined] / np.abs(self.bends[determined])) @ self.axes[:, determined].T
+        )
 
 
 def is_finite(at: Evaluation) -> bool:
@@ -83,7 +85,9 @@ def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
     return at._replace(hessian=hessian)
 
 
-def maximise(evaluate: Evaluate, at: Evaluation, precision: float, rough: bool = False) -> tuple[Evaluation, bool]:
+def maximise(
+    evaluate: Evaluate, at: Evaluation, precision: float, rough: bool = False
+) -> tuple[Evaluation, bool]:
     """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
 
     The gradient is that of the true likelihood, which a rule's value follows only up to the rule's

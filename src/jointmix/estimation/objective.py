@@ -53,7 +53,11 @@ class _Recipe(NamedTuple):
 
 
 def built(block: Block | _Recipe) -> Block:
-    return block.problem.block(block.chunk, block.time_level, block.natural) if isinstance(block, _Recipe) else block
+    return (
+        block.problem.block(block.chunk, block.time_level, block.natural)
+        if isinstance(block, _Recipe)
+        else block
+    )
 
 
 def _start(block: Block, chunk: Any) -> tuple[State, tuple[int, int, int]]:
@@ -61,16 +65,32 @@ def _start(block: Block, chunk: Any) -> tuple[State, tuple[int, int, int]]:
     return state, (block.rank, len(state.levels), len(chunk.weights))
 
 
-def _evaluate(point: Point, scheme: Scheme, bump: int, block: Block, state: State) -> tuple[State, tuple[Any, ...]]:
-    values, scores, hessian, guesses, exact = built(block).derivatives(point, scheme, state._replace(levels=state.levels + bump))
+def _evaluate(
+    point: Point, scheme: Scheme, bump: int, block: Block, state: State
+) -> tuple[State, tuple[Any, ...]]:
+    values, scores, hessian, guesses, exact = built(block).derivatives(
+        point, scheme, state._replace(levels=state.levels + bump)
+    )
     hessian = np.zeros((scores.shape[1],) * 2) if hessian is None else hessian
     change = np.abs(state.weights) @ np.abs(values - state.values)
-    return state._replace(values=values, guesses=guesses), (state.weights @ values, state.weights @ scores, hessian, change, exact)
+    return state._replace(values=values, guesses=guesses), (
+        state.weights @ values,
+        state.weights @ scores,
+        hessian,
+        change,
+        exact,
+    )
 
 
-def climb(block: Block, natural: Array, scheme: Scheme, state: State, threshold: float) -> tuple[Array, Array]:
+def climb(
+    block: Block, natural: Array, scheme: Scheme, state: State, threshold: float
+) -> tuple[Array, Array]:
     """Raise each term until the next level changes it by less than `threshold`. Gives levels and finer values."""
-    ladder, value_at, levels = scheme.ladder(block.rank), block.valuer(natural, scheme, state), state.levels.copy()
+    ladder, value_at, levels = (
+        scheme.ladder(block.rank),
+        block.valuer(natural, scheme, state),
+        state.levels.copy(),
+    )
     current, top = value_at(levels), ladder.top
     if scheme.wide and ladder.first_trapezoid < top:
         # Narrow rules agree with each other when they all miss a second mode.
@@ -91,7 +111,9 @@ def climb(block: Block, natural: Array, scheme: Scheme, state: State, threshold:
     return levels, current
 
 
-def _choose(natural: Array, scheme: Scheme, threshold: float, block: Block, state: State) -> tuple[State, tuple[int, int]]:
+def _choose(
+    natural: Array, scheme: Scheme, threshold: float, block: Block, state: State
+) -> tuple[State, tuple[int, int]]:
     levels = climb(block, natural, scheme, state, threshold)[0] if block.rank else state.levels
     return state._replace(levels=levels), (int((levels - state.levels).sum()), int(levels.max()))
 
@@ -115,7 +137,9 @@ class Objective:
     progress: Progress = field(default_factory=Progress)
 
     @classmethod
-    def build(cls, problem: Problem, pool: Pool, chunks: Sequence[Held], time_level: int, natural: Array) -> "Objective":
+    def build(
+        cls, problem: Problem, pool: Pool, chunks: Sequence[Held], time_level: int, natural: Array
+    ) -> "Objective":
         blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_level, natural), chunks))
         states, counts = pool.step(_start, blocks, chunks)
         ranks, terms, subjects = zip(*counts, strict=True)
@@ -141,11 +165,17 @@ class Objective:
         states, results = self.pool.step(work, self.blocks, states)
         value, gradient, hessian, change, exact = (sum(parts) for parts in zip(*results, strict=True))
         self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
-        return Evaluation(working, float(value), gradient, hessian, exact == len(results), states, float(change))
+        return Evaluation(
+            working, float(value), gradient, hessian, exact == len(results), states, float(change)
+        )
 
-    def choose_levels(self, at: Evaluation, scheme: Scheme, threshold: float) -> tuple[list[Held], int, int]:
+    def choose_levels(
+        self, working: Array, states: Sequence[Held], scheme: Scheme, threshold: float
+    ) -> tuple[list[Held], int, int]:
         """New states, how many steps up the ladder were taken in all, and the highest level."""
-        states, results = self.pool.step(partial(_choose, self.natural(at.working), scheme, threshold), self.blocks, at.states)
+        states, results = self.pool.step(
+            partial(_choose, self.natural(working), scheme, threshold), self.blocks, states
+        )
         return states, sum(raised for raised, _ in results), max(highest for _, highest in results)
 
     def strengths(self, working: Array) -> list[Array]:

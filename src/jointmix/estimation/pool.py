@@ -52,7 +52,9 @@ class Pool:
         """Map the function, and bring its results here."""
         return self.get(self.keep(function, *held))
 
-    def step(self, function: Callable[..., tuple[Any, Any]], *held: Sequence[Held]) -> tuple[list[Held], list[Any]]:
+    def step(
+        self, function: Callable[..., tuple[Any, Any]], *held: Sequence[Held]
+    ) -> tuple[list[Held], list[Any]]:
         """Map a function that returns a pair: the first is kept and the second brought here."""
         pairs = self.keep(function, *held)
         return [pair[0] for pair in pairs], [pair[1] for pair in pairs]

@@ -23,8 +23,14 @@ class Progress:
             from rich import console, progress
 
             screen = console.Console(stderr=True)
-            columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn(), progress.TimeElapsedColumn()
-            self._bar = progress.Progress(*columns, console=screen, transient=screen.is_terminal, redirect_stdout=False)
+            columns = (
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.TimeElapsedColumn(),
+            )
+            self._bar = progress.Progress(
+                *columns, console=screen, transient=screen.is_terminal, redirect_stdout=False
+            )
             self._task = self._bar.add_task(doing, total=self._total)
             self._bar.start()
         if self._bar is not None:

@@ -44,7 +44,9 @@ def switches(factors: Iterable[Expression], states: dict[str, State], time: str)
         elif part.operation in ("ns", "bs"):
             state = states[part.label]
             knots = [*state["knots"], *((state["lower"], state["upper"]) if part.operation == "ns" else ())]
-            found += [minus(part.arguments[0], Expression(repr(knot), "constant", value=knot)) for knot in knots]
+            found += [
+                minus(part.arguments[0], Expression(repr(knot), "constant", value=knot)) for knot in knots
+            ]
     return list(dict.fromkeys(found))
 
 

@@ -62,7 +62,9 @@ def evaluate_numbers(factor: Expression, columns: Columns, states: dict[str, Sta
     return np.asarray(value)
 
 
-def _codings(terms: Sequence[Product], categorical: Callable[[Expression], bool]) -> list[tuple[Product, set[Expression]]]:
+def _codings(
+    terms: Sequence[Product], categorical: Callable[[Expression], bool]
+) -> list[tuple[Product, set[Expression]]]:
     """Each term, with the factors that keep their first level because earlier terms do not span it."""
     spanned: set[frozenset[Expression]] = set()
     codings = []
@@ -92,7 +94,10 @@ class Design:
         stand_ins: Mapping[Expression, Sequence[str]] | None = None,
     ) -> None:
         self.terms, self.states, self._stand_ins = terms, states, stand_ins or {}
-        coded = [[self._parts(factor, factor in full) for factor in term] for term, full in _codings(terms, self._is_factor)]
+        coded = [
+            [self._parts(factor, factor in full) for factor in term]
+            for term, full in _codings(terms, self._is_factor)
+        ]
         sizes = [prod(map(len, term)) for term in coded]
         if sum(sizes) > MOST_COLUMNS:
             widest = ":".join(parts[0].factor.label for parts in coded[sizes.index(max(sizes))])
@@ -110,15 +115,24 @@ class Design:
     def _parts(self, factor: Expression, full: bool) -> list[Part]:
         label = factor.label
         if factor in self._stand_ins:
-            return [Part(factor, which, label + suffix) for which, suffix in enumerate(self._stand_ins[factor])]
+            return [
+                Part(factor, which, label + suffix) for which, suffix in enumerate(self._stand_ins[factor])
+            ]
         if self._is_factor(factor):
             levels = self.states[label]["levels"]
             if len(levels) < 2:
-                raise DataError(f"`{label}` has only the level {levels[0]!r} in the rows used. Drop the term.")
-            named = [Part(factor, code, f"{label}[{'' if full else 'T.'}{level}]") for code, level in enumerate(levels)]
+                raise DataError(
+                    f"`{label}` has only the level {levels[0]!r} in the rows used. Drop the term."
+                )
+            named = [
+                Part(factor, code, f"{label}[{'' if full else 'T.'}{level}]")
+                for code, level in enumerate(levels)
+            ]
             return named if full else named[1:]
         if factor.operation in WIDE:
-            return [Part(factor, which, f"{label}[{which + 1}]") for which in range(self.states[label]["width"])]
+            return [
+                Part(factor, which, f"{label}[{which + 1}]") for which in range(self.states[label]["width"])
+            ]
         return [Part(factor, None, label)]
 
     def matrix(self, columns: Columns, n_rows: int, whose: Whose, dtype: type = float) -> Array:

@@ -20,9 +20,24 @@ _SYMBOLS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not
 _WORDS = {"TRUE": "True", "FALSE": "False", "True": "True", "False": "False", "np.pi": repr(np.pi)}
 _WORDS |= {word: word for word in ("and", "or", "not", "in")}
 _OPERATORS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.Mod: "%", ast.FloorDiv: "//"},
+    **{
+        ast.Add: "+",
+        ast.Sub: "-",
+        ast.Mult: "*",
+        ast.Div: "/",
+        ast.Pow: "**",
+        ast.Mod: "%",
+        ast.FloorDiv: "//",
+    },
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=", ast.In: "in"},
-    **{ast.NotIn: "not in", ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "negative", ast.UAdd: "I"},
+    **{
+        ast.NotIn: "not in",
+        ast.And: "and",
+        ast.Or: "or",
+        ast.Not: "not",
+        ast.USub: "negative",
+        ast.UAdd: "I",
+    },
 }
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power, "%": np.mod},
@@ -94,14 +109,20 @@ class Expression:
         except ValueError as error:
             raise DataError(f"Cannot compute `{self.label}`: {error}.") from None
 
-    def _apply(self, arguments: list[Any], keywords: dict[str, Any], states: dict[str, State], learn: bool) -> Any:
+    def _apply(
+        self, arguments: list[Any], keywords: dict[str, Any], states: dict[str, State], learn: bool
+    ) -> Any:
         name = self.operation
         if name == "c":
             return arguments
         if name in _MATCHES:
-            return _matches(*arguments, several=name.endswith("in"), strict=learn) ^ (name in ("!=", "not in"))
+            return _matches(*arguments, several=name.endswith("in"), strict=learn) ^ (
+                name in ("!=", "not in")
+            )
         if name not in ("C", "I", "carry"):
-            arguments = [_as_number(value, part) for value, part in zip(arguments, self.arguments, strict=True)]
+            arguments = [
+                _as_number(value, part) for value, part in zip(arguments, self.arguments, strict=True)
+            ]
         if name in LEARNED:
             if learn and self.label not in states:
                 if name != "C" and not np.isfinite(arguments[0]).all():
@@ -126,7 +147,9 @@ def _matches(left: Any, right: Any, several: bool, strict: bool) -> Array:
         if isinstance(right, Labels):
             return np.asarray(left.codes_in(right.levels) == right.codes)
         if strict and (absent := [item for item in wanted if item not in left.levels.tolist()]):
-            raise ValueError(f"{absent[0]!r} is not among the labels {first_few(map(repr, left.levels.tolist()))}")
+            raise ValueError(
+                f"{absent[0]!r} is not among the labels {first_few(map(repr, left.levels.tolist()))}"
+            )
         return left.codes_in(wanted) >= 0
     if any(isinstance(item, str) for item in wanted):
         raise ValueError("numbers are compared with text")
@@ -145,7 +168,9 @@ class _Reader:
         self._text, self._names = join(tokens), list[Token]()
         self._caret = Token("symbol", "^") in tokens
         if len(tokens) > _MOST_TOKENS:
-            raise FormulaError(f"The term `{self._text[:40]}...` is too long; compute it in the table instead.")
+            raise FormulaError(
+                f"The term `{self._text[:40]}...` is too long; compute it in the table instead."
+            )
         self._source = " ".join(map(self._spell, tokens))
 
     def _spell(self, token: Token) -> str:
@@ -179,7 +204,9 @@ class _Reader:
                 return Expression(self._name(stand_in), "column", value=self._name(stand_in), carried=carry)
             case ast.Constant(value=value):
                 # Whole numbers become floats, so that a tower of powers overflows at once.
-                return Expression(repr(value), "constant", value=float(repr(value)) if type(value) is int else value)
+                return Expression(
+                    repr(value), "constant", value=float(repr(value)) if type(value) is int else value
+                )
             case ast.BinOp(left=left, op=symbol, right=right):
                 name, parts = _OPERATORS[type(symbol)], [left, right]
             case ast.Compare(left=left, ops=[comparison], comparators=[right]):
@@ -187,7 +214,10 @@ class _Reader:
             case ast.UnaryOp(op=prefix, operand=operand) if type(prefix) in _OPERATORS:
                 name, parts = _OPERATORS[type(prefix)], [operand]
             case ast.BoolOp(op=joiner, values=[first, *rest]):
-                name, parts = _OPERATORS[type(joiner)], [first, ast.BoolOp(joiner, rest) if rest[1:] else rest[0]]
+                name, parts = (
+                    _OPERATORS[type(joiner)],
+                    [first, ast.BoolOp(joiner, rest) if rest[1:] else rest[0]],
+                )
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 name = "c"
             case ast.Call(func=ast.Name(id=stand_in), args=parts, keywords=keywords):
@@ -215,7 +245,11 @@ def read_expression(tokens: Sequence[Token]) -> Expression:
 
 def as_factor(expression: Expression) -> Expression:
     """The expression as a factor with frozen levels, under its own label."""
-    return expression if expression.operation == "C" else replace(expression, operation="C", arguments=(expression,), keywords=())
+    return (
+        expression
+        if expression.operation == "C"
+        else replace(expression, operation="C", arguments=(expression,), keywords=())
+    )
 
 
 def is_call(tokens: Sequence[Token], at: int) -> bool:

@@ -114,7 +114,10 @@ def _apply_poly(x: Array, state: State) -> Array:
 def _learn_knots(
     x: Array, df: float | None, knots: Any, bounds: Sequence[float | None], without_knots: int
 ) -> State:
-    lower, upper = (float(seen if given is None else given) for given, seen in zip(bounds, (x.min(), x.max()), strict=True))
+    lower, upper = (
+        float(seen if given is None else given)
+        for given, seen in zip(bounds, (x.min(), x.max()), strict=True)
+    )
     if not lower < upper:
         raise ValueError("it is constant, or its bounds are in the wrong order")
     if knots is None:
@@ -161,7 +164,9 @@ def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = Non
         raise ValueError(f"the reference level {ref!r} is not among {first_few(map(repr, present))}")
     if levels is not None and (others := [level for level in present if level not in levels]):
         raise ValueError(f"`levels` leaves out {first_few(map(repr, others))}")
-    return {"levels": sorted(present, key=lambda level: wanted.index(level) if level in wanted else len(wanted))}
+    return {
+        "levels": sorted(present, key=lambda level: wanted.index(level) if level in wanted else len(wanted))
+    }
 
 
 def _apply_levels(x: Column, state: State) -> Labels:
@@ -182,7 +187,9 @@ LEARNED = {
     "center": Learned(lambda x: _learn_scale(x, scale=False), _apply_scale),
     "poly": Learned(_learn_poly, _apply_poly),
     "ns": Learned(_learn_ns, lambda x, s: natural_basis(x, s["knots"], s["lower"], s["upper"])),
-    "bs": Learned(_learn_bs, lambda x, s: spline_basis(x, s["knots"], s["lower"], s["upper"], s["degree"])[:, 1:]),
+    "bs": Learned(
+        _learn_bs, lambda x, s: spline_basis(x, s["knots"], s["lower"], s["upper"], s["degree"])[:, 1:]
+    ),
 }
 #: Functions that give several columns, and so must be a whole term.
 WIDE = ("poly", "ns", "bs")

@@ -79,7 +79,9 @@ def _expand(tokens: Sequence[Token]) -> list[tuple[Expression | tuple[RandomTerm
         elif token.text in ("|", "||"):
             raise FormulaError(f"Put each random term in brackets, as in `(1 | id)`; got `{join(tokens)}`.")
         elif token.kind != "number" and token.text not in ("+", "-", "*", ":", "/", "^", "**", ")"):
-            raise FormulaError(f"`{token}` cannot stand between terms in `{join(tokens)}`. Put it inside `I(...)`.")
+            raise FormulaError(
+                f"`{token}` cannot stand between terms in `{join(tokens)}`. Put it inside `I(...)`."
+            )
         pieces.append(token.text if factor is None else f"f{factors.setdefault(factor, len(factors))}")
         at = end
     text, by_name = " ".join(pieces), {f"f{index}": factor for factor, index in factors.items()}
@@ -118,9 +120,14 @@ def _read_random(tokens: Sequence[Token], bars: list[int]) -> tuple[RandomTerm, 
         raise FormulaError(f"Write `({join(tokens)})` as effects, a bar and a group, as in `(time | id)`.")
     groups = [term for term in _products(right) if term]
     # `factor(id)` is the same grouping as `id`.
-    columns = [[part.arguments[0] if part.operation == "C" and part.arguments else part for part in group] for group in groups]
+    columns = [
+        [part.arguments[0] if part.operation == "C" and part.arguments else part for part in group]
+        for group in groups
+    ]
     if not columns or any(part.operation != "column" for group in columns for part in group):
-        raise FormulaError(f"The group in `({join(tokens)})` must be a column, or columns joined by `:` or `/`.")
+        raise FormulaError(
+            f"The group in `({join(tokens)})` must be a column, or columns joined by `:` or `/`."
+        )
     correlated = tokens[bars[0]].text == "|"
     return tuple(RandomTerm(terms, tuple(part.value for part in group), correlated) for group in columns)
 

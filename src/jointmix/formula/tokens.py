@@ -61,7 +61,9 @@ def depths(tokens: Sequence[Token]) -> list[int]:
 
 def find_outside_brackets(tokens: Sequence[Token], *symbols: str) -> list[int]:
     pairs = enumerate(zip(tokens, depths(tokens), strict=False))
-    return [at for at, (token, depth) in pairs if depth == 0 and token.kind == "symbol" and token.text in symbols]
+    return [
+        at for at, (token, depth) in pairs if depth == 0 and token.kind == "symbol" and token.text in symbols
+    ]
 
 
 def end_of_brackets(tokens: Sequence[Token], opening: int) -> int:

@@ -85,7 +85,9 @@ class Request:
         if self.nodes is not None:
             check_count("nodes", self.nodes, least=1)
             if self.integration == "laplace" and self.nodes != 1:
-                raise FormulaError("Laplace's rule has one node: drop `nodes`, or use integration='adaptive'.")
+                raise FormulaError(
+                    "Laplace's rule has one node: drop `nodes`, or use integration='adaptive'."
+                )
 
     @property
     def method(self) -> str:

@@ -136,7 +136,12 @@ class FlatBlock(Block):
     """Subjects with one level of random effects. Without a mixture, each term is one unit."""
 
     def __init__(
-        self, row_sets: Sequence[RowSet], n_effects: int, terms: Terms, generic: Array, mixture: Mixture | None = None
+        self,
+        row_sets: Sequence[RowSet],
+        n_effects: int,
+        terms: Terms,
+        generic: Array,
+        mixture: Mixture | None = None,
     ) -> None:
         self.rows, self.terms, self._mixture = Rows(row_sets, n_effects), terms, mixture
         spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]

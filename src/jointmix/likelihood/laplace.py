@@ -81,7 +81,9 @@ class LaplaceBlock(Block):
             cells[0] = fixed[:, None] + structure.to_rows(loadings, trials) + done * _OFFSETS
             evaluate_rows(layout.sets["kernel"][0], layout.given, cells)
             heights = np.nan_to_num(cells[0].sum(axis=0) - np.square(trials).sum(axis=0) / 2, nan=-np.inf)
-            best = 0 if done or heights[0] >= heights.max() - 1e-12 * abs(heights[0]) else int(heights.argmax())
+            best = (
+                0 if done or heights[0] >= heights.max() - 1e-12 * abs(heights[0]) else int(heights.argmax())
+            )
             effects, precision = trials[:, best], Precision(structure, loadings, -cells[2, :, best])
             if done:
                 break
@@ -96,7 +98,8 @@ class LaplaceBlock(Block):
     def _values(self, mode: _Mode) -> Array:
         n_terms, by_effect = len(self.terms.sign), mode.precision.log_roots - mode.effects**2 / 2
         return np.asarray(
-            group_sums(mode.cells[0, :, 0], self._row_terms, n_terms) + group_sums(by_effect, self._effect_terms, n_terms)
+            group_sums(mode.cells[0, :, 0], self._row_terms, n_terms)
+            + group_sums(by_effect, self._effect_terms, n_terms)
         )
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
@@ -123,18 +126,27 @@ class LaplaceBlock(Block):
         if not self._gaussian:
             # -log|H| / 2 changes with the weights W, both directly and through the mode.
             half_variance = np.einsum("jk,jk->j", solved, mode.loadings) / 2
-            shift = mode.precision.solve(structure.to_effects(mode.loadings, half_variance * (cells[2] @ _SLOPE)))
+            shift = mode.precision.solve(
+                structure.to_effects(mode.loadings, half_variance * (cells[2] @ _SLOPE))
+            )
             row_shift = structure.to_rows(mode.loadings, shift)
             by_predictor = [
-                cells[channel, :, 0] + row_shift * cells[channel + 1, :, 0] + half_variance * (cells[channel + 1] @ _SLOPE)
+                cells[channel, :, 0]
+                + row_shift * cells[channel + 1, :, 0]
+                + half_variance * (cells[channel + 1] @ _SLOPE)
                 for channel in map(n_channels, range(len(self._bounds) - 1))
             ]
             by_loading += slope[:, None] * shift[structure.index]
         by_loading += by_predictor[0][:, None] * mode.effects[structure.index]
         scores = np.empty((len(values), len(entries)))
         for entry, (column, place, predictor) in enumerate(entries):
-            factor, design = by_loading[:, place - 1] if place else by_predictor[predictor], self.rows.design[column]
-            scores[:, entry] = design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
+            factor, design = (
+                by_loading[:, place - 1] if place else by_predictor[predictor],
+                self.rows.design[column],
+            )
+            scores[:, entry] = (
+                design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
+            )
         fixed = np.flatnonzero((entries[:, 1] == 0) & (entries[:, 2] == 0))
         hessian, columns = np.zeros((len(entries),) * 2), entries[fixed, 0] - self._bounds[0]
         hessian[fixed[:, None], fixed] = -information[columns[:, None], columns]
@@ -162,7 +174,9 @@ class LaplaceBlock(Block):
         third, fourth = mode.cells[2] @ _SLOPE, mode.cells[2] @ _BEND
         rng, root = np.random.default_rng(0), np.sqrt(np.maximum(-mode.cells[2, :, :1], 0))
         noise = structure.to_effects(mode.loadings, root * rng.standard_normal((len(root), _DRAWS)))
-        draws = structure.to_rows(mode.loadings, mode.precision.solve(noise + rng.standard_normal(noise.shape)))
+        draws = structure.to_rows(
+            mode.loadings, mode.precision.solve(noise + rng.standard_normal(noise.shape))
+        )
         pairs = np.column_stack([variance, draws * np.roll(draws, 1, axis=1)])
         pulls = structure.to_effects(mode.loadings, third[:, None] * pairs)
         squares = (pulls * mode.precision.solve(pulls)).sum(axis=0)
@@ -171,4 +185,7 @@ class LaplaceBlock(Block):
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
         mode = self._mode(natural, state)
         means = np.split(mode.effects, self._structure.starts[1:-1])
-        return [Posterior(mean.reshape(len(cov), -1), cov) for mean, cov in zip(means, mode.precision.covariances(), strict=True)]
+        return [
+            Posterior(mean.reshape(len(cov), -1), cov)
+            for mean, cov in zip(means, mode.precision.covariances(), strict=True)
+        ]

@@ -24,7 +24,9 @@ def score_corrections(units: Units, sums: Sums) -> Array:
     visible = frames[:, :, 1 : 1 + rank]
     # ∇h is linear in (ω, pulls).
     to_gradient = visible.transpose(0, 2, 1) @ np.hstack([-np.eye(n_effects), coefficients.T])
-    to_nodes = np.linalg.pinv(visible) if n_effects > frames.shape[2] else np.linalg.inv(frames)[:, 1 : 1 + rank]
+    to_nodes = (
+        np.linalg.pinv(visible) if n_effects > frames.shape[2] else np.linalg.inv(frames)[:, 1 : 1 + rank]
+    )
     with_effects = to_gradient @ sums.moments[:, :, :n_effects]
     mean_gradient = with_effects[:, :, 0]
     centred = with_effects - mean_gradient[:, :, None] * frames[:, None, :, 0]

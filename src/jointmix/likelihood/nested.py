@@ -34,7 +34,9 @@ class _Layer(NamedTuple):
 class NestedBlock(Block):
     """`sizes` counts the effects at each depth; `children[depth]` bounds each group's children."""
 
-    def __init__(self, row_sets: Sequence[RowSet], sizes: Sequence[int], children: Sequence[Array], terms: Terms) -> None:
+    def __init__(
+        self, row_sets: Sequence[RowSet], sizes: Sequence[int], children: Sequence[Array], terms: Terms
+    ) -> None:
         self.rows, self.terms, self.rank = Rows(row_sets, sum(sizes)), terms, sum(sizes)
         self.sizes, self.children = sizes, children
         self.most_rows = most_rows(self.rows.spans, 0)
@@ -64,14 +66,21 @@ class NestedBlock(Block):
             sums = tree.units.derivatives(tree.leaf_rule, leaf_weights)
             below = sums.scores
             hessian += sums.hessian
-            for layer, shares, weights in reversed(list(zip(tree.layers, tree.shares, node_weights, strict=True))):
-                below, spread = layer.mixture.scores(group_sums(below, layer.parent, len(shares)), shares, weights)
+            for layer, shares, weights in reversed(
+                list(zip(tree.layers, tree.shares, node_weights, strict=True))
+            ):
+                below, spread = layer.mixture.scores(
+                    group_sums(below, layer.parent, len(shares)), shares, weights
+                )
                 hessian += spread
             values[tree.roots], scores[tree.roots] = tree.values, below
         return Derivatives(values, scores, hessian, tuple(walk.guesses), exact=not scheme.moving)
 
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        totals = [np.zeros((count, 1 + size, 1 + size)) for count, size in zip(self.n_groups, self.sizes, strict=True)]
+        totals = [
+            np.zeros((count, 1 + size, 1 + size))
+            for count, size in zip(self.n_groups, self.sizes, strict=True)
+        ]
         own = np.array([0, *range(1 + self.rank - self.sizes[-1], 1 + self.rank)])
         for tree in _Walk(self, natural, scheme, state).trees(state.levels):
             *node_weights, leaf_weights = tree.weights(np.ones(len(tree.roots)))
@@ -118,7 +127,9 @@ class _Walk:
     def _laplace(self, depth: int, groups: Array, pinned: Array) -> Array:
         one_node = gauss_hermite((1,) * self.block.sizes[depth])
         if depth == len(self.block.children):
-            return self.leaves(groups, pinned, _INNER_TOLERANCE).log_integrals([(one_node, np.arange(len(groups)))])
+            return self.leaves(groups, pinned, _INNER_TOLERANCE).log_integrals(
+                [(one_node, np.arange(len(groups)))]
+            )
         layer, children, below = self.layer(depth, groups, pinned, one_node)
         totals = group_sums(self._laplace(depth + 1, children, below), layer.parent, len(groups))
         return np.asarray(totals + layer.mixture.log_weights)
@@ -126,19 +137,27 @@ class _Walk:
     def _adapt(self, depth: int, groups: Array, pinned: Array) -> tuple[Array, Array]:
         def log_f(points: Array) -> Array:
             children, below, parent = self._descend(depth, groups, pinned, points)
-            return group_sums(self._laplace(depth + 1, children, below), parent, parent[-1] + 1).reshape(len(groups), -1)
+            return group_sums(self._laplace(depth + 1, children, below), parent, parent[-1] + 1).reshape(
+                len(groups), -1
+            )
 
         centres, scales = self.guesses[2 * depth][groups], self.guesses[2 * depth + 1][groups]
         if self.scheme.request.adapted:
-            centres, scales = find_modes(log_f, centres, scales, _SPACING, 1e-4 if self.scheme.moving else _TOLERANCE)
+            centres, scales = find_modes(
+                log_f, centres, scales, _SPACING, 1e-4 if self.scheme.moving else _TOLERANCE
+            )
             self.guesses[2 * depth][groups], self.guesses[2 * depth + 1][groups] = centres, scales
         return centres, scales
 
     def layer(self, depth: int, groups: Array, pinned: Array, rule: Rule) -> tuple[_Layer, Array, Array]:
         # The outermost groups have nothing pinned, so they were adapted once and for all.
-        centres, scales = self._adapt(depth, groups, pinned) if depth else (guess[groups] for guess in self.guesses[:2])
+        centres, scales = (
+            self._adapt(depth, groups, pinned) if depth else (guess[groups] for guess in self.guesses[:2])
+        )
         points = place(centres, scales, rule.nodes)
-        log_weights = rule.log_volumes - np.square(points).sum(axis=2) / 2 + np.linalg.slogdet(scales)[1][:, None]
+        log_weights = (
+            rule.log_volumes - np.square(points).sum(axis=2) / 2 + np.linalg.slogdet(scales)[1][:, None]
+        )
         mixture = Mixture(np.arange(len(groups) + 1) * len(rule.nodes), log_weights.reshape(-1))
         children, below, parent = self._descend(depth, groups, pinned, points)
         return _Layer(groups, points.reshape(-1, points.shape[2]), mixture, parent), children, below
@@ -167,7 +186,9 @@ class _Tree:
         self.leaf_rule = [(rules[-1], np.arange(len(groups)))]
         self.values, self.shares = self.units.log_integrals(self.leaf_rule), list[Array]()
         for layer in reversed(self.layers):
-            self.values, shares = layer.mixture.log_totals(group_sums(self.values, layer.parent, len(layer.points)))
+            self.values, shares = layer.mixture.log_totals(
+                group_sums(self.values, layer.parent, len(layer.points))
+            )
             self.shares.insert(0, shares)
 
     def weights(self, root_weights: Array) -> list[Array]:

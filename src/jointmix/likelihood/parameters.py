@@ -4,7 +4,8 @@
 parameters are centred on the starting values and scaled, so that a step of one is large for each.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,26 +33,55 @@ class Uncorrelated(NamedTuple):
     right: Array
 
 
+def values_at(natural: Array, indices: Array) -> Array:
+    """The natural parameters at these indices, of which some may be ZERO."""
+    return np.asarray(np.append(natural, 0.0)[indices])
+
+
+class Slots:
+    """Hands out the indices of natural parameters."""
+
+    def __init__(self) -> None:
+        self.count = 1
+
+    def take(self, count: int) -> Array:
+        self.count += count
+        return np.arange(self.count - count, self.count)
+
+
+class Group(NamedTuple):
+    """natural[indices] = start + matrix @ (working parameters of their own)."""
+
+    indices: Array
+    start: Array
+    matrix: Array
+
+
 @dataclass(frozen=True)
 class Parameters:
-    origin: Array = field(default_factory=lambda: np.ones(1))
-    matrix: Array = field(default_factory=lambda: np.zeros((1, 0)))
+    origin: Array
+    matrix: Array
     constraints: tuple[Uncorrelated, ...] = ()
+
+    @classmethod
+    def none(cls, n_natural: int, constraints: tuple[Uncorrelated, ...] = ()) -> "Parameters":
+        """Every natural parameter is held at zero."""
+        return cls(np.eye(1, n_natural)[0], np.zeros((n_natural, 0)), constraints)
 
     @property
     def n_working(self) -> int:
         return int(self.matrix.shape[1])
 
-    def extended(self, start: Array, matrix: Array) -> tuple["Parameters", Array]:
-        """With more natural parameters, start + matrix @ (more working ones); and their indices."""
-        n_natural, n_working = self.matrix.shape
-        grown = np.zeros((n_natural + len(start), n_working + matrix.shape[1]))
-        grown[:n_natural, :n_working], grown[n_natural:, n_working:] = self.matrix, matrix
-        indices = np.arange(n_natural, len(grown))
-        return Parameters(np.concatenate([self.origin, start]), grown, self.constraints), indices
+    def freeing(self, groups: Iterable[Group]) -> "Parameters":
+        origin, columns = self.origin.copy(), [self.matrix]
+        for indices, start, matrix in groups:
+            origin[indices] = start
+            columns.append(np.zeros((len(origin), matrix.shape[1])))
+            columns[-1][indices] = matrix
+        return Parameters(origin, np.hstack(columns), self.constraints)
 
-    def centred(self, working: Array) -> "Parameters":
-        return Parameters(self.origin + self.matrix @ working, self.matrix, self.constraints)
+    def held_at(self, working: Array) -> "Parameters":
+        return Parameters(self.at(working).natural, np.zeros((len(self.origin), 0)))
 
     def generic(self) -> Array:
         """Natural parameters of ordinary size at which nothing is zero or equal by accident."""

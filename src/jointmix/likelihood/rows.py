@@ -1,7 +1,7 @@
 """Rows as models describe them, and their translation into the arrays that kernels read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,12 @@ class RowSet:
     spans: Array
     n_predictors: int = 1
     log_sd: int = ZERO
+
+    def reordered(self, order: Array) -> "RowSet":
+        terms = [term._replace(design=term.design[order]) for term in self.terms]
+        return replace(
+            self, response=self.response[order], size=self.size[order], offset=self.offset[order], terms=terms
+        )
 
     def standardised_terms(self) -> Sequence[Term]:
         if self.kernel is not None:
@@ -124,7 +130,9 @@ class Rows:
             self._products.column * (1 + n_effects) + self._products.place, return_inverse=True
         )
         entry_column, entry_place = np.divmod(self._cells, 1 + n_effects)
-        self.entries = np.column_stack([entry_column, entry_place, np.array(predictors, dtype=int)[entry_column]])
+        self.entries = np.column_stack(
+            [entry_column, entry_place, np.array(predictors, dtype=int)[entry_column]]
+        )
         self.sets["first_entry"] = np.searchsorted(entry_column, self.sets["first_column"])
         self.sets["end_entry"] = np.searchsorted(entry_column, self.sets["fixed"][:, -1])
 

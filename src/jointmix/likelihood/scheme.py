@@ -47,7 +47,11 @@ class Scheme:
 
     def ladder(self, dimension: int) -> GridLadder:
         weak = max(dimension - self.strong, 0)
-        return GridLadder(dimension, weak, _WIDE_REACH) if self.wide and dimension <= 2 else GridLadder(dimension, weak)
+        return (
+            GridLadder(dimension, weak, _WIDE_REACH)
+            if self.wide and dimension <= 2
+            else GridLadder(dimension, weak)
+        )
 
     def rule(self, dimension: int, level: int, sample: int = 0) -> Rule:
         if self.automatic:

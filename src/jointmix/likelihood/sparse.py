@@ -42,7 +42,10 @@ class Structure:
         self.starts = bounds_of(np.multiply(self.n_groups, sizes))
         self.n_effects, self.n_leading = int(self.starts[-1]), int(self.starts[1])
         self.index = np.column_stack(
-            [start + codes[:, None] * size + np.arange(size) for start, codes, size in zip(self.starts, groups, sizes, strict=False)]
+            [
+                start + codes[:, None] * size + np.arange(size)
+                for start, codes, size in zip(self.starts, groups, sizes, strict=False)
+            ]
         )
         n_other = self.n_effects - self.n_leading
         others = self.index[:, sizes[0] :] - self.n_leading
@@ -91,7 +94,9 @@ class Precision:
         self._remainder = np.zeros(structure.cells[-1])
         self._remainder[structure.diagonal] = 1.0
         scratch = np.zeros((size + 2, size))
-        eliminate(structure.pattern, loadings, weights, self._roots, self._couplings, self._remainder, scratch)
+        eliminate(
+            structure.pattern, loadings, weights, self._roots, self._couplings, self._remainder, scratch
+        )
         # LAPACK sees each lower triangle as an upper one, and works in place.
         self._factors = self._dense_blocks(self._remainder)
         failed = sum(lapack.dpotrf(block, overwrite_a=True)[1] for block in self._factors)
@@ -102,7 +107,9 @@ class Precision:
 
     def _dense_blocks(self, cells: Array) -> list[Array]:
         blocks = zip(self._structure.cells, self._structure.members, strict=False)
-        return [cells[start : start + len(members) ** 2].reshape(len(members), -1).T for start, members in blocks]
+        return [
+            cells[start : start + len(members) ** 2].reshape(len(members), -1).T for start, members in blocks
+        ]
 
     def solve(self, right: Array) -> Array:
         structure, roots = self._structure, self._roots
@@ -115,7 +122,9 @@ class Precision:
             multiply(-np.ones((len(coupled), 1)), structure.touched[:, None], coupled, other, True)
             for factor, members in zip(self._factors, structure.members, strict=True):
                 other[members] = lapack.dpotrs(factor, other[members])[0]
-            leading -= _product(self._couplings, structure.touchers, other[structure.touched], n_leading, True)
+            leading -= _product(
+                self._couplings, structure.touchers, other[structure.touched], n_leading, True
+            )
         leading = np.einsum("gik,gkm->gim", roots, leading.reshape(len(roots), -1, width))
         return np.concatenate([leading.reshape(n_leading, width), other]).reshape(right.shape)
 
@@ -140,7 +149,11 @@ class Precision:
         """For each factor, the diagonal blocks of H⁻¹."""
         structure, (inverse, _, own) = self._structure, self._inverse
         found = [own]
-        for start, end, size in zip(structure.starts[1:], structure.starts[2:], structure.sizes[1:], strict=False):
-            diagonal = structure.diagonal[start - structure.n_leading : end - structure.n_leading].reshape(-1, size, 1)
+        for start, end, size in zip(
+            structure.starts[1:], structure.starts[2:], structure.sizes[1:], strict=False
+        ):
+            diagonal = structure.diagonal[start - structure.n_leading : end - structure.n_leading].reshape(
+                -1, size, 1
+            )
             found.append(inverse[diagonal + np.arange(size) - np.arange(size)[:, None]])
         return found

@@ -47,7 +47,9 @@ def most_rows(spans: Array, n_gaussian: int) -> tuple[int, int]:
 class Units:
     """Integrals at given coefficients, of which the first `rank` directions need nodes."""
 
-    def __init__(self, layout: Layout, coefficients: Array, frames: Array, rank: int, rows: tuple[int, int]) -> None:
+    def __init__(
+        self, layout: Layout, coefficients: Array, frames: Array, rank: int, rows: tuple[int, int]
+    ) -> None:
         self.layout, self.rank = layout, rank
         self._gaussian_rows, self._other_rows = rows
         self._channels = n_channels(int(layout.sets["n_predictors"].max()))
@@ -65,7 +67,9 @@ class Units:
         """Put the directions that the rows see first, and give their strengths."""
         coefficients, frames, _, _ = self.placement
         strengths, width = np.empty((len(frames), self.rank)), frames.shape[2]
-        rotate_frames(self.layout, coefficients, frames, strengths, np.empty((self._other_rows, width)), np.empty(width))
+        rotate_frames(
+            self.layout, coefficients, frames, strengths, np.empty((self._other_rows, width)), np.empty(width)
+        )
         return strengths
 
     def adapt(self, guesses: Array | None, tolerance: float) -> Array:
@@ -116,7 +120,9 @@ class Units:
         )
         if layout.n_gaussian:
             loadings = np.empty((self._gaussian_rows, width))
-            fill_gaussian_pulls(layout, placement.coefficients, placement.frames, sums.gaussian_pulls, loadings)
+            fill_gaussian_pulls(
+                layout, placement.coefficients, placement.frames, sums.gaussian_pulls, loadings
+            )
         self._sum(rules, placement, sums)
         if closed_form:
             scratch = np.zeros((n_features, n_features)), np.empty((len(layout.design),) * 2)
@@ -137,6 +143,12 @@ class Units:
             long, short = aligned(2 + n_features, count), aligned(self._channels * rows + 2 * n_spare, tile)
             cells = short[2 * n_spare :].reshape(self._channels, rows, tile)
             scratch = SumScratch(
-                loadings, cells, long[:2], long[2:], row_moments, short[:n_spare], short[n_spare : 2 * n_spare]
+                loadings,
+                cells,
+                long[:2],
+                long[2:],
+                row_moments,
+                short[:n_spare],
+                short[n_spare : 2 * n_spare],
             )
             sum_nodes(self.layout, placement, units, nodes, log_volumes, sums, scratch)

@@ -1,6 +1,5 @@
 """Proportions with a logit link; the variance is mean (1 - mean) / (1 + precision)."""
 
-
 import numpy as np
 from scipy import special
 

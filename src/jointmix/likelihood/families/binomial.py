@@ -52,7 +52,12 @@ def _cloglog(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
         ratio = exp(-capped) / share
         lost = failures * rate
         value = successes * (capped_eta + log(share)) - lost
-        write(cells, stride, node, (value, successes * ratio - lost, successes * ratio * (1.0 - capped - ratio) - lost))
+        write(
+            cells,
+            stride,
+            node,
+            (value, successes * ratio - lost, successes * ratio * (1.0 - capped - ratio) - lost),
+        )
 
 
 def _binomial(
@@ -66,11 +71,13 @@ def _binomial(
         supports=lambda y, size: is_count(y, size) & is_count(size - y, size),
         linearise=lambda y, size: forward((y + 0.2) / (size + 0.4)),
         mean=lambda at: inverse(at.main),
-        cdf=lambda y, at: np.where(y < 0, 0, special.bdtr(np.maximum(y, 0), at.size.astype(int), inverse(at.main))),
+        cdf=lambda y, at: np.where(
+            y < 0, 0, special.bdtr(np.maximum(y, 0), at.size.astype(int), inverse(at.main))
+        ),
         sample=lambda rng, at: rng.binomial(at.size.astype(int), inverse(at.main)),
-        constant=lambda y, size: -special.betaln(y + 1, size - y + 1) - np.log1p(size)
-        if (size > 1).any()
-        else np.zeros(len(y)),
+        constant=lambda y, size: (
+            -special.betaln(y + 1, size - y + 1) - np.log1p(size) if (size > 1).any() else np.zeros(len(y))
+        ),
         discrete=True,
     )
 

@@ -121,9 +121,15 @@ NEGATIVE_BINOMIAL = replace(
     name="negative_binomial",
     kernel=_negative_binomial,
     cdf=lambda y, at: np.where(
-        y < 0, 0, special.betainc(np.exp(at.auxiliary[0]), np.maximum(y, 0) + 1, special.expit(at.auxiliary[0] - at.main))
+        y < 0,
+        0,
+        special.betainc(
+            np.exp(at.auxiliary[0]), np.maximum(y, 0) + 1, special.expit(at.auxiliary[0] - at.main)
+        ),
     ),
-    sample=lambda rng, at: _poisson_draws(rng, rng.gamma(np.exp(at.auxiliary[0]), np.exp(at.main - at.auxiliary[0]))),
+    sample=lambda rng, at: _poisson_draws(
+        rng, rng.gamma(np.exp(at.auxiliary[0]), np.exp(at.main - at.auxiliary[0]))
+    ),
     dispersions=("theta",),
     start=lambda sd: (1 / max(sd, 0.1) ** 2,),
     n_auxiliary=1,

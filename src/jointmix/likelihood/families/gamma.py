@@ -1,6 +1,5 @@
 """Positive responses with a log link; the variance is mean² / shape."""
 
-
 import numpy as np
 from scipy import special
 

@@ -44,7 +44,9 @@ STUDENT_T = Family(
     linearise=lambda y, size: y,
     mean=lambda at: at.main,
     cdf=lambda y, at: special.stdtr(np.exp(at.auxiliary[1]), (y - at.main) * np.exp(-at.auxiliary[0])),
-    sample=lambda rng, at: at.main + np.exp(at.auxiliary[0]) * rng.standard_t(np.exp(at.auxiliary[1]), at.main.shape),
+    sample=lambda rng, at: (
+        at.main + np.exp(at.auxiliary[0]) * rng.standard_t(np.exp(at.auxiliary[1]), at.main.shape)
+    ),
     constant=lambda y, size: np.full(len(y), -math.log(math.pi) / 2),
     dispersions=("scale", "df"),
     start=lambda sd: (0.8 * sd, 6.0),

@@ -171,7 +171,9 @@ def polynomial(typing: Any, value: Any, coefficients: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         x, square = values[0], builder.fmul(values[0], values[0])
-        terms = [_spread(context, builder, types.float64, c) for c in cgutils.unpack_tuple(builder, values[1])]
+        terms = [
+            _spread(context, builder, types.float64, c) for c in cgutils.unpack_tuple(builder, values[1])
+        ]
         halves = []
         for chain in (terms[0::2], terms[1::2]):
             result = chain[-1]

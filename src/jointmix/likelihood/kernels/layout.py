@@ -61,7 +61,10 @@ def fill_given(layout: Layout, coefficients: Array, observed: Array) -> None:
     """From each row's response, size and offset in `observed`, and the fixed part of its predictors."""
     for rows in layout.sets:
         for row in range(rows.first_row, rows.end_row):
-            layout.given[row, RESPONSE], layout.given[row, SIZE] = observed[RESPONSE, row], observed[SIZE, row]
+            layout.given[row, RESPONSE], layout.given[row, SIZE] = (
+                observed[RESPONSE, row],
+                observed[SIZE, row],
+            )
             for predictor in range(rows.n_predictors):
                 value = observed[PREDICTOR, row] if predictor == 0 else 0.0
                 for column in range(rows.fixed[predictor], rows.fixed[predictor + 1]):
@@ -75,7 +78,9 @@ def fill_loadings(
 ) -> int:
     """The predictors of a unit's Gaussian or other rows, as loadings on (1, x). Returns their number."""
     at, width = 0, loadings.shape[1]
-    for index in range(0 if gaussian else layout.n_gaussian, layout.n_gaussian if gaussian else len(layout.sets)):
+    for index in range(
+        0 if gaussian else layout.n_gaussian, layout.n_gaussian if gaussian else len(layout.sets)
+    ):
         rows = layout.sets[index]
         first = layout.spans[unit, index, 0]
         count = layout.spans[unit, index, 1] - first
@@ -110,4 +115,6 @@ def evaluate_rows(family: int, given: Array, cells: Array) -> None:
     """Run a family on rows that belong to no integral; cells[0] holds their predictors on entry."""
     predictors = cells[0]
     for row in range(len(given)):
-        call_family(family, pointer(given, row), pointer(predictors, row), cells.strides[0] // 8, cells.shape[2])
+        call_family(
+            family, pointer(given, row), pointer(predictors, row), cells.strides[0] // 8, cells.shape[2]
+        )

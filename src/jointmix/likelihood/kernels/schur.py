@@ -3,6 +3,7 @@
 That factor's effects lead each row of C. Its groups share no rows, so it gives small diagonal blocks.
 """
 
+import math
 from typing import NamedTuple
 
 from jointmix.arrays import Array
@@ -22,7 +23,13 @@ class Pattern(NamedTuple):
 
 @kernel
 def eliminate(
-    pattern: Pattern, loadings: Array, weights: Array, roots: Array, couplings: Array, remainder: Array, scratch: Array
+    pattern: Pattern,
+    loadings: Array,
+    weights: Array,
+    roots: Array,
+    couplings: Array,
+    remainder: Array,
+    scratch: Array,
 ) -> None:
     """Fill `roots` (R Rᵀ inverts a diagonal block), `couplings` (Rᵀ H₁₂) and the Schur complement."""
     size = roots.shape[1]
@@ -34,7 +41,8 @@ def eliminate(
                 for row in range(first, end):
                     product += weights[row] * loadings[row, i] * loadings[row, k]
                 scratch[i, k] = product
-        root[0, 0] += 0.0 * newton_step(scratch[:size], scratch[size], root, scratch[size + 1])
+        if math.isnan(newton_step(scratch[:size], scratch[size], root, scratch[size + 1])):
+            root[0, 0] = math.nan
         for row in range(first, end):
             for a in range(pattern.row_slots.shape[1]):
                 slot, pull = pattern.row_slots[row, a], weights[row] * loadings[row, size + a]
@@ -42,7 +50,9 @@ def eliminate(
                     for i in range(k + 1):
                         couplings[slot, k] += root[i, k] * loadings[row, i] * pull
                 for b in range(pattern.row_slots.shape[1]):
-                    remainder[pattern.starts[slot] + pattern.offsets[pattern.row_slots[row, b]]] += pull * loadings[row, size + b]
+                    remainder[pattern.starts[slot] + pattern.offsets[pattern.row_slots[row, b]]] += (
+                        pull * loadings[row, size + b]
+                    )
         for slot in range(pattern.touched_bounds[group], pattern.touched_bounds[group + 1]):
             for k in range(size):
                 start, coupling = pattern.starts[slot], couplings[slot, k]
@@ -51,7 +61,9 @@ def eliminate(
 
 
 @kernel
-def invert_leading(pattern: Pattern, roots: Array, couplings: Array, inverse: Array, across: Array, own: Array) -> None:
+def invert_leading(
+    pattern: Pattern, roots: Array, couplings: Array, inverse: Array, across: Array, own: Array
+) -> None:
     """From the inverse of the remainder: H⁻¹ within each leading group, and across to what it touches."""
     size = roots.shape[1]
     for group in range(len(roots)):
@@ -73,7 +85,9 @@ def invert_leading(pattern: Pattern, roots: Array, couplings: Array, inverse: Ar
 
 
 @kernel
-def multiply_rows(pattern: Pattern, loadings: Array, inverse: Array, across: Array, own: Array, out: Array) -> None:
+def multiply_rows(
+    pattern: Pattern, loadings: Array, inverse: Array, across: Array, own: Array, out: Array
+) -> None:
     """H⁻¹ times each row of C, at that row's own effects."""
     size, n_other = own.shape[1], pattern.row_slots.shape[1]
     for group in range(len(own)):

@@ -101,7 +101,9 @@ def _add_row_moments(
                 hidden += frame[b, k] * frame[d, k]
             for node in range(0, count, WIDTH):
                 product = load(scratch.features, b, start + node) * load(scratch.features, d, start + node)
-                store(scratch.left, n_pairs, node, (product + hidden) * load(scratch.heights, 1, start + node))
+                store(
+                    scratch.left, n_pairs, node, (product + hidden) * load(scratch.heights, 1, start + node)
+                )
             n_pairs += 1
     at = 0
     for index in range(layout.n_gaussian, len(layout.sets)):
@@ -117,7 +119,9 @@ def _add_row_moments(
 
 
 @inline
-def _add_curvature(layout: Layout, unit: int, n_effects: int, scale: float, moments: Array, hessian: Array) -> None:
+def _add_curvature(
+    layout: Layout, unit: int, n_effects: int, scale: float, moments: Array, hessian: Array
+) -> None:
     """The posterior mean of the rows' second derivatives."""
     at, entries = 0, layout.entries
     for index in range(layout.n_gaussian, len(layout.sets)):
@@ -132,7 +136,11 @@ def _add_curvature(layout: Layout, unit: int, n_effects: int, scale: float, mome
                 channel = channel_of(entries[e, 2]) + 1 + entries[f, 2]
                 bend = 0.0
                 for j in range(count):
-                    bend += layout.design[a, first + j] * layout.design[c, first + j] * moments[channel, pair, at + j]
+                    bend += (
+                        layout.design[a, first + j]
+                        * layout.design[c, first + j]
+                        * moments[channel, pair, at + j]
+                    )
                 hessian[e, f] += scale * bend
         at += count
 
@@ -154,7 +162,12 @@ def _add_posterior_sums(entries: Array, unit: int, n_effects: int, sums: Sums, s
                 store(left, i, node, load(heights, 1, start + node) * load(features, i, start + node))
         add_products(moments, left, features[:, start:], count, True)
         for e in range(len(sums.hessian)):
-            a, b, mean, weight = n_effects + entries[e, 0], entries[e, 1], sums.scores[unit, e], sums.weights[unit]
+            a, b, mean, weight = (
+                n_effects + entries[e, 0],
+                entries[e, 1],
+                sums.scores[unit, e],
+                sums.weights[unit],
+            )
             for node in range(0, count, WIDTH):
                 centred = load(features, a, start + node) * load(features, b, start + node) - mean
                 store(right, e, node, centred)
@@ -182,7 +195,9 @@ def sum_nodes(
         for start in range(0, n_nodes, tile):
             count, points = min(tile, n_nodes - start), nodes[:, start:]
             fill_cells(layout, unit, scratch.loadings[:n_rows], points, scratch.cells, count)
-            highest = _fill_heights(placement.priors[unit], points, log_volumes, start, count, n_rows, scratch)
+            highest = _fill_heights(
+                placement.priors[unit], points, log_volumes, start, count, n_rows, scratch
+            )
             if start == 0 or highest > peak + 20.0:
                 shrink = 0.0 if start == 0 else math.exp(peak - highest)
                 peak, mass = highest, mass * shrink
@@ -191,7 +206,9 @@ def sum_nodes(
                 for channel in range(2, len(row_moments)):
                     for pair in range(row_moments.shape[1]):
                         for j in range(n_rows):
-                            row_moments[channel, pair, j] = 0.0 if start == 0 else row_moments[channel, pair, j] * shrink
+                            row_moments[channel, pair, j] = (
+                                0.0 if start == 0 else row_moments[channel, pair, j] * shrink
+                            )
             mass += _fill_weights(scratch.heights, start, count, peak)
             if len(sums.scores) > 0:
                 features = scratch.features[:, start:]

@@ -1,0 +1,96 @@
+"""Rows that are sorted by subject."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jointmix.arrays import Array, bounds_of, expand, group_bounds
+from jointmix.data.columns import Column, comparable, is_missing, take
+
+
+def time_keys(subject: Array, time: Array) -> Array:
+    """Complex numbers sort by their real part and then their imaginary one: here, by subject and time."""
+    keys = np.empty(len(subject), dtype=complex)
+    keys.real, keys.imag = subject, time
+    return keys
+
+
+@dataclass(frozen=True)
+class Records:
+    """Subject i has rows bounds[i] to bounds[i + 1]. `time` is in order within a subject."""
+
+    bounds: Array
+    time: Array
+    columns: Mapping[str, Column]
+    #: Each row's position in the user's table.
+    rows: Array
+
+    @classmethod
+    def of(
+        cls, subject: Array, n_subjects: int, time: Array, columns: Mapping[str, Column], rows: Array
+    ) -> "Records":
+        """From the table's `rows`, which must already be in order; the other arrays are whole columns."""
+        return cls(group_bounds(subject[rows], n_subjects), time[rows], take(columns, rows), rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def counts(self) -> Array:
+        return np.diff(self.bounds)
+
+    @cached_property
+    def subject(self) -> Array:
+        return np.repeat(np.arange(len(self.bounds) - 1), self.counts)
+
+    @property
+    def spans(self) -> Array:
+        return np.column_stack([self.bounds[:-1], self.bounds[1:]])
+
+    def rows_of(self, subjects: Array) -> tuple[Array, Array]:
+        """The rows of these subjects in turn, each with the position of its subject in the argument."""
+        owner, position = expand(self.bounds[subjects + 1] - self.bounds[subjects])
+        return self.bounds[subjects][owner] + position, owner
+
+    def take(self, subjects: Array) -> "Records":
+        rows = self.rows_of(subjects)[0]
+        bounds = bounds_of(self.bounds[subjects + 1] - self.bounds[subjects])
+        return Records(bounds, self.time[rows], take(self.columns, rows), self.rows[rows])
+
+    def where(self, kept: Array) -> "Records":
+        return Records(
+            bounds_of(kept)[self.bounds], self.time[kept], take(self.columns, kept), self.rows[kept]
+        )
+
+    def latest(self, subject: Array, time: Array, inclusive: bool) -> Array:
+        """The last row before (or if `inclusive`, at) each time; the subject's first row if there is none."""
+        after = np.searchsorted(
+            time_keys(self.subject, self.time), time_keys(subject, time), "right" if inclusive else "left"
+        )
+        return np.asarray(np.maximum(after - 1, self.bounds[subject]))
+
+
+def sorted_rows(subject: Array, time: Array, kept: Array) -> Array:
+    """The positions of the kept rows, by subject and then time."""
+    rows = np.flatnonzero(kept)
+    return np.asarray(rows[np.argsort(time_keys(subject[rows], time[rows]), kind="stable")])
+
+
+def per_subject(column: Column, subject: Array, n_subjects: int) -> tuple[Column, Array]:
+    """One value for each subject, ignoring blanks and rows of subject -1; and the rows that differ from it."""
+    known = np.flatnonzero((subject >= 0) & ~is_missing(column))
+    chosen = np.full(n_subjects, -1)
+    chosen[subject[known]] = known
+    values = comparable(column)
+    return with_blanks(column, chosen), known[values[known] != values[chosen[subject[known]]]]
+
+
+def with_blanks(column: Column, rows: Array) -> Column:
+    """The column at these rows, and missing where the row is -1."""
+    if rows.min(initial=0) >= 0:
+        return column[rows]
+    if isinstance(column, np.ndarray):
+        return np.asarray(np.append(column, np.nan)[rows])
+    return type(column)(np.append(column.codes, -1)[rows], column.levels, column.order)

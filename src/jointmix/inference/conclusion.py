@@ -1,0 +1,108 @@
+"""From a maximum to estimates with their covariance, and to warnings about what cannot be trusted."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from jointmix.errors import FitError, FitWarning, first_few, warn
+from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.fitting import Solution
+from jointmix.estimation.newton import Curvature
+from jointmix.inference.estimates import Reported
+from jointmix.inference.sandwich import sandwich
+from jointmix.integration.ladder import Request
+from jointmix.models.chunks import Study
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import AnyModel, Estimates, Model
+
+#: Laplace's error matters when it moves an estimate by this many standard errors.
+LAPLACE_MATTERS = 0.1
+_LIMITS = {
+    "theta": "The counts are not overdispersed; use family='poisson'.",
+    "df": "The tails are no heavier than the normal's; use family='gaussian'.",
+}
+
+
+def conclude(
+    model: AnyModel, solution: Solution, study: Study, clustered: bool, counts: dict[str, Any]
+) -> Estimates[AnyModel]:
+    at, curvature = solution.at, Curvature.of(solution.at)
+    cov, errors = curvature.inverse(), "model"
+    if isinstance(model, GlmmModel) and model.restriction is not None:
+        # The fixed effects are not parameters of the restricted likelihood: theirs is the GLS covariance.
+        n_fixed = model.restriction.n_fixed
+        cov = block_diag(np.linalg.inv(-at.hessian[:n_fixed, :n_fixed]), cov[n_fixed:, n_fixed:])
+    if clustered or study.weight_type == "sampling":
+        (cov, n_clusters), errors = sandwich(cov, solution, study), "cluster" if clustered else "sandwich"
+        counts = counts | {"clusters": n_clusters}
+    flat = curvature.axes[:, curvature.flat]
+    return Estimates(
+        model, at.working, cov, flat, at.value, solution.converged, solution.certificate, errors, counts
+    )
+
+
+def _named(reported: Reported, which: Any) -> str:
+    return first_few((f"`{name}`" for name in np.array(reported.names)[which]), 8)
+
+
+def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
+    if certificate.ok or request.method != "auto":
+        return None
+    reached = f"estimates may be off by {certificate.max_shift:.2g} standard errors and the log-likelihood by {certificate.llf_error:.2g}"
+    if certificate.method == "laplace":
+        if certificate.max_shift < LAPLACE_MATTERS:
+            return None
+        return (
+            f"These grouping factors can only be integrated by Laplace's method, and here its error matters: {reached}. "
+            "More rows a group would help, as would making a factor with few levels a fixed term."
+        )
+    remedy = (
+        "Fewer random effects in the non-Gaussian markers or in the trajectories would help, or pass "
+        "integration='qmc' with more `nodes`."
+        if certificate.method == "qmc"
+        else "A very large random-effect variance is the usual cause; a simpler random part would help."
+    )
+    return (
+        f"The integration ran out of nodes before reaching tolerance={certificate.tolerance:g}: {reached}, "
+        f"and standard errors by {certificate.se_change:.1%}. {remedy}"
+    )
+
+
+def review(estimates: Estimates[Model], reported: Reported, solution: Solution, request: Request) -> None:
+    """Raise if the fit failed, and warn of each part of it that should not be trusted."""
+    if reported.aliased.any():
+        warn(
+            f"The data cannot identify {_named(reported, reported.aliased)}: each is constant, or a combination of the "
+            "terms before it. It was left out, and its estimate is missing.",
+            FitWarning,
+        )
+    if not estimates.converged:
+        pulls = np.nan_to_num(
+            np.abs(reported.gradients @ estimates.cov @ solution.at.gradient) / reported.errors
+        )
+        moving = reported.undetermined | (pulls >= 0.7 * pulls.max())
+        message = (
+            f"The fit did not converge: {_named(reported, moving)} kept moving. The likelihood may have no maximum, as "
+            "when a term separates the outcomes or a variance runs to zero or infinity. Try a simpler model."
+        )
+        if not (reported.undetermined.any() or not estimates.certificate.ok):
+            raise FitError(message, pd.Series(reported.values, index=reported.names))
+        warn(message, FitWarning)
+    elif reported.undetermined.any():
+        terms = np.array(reported.terms)[reported.undetermined & (np.array(reported.parts) == "dispersion")]
+        hints = [_LIMITS[name] for term in terms if (name := term.rpartition(": ")[2]) in _LIMITS]
+        warn(
+            f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat there, so the "
+            "estimate runs to infinity or is not identified, and has no standard error. "
+            + " ".join(
+                hints
+                or [
+                    "Look for a term that separates the outcomes, a level with no events, or too few rows a group."
+                ]
+            ),
+            FitWarning,
+        )
+    if message_ := _accuracy_warning(estimates.certificate, request):
+        warn(message_, FitWarning)

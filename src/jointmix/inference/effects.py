@@ -1,0 +1,69 @@
+"""Predicted random effects: posterior means and standard deviations."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.inference.training import Settled
+from jointmix.likelihood.block import Posterior
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Model
+
+
+class Predicted(NamedTuple):
+    """The posterior of b for each level of one grouping factor."""
+
+    levels: Array
+    names: list[str]
+    mean: Array
+    cov: Array
+
+    def table(self, factor: str) -> pd.DataFrame:
+        sds = np.sqrt(np.maximum(self.cov.diagonal(axis1=1, axis2=2), 0))
+        columns = [*self.names, *(f"sd({name})" for name in self.names)]
+        return pd.DataFrame(
+            np.hstack([self.mean, sds]), index=pd.Index(self.levels, name=factor), columns=columns
+        )
+
+
+def _levels(model: Model, chunk: Chunk) -> dict[str, Array]:
+    if isinstance(model, GlmmModel):
+        return {name: labels.levels for name, labels in model.groups(chunk).items()}
+    assert isinstance(model, JointModel)
+    return {model.spec.id: chunk.ids}
+
+
+def to_effects(posterior: Posterior, factor: Array) -> Posterior:
+    return Posterior(posterior.mean @ factor.T, factor @ posterior.cov @ factor.T)
+
+
+def predict_effects(model: Model, settled: Settled) -> dict[str, Predicted]:
+    factor, effects = model.effects.factor(settled.natural), model.effects
+    levels = settled.objective.pool.run(partial(_levels, model), settled.objective.chunks)
+    found: dict[str, list[tuple[Array, ...]]] = {}
+    for named, posteriors in zip(levels, settled.posteriors(), strict=True):
+        for (name, own), posterior in zip(named.items(), posteriors, strict=True):
+            rows = effects.of(name) if isinstance(model, GlmmModel) else np.arange(len(factor))
+            # A joint block's first terms are its subjects; any others are their survival to entry.
+            first = Posterior(posterior.mean[: len(own)], posterior.cov[: len(own)])
+            found.setdefault(name, []).append((own, *to_effects(first, factor[np.ix_(rows, rows)])))
+    predicted = {}
+    for name in model.spec.groupings if isinstance(model, GlmmModel) else found:
+        labels, means, covs = map(np.concatenate, zip(*found[name], strict=True))
+        names = (
+            [effects.names[row] for row in effects.of(name)]
+            if isinstance(model, GlmmModel)
+            else effects.labels
+        )
+        predicted[name] = Predicted(labels, names, means, covs)
+    return predicted
+
+
+def effects_table(predicted: dict[str, Predicted]) -> pd.DataFrame:
+    tables = {name: one.table(name) for name, one in predicted.items()}
+    return next(iter(tables.values())) if len(tables) == 1 else pd.concat(tables, names=["factor", "level"])

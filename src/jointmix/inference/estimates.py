@@ -1,0 +1,112 @@
+"""The table of estimates, with standard errors by the delta method."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array
+from jointmix.errors import FormulaError
+from jointmix.models.model import Estimates, Model
+from jointmix.models.quantities import Quantity
+
+# A quantity that moves by more than this share along a flat direction is not determined.
+_ALONG_FLAT = 0.02
+_CERTAIN = 1 - 1e-6
+
+
+def critical_value(level: float) -> float:
+    if not 0 < level < 1:
+        raise FormulaError(f"The confidence level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+    return float(special.ndtri((1 + level) / 2))
+
+
+def to_scale(values: Array, scales: Array) -> tuple[Array, Array]:
+    """The values on the scales on which their intervals are symmetric, and the slopes of those maps."""
+    log, fisher = scales == "log", scales == "fisher"
+    with np.errstate(all="ignore"):
+        return (
+            np.where(log, np.log(values), np.where(fisher, np.arctanh(values), values)),
+            np.where(log, 1 / values, np.where(fisher, 1 / (1 - values**2), 1.0)),
+        )
+
+
+def from_scale(values: Array, scales: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.where(
+            scales == "log", np.exp(values), np.where(scales == "fisher", np.tanh(values), values)
+        )
+
+
+def gradients_of(quantities: list[Quantity], jacobian: Array) -> Array:
+    """In the working parameters."""
+    padded = np.vstack([jacobian, np.zeros(jacobian.shape[1])])
+    return np.array([one.slopes @ padded[one.indices] for one in quantities])
+
+
+class Reported(NamedTuple):
+    """What a fit reports. A quantity is `aliased` if it was left out, and on a `boundary` of its range."""
+
+    parts: list[str]
+    terms: list[str]
+    scales: Array
+    values: Array
+    gradients: Array
+    cov: Array
+    aliased: Array
+    boundary: Array
+    undetermined: Array
+
+    @classmethod
+    def of(cls, estimates: Estimates[Model]) -> "Reported":
+        model, natural = estimates.model, estimates.natural
+        quantities = list(model.quantities(natural))
+        parts, terms, values, _, _, scales = (list(column) for column in zip(*quantities, strict=True))
+        gradients, random = gradients_of(quantities, estimates.jacobian), np.array(parts) == "random"
+        gone = model.effects.indices[model.vanished(natural)].reshape(-1)
+        vanished = np.array(
+            [len(gone) > 0 and bool(np.isin(one.indices, gone[gone >= 0]).any()) for one in quantities]
+        )
+        estimate, scale = np.array(values), np.array(scales)
+        lengths = np.linalg.norm(gradients, axis=1)
+        aliased, boundary = (
+            (lengths == 0) & ~random,
+            vanished | ((scale == "fisher") & (np.abs(estimate) > _CERTAIN)),
+        )
+        undetermined = ~boundary & (
+            np.linalg.norm(gradients @ estimates.flat, axis=1) > _ALONG_FLAT * lengths
+        )
+        estimate[aliased | (vanished & (scale == "fisher"))] = np.nan
+        cov, unknown = gradients @ estimates.cov @ gradients.T, aliased | boundary | undetermined
+        cov[unknown], cov[:, unknown] = np.nan, np.nan
+        return cls(parts, terms, scale, estimate, gradients, cov, aliased, boundary, undetermined)
+
+    @property
+    def names(self) -> list[str]:
+        """Each quantity's term, after its part unless that is a GLMM's `fixed`."""
+        return [
+            term if part in ("fixed", "random") else f"{part}: {term}"
+            for part, term in zip(self.parts, self.terms, strict=True)
+        ]
+
+    @property
+    def errors(self) -> Array:
+        return np.sqrt(np.maximum(self.cov.diagonal(), 0))
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        centre, slope = to_scale(self.values, self.scales)
+        with np.errstate(all="ignore"):
+            reach, z = critical_value(level) * self.errors * slope, np.abs(self.values) / self.errors
+            low, high = (from_scale(centre + sign * reach, self.scales) for sign in (-1, 1))
+        return pd.DataFrame(
+            {
+                "part": self.parts,
+                "term": self.terms,
+                "estimate": self.values,
+                "std_error": self.errors,
+                "ci_low": low,
+                "ci_high": high,
+                "p_value": np.where(self.scales == "tested", 2 * special.ndtr(-z), np.nan),
+            }
+        )

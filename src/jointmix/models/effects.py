@@ -1,0 +1,130 @@
+"""The random effects b = F z, and which of them may be correlated."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array, bounds_of
+from jointmix.errors import DataError, FormulaError
+from jointmix.likelihood.parameters import ZERO, Group, Slots, Uncorrelated, values_at
+from jointmix.likelihood.scaling import scaling_of
+from jointmix.models.quantities import Quantity
+
+MOST_EFFECTS = 40
+_START_FIRST, _START_OTHERS = 0.7, 0.3
+
+
+class EffectTerm(NamedTuple):
+    """One bracket of a formula. Its `owner` is a marker, or a GLMM's grouping factor."""
+
+    owner: str
+    names: Sequence[str]
+    correlated: bool
+
+
+class Effects:
+    """F is a triangular factor with no bounds, times a scaling of each term's design.
+
+    `linked` lets the effects of different owners be correlated. `indices` places F in the natural parameters.
+    """
+
+    def __init__(self, terms: Sequence[EffectTerm], linked: bool, slots: Slots) -> None:
+        self.terms, self.bounds = terms, bounds_of(np.array([len(term.names) for term in terms]))
+        self.owners = np.array([term.owner for term in terms for _ in term.names], dtype=object)
+        self.names = [name for term in terms for name in term.names]
+        self._check()
+        several = len(set(self.owners)) > 1
+        self.labels = [
+            f"{owner}: {name}" if several else name
+            for owner, name in zip(self.owners, self.names, strict=True)
+        ]
+        size = len(self.names)
+        self.free = np.eye(size, dtype=bool) | (linked & (self.owners[:, None] != self.owners))
+        for term, within in zip(terms, self._slices(), strict=True):
+            self.free[within, within] |= term.correlated
+        # A covariance that must vanish is not a zero of F if both effects load on an earlier one.
+        present, solved = np.tril(self.free), []
+        for row, column in zip(*np.nonzero(np.tril(~self.free)), strict=True):
+            if (present[row, :column] & present[column, :column]).any():
+                present[row, column] = True
+                solved.append((row, column))
+        constrained = {self.owners[row] for row, _ in solved}
+        self._mixed = [term.correlated and term.owner not in constrained for term in terms]
+        for mixed, within in zip(self._mixed, self._slices(), strict=True):
+            present[within] |= mixed & present[within].any(axis=0)
+        self.indices = np.full((size, size), ZERO)
+        self.indices[present] = slots.take(int(present.sum()))
+        self.constraints = tuple(self._constraint(row, column) for row, column in solved)
+
+    def _check(self) -> None:
+        if len(self.names) > MOST_EFFECTS:
+            raise FormulaError(
+                f"The model has {len(self.names)} random effects a group; the limit is {MOST_EFFECTS}."
+            )
+        pairs = list(zip(self.owners, self.names, strict=True))
+        for owner, name in pairs:
+            if pairs.count((owner, name)) > 1:
+                raise FormulaError(
+                    f"The random effect `{name}` of `{owner}` is in two brackets. "
+                    "Write `0 +` in a bracket that should have no intercept."
+                )
+
+    def _slices(self) -> list[slice]:
+        return [slice(start, end) for start, end in zip(self.bounds, self.bounds[1:], strict=False)]
+
+    def _constraint(self, row: int, column: int) -> Uncorrelated:
+        left, right = self.indices[row, :column], self.indices[column, :column]
+        shared = (left != ZERO) & (right != ZERO)
+        return Uncorrelated(
+            int(self.indices[row, column]), int(self.indices[column, column]), left[shared], right[shared]
+        )
+
+    def of(self, owner: str) -> Array:
+        return np.flatnonzero(self.owners == owner)
+
+    def factor(self, natural: Array) -> Array:
+        return values_at(natural, self.indices)
+
+    def scaling(self, triangles: Sequence[Array], n_rows: Sequence[int]) -> Array:
+        """From each term's triangle: the matrix that makes effects on orthonormal designs the user's."""
+        scaling = np.zeros(self.indices.shape)
+        for term, within, mixed, triangle, count in zip(
+            self.terms, self._slices(), self._mixed, triangles, n_rows, strict=True
+        ):
+            kept, forward, _ = scaling_of(triangle, count)
+            if len(kept) < len(term.names):
+                name = np.delete(np.array(term.names), kept)[0]
+                raise DataError(
+                    f"The random effect `{name}` of `{term.owner}` is constant or repeats the others in its "
+                    "bracket, so the data cannot identify it. Remove it."
+                )
+            scaling[within, within] = (
+                forward if mixed else np.diag(np.sqrt(count) / np.linalg.norm(triangle, axis=0))
+            )
+        return scaling
+
+    def group(self, scaling: Array) -> Group:
+        """The working parameters are the free elements of the triangular factor."""
+        present, (rows, columns) = self.indices != ZERO, np.nonzero(np.tril(self.free))
+        start = np.full(len(scaling), _START_OTHERS)
+        start[np.unique(self.owners, return_index=True)[1]] = _START_FIRST
+        matrix = np.zeros((*scaling.shape, len(rows)))
+        matrix[:, columns, np.arange(len(rows))] = scaling[:, rows]
+        return Group(self.indices[present], (scaling * start)[present], matrix[present])
+
+    def quantities(self, natural: Array) -> Iterator[Quantity]:
+        factor = self.factor(natural)
+        sds = np.linalg.norm(factor, axis=1)
+        units = factor / np.where(sds > 0, sds, 1)[:, None]
+        for row, label in enumerate(self.labels):
+            yield Quantity("random", f"sd({label})", float(sds[row]), self.indices[row], units[row], "log")
+        for one, other in zip(*np.nonzero(np.triu(self.free, 1)), strict=True):
+            value, pair = float(units[one] @ units[other]), [one, other]
+            slopes = (units[pair[::-1]] - value * units[pair]) / np.where(sds[pair] > 0, sds[pair], np.inf)[
+                :, None
+            ]
+            name = f"cor({self.labels[one]}, {self.labels[other]})"
+            yield Quantity(
+                "random", name, value, self.indices[pair].reshape(-1), slopes.reshape(-1), "fisher"
+            )

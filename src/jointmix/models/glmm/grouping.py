@@ -1,0 +1,123 @@
+"""From a table to the complete rows of a GLMM, sorted by their groups."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Labels, combine_labels, is_missing, take
+from jointmix.data.dropped import Dropped
+from jointmix.data.records import Records, per_subject
+from jointmix.data.table import Table
+from jointmix.errors import DataError, first_few
+from jointmix.models.chunks import Chunk, check_text, check_weights
+from jointmix.models.glmm.spec import GlmmSpec
+
+
+def group_key(name: str) -> str:
+    """Where a chunk keeps a grouping factor, which may also be a covariate."""
+    return f"| {name}"
+
+
+class Nesting(NamedTuple):
+    """The grouping factors, outermost first if they are nested."""
+
+    order: tuple[str, ...]
+    nested: bool
+
+
+def read_groups(spec: GlmmSpec, table: Table) -> dict[str, Labels]:
+    return {
+        name: combine_labels([table.keys(column) for column in columns])
+        for name, columns in spec.groupings.items()
+    }
+
+
+def _nesting(groups: Mapping[str, Labels]) -> Nesting:
+    order = tuple(sorted(groups, key=lambda name: len(groups[name].levels)))
+    pairs = [(groups[outer], groups[inner]) for outer, inner in zip(order, order[1:], strict=False)]
+    return Nesting(
+        order, not any(len(per_subject(outer, inner.codes, len(inner.levels))[1]) for outer, inner in pairs)
+    )
+
+
+def _complete_rows(
+    spec: GlmmSpec, table: Table, columns: Mapping[str, Column], groups: Mapping[str, Labels]
+) -> tuple[Array, list[Dropped]]:
+    first, responses = next(iter(groups.values())), spec.regression.response.expression.variables
+    kept, dropped = np.ones(table.n_rows, dtype=bool), []
+    for name, column in (*columns.items(), *groups.items()):
+        missing = is_missing(column)
+        if missing.any():
+            missing &= kept
+            ids = np.append(first.levels.astype(object), None)[first.codes[missing]]
+            dropped.append(
+                Dropped(f"`{name}` is missing", ids, table.row_names[missing].to_numpy(), name in responses)
+            )
+            kept &= ~missing
+    return kept, dropped
+
+
+def _by_subject(table: Table, name: str, column: Column, subject: Labels, rows: Array) -> Column:
+    values, differing = per_subject(column[rows], subject.codes, len(subject.levels))
+    if len(differing):
+        raise DataError(
+            f"`{name}` must have one value for each outermost group, but varies in "
+            f"{first_few(subject.levels[subject.codes[differing]])} (see {table.rows(rows[differing])})."
+        )
+    return values
+
+
+def read_chunk(
+    spec: GlmmSpec, table: Table, nesting: Nesting | None = None
+) -> tuple[Chunk, tuple[Nesting, list[Dropped]]]:
+    """With crossed factors nothing is independent, so the whole table is one subject."""
+    regression = spec.regression
+    check_text([*regression.response.parts, *regression.factors], [table])
+    columns = {
+        key: table.column(key) for key in regression.response.expression.variables | regression.variables
+    }
+    groups = read_groups(spec, table)
+    kept, dropped = _complete_rows(spec, table, columns, groups)
+    rows = np.flatnonzero(kept)
+    groups = {name: labels[rows].compact() if dropped else labels for name, labels in groups.items()}
+    nesting = nesting or _nesting(groups)
+    subject = (
+        groups[nesting.order[0]]
+        if nesting.nested
+        else Labels(np.zeros(len(rows), dtype=int), np.array(["any"]))
+    )
+    if not nesting.nested and (spec.weights or spec.cluster):
+        raise DataError(
+            f"`weights` and `cluster` need independent groups, but {first_few(f'`{name}`' for name in groups)} are crossed."
+        )
+    weights, clusters = np.ones(len(subject.levels)), None
+    if spec.weights is not None:
+        weights = check_weights(
+            spec.weights,
+            _by_subject(table, spec.weights, table.column(spec.weights), subject, rows),
+            subject.levels,
+        )
+    if spec.cluster is not None:
+        clusters = _by_subject(table, spec.cluster, table.keys(spec.cluster), subject, rows)
+        if is_missing(clusters).any():
+            raise DataError(
+                f"The cluster `{spec.cluster}` is missing for {first_few(subject.levels[is_missing(clusters)])}."
+            )
+        assert isinstance(clusters, Labels)
+    keys = [groups[name].codes for name in nesting.order]
+    order = (
+        np.lexsort(keys[::-1])
+        if nesting.nested and len(keys) > 1
+        else np.argsort(subject.codes, kind="stable")
+    )
+    columns = take(columns, rows[order]) | {group_key(name): labels[order] for name, labels in groups.items()}
+    bounds = np.searchsorted(subject.codes[order], np.arange(len(subject.levels) + 1))
+    chunk = Chunk(
+        subject.levels, weights, clusters, (Records(bounds, np.zeros(len(rows)), columns, rows[order]),)
+    )
+    if not weights.all():
+        dropped.append(Dropped(f"its weight `{spec.weights}` is zero", chunk.ids[weights == 0], quiet=True))
+        chunk = chunk.take(np.flatnonzero(weights))
+    return chunk, (nesting, dropped)

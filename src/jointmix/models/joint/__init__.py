@@ -1,0 +1,1 @@
+"""Joint models of markers and time to an event."""

@@ -1,0 +1,229 @@
+"""From one or two tables to the subjects of a joint model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Labels, as_labels, is_missing
+from jointmix.data.dropped import Dropped
+from jointmix.data.records import Records, sorted_rows, with_blanks
+from jointmix.data.table import Table
+from jointmix.errors import DataError, first_few
+from jointmix.models.chunks import Chunk, check_text, check_weights
+from jointmix.models.joint.covariates import Covariates, Source, constant, read_covariates, source_of
+from jointmix.models.joint.spec import JointSpec
+from jointmix.models.joint.survival import ROUNDING, Outcomes, read_outcomes
+from jointmix.models.regression import RegressionSpec
+
+_ONE_VALUE = "It must have one value for each subject."
+
+
+@dataclass(frozen=True)
+class Cohort(Chunk):
+    """`episodes` are the at-risk intervals: each starts at its `time` and ends at its `stop`."""
+
+    outcomes: Outcomes
+    episodes: Records
+    marker_covariates: Covariates
+    event_covariates: Covariates
+
+    def take(self, subjects: Array) -> Self:
+        return replace(
+            super().take(subjects),
+            outcomes=Outcomes(*(part[subjects] for part in self.outcomes)),
+            episodes=self.episodes.take(subjects),
+            marker_covariates=self.marker_covariates.take(subjects),
+            event_covariates=self.event_covariates.take(subjects),
+        )
+
+
+class CohortReader:
+    """Joins the tables by id, and keeps the record of what is left out."""
+
+    def __init__(self, spec: JointSpec, data: Table, event_data: Table | None) -> None:
+        self.spec, self.dropped = spec, list[Dropped]()
+        keys = self._keys(data)
+        time = data.numbers(spec.time, "the visit time")
+        if np.isinf(time).any():
+            raise DataError(
+                f"The visit time `{spec.time}` is infinite in {data.rows(np.isinf(time))}. Correct it."
+            )
+        self.ids, subject, self.events = keys.levels, keys.codes, None
+        if event_data is not None:
+            event_keys = self._keys(event_data)
+            self.ids, self.events = (
+                event_keys.levels,
+                Source(event_data, event_keys.codes, np.zeros(event_data.n_rows)),
+            )
+            subject = np.append(pd.Index(self.ids).get_indexer(keys.levels), -1)[keys.codes]
+            if len(keys.levels) and len(self.ids) and subject.max() < 0:
+                raise DataError(
+                    f"No `{spec.id}` in `data` (such as {keys.levels[:1].tolist()[0]!r}) is in `event_data` "
+                    f"(such as {self.ids[:1].tolist()[0]!r}). Give both the same type and spelling."
+                )
+            alone = np.flatnonzero((subject < 0) & (keys.codes >= 0))
+            self.dropped.append(
+                Dropped(
+                    "the id is not in `event_data`",
+                    keys.levels[keys.codes[alone]],
+                    data.row_names[alone].to_numpy(),
+                )
+            )
+        self.visits = Source(data, subject, time)
+
+    def _keys(self, table: Table) -> Labels:
+        keys = table.keys(self.spec.id)
+        blank = keys.codes < 0
+        reason = f"`{self.spec.id}` is missing in `{table.name}`"
+        self.dropped.append(Dropped(reason, np.full(blank.sum(), None), table.row_names[blank].to_numpy()))
+        return keys
+
+    @property
+    def event_sources(self) -> list[Source]:
+        return [self.visits] if self.events is None else [self.events, self.visits]
+
+    def drop_visits(self, rows: Array, reason: str, quiet: bool = False) -> None:
+        visits = self.visits
+        self.dropped.append(
+            Dropped(reason, self.ids[visits.subject[rows]], visits.table.row_names[rows].to_numpy(), quiet)
+        )
+
+    def ignore_visits(self, ignored: Array) -> None:
+        self.visits = self.visits._replace(subject=np.where(ignored, -1, self.visits.subject))
+
+    def per_subject(self, name: str, keys: bool = False, remedy: str = _ONE_VALUE) -> Column:
+        source = source_of(name, self.event_sources)
+        return constant(
+            name, source.table.keys(name) if keys else source.table.column(name), source, self.ids, remedy
+        )
+
+    def outcomes(self) -> tuple[Outcomes, Records]:
+        survivals, events = [cause.survival for cause in self.spec.causes], self.events
+        rows = np.arange(len(self.ids)) if events is None else np.flatnonzero(events.subject >= 0)
+        subject = rows if events is None else events.subject[rows]
+        columns = {}
+        for name in dict.fromkeys(
+            key for survival in survivals for part in survival.parts for key in part.variables
+        ):
+            source_of(name, self.event_sources).table.check_not_numbers(name)
+            if events is not None and name in events.table:
+                columns[name] = events.table.column(name)[rows]
+            else:
+                remedy = "`Surv()` needs one value for each subject. Pass start/stop rows as `event_data`."
+                columns[name] = self.per_subject(name, remedy=remedy)[subject]
+        outcomes, episodes = read_outcomes(survivals, columns, subject, self.ids, self.spec.origin)
+        if events is not None and len(rows) > len(self.ids):
+            starts = np.full(events.table.n_rows, np.nan)
+            starts[rows[episodes.rows]] = episodes.time
+            self.events = events._replace(time=starts, intervals=True)
+        return outcomes, episodes
+
+    def check_late_visits(self, exit: Array) -> None:
+        spec, visits = self.spec, self.visits
+        limit = np.append(exit + ROUNDING * np.abs(exit), np.inf)[visits.subject]
+        late = visits.time > limit
+        if late.any() and spec.after_event == "error":
+            raise DataError(
+                f"The visit time `{spec.time}` is later than the exit for id {first_few(self.ids[visits.subject[late]])}. "
+                "Check that both are on one clock and in one unit, or pass after_event='drop' to leave those visits out."
+            )
+        self.drop_visits(late, "the visit is after the exit", quiet=True)
+        self.ignore_visits(late)
+
+    def _marker_records(
+        self, marker: RegressionSpec, covariates: Covariates, order: Array, optional: bool
+    ) -> Records:
+        visits, clock = self.visits, self.spec.time
+        table, columns, rows = visits.table, dict[str, Column](), order
+        for name in marker.response.expression.variables:
+            columns[name] = (
+                np.full(table.n_rows, np.nan) if optional and name not in table else table.column(name)
+            )
+        own = {key: table.column(key) for key in marker.variables if key in table and key != clock}
+        for name, column in (*columns.items(), (clock, visits.time), *own.items()):
+            missing = is_missing(column)[rows]
+            if missing.any():
+                self.drop_visits(
+                    rows[missing],
+                    f"`{name}` is missing" + (name not in columns) * f" at a visit of `{marker.name}`",
+                    name in columns,
+                )
+                rows = rows[~missing]
+        records = Records.of(visits.subject, len(self.ids), visits.time, columns, rows)
+        at_visits = covariates.at(marker.variables, clock, records.subject, records.time, inclusive=True)
+        for key, variable in marker.variables.items():
+            # Two visits at one time each keep their own value.
+            if variable.carried and variable.value in table:
+                steps = covariates.steps[key]
+                known = ~is_missing(table.column(variable.value))[rows]
+                latest = np.append(steps.rows, -1)[
+                    np.minimum(steps.latest(records.subject, records.time, True), len(steps))
+                ]
+                at_visits[key] = with_blanks(table.column(variable.value), np.where(known, rows, latest))
+        return replace(records, columns={**records.columns, **at_visits})
+
+    def cohort(
+        self, outcomes: Outcomes, episodes: Records, optional_markers: bool = False
+    ) -> tuple[Cohort, dict[str, Array]]:
+        """All subjects with weights of one; and for each covariate, those who lack it."""
+        spec, sources = self.spec, self.event_sources
+        tables = [source.table for source in sources]
+        check_text(
+            [
+                factor
+                for cause in spec.causes
+                for factor in cause.factors
+                if spec.time not in factor.variables
+            ],
+            tables,
+        )
+        for marker in spec.marker_specs:
+            present = [
+                part for part in marker.response.parts if all(name in tables[-1] for name in part.variables)
+            ]
+            check_text([*present, *marker.factors], tables[::-1])
+        variables = {
+            key: variable for marker in spec.marker_specs for key, variable in marker.variables.items()
+        }
+        for_markers, lacking = read_covariates(variables, sources[::-1], self.ids, spec.time, for_event=False)
+        variables = {key: variable for cause in spec.causes for key, variable in cause.variables.items()}
+        for_event, also_lacking = read_covariates(variables, sources, self.ids, spec.time, for_event=True)
+        lacking |= {name: absent | lacking.get(name, False) for name, absent in also_lacking.items()}
+        incomplete = np.any([np.zeros(len(self.ids), dtype=bool), *lacking.values()], axis=0)
+        visits = self.visits
+        order = sorted_rows(
+            visits.subject, np.nan_to_num(visits.time), ~np.append(incomplete, True)[visits.subject]
+        )
+        responses = tuple(
+            self._marker_records(marker, for_markers, order, optional_markers) for marker in spec.marker_specs
+        )
+        return Cohort(
+            self.ids, np.ones(len(self.ids)), None, responses, outcomes, episodes, for_markers, for_event
+        ), lacking
+
+
+def read_cohort(spec: JointSpec, data: Table, event_data: Table | None) -> tuple[Cohort, Sequence[Dropped]]:
+    reader = CohortReader(spec, data, event_data)
+    outcomes, episodes = reader.outcomes()
+    weights, clusters = np.ones(len(reader.ids)), None
+    if spec.weights is not None:
+        weights = check_weights(spec.weights, reader.per_subject(spec.weights), reader.ids)
+    if spec.cluster is not None:
+        clusters = as_labels(reader.per_subject(spec.cluster, keys=True))
+        if is_missing(clusters).any():
+            raise DataError(
+                f"The cluster `{spec.cluster}` is missing for id {first_few(reader.ids[is_missing(clusters)])}."
+            )
+    reader.check_late_visits(outcomes.exit)
+    cohort, lacking = reader.cohort(outcomes, episodes)
+    kept = weights > 0
+    reader.dropped.append(Dropped(f"its weight `{spec.weights}` is zero", reader.ids[~kept], quiet=True))
+    for name, absent in lacking.items():
+        reader.dropped.append(Dropped(f"`{name}` is missing", reader.ids[absent & kept]))
+        kept &= ~absent
+    cohort = replace(cohort, weights=weights, clusters=clusters)
+    return cohort if kept.all() else cohort.take(np.flatnonzero(kept)), reader.dropped

@@ -1,0 +1,102 @@
+"""Each subject's covariates at any time, from the visits or from start/stop rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, comparable, is_missing, take
+from jointmix.data.records import Records, per_subject, sorted_rows, with_blanks
+from jointmix.data.table import Table, first_with
+from jointmix.errors import DataError, first_few
+from jointmix.formula.expression import Expression
+
+
+class Source(NamedTuple):
+    """A table, with each row's subject (-1 if it is not used) and the time from which its values hold."""
+
+    table: Table
+    subject: Array
+    time: Array
+    #: Whether its values hold over stated intervals, so that none needs to be carried.
+    intervals: bool = False
+
+
+def source_of(name: str, sources: Sequence[Source]) -> Source:
+    table = first_with(name, [source.table for source in sources])
+    return next(source for source in sources if source.table is table)
+
+
+def constant(name: str, column: Column, source: Source, ids: Array, remedy: str) -> Column:
+    values, differing = per_subject(column, source.subject, len(ids))
+    if len(differing):
+        raise DataError(f"`{name}` changes within id {first_few(ids[source.subject[differing]])}. {remedy}")
+    return values
+
+
+def _steps(key: str, column: Column, source: Source, n_subjects: int) -> Records:
+    """The rows at which the column takes a new value."""
+    rows = sorted_rows(
+        source.subject, source.time, (source.subject >= 0) & ~np.isnan(source.time) & ~is_missing(column)
+    )
+    values, subject = comparable(column)[rows], source.subject[rows]
+    fresh = np.ones(len(rows), dtype=bool)
+    fresh[1:] = (values[1:] != values[:-1]) | (subject[1:] != subject[:-1])
+    return Records.of(source.subject, n_subjects, source.time, {key: column}, rows[fresh])
+
+
+@dataclass(frozen=True)
+class Covariates:
+    constants: Mapping[str, Column]
+    steps: Mapping[str, Records]
+
+    def take(self, subjects: Array) -> "Covariates":
+        return Covariates(
+            take(self.constants, subjects), {key: steps.take(subjects) for key, steps in self.steps.items()}
+        )
+
+    def at(
+        self, keys: Iterable[str], clock: str, subject: Array, time: Array, inclusive: bool = False
+    ) -> dict[str, Column]:
+        """The values in force just before each time, or if `inclusive`, at it. A first value also holds earlier."""
+        columns: dict[str, Column] = {}
+        for key in keys:
+            if key == clock:
+                columns[key] = time
+            elif key in self.constants:
+                columns[key] = self.constants[key][subject]
+            else:
+                steps = self.steps[key]
+                rows = np.where(steps.counts[subject] > 0, steps.latest(subject, time.real, inclusive), -1)
+                columns[key] = with_blanks(steps.columns[key], rows)
+        return columns
+
+
+def read_covariates(
+    variables: Mapping[str, Expression], sources: Sequence[Source], ids: Array, clock: str, for_event: bool
+) -> tuple[Covariates, dict[str, Array]]:
+    """The covariates; and for each column, which subjects lack it."""
+    constants, steps, lacking = {}, {}, {}
+    for key, variable in variables.items():
+        name = variable.value
+        if key == clock:
+            continue
+        source = source_of(name, sources)
+        column = source.table.column(name)
+        if variable.carried or (for_event and source.intervals):
+            steps[key] = _steps(key, column, source, len(ids))
+            lacking[name] = steps[key].counts == 0
+            if not variable.carried:
+                lacking[name][source.subject[is_missing(column) & (source.subject >= 0)]] = True
+            continue
+        remedy = (
+            f"Make it a marker and write `value({name})`, write `carry({name})` for its last value, or give start/stop rows."
+            if for_event
+            else f"If it is a function of `{clock}`, write that function in the formula. "
+            f"To carry its last value forward between visits, write `carry({name})`."
+        )
+        constants[key] = constant(name, column, source, ids, remedy)
+        lacking[name] = is_missing(constants[key])
+    return Covariates(constants, steps), lacking

@@ -1,0 +1,101 @@
+"""From a joint model's chunks to its starting values, and to a two-stage fit."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from jointmix.arrays import Array
+from jointmix.estimation.certificate import combine_certificates
+from jointmix.estimation.fitting import Fitter, Solution
+from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.estimation.progress import Progress
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.chunks import Study
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, exposures, hazard_group
+
+
+def plug_in(
+    factor: Array, natural: Array, scheme: Scheme, cohort: Cohort, block: Block, state: State
+) -> Plugged:
+    return Plugged(cohort, block.posteriors(natural, scheme, state)[0].mean @ factor.T)
+
+
+def marker_fitter(model: JointModel, study: Study, request: Request, progress: Progress) -> Fitter:
+    objective = Objective.build(MarkerStage(model), study.pool, study.chunks, 0, model.parameters.origin)
+    return Fitter(replace(objective, progress=progress), request)
+
+
+def _event_fitter(
+    model: JointModel, markers: Fitter, at: Evaluation, scheme: Scheme
+) -> tuple[JointModel, Fitter]:
+    """The model with its hazards' parameters added, and the second stage, which moves only those."""
+    first, natural = markers.objective, markers.objective.natural(at.working)
+    plugged = first.pool.keep(
+        partial(plug_in, model.effects.factor(natural), natural, scheme),
+        first.chunks,
+        first.blocks,
+        at.states,
+    )
+    by_chunk = first.pool.run(partial(exposures, model, natural), plugged)
+    groups = [
+        hazard_group(hazard, [parts[index] for parts in by_chunk])
+        for index, hazard in enumerate(model.hazards)
+    ]
+    stage = EventStage(model, model.parameters.held_at(at.working).freeing(groups))
+    second = Objective.build(stage, first.pool, plugged, 0, stage.parameters.origin)
+    return model.changed(parameters=model.parameters.freeing(groups)), Fitter(
+        replace(second, progress=first.progress), markers.request
+    )
+
+
+def _rough_events(events: Fitter) -> Array:
+    """A Weibull's time grid depends on its shape, so it is laid again when that is roughly known."""
+    working = np.zeros(events.objective.problem.parameters.n_working)
+    stage = events.objective.problem
+    assert isinstance(stage, EventStage)
+    for _ in range(3):
+        before = stage.model.clock(0, events.objective.natural(working)).power
+        working = events.rough(working).working
+        if stage.model.clock(0, events.objective.natural(working)).power < 1.3 * before:
+            break
+        events.objective = events.objective.rebuilt(0, working)
+    return working
+
+
+def start_joint(
+    model: JointModel, study: Study, request: Request, progress: Progress
+) -> tuple[JointModel, Array]:
+    """The model with all its working parameters, and their values from a rough two-stage fit."""
+    model, _ = model.with_starting_values(study)
+    markers = marker_fitter(model, study, request, progress)
+    at = markers.rough(np.zeros(model.parameters.n_working))
+    model, events = _event_fitter(model, markers, at, markers.finest_scheme(at.working))
+    del markers
+    return model, np.append(at.working, _rough_events(events))
+
+
+def fit_two_stage(
+    model: JointModel, study: Study, request: Request, progress: Progress
+) -> tuple[JointModel, Solution]:
+    """The information has no part between the stages, which is what makes the errors too small."""
+    model, _ = model.with_starting_values(study)
+    markers = marker_fitter(model, study, request, progress)
+    first = markers.fit(np.zeros(model.parameters.n_working))
+    model, events = _event_fitter(model, markers, first.at, first.scheme)
+    second = events.fit(_rough_events(events))
+    at = first.at._replace(
+        working=np.append(first.at.working, second.at.working),
+        value=float("nan"),
+        gradient=np.append(first.at.gradient, second.at.gradient),
+        hessian=block_diag(first.at.hessian, second.at.hessian),
+    )
+    certificate = combine_certificates(first.certificate, second.certificate)
+    return model, Solution(
+        at, first.converged and second.converged, certificate, first.scheme, second.objective, (first, second)
+    )

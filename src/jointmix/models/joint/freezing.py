@@ -1,0 +1,140 @@
+"""Learn from the whole study what a joint model freezes: levels, knots, the origin and the baselines."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, as_labels
+from jointmix.data.records import Records
+from jointmix.errors import DataError, DataWarning, FitWarning, first_few, warn
+from jointmix.formula.design import learn
+from jointmix.formula.functions import State
+from jointmix.models.chunks import Study, StudySample, response_records
+from jointmix.models.joint.baselines import choose_baseline
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.hazard import strata_of
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.spec import CauseSpec, JointSpec
+
+# Months against years is one twelfth.
+_LEAST_COVERAGE = 0.1
+_MOST_STRATA = 200
+
+
+def _event_records(spec: JointSpec, cause: CauseSpec, cohort: Cohort) -> Records:
+    """The event formula's columns at the end of each at-risk row, and at each change of a carried one."""
+    episodes, covariates = cohort.episodes, cohort.event_covariates
+    steps = [covariates.steps[key] for key, variable in cause.variables.items() if variable.carried]
+    subject = np.concatenate([episodes.subject, *(one.subject for one in steps)])
+    time = np.concatenate(
+        [np.asarray(episodes.columns["stop"]), *(np.nextafter(one.time, np.inf) for one in steps)]
+    )
+    columns = covariates.at(cause.variables, spec.time, subject, time)
+    return Records.of(subject, len(cohort.ids), time, columns, np.argsort(subject, kind="stable"))
+
+
+def _strata(
+    spec: JointSpec, cause: CauseSpec, states: dict[str, State], cohort: Cohort
+) -> tuple[Column, Array]:
+    records = _event_records(spec, cause, cohort)
+    return strata_of(cause, states, records.columns, len(records)), records.subject
+
+
+def _event_times(index: int, cohort: Cohort) -> tuple[Column, Array]:
+    subject = np.flatnonzero(cohort.outcomes.cause == index)
+    return (cohort.outcomes.left + cohort.outcomes.exit)[subject] / 2, subject
+
+
+def _event_strata(
+    spec: JointSpec, index: int, states: dict[str, State], cohort: Cohort
+) -> tuple[Column, Array]:
+    subject, cause = np.flatnonzero(cohort.outcomes.cause == index), spec.causes[index]
+    columns = cohort.event_covariates.at(cause.variables, spec.time, subject, cohort.outcomes.exit[subject])
+    return strata_of(cause, states, columns, len(subject)), subject
+
+
+def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
+    cause, states = spec.causes[index], dict[str, State]()
+    learn(cause.factors, StudySample(study, partial(_event_records, spec, cause)), states)
+    times = np.asarray(study.gather(partial(_event_times, index)))
+    if not len(times):
+        label = cause.formula.response.label if cause.formula.response else ""
+        raise DataError(
+            f"No subject has the event `{cause.name}` in `{label}`. Check how the status is coded."
+        )
+    everyone = (
+        replace(study, repeats=0.0).gather(partial(_strata, spec, cause, states)) if cause.strata else None
+    )
+    ended = as_labels(study.gather(partial(_event_strata, spec, index, states)))
+    levels = (ended if everyone is None else as_labels(everyone)).compact().levels.tolist()
+    if len(levels) > _MOST_STRATA:
+        raise DataError(
+            f"`{cause.name}` has {len(levels):,} strata, each with a baseline of its own; the limit is {_MOST_STRATA}."
+        )
+    codes, baselines = ended.codes_in(levels), {}
+    for code, level in enumerate(levels):
+        own = times[codes == code]
+        baselines[level] = (
+            choose_baseline(spec.baseline_of(cause.name), cause.knots, own, origin, last)._asdict()
+            if len(own)
+            else None
+        )
+    if empty := [level for level, baseline in baselines.items() if baseline is None]:
+        warn(
+            f"No `{cause.name}` was seen in the stratum {first_few(empty)}, so its hazard there is estimated as zero.",
+            FitWarning,
+        )
+    return {"states": states, "baselines": baselines}
+
+
+def _ranges(spec: JointSpec, cohort: Cohort) -> tuple[float, float, float, float, list[int]]:
+    entry, left, exit, cause = cohort.outcomes
+    for index, one in enumerate(spec.causes):
+        undefined = (entry < 0) | ((cause == index) & (exit == 0))
+        if spec.baseline_of(one.name) == "weibull" and undefined.any():
+            raise DataError(
+                f"A Weibull hazard is defined only after time 0, but `{one.survival.time.label}` has an event at 0, or "
+                f"follow-up before it, for id {first_few(cohort.ids[undefined])}. Give the event a small positive "
+                "time, such as half a day, or choose another baseline."
+            )
+    last_visit = max(float(records.time.max(initial=-np.inf)) for records in cohort.responses)
+    return (
+        float(entry.min()),
+        float(exit.max()),
+        last_visit,
+        float((left + exit - 2 * entry).sum()),
+        list(map(len, cohort.responses)),
+    )
+
+
+def freeze_joint(spec: JointSpec, study: Study) -> JointModel:
+    entries, exits, visits, at_risk, counts = zip(*study.run(_ranges, spec), strict=True)
+    origin, last, last_visit = (
+        min(entries) if spec.origin is None else float(spec.origin),
+        max(exits),
+        max(visits),
+    )
+    if sum(at_risk) == 0:
+        raise DataError(
+            f"Nobody is ever at risk: `{spec.causes[0].survival.time.label}` always equals the entry time."
+        )
+    if origin < 0 and "weibull" in map(spec.baseline_of, (cause.name for cause in spec.causes)):
+        raise DataError("A Weibull hazard is defined only after time 0, so `origin` cannot be negative.")
+    for marker, count in zip(spec.marker_specs, np.sum(counts, axis=0), strict=True):
+        if count == 0:
+            raise DataError(f"`{marker.response.label}` has no usable value at any visit.")
+    if last_visit != origin and last_visit - origin < _LEAST_COVERAGE * (last - origin):
+        warn(
+            f"The visits end at `{spec.time}` = {last_visit:g}, but follow-up runs from {origin:g} to {last:g}. "
+            "The two are probably in different units or on different clocks; they must be on the same one.",
+            DataWarning,
+        )
+    markers = [
+        marker.learn(StudySample(study, partial(response_records, index)))
+        for index, marker in enumerate(spec.marker_specs)
+    ]
+    hazards = [_freeze_hazard(spec, index, study, origin, last) for index in range(len(spec.causes))]
+    return JointModel(spec, {"origin": origin, "last_exit": last, "markers": markers, "hazards": hazards})

@@ -1,0 +1,194 @@
+"""The log hazard of one cause: a baseline for each stratum, covariates, and links to the markers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
+from jointmix.errors import DataError, first_few
+from jointmix.formula.design import Design, evaluate_numbers
+from jointmix.formula.functions import State
+from jointmix.likelihood.parameters import ONE, Slots, values_at
+from jointmix.likelihood.rows import RANDOM, Term
+from jointmix.models.effects import Effects
+from jointmix.models.joint.baselines import Baseline
+from jointmix.models.joint.links import Link
+from jointmix.models.joint.paths import MarkerPath, Timeframe
+from jointmix.models.joint.spec import CauseSpec
+from jointmix.models.joint.timeline import Cuts
+from jointmix.models.quantities import Quantity, linear
+from jointmix.models.regression import Designs, Regression
+
+#: The one stratum of a model without `strata()`.
+EVERYONE = ""
+
+
+def strata_of(spec: CauseSpec, states: dict[str, State], columns: Columns, n_rows: int) -> Labels:
+    if not spec.strata:
+        return Labels(np.zeros(n_rows, dtype=int), np.array([EVERYONE], dtype=object))
+    labels = combine_labels([as_labels(part.evaluate(columns, states)) for part in spec.strata])
+    return Labels(labels.codes, labels.levels.astype(str).astype(object))
+
+
+class HazardDesigns(NamedTuple):
+    """At some rows: the baselines and covariates, and each link column's marker and designs.
+
+    `possible` is false in a stratum where the cause was never seen, and its hazard is nil.
+    """
+
+    plain: Array
+    offset: Array
+    links: list[tuple[Regression, Designs]]
+    possible: Array
+
+
+class Hazard:
+    def __init__(
+        self,
+        spec: CauseSpec,
+        frozen: dict[str, Any],
+        markers: Mapping[str, Regression],
+        effects: Effects,
+        slots: Slots,
+    ) -> None:
+        self.spec, self.name, self.states = spec, spec.name, frozen["states"]
+        self._markers, self._effects = markers, effects
+        self.baselines = {
+            level: None if fields is None else Baseline(**fields)
+            for level, fields in frozen["baselines"].items()
+        }
+        suffixes = {
+            factor: [f"[{effects.names[row]}]" for row in effects.of(link.marker)]
+            if link.kind == "ranef"
+            else [""]
+            for factor, link in spec.links.items()
+        }
+        self.design = Design(spec.terms, self.states, suffixes)
+        #: For each design column that has a link: the link, and which of its columns.
+        self.link_columns: dict[int, tuple[Link, int]] = {
+            column: (spec.links[part.factor], part.which or 0)
+            for column, parts in enumerate(self.design.columns)
+            for part in parts
+            if part.factor in spec.links
+        }
+        # The design's first column is the intercept, which the baselines hold.
+        self._plain_columns = [
+            column for column in range(1, len(self.design.names)) if column not in self.link_columns
+        ]
+        self.baseline_indices = {
+            level: slots.take(len(one.names)) for level, one in self.baselines.items() if one
+        }
+        self.coefficients = np.append(-1, slots.take(len(self.design.names) - 1))
+        self.plain_indices = np.concatenate(
+            [*self.baseline_indices.values(), self.coefficients[self._plain_columns]]
+        )
+        self.link_indices = self.coefficients[list(self.link_columns)]
+
+    def frozen(self) -> dict[str, Any]:
+        return {
+            "states": self.states,
+            "baselines": {level: one and one._asdict() for level, one in self.baselines.items()},
+        }
+
+    def weibull_shapes(self, natural: Array) -> list[float]:
+        kinds = {level: one.kind for level, one in self.baselines.items() if one}
+        return [
+            1 + float(natural[self.baseline_indices[level][1]])
+            for level, kind in kinds.items()
+            if kind == "weibull"
+        ]
+
+    def cuts(self, frame: Timeframe, paths: Mapping[str, MarkerPath]) -> Cuts:
+        parts = [frame.cuts(self.spec.factors, self.states, frame.cohort.event_covariates)]
+        parts += [Cuts.of(one.cuts) for one in self.baselines.values() if one]
+        for link in self.spec.links.values():
+            if link.kind != "ranef":
+                parts += [paths[link.marker].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
+        return Cuts.union(parts)
+
+    def _baseline_design(self, columns: Columns, time: Array) -> tuple[list[Array], Array]:
+        if not self.spec.strata:
+            return [one.basis(time).T for one in self.baselines.values() if one], np.ones(
+                len(time), dtype=bool
+            )
+        strata = strata_of(self.spec, self.states, columns, len(time))
+        codes = strata.codes_in(list(self.baselines))
+        if (codes < 0).any():
+            raise DataError(
+                f"The stratum {first_few(strata.levels[strata.codes[codes < 0]])} was not in the data of the fit."
+            )
+        parts = []
+        for code, baseline in enumerate(self.baselines.values()):
+            if baseline is not None:
+                parts.append(np.zeros((len(baseline.names), len(time))))
+                parts[-1][:, codes == code] = baseline.basis(time[codes == code]).T
+        return parts, np.array([one is not None for one in self.baselines.values()])[codes]
+
+    def designs(
+        self, frame: Timeframe, paths: Mapping[str, MarkerPath], subject: Array, time: Array
+    ) -> HazardDesigns:
+        columns, whose = (
+            frame.cohort.event_covariates.at(self.spec.variables, frame.time, subject, time),
+            frame.cohort.whose(subject),
+        )
+        matrix = self.design.matrix(columns, len(time), whose).T
+        baselines, possible = self._baseline_design(columns, time)
+        offset = sum(
+            (evaluate_numbers(one, columns, self.states, whose) for one in self.spec.formula.offsets),
+            np.zeros(len(time)),
+        )
+        shared = {
+            (link, which): link.designs(paths[link.marker], subject, time, which)
+            for link, which in set(self.link_columns.values())
+        }
+        links = []
+        for column, (link, which) in self.link_columns.items():
+            designs = shared[link, which]
+            if len(self.design.columns[column]) > 1:
+                designs = Designs(*((part.T * matrix[column]).T for part in designs))
+            links.append((self._markers[link.marker], designs))
+        return HazardDesigns(np.vstack([*baselines, matrix[self._plain_columns]]).T, offset, links, possible)
+
+    def terms(self, designs: HazardDesigns) -> list[Term]:
+        terms = [Term(designs.plain, self.plain_indices)]
+        for index, (marker, link) in zip(self.link_indices.tolist(), designs.links, strict=True):
+            factor = self._effects.indices[self._effects.of(marker.name)]
+            terms += [
+                Term(link.fixed, marker.coefficients, 0, index),
+                Term(link.random, factor, RANDOM, index),
+            ]
+            if marker.spec.formula.offsets:
+                terms.append(Term(link.offset[:, None], np.array([ONE]), 0, index))
+        return terms
+
+    def plugged_in(self, designs: HazardDesigns, natural: Array, effects: Array) -> Term:
+        """The whole log hazard as one fixed term, with each row's random effects b taken as known."""
+        values = [
+            link.fixed @ values_at(natural, marker.coefficients)
+            + link.offset
+            + np.einsum("jk,jk->j", link.random, effects[:, self._effects.of(marker.name)])
+            for marker, link in designs.links
+        ]
+        return Term(np.vstack([designs.plain.T, *values]).T, np.append(self.plain_indices, self.link_indices))
+
+    def predictor(self, designs: HazardDesigns, natural: Array) -> tuple[Array, Array]:
+        """The log hazard at b = 0, and its loadings on b."""
+        fixed, loadings = (
+            designs.plain @ natural[self.plain_indices] + designs.offset,
+            np.zeros((len(designs.offset), len(self._effects.names))),
+        )
+        for index, (marker, link) in zip(self.link_indices, designs.links, strict=True):
+            fixed += natural[index] * (link.fixed @ values_at(natural, marker.coefficients) + link.offset)
+            loadings[:, self._effects.of(marker.name)] += natural[index] * link.random
+        return np.where(designs.possible, fixed, -np.inf), loadings
+
+    def quantities(self, natural: Array) -> Iterator[Quantity]:
+        return linear(self.name, self.design.names[1:], self.coefficients[1:], natural)
+
+    def baseline_quantities(self, natural: Array, causes: Sequence[Any]) -> Iterator[Quantity]:
+        for level, baseline in self.baselines.items():
+            if baseline is not None:
+                prefix = "".join(f"{part}: " for part in (self.name * (len(causes) > 1), level) if part)
+                yield from baseline.quantities("baseline", prefix, self.baseline_indices[level], natural)

@@ -1,0 +1,218 @@
+"""The arguments of a joint model, parsed and checked."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jointmix.errors import FormulaError, check_choice, first_few, suggestion
+from jointmix.formula.breaks import check_defined_between_visits
+from jointmix.formula.expression import Expression
+from jointmix.formula.parse import Formula, Product, parse
+from jointmix.likelihood.families import find_family
+from jointmix.models.joint.baselines import BASELINES, WITH_KNOTS
+from jointmix.models.joint.links import Link, read_link
+from jointmix.models.joint.survival import Survival
+from jointmix.models.regression import RegressionSpec, with_intercept
+
+_OWN_PARTS = ("baseline", "random", "dispersion", "threshold")
+_MOST_KNOTS = 200
+
+
+@dataclass(frozen=True)
+class CauseSpec:
+    name: str
+    formula: Formula
+    survival: Survival
+    terms: tuple[Product, ...]
+    links: dict[Expression, Link]
+    strata: tuple[Expression, ...]
+    knots: list[float] | None
+
+    @property
+    def factors(self) -> list[Expression]:
+        """All that are read from covariates."""
+        plain = [factor for term in self.terms for factor in term if factor not in self.links]
+        return [*plain, *self.formula.offsets, *self.strata]
+
+    @property
+    def variables(self) -> dict[str, Expression]:
+        return {key: column for factor in self.factors for key, column in factor.variables.items()}
+
+
+def _per_name(option: str, value: Any, names: Sequence[str], default: Any) -> list[Any]:
+    """One value for all, or a mapping that names some."""
+    if not isinstance(value, Mapping):
+        return [value] * len(names)
+    for name in value:
+        if name not in names:
+            raise FormulaError(
+                f"`{option}` names `{name}`, which the model does not have. {suggestion(str(name), names)}"
+            )
+    return [value.get(name, default) for name in names]
+
+
+def _default_name(formula: Formula) -> str:
+    return next(iter(formula.response.variables), "marker") if formula.response else "marker"
+
+
+@dataclass(frozen=True)
+class JointSpec:
+    markers: str | Sequence[str] | Mapping[str, str]
+    event: str | Mapping[str, str]
+    time: str
+    family: str | Mapping[str, str] = "gaussian"
+    link: str | Mapping[str, str] | None = None
+    baseline: str | Mapping[str, str] = "spline"
+    knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None
+    covariance: str = "full"
+    after_event: str = "error"
+    delayed_entry: str = "marginal"
+    origin: float | None = None
+    association: bool = True
+    method: str = "ml"
+    weights: str | None = None
+    weight_type: str | None = None
+    cluster: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("covariance", self.covariance, ("full", "by_marker"))
+        check_choice("after_event", self.after_event, ("error", "drop"))
+        check_choice("delayed_entry", self.delayed_entry, ("marginal", "conditional"))
+        check_choice("method", self.method, ("ml", "two-stage"))
+        if self.association not in (True, False):
+            raise FormulaError(f"`association` must be true or false, not {self.association!r}.")
+        if not isinstance(self.time, str):
+            raise FormulaError("`time` must be the name of the column that holds the visit times.")
+        if self.origin is not None and not (isinstance(self.origin, Real) and math.isfinite(self.origin)):
+            raise FormulaError(f"`origin` must be a number, not {self.origin!r}.")
+        names = [
+            *(marker.name for marker in self.marker_specs),
+            *(cause.name for cause in self.causes),
+            *_OWN_PARTS,
+        ]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise FormulaError(
+                f"The name `{twice[0]}` is taken by another marker, event or part of the results. "
+                "Choose names with a mapping, as in markers={'name': 'formula'}."
+            )
+        _ = self.id
+
+    @cached_property
+    def marker_specs(self) -> list[RegressionSpec]:
+        if isinstance(self.markers, Mapping):
+            named = [(str(name), parse(text, "markers")) for name, text in self.markers.items()]
+        else:
+            formulas = [
+                parse(text, "markers")
+                for text in (self.markers if isinstance(self.markers, list | tuple) else [self.markers])
+            ]
+            named = [(_default_name(formula), formula) for formula in formulas]
+        if not named:
+            raise FormulaError("`markers` must hold at least one formula.")
+        names = [name for name, _ in named]
+        families = zip(
+            _per_name("family", self.family, names, "gaussian"),
+            _per_name("link", self.link, names, None),
+            strict=True,
+        )
+        specs = [
+            RegressionSpec(name, formula, find_family(*family))
+            for (name, formula), family in zip(named, families, strict=True)
+        ]
+        for spec in specs:
+            check_defined_between_visits(spec.factors, self.time)
+        return specs
+
+    @cached_property
+    def id(self) -> str:
+        groups = {term.group for marker in self.marker_specs for term in marker.formula.random}
+        if len(groups) > 1 or len(next(iter(groups))) > 1:
+            raise FormulaError(
+                "Every random term of a joint model must be grouped by the one subject id, but the markers use "
+                f"{first_few(sorted(':'.join(group) for group in groups))}. For centres, use `strata()` or `cluster=`."
+            )
+        return next(iter(groups))[0]
+
+    @cached_property
+    def causes(self) -> list[CauseSpec]:
+        texts = self.event if isinstance(self.event, Mapping) else {"event": self.event}
+        if not texts:
+            raise FormulaError("`event` must hold at least one formula.")
+        names = [str(name) for name in texts]
+        kinds, knots = (
+            _per_name("baseline", self.baseline, names, "spline"),
+            _per_name("knots", self.knots, names, None),
+        )
+        causes = [
+            self._cause(name, parse(text, "event"), _read_knots(kind, given))
+            for name, text, kind, given in zip(names, texts.values(), kinds, knots, strict=True)
+        ]
+        if len({(cause.survival.time, cause.survival.entry, cause.survival.right) for cause in causes}) > 1:
+            raise FormulaError(
+                "Competing causes must have the same times in `Surv()`, and differ only in their status."
+            )
+        return causes
+
+    def baseline_of(self, cause: str) -> str:
+        return self.baseline.get(cause, "spline") if isinstance(self.baseline, Mapping) else self.baseline
+
+    def _cause(self, name: str, formula: Formula, knots: list[float] | None) -> CauseSpec:
+        if formula.random:
+            raise FormulaError(
+                f"The event formula `{formula.text}` cannot have a random term. Use `ranef(marker)`."
+            )
+        markers = [marker.name for marker in self.marker_specs]
+        stratified = [term for term in formula.terms if any(factor.operation == "strata" for factor in term)]
+        if any(len(term) > 1 or not term[0].arguments or term[0].keywords for term in stratified):
+            raise FormulaError(
+                f"In `{formula.text}`, `strata(...)` must list columns and be a term of its own."
+            )
+        terms = [term for term in with_intercept(formula.terms) if term not in stratified]
+        links = {factor: link for term in terms for factor in term if (link := read_link(factor, markers))}
+        if any(sum(factor in links for factor in term) > 1 for term in terms):
+            raise FormulaError(
+                f"In `{formula.text}`, a link can be multiplied by covariates, but not by another link."
+            )
+        if not links:
+            links = {Expression(f"value({marker})", "value"): Link("value", marker) for marker in markers}
+            terms += [(factor,) for factor in links]
+        if not self.association:
+            terms = [term for term in terms if not any(factor in links for factor in term)]
+        strata = tuple(part for term in stratified for part in term[0].arguments)
+        cause = CauseSpec(
+            name,
+            formula,
+            Survival.of(formula),
+            tuple(terms),
+            links if self.association else {},
+            strata,
+            knots,
+        )
+        for factor in cause.factors:
+            factor.check_functions()
+        check_defined_between_visits(cause.factors, self.time)
+        if any(self.time in part.variables for part in strata):
+            raise FormulaError(
+                f"`strata()` cannot depend on `{self.time}`; the baseline already changes with time."
+            )
+        return cause
+
+
+def _read_knots(kind: str, knots: Any) -> list[float] | None:
+    check_choice("baseline", kind, BASELINES)
+    if knots is None:
+        return None
+    if kind not in WITH_KNOTS:
+        raise FormulaError(
+            f"A {kind} baseline has no knots. Drop `knots`, or choose from: {first_few(WITH_KNOTS)}."
+        )
+    if np.ndim(knots) != 1 or len(knots) > _MOST_KNOTS or not all(isinstance(knot, Real) for knot in knots):
+        raise FormulaError(
+            f"`knots` must be a list of at most {_MOST_KNOTS} times, such as [3, 7], not {knots!r}."
+        )
+    return sorted({float(knot) for knot in knots})

@@ -1,0 +1,118 @@
+"""The markers alone, then the events with the predicted effects plugged in.
+
+These two stages give the starting values of a joint fit, and are all of a two-stage fit.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.likelihood.block import FlatBlock, Terms
+from jointmix.likelihood.parameters import Group, Parameters
+from jointmix.likelihood.scaling import scaling_of, triangle_of
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.hazard import Hazard
+from jointmix.models.joint.model import JointModel, Spells
+
+
+def _one_term_each(constants: Array) -> Terms:
+    return Terms(np.arange(len(constants)), np.ones(len(constants)), constants)
+
+
+@dataclass(frozen=True)
+class MarkerStage:
+    model: JointModel
+    integrates_time = False
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.model.parameters
+
+    @property
+    def log_concave(self) -> bool:
+        return self.model.log_concave
+
+    def block(self, chunk: Cohort, time_level: int, natural: Array) -> FlatBlock:
+        n_subjects = len(chunk.ids)
+        row_sets, constants = self.model.marker_rows(
+            chunk, np.arange(n_subjects), np.ones(n_subjects, dtype=bool)
+        )
+        return FlatBlock(
+            row_sets, len(self.model.effects.names), _one_term_each(constants), self.parameters.generic()
+        )
+
+
+class Plugged(NamedTuple):
+    """A cohort, with each subject's random effects b taken as known."""
+
+    cohort: Cohort
+    effects: Array
+
+    @property
+    def weights(self) -> Array:
+        return self.cohort.weights
+
+
+@dataclass(frozen=True)
+class EventStage:
+    model: JointModel
+    parameters: Parameters
+    log_concave = True
+    integrates_time = True
+
+    def block(self, chunk: Plugged, time_level: int, natural: Array) -> FlatBlock:
+        spells = self.model.observed_spells(chunk.cohort, from_origin=False)
+        return self.spell_block(chunk, spells, time_level, natural)
+
+    def spell_block(self, chunk: Plugged, spells: Spells, time_level: int, natural: Array) -> FlatBlock:
+        course = self.model.course(chunk.cohort, spells, time_level, natural)
+        units, mixture = course.exact_spells(spells)
+        row_sets = [
+            rows.row_set(
+                [hazard.plugged_in(rows.designs, natural, chunk.effects[rows.nodes.subject])], len(units.end)
+            )
+            for hazard, rows in course.hazard_rows(units)
+        ]
+        terms = Terms(spells.subject, np.ones(len(spells.end)), np.zeros(len(spells.end)))
+        return FlatBlock(row_sets, 0, terms, natural, mixture)
+
+
+class Exposure(NamedTuple):
+    """For one cause: the triangle of its columns weighted by time at risk, that time, and the events."""
+
+    triangle: Array
+    time: float
+    events: float
+    #: Time at risk times exp(offset).
+    expected: float
+
+
+def exposures(model: JointModel, natural: Array, chunk: Plugged) -> list[Exposure]:
+    spells, found = model.observed_spells(chunk.cohort, from_origin=False), []
+    for hazard, rows in model.course(chunk.cohort, spells, 0, natural).hazard_rows(spells):
+        design = hazard.plugged_in(rows.designs, natural, chunk.effects[rows.nodes.subject]).design
+        weights = chunk.weights[rows.nodes.subject]
+        time = rows.nodes.weight * rows.designs.possible * weights
+        triangle = triangle_of((design.T * np.sqrt(time)).T)
+        found.append(
+            Exposure(
+                triangle,
+                float(time.sum()),
+                float(weights @ rows.events),
+                float(time @ np.exp(rows.designs.offset)),
+            )
+        )
+    return found
+
+
+def hazard_group(hazard: Hazard, parts: list[Exposure]) -> Group:
+    """Start from a constant hazard. A column that repeats earlier ones gets no working parameter."""
+    time, events, expected = (sum(part[place] for part in parts) for place in (1, 2, 3))
+    scaling = scaling_of(triangle_of(np.vstack([part.triangle for part in parts])) / np.sqrt(time), 1)
+    indices = np.append(hazard.plain_indices, hazard.link_indices)
+    levels = np.concatenate([one.constant for one in hazard.baselines.values() if one]) * np.log(
+        events / expected
+    )
+    return Group(indices, np.append(levels, np.zeros(len(indices) - len(levels))), scaling.forward)

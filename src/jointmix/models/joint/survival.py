@@ -1,0 +1,199 @@
+"""`Surv(...)`: when each subject was at risk, and how that ended."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Columns, Labels, is_missing
+from jointmix.data.records import Records, sorted_rows
+from jointmix.errors import DataError, FormulaError, first_few
+from jointmix.formula.expression import Expression, numbers_of
+from jointmix.formula.parse import Formula
+
+#: Times that differ by less than this share are equal; they were probably computed in two ways.
+ROUNDING = 1e-9
+NO_EVENT = -1
+_FORMS = "`Surv(exit, status)`, `Surv(entry, exit, status)` or `Surv(left, right, type='interval')`"
+
+
+@dataclass(frozen=True)
+class Survival:
+    """With `right`, the event lies between `time` and it."""
+
+    time: Expression
+    status: Expression | None
+    entry: Expression | None
+    right: Expression | None
+
+    @classmethod
+    def of(cls, formula: Formula) -> "Survival":
+        call = formula.response
+        if call is None or call.operation != "Surv":
+            raise FormulaError(f"The left side of `{formula.text}` must be {_FORMS}.")
+        named, given = dict(call.keywords), list(call.arguments)
+        given += [named.pop(name) for name in ("time", "time2") if name in named]
+        kind = named.pop("type").value if "type" in named else "right"
+        interval = kind in ("interval", "interval2")
+        status, entry = named.pop("status", None) or named.pop("event", None), named.pop("entry", None)
+        if not interval and status is None and len(given) > 1:
+            status = given.pop()
+        if not interval and entry is None and len(given) == 2:
+            entry = given.pop(0)
+        if named or len(given) != 1 + interval or not (interval or kind in ("right", "counting")):
+            raise FormulaError(f"Cannot read `{call.label}`. Write {_FORMS}.")
+        survival = cls(given[0], status, entry, given[1] if interval else None)
+        for part in survival.parts:
+            part.check_functions()
+            if part.learns or any(variable.carried for variable in part.variables.values()):
+                raise FormulaError(f"`{part.label}` cannot be used inside `Surv()`.")
+        return survival
+
+    @property
+    def parts(self) -> list[Expression]:
+        return [part for part in (self.time, self.status, self.entry, self.right) if part is not None]
+
+
+class Outcomes(NamedTuple):
+    """By subject. The event, if `cause` names one, is in (left, exit], or at `exit` if the two are equal."""
+
+    entry: Array
+    left: Array
+    exit: Array
+    cause: Array
+
+
+def _refuse(bad: Array, ids: Array, problem: str, remedy: str) -> None:
+    if bad.any():
+        raise DataError(f"{problem} for id {first_few(ids[bad])}. {remedy}")
+
+
+def _numbers(expression: Expression, columns: Columns, n_rows: int) -> Array:
+    """NaN wherever one of its columns is missing, which a comparison would hide."""
+    value = expression.evaluate(columns, {}, learn=True)
+    if isinstance(value, Labels):
+        raise DataError(
+            f"`{expression.label}` must be numbers in `Surv()`, but holds {first_few(map(repr, value.levels.tolist()))}. "
+            f"For a status, write a comparison such as `{expression.label} == {value.levels[-1]!r}`."
+        )
+    missing = np.any(
+        [np.zeros(n_rows, dtype=bool), *(is_missing(columns[key]) for key in expression.variables)], axis=0
+    )
+    return np.where(missing, np.nan, numbers_of(value, n_rows))
+
+
+def _causes(survivals: Sequence[Survival], columns: Columns, ids: Array, possible: Array) -> Array:
+    cause = np.full(len(ids), NO_EVENT)
+    for index, survival in enumerate(survivals):
+        happened = possible
+        if survival.status is not None:
+            status, label = _numbers(survival.status, columns, len(ids)), survival.status.label
+            _refuse(
+                np.isnan(status) & possible,
+                ids,
+                f"The status `{label}` is missing",
+                "Fill it in or remove the subject.",
+            )
+            other = ~np.isnan(status) & (status != 0) & (status != 1)
+            if other.any():
+                problem = f"The status `{label}` must be 0 or 1, but is {first_few(f'{code:g}' for code in status[other])}"
+                _refuse(
+                    other,
+                    ids,
+                    problem,
+                    f"Say which code is the event, as in `{label} == {status[other].max():g}`.",
+                )
+            happened = status == 1
+            _refuse(
+                happened & ~possible,
+                ids,
+                f"`{label}` marks an event with no right end",
+                "Give the interval's end.",
+            )
+        _refuse(
+            happened & (cause >= 0),
+            ids,
+            "Two causes are marked at once",
+            "Each subject can have one event only.",
+        )
+        cause[happened] = index
+    return cause
+
+
+def _row_outcomes(
+    survivals: Sequence[Survival], columns: Columns, ids: Array, origin: float | None
+) -> Outcomes:
+    survival, n_rows = survivals[0], len(ids)
+    entry, time = np.full(n_rows, origin or 0.0), _numbers(survival.time, columns, n_rows)
+    if survival.entry is not None:
+        entry = _numbers(survival.entry, columns, n_rows)
+        _refuse(
+            ~np.isfinite(entry),
+            ids,
+            f"The entry time `{survival.entry.label}` is missing or infinite",
+            "Fill it in.",
+        )
+        if origin is not None:
+            _refuse(
+                entry < origin,
+                ids,
+                f"`{survival.entry.label}` is before origin={origin:g}",
+                "Lower `origin`.",
+            )
+    right = time
+    if survival.right is not None:
+        right = _numbers(survival.right, columns, n_rows)
+        time = np.where(np.isfinite(right) & (np.isnan(time) | ((time == 0) & (entry > 0))), entry, time)
+        _refuse(
+            right < time,
+            ids,
+            f"`{survival.right.label}` is before `{survival.time.label}`",
+            "Correct the interval.",
+        )
+    label = survival.time.label
+    _refuse(
+        ~np.isfinite(time),
+        ids,
+        f"The time `{label}` is missing or infinite",
+        "Fill it in or remove the subject.",
+    )
+    start = (
+        f"before the entry time `{survival.entry.label}`"
+        if survival.entry
+        else "before `origin`"
+        if origin
+        else "negative"
+    )
+    _refuse(time < entry, ids, f"The time `{label}` is {start}", "Correct it or remove the subject.")
+    cause = _causes(survivals, columns, ids, np.isfinite(right))
+    return Outcomes(entry, time, np.where(cause >= 0, right, time), cause)
+
+
+def read_outcomes(
+    survivals: Sequence[Survival], columns: Columns, subject: Array, ids: Array, origin: float | None
+) -> tuple[Outcomes, Records]:
+    """From rows that each belong to a subject: the outcomes, and the at-risk rows with their `stop`."""
+    rows = _row_outcomes(survivals, columns, ids[subject], origin)
+    order = sorted_rows(subject, rows.entry, np.ones(len(subject), dtype=bool))
+    if len(subject) > len(ids):
+        order = np.lexsort((rows.exit, rows.entry, subject))
+    episodes = Records.of(subject, len(ids), rows.entry, {"stop": rows.exit}, order)
+    earlier, later = (part[np.diff(subject[order]) == 0] for part in (order[:-1], order[1:]))
+    owners = ids[subject[earlier]]
+    if survivals[0].entry is None:
+        remedy = "Keep one row a subject, or write `Surv(start, stop, status)` for start/stop rows."
+        _refuse(np.ones(len(owners), dtype=bool), owners, "`event_data` has more than one row", remedy)
+    overlap = rows.exit[earlier] - rows.entry[later] > ROUNDING * np.abs(rows.exit[earlier])
+    _refuse(
+        overlap, owners, "Start/stop rows overlap", "Each row must start at or after the previous one's stop."
+    )
+    _refuse(
+        rows.cause[earlier] >= 0,
+        owners,
+        "There is a row after the event",
+        "Only a subject's last row can hold an event.",
+    )
+    first, last = order[episodes.bounds[:-1]], order[episodes.bounds[1:] - 1]
+    return Outcomes(rows.entry[first], rows.left[last], rows.exit[last], rows.cause[last]), episodes

@@ -1,0 +1,92 @@
+"""The left side of a formula, as numbers that its family supports."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Columns, Labels, as_labels
+from jointmix.errors import DataError, FormulaError, first_few
+from jointmix.formula.design import Sample, Whose, evaluate_numbers, learn
+from jointmix.formula.expression import Expression, as_factor
+from jointmix.formula.functions import WIDE, State
+from jointmix.formula.parse import Formula
+from jointmix.likelihood.families.family import Family
+
+_MOST_CATEGORIES = 100
+
+
+class Response:
+    """Its categories, if it has any, are frozen in `states` under `key`."""
+
+    def __init__(self, formula: Formula, family: Family) -> None:
+        if formula.response is None or not formula.response.variables:
+            raise FormulaError(f"The formula `{formula.text}` needs a response column on the left of `~`.")
+        self.expression, self.family = formula.response, family
+        self.label, self.counted = self.expression.label, self.expression.operation == "cbind"
+        if self.counted and (family.name != "binomial" or len(self.expression.arguments) != 2):
+            raise FormulaError(
+                f"`{self.label}` must be `cbind(successes, failures)`, with family='binomial'."
+            )
+        self.parts: Sequence[Expression] = self.expression.arguments if self.counted else [self.expression]
+        for part in self.parts:
+            part.check_functions()
+            if part.operation in WIDE or any(variable.carried for variable in part.variables.values()):
+                raise FormulaError(f"`{self.label}` cannot be a response.")
+        self.key = f"response {self.label}"
+
+    def learn(self, sample: Sample, states: dict[str, State]) -> None:
+        own: dict[str, State] = {}
+        learn(self.parts, sample, own)
+        categorical = "levels" in own.get(self.label, {})
+        if categorical or self.family.name == "ordinal":
+            values = self.expression.evaluate({key: sample[key] for key in self.expression.variables}, own)
+
+            self._check_categories(values)
+            own[self.key] = {"levels": as_labels(values).compact().levels.tolist()}
+        states.update(own)
+
+    def _check_categories(self, values: Any) -> None:
+        levels, name = as_labels(values).compact().levels, self.family.name
+        if name not in ("binomial", "ordinal"):
+            raise DataError(
+                f"`{self.label}` holds labels ({first_few(levels)}), but a {name} response must be numbers."
+            )
+        if name == "binomial" and len(levels) != 2:
+            raise DataError(
+                f"A binomial response needs two labels, but `{self.label}` has {len(levels)}: {first_few(levels)}. "
+                f"Say which is a success, as in `I({self.label} == {levels[-1]!r})`."
+            )
+        stated = self.expression.operation == "C" and "levels" in dict(self.expression.keywords)
+        if name == "ordinal" and isinstance(values, Labels) and values.order != "ordered" and not stated:
+            raise DataError(
+                f"The labels of `{self.label}` have no order. Store it as an ordered categorical or as numbers, "
+                f"or write `C({self.label}, levels=[...])` with the labels from lowest to highest."
+            )
+        if not 2 <= len(levels) <= _MOST_CATEGORIES:
+            raise DataError(
+                f"An ordinal response needs 2 to {_MOST_CATEGORIES} categories; `{self.label}` has {len(levels)}."
+            )
+
+    def levels(self, states: dict[str, State]) -> list[Any]:
+        return list(states.get(self.key, {}).get("levels", []))
+
+    def evaluate(self, columns: Columns, states: dict[str, State], whose: Whose) -> tuple[Array, Array]:
+        """The response and its size: the number of trials, the top category, or one."""
+        if levels := self.levels(states):
+            coded = states | {self.label: states[self.key]}
+            values = as_factor(self.expression).evaluate(columns, coded).codes.astype(float)
+            return values, np.full(len(values), len(levels) - 1.0)
+        values, *failures = (
+            evaluate_numbers(part, columns, states, whose).astype(float) for part in self.parts
+        )
+        size = values + failures[0] if failures else np.ones(len(values))
+        bad = ~self.family.supports(values, size)
+        if bad.any():
+            raise DataError(
+                f"A {self.family.name} response must be {self.family.support}, but `{self.label}` is "
+                f"{first_few((f'{value:g}' for value in values[bad]), 3)} for {whose(bad)}. "
+                "Correct the data or choose another family."
+            )
+        return values, size

@@ -1,0 +1,109 @@
+"""A fit in words: the sentences that the summary and the report share."""
+
+from jointmix.estimation.certificate import Certificate
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Estimates, Model
+from jointmix.models.regression import Regression
+
+_BASELINES = {
+    "spline": "natural cubic spline",
+    "bspline": "cubic B-spline",
+    "weibull": "Weibull",
+    "piecewise": "piecewise constant",
+    "exponential": "constant",
+    "gompertz": "Gompertz",
+}
+_RULES = {
+    "exact": "closed form",
+    "laplace": "Laplace's approximation",
+    "adaptive": "adaptive Gauss-Hermite quadrature",
+    "adaptive+trapezoid": "adaptive Gauss-Hermite and trapezoid quadrature",
+    "gauss-hermite": "Gauss-Hermite quadrature, not adapted",
+    "qmc": "scrambled Sobol importance sampling",
+    "monte-carlo": "Monte Carlo sampling",
+}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def title(model: Model) -> str:
+    if isinstance(model, GlmmModel):
+        kind = "Linear" if model.regression.family.kernel is None else "Generalised linear"
+        return f"{kind} mixed model, fitted by {'restricted maximum likelihood (REML)' if model.spec.reml else 'maximum likelihood'}"
+    assert isinstance(model, JointModel)
+    if model.spec.method == "two-stage":
+        return "Two-stage plug-in fit of a joint model: not maximum likelihood"
+    return "Joint model, fitted by maximum likelihood" + (
+        ", with no association" * (not model.spec.association)
+    )
+
+
+def family(regression: Regression) -> str:
+    words = f"{'zero-inflated ' * regression.family.zero_inflated}{regression.family.name.replace('_', ' ')}"
+    words += f", {'cumulative ' * regression.ordinal}{regression.family.link} link"
+    if regression.ordinal:
+        return f"{words}; categories {' < '.join(map(str, regression.levels))}"
+    return f"{words}; success is {regression.levels[1]!r}" if regression.levels else words
+
+
+def baselines(model: JointModel, index: int) -> str:
+    described = []
+    for level, baseline in model.hazards[index].baselines.items():
+        words = "zero (no events)" if baseline is None else _BASELINES[baseline.kind]
+        if baseline is not None and (
+            knots := sorted({*baseline.knots, *(baseline.cuts[-3:-1] * (baseline.kind == "spline"))})
+        ):
+            words += f" with knots at {', '.join(f'{knot:.4g}' for knot in knots)}"
+        described.append(f"{level}: {words}" if level else words)
+    return "; ".join(described)
+
+
+def delayed_entry(estimates: Estimates[JointModel]) -> str | None:
+    model, late = estimates.model, estimates.counts["late_entries"]
+    if not late:
+        return None
+    entered = f"{plural(late, 'subject')} entered after {model.origin:g}"
+    if model.spec.delayed_entry == "marginal" and model.spec.method == "ml":
+        return (
+            f"marginal: {entered}, and each is conditioned on the marginal probability of surviving to entry"
+        )
+    return f"conditional: {entered}; the hazard starts at entry, and random effects are taken as normal among entrants"
+
+
+def standard_errors(estimates: Estimates[Model]) -> str:
+    model = estimates.model
+    assert isinstance(model, GlmmModel | JointModel)
+    words = {
+        "model": "from the observed information",
+        "sandwich": "sandwich, for sampling weights",
+        "cluster": f"cluster-robust, over {estimates.counts.get('clusters', 0):,} values of {model.spec.cluster}",
+    }[estimates.errors]
+    if isinstance(model, JointModel) and model.spec.method == "two-stage":
+        return f"{words} of each stage; they ignore the uncertainty of the first stage"
+    return words
+
+
+def rule(certificate: Certificate) -> str:
+    words = _RULES[certificate.method]
+    if certificate.method in ("exact", "laplace"):
+        return words
+    nodes = (
+        f"{certificate.nodes:,} points"
+        if certificate.method in ("qmc", "monte-carlo")
+        else f"up to {certificate.nodes} nodes a dimension"
+    )
+    return f"{words}, {nodes}, in {plural(certificate.dimension, 'dimension')}"
+
+
+def accuracy(certificate: Certificate) -> str:
+    if certificate.llf_error == certificate.max_shift == 0 and certificate.ok:
+        return "none"
+    size = f"{certificate.llf_error:.1g} in the log-likelihood, {certificate.max_shift:.1g} standard errors in any estimate"
+    if certificate.method == "laplace" and certificate.dimension == 0:
+        return f"about {size}, by the next term of the expansion; not certified"
+    return (
+        f"{size}: {'within' if certificate.ok else 'NOT within'} the tolerance of {certificate.tolerance:g}"
+    )
