@@ -7,10 +7,15 @@ from jointmix.errors import DataError, DataWarning, FitError, FitWarning, Formul
 
 if TYPE_CHECKING:
     from jointmix import datasets as datasets
+    from jointmix.api.fit import compare as compare
     from jointmix.api.glmm import GlmmFit as GlmmFit
     from jointmix.api.glmm import glmm as glmm
     from jointmix.api.joint import JointFit as JointFit
     from jointmix.api.joint import joint as joint
+    from jointmix.api.loading import load as load
+    from jointmix.api.planning import simulate as simulate
+    from jointmix.api.validation import cross_validate as cross_validate
+    from jointmix.api.validation import evaluate_risks as evaluate_risks
     from jointmix.data.files import read as read
     from jointmix.integration.distributions import Discrete as Discrete
     from jointmix.integration.distributions import Normal as Normal
@@ -20,6 +25,11 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `jointmix --help` does not wait for NumPy, pandas and Numba.
 _HOMES = {
     "Discrete": "integration.distributions",
+    "compare": "api.fit",
+    "cross_validate": "api.validation",
+    "evaluate_risks": "api.validation",
+    "load": "api.loading",
+    "simulate": "api.planning",
     "GlmmFit": "api.glmm",
     "JointFit": "api.joint",
     "Normal": "integration.distributions",

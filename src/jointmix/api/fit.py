@@ -1,28 +1,52 @@
 """What every fit offers."""
 
+import os
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 import pandas as pd
 
+from jointmix.api.results import Bootstrap
 from jointmix.data.dropped import dropped_table
+from jointmix.data.writing import write_atomically
+from jointmix.diagnostics import checks, integration, residuals
 from jointmix.errors import DataError
 from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.pool import serial_blas
+from jointmix.inference import profile, refits
+from jointmix.inference.effects import predict_effects
 from jointmix.inference.estimates import Reported
+from jointmix.inference.tests import Compared, compare_fits, wald_test
 from jointmix.inference.training import Training
 from jointmix.models.model import AnyModel, Estimates
+from jointmix.plots import diagnostics as diagnostic_plots
+from jointmix.plots import estimates as estimate_plots
+from jointmix.report.exhibits import chapters
+from jointmix.report.methods import methods_paragraph
+from jointmix.report.page import render_page
 from jointmix.report.summary import Summary, summarise
+from jointmix.storage import save_fit
+
+Terms = str | Sequence[str]
 
 
 class Fit(Generic[AnyModel]):
-    def __init__(self, estimates: Estimates[AnyModel], training: Training | None) -> None:
-        self._estimates, self._kept = estimates, training
+    def __init__(
+        self, estimates: Estimates[AnyModel], training: Training | None, fingerprint: str | None = None
+    ) -> None:
+        self._estimates, self._kept, self._saved_fingerprint = estimates, training, fingerprint
+
+    @property
+    def _fingerprint(self) -> str:
+        return self._saved_fingerprint or self._training("compare").fingerprint
 
     def _training(self, wanted: str) -> Training:
         if self._kept is None:
             raise DataError(
-                f"`{wanted}` needs the original data, which a saved model does not hold. Fit the model again."
+                f"`{wanted}` needs the original data, which a saved model does not hold. "
+                "Fit the model again, or save it with include_subjects=True."
             )
         return self._kept
 
@@ -34,9 +58,9 @@ class Fit(Generic[AnyModel]):
         """The model, the data used, the estimates and the integration error, as text (HTML in a notebook)."""
         return summarise(self._estimates, self._reported)
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, confidence: float = 0.95) -> pd.DataFrame:
         """A row for each parameter: part, term, estimate, std_error, ci_low, ci_high and p_value."""
-        return self._reported.table(level)
+        return self._reported.table(confidence)
 
     @property
     def params(self) -> pd.Series:
@@ -64,19 +88,23 @@ class Fit(Generic[AnyModel]):
         )
 
     @property
-    def llf(self) -> float:
-        """The log-likelihood, with every constant."""
+    def _likelihood(self) -> Estimates[AnyModel]:
         if np.isnan(self._estimates.llf):
             raise AttributeError("A two-stage fit is not maximum likelihood, so it has no llf, aic or bic.")
-        return self._estimates.llf
+        return self._estimates
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, with every constant."""
+        return self._likelihood.llf
 
     @property
     def aic(self) -> float:
-        return self._estimates.aic + 0 * self.llf
+        return self._likelihood.aic
 
     @property
     def bic(self) -> float:
-        return self._estimates.bic + 0 * self.llf
+        return self._likelihood.bic
 
     @property
     def nobs(self) -> int:
@@ -117,5 +145,112 @@ class Fit(Generic[AnyModel]):
         """Whether a variance is zero, or some effects are perfectly correlated."""
         return self._estimates.model.is_singular(self._estimates.natural)
 
+    def wald(self, terms: Terms) -> pd.Series:
+        """Test that all these coefficients are zero. A factor or spline stands for all its columns."""
+        return wald_test(self._reported, terms)
+
+    @serial_blas()
+    def profile(self, terms: Terms | None = None, confidence: float = 0.95) -> pd.DataFrame:
+        """Profile-likelihood intervals beside the Wald ones; by default for all but the baseline."""
+        return profile.profile_table(self._training("profile"), self._reported, terms, confidence)
+
+    @serial_blas()
+    def bootstrap(
+        self,
+        n: int = 1000,
+        kind: str = "subject",
+        *,
+        seed: int = 0,
+        confidence: float = 0.95,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Percentile intervals from refits to resampled subjects, or with kind="parametric" to simulated data."""
+        return Bootstrap(
+            *refits.bootstrap(
+                self._training("bootstrap"), self._reported, n, kind, seed, confidence, progress
+            ),
+            self._reported,
+        )
+
+    @serial_blas()
+    def check_integration(self) -> pd.DataFrame:
+        """The log-likelihood, and the shift of the estimates in standard errors, under other rules."""
+        return integration.check_integration(self._training("check_integration"))
+
+    @serial_blas()
+    def hardest_subjects(self, n: int = 10) -> pd.DataFrame:
+        """Those who need the most nodes, with the errors that coarse rules make for them."""
+        return integration.hardest_subjects(self._training("hardest_subjects"), n)
+
+    @serial_blas()
+    def check_model(self, seed: int = 0) -> pd.DataFrame:
+        """Tests of the random effects' normality and of each family, link, trajectory and baseline."""
+        return checks.check_model(self._training("check_model"), seed)
+
+    @serial_blas()
+    def gradient_function(self, confidence: float = 0.95, seed: int = 0) -> pd.DataFrame:
+        """For each random effect, a curve that stays in its band around one if the effect is normal."""
+        return checks.gradient_function(self._training("gradient_function"), seed, confidence)
+
+    @serial_blas()
+    def residuals(self, kind: str = "subject", seed: int = 0) -> pd.DataFrame:
+        """`subject`, `marginal` or `quantile` for responses; `martingale` or `cox-snell` for events."""
+        return residuals.residual_table(self._training("residuals"), kind, seed)
+
+    def plot_residuals(self, kind: str = "quantile", seed: int = 0) -> Any:
+        return diagnostic_plots.plot_residuals(self._estimates.model, self.residuals(kind, seed), kind)
+
+    def plot_integration(self) -> Any:
+        rank = self._training("plot_integration").objective_by_quadrature.rank
+        return diagnostic_plots.plot_integration(self.check_integration(), self.integration.tolerance, rank)
+
+    def plot_gradient(self, confidence: float = 0.95, seed: int = 0) -> Any:
+        return diagnostic_plots.plot_gradient(self.gradient_function(confidence, seed))
+
+    def plot_ranef(self, show_ids: bool = True) -> Any:
+        """A caterpillar plot for each random effect."""
+        return estimate_plots.plot_ranef(
+            predict_effects(self._estimates.model, self._training("plot_ranef").posterior), show_ids
+        )
+
+    @serial_blas()
+    def plot_profile(self, terms: Terms | None = None, confidence: float = 0.95) -> Any:
+        return estimate_plots.plot_profiles(
+            profile.profile_curves(self._training("plot_profile"), self._reported, terms, confidence),
+            confidence,
+        )
+
+    def methods(self) -> str:
+        """A paragraph for a paper's methods section."""
+        return methods_paragraph(self._estimates)
+
+    @serial_blas()
+    def _page(self, show_ids: bool = False) -> str:
+        return render_page(self._estimates, self._reported, chapters(self._kept, show_ids))
+
+    def report(self, path: str | os.PathLike[str], show_ids: bool = False) -> None:
+        """Write one self-contained HTML page. It names no subject unless `show_ids`."""
+        write_atomically(path, self._page(show_ids))
+
+    def save(self, path: str | os.PathLike[str], include_subjects: bool = False) -> None:
+        """Write the fit as JSON. With `include_subjects`, the columns that it used go in too."""
+        save_fit(
+            path,
+            self._estimates,
+            self._reported,
+            self._fingerprint,
+            self._training("include_subjects") if include_subjects else None,
+        )
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.nobs:,} responses; see .summary()>"
+
+
+def compare(*fits: Fit[Any], **named: Fit[Any]) -> pd.DataFrame:
+    """AIC, BIC and likelihood-ratio tests, each of a model against the next smaller. Keywords name the fits."""
+    everyone = {f"model {place + 1}": fit for place, fit in enumerate(fits)} | named
+    if not all(isinstance(fit, Fit) for fit in everyone.values()):
+        raise TypeError("`compare` takes the results of `glmm`, `joint` or `load`.")
+    return compare_fits(
+        [Compared(name, fit._estimates, fit._reported, fit._fingerprint) for name, fit in everyone.items()]
+    )

@@ -1,5 +1,6 @@
 """`glmm` and its result."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,68 +8,131 @@ import numpy as np
 import pandas as pd
 
 from jointmix.api.fit import Fit
-from jointmix.data.dropped import merge_dropped, warn_of_dropped
+from jointmix.data.dropped import warn_of_dropped
 from jointmix.data.table import Table
-from jointmix.errors import DataError
+from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.objective import Objective
-from jointmix.estimation.pool import Pool, serial_blas
+from jointmix.estimation.pool import serial_blas
 from jointmix.estimation.progress import Progress
-from jointmix.inference.conclusion import conclude, review
+from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
-from jointmix.models.chunks import Study, split
 from jointmix.models.counts import count_study
-from jointmix.models.glmm.fitting import count_groups, needs_whole_table, prepare_glmm, solve_glmm
-from jointmix.models.glmm.grouping import read_chunk
+from jointmix.models.glmm.fitting import count_groups, prepare_glmm, solve_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
+from jointmix.models.loading import load_glmm
+from jointmix.prediction import marginal
+from jointmix.prediction.glmm import predict_categories, predict_means
+from jointmix.simulation.tables import simulated_tables
+
+Grid = Mapping[str, Sequence[Any]]
 
 
 class GlmmFit(Fit[GlmmModel]):
+    @property
+    def n_subjects(self) -> int:
+        """The levels of the outermost grouping factor, or if they are crossed, of the first."""
+        model, groups = self._estimates.model, self._estimates.counts["groups"]
+        return int(
+            groups[model.nesting.order[0] if model.nesting.nested else next(iter(model.spec.groupings))]
+        )
+
     def ranef(self) -> pd.DataFrame:
+        """Each group's posterior means and standard deviations."""
         return effects_table(predict_effects(self._estimates.model, self._training("ranef").given_all))
 
+    def _prediction_inputs(self, newdata: Any, level: str) -> tuple[Training | None, Table]:
+        table = self._training("predict").own_table() if newdata is None else Table(newdata, "newdata")
+        return self._training("predict(level='subject')") if level == "subject" else None, table
 
+    @serial_blas()
+    def predict(
+        self, newdata: Any = None, level: str = "subject", *, interval: bool = False, confidence: float = 0.95
+    ) -> Any:
+        """The mean of each row: given its group's data, at `zero` effects, or `marginal` over them.
+
+        A Series, or with `interval` a table of mean, ci_low and ci_high. A row with a missing value gets NaN.
+        """
+        table = predict_means(
+            self._estimates, *self._prediction_inputs(newdata, level), level, confidence if interval else None
+        )
+        return table if interval else table["mean"]
+
+    @serial_blas()
+    def predict_categories(self, newdata: Any = None, level: str = "subject") -> pd.DataFrame:
+        """For an ordinal model, the probability of each category."""
+        return predict_categories(self._estimates, *self._prediction_inputs(newdata, level), level)
+
+    @serial_blas()
+    def marginal_coefficients(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Population-averaged coefficients: those that best give the link of the marginal means."""
+        return marginal.marginal_coefficients(
+            self._estimates, self._training("marginal_coefficients").study, confidence
+        )
+
+    @serial_blas()
+    def marginal_means(self, grid: Grid, level: str = "marginal", confidence: float = 0.95) -> pd.DataFrame:
+        """The mean at each combination in `grid`, averaged over the data's values of the other covariates."""
+        return marginal.marginal_means(
+            self._estimates, lambda: self._training("marginal_means").study, grid, level, confidence
+        )
+
+    @serial_blas()
+    def contrasts(
+        self, grid: Grid, kind: str = "difference", level: str = "marginal", confidence: float = 0.95
+    ) -> pd.DataFrame:
+        """The `difference`, `ratio` or `odds_ratio` of those means, between values of the grid's first covariate."""
+        return marginal.contrasts(
+            self._estimates, lambda: self._training("contrasts").study, grid, kind, level, confidence
+        )
+
+    def simulate(self, seed: int = 0) -> pd.DataFrame:
+        """The rows of the fit with new random effects and responses."""
+        training = self._training("simulate")
+        return simulated_tables(
+            self._estimates.model, self._estimates.natural, training.study, training.tables, seed
+        )
+
+
+@serial_blas()
 def glmm(
-    formula,
-    data,
-    family="gaussian",
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
     *,
-    link=None,
-    zero_inflation=None,
-    reml=False,
-    integration="auto",
-    tolerance=0.01,
-    nodes=None,
-    seed=0,
-    weights=None,
-    weight_type=None,
-    cluster=None,
-    threads=None,
-    progress=None,
-):
+    link: str | None = None,
+    zero_inflation: str | None = None,
+    reml: bool = False,
+    integration: str = "auto",
+    tolerance: float = 0.01,
+    nodes: int | None = None,
+    seed: int = 0,
+    weights: str | None = None,
+    weight_type: str | None = None,
+    cluster: str | None = None,
+    threads: int | None = None,
+    client: Any = None,
+    progress: bool | None = None,
+) -> GlmmFit:
+    """Fit a generalised linear mixed model, written in lme4's notation, by maximum likelihood.
+
+    >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
+    """
     spec = GlmmSpec(formula, family, link, zero_inflation, reml, weights, weight_type, cluster)
-    request, pool, table = Request(integration, nodes, tolerance, seed), Pool(threads), Table(data)
-    chunk, (nesting, dropped) = read_chunk(spec, table)
-    dropped = merge_dropped(dropped)
-    warn_of_dropped(dropped)
-    with serial_blas(), Progress(progress) as bar:
-        study = Study(pool, [chunk] if needs_whole_table(spec, nesting) else split(chunk)).weighted(
-            weights, weight_type
+    request = Request(integration, nodes, tolerance, seed)
+    loaded, nesting = load_glmm(spec, data, make_pool(threads, client))
+    warn_of_dropped(loaded.dropped)
+    with Progress(progress) as bar:
+        groups = count_groups(nesting, loaded.study)
+        model = prepare_glmm(spec, nesting, loaded.study, request)
+        objective = Objective.build(model, loaded.study.pool, loaded.study.chunks, 0, model.parameters.origin)
+        solution = solve_glmm(
+            model, replace(objective, progress=bar), request, np.zeros(model.parameters.n_working)
         )
-        model = prepare_glmm(spec, nesting, study, request)
-        objective = replace(
-            Objective.build(model, pool, study.chunks, 0, model.parameters.origin), progress=bar
+    return GlmmFit(
+        *conclude(
+            model, solution, loaded, request, count_study(loaded.study, loaded.dropped) | {"groups": groups}
         )
-        solution = solve_glmm(model, objective, request, np.zeros(model.parameters.n_working))
-        estimates = conclude(
-            model,
-            solution,
-            study,
-            cluster is not None,
-            count_study(study, dropped) | {"groups": count_groups(nesting, study)},
-        )
-    fit = GlmmFit(estimates, Training(estimates, study, request, 0, dropped, table.row_names))
-    review(estimates, fit._reported, solution, request)
-    return fit
+    )

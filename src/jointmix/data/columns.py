@@ -10,6 +10,17 @@ import pandas as pd
 from jointmix.arrays import Array
 
 
+class CodedLabel(str):
+    """A value label from SPSS, Stata or SAS. It still counts as its `code` wherever a number is needed."""
+
+    code: float
+
+    def __new__(cls, label: str, code: float = np.nan) -> "CodedLabel":
+        coded = super().__new__(cls, label)
+        coded.code = code
+        return coded
+
+
 @dataclass(frozen=True)
 class Labels:
     """Codes into `levels`, with -1 for missing. `order` is `sorted`, the user's `own`, or `ordered`."""
@@ -52,6 +63,17 @@ Columns: TypeAlias = Mapping[str, Column]
 
 def as_labels(column: Column) -> Labels:
     return column if isinstance(column, Labels) else Labels.of(column)
+
+
+def decoded(value: Any) -> Any:
+    """Value labels as their numbers; anything else as it is."""
+    if (
+        isinstance(value, Labels)
+        and len(value.levels)
+        and all(isinstance(level, CodedLabel) for level in value.levels)
+    ):
+        return np.array([*(level.code for level in value.levels), np.nan])[value.codes]
+    return value
 
 
 def is_missing(column: Column) -> Array:

@@ -9,6 +9,9 @@ import numpy as np
 from jointmix.arrays import Array, bounds_of, expand, group_bounds
 from jointmix.data.columns import Column, comparable, is_missing, take
 
+#: Times that differ by less than this share are equal; they were probably computed in two ways.
+ROUNDING = 1e-9
+
 
 def time_keys(subject: Array, time: Array) -> Array:
     """Complex numbers sort by their real part and then their imaginary one: here, by subject and time."""
@@ -63,6 +66,12 @@ class Records:
         return Records(
             bounds_of(kept)[self.bounds], self.time[kept], take(self.columns, kept), self.rows[kept]
         )
+
+    def until(self, end: Array, keep_first: bool = False, inclusive: bool = True) -> "Records":
+        """The rows up to each subject's `end`."""
+        limit = end[self.subject]
+        kept = self.time <= limit + ROUNDING * np.abs(limit) if inclusive else self.time < limit
+        return self.where(kept | (keep_first & (np.arange(len(self)) == self.bounds[self.subject])))
 
     def latest(self, subject: Array, time: Array, inclusive: bool) -> Array:
         """The last row before (or if `inclusive`, at) each time; the subject's first row if there is none."""

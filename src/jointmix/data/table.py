@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Labels
+from jointmix.data.columns import Column, Labels, decoded
 from jointmix.errors import DataError, first_few, suggestion
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 _DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
 # Text that is all digits may be codes; with more levels than this it is surely a number.
 _MOST_CODES = 12
+_VIEWS_CHANGE = int(pd.__version__.split(".")[0]) < 3
 
 
 def _to_pandas(series: Any) -> pd.Series:
@@ -51,6 +52,8 @@ class Table:
         self.names: list[Any] = list(self._frame.columns)
         self.n_rows: int = len(self._frame)
         self._columns: dict[str, Column] = {}
+        #: The columns that have been read.
+        self.used: dict[str, pd.Series] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
@@ -63,8 +66,12 @@ class Table:
             raise DataError(f"`{self.name}` has more than one column called `{name}`. Rename or drop one.")
 
     def series(self, name: str) -> pd.Series:
-        self.require(name)
-        return self._frame[name] if isinstance(self._frame, pd.DataFrame) else _to_pandas(self._frame[name])
+        if name not in self.used:
+            self.require(name)
+            own = self._frame[name]
+            # A fit keeps these, and must not change when the user's table does.
+            self.used[name] = own.copy(deep=_VIEWS_CHANGE) if isinstance(own, pd.Series) else _to_pandas(own)
+        return self.used[name]
 
     def rows(self, which: Array) -> str:
         """Names the rows that a mask or positions pick."""
@@ -84,7 +91,7 @@ class Table:
         return self._columns[name]
 
     def numbers(self, name: str, role: str) -> Array:
-        column = self.column(name)
+        column: Column = decoded(self.column(name))
         if isinstance(column, Labels):
             self.check_not_numbers(name, most_codes=0)
             raise DataError(
@@ -126,10 +133,12 @@ class Table:
                 f"{self.rows(is_text)}. Replace these by numbers or leave them blank. "
                 f"If `{name}` is a factor, write `C({name})`."
             )
-        if not is_text.any() and numeric.sum() > most_codes:
+        fractions = any(mark in str(level) for level in column.levels[: most_codes + 1] for mark in ".,")
+        if not is_text.any() and (numeric.sum() > most_codes or fractions):
             raise DataError(
                 f"`{name}` holds numbers stored as text, such as {column.levels[-1]!r} in "
-                f"{self.rows(column.codes == len(numeric) - 1)}. Convert it, or for a factor write `C({name})`."
+                f"{self.rows(column.codes == len(numeric) - 1)}. Convert it, or for a factor write `C({name})`. "
+                "If it comes from a file, `decimal` says whether 1,234 has a decimal comma."
             )
 
     def check_spelling(self, name: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.errors import FitError
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare, pool_replicates
+from jointmix.estimation.levels import SAMPLE_SIZES, cheapest_scheme
 from jointmix.estimation.newton import Curvature, Evaluate, differenced, is_finite, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held
@@ -17,9 +18,6 @@ from jointmix.likelihood.scheme import Scheme
 _MOST_ROUNDS, _MOST_TIME_LEVELS = 12, 7
 # The certificate is an estimate, so refinement aims well inside the tolerance.
 _AIM = 0.5
-_SAMPLE_SIZES = (256, 1024, 4096, 8192)
-# A direction that moves no predictor by more than this standard deviation gets fewer nodes.
-_WEAK = 0.15
 
 
 @dataclass(frozen=True)
@@ -82,31 +80,30 @@ class Fitter:
             raise FitError("The likelihood is not finite. Look for extreme values in the data.", working)
         return at
 
-    def finest_scheme(self, working: Array) -> Scheme:
-        """The ladder of grids, or the smallest sample if the rank is too high for grids."""
-        scheme = Scheme(Request(seed=self.request.seed), wide=not self.objective.problem.log_concave)
-        if self.objective.rank > 3:
-            scheme = replace(
-                scheme,
-                strong=max(2, *(int((one > _WEAK).sum()) for one in self.objective.strengths(working))),
-            )
-        return scheme if scheme.ladder(self.objective.rank).affordable else self.sample(_SAMPLE_SIZES[0])
+    def scheme_at(self, working: Array) -> Scheme:
+        objective = self.objective
+        return cheapest_scheme(
+            objective.rank,
+            lambda: objective.strengths(working),
+            objective.problem.log_concave,
+            self.request.seed,
+        )
 
     def sample(self, size: int) -> Scheme:
         return Scheme(Request("qmc", size, seed=self.request.seed))
 
     def rough(self, working: Array) -> Evaluation:
         """Near the maximum, with the cheapest rule."""
-        scheme = self.finest_scheme(working)
+        scheme = self.scheme_at(working)
         at = self.first(working, scheme, self.objective.states)
-        return maximise(evaluator(self.objective, scheme), at, 2.0, rough=True)[0]
+        return maximise(evaluator(self.objective, scheme), at, 2.0, longest=np.inf, patience=3)[0]
 
     def fit(self, working: Array) -> Solution:
         if self.request.method != "auto":
             # A rule that is too large is refused before any work is done.
             self.request.rule(self.objective.rank)
         at = self.rough(working)
-        scheme = self.finest_scheme(at.working)
+        scheme = self.scheme_at(at.working)
         if self.request.method != "auto" and self.objective.rank > 0:
             return self._fit_as_asked(at)
         return self._fit_on_grids(at, scheme) if scheme.automatic else self._fit_by_sampling(at)
@@ -200,26 +197,35 @@ class Fitter:
                 return at, converged, error
 
     def _fit_by_sampling(self, at: Evaluation) -> Solution:
-        size = _SAMPLE_SIZES[1]
+        size = SAMPLE_SIZES[1]
         while True:
             scheme = self.sample(size)
             # The last step is taken with all the replicates, so one of them need only get close.
             at, converged, time_error = self._maximise_with(at, scheme, 10 * self.precision)
             mean, error = self.replicated(at, scheme)
             error = error.plus(time_error)
-            if self.share(error) <= 1 or size == _SAMPLE_SIZES[-1]:
+            if self.share(error) <= 1 or size == SAMPLE_SIZES[-1]:
                 certificate = self._certify("qmc", size * REPLICATES, error)
                 return Solution(last_step(mean), converged, certificate, scheme, self.objective)
             size = next(
-                (more for more in _SAMPLE_SIZES if more >= size * self.share(error) ** 1.5), _SAMPLE_SIZES[-1]
+                (more for more in SAMPLE_SIZES if more >= size * self.share(error) ** 1.5), SAMPLE_SIZES[-1]
             )
 
     def accurate(self, working: Array) -> tuple[Scheme, list[Held]]:
         """A scheme and states that meet the tolerance at these parameters, as far as the budget allows."""
-        scheme, states = self.finest_scheme(working), self.objective.states
+        scheme, states = self.scheme_at(working), self.objective.states
         if not scheme.automatic:
-            return self.sample(_SAMPLE_SIZES[2]), states
+            return self.sample(SAMPLE_SIZES[2]), states
         return scheme, self.objective.choose_levels(working, states, scheme, self.threshold() / 10)[0]
+
+    def as_fitted(self, working: Array) -> tuple[Scheme, list[Held]]:
+        """The user's rule; or for `auto`, one as fine as the fit's."""
+        scheme, states = self.scheme_at(working), self.objective.states
+        if self.request.method != "auto":
+            return Scheme(self.request), states
+        if not scheme.automatic:
+            return self.sample(SAMPLE_SIZES[1]), states
+        return scheme, self.objective.choose_levels(working, states, scheme, self.threshold())[0]
 
     def reference(self, working: Array) -> tuple[Evaluation, Discrepancy]:
         """An accurate evaluation at these parameters, with its own error."""

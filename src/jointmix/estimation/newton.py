@@ -86,9 +86,11 @@ def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
 
 
 def maximise(
-    evaluate: Evaluate, at: Evaluation, precision: float, rough: bool = False
+    evaluate: Evaluate, at: Evaluation, precision: float, longest: float = 1e-3, patience: int = 12
 ) -> tuple[Evaluation, bool]:
     """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
+
+    The step must also be shorter than `longest`; `patience` is how many may fail near the top.
 
     The gradient is that of the true likelihood, which a rule's value follows only up to the rule's
     error. So near the top a step that shrinks the gradient is taken even if the value falls a little.
@@ -101,11 +103,11 @@ def maximise(
         decrement = float(slopes**2 @ (1 / np.abs(bends)))
         near = decrement < precision**2 and bends.min() > 0
         # An estimate on its way to infinity takes long steps that gain nothing; follow it until it is flat.
-        if near and (rough or (np.abs(slopes / bends)[~flat] < 1e-3).all()):
+        if near and (np.abs(slopes / bends)[~flat] < longest).all():
             return at, True
         step = _trust_step(bends, slopes, radius)
         predicted, length = float(slopes @ step - bends @ step**2 / 2), float(np.linalg.norm(step))
-        if failures >= (3 if rough and decrement < 50 else 12) or np.abs(at.working).max() > FAR:
+        if failures >= (patience if decrement < 50 else 12) or np.abs(at.working).max() > FAR:
             return at, near or (decrement < precision**2 and predicted < precision**2)
         trial = evaluate(at.working + curvature.axes @ step, at.states)
         gain = trial.value - at.value if is_finite(trial) else -np.inf

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.estimation.levels import climb
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
 from jointmix.likelihood.block import Block, State
@@ -82,40 +83,17 @@ def _evaluate(
     )
 
 
-def climb(
-    block: Block, natural: Array, scheme: Scheme, state: State, threshold: float
-) -> tuple[Array, Array]:
-    """Raise each term until the next level changes it by less than `threshold`. Gives levels and finer values."""
-    ladder, value_at, levels = (
-        scheme.ladder(block.rank),
-        block.valuer(natural, scheme, state),
-        state.levels.copy(),
-    )
-    current, top = value_at(levels), ladder.top
-    if scheme.wide and ladder.first_trapezoid < top:
-        # Narrow rules agree with each other when they all miss a second mode.
-        narrow = levels < ladder.first_trapezoid
-        wide = value_at(np.where(narrow, ladder.first_trapezoid, -1))
-        missed = narrow & ~(np.abs(wide - current) <= threshold)
-        finest = value_at(np.where(missed, ladder.first_trapezoid - 1, -1))
-        missed &= ~(np.abs(wide - finest) <= threshold)
-        levels[missed], current[missed] = ladder.first_trapezoid, wide[missed]
-    active = levels < top - 1
-    while active.any():
-        finer = value_at(np.where(active, levels + 1, -1))
-        moved = ~(np.abs(finer - current) <= threshold)
-        current = np.where(active, finer, current)
-        active &= moved
-        levels += active
-        active &= levels < top - 1
-    return levels, current
-
-
 def _choose(
     natural: Array, scheme: Scheme, threshold: float, block: Block, state: State
 ) -> tuple[State, tuple[int, int]]:
     levels = climb(block, natural, scheme, state, threshold)[0] if block.rank else state.levels
     return state._replace(levels=levels), (int((levels - state.levels).sum()), int(levels.max()))
+
+
+def _value(natural: Array, scheme: Scheme, block: Block, state: State) -> float:
+    return float(
+        state.weights @ (block.valuer(natural, scheme, state)(state.levels) + block.constants(natural, state))
+    )
 
 
 def _strengths(natural: Array, block: Block) -> Array:
@@ -167,6 +145,11 @@ class Objective:
         self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
         return Evaluation(
             working, float(value), gradient, hessian, exact == len(results), states, float(change)
+        )
+
+    def value(self, working: Array, scheme: Scheme) -> float:
+        return float(
+            sum(self.pool.run(partial(_value, self.natural(working), scheme), self.blocks, self.states))
         )
 
     def choose_levels(

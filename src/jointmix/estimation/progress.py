@@ -17,8 +17,8 @@ class Progress:
         self._from, self._total, self._done = time.monotonic() + wait, total, 0
         self._bar: Any = None
 
-    def advance(self, doing: str) -> None:
-        self._done += 1
+    def advance(self, doing: str, steps: int = 1) -> None:
+        self._done += steps
         if self._bar is None and time.monotonic() >= self._from:
             from rich import console, progress
 

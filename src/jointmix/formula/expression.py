@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Columns, Labels
+from jointmix.data.columns import Column, Columns, Labels, decoded
 from jointmix.errors import DataError, FormulaError, first_few, suggestion
 from jointmix.formula.functions import ALIASES, KEYWORDS, LEARNED, PLAIN, WIDE, State
 from jointmix.formula.tokens import OPEN, Token, join
@@ -133,7 +133,7 @@ class Expression:
 
 
 def _as_number(value: Any, source: Expression) -> Any:
-    if isinstance(value, Labels | str):
+    if isinstance(value := decoded(value), Labels | str):
         raise ValueError(f"`{source.label}` is text, where a number is needed")
     return value.astype(float) if isinstance(value, np.ndarray) and value.dtype == bool else value
 
@@ -143,6 +143,7 @@ def _matches(left: Any, right: Any, several: bool, strict: bool) -> Array:
     if isinstance(left, str) or (isinstance(right, Labels) and not isinstance(left, Labels)):
         left, right = right, left
     wanted = right if several else [right]
+    left = decoded(left) if all(isinstance(item, float) for item in wanted) else left
     if isinstance(left, Labels):
         if isinstance(right, Labels):
             return np.asarray(left.codes_in(right.levels) == right.codes)

@@ -12,9 +12,11 @@ from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import Curvature
 from jointmix.inference.estimates import Reported
 from jointmix.inference.sandwich import sandwich
+from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.chunks import Study
 from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.loading import Loaded
 from jointmix.models.model import AnyModel, Estimates, Model
 
 #: Laplace's error matters when it moves an estimate by this many standard errors.
@@ -25,9 +27,10 @@ _LIMITS = {
 }
 
 
-def conclude(
-    model: AnyModel, solution: Solution, study: Study, clustered: bool, counts: dict[str, Any]
+def _estimates(
+    model: AnyModel, solution: Solution, study: Study, counts: dict[str, Any]
 ) -> Estimates[AnyModel]:
+    clustered = model.spec.cluster is not None
     at, curvature = solution.at, Curvature.of(solution.at)
     cov, errors = curvature.inverse(), "model"
     if isinstance(model, GlmmModel) and model.restriction is not None:
@@ -70,7 +73,7 @@ def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
     )
 
 
-def review(estimates: Estimates[Model], reported: Reported, solution: Solution, request: Request) -> None:
+def _review(estimates: Estimates[Model], reported: Reported, solution: Solution, request: Request) -> None:
     """Raise if the fit failed, and warn of each part of it that should not be trusted."""
     if reported.aliased.any():
         warn(
@@ -106,3 +109,14 @@ def review(estimates: Estimates[Model], reported: Reported, solution: Solution, 
         )
     if message_ := _accuracy_warning(estimates.certificate, request):
         warn(message_, FitWarning)
+
+
+def conclude(
+    model: AnyModel, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
+) -> tuple[Estimates[AnyModel], Training]:
+    estimates = _estimates(model, solution, loaded.study, counts)
+    _review(estimates, Reported.of(estimates), solution, request)
+    level = solution.objective.time_level
+    return estimates, Training(
+        estimates, loaded.study, request, level, solution.at.hessian, loaded.dropped, loaded.tables
+    )

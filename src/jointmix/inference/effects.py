@@ -8,7 +8,7 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.inference.training import Settled
-from jointmix.likelihood.block import Posterior
+from jointmix.likelihood.posterior import Posterior
 from jointmix.models.chunks import Chunk
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.model import JointModel

@@ -1,5 +1,7 @@
 """The table of estimates, with standard errors by the delta method."""
 
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +9,9 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.errors import FormulaError
+from jointmix.errors import FormulaError, first_few, suggestion
 from jointmix.models.model import Estimates, Model
-from jointmix.models.quantities import Quantity
+from jointmix.models.quantities import Quantity, name_of
 
 # A quantity that moves by more than this share along a flat direction is not determined.
 _ALONG_FLAT = 0.02
@@ -43,6 +45,10 @@ def gradients_of(quantities: list[Quantity], jacobian: Array) -> Array:
     """In the working parameters."""
     padded = np.vstack([jacobian, np.zeros(jacobian.shape[1])])
     return np.array([one.slopes @ padded[one.indices] for one in quantities])
+
+
+def _key(name: str) -> frozenset[str]:
+    return frozenset(name.replace(" ", "").split(":"))
 
 
 class Reported(NamedTuple):
@@ -84,11 +90,27 @@ class Reported(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """Each quantity's term, after its part unless that is a GLMM's `fixed`."""
-        return [
-            term if part in ("fixed", "random") else f"{part}: {term}"
-            for part, term in zip(self.parts, self.terms, strict=True)
-        ]
+        return [name_of(part, term) for part, term in zip(self.parts, self.terms, strict=True)]
+
+    def find(self, wanted: str | Sequence[str]) -> Array:
+        """Positions by name or bare term. A factor or spline, as `C(period)`, stands for all its columns."""
+        found = []
+        for text in [wanted] if isinstance(wanted, str) else wanted:
+            key, spellings = _key(text), (self.names, self.terms)
+            matches = [
+                [index for index, label in enumerate(labels) if _key(re.sub(pattern, "", label)) == key]
+                for labels in spellings
+                for pattern in ("^$", r"\[[^]]*\]")
+            ]
+            chosen = next((match for match in matches if match), [])
+            if not chosen:
+                raise FormulaError(f"The model has no term `{text}`. {suggestion(text, self.names)}")
+            if len({self.parts[index] for index in chosen}) > 1:
+                raise FormulaError(
+                    f"`{text}` is in several parts; choose from {first_few(self.names[index] for index in chosen)}."
+                )
+            found += chosen
+        return np.array(list(dict.fromkeys(found)), dtype=int)
 
     @property
     def errors(self) -> Array:

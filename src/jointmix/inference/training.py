@@ -1,19 +1,29 @@
 """The data of a fit, kept for what is computed afterwards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.dropped import Dropped
+from jointmix.data.table import Table
+from jointmix.errors import DataError
 from jointmix.estimation.fitting import Fitter
-from jointmix.estimation.objective import Objective
+from jointmix.estimation.objective import Objective, Problem
 from jointmix.estimation.pool import Held
-from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import Block, Posterior, State
+from jointmix.integration.ladder import Request, check_count
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.scheme import Scheme
-from jointmix.models.chunks import Study
+from jointmix.models.chunks import Chunk, Study
+from jointmix.models.glmm.fitting import by_quadrature
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.stages import MarkerStage
 from jointmix.models.model import Estimates, Model
@@ -23,10 +33,23 @@ def _posteriors(natural: Array, scheme: Scheme, block: Block, state: State) -> l
     return block.posteriors(natural, scheme, state)
 
 
-def _subject_values(natural: Array, scheme: Scheme, block: Block, state: State) -> Array:
-    return block.by_subject(
-        block.valuer(natural, scheme, state)(state.levels) + block.constants(natural, state)
+def _fingerprint(model: Model, chunk: Chunk) -> int:
+    tables = []
+    for index, records in enumerate(chunk.responses):
+        response = model.regressions[index].spec.response
+        values = response.evaluate(
+            records.columns, model.regressions[index].states, chunk.whose(records.subject)
+        )
+        tables.append([*values, chunk.weights[records.subject]])
+    if isinstance(chunk, Cohort):
+        entry, left, exit, cause = chunk.outcomes
+        tables.append([entry, left, exit, cause >= 0, chunk.weights])
+    # Single precision forgives the last digits, which depend on how a transformation was written.
+    hashes = (
+        pd.util.hash_pandas_object(pd.DataFrame(np.column_stack(table).astype(np.float32)), index=False)
+        for table in tables
     )
+    return sum(int(one.to_numpy().sum()) for one in hashes)
 
 
 class Settled(NamedTuple):
@@ -41,18 +64,15 @@ class Settled(NamedTuple):
     def of(cls, objective: Objective, request: Request, working: Array) -> "Settled":
         return cls(objective, *Fitter(objective, request).accurate(working), objective.natural(working))
 
-    def run(self, function: Callable[[Array, Scheme, Block, State], Any]) -> list[Any]:
+    def run(self, function: Callable[..., Any], *held: Sequence[Held]) -> list[Any]:
+        """function(natural, scheme, block, state, *held) for each block."""
         return self.objective.pool.run(
-            partial(function, self.natural, self.scheme), self.objective.blocks, self.states
+            partial(function, self.natural, self.scheme), self.objective.blocks, self.states, *held
         )
 
     def posteriors(self) -> list[list[Posterior]]:
         """By chunk, then by grouping factor."""
         return self.run(_posteriors)
-
-    def subject_values(self) -> list[Array]:
-        """By chunk, each subject's log-likelihood."""
-        return self.run(_subject_values)
 
 
 @dataclass(frozen=True)
@@ -63,26 +83,84 @@ class Training:
     study: Study
     request: Request
     time_level: int
+    hessian: Array
     dropped: Sequence[Dropped]
-    #: The user's row labels, if the table was here and not spread over a cluster.
-    row_names: Any
+    #: The columns that were used of each table, unless the tables were spread over a cluster.
+    tables: Mapping[str, Mapping[str, pd.Series]]
+
+    def own_table(self) -> Table:
+        if not self.tables:
+            raise DataError(
+                "The data of this fit are spread over a cluster. Pass the rows to predict as `newdata`."
+            )
+        used = self.tables["data"]
+        return Table(
+            pd.DataFrame(
+                {name: series.array for name, series in used.items()}, index=next(iter(used.values())).index
+            )
+        )
+
+    def row_names(self, rows: Array) -> pd.Index:
+        if not self.tables:
+            return pd.RangeIndex(len(rows))
+        return next(iter(self.tables["data"].values())).index[rows]
+
+    def _objective_of(self, problem: Problem) -> Objective:
+        return Objective.build(
+            problem, self.study.pool, self.study.chunks, self.time_level, self.estimates.natural
+        )
 
     @cached_property
     def objective(self) -> Objective:
-        return Objective.build(
-            self.estimates.model, self.study.pool, self.study.chunks, self.time_level, self.estimates.natural
-        )
+        return self._objective_of(self.estimates.model)
+
+    @property
+    def objective_by_quadrature(self) -> Objective:
+        """For nested factors that were fitted by Laplace's method, the accurate likelihood."""
+        model = self.estimates.model
+        if (
+            isinstance(model, GlmmModel)
+            and model.all_at_once
+            and model.regression.family.kernel
+            and by_quadrature(model)
+        ):
+            return self._objective_of(model.changed(all_at_once=False))
+        return self.objective
+
+    @property
+    def objective_at_once(self) -> Objective:
+        return self._objective_of(self.estimates.model.changed(all_at_once=True))
+
+    def run_seeded(self, function: Callable[..., Any], seed: int) -> list[Any]:
+        """function(natural, scheme, block, state, chunk, seed) for each block, given all the data."""
+        check_count("seed", seed, least=0)
+        seeds = self.study.pool.put([(seed, index) for index in range(len(self.study.chunks))])
+        return self.given_all.run(function, self.study.chunks, seeds)
+
+    @cached_property
+    def design_effect(self) -> float:
+        """By how much sampling weights inflate the variance of a sum."""
+        if self.study.weight_type != "sampling":
+            return 1.0
+        return float(np.mean(np.concatenate(self.study.run(attrgetter("weights"))) ** 2))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for any two fits to the same responses, events and weights, in any order."""
+        return f"{sum(self.study.run(_fingerprint, self.estimates.model)) % 2**64:016x}"
 
     @cached_property
     def given_all(self) -> Settled:
         return Settled.of(self.objective, self.request, self.estimates.working)
+
+    @property
+    def posterior(self) -> Settled:
+        """Given what the fit itself conditioned on."""
+        return self.given_markers if np.isnan(self.estimates.llf) else self.given_all
 
     @cached_property
     def given_markers(self) -> Settled:
         model = self.estimates.model
         if not isinstance(model, JointModel):
             return self.given_all
-        objective = Objective.build(
-            MarkerStage(model), self.study.pool, self.study.chunks, 0, self.estimates.natural
-        )
-        return Settled.of(objective, self.request, self.estimates.working)
+        return Settled.of(self._objective_of(MarkerStage(model)), self.request, self.estimates.working)

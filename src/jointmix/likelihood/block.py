@@ -5,20 +5,16 @@ interval). Blocks never change: what a pass learns is kept in a `State`, so any 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array, group_sums, log_sums
-from jointmix.likelihood.moving import score_corrections
 from jointmix.likelihood.parameters import Point
-from jointmix.likelihood.rows import Rows, RowSet
+from jointmix.likelihood.posterior import Posterior
+from jointmix.likelihood.rows import Rows
 from jointmix.likelihood.scheme import Scheme
-from jointmix.likelihood.units import Units, identity_frames, most_rows
-
-# A direction whose loadings are this small, next to the largest, is one that no row sees.
-_UNSEEN = 1e-7
 
 
 class State(NamedTuple):
@@ -71,20 +67,6 @@ class Derivatives(NamedTuple):
     exact: bool = True
 
 
-class Posterior(NamedTuple):
-    """The mean and covariance of the standard-normal effects of each term or group."""
-
-    mean: Array
-    cov: Array
-
-    @classmethod
-    def from_moments(cls, moments: Array) -> "Posterior":
-        """From the lower triangles of the second moments of (1, z)."""
-        mean, second = moments[:, 1:, 0], np.tril(moments[:, 1:, 1:])
-        second = second + np.tril(second, -1).transpose(0, 2, 1)
-        return cls(mean, second - mean[:, :, None] * mean[:, None, :])
-
-
 class Block(ABC):
     rows: Rows
     terms: Terms
@@ -130,88 +112,3 @@ class Block(ABC):
     def by_subject(self, values: Array) -> Array:
         signed = (values.T * self.terms.sign).T
         return group_sums(signed, self.terms.subject, int(self.terms.subject.max()) + 1)
-
-
-class FlatBlock(Block):
-    """Subjects with one level of random effects. Without a mixture, each term is one unit."""
-
-    def __init__(
-        self,
-        row_sets: Sequence[RowSet],
-        n_effects: int,
-        terms: Terms,
-        generic: Array,
-        mixture: Mixture | None = None,
-    ) -> None:
-        self.rows, self.terms, self._mixture = Rows(row_sets, n_effects), terms, mixture
-        spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]
-        self._counts = (spans[:, :, 1] - spans[:, :, 0])[:, : len(self.rows.log_sds)].astype(float)
-        self._most_rows = most_rows(self.rows.spans, len(self.rows.log_sds))
-        others = self.rows.sets[len(self.rows.log_sds) :]
-        self.rank = min(n_effects, int((others["fixed"][:, 0] - others["first_column"]).sum()))
-        if self.rank > 2:
-            # At generic parameters the rank is that of the designs; at the estimates it could be less.
-            strengths = self._units(generic).rotate()
-            self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())
-
-    def _units(self, natural: Array) -> Units:
-        coefficients = self.rows.coefficients(natural)
-        frames = identity_frames(len(self.rows.spans), self.rows.n_effects)
-        return Units(self.rows.layout(coefficients), coefficients, frames, self.rank, self._most_rows)
-
-    def _placed(self, natural: Array, scheme: Scheme, state: State) -> tuple[Units, tuple[Array, ...]]:
-        units = self._units(natural)
-        if len(self.rows.log_sds):
-            units.condition()
-        if 0 < self.rank < self.rows.n_effects or (self.rank > 2 and scheme.automatic):
-            units.rotate()
-        if self.rank == 0 or not scheme.request.adapted:
-            return units, ()
-        return units, (units.adapt(state.guesses[0] if state.guesses else None, scheme.mode_tolerance),)
-
-    def _per_unit(self, values: Array) -> Array:
-        return values if self._mixture is None else self._mixture.per_item(values)
-
-    def gaussian_counts(self, state: State) -> Array:
-        return self._counts
-
-    def strengths(self, natural: Array) -> Array:
-        units = self._units(natural)
-        if len(self.rows.log_sds):
-            units.condition()
-        return np.asarray(np.quantile(units.rotate(), 0.9, axis=0))
-
-    def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
-        units, _ = self._placed(natural, scheme, state)
-
-        def values(levels: Array) -> Array:
-            found = units.log_integrals(scheme.assign(self.rank, self._per_unit(levels)))
-            return found if self._mixture is None else self._mixture.log_totals(found)[0]
-
-        return values
-
-    def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
-        units, guesses = self._placed(natural, scheme, state)
-        levels, weights, mixture = self._per_unit(state.levels), self._per_unit(state.weights), self._mixture
-        moving = scheme.moving and self.rank > 0
-        if mixture is not None and not moving:
-            # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
-            shared = np.where(mixture.per_item(np.diff(mixture.bounds)) > 1, levels, -1)
-            weights = weights * mixture.log_totals(units.log_integrals(scheme.assign(self.rank, shared)))[1]
-        sums = units.derivatives(scheme.assign(self.rank, levels), None if moving else weights, moving)
-        values, scores, hessian = sums.log_integrals, sums.scores, sums.hessian
-        if moving:
-            scores = scores + score_corrections(units, sums)
-        if mixture is not None:
-            values, shares = mixture.log_totals(values)
-            scores, spread = mixture.scores(scores, shares, weights)
-            hessian = hessian if moving else hessian + spread
-        return Derivatives(values, scores, None if moving else hessian, guesses, not moving)
-
-    def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        units, _ = self._placed(natural, scheme, state)
-        sums = units.derivatives(scheme.assign(self.rank, self._per_unit(state.levels)), None, moments=True)
-        moments = sums.moments[:, : 1 + self.rows.n_effects, : 1 + self.rows.n_effects]
-        if self._mixture is not None:
-            moments = self._mixture.average(moments, self._mixture.log_totals(sums.log_integrals)[1])
-        return [Posterior.from_moments(moments)]

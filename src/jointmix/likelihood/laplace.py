@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
-from jointmix.likelihood.block import Block, Derivatives, Posterior, State, Terms
+from jointmix.likelihood.block import Block, Derivatives, State, Terms
 from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned
 from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS
+from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.rows import Rows, RowSet
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sparse import Precision, Structure
@@ -54,7 +55,7 @@ class LaplaceBlock(Block):
         self._structure, self._row_terms, self._restriction = Structure(groups, sizes), row_terms, restriction
         self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
         self._effect_terms[self._structure.index] = row_terms[:, None]
-        self._gaussian = row_set.kernel is None
+        self._gaussian, self._groups = row_set.kernel is None, groups
         self._counts = np.bincount(row_terms)[:, None][:, : int(self._gaussian)].astype(float)
         self._bounds = [int(bound) for bound in self.rows.sets["fixed"][0, : 1 + row_set.n_predictors]]
 
@@ -164,6 +165,36 @@ class LaplaceBlock(Block):
             solved[:, place] -= np.einsum("jp,jp->j", scaled[index], residual[:, :n_fixed])
         return float(log_scaling - determinant[1] / 2 + n_fixed * np.log(2 * np.pi) / 2)
 
+    def _deviations(self, mode: _Mode, rng: np.random.Generator, count: int) -> Array:
+        """Draws from N(0, H⁻¹), as H⁻¹ times noise whose covariance is H."""
+        root = np.sqrt(np.maximum(-mode.cells[2, :, :1], 0))
+        noise = self._structure.to_effects(mode.loadings, root * rng.standard_normal((len(root), count)))
+        return mode.precision.solve(noise + rng.standard_normal(noise.shape))
+
+    def deviations(self, natural: Array, state: State, rng: np.random.Generator, count: int) -> list[Array]:
+        """For each factor, (groups, count, effects): joint draws of z less its posterior mean."""
+        parts = np.split(
+            self._deviations(self._mode(natural, state), rng, count), self._structure.starts[1:-1]
+        )
+        return [
+            part.reshape(-1, size, count).transpose(0, 2, 1)
+            for part, size in zip(parts, self._structure.sizes, strict=True)
+        ]
+
+    def variances(self, natural: Array, state: State, groups: Sequence[Array], loadings: Array) -> Array:
+        """The posterior variance of loadings · z for new rows in these groups, which join with no weight."""
+        mode, n_new = self._mode(natural, state), len(loadings)
+        codes = [np.append(new, old) for new, old in zip(groups, self._groups, strict=True)]
+        order = np.argsort(codes[0], kind="stable")
+        stacked, weights = (
+            np.vstack([loadings, mode.loadings])[order],
+            np.append(np.zeros(n_new), -mode.cells[2, :, 0]),
+        )
+        precision = Precision(
+            Structure([one[order] for one in codes], self._structure.sizes), stacked, weights[order]
+        )
+        return np.asarray(np.einsum("jk,jk->j", precision.solved_rows(), stacked)[np.argsort(order)[:n_new]])
+
     def next_term(self, natural: Array, state: State) -> float:
         """The next term of the expansion of the log-likelihood, which estimates Laplace's error.
 
@@ -172,11 +203,7 @@ class LaplaceBlock(Block):
         mode, structure = self._mode(natural, state), self._structure
         variance = np.einsum("jk,jk->j", mode.precision.solved_rows(), mode.loadings)
         third, fourth = mode.cells[2] @ _SLOPE, mode.cells[2] @ _BEND
-        rng, root = np.random.default_rng(0), np.sqrt(np.maximum(-mode.cells[2, :, :1], 0))
-        noise = structure.to_effects(mode.loadings, root * rng.standard_normal((len(root), _DRAWS)))
-        draws = structure.to_rows(
-            mode.loadings, mode.precision.solve(noise + rng.standard_normal(noise.shape))
-        )
+        draws = structure.to_rows(mode.loadings, self._deviations(mode, np.random.default_rng(0), _DRAWS))
         pairs = np.column_stack([variance, draws * np.roll(draws, 1, axis=1)])
         pulls = structure.to_effects(mode.loadings, third[:, None] * pairs)
         squares = (pulls * mode.precision.solve(pulls)).sum(axis=0)

@@ -12,7 +12,8 @@ import numpy as np
 from jointmix.arrays import Array, expand, group_sums
 from jointmix.integration.adaptation import find_modes, place
 from jointmix.integration.rules import Rule, gauss_hermite
-from jointmix.likelihood.block import Block, Derivatives, Mixture, Posterior, State, Terms
+from jointmix.likelihood.block import Block, Derivatives, Mixture, State, Terms
+from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.rows import Rows, RowSet
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.units import Units, most_rows
@@ -59,7 +60,7 @@ class NestedBlock(Block):
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
         walk, n_entries = _Walk(self, natural, scheme, state), len(self.rows.entries)
-        values, scores = np.empty(self.n_groups[0]), np.empty((self.n_groups[0], n_entries))
+        values, scores = np.zeros(self.n_groups[0]), np.zeros((self.n_groups[0], n_entries))
         hessian = np.zeros((n_entries, n_entries))
         for tree in walk.trees(state.levels):
             *node_weights, leaf_weights = tree.weights(state.weights[tree.roots])

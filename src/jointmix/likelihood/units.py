@@ -1,6 +1,6 @@
 """One pass of the kernels over a set of integrals: condition, rotate, adapt, sum."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +14,7 @@ from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import Layout
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS, ModeScratch, adapt_frames
 from jointmix.likelihood.kernels.sums import Placement, Sums, SumScratch, sum_nodes
+from jointmix.likelihood.posterior import Cloud
 
 # A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
 _LONGEST_TILE, _MOST_CELLS = 120, 2**19
@@ -89,12 +90,28 @@ class Units:
         adapt_frames(self.layout, *self.placement, tolerance, scratch)
         return priors[:, :, 0].copy()
 
-    def log_integrals(self, rules: Iterable[tuple[Rule, Array]]) -> Array:
-        """Zero for units that have no rule."""
+    def _values(self, rules: Iterable[tuple[Rule, Array]], node_weights: Array) -> Array:
         matrix, cube = np.empty((0, 0)), np.empty((0, 0, 0))
-        sums = Sums(np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube)
+        sums = Sums(
+            np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube, node_weights
+        )
         self._sum(rules, self.placement, sums)
         return sums.log_integrals
+
+    def log_integrals(self, rules: Iterable[tuple[Rule, Array]]) -> Array:
+        """Zero for units that have no rule."""
+        return self._values(rules, np.empty((0, 0)))
+
+    def clouds(self, rules: Iterable[tuple[Rule, Array]]) -> Iterator[Cloud]:
+        """The units' posteriors, a manageable number at a time."""
+        for rule, units in rules:
+            count = len(rule.nodes)
+            for start in range(0, len(units), step := 1 + _MOST_CELLS // count):
+                some = units[start : start + step]
+                weights = np.empty((len(some), padded(count)))
+                self._values([(rule, some)], weights)
+                shares = weights[:, :count] / weights.sum(axis=1, keepdims=True)
+                yield Cloud(some, self.placement.frames[some, 1:], rule.nodes, shares)
 
     def derivatives(
         self,
@@ -117,6 +134,7 @@ class Units:
             np.zeros((n_hessian, n_hessian)),
             np.zeros(n_units) if weights is None else weights,
             np.empty((n_units, gaussian_columns, width)),
+            np.empty((0, 0)),
         )
         if layout.n_gaussian:
             loadings = np.empty((self._gaussian_rows, width))

@@ -57,12 +57,12 @@ def split(chunk: Chunk) -> list[Chunk]:
     ]
 
 
-def check_text(factors: Iterable[Expression], tables: Sequence[Table]) -> None:
+def check_text(factors: Iterable[Expression], tables: Sequence[Table], clock: str | None = None) -> None:
     """Look for mistakes in the text columns of these factors, unless `C()` vouches for them."""
     for factor in factors:
         vouched = {key for part in factor.walk() if part.operation == "C" for key in part.variables}
         for key, variable in factor.variables.items():
-            if key not in vouched:
+            if key not in vouched and key != clock:
                 table = first_with(variable.value, tables)
                 table.check_not_numbers(variable.value)
                 table.check_spelling(variable.value)

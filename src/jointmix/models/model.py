@@ -25,6 +25,8 @@ _SINGULAR = 1e-3
 class Model(ABC):
     """A specification with its frozen designs. It holds nothing of any subject."""
 
+    #: The arguments of the fit.
+    spec: Any
     regressions: Sequence[Regression]
     effects: Effects
     parameters: Parameters

@@ -33,3 +33,8 @@ def exponential(part: str, terms: Sequence[str], indices: Array, natural: Array)
     for term, index in zip(terms, indices, strict=True):
         value = np.exp(natural[[index]])
         yield Quantity(part, term, float(value[0]), np.array([index]), value, "log")
+
+
+def name_of(part: str, term: str) -> str:
+    """How a quantity is named in `params`."""
+    return term if part in ("fixed", "random") else f"{part}: {term}"

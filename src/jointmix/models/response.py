@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Columns, Labels, as_labels
+from jointmix.data.columns import Columns, Labels, as_labels, decoded
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.design import Sample, Whose, evaluate_numbers, learn
 from jointmix.formula.expression import Expression, as_factor
@@ -15,6 +15,8 @@ from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family
 
 _MOST_CATEGORIES = 100
+#: Columns that hold a response already coded, as a simulation makes it.
+CODED, CODED_SIZE = "= response", "= size"
 
 
 class Response:
@@ -59,7 +61,12 @@ class Response:
                 f"Say which is a success, as in `I({self.label} == {levels[-1]!r})`."
             )
         stated = self.expression.operation == "C" and "levels" in dict(self.expression.keywords)
-        if name == "ordinal" and isinstance(values, Labels) and values.order != "ordered" and not stated:
+        if (
+            name == "ordinal"
+            and isinstance(values, Labels)
+            and values.order != "ordered"
+            and not (stated or decoded(values) is not values)
+        ):
             raise DataError(
                 f"The labels of `{self.label}` have no order. Store it as an ordered categorical or as numbers, "
                 f"or write `C({self.label}, levels=[...])` with the labels from lowest to highest."
@@ -74,6 +81,8 @@ class Response:
 
     def evaluate(self, columns: Columns, states: dict[str, State], whose: Whose) -> tuple[Array, Array]:
         """The response and its size: the number of trials, the top category, or one."""
+        if CODED in columns:
+            return np.asarray(columns[CODED]), np.asarray(columns[CODED_SIZE])
         if levels := self.levels(states):
             coded = states | {self.label: states[self.key]}
             values = as_factor(self.expression).evaluate(columns, coded).codes.astype(float)

@@ -30,6 +30,7 @@ class Sums(NamedTuple):
     hessian: Array  # (entries, entries), lower triangle; it may have no rows
     weights: Array  # (units,): of each unit in the Hessian
     gaussian_pulls: Array  # (units, Gaussian columns, 1 + directions)
+    node_weights: Array  # (the units of one call, nodes), not normalised; it may have no rows
 
 
 class SumScratch(NamedTuple):
@@ -188,7 +189,7 @@ def sum_nodes(
     """Apply one rule to `units`. `nodes` has a row of ones, then a row for each direction."""
     width, n_nodes, tile = len(nodes), nodes.shape[1], scratch.left.shape[1]
     n_effects, row_moments = placement.frames.shape[1], scratch.row_moments
-    for unit in units:
+    for place, unit in enumerate(units):
         frame = placement.frames[unit]
         n_rows = fill_loadings(layout, unit, False, placement.coefficients, frame, scratch.loadings)
         peak, mass = -1e300, 0.0
@@ -218,6 +219,8 @@ def sum_nodes(
             if len(sums.hessian) > 0:
                 _add_row_moments(layout, unit, frame, width - 1, start, count, scratch)
         sums.log_integrals[unit] = placement.log_scales[unit] + peak + math.log(mass)
+        for node in range(0, sums.node_weights.shape[1], WIDTH):
+            store(sums.node_weights, place, node, load(scratch.heights, 1, node))
         if len(sums.scores) > 0:
             for node in range(0, n_nodes, WIDTH):
                 store(scratch.heights, 1, node, load(scratch.heights, 1, node) * (1.0 / mass))

@@ -21,21 +21,20 @@ from jointmix.models.glmm.spec import GlmmSpec
 _MOST_NESTED = 6
 
 
-def needs_whole_table(spec: GlmmSpec, nesting: Nesting) -> bool:
-    """Crossed factors tie all rows together, and so does REML's integral over the fixed effects."""
-    return spec.reml or not nesting.nested
-
-
 def _count_groups(names: tuple[str, ...], chunk: Chunk) -> list[int]:
     return [len(as_labels(chunk.responses[0].columns[group_key(name)]).compact().levels) for name in names]
 
 
 def count_groups(nesting: Nesting, study: Study) -> dict[str, int]:
     totals = np.sum(study.run(_count_groups, nesting.order), axis=0)
+    if totals.min() < 2:
+        raise DataError(
+            f"The grouping factor `{nesting.order[totals.argmin()]}` has only one level, so its variance cannot be estimated."
+        )
     return {name: int(total) for name, total in zip(nesting.order, totals, strict=True)}
 
 
-def _by_quadrature(model: GlmmModel) -> bool:
+def by_quadrature(model: GlmmModel) -> bool:
     return model.nesting.nested and (
         len(model.nesting.order) == 1 or len(model.effects.names) <= _MOST_NESTED
     )
@@ -45,7 +44,7 @@ def _all_at_once(model: GlmmModel, request: Request) -> bool:
     several = len(model.nesting.order) > 1
     if model.regression.family.kernel is None:
         return several or model.spec.reml
-    if request.method not in ("auto", "laplace") and not _by_quadrature(model):
+    if request.method not in ("auto", "laplace") and not by_quadrature(model):
         raise FormulaError(
             f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, can only be integrated "
             f"by Laplace's method, not by `{request.method}`. Drop `integration` and `nodes`."
@@ -54,19 +53,16 @@ def _all_at_once(model: GlmmModel, request: Request) -> bool:
         raise FormulaError(
             f"Nested factors are integrated on grids; integration='{request.method}' cannot be used."
         )
-    return several and (request.method == "laplace" or not _by_quadrature(model))
+    return several and (request.method == "laplace" or not by_quadrature(model))
+
+
+def freeze_glmm(spec: GlmmSpec, nesting: Nesting, study: Study) -> GlmmModel:
+    states = spec.regression.learn(StudySample(study, partial(response_records, 0)))
+    return GlmmModel(spec, {"states": states, "order": nesting.order, "nested": nesting.nested})
 
 
 def prepare_glmm(spec: GlmmSpec, nesting: Nesting, study: Study, request: Request) -> GlmmModel:
-    for name, count in count_groups(nesting, study).items():
-        if count < 2:
-            raise DataError(
-                f"The grouping factor `{name}` has only one level, so its variance cannot be estimated."
-            )
-    states = spec.regression.learn(StudySample(study, partial(response_records, 0)))
-    model, (start,) = GlmmModel(
-        spec, {"states": states, "order": nesting.order, "nested": nesting.nested}
-    ).with_starting_values(study)
+    model, (start,) = freeze_glmm(spec, nesting, study).with_starting_values(study)
     restriction = Restriction(start.groups[0].matrix.shape[1], start.log_scaling) if spec.reml else None
     return model.changed(all_at_once=_all_at_once(model, request), restriction=restriction)
 
@@ -81,7 +77,7 @@ def solve_glmm(model: GlmmModel, objective: Objective, request: Request, working
     if not model.all_at_once:
         return Fitter(objective, request).fit(working)
     gaussian, quadrature = model.regression.family.kernel is None, None
-    if not gaussian and _by_quadrature(model):
+    if not gaussian and by_quadrature(model):
         quadrature = Objective.build(
             model.changed(all_at_once=False), objective.pool, objective.chunks, 0, objective.natural(working)
         )

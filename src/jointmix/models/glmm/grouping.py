@@ -1,5 +1,6 @@
 """From a table to the complete rows of a GLMM, sorted by their groups."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ def read_groups(spec: GlmmSpec, table: Table) -> dict[str, Labels]:
 
 def _nesting(groups: Mapping[str, Labels]) -> Nesting:
     order = tuple(sorted(groups, key=lambda name: len(groups[name].levels)))
-    pairs = [(groups[outer], groups[inner]) for outer, inner in zip(order, order[1:], strict=False)]
+    pairs = [(groups[outer], groups[inner]) for outer, inner in itertools.pairwise(order)]
     return Nesting(
         order, not any(len(per_subject(outer, inner.codes, len(inner.levels))[1]) for outer, inner in pairs)
     )

@@ -1,5 +1,6 @@
 """A GLMM as blocks of rows."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Labels, as_labels
-from jointmix.likelihood.block import Block, FlatBlock, Terms
+from jointmix.likelihood.block import Block, Terms
+from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.laplace import LaplaceBlock, Restriction
 from jointmix.likelihood.nested import NestedBlock
 from jointmix.likelihood.parameters import Slots
@@ -50,7 +52,7 @@ class GlmmModel(Model):
                 groups[name] = Labels(np.cumsum(fresh) - 1, labels.levels[labels.codes[fresh]])
         if self.all_at_once:
             by_size = sorted(
-                reversed(groups), key=lambda name: -len(groups[name].levels) * len(self.effects.of(name))
+                groups, key=lambda name: -len(groups[name].levels) * len(self.effects.of(name))
             )
             return {name: groups[name] for name in by_size}
         return groups
@@ -80,7 +82,7 @@ class GlmmModel(Model):
                 self.restriction,
             )
         starts = [np.searchsorted(one, np.arange(one[-1] + 2)) for one in codes]
-        children = [np.searchsorted(inner, outer) for outer, inner in zip(starts, starts[1:], strict=False)]
+        children = [np.searchsorted(inner, outer) for outer, inner in itertools.pairwise(starts)]
         return NestedBlock(
             [replace(rows, spans=np.column_stack([starts[-1][:-1], starts[-1][1:]]))], sizes, children, terms
         )

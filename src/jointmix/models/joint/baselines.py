@@ -1,5 +1,6 @@
 """Baseline hazards. The log of each is linear in its parameters."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ def _with_constant(columns: Array) -> Array:
 
 def _piece_names(baseline: Baseline) -> list[str]:
     ends = [f"{knot:.6g}" for knot in (baseline.lower, *baseline.knots, np.inf)]
-    return [f"({start}, {stop}]" for start, stop in zip(ends, ends[1:], strict=False)]
+    return [f"({start}, {stop}]" for start, stop in itertools.pairwise(ends)]
 
 
 _KINDS = {

@@ -10,13 +10,13 @@ import pandas as pd
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, as_labels, is_missing
 from jointmix.data.dropped import Dropped
-from jointmix.data.records import Records, sorted_rows, with_blanks
+from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_text, check_weights
 from jointmix.models.joint.covariates import Covariates, Source, constant, read_covariates, source_of
 from jointmix.models.joint.spec import JointSpec
-from jointmix.models.joint.survival import ROUNDING, Outcomes, read_outcomes
+from jointmix.models.joint.survival import Outcomes, read_outcomes
 from jointmix.models.regression import RegressionSpec
 
 _ONE_VALUE = "It must have one value for each subject."
@@ -134,15 +134,10 @@ class CohortReader:
         self.drop_visits(late, "the visit is after the exit", quiet=True)
         self.ignore_visits(late)
 
-    def _marker_records(
-        self, marker: RegressionSpec, covariates: Covariates, order: Array, optional: bool
-    ) -> Records:
+    def _marker_records(self, marker: RegressionSpec, covariates: Covariates, order: Array) -> Records:
         visits, clock = self.visits, self.spec.time
-        table, columns, rows = visits.table, dict[str, Column](), order
-        for name in marker.response.expression.variables:
-            columns[name] = (
-                np.full(table.n_rows, np.nan) if optional and name not in table else table.column(name)
-            )
+        table, rows = visits.table, order
+        columns = {name: table.column(name) for name in marker.response.expression.variables}
         own = {key: table.column(key) for key in marker.variables if key in table and key != clock}
         for name, column in (*columns.items(), (clock, visits.time), *own.items()):
             missing = is_missing(column)[rows]
@@ -166,26 +161,14 @@ class CohortReader:
                 at_visits[key] = with_blanks(table.column(variable.value), np.where(known, rows, latest))
         return replace(records, columns={**records.columns, **at_visits})
 
-    def cohort(
-        self, outcomes: Outcomes, episodes: Records, optional_markers: bool = False
-    ) -> tuple[Cohort, dict[str, Array]]:
+    def cohort(self, outcomes: Outcomes, episodes: Records) -> tuple[Cohort, dict[str, Array]]:
         """All subjects with weights of one; and for each covariate, those who lack it."""
         spec, sources = self.spec, self.event_sources
         tables = [source.table for source in sources]
-        check_text(
-            [
-                factor
-                for cause in spec.causes
-                for factor in cause.factors
-                if spec.time not in factor.variables
-            ],
-            tables,
-        )
+        check_text([factor for cause in spec.causes for factor in cause.factors], tables, spec.time)
         for marker in spec.marker_specs:
-            present = [
-                part for part in marker.response.parts if all(name in tables[-1] for name in part.variables)
-            ]
-            check_text([*present, *marker.factors], tables[::-1])
+            check_text(marker.response.parts, tables[-1:])
+            check_text(marker.factors, tables[::-1], spec.time)
         variables = {
             key: variable for marker in spec.marker_specs for key, variable in marker.variables.items()
         }
@@ -198,9 +181,7 @@ class CohortReader:
         order = sorted_rows(
             visits.subject, np.nan_to_num(visits.time), ~np.append(incomplete, True)[visits.subject]
         )
-        responses = tuple(
-            self._marker_records(marker, for_markers, order, optional_markers) for marker in spec.marker_specs
-        )
+        responses = tuple(self._marker_records(marker, for_markers, order) for marker in spec.marker_specs)
         return Cohort(
             self.ids, np.ones(len(self.ids)), None, responses, outcomes, episodes, for_markers, for_event
         ), lacking

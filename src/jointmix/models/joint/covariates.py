@@ -22,6 +22,8 @@ class Source(NamedTuple):
     time: Array
     #: Whether its values hold over stated intervals, so that none needs to be carried.
     intervals: bool = False
+    #: Whether each interval must state every value.
+    complete: bool = True
 
 
 def source_of(name: str, sources: Sequence[Source]) -> Source:
@@ -88,7 +90,7 @@ def read_covariates(
         if variable.carried or (for_event and source.intervals):
             steps[key] = _steps(key, column, source, len(ids))
             lacking[name] = steps[key].counts == 0
-            if not variable.carried:
+            if source.complete and not variable.carried:
                 lacking[name][source.subject[is_missing(column) & (source.subject >= 0)]] = True
             continue
         remedy = (

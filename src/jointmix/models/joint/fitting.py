@@ -75,7 +75,7 @@ def start_joint(
     model, _ = model.with_starting_values(study)
     markers = marker_fitter(model, study, request, progress)
     at = markers.rough(np.zeros(model.parameters.n_working))
-    model, events = _event_fitter(model, markers, at, markers.finest_scheme(at.working))
+    model, events = _event_fitter(model, markers, at, markers.scheme_at(at.working))
     del markers
     return model, np.append(at.working, _rough_events(events))
 

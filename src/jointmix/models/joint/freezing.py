@@ -110,7 +110,12 @@ def _ranges(spec: JointSpec, cohort: Cohort) -> tuple[float, float, float, float
     )
 
 
-def freeze_joint(spec: JointSpec, study: Study) -> JointModel:
+def _all_ended(index: int, cohort: Cohort) -> Cohort:
+    return replace(cohort, outcomes=cohort.outcomes._replace(cause=np.full(len(cohort.ids), index)))
+
+
+def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointModel:
+    """A `planned` study has no events yet, so each baseline is frozen as if every exit were one."""
     entries, exits, visits, at_risk, counts = zip(*study.run(_ranges, spec), strict=True)
     origin, last, last_visit = (
         min(entries) if spec.origin is None else float(spec.origin),
@@ -136,5 +141,8 @@ def freeze_joint(spec: JointSpec, study: Study) -> JointModel:
         marker.learn(StudySample(study, partial(response_records, index)))
         for index, marker in enumerate(spec.marker_specs)
     ]
-    hazards = [_freeze_hazard(spec, index, study, origin, last) for index in range(len(spec.causes))]
+    hazards = [
+        _freeze_hazard(spec, index, study.map(_all_ended, index) if planned else study, origin, last)
+        for index in range(len(spec.causes))
+    ]
     return JointModel(spec, {"origin": origin, "last_exit": last, "markers": markers, "hazards": hazards})

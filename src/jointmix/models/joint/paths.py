@@ -63,9 +63,11 @@ class MarkerPath:
             self._marker.spec.factors, self._marker.states, self._frame.cohort.marker_covariates
         )
 
-    def at(self, subject: Array, time: Array) -> Designs:
+    def at(self, subject: Array, time: Array, inclusive: bool = False) -> Designs:
         cohort = self._frame.cohort
-        columns = cohort.marker_covariates.at(self._marker.spec.variables, self._frame.time, subject, time)
+        columns = cohort.marker_covariates.at(
+            self._marker.spec.variables, self._frame.time, subject, time, inclusive
+        )
         return self._marker.designs(columns, len(time), cohort.whose(subject), time.dtype.type)
 
     def integral(self, subject: Array, time: Array) -> Designs:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.likelihood.block import FlatBlock, Terms
+from jointmix.likelihood.block import Terms
+from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.parameters import Group, Parameters
 from jointmix.likelihood.scaling import scaling_of, triangle_of
 from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.course import Spells
 from jointmix.models.joint.hazard import Hazard
-from jointmix.models.joint.model import JointModel, Spells
+from jointmix.models.joint.model import JointModel
 
 
 def _one_term_each(constants: Array) -> Terms:

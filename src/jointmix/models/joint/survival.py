@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Columns, Labels, is_missing
-from jointmix.data.records import Records, sorted_rows
+from jointmix.data.columns import Columns, Labels, decoded, is_missing
+from jointmix.data.records import ROUNDING, Records, sorted_rows
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import Expression, numbers_of
 from jointmix.formula.parse import Formula
 
-#: Times that differ by less than this share are equal; they were probably computed in two ways.
-ROUNDING = 1e-9
 NO_EVENT = -1
 _FORMS = "`Surv(exit, status)`, `Surv(entry, exit, status)` or `Surv(left, right, type='interval')`"
 
@@ -72,7 +70,7 @@ def _refuse(bad: Array, ids: Array, problem: str, remedy: str) -> None:
 
 def _numbers(expression: Expression, columns: Columns, n_rows: int) -> Array:
     """NaN wherever one of its columns is missing, which a comparison would hide."""
-    value = expression.evaluate(columns, {}, learn=True)
+    value = decoded(expression.evaluate(columns, {}, learn=True))
     if isinstance(value, Labels):
         raise DataError(
             f"`{expression.label}` must be numbers in `Surv()`, but holds {first_few(map(repr, value.levels.tolist()))}. "

@@ -1,0 +1,108 @@
+"""GLMMs, beside `glmm` (PyPI), lme4, glmmTMB and ordinal. Every peer's time includes standard errors."""
+
+from functools import partial
+
+import jointmix as jm
+from benchmarks.timing import Job, R, python_peer, r_data
+from tests import simulated
+
+_TMB_FAMILIES = {"negative_binomial": "nbinom2"}
+
+
+def ours(formula, family, **options):
+    return lambda data: partial(jm.glmm, formula, data, family, threads=1, **options)
+
+
+def pypi_glmm(formula, family, **options):
+    def prepare(data):
+        import glmm
+
+        extra = {"satterthwaite": False} if family == "gaussian" else {}
+        return partial(glmm.fit, data, formula, family.replace("_", ""), **options, **extra)
+
+    return python_peer(prepare)
+
+
+def glmm_tmb(formula, family, extra=""):
+    return R("glmmTMB", f"vcov(glmmTMB({formula}, d, family = {_TMB_FAMILIES.get(family, family)}{extra}))")
+
+
+def lme4(formula, family, reml=False):
+    calls = {
+        "gaussian": f"lmer({formula}, d, REML = {str(reml).upper()})",
+        "negative_binomial": f"glmer.nb({formula}, d)",
+    }
+    return R("lme4", f"vcov({calls.get(family, f'glmer({formula}, d, family = {family})')})")
+
+
+def textbook(package, name, formula, family="gaussian", reml=False, label=""):
+    peers = {
+        "lme4": lme4(formula, family, reml),
+        "glmmTMB": glmm_tmb(formula, family, ", REML = TRUE" * reml),
+        "glmm": pypi_glmm(formula, family, **({"reml": reml} if family == "gaussian" else {})),
+    }
+    return Job(
+        f"textbook: {name}{label}", partial(r_data, package, name), ours(formula, family, reml=reml), peers
+    )
+
+
+def large(effects, slope):
+    formula = f"y ~ t + x + ({effects} | g)"
+    peers = {
+        "glmm Laplace": pypi_glmm(formula, "binomial"),
+        "glmm 11 nodes": pypi_glmm(formula, "binomial", nagq=11),
+        "glmmTMB": glmm_tmb(formula, "binomial"),
+        "lme4": lme4(formula, "binomial"),
+    }
+    return Job(
+        f"glmm: 20,000 groups, ({effects} | g)",
+        partial(simulated.groups, 20_000, sds=(1.0, slope)),
+        ours(formula, "binomial"),
+        peers,
+    )
+
+
+SALAMANDERS, WINE = "count ~ mined + spp + (1 | site)", "rating ~ temp + contact + (1 | judge)"
+INSTEVAL = "y ~ service * dept + (1 | s) + (1 | d)"
+
+JOBS = [
+    large("1", 0.0),
+    large("t", 0.5),
+    textbook("lme4", "cbpp", "cbind(incidence, size - incidence) ~ period + (1 | herd)", "binomial"),
+    textbook("lme4", "sleepstudy", "Reaction ~ Days + (Days | Subject)"),
+    textbook("lme4", "sleepstudy", "Reaction ~ Days + (Days | Subject)", reml=True, label=", REML"),
+    textbook("lme4", "Penicillin", "diameter ~ 1 + (1 | plate) + (1 | sample)", reml=True),
+    textbook("lme4", "toenail", "outcome ~ treatment * time + (1 | patientID)", "binomial"),
+    textbook(
+        "lme4", "toenail", "outcome ~ treatment * time + (time | patientID)", "binomial", label=", slope"
+    ),
+    textbook("lme4", "grouseticks", "TICKS ~ YEAR + cHEIGHT + (1 | LOCATION/BROOD)", "poisson"),
+    textbook("lme4", "VerbAgg", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)", "binomial"),
+    textbook("MASS", "bacteria", "y ~ trt + week + (1 | ID)", "binomial"),
+    textbook("MASS", "epil", "y ~ lbase * trt + lage + V4 + (period | subject)", "poisson", label=", slope"),
+    textbook("MASS", "epil", "y ~ lbase * trt + lage + V4 + (1 | subject)", "negative_binomial"),
+    textbook(
+        "glmmTMB",
+        "Owls",
+        "SiblingNegotiation ~ FoodTreatment * SexParent + offset(logBroodSize) + (1 | Nest)",
+        "negative_binomial",
+    ),
+    Job(
+        "textbook: Salamanders",
+        partial(r_data, "glmmTMB", "Salamanders"),
+        ours(SALAMANDERS, "poisson", zero_inflation="~ mined"),
+        {"glmmTMB": glmm_tmb(SALAMANDERS, "poisson", ", ziformula = ~ mined")},
+    ),
+    Job(
+        "textbook: wine",
+        lambda: r_data("ordinal", "wine").assign(rating=lambda d: d.rating.cat.as_ordered()),
+        ours(WINE, "ordinal"),
+        {"ordinal": R("ordinal", f"vcov(clmm({WINE}, data = d))")},
+    ),
+    Job(
+        "glmm: InstEval",
+        partial(r_data, "lme4", "InstEval"),
+        ours(INSTEVAL, "gaussian", reml=True),
+        {"lme4": lme4(INSTEVAL, "gaussian", reml=True), "glmm": pypi_glmm(INSTEVAL, "gaussian")},
+    ),
+]

@@ -1,0 +1,5 @@
+"""`python -m jointmix`."""
+
+from jointmix.cli.app import main
+
+raise SystemExit(main())

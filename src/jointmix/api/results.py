@@ -1,0 +1,41 @@
+"""Results that are more than one table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from jointmix.inference.estimates import Reported
+from jointmix.plots import estimates, prediction
+from jointmix.prediction.evaluation import EvaluationTable
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap:
+    """`table` has the standard errors and percentile intervals; `replicates` a row for each refit that succeeded."""
+
+    table: pd.DataFrame
+    replicates: pd.DataFrame
+    n_failed: int
+    kind: str
+    _reported: Reported
+
+    def plot(self, terms: str | Sequence[str] | None = None) -> Any:
+        """Histograms of the replicates; by default for all but the baseline."""
+        shown = (self.table.part != "baseline") & self.table.estimate.notna()
+        chosen = self.table.index[shown] if terms is None else self._reported.find(terms)
+        return estimates.plot_replicates(self.table, self.replicates, list(chosen))
+
+    def __repr__(self) -> str:
+        return f"Bootstrap ({self.kind}): {len(self.replicates):,} replicates, {self.n_failed:,} failed\n{self.table.to_string()}"
+
+
+class Evaluation(EvaluationTable):
+    """A pandas table of the AUC, the Brier score and observed over expected risk, with more behind it."""
+
+    def plot_roc(self) -> Any:
+        return prediction.plot_roc(self.roc)
+
+    def plot_calibration(self) -> Any:
+        return prediction.plot_calibration(self.calibration)

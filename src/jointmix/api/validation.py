@@ -1,0 +1,56 @@
+"""`cross_validate` and `evaluate_risks`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jointmix.api.joint import joint
+from jointmix.api.results import Evaluation
+from jointmix.estimation.pool import serial_blas
+from jointmix.inference.estimates import critical_value
+from jointmix.prediction.evaluation import read_grid, score_folds, score_risks
+
+
+@serial_blas()
+def cross_validate(
+    markers: str | Sequence[str] | Mapping[str, str],
+    event: str | Mapping[str, str],
+    data: Any,
+    time: str,
+    *,
+    landmark: Any,
+    horizon: Any,
+    folds: int = 5,
+    seed: int = 0,
+    confidence: float = 0.95,
+    **options: Any,
+) -> Evaluation:
+    """As `evaluate`, with each subject's risk from a fit to the other folds. `options` are those of `joint`."""
+    grid = read_grid(landmark, horizon)
+    critical_value(confidence)
+    training = joint(markers, event, data, time, seed=seed, **options)._training("cross_validate")
+    table: Evaluation = Evaluation.of(
+        score_folds(training, *grid, folds, seed), training.study.weight_type == "sampling", confidence
+    )
+    return table
+
+
+def evaluate_risks(
+    risk: Any,
+    time: Any,
+    status: Any,
+    *,
+    landmark: float,
+    horizon: float,
+    cause: Any = 1,
+    ids: Any = None,
+    confidence: float = 0.95,
+) -> Evaluation:
+    """The same measures for any model's risks of `cause` within `horizon` of `landmark`.
+
+    Each array has one value a subject, and a status of 0 means censored. With `ids` as in the data of a
+    joint model, `difference` can pair the two evaluations.
+    """
+    table: Evaluation = Evaluation.of(
+        [score_risks(risk, time, status, landmark, horizon, cause, ids)], False, confidence
+    )
+    return table

@@ -1,0 +1,173 @@
+"""What the commands do. Importing this loads the whole library."""
+
+import json
+import shutil
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointmix import datasets
+from jointmix.api.glmm import GlmmFit, glmm
+from jointmix.api.joint import JointFit, joint
+from jointmix.api.loading import load
+from jointmix.cli.options import check_complete
+from jointmix.data.files import read
+from jointmix.data.writing import spreadsheet_csv, write_atomically
+from jointmix.errors import FormulaError, check_choice
+
+OUTPUTS = ("model.json", "estimates.csv", "report.html")
+_READING = ("data", "event_data", "sheet", "event_sheet", "decimal")
+
+
+def check_free(paths: list[Path], force: bool) -> None:
+    """Before any work is done, so that none is lost."""
+    for path in paths:
+        if (
+            path.is_dir()
+            or (blocker := next(one for one in path.resolve().parents if one.exists())).is_file()
+        ):
+            raise FileExistsError(
+                f"Cannot write {path}: {'it is a folder' if path.is_dir() else f'{blocker} is a file'}."
+            )
+        if path.exists() and not force:
+            raise FileExistsError(
+                f"{path} exists already. Choose another `--out`, or pass `--force` to replace it."
+            )
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def read_tables(keys: dict[str, Any]) -> dict[str, Any]:
+    if "data" not in keys:
+        raise FormulaError("Give the table with `--data FILE`.")
+    sheets = {"data": keys.get("sheet"), "event_data": keys.get("event_sheet")}
+    return {
+        name: keys[name]
+        if "client" in keys and keys[name].is_dir()
+        else read(keys[name], sheet=sheet, decimal=keys.get("decimal"))
+        for name, sheet in sheets.items()
+        if name in keys
+    }
+
+
+def fit_model(keys: dict[str, Any], stack: ExitStack) -> GlmmFit | JointFit:
+    """`stack` closes the connection to a cluster."""
+    check_complete(keys)
+    arguments = {key: value for key, value in keys.items() if key not in _READING} | read_tables(keys)
+    if "client" in keys:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise FormulaError("`client` needs Dask. Install jointmix with its `dask` extra.") from None
+        arguments["client"] = stack.enter_context(Client(keys["client"], timeout=10))  # type: ignore[no-untyped-call]
+    return glmm(**arguments) if "formula" in keys else joint(**arguments)
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """JSON has no NaN or infinity."""
+    finite = table.replace([np.inf, -np.inf], np.nan)
+    return list(finite.astype(object).where(finite.notna(), None).to_dict("records"))
+
+
+def print_fit(fit: GlmmFit | JointFit, as_json: bool) -> None:
+    if not as_json:
+        print(fit.summary())
+        return
+    facts = {
+        name: getattr(fit, name, None)
+        for name in ("llf", "aic", "bic", "nobs", "n_subjects", "converged", "singular")
+    }
+    integration = _records(pd.DataFrame([vars(fit.integration)]))[0]
+    print(json.dumps(facts | {"integration": integration, "terms": _records(fit.tidy())}, indent=2))
+
+
+def write_outputs(fit: GlmmFit | JointFit, folder: Path, include_subjects: bool) -> None:
+    model, estimates, report = (folder / name for name in OUTPUTS)
+    page = fit._page()
+    fit.save(model, include_subjects)
+    write_atomically(estimates, spreadsheet_csv(fit.tidy()))
+    write_atomically(report, page)
+    print(f"Wrote {', '.join(OUTPUTS)} in {folder}", file=sys.stderr)
+
+
+def print_table(table: pd.DataFrame, as_json: bool, out: Path | None) -> None:
+    text = json.dumps(_records(table), indent=2, default=str) + "\n" if as_json else spreadsheet_csv(table)
+    if out is None:
+        sys.stdout.write(text)
+    else:
+        write_atomically(out, text)
+
+
+def load_saved(path: Path) -> GlmmFit | JointFit:
+    if path.suffix.lower() == ".toml":
+        raise FormulaError(
+            f"{path} describes a model but is not a fit. Run `jointmix fit {path} --out DIR`, then use DIR/model.json."
+        )
+    return load(path / OUTPUTS[0] if path.is_dir() else path)
+
+
+def predict(
+    fit: GlmmFit | JointFit,
+    tables: dict[str, Any],
+    kind: str | None,
+    level: str | None,
+    when: dict[str, Any],
+    interval: str,
+) -> pd.DataFrame:
+    check_choice("interval", interval, ("parameters", "subject", "none"))
+    if isinstance(fit, GlmmFit):
+        if kind or "event_data" in tables or any(value is not None for value in when.values()):
+            raise FormulaError(
+                "A GLMM predicts each row's mean; it takes `--level`, but no kind, landmark, times or event data."
+            )
+        means = fit.predict(tables["data"], level or "subject", interval=interval != "none")
+        return pd.DataFrame(means).rename_axis("row").reset_index()
+    if level:
+        raise FormulaError("`--level` is for GLMMs. A joint model takes `--kind`.")
+    check_choice("kind", kind or "survival", ("survival", "risk", "hazard", "marker"))
+    method = getattr(fit, f"predict_{kind or 'survival'}")
+    return method(
+        tables["data"],
+        **when,
+        event_data=tables.get("event_data"),
+        interval=None if interval == "none" else interval,
+    )
+
+
+def print_checks(fit: GlmmFit | JointFit, as_json: bool) -> None:
+    tables = {
+        "integration": fit.check_integration(),
+        "hardest_subjects": fit.hardest_subjects().reset_index(),
+        "model": fit.check_model(),
+    }
+    if as_json:
+        print(json.dumps({name: _records(table) for name, table in tables.items()}, indent=2, default=str))
+        return
+    headings = (
+        "Other rules, at these estimates (shifts are in standard errors)",
+        "The subjects that are hardest to integrate",
+        "Checks of the model",
+    )
+    formats = {"llf": "{:.4f}".format}
+    shown = [
+        f"{heading}\n{table.astype({'nodes': float} if 'llf' in table else {}).to_string(index=False, na_rep='', float_format='{:.4g}'.format, formatters=formats)}"
+        for heading, table in zip(headings, tables.values(), strict=True)
+        if len(table)
+    ]
+    print("\n\n".join(shown))
+
+
+def write_example(name: str, folder: Path, force: bool) -> None:
+    check_choice("name", name, ("pbc", "toenail"))
+    sources = [datasets.path(name).with_suffix(".toml"), datasets.path(name)]
+    check_free([folder / source.name for source in sources], force)
+    for source in sources:
+        shutil.copyfile(source, folder / source.name)
+    print(
+        f"Wrote {name}.toml and {name}.csv. Next: jointmix fit {folder / sources[0].name} --out results",
+        file=sys.stderr,
+    )

@@ -1,0 +1,299 @@
+"""The commands. The library is imported inside them, so that `--help` is quick."""
+
+import os
+import sys
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from jointmix.cli.options import DataOptions, ModelOptions, Numbers, gather, numbers
+from jointmix.errors import DataError, FitError, FormulaError
+
+Switch = Annotated[bool, Parameter(negative=())]
+
+app = App(
+    name="jointmix",
+    help="""Mixed models, and joint models of markers and survival, by exact maximum likelihood.
+
+To start:
+
+    jointmix example
+    jointmix fit pbc.toml --out results
+""",
+)
+
+
+@app.command(sort_key=1)
+def fit(
+    model: Path | None = None,
+    /,
+    *,
+    out: Path | None = None,
+    json: Switch = False,
+    force: Switch = False,
+    include_subjects: Switch = False,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Fit a model and print its summary.
+
+    Examples:
+
+        jointmix fit pbc.toml --baseline weibull --out results
+        jointmix fit --formula 'y ~ x + (1 | g)' --family binomial --data trial.xlsx
+
+    Parameters
+    ----------
+    model
+        A TOML file with the model's keys; its paths are relative to it. Flags override it.
+    out
+        A folder for model.json, estimates.csv and report.html.
+    json
+        Print the log-likelihood and the estimates as JSON.
+    force
+        Replace earlier results.
+    include_subjects
+        Keep the data in model.json, as a GLMM needs for subject-level predictions.
+    """
+    from jointmix.cli import actions
+
+    keys = gather(model, tables, options)
+    actions.check_free([out / name for name in actions.OUTPUTS] if out else [], force)
+    with ExitStack() as stack:
+        result = actions.fit_model(keys, stack)
+        actions.print_fit(result, json)
+        if out:
+            actions.write_outputs(result, out, include_subjects)
+
+
+@app.command(sort_key=2)
+def predict(
+    model: Path,
+    /,
+    *,
+    landmark: str | None = None,
+    times: Numbers = None,
+    horizon: Numbers = None,
+    kind: str | None = None,
+    level: str | None = None,
+    interval: str = "parameters",
+    out: Path | None = None,
+    json: Switch = False,
+    force: Switch = False,
+    tables: DataOptions | None = None,
+) -> None:
+    """Predict from a saved fit, and print CSV.
+
+    Examples:
+
+        jointmix predict results/model.json --data patients.csv --landmark 5 --times 6 8 10
+        jointmix predict results/model.json --data rows.csv --level marginal
+
+    Parameters
+    ----------
+    model
+        The model.json that `fit --out` wrote.
+    landmark
+        The time up to which visits are used, or a column; by default each subject's last visit.
+    times
+        Times on the model's clock.
+    horizon
+        Times counted from the landmark.
+    kind
+        For a joint model: survival (the default), risk, hazard or marker.
+    level
+        For a GLMM: subject (the default), zero or marginal.
+    interval
+        What intervals allow for: parameters, subject or none.
+    out
+        A file to write instead of printing.
+    json
+        JSON instead of CSV.
+    force
+        Replace that file.
+    """
+    from jointmix.cli import actions
+
+    actions.check_free([out] if out else [], force)
+    try:
+        start: Any = None if landmark is None else float(landmark)
+    except ValueError:
+        start = landmark
+    when = {"landmark": start, "times": numbers("times", times), "horizon": numbers("horizon", horizon)}
+    table = actions.predict(
+        actions.load_saved(model), actions.read_tables(gather(None, tables)), kind, level, when, interval
+    )
+    actions.print_table(table, json, out)
+
+
+@app.command(sort_key=3)
+def evaluate(
+    model: Path,
+    /,
+    *,
+    landmark: Numbers,
+    horizon: Numbers,
+    out: Path | None = None,
+    json: Switch = False,
+    force: Switch = False,
+    tables: DataOptions | None = None,
+) -> None:
+    """Print the AUC, Brier score and calibration of a saved joint model, as CSV.
+
+    Example:
+
+        jointmix evaluate results/model.json --data validation.csv --landmark 2 5 --horizon 3
+
+    Parameters
+    ----------
+    model
+        The model.json that `fit --out` wrote.
+    landmark
+        The times at which predictions are made.
+    horizon
+        How far ahead they look.
+    out
+        A file to write instead of printing.
+    json
+        JSON instead of CSV.
+    force
+        Replace that file.
+    """
+    from jointmix.cli import actions
+
+    actions.check_free([out] if out else [], force)
+    saved = actions.load_saved(model)
+    if not hasattr(saved, "evaluate"):
+        raise FormulaError(f"{model} is a GLMM; only a joint model predicts risks to evaluate.")
+    grid = {"landmark": numbers("landmark", landmark), "horizon": numbers("horizon", horizon)}
+    actions.print_table(saved.evaluate(**actions.read_tables(gather(None, tables)), **grid), json, out)
+
+
+def _fitted(
+    model: Path | None, tables: DataOptions | None, options: ModelOptions | None, stack: ExitStack
+) -> Any:
+    """From a model file or flags, or from a saved fit."""
+    from jointmix.cli import actions
+
+    if model is None or not (model.is_dir() or model.suffix.lower() == ".json"):
+        return actions.fit_model(gather(model, tables, options), stack)
+    if gather(None, tables, options):
+        raise FormulaError(
+            f"{model} is already fitted, so it takes no data or model flags. Give the TOML file instead."
+        )
+    return actions.load_saved(model)
+
+
+@app.command(sort_key=4)
+def check(
+    model: Path | None = None,
+    /,
+    *,
+    json: Switch = False,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Fit a model, then check its integration and its assumptions.
+
+    Example:
+
+        jointmix check pbc.toml
+
+    Parameters
+    ----------
+    model
+        A TOML model file, or a fit that was saved with its subjects.
+    json
+        Print the tables as JSON.
+    """
+    from jointmix.cli import actions
+
+    with ExitStack() as stack:
+        actions.print_checks(_fitted(model, tables, options, stack), json)
+
+
+@app.command(sort_key=5)
+def report(
+    model: Path | None = None,
+    /,
+    *,
+    out: Path = Path("report.html"),
+    show_ids: Switch = False,
+    force: Switch = False,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Write a fit as one self-contained HTML page.
+
+    Example:
+
+        jointmix report pbc.toml --out pbc.html
+
+    Parameters
+    ----------
+    model
+        A TOML model file, which is fitted first, or a saved fit.
+    out
+        The file to write.
+    show_ids
+        Name subjects in the page.
+    force
+        Replace that file.
+    """
+    from jointmix.cli import actions
+
+    actions.check_free([out], force)
+    with ExitStack() as stack:
+        _fitted(model, tables, options, stack).report(out, show_ids)
+    print(f"Wrote {out}", file=sys.stderr)
+
+
+@app.command(sort_key=6)
+def example(name: str = "pbc", /, *, out: Path = Path(), force: Switch = False) -> None:
+    """Write a starter model file with its data.
+
+    Example:
+
+        jointmix example toenail --out trial
+
+    Parameters
+    ----------
+    name
+        pbc for a joint model, or toenail for a GLMM.
+    out
+        The folder to write in.
+    force
+        Replace files of the same name.
+    """
+    from jointmix.cli import actions
+
+    actions.write_example(name, out, force)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def main() -> int:
+    """Exits with 2 for a mistake in the input, and with 1 for a fit that failed."""
+    warnings.showwarning = _show_warning
+    os.environ.setdefault("MPLBACKEND", "agg")
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(exit_on_error=False, result_action="return_value")
+        sys.stdout.flush()
+    except CycloptsError:
+        return 2
+    except BrokenPipeError:
+        # The reader has gone, as `head` does; Python must not complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (FormulaError, DataError, OSError, FitError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, FitError) else 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,171 @@
+"""The keys of a model file, which are also flags. This module imports nothing heavy."""
+
+import dataclasses
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from jointmix.errors import FormulaError, suggestion
+
+Repeated = Annotated[list[str] | None, Parameter(negative=())]
+Numbers = Annotated[list[str] | None, Parameter(negative=(), consume_multiple=True)]
+
+_NAMED = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
+_PATHS = ("data", "event_data")
+_JOINT_ONLY = (
+    "markers",
+    "event",
+    "time",
+    "event_data",
+    "event_sheet",
+    "baseline",
+    "knots",
+    "covariance",
+    "after_event",
+    "delayed_entry",
+    "origin",
+    "association",
+    "method",
+)
+_GLMM_ONLY = ("formula", "zero_inflation", "reml")
+
+
+@Parameter(name="*", group="Data")
+@dataclass
+class DataOptions:
+    data: Path | None = None
+    "The table: CSV, TSV, xlsx, Parquet, SAS, Stata or SPSS."
+    event_data: Path | None = None
+    "A second table, with a row a subject or start/stop rows."
+    sheet: str | None = None
+    "The sheet of `data`, if its workbook has several."
+    event_sheet: str | None = None
+    "The sheet of `event_data`."
+    decimal: str | None = None
+    "The decimal mark, `.` or `,`, if the file leaves it in doubt."
+
+
+@Parameter(name="*", group="Model (each is also a key of the TOML file)")
+@dataclass
+class ModelOptions:
+    formula: str | None = None
+    "A GLMM in lme4's notation, such as 'y ~ x + (1 | g)'."
+    markers: Repeated = None
+    "A joint model's marker formula, or NAME=FORMULA. Repeat for several."
+    event: Repeated = None
+    "The event formula, or NAME=FORMULA for each competing cause."
+    time: str | None = None
+    "The column with the visit time."
+    family: Repeated = None
+    "gaussian, binomial, poisson, negative_binomial, gamma, beta, ordinal or student_t; or MARKER=FAMILY."
+    link: Repeated = None
+    "logit, probit or cloglog, for a binomial; or MARKER=LINK."
+    zero_inflation: str | None = None
+    "A one-sided formula for extra zeros, such as '~ 1'."
+    reml: bool | None = None
+    "Fit a Gaussian GLMM by REML."
+    baseline: Repeated = None
+    "spline, bspline, weibull, piecewise, exponential or gompertz; or CAUSE=BASELINE."
+    knots: Numbers = None
+    "The baseline's interior knots."
+    covariance: str | None = None
+    "full or by_marker."
+    after_event: str | None = None
+    "error or drop, for visits after the exit."
+    delayed_entry: str | None = None
+    "marginal or conditional."
+    origin: float | None = None
+    "The time from which the hazard runs."
+    association: bool | None = None
+    "Whether the markers enter the hazard."
+    method: str | None = None
+    "ml or two-stage."
+    integration: str | None = None
+    "auto, adaptive, gauss-hermite, laplace, qmc or monte-carlo."
+    tolerance: float | None = None
+    "The accuracy that auto must reach (0.01)."
+    nodes: int | None = None
+    "A fixed number of nodes."
+    seed: int | None = None
+    "The seed of the sampling rules."
+    weights: str | None = None
+    "A column of weights per subject."
+    weight_type: str | None = None
+    "frequency or sampling."
+    cluster: str | None = None
+    "A column for cluster-robust standard errors."
+    threads: int | None = None
+    "The number of threads (all cores)."
+    client: str | None = None
+    "The address of a Dask scheduler."
+    progress: bool | None = None
+    "Show progress on stderr."
+
+
+def numbers(flag: str, texts: list[str] | None) -> list[float] | None:
+    """From `6 8 10` or `6,8,10`."""
+    try:
+        return None if texts is None else [float(part) for text in texts for part in text.split(",")]
+    except ValueError:
+        raise FormulaError(
+            f"`--{flag}` takes numbers, such as 6 8 10, not {' '.join(texts or [])}."
+        ) from None
+
+
+def _flag_value(key: str, value: Any) -> Any:
+    if key == "knots":
+        return numbers(key, value)
+    if not isinstance(value, list):
+        return value
+    named = [_NAMED.fullmatch(text) for text in value]
+    if all(named):
+        return {match[1]: match[2].strip() for match in named if match}
+    if any(named) or (len(value) > 1 and key != "markers"):
+        raise FormulaError(f"When `--{key}` is repeated, write each as NAME=VALUE.")
+    return value if len(value) > 1 else value[0]
+
+
+def _read_model_file(path: Path, known: list[str]) -> dict[str, Any]:
+    from jointmix.data.files import read_text
+
+    try:
+        keys = tomllib.loads(read_text(path))
+    except ValueError as error:
+        raise FormulaError(
+            f"{path} is not a valid TOML model file: {error}. Run `jointmix example` for one to start from."
+        ) from None
+    for key, value in keys.items():
+        if key not in known:
+            raise FormulaError(f"{path} has an unknown key `{key}`. {suggestion(key, known)}")
+        if key in (*_PATHS, "sheet", "event_sheet", "client", "weights", "cluster") and not isinstance(
+            value, str
+        ):
+            raise FormulaError(f"In {path}, `{key}` must be text in quotes, not {value!r}.")
+    return {key: path.parent / value if key in _PATHS else value for key, value in keys.items()}
+
+
+def gather(path: Path | None, *options: DataOptions | ModelOptions | None) -> dict[str, Any]:
+    """The file's keys, overridden by flags."""
+    known = [field.name for kind in (DataOptions, ModelOptions) for field in dataclasses.fields(kind)]
+    keys = {} if path is None else _read_model_file(path, known)
+    for given in filter(None, options):
+        keys |= {key: _flag_value(key, value) for key, value in vars(given).items() if value is not None}
+    return keys
+
+
+def check_complete(keys: dict[str, Any]) -> None:
+    glmm = "formula" in keys
+    if foreign := [key for key in (_JOINT_ONLY if glmm else _GLMM_ONLY) if key in keys]:
+        kind = "`formula` makes this a GLMM" if glmm else "Without `formula` this is a joint model"
+        raise FormulaError(f"{kind}, which does not take `{foreign[0]}`.")
+    if absent := [
+        f"`{key}`" for key in (("data",) if glmm else ("markers", "event", "time", "data")) if key not in keys
+    ]:
+        raise FormulaError(
+            f"The model lacks {', '.join(absent)}. Give a TOML file or flags: a GLMM needs `formula` and `data`, a joint "
+            "model `markers`, `event`, `time` and `data`. Run `jointmix example` for a file to start from."
+        )

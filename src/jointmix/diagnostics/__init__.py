@@ -1,0 +1,1 @@
+"""Checks of the integral, of the plug-in shortcut and of the model."""

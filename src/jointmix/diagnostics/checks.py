@@ -1,0 +1,250 @@
+"""Tests of the model, and the gradient function, from quantities whose mean is zero if it is right.
+
+Each is averaged over posterior draws and summed by subject. The fit has already used some of their
+variation, so their variance is what is left after regressing them on the subjects' scores.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array, group_sums
+from jointmix.diagnostics.draws import Drawn
+from jointmix.inference.estimates import critical_value
+from jointmix.inference.training import Training
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.chunks import Chunk
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Estimates, Model
+
+#: The chance that any check of a right model is flagged.
+FALSE_ALARM = 0.01
+BINS = 7
+NORMALITY = "normal random effect"
+_TAILS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+_DRAWS, _SUBJECTS_A_COLUMN = 24, 5
+
+
+class Moments(NamedTuple):
+    """`by_subject` is averaged over draws. `squares` sums the outer products of single items at single draws."""
+
+    check: str
+    part: str
+    by_subject: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, check: str, part: str, items: Array, subject: Array, weights: Array) -> "Moments":
+        """From (items, draws, moments)."""
+        flat = (items * np.sqrt(weights[subject])[:, None, None]).reshape(-1, items.shape[2])
+        return cls(
+            check, part, group_sums(items.mean(axis=1), subject, len(weights)), flat.T @ flat / items.shape[1]
+        )
+
+
+def _curves(values: Array, degree: int = 3) -> Array:
+    """Bounded functions of a variable, along a new last axis, so that no outlier carries a test."""
+    bounded = np.tanh((values - values.mean()) / (2 * values.std() + 1e-300)) if values.size else values
+    return np.polynomial.chebyshev.chebvander(bounded, degree)[..., 1:]
+
+
+def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
+    model, weights = drawn.model, drawn.chunk.weights
+    sds, gone = np.linalg.norm(model.effects.factor(drawn.natural), axis=1), model.vanished(drawn.natural)
+    late, survivors = drawn.entrants
+    for factor in drawn.factors:
+        for place, effect in enumerate(factor.effects):
+            if not gone[effect]:
+                seen, expected = (
+                    np.eye(BINS)[
+                        np.minimum(
+                            (BINS * special.ndtr(draws[:, :, place] / sds[effect])).astype(int), BINS - 1
+                        )
+                    ]
+                    - 1 / BINS
+                    for draws in (factor.draws, survivors)
+                )
+                # Late entrants are survivors, and are compared with what survival alone implies.
+                seen[late] -= expected
+                yield Moments.of(NORMALITY, model.effects.labels[effect], seen, factor.subject, weights)
+
+
+def _response_moments(drawn: Drawn) -> Iterator[Moments]:
+    for index, (regression, records) in enumerate(
+        zip(drawn.model.regressions, drawn.chunk.responses, strict=True)
+    ):
+        lower, upper, at = drawn.cdf_limits(index)
+        part, rest = (
+            regression.name if drawn.model.integrates_time else regression.spec.response.label,
+            (records.subject, drawn.chunk.weights),
+        )
+        # A 0/1 response with the right mean has the right distribution.
+        if regression.family.name != "binomial" or regression.spec.response.counted:
+            below = np.clip((_TAILS - lower[..., None]) / np.maximum(upper - lower, 1e-300)[..., None], 0, 1)
+            yield Moments.of("response distribution", part, below - _TAILS, *rest)
+        centred = ((lower + upper) / 2 - 0.5)[..., None]
+        yield Moments.of("link function", part, centred * _curves(at.main), *rest)
+        if drawn.model.integrates_time:
+            yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
+
+
+def _event_moments(drawn: Drawn, model: JointModel, time_level: int) -> Iterator[Moments]:
+    weights, effects = drawn.chunk.weights, drawn.factors[0].draws[:, :, ~model.vanished(drawn.natural)]
+    everyone, sds = np.arange(len(weights)), np.maximum(effects.std(axis=(0, 1)), 1e-300)
+    for hazard, rows, events, expected in drawn.hazards(time_level):
+        elapsed, residual = rows.nodes.time - model.origin, events - expected
+        typical = np.median(elapsed[rows.events > 0]) if rows.events.any() else 1.0
+        # Smooth in time, since the hazard's nodes must integrate them.
+        waves = np.polynomial.chebyshev.chebvander(np.tanh(elapsed / max(1.5 * typical, 1e-300)) * 2 - 1, 3)[
+            :, 1:
+        ]
+        yield Moments.of(
+            "baseline hazard",
+            hazard.name,
+            group_sums(residual[..., None] * waves[:, None], rows.nodes.subject, len(weights)),
+            everyone,
+            weights,
+        )
+        if effects.shape[2]:
+            totals = group_sums(residual, rows.nodes.subject, len(weights))[..., None]
+            yield Moments.of(
+                "link to the hazard", hazard.name, totals * np.tanh(effects / sds / 2), everyone, weights
+            )
+
+
+class Sums(NamedTuple):
+    """`products` are the weighted cross-products, over subjects, of (moments, 1, scores)."""
+
+    check: str
+    part: str
+    products: Array
+    squares: Array
+    n_subjects: int
+
+
+def _chunk_sums(
+    estimates: Estimates[Model],
+    time_level: int,
+    effects_only: bool,
+    natural: Array,
+    scheme: Scheme,
+    block: Block,
+    state: State,
+    chunk: Chunk,
+    seed: tuple[int, ...],
+) -> list[Sums]:
+    model, weights = estimates.model, chunk.weights
+    drawn = Drawn(model, natural, scheme, block, state, chunk, seed, _DRAWS)
+    scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
+    found = list(_effect_moments(drawn))
+    if not effects_only:
+        found += [
+            *_response_moments(drawn),
+            *(_event_moments(drawn, model, time_level) if isinstance(model, JointModel) else ()),
+        ]
+    columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
+    return [
+        Sums(one.check, one.part, (table.T * weights) @ table, one.squares, len(weights))
+        for one, table in zip(found, columns, strict=True)
+    ]
+
+
+class Departure(NamedTuple):
+    """Sums of moments, their covariance, and the degrees of freedom of that (infinite if it is a bound)."""
+
+    check: str
+    part: str
+    totals: Array
+    cov: Array
+    df: float
+
+    @classmethod
+    def of(cls, parts: Sequence[Sums], inflation: float) -> "Departure":
+        products, squares = (
+            sum(part.products for part in parts),
+            np.sum([part.squares for part in parts], axis=0),
+        )
+        assert isinstance(products, np.ndarray)
+        count, size = sum(part.n_subjects for part in parts), len(squares)
+        if count < _SUBJECTS_A_COLUMN * len(products):
+            # Too few subjects to regress on. The variance at one draw, with known parameters, is an upper bound.
+            return cls(parts[0].check, parts[0].part, products[:size, size], squares * inflation, np.inf)
+        inverse = np.linalg.pinv(products[size:, size:], rtol=1e-10, hermitian=True)
+        slopes, df = inverse @ products[size:, :size], count - len(products) + size
+        left, weight = products[:size, :size] - products[:size, size:] @ slopes, products[size, size]
+        return cls(
+            parts[0].check,
+            parts[0].part,
+            weight * slopes[0],
+            left * inflation * weight**2 * inverse[0, 0] / (weight * df / count),
+            df,
+        )
+
+    def test(self) -> tuple[float, int, float]:
+        """Hotelling's statistic, its degrees of freedom and its p-value."""
+        values, axes = np.linalg.eigh(self.cov)
+        kept = values > 1e-6 * max(values[-1], 1e-300)
+        statistic, size = float((self.totals @ axes[:, kept]) ** 2 @ (1 / values[kept])), int(kept.sum())
+        if size == 0 or self.df == np.inf:
+            return statistic, size, float(special.chdtrc(size, statistic)) if size else 1.0
+        return (
+            statistic,
+            size,
+            float(
+                special.fdtrc(size, self.df - size + 1, statistic * (self.df - size + 1) / (size * self.df))
+            ),
+        )
+
+
+def _departures(training: Training, seed: int, effects_only: bool) -> list[Departure]:
+    by_chunk = training.run_seeded(
+        partial(_chunk_sums, training.estimates, training.time_level, effects_only), seed
+    )
+    return [Departure.of(parts, training.design_effect) for parts in zip(*by_chunk, strict=True)]
+
+
+def check_model(training: Training, seed: int) -> pd.DataFrame:
+    rows = [(one.check, one.part, *one.test()) for one in _departures(training, seed, False)]
+    table = pd.DataFrame(rows, columns=["check", "part", "statistic", "df", "p_value"])
+    return table.assign(flagged=table.p_value < FALSE_ALARM / len(table))
+
+
+def gradient_function(training: Training, seed: int, confidence: float) -> pd.DataFrame:
+    """Posterior over prior density, averaged over subjects and within bins of equal prior probability."""
+    estimates, tables = training.estimates, []
+    effects, edges = estimates.model.effects, special.ndtri(np.arange(BINS + 1) / BINS)
+    sds = dict(zip(effects.labels, np.linalg.norm(effects.factor(estimates.natural), axis=1), strict=True))
+    for one in _departures(training, seed, True):
+        owner, counts = effects.owners[effects.labels.index(one.part)], estimates.counts
+        levels = counts["groups"][owner] / counts["subjects"] if "groups" in counts else 1.0
+        scale = BINS / (levels * counts["weighted_subjects"])
+        reach = (
+            critical_value(1 - (1 - confidence) / BINS) * scale * np.sqrt(np.maximum(one.cov.diagonal(), 0))
+        )
+        columns = {"effect": one.part, "low": sds[one.part] * edges[:-1], "high": sds[one.part] * edges[1:]}
+        columns |= {
+            "value": sds[one.part] * special.ndtri((np.arange(BINS) + 0.5) / BINS),
+            "gradient": 1 + scale * one.totals,
+        }
+        tables.append(
+            pd.DataFrame(
+                columns
+                | {
+                    "band_low": 1 - reach,
+                    "band_high": 1 + reach,
+                    "outside": np.abs(scale * one.totals) > reach,
+                }
+            )
+        )
+    return (
+        pd.concat(tables, ignore_index=True)
+        if tables
+        else pd.DataFrame(
+            columns=["effect", "low", "high", "value", "gradient", "band_low", "band_high", "outside"]
+        )
+    )

@@ -1,0 +1,131 @@
+"""Random effects drawn from their posterior given all the data.
+
+Under a right model, the data and such a draw are distributed as the data and the true effects.
+So residuals at a draw behave as if the effects were known, whoever dropped out and why.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.families.family import Predictors
+from jointmix.likelihood.flat import FlatBlock
+from jointmix.likelihood.laplace import LaplaceBlock
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.course import HazardRows
+from jointmix.models.joint.hazard import Hazard
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Model
+from jointmix.prediction.means import take_rows
+
+
+class FactorDraws(NamedTuple):
+    """For one grouping factor: which effects it has, and their draws (levels, draws, effects)."""
+
+    effects: Array
+    draws: Array
+    #: The subject that each level is in.
+    subject: Array
+
+
+class Drawn:
+    """`count` draws for one chunk. With several grouping factors they are from a normal approximation."""
+
+    def __init__(
+        self,
+        model: Model,
+        natural: Array,
+        scheme: Scheme,
+        block: Block,
+        state: State,
+        chunk: Chunk,
+        seed: tuple[int, ...],
+        count: int,
+    ) -> None:
+        self.model, self.natural, self.chunk, self.count, self.rng = (
+            model,
+            natural,
+            chunk,
+            count,
+            np.random.default_rng(seed),
+        )
+        factor, n_subjects = model.effects.factor(natural), len(chunk.ids)
+        #: The late entrants, and draws for them given only that they survived to entry.
+        self.entrants = np.empty(0, dtype=int), np.empty((0, count, len(factor)))
+        if isinstance(block, FlatBlock):
+            z, chosen = block.draws(natural, state, self.rng, count)
+            self._by_unit, self._chosen = z @ factor.T, chosen[:n_subjects]
+            by_term = self._by_unit[chosen, np.arange(count)]
+            self.factors = [FactorDraws(np.arange(len(factor)), by_term[:n_subjects], np.arange(n_subjects))]
+            self.entrants = block.terms.subject[n_subjects:], by_term[n_subjects:]
+            self._levels = [[records.subject] for records in chunk.responses]
+            return
+        assert isinstance(model, GlmmModel)
+        means = dict(zip(model.groups(chunk), block.posteriors(natural, scheme, state), strict=True))
+        at_once = model.changed(all_at_once=True)
+        laplace, groups = (
+            block if model.all_at_once else at_once.block(chunk, 0, natural),
+            at_once.groups(chunk),
+        )
+        assert isinstance(laplace, LaplaceBlock)
+        self.factors, self._levels = [], [[labels.codes for labels in groups.values()]]
+        for (name, labels), noise in zip(
+            groups.items(),
+            laplace.deviations(natural, laplace.start(chunk.weights), self.rng, count),
+            strict=True,
+        ):
+            own, subject = model.effects.of(name), np.empty(len(noise), dtype=int)
+            subject[labels.codes] = chunk.responses[0].subject
+            self.factors.append(
+                FactorDraws(own, (means[name].mean[:, None] + noise) @ factor[np.ix_(own, own)].T, subject)
+            )
+
+    def response(self, index: int) -> tuple[Array, Predictors]:
+        """A regression's responses, and its predictors with a column for each draw."""
+        regression = self.model.regressions[index]
+        values, size, designs = regression.observe(self.chunk, index)
+        at = regression.predictors(self.natural, designs, size)
+        main = np.repeat(at.main[:, None], self.count, axis=1)
+        own = (
+            self.model.effects.of(regression.name)
+            if isinstance(self.model, JointModel)
+            else np.arange(designs.random.shape[1])
+        )
+        for factor, level in zip(self.factors, self._levels[index], strict=True):
+            for place, effect in enumerate(factor.effects):
+                if effect in own:
+                    main += designs.random[:, effect - own[0], None] * factor.draws[level, :, place]
+        return values, take_rows(at, slice(None), main)
+
+    def cdf_limits(self, index: int) -> tuple[Array, Array, Predictors]:
+        """The distribution function just below each response, and at it."""
+        (values, at), family = self.response(index), self.model.regressions[index].family
+        upper = family.cdf(values[:, None], at)
+        return family.cdf(values[:, None] - 1, at) if family.discrete else upper, upper, at
+
+    def hazards(self, time_level: int) -> Iterator[tuple[Hazard, HazardRows, Array, Array]]:
+        """For each cause, its rows from entry on, with the events and expected events at each draw.
+
+        An event in an interval has rows for each possible time; a draw counts only those of its own.
+        """
+        model, cohort = self.model, self.chunk
+        assert isinstance(model, JointModel)
+        assert isinstance(cohort, Cohort)
+        spells = model.observed_spells(cohort, model.from_origin)
+        units = model.course(cohort, spells, time_level, self.natural).exact_spells(spells)[0]
+        counted = self._chosen[units.subject] == np.arange(len(units.end))[:, None]
+        units = units._replace(start=cohort.outcomes.entry[units.subject])
+        for hazard, rows in model.course(cohort, units, time_level + 1, self.natural).hazard_rows(units):
+            unit = rows.nodes.owner
+            yield (
+                hazard,
+                rows,
+                rows.events[:, None] * counted[unit],
+                rows.expected(hazard, self.natural, self._by_unit, unit) * counted[unit],
+            )

@@ -1,0 +1,103 @@
+"""What other rules would give at a fit's estimates, and which subjects are hard to integrate."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.estimation.certificate import compare
+from jointmix.estimation.fitting import Fitter
+from jointmix.inference.training import Training
+from jointmix.integration.ladder import REPLICATES, Request, check_count
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.model import JointModel
+
+_COUNTS, _MOST_NODES, _SAMPLES = (3, 5, 7, 11, 15, 21), 10_000, (256, 2048)
+
+
+def _requests(rank: int, nested: bool, seed: int) -> Iterator[Request]:
+    if not nested:
+        yield Request("laplace")
+    for method in ("adaptive", "gauss-hermite"):
+        yield from (Request(method, count) for count in _COUNTS if count**rank <= _MOST_NODES)
+    if not nested:
+        yield from (
+            Request(method, size, seed=seed) for method in ("monte-carlo", "qmc") for size in _SAMPLES
+        )
+
+
+def check_integration(training: Training) -> pd.DataFrame:
+    estimates, model = training.estimates, training.estimates.model
+    certificate, working, objective = (
+        estimates.certificate,
+        estimates.working,
+        training.objective_by_quadrature,
+    )
+    columns = ["method", "nodes", "llf", "llf_difference", "sampling_error", "max_shift", "seconds"]
+    if objective.rank == 0:
+        row = [
+            certificate.method,
+            certificate.nodes,
+            estimates.llf,
+            certificate.llf_error,
+            np.nan,
+            certificate.max_shift,
+            np.nan,
+        ]
+        return pd.DataFrame([row], columns=columns)
+    fitter, began = (
+        Fitter(objective, Request(tolerance=min(certificate.tolerance, 0.01), seed=training.request.seed)),
+        time.perf_counter(),
+    )
+    reference, error = fitter.reference(working)
+    rows = [["reference", np.nan, reference.value, 0.0, np.nan, error.shift, time.perf_counter() - began]]
+    nested = isinstance(model, GlmmModel) and len(model.nesting.order) > 1
+    trials = [(objective, request) for request in _requests(objective.rank, nested, training.request.seed)]
+    for own, request in [(training.objective_at_once, Request("laplace")), *trials] if nested else trials:
+        scheme, began = Scheme(request), time.perf_counter()
+        at = own.evaluate(working, scheme, own.states)
+        seconds, spread = time.perf_counter() - began, np.nan
+        if scheme.sampled:
+            repeats = [own.value(working, replace(scheme, replicate=index)) for index in range(1, REPLICATES)]
+            spread = float(np.std([at.value, *repeats], ddof=1))
+        shift = compare(reference, at, estimates.jacobian).shift
+        rows.append(
+            [request.method, request.size, at.value, at.value - reference.value, spread, shift, seconds]
+        )
+    return pd.DataFrame(rows, columns=columns).astype({"nodes": "Int64"})
+
+
+def _hardness(natural: Array, scheme: Scheme, block: Block, state: State, chunk: Chunk) -> pd.DataFrame:
+    exact, laplace, five = (
+        block.by_subject(block.valuer(natural, one, state)(state.levels))
+        for one in (scheme, Scheme(Request("laplace")), Scheme(Request(nodes=5 if block.rank < 6 else 3)))
+    )
+    level = np.zeros(len(chunk.ids), dtype=int)
+    np.maximum.at(level, block.terms.subject, state.levels)
+    nodes = np.array([scheme.rule(block.rank, one).size for one in range(level.max() + 1)])[level]
+    rows = sum(records.counts for records in chunk.responses)
+    return pd.DataFrame(
+        {"rows": rows, "nodes": nodes, "laplace_error": laplace - exact, "coarse_grid_error": five - exact},
+        index=chunk.ids,
+    )
+
+
+def hardest_subjects(training: Training, count: int) -> pd.DataFrame:
+    check_count("n", count, least=1)
+    settled, model = training.given_all, training.estimates.model
+    name = (
+        model.spec.id
+        if isinstance(model, JointModel)
+        else model.nesting.order[0]
+        if isinstance(model, GlmmModel)
+        else None
+    )
+    table = pd.concat(settled.run(_hardness, settled.objective.chunks)).rename_axis(name)
+    order = np.lexsort((-table.coarse_grid_error.abs(), -table.nodes))
+    return table.iloc[order[: count if settled.objective.rank else 0]]

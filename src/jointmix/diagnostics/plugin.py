@@ -1,0 +1,108 @@
+"""Each subject's event contribution: integrated over the random effects, or at a plugged-in value."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.errors import DataError
+from jointmix.inference.training import Training
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged
+
+_DRAWS = 600
+
+
+def _log_contributions(model: JointModel, natural: Array, time_level: int, cohort: Cohort, z: Array) -> Array:
+    spells, plugged = (
+        model.observed_spells(cohort, model.from_origin),
+        Plugged(cohort, z @ model.effects.factor(natural).T),
+    )
+    block = EventStage(model, model.parameters).spell_block(plugged, spells, time_level, natural)
+    state = block.start(cohort.weights)
+    return block.valuer(natural, Scheme(), state)(state.levels)
+
+
+def _term_values(natural: Array, scheme: Scheme, block: Block, state: State) -> tuple[Array, Array]:
+    """By subject: the log-likelihood, and the part of it that divides by survival to entry."""
+    values = block.valuer(natural, scheme, state)(state.levels + scheme.automatic) + block.constants(
+        natural, state
+    )
+    return block.by_subject(values), block.by_subject(values * (block.terms.sign < 0))
+
+
+def _plug_ins(
+    model: JointModel,
+    time_level: int,
+    natural: Array,
+    scheme: Scheme,
+    block: Block,
+    state: State,
+    cohort: Cohort,
+) -> Any:
+    means = (block.posteriors(natural, rule, state)[0].mean for rule in (scheme, Scheme(Request("laplace"))))
+    return (
+        cohort.ids,
+        _term_values(natural, scheme, block, state)[0],
+        *(_log_contributions(model, natural, time_level, cohort, z) for z in means),
+    )
+
+
+def compare_plugin(training: Training, model: JointModel) -> pd.DataFrame:
+    whole, entry = map(np.concatenate, zip(*training.given_all.run(_term_values), strict=True))
+    parts = training.given_markers.run(partial(_plug_ins, model, training.time_level), training.study.chunks)
+    ids, markers, mean, mode = map(np.concatenate, zip(*parts, strict=True))
+    columns = {
+        "log_marker_density": markers,
+        "log_integrated": whole - markers,
+        "log_plugin_mean": mean + entry,
+        "log_plugin_mode": mode + entry,
+    }
+    return pd.DataFrame(columns, index=pd.Index(ids, name=model.spec.id))
+
+
+class Contributions(NamedTuple):
+    """One subject at draws of the effects given the markers, and in the last place at their mean."""
+
+    log_hazard_ratio: Array
+    contribution: Array
+    integrated: float
+
+
+def _one_subject(subject: Any, cohort: Cohort) -> Cohort | None:
+    found = np.flatnonzero(cohort.ids.astype(object) == subject)
+    return cohort.take(found) if len(found) else None
+
+
+def subject_contributions(
+    training: Training, model: JointModel, subject: Any, table: pd.DataFrame
+) -> Contributions:
+    found = [cohort for cohort in training.study.run(_one_subject, subject) if cohort is not None]
+    if not found:
+        raise DataError(f"There is no subject with `{model.spec.id}` = {subject!r} in this fit.")
+    cohort, natural = found[0], training.estimates.natural
+    block = MarkerStage(model).block(cohort, 0, natural)
+    state = block.start(cohort.weights)
+    mean = block.posteriors(natural, Scheme(Request("qmc")), state)[0].mean
+    z = np.vstack([block.draws(natural, state, np.random.default_rng(0), _DRAWS)[0][0], mean])
+    values = _log_contributions(
+        model, natural, training.time_level, cohort.take(np.zeros(len(z), dtype=int)), z
+    )
+    course = model.course(cohort, model.observed_spells(cohort, False), 0, natural)
+    hazard = model.hazards[max(int(cohort.outcomes.cause[0]), 0)]
+    loadings = hazard.predictor(
+        hazard.designs(course.frame, course.paths, np.zeros(1, dtype=int), cohort.outcomes.exit), natural
+    )[1][0]
+    # Under delayed entry the table's values are all divided by the same probability of entering.
+    row = table.loc[subject]
+    return Contributions(
+        (z - mean) @ model.effects.factor(natural).T @ loadings,
+        np.exp(values - values[-1] + row.log_plugin_mean),
+        float(np.exp(row.log_integrated)),
+    )

@@ -1,0 +1,181 @@
+"""Residuals of responses and of events."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array, group_sums
+from jointmix.diagnostics.draws import Drawn
+from jointmix.errors import check_choice
+from jointmix.estimation.levels import settle
+from jointmix.inference.training import Training
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.flat import FlatBlock
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.course import Spells
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Model
+from jointmix.prediction.glmm import NewRows, chunk_means, population_means
+from jointmix.prediction.means import Scale, observed_values, posterior_mean
+
+RESPONSE_KINDS, EVENT_KINDS = ("subject", "marginal", "quantile"), ("martingale", "cox-snell")
+_THRESHOLD, _MARTINGALE_DRAWS = 1e-3, 200
+
+
+def _among_survivors(
+    model: JointModel, natural: Array, cohort: Cohort, index: int
+) -> tuple[FlatBlock, Scheme, State]:
+    """A term for each visit: survival to it, with no marker seen. That is all that being there tells."""
+    records, entry = cohort.responses[index], cohort.outcomes.entry
+    start = model.observed_spells(cohort, model.from_origin).start[records.subject]
+    spells = Spells.surviving(
+        records.subject, start, np.maximum(records.time, entry[records.subject]), markers=False
+    )
+    block = model.spell_block(cohort, spells, np.ones(len(records)), 0, natural)
+    return block, *settle(block, natural, True, _THRESHOLD)
+
+
+def _fitted(
+    model: Model,
+    kind: str,
+    index: int,
+    natural: Array,
+    scheme: Scheme,
+    block: Block,
+    state: State,
+    chunk: Chunk,
+) -> Array:
+    """Each response's mean, per trial."""
+    regression, records = model.regressions[index], chunk.responses[index]
+    (_, size, designs), scale = regression.observe(chunk, index), Scale.of(regression)
+    if isinstance(model, GlmmModel):
+        if kind == "marginal":
+            return population_means(model, scale, designs, kind, natural)
+        return np.asarray(
+            chunk_means(
+                model,
+                None,
+                natural,
+                natural,
+                scheme,
+                block,
+                state,
+                chunk,
+                NewRows(records.rows, designs, model.groups(chunk)),
+            )[2]
+        )
+    assert isinstance(model, JointModel)
+    assert isinstance(chunk, Cohort)
+    unit = records.subject
+    if kind == "marginal" and len(records):
+        (block, scheme, state), unit = _among_survivors(model, natural, chunk, index), np.arange(len(records))
+    assert isinstance(block, FlatBlock)
+    loadings = designs.random @ model.effects.factor(natural)[model.effects.of(regression.name)]
+    at = regression.predictors(natural, designs, size)
+    return np.asarray(
+        posterior_mean(scale.mean, scale.link, at, loadings, unit, block.clouds(natural, scheme, state))[2]
+    )
+
+
+def _response_residuals(
+    model: Model,
+    kind: str,
+    natural: Array,
+    scheme: Scheme,
+    block: Block,
+    state: State,
+    chunk: Chunk,
+    seed: tuple[int, ...],
+) -> list[pd.DataFrame]:
+    drawn, tables = (
+        Drawn(model, natural, scheme, block, state, chunk, seed, 1) if kind == "quantile" else None,
+        [],
+    )
+    for index, (regression, records) in enumerate(zip(model.regressions, chunk.responses, strict=True)):
+        observed = observed_values(regression, chunk, records)
+        if drawn is None:
+            fitted = _fitted(model, kind, index, natural, scheme, block, state, chunk)
+            residual = observed - fitted
+        else:
+            lower, upper, at = drawn.cdf_limits(index)
+            fitted = Scale.of(regression).mean(at)[:, 0]
+            residual = special.ndtri(
+                np.clip(lower + drawn.rng.random(lower.shape) * (upper - lower), 1e-15, 1 - 1e-15)
+            )[:, 0]
+        keys = (
+            {model.spec.id: chunk.ids[records.subject], "marker": regression.name, "time": records.time}
+            if isinstance(model, JointModel)
+            else {}
+        )
+        tables.append(
+            pd.DataFrame(
+                keys | {"observed": observed, "fitted": fitted, "residual": residual}, index=records.rows
+            )
+        )
+    return tables
+
+
+def _event_residuals(
+    model: JointModel,
+    kind: str,
+    time_level: int,
+    natural: Array,
+    scheme: Scheme,
+    block: Block,
+    state: State,
+    cohort: Cohort,
+    seed: tuple[int, ...],
+) -> list[pd.DataFrame]:
+    drawn, tables = (
+        Drawn(
+            model,
+            natural,
+            scheme,
+            block,
+            state,
+            cohort,
+            seed,
+            _MARTINGALE_DRAWS if kind == "martingale" else 1,
+        ),
+        [],
+    )
+    for index, (hazard, rows, _, expected) in enumerate(drawn.hazards(time_level)):
+        total, happened = (
+            group_sums(expected.mean(axis=1), rows.nodes.subject, len(cohort.ids)),
+            (cohort.outcomes.cause == index) * 1,
+        )
+        columns = {
+            model.spec.id: cohort.ids,
+            "event": hazard.name,
+            "time": cohort.outcomes.exit,
+            "observed": happened,
+        }
+        tables.append(
+            pd.DataFrame(
+                columns | {"fitted": total, "residual": happened - total if kind == "martingale" else total}
+            )
+        )
+    return tables
+
+
+def residual_table(training: Training, kind: str, seed: int) -> pd.DataFrame:
+    model = training.estimates.model
+    check_choice("kind", kind, RESPONSE_KINDS + EVENT_KINDS * isinstance(model, JointModel))
+    if isinstance(model, JointModel) and kind in EVENT_KINDS:
+        by_chunk = training.run_seeded(partial(_event_residuals, model, kind, training.time_level), seed)
+        return pd.concat(
+            [table for tables in zip(*by_chunk, strict=True) for table in tables], ignore_index=True
+        )
+    by_chunk = training.run_seeded(partial(_response_residuals, model, kind), seed)
+    table = pd.concat(
+        [
+            pd.concat(tables).sort_index(kind="stable") if training.tables else pd.concat(tables)
+            for tables in zip(*by_chunk, strict=True)
+        ]
+    )
+    return table.set_axis(training.row_names(table.index.to_numpy()))

@@ -1,0 +1,63 @@
+"""Choosing the kind of rule for a model, and the level of it for each term."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.scheme import Scheme
+
+SAMPLE_SIZES = (256, 1024, 4096, 8192)
+# A direction that moves no predictor by more than this standard deviation gets fewer nodes.
+_WEAK = 0.15
+
+
+def cheapest_scheme(
+    rank: int, strengths: Callable[[], Sequence[Array]], log_concave: bool, seed: int = 0
+) -> Scheme:
+    """The ladder of grids, or the smallest sample if the rank is too high for grids."""
+    strong = max(2, *(int((one > _WEAK).sum()) for one in strengths())) if rank > 3 else rank
+    scheme = Scheme(strong=strong, wide=not log_concave)
+    return scheme if scheme.ladder(rank).affordable else Scheme(Request("qmc", SAMPLE_SIZES[0], seed=seed))
+
+
+def climb(
+    block: Block, natural: Array, scheme: Scheme, state: State, threshold: float
+) -> tuple[Array, Array]:
+    """Raise each term until the next level changes it by less than `threshold`. Gives levels and finer values."""
+    ladder, value_at, levels = (
+        scheme.ladder(block.rank),
+        block.valuer(natural, scheme, state),
+        state.levels.copy(),
+    )
+    current, top = value_at(levels), ladder.top
+    if scheme.wide and ladder.first_trapezoid < top:
+        # Narrow rules agree with each other when they all miss a second mode.
+        narrow = levels < ladder.first_trapezoid
+        wide = value_at(np.where(narrow, ladder.first_trapezoid, -1))
+        missed = narrow & ~(np.abs(wide - current) <= threshold)
+        finest = value_at(np.where(missed, ladder.first_trapezoid - 1, -1))
+        missed &= ~(np.abs(wide - finest) <= threshold)
+        levels[missed], current[missed] = ladder.first_trapezoid, wide[missed]
+    active = levels < top - 1
+    while active.any():
+        finer = value_at(np.where(active, levels + 1, -1))
+        moved = ~(np.abs(finer - current) <= threshold)
+        current = np.where(active, finer, current)
+        active &= moved
+        levels += active
+        active &= levels < top - 1
+    return levels, current
+
+
+def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, State]:
+    """Rules for a block outside a fit. The state's values are the terms', less their constants."""
+    scheme = cheapest_scheme(block.rank, lambda: [block.strengths(natural)], log_concave)
+    state = block.start(np.ones(block.terms.subject.max() + 1))
+    if scheme.automatic and block.rank:
+        levels, values = climb(block, natural, scheme, state, threshold)
+        return scheme, state._replace(levels=levels, values=values)
+    scheme = scheme if scheme.automatic else Scheme(Request("qmc", SAMPLE_SIZES[-1]))
+    return scheme, state._replace(values=block.valuer(natural, scheme, state)(state.levels))

@@ -1,0 +1,182 @@
+"""Profile-likelihood intervals.
+
+Maximising the log-likelihood less a quadratic penalty that pulls one quantity towards a target gives
+a point exactly on that quantity's profile, along with the profile's slope there.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.errors import FitWarning, FormulaError, first_few, warn
+from jointmix.estimation.newton import is_finite, maximise
+from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.pool import Held
+from jointmix.inference.estimates import Reported, critical_value, gradients_of
+from jointmix.inference.refits import Refitter
+from jointmix.inference.training import Training
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Model
+
+_STIFFNESS, _MOST_POINTS, _CLOSE = 400.0, 25, 2e-3
+_RANGES = {"log": (0.0, np.inf), "fisher": (-1.0, 1.0)}
+
+
+class ProfilePoint(NamedTuple):
+    """`root` is the square root of twice the fall in the log-likelihood, and `slope` its rate of change."""
+
+    value: float
+    root: float
+    slope: float
+    at: Evaluation
+
+
+class Profiler:
+    def __init__(self, refitter: Refitter, model: Model, reported: Reported, cov: Array, index: int) -> None:
+        self._refitter, self._model, self._index = refitter, model, index
+        self.start = refitter.start
+        self.estimate, self.range = (
+            self._quantity(refitter.start.working)[0],
+            _RANGES.get(reported.scales[index], (-np.inf, np.inf)),
+        )
+        self._curved = reported.scales[index] in _RANGES or reported.parts[index] == "baseline"
+        gradient = reported.gradients[index]
+        # At a correlation of ±1 the delta method gives nothing.
+        self.error = max(
+            float(np.sqrt(gradient @ cov @ gradient)),
+            0.05 * reported.boundary[index] * (reported.scales[index] == "fisher"),
+        )
+
+    def _quantity(self, working: Array) -> tuple[float, Array]:
+        point = self._model.parameters.at(working)
+        quantity = next(
+            one for index, one in enumerate(self._model.quantities(point.natural)) if index == self._index
+        )
+        return quantity.estimate, gradients_of([quantity], point.jacobian)[0]
+
+    def point(self, target: float, near: Evaluation) -> ProfilePoint:
+        refitter, stiffness = self._refitter, _STIFFNESS / self.error**2
+
+        def penalised(working: Array, states: Sequence[Held]) -> Evaluation:
+            at, (value, gradient) = (
+                refitter.objective.evaluate(working, refitter.scheme, states),
+                self._quantity(working),
+            )
+            pull, hessian = stiffness * (value - target), (at.hessian if at.exact else refitter.start.hessian)
+            if self._curved and at.exact:
+                bends = (
+                    np.array(
+                        [self._quantity(working + step)[1] - gradient for step in 1e-6 * np.eye(len(working))]
+                    )
+                    / 1e-6
+                )
+                hessian = hessian - np.clip(pull, -5 / self.error, 5 / self.error) * (bends + bends.T) / 2
+            penalty = pull**2 / stiffness / 2
+            return at._replace(
+                value=at.value - penalty,
+                gradient=at.gradient - pull * gradient,
+                hessian=hessian - stiffness * np.outer(gradient, gradient),
+            )
+
+        # A nudge, since on a boundary the quantity has no gradient to leave by.
+        at = penalised(near.working + 1e-3 * np.sin(np.arange(1.0, len(near.working) + 1)), near.states)
+        at = maximise(penalised, at, 2e-3, longest=np.inf)[0] if is_finite(at) else at
+        value = self._quantity(at.working)[0]
+        pull = stiffness * (value - target)
+        root = float(np.sqrt(2 * max(refitter.start.value - at.value - pull**2 / stiffness / 2, 0)))
+        return ProfilePoint(value, root, abs(pull) / max(root, 1e-3), at)
+
+    def walk(self, side: int, critical: float) -> Iterator[ProfilePoint]:
+        """Points that close in on one limit. It stops early at the end of the range."""
+        edge, near = self.range[side > 0], self.start
+        inside, outside, distance = 0.0, np.inf, critical * self.error
+        for _ in range(_MOST_POINTS):
+            at_edge = distance >= abs(edge - self.estimate)
+            point = self.point(edge if at_edge else self.estimate + side * distance, near)
+            yield point
+            if abs(point.root - critical) < _CLOSE or (at_edge and point.root < critical):
+                return
+            distance, reached = min(distance, abs(edge - self.estimate)), abs(point.value - self.estimate)
+            inside, outside, near = (
+                (distance, outside, point.at) if point.root < critical else (inside, distance, near)
+            )
+            # The penalty is soft, so the point fell short of its target; the next will too.
+            distance += (critical - point.root) / max(point.slope, 1e-300)
+            if not inside < distance < min(outside, 3 * max(inside, reached)):
+                distance = (inside + outside) / 2 if outside < np.inf else 2 * inside
+
+    def limit(self, side: int, critical: float) -> float:
+        if abs(self.estimate - self.range[side > 0]) < 1e-3 * self.error:
+            return self.range[side > 0]
+        *_, last = self.walk(side, critical)
+        if abs(last.root - critical) < 0.02:
+            return last.value + side * (critical - last.root) / last.slope
+        return self.range[side > 0] if last.root < critical else np.nan
+
+
+def profilers(
+    training: Training, reported: Reported, terms: str | Sequence[str] | None
+) -> dict[int, Profiler]:
+    estimates, model = training.estimates, training.estimates.model
+    if estimates.errors != "model":
+        raise FormulaError(
+            "A profile does not allow for sampling weights or clusters. Use `tidy()` or `bootstrap()`."
+        )
+    fixed = (np.array(reported.parts) == "fixed") & (isinstance(model, GlmmModel) and model.spec.reml)
+    usable = ~(reported.aliased | reported.undetermined | np.isnan(reported.values))
+    wanted = (
+        np.flatnonzero(usable & ~fixed & (np.array(reported.parts) != "baseline"))
+        if terms is None
+        else reported.find(terms)
+    )
+    if fixed[wanted].any():
+        raise FormulaError("The restricted likelihood has no fixed effects to profile. Fit with reml=False.")
+    if not usable[wanted].all():
+        raise FormulaError(
+            f"The data do not determine {first_few(np.array(reported.names)[wanted[~usable[wanted]]])}, so it has no profile."
+        )
+    refitter = Refitter.of(training)
+    return {int(index): Profiler(refitter, model, reported, estimates.cov, int(index)) for index in wanted}
+
+
+def profile_table(
+    training: Training, reported: Reported, terms: str | Sequence[str] | None, confidence: float
+) -> pd.DataFrame:
+    found, critical = profilers(training, reported, terms), critical_value(confidence)
+    low, high = ([profiler.limit(side, critical) for profiler in found.values()] for side in (-1, 1))
+    wald = reported.table(confidence).iloc[list(found)].reset_index(drop=True)
+    table = wald[["part", "term", "estimate"]].assign(
+        ci_low=low, ci_high=high, wald_low=wald.ci_low, wald_high=wald.ci_high
+    )
+    if (lost := table.ci_low.isna() | table.ci_high.isna()).any():
+        warn(
+            f"A profile limit of {first_few(table.term[lost])} could not be found, and is missing.",
+            FitWarning,
+        )
+    return table
+
+
+def _curve(profiler: Profiler, confidence: float) -> pd.DataFrame:
+    """The deviance at values that span the interval and a little more."""
+    points, reach = [(profiler.estimate, 0.0)], critical_value(confidence) + 0.4
+    for side in (-1, 1):
+        limit, near = profiler.limit(side, reach), profiler.start
+        limit = limit if np.isfinite(limit) else profiler.estimate + side * 2 * reach * profiler.error
+        for target in np.linspace(profiler.estimate, limit, 9)[1:]:
+            value, root, _, near = profiler.point(target, near)
+            points.append((value, root**2))
+    return pd.DataFrame(sorted(points), columns=["value", "deviance"])
+
+
+def profile_curves(
+    training: Training, reported: Reported, terms: str | Sequence[str] | None, confidence: float
+) -> dict[str, tuple[pd.DataFrame, float, float]]:
+    """By name: the curve, the estimate and its standard error."""
+    found = profilers(training, reported, terms)
+    return {
+        reported.names[index]: (_curve(one, confidence), one.estimate, one.error)
+        for index, one in found.items()
+    }

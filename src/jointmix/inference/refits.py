@@ -1,0 +1,244 @@
+"""Refits that start from the estimates and reuse the frozen designs: the bootstrap, and folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array, bounds_of
+from jointmix.data.columns import as_labels, concatenate
+from jointmix.errors import DataError, FitError, FitWarning, FormulaError, check_choice, warn
+from jointmix.estimation.fitting import Fitter, evaluator, last_step
+from jointmix.estimation.newton import Curvature, maximise
+from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.estimation.pool import Held, Pool
+from jointmix.estimation.progress import Progress
+from jointmix.inference.estimates import Reported, critical_value
+from jointmix.inference.training import Training
+from jointmix.integration.ladder import check_count
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.chunks import Chunk
+from jointmix.models.model import Estimates, Model
+from jointmix.simulation.chunks import simulate_chunk
+
+# A hundredth of a standard error is far below the noise of any resampling.
+_PRECISION = 0.1
+# With more chunks than this, one refit at a time keeps every worker busy and no worker holds all the data.
+_MANY_CHUNKS, _MOST_REPLICATES = 8, 1_000_000
+
+
+def _reweighted(block: Block, state: State, weights: Array) -> State:
+    own = block.start(weights).weights
+    return state._replace(weights=own, levels=np.where(own == 0, -1, state.levels))
+
+
+@dataclass(frozen=True)
+class Refitter:
+    """Maximises the fit's likelihood again, under the rule that suits its estimates."""
+
+    objective: Objective
+    scheme: Scheme
+    start: Evaluation
+
+    @classmethod
+    def of(cls, training: Training) -> "Refitter":
+        objective, working = training.objective, training.estimates.working
+        if np.isnan(training.estimates.llf):
+            raise FormulaError("A two-stage fit has no likelihood to refit or profile. Fit with method='ml'.")
+        scheme, states = Fitter(objective, training.request).as_fitted(working)
+        start = objective.evaluate(working, scheme, states)
+        return cls(objective, scheme, start if start.exact else start._replace(hessian=training.hessian))
+
+    def maximum(self, objective: Objective, states: Sequence[Held]) -> Array | None:
+        """None if it is not found, or if some estimate runs away."""
+        at = objective.evaluate(self.start.working, self.scheme, states)
+        at = at if at.exact else at._replace(hessian=self.start.hessian)
+        if not np.isfinite(at.value):
+            return None
+        at, converged = maximise(evaluator(objective, self.scheme), at, _PRECISION, longest=0.02)
+        model = objective.problem
+        assert isinstance(model, Model)
+        if Curvature.of(at).flat.sum() > Curvature.of(self.start).flat.sum() and not model.is_singular(
+            objective.natural(at.working)
+        ):
+            return None
+        return last_step(at).working if converged else None
+
+    def weighted(self, weights: Sequence[Array]) -> Array | None:
+        """With these weights for each chunk's subjects."""
+        pool = self.objective.pool
+        return self.maximum(
+            self.objective,
+            pool.keep(_reweighted, self.objective.blocks, self.start.states, pool.put(weights)),
+        )
+
+    def simulated(self, seed: tuple[int, ...]) -> Array | None:
+        old, working, model = self.objective, self.start.working, self.objective.problem
+        assert isinstance(model, Model)
+        seeds = old.pool.put([(*seed, index) for index in range(len(old.chunks))])
+        chunks = old.pool.keep(partial(simulate_chunk, model, old.natural(working)), old.chunks, seeds)
+        objective = Objective.build(model, old.pool, chunks, old.time_level, old.natural(working))
+        states = objective.states
+        if self.scheme.automatic:
+            states = objective.choose_levels(
+                working, states, self.scheme, Fitter(objective, self.scheme.request).threshold()
+            )[0]
+        return self.maximum(objective, states)
+
+
+class Resampling(NamedTuple):
+    """The subjects' weights and, if they are resampled in clusters, their clusters."""
+
+    bounds: Array
+    weights: Array
+    clusters: Array | None
+    frequency: bool
+
+    @classmethod
+    def of(cls, training: Training) -> "Resampling":
+        weights, clusters = zip(*training.study.run(_weights_and_clusters), strict=True)
+        codes = None if clusters[0] is None else as_labels(concatenate(clusters)).compact().codes
+        return cls(
+            bounds_of(np.array(list(map(len, weights)))),
+            np.concatenate(weights),
+            codes,
+            training.study.weight_type == "frequency",
+        )
+
+    def by_chunk(self, values: Array) -> list[Array]:
+        return np.split(values, self.bounds[1:-1])
+
+    def draw(self, seed: tuple[int, ...]) -> list[Array]:
+        rng = np.random.default_rng(seed)
+        if self.frequency and self.clusters is None:
+            return self.by_chunk(
+                rng.multinomial(round(self.weights.sum()), self.weights / self.weights.sum()).astype(float)
+            )
+        unit = np.arange(len(self.weights)) if self.clusters is None else self.clusters
+        return self.by_chunk(
+            self.weights
+            * np.bincount(rng.integers(unit.max() + 1, size=unit.max() + 1), minlength=unit.max() + 1)[unit]
+        )
+
+
+def _weights_and_clusters(chunk: Chunk) -> tuple[Array, Any]:
+    return chunk.weights, chunk.clusters and chunk.clusters.compact()
+
+
+def _replicate(refitter: Refitter, resampling: Resampling | None, seed: tuple[int, ...]) -> Array | None:
+    try:
+        working = refitter.simulated(seed) if resampling is None else refitter.weighted(resampling.draw(seed))
+    except (DataError, FitError, np.linalg.LinAlgError):
+        return None
+    model = refitter.objective.problem
+    assert isinstance(model, Model)
+    return (
+        None
+        if working is None
+        else np.array([one.estimate for one in model.quantities(refitter.objective.natural(working))])
+    )
+
+
+def _replicates(
+    refitter: Refitter, resampling: Resampling | None, seeds: Sequence[tuple[int, ...]]
+) -> list[Array | None]:
+    return [_replicate(refitter, resampling, seed) for seed in seeds]
+
+
+class Replicates(NamedTuple):
+    table: pd.DataFrame
+    replicates: pd.DataFrame
+    n_failed: int
+    kind: str
+
+
+def bootstrap(
+    training: Training,
+    reported: Reported,
+    n: int,
+    kind: str,
+    seed: int,
+    confidence: float,
+    progress: bool | None,
+) -> Replicates:
+    check_choice("kind", kind, ("subject", "parametric"))
+    check_count("n", n, least=2)
+    check_count("seed", seed, least=0)
+    critical_value(confidence)
+    if n > _MOST_REPLICATES:
+        raise FormulaError(f"{n:,} replicates were asked for; the limit is {_MOST_REPLICATES:,}.")
+    if kind == "parametric" and (training.study.weight_type or training.estimates.errors != "model"):
+        raise FormulaError("A parametric bootstrap cannot mimic weights or clusters. Use kind='subject'.")
+    resampling = Resampling.of(training) if kind == "subject" else None
+    if resampling is not None and len(resampling.weights) == 1:
+        raise FormulaError("Crossed factors have no independent subjects to resample. Use kind='parametric'.")
+    refitter, pool, results = Refitter.of(training), training.study.pool, []
+    if len(training.study.chunks) <= _MANY_CHUNKS:
+        here = replace(
+            refitter.objective,
+            pool=Pool(1),
+            **{name: pool.get(getattr(refitter.objective, name)) for name in ("chunks", "blocks", "states")},
+        )
+        refitter = Refitter(
+            here, refitter.scheme, refitter.start._replace(states=pool.get(refitter.start.states))
+        )
+    else:
+        pool = Pool(1)
+    size, held = int(np.clip(2_000 // refitter.objective.n_subjects, 1, 10)), pool.put([refitter, resampling])
+    batches = [[(seed, index) for index in range(start, min(start + size, n))] for start in range(0, n, size)]
+    with Progress(progress, n) as bar:
+        for start in range(0, len(batches), step := 4 * pool.threads):
+            some = pool.put(batches[start : start + step])
+            for batch in pool.run(_replicates, [held[0]] * len(some), [held[1]] * len(some), some):
+                results += batch
+                bar.advance("Bootstrap", len(batch))
+    return _summarise(reported, results, kind, confidence)
+
+
+def _summarise(reported: Reported, results: list[Array | None], kind: str, confidence: float) -> Replicates:
+    good = [result for result in results if result is not None]
+    if len(good) < 2:
+        raise FitError(
+            f"{len(results) - len(good)} of {len(results)} bootstrap refits failed; the data are too few for this model."
+        )
+    if failed := len(results) - len(good):
+        warn(
+            f"{failed} of {len(results)} bootstrap refits did not converge or had an infinite estimate, and were left out.",
+            FitWarning,
+        )
+    values = np.where(reported.aliased, np.nan, good)
+    low, high = np.quantile(values, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0)
+    table = reported.table()[["part", "term", "estimate"]].assign(
+        std_error=values.std(axis=0, ddof=1), ci_low=low, ci_high=high
+    )
+    return Replicates(table, pd.DataFrame(values, columns=reported.names), failed, kind)
+
+
+def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Estimates[Any], list[Array]]]:
+    """For each fold: the estimates without it, and its subjects in each chunk. Clusters stay together."""
+    check_count("folds", folds, least=2)
+    check_count("seed", seed, least=0)
+    resampling, refitter, found = Resampling.of(training), Refitter.of(training), []
+    unit = np.arange(len(resampling.weights)) if resampling.clusters is None else resampling.clusters
+    if folds > unit.max() + 1:
+        raise FormulaError(
+            f"There are only {unit.max() + 1} subjects or clusters to share among {folds} folds."
+        )
+    fold = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % folds
+    for index in range(folds):
+        working = refitter.weighted(resampling.by_chunk(resampling.weights * (fold != index)))
+        if working is None:
+            raise FitError(
+                f"The fit without fold {index + 1} failed: a level or cause may be too rare. Use more folds or a simpler model."
+            )
+        found.append(
+            (
+                replace(training.estimates, working=working),
+                [np.flatnonzero(part) for part in resampling.by_chunk(fold == index)],
+            )
+        )
+    return found

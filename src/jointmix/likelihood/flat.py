@@ -1,0 +1,124 @@
+"""A block with one level of random effects: a joint model, or a GLMM with one grouping factor."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.block import Block, Derivatives, Mixture, State, Terms
+from jointmix.likelihood.moving import score_corrections
+from jointmix.likelihood.posterior import Cloud, Posterior, pick
+from jointmix.likelihood.rows import Rows, RowSet
+from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.units import Units, identity_frames, most_rows
+
+# A direction whose loadings are this small, next to the largest, is one that no row sees.
+_UNSEEN = 1e-7
+# Draws are resampled from this many Sobol points for each direction.
+_DRAWN_FROM = 512
+
+
+class FlatBlock(Block):
+    """Without a mixture, each term is one unit."""
+
+    def __init__(
+        self,
+        row_sets: Sequence[RowSet],
+        n_effects: int,
+        terms: Terms,
+        generic: Array,
+        mixture: Mixture | None = None,
+    ) -> None:
+        self.rows, self.terms, self._mixture = Rows(row_sets, n_effects), terms, mixture
+        spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]
+        self._counts = (spans[:, :, 1] - spans[:, :, 0])[:, : len(self.rows.log_sds)].astype(float)
+        self._most_rows = most_rows(self.rows.spans, len(self.rows.log_sds))
+        others = self.rows.sets[len(self.rows.log_sds) :]
+        self.rank = min(n_effects, int((others["fixed"][:, 0] - others["first_column"]).sum()))
+        if self.rank > 2:
+            # At generic parameters the rank is that of the designs; at the estimates it could be less.
+            strengths = self._units(generic).rotate()
+            self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())
+
+    def _units(self, natural: Array) -> Units:
+        coefficients = self.rows.coefficients(natural)
+        frames = identity_frames(len(self.rows.spans), self.rows.n_effects)
+        return Units(self.rows.layout(coefficients), coefficients, frames, self.rank, self._most_rows)
+
+    def _placed(self, natural: Array, scheme: Scheme, state: State) -> tuple[Units, tuple[Array, ...]]:
+        units = self._units(natural)
+        if len(self.rows.log_sds):
+            units.condition()
+        if 0 < self.rank < self.rows.n_effects or (self.rank > 2 and scheme.automatic):
+            units.rotate()
+        if self.rank == 0 or not scheme.request.adapted:
+            return units, ()
+        return units, (units.adapt(state.guesses[0] if state.guesses else None, scheme.mode_tolerance),)
+
+    def _per_unit(self, values: Array) -> Array:
+        return values if self._mixture is None else self._mixture.per_item(values)
+
+    def gaussian_counts(self, state: State) -> Array:
+        return self._counts
+
+    def strengths(self, natural: Array) -> Array:
+        units = self._units(natural)
+        if len(self.rows.log_sds):
+            units.condition()
+        return np.asarray(np.quantile(units.rotate(), 0.9, axis=0))
+
+    def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
+        units, _ = self._placed(natural, scheme, state)
+
+        def values(levels: Array) -> Array:
+            found = units.log_integrals(scheme.assign(self.rank, self._per_unit(levels)))
+            return found if self._mixture is None else self._mixture.log_totals(found)[0]
+
+        return values
+
+    def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
+        units, guesses = self._placed(natural, scheme, state)
+        levels, weights, mixture = self._per_unit(state.levels), self._per_unit(state.weights), self._mixture
+        moving = scheme.moving and self.rank > 0
+        if mixture is not None and not moving:
+            # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
+            shared = np.where(mixture.per_item(np.diff(mixture.bounds)) > 1, levels, -1)
+            weights = weights * mixture.log_totals(units.log_integrals(scheme.assign(self.rank, shared)))[1]
+        sums = units.derivatives(scheme.assign(self.rank, levels), None if moving else weights, moving)
+        values, scores, hessian = sums.log_integrals, sums.scores, sums.hessian
+        if moving:
+            scores = scores + score_corrections(units, sums)
+        if mixture is not None:
+            values, shares = mixture.log_totals(values)
+            scores, spread = mixture.scores(scores, shares, weights)
+            hessian = hessian if moving else hessian + spread
+        return Derivatives(values, scores, None if moving else hessian, guesses, not moving)
+
+    def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
+        units, _ = self._placed(natural, scheme, state)
+        sums = units.derivatives(scheme.assign(self.rank, self._per_unit(state.levels)), None, moments=True)
+        moments = sums.moments[:, : 1 + self.rows.n_effects, : 1 + self.rows.n_effects]
+        if self._mixture is not None:
+            moments = self._mixture.average(moments, self._mixture.log_totals(sums.log_integrals)[1])
+        return [Posterior.from_moments(moments)]
+
+    def clouds(self, natural: Array, scheme: Scheme, state: State) -> Iterator[Cloud]:
+        return self._placed(natural, scheme, state)[0].clouds(
+            scheme.assign(self.rank, self._per_unit(state.levels))
+        )
+
+    def draws(
+        self, natural: Array, state: State, rng: np.random.Generator, count: int
+    ) -> tuple[Array, Array]:
+        """Posterior draws of z, (units, count, effects); and for each term and draw, the unit that it is from."""
+        scheme = Scheme(Request("qmc", _DRAWN_FROM * max(self.rank, 1)))
+        units, n_units = self._placed(natural, scheme, state)[0], len(self.rows.spans)
+        rules = list(scheme.assign(self.rank, np.zeros(n_units, dtype=np.int64)))
+        z = np.empty((n_units, count, self.rows.n_effects))
+        for cloud in units.clouds(rules):
+            z[cloud.units] = cloud.draw(rng, count)
+        if self._mixture is None:
+            return z, np.broadcast_to(np.arange(n_units)[:, None], (n_units, count))
+        shares = self._mixture.log_totals(units.log_integrals(rules))[1]
+        return z, pick(shares, self._mixture.bounds, rng, count)

@@ -1,0 +1,131 @@
+"""The follow-up of a cohort as spells at risk, and the rows of each hazard within them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array, group_bounds, interval_sums
+from jointmix.likelihood.block import Mixture
+from jointmix.likelihood.families.counts import POISSON
+from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
+from jointmix.likelihood.rows import RowSet, Term
+from jointmix.models.joint.hazard import Hazard, HazardDesigns
+from jointmix.models.joint.paths import MarkerPath, Timeframe
+from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.joint.timeline import Cuts, Intervals, Nodes
+from jointmix.models.regression import Regression
+
+_CELLS_AT_ONCE = 200_000
+
+
+class Spells(NamedTuple):
+    """The terms of a block: a subject survives from `start` to `left`, and has `cause` between then and `end`.
+
+    If `left` equals `end` the event, if any, is at that time. `markers` says whether the visits count.
+    """
+
+    subject: Array
+    start: Array
+    left: Array
+    end: Array
+    cause: Array
+    markers: Array
+
+    def take(self, which: Array) -> "Spells":
+        return Spells(*(part[which] for part in self))
+
+    @classmethod
+    def joined(cls, *parts: "Spells") -> "Spells":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def surviving(cls, subject: Array, start: Array, end: Array, markers: bool = True) -> "Spells":
+        return cls(subject, start, end, end, np.full(len(subject), NO_EVENT), np.full(len(subject), markers))
+
+
+class HazardRows(NamedTuple):
+    """A cause's time nodes, and for a unit that ends in this cause a last row with an event and no weight."""
+
+    nodes: Nodes
+    events: Array
+    designs: HazardDesigns
+
+    def expected(self, hazard: Hazard, natural: Array, effects: Array, whose: Array) -> Array:
+        """Weight times hazard, (rows, draws), where effects[whose] are each row's draws of b."""
+        fixed, loadings = hazard.predictor(self.designs, natural)
+        predictor = np.repeat(fixed[:, None], effects.shape[1], axis=1)
+        for effect in np.flatnonzero(loadings.any(axis=0)):
+            predictor += loadings[:, effect, None] * effects[whose, :, effect]
+        return np.asarray(self.nodes.weight[:, None] * np.exp(np.minimum(predictor, LARGEST_EXPONENT)))
+
+    def row_set(self, terms: list[Term], n_units: int) -> RowSet:
+        bounds = group_bounds(self.nodes.owner, n_units)
+        spans, weight = np.column_stack([bounds[:-1], bounds[1:]]), self.nodes.weight * self.designs.possible
+        return RowSet(POISSON.kernel, self.events, weight, self.designs.offset, terms, spans)
+
+
+class Course:
+    """The hazards and marker paths of one cohort, up to each subject's `end`."""
+
+    def __init__(self, frame: Timeframe, markers: Sequence[Regression], hazards: Sequence[Hazard]) -> None:
+        self.frame, self.cohort, self.clock, self.hazards = frame, frame.cohort, frame.clock, hazards
+        self.paths = {marker.name: MarkerPath(marker, frame) for marker in markers}
+        self.cuts = [hazard.cuts(frame, self.paths) for hazard in hazards]
+
+    def at_risk(self, subject: Array, start: Array, end: Array) -> Intervals:
+        """Between `start` and `end`, less the gaps between start/stop rows."""
+        episodes = self.cohort.episodes
+        rows, owner = episodes.rows_of(subject)
+        first, last = rows == episodes.bounds[subject][owner], rows == episodes.bounds[subject + 1][owner] - 1
+        begins = np.where(first, start[owner], np.maximum(episodes.time[rows], start[owner]))
+        ends = np.where(last, end[owner], np.minimum(np.asarray(episodes.columns["stop"])[rows], end[owner]))
+        return Intervals(owner, subject[owner], begins, ends).where(ends > begins)
+
+    def exact_spells(self, spells: Spells) -> tuple[Spells, Mixture | None]:
+        """An event in an interval becomes a weighted sum of events at the interval's nodes."""
+        vague = spells.left < spells.end
+        if not vague.any():
+            return spells, None
+        windows = self.at_risk(spells.subject, spells.left, spells.end)
+        nodes = self.clock.nodes(Cuts.union(self.cuts).split(windows), spells.end - spells.start)
+        exact = np.flatnonzero(np.bincount(nodes.owner, minlength=len(vague)) == 0)
+        owner, end = np.append(nodes.owner, exact), np.append(nodes.time, spells.end[exact])
+        # An interval that lies wholly in a gap cannot hold an event.
+        log_weights = np.append(np.log(nodes.weight), np.where(vague[exact], -1e300, 0.0))
+        order = np.argsort(owner, kind="stable")
+        units = spells.take(owner[order])._replace(left=end[order], end=end[order])
+        return units, Mixture(group_bounds(owner, len(vague)), log_weights[order])
+
+    def hazard_rows(self, units: Spells) -> Iterator[tuple[Hazard, HazardRows]]:
+        at_risk = self.at_risk(units.subject, units.start, units.end)
+        for index, (hazard, cuts) in enumerate(zip(self.hazards, self.cuts, strict=True)):
+            nodes = self.clock.nodes(cuts.split(at_risk), units.end - units.start)
+            ended = np.flatnonzero(units.cause == index)
+            last = Nodes(ended, units.subject[ended], units.end[ended], np.zeros(len(ended)))
+            order = np.argsort(np.append(nodes.owner, ended), kind="stable")
+            events = (order >= len(nodes.owner)).astype(float)
+            nodes = Nodes(*(np.append(part, more)[order] for part, more in zip(nodes, last, strict=True)))
+            yield (
+                hazard,
+                HazardRows(nodes, events, hazard.designs(self.frame, self.paths, nodes.subject, nodes.time)),
+            )
+
+    def cumulative_hazards(self, natural: Array, subject: Array, edges: Array, effects: Array) -> Array:
+        """Given b, (subjects, draws, effects), the hazards' integrals between successive `edges` of each subject.
+
+        The result has the shape (causes, subjects, intervals, draws).
+        """
+        n_intervals, count = edges.shape[1] - 1, effects.shape[1]
+        totals = np.empty((len(self.hazards), len(subject), n_intervals, count))
+        for start in range(0, len(subject), step := 1 + _CELLS_AT_ONCE // (n_intervals * (count + 20))):
+            some = slice(start, start + step)
+            spells = Spells.surviving(
+                np.repeat(subject[some], n_intervals), edges[some, :-1].ravel(), edges[some, 1:].ravel()
+            )
+            for total, (hazard, rows) in zip(totals, self.hazard_rows(spells), strict=True):
+                expected = rows.expected(hazard, natural, effects[some], rows.nodes.owner // n_intervals)
+                total[some] = interval_sums(
+                    expected, group_bounds(rows.nodes.owner, len(spells.end))
+                ).reshape(-1, n_intervals, count)
+        return totals

@@ -1,0 +1,1 @@
+"""Figures. Each is readable in grey."""

@@ -1,0 +1,90 @@
+"""Figures of predictions and their validation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from jointmix.plots.style import ACCENT, GREY, INK, LINES, MARKS, PALE, panels
+
+
+def plot_patient(
+    markers: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]], risks: pd.DataFrame, time: str, title: str
+) -> Any:
+    """For each marker's label: its visits (`time`, `value`) and its fitted path. Then the risks."""
+    landmark = float(risks.landmark.iloc[0])
+    with panels(len(markers) + 1, columns=1, size=(6.4, 2.1), sharex=True) as (figure, axes):
+        for ax, (label, (visits, path)) in zip(axes, markers.items(), strict=False):
+            ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label="95% interval")
+            ax.plot(path.time, path["mean"], color=INK, label="Fitted")
+            ax.plot(
+                visits.time,
+                visits.value,
+                "o",
+                color=INK,
+                markerfacecolor="white",
+                markersize=5,
+                label="Observed",
+            )
+            ax.set_ylabel(label)
+        for index, (name, rows) in enumerate(risks.groupby("event", sort=False)):
+            colour = (ACCENT, INK, GREY)[index % 3]
+            axes[-1].fill_between(rows.time, rows.ci_low, rows.ci_high, color=colour, alpha=0.18, linewidth=0)
+            axes[-1].plot(
+                rows.time,
+                rows.risk,
+                LINES[index % 4],
+                color=colour,
+                label=f"Risk of {name}, with 95% interval",
+            )
+        for ax in axes:
+            ax.axvline(landmark, color=GREY, linestyle=":")
+        axes[0].set_title(title)
+        axes[-1].set(xlabel=time, ylabel="Cumulative risk", ylim=(0, 1))
+        figure.legend(
+            *(
+                first + last
+                for first, last in zip(
+                    *(ax.get_legend_handles_labels() for ax in (axes[0], axes[-1])), strict=True
+                )
+            ),
+            loc="outside lower center",
+            ncols=4,
+        )
+    return figure
+
+
+def _by_window(table: pd.DataFrame, draw: Any, xlabel: str, ylabel: str) -> Any:
+    with panels(table.event.nunique(), size=(4.0, 3.9)) as (figure, axes):
+        for ax, (name, rows) in zip(axes, table.groupby("event", sort=False), strict=False):
+            ax.axline((0, 0), slope=1, color=PALE, zorder=0)
+            for index, ((landmark, horizon), own) in enumerate(rows.groupby(["landmark", "horizon"])):
+                style = {
+                    "color": (INK, ACCENT, GREY)[index % 3],
+                    "linestyle": LINES[index % 4],
+                    "label": f"From {landmark:g} to {landmark + horizon:g}",
+                }
+                draw(ax, own, MARKS[index % 6], style)
+            top = min(1.0, max(*ax.get_xlim(), *ax.get_ylim()))
+            ax.set(
+                xlabel=xlabel, ylabel=ylabel, title=name, xlim=(0, top), ylim=(0, 1.01 * top), aspect="equal"
+            )
+            ax.legend(loc="lower right")
+    return figure
+
+
+def plot_roc(table: pd.DataFrame) -> Any:
+    return _by_window(
+        table,
+        lambda ax, rows, _, style: ax.plot(1 - rows.specificity, rows.sensitivity, **style),
+        "1 - specificity",
+        "Sensitivity",
+    )
+
+
+def plot_calibration(table: pd.DataFrame) -> Any:
+    def draw(ax: Any, rows: pd.DataFrame, mark: str, style: dict[str, Any]) -> None:
+        ax.vlines(rows.predicted, rows.observed_low, rows.observed_high, color=style["color"], linewidth=0.7)
+        ax.plot(rows.predicted, rows.observed, marker=mark, markersize=4, **style)
+
+    return _by_window(table, draw, "Predicted risk", "Observed risk, with 95% interval")

@@ -1,0 +1,1 @@
+"""Predictions from a fit, and how good they are."""

@@ -1,0 +1,296 @@
+"""The table that says how well risks predict, for a fit of ours or for any model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array
+from jointmix.data.dropped import merge_dropped, warn_of_dropped
+from jointmix.data.table import Table
+from jointmix.errors import DataError, DataWarning, FormulaError, first_few, warn
+from jointmix.estimation.pool import Pool
+from jointmix.inference.estimates import critical_value
+from jointmix.inference.refits import fold_estimates
+from jointmix.inference.training import Training
+from jointmix.models.joint.cohort import Cohort, read_cohort
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.model import Estimates
+from jointmix.prediction.dynamic import Band, predict_columns, risk_columns
+from jointmix.prediction.histories import at_landmark
+from jointmix.prediction.metrics import Measure, Window
+
+
+class Scored(NamedTuple):
+    """The subjects at risk at one landmark, with their predicted risks of one event and what happened."""
+
+    event: str
+    landmark: float
+    horizon: float
+    ids: Array
+    risk: Array
+    time: Array
+    status: Array
+    weights: Array
+
+    @property
+    def key(self) -> dict[str, Any]:
+        return {"event": self.event, "landmark": self.landmark, "horizon": self.horizon}
+
+    def window(self, sampled: bool) -> Window:
+        return Window(self.time, self.status, self.landmark + self.horizon, self.weights, sampled)
+
+
+def join_scored(parts: Sequence[Scored]) -> Scored:
+    """Disjoint sets of subjects as one, in the order of their ids."""
+    arrays = [np.concatenate(column) for column in list(zip(*parts, strict=True))[3:]]
+    order = np.argsort(pd.factorize(arrays[0], sort=True)[0])
+    return Scored(*parts[0][:3], *(array[order] for array in arrays))
+
+
+class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
+    """A row for each event, landmark and horizon, with the AUC, the Brier score and observed over expected."""
+
+    _metadata: ClassVar[list[str]] = ["_scored", "_sampled", "_confidence"]
+    _scored: Sequence[Scored]
+    _sampled: bool
+    _confidence: float
+
+    @classmethod
+    def of(cls, scored: Sequence[Scored], sampled: bool, confidence: float) -> Any:
+        rows = []
+        for one in scored:
+            window = one.window(sampled)
+            row = one.key | {"n_at_risk": len(one.risk), "n_events": int(window.case.sum())}
+            row |= _limits("auc", window, window.auc(one.risk), confidence, 1.0) | _limits(
+                "brier", window, window.brier(one.risk), confidence, 1.0
+            )
+            rows.append(
+                row
+                | _limits(
+                    "observed_expected", window, window.observed_over_expected(one.risk), confidence, np.inf
+                )
+            )
+        table = cls(rows)
+        table._scored, table._sampled, table._confidence = scored, sampled, confidence
+        if (blank := table.auc.isna()).any():
+            where = first_few(f"{row.landmark:g} + {row.horizon:g}" for row in table[blank].itertuples())
+            warn(
+                f"At landmark + horizon = {where} there are no events, or nobody is followed that long; some measures are missing.",
+                DataWarning,
+            )
+        return table
+
+    def _tables(self, make: Any) -> pd.DataFrame:
+        return pd.concat(
+            [pd.DataFrame(one.key | make(one, one.window(self._sampled))) for one in self._scored],
+            ignore_index=True,
+        )
+
+    @property
+    def risks(self) -> pd.DataFrame:
+        """Each subject's predicted risk, with the time and status (1 for the event, 2 for another) that followed."""
+        return self._tables(
+            lambda one, _: {"id": one.ids, "risk": one.risk, "time": one.time, "status": one.status}
+        )
+
+    @property
+    def roc(self) -> pd.DataFrame:
+        return self._tables(lambda one, window: window.roc(one.risk))
+
+    @property
+    def calibration(self) -> pd.DataFrame:
+        """Observed against mean predicted risk, in groups of predicted risk."""
+
+        def bins(one: Scored, window: Window) -> dict[str, Any]:
+            rows = [
+                {
+                    "n": count,
+                    "predicted": predicted,
+                    **_limits("observed", window, observed, self._confidence, 1.0),
+                }
+                for count, predicted, observed in window.bins(one.risk)
+            ]
+            return {
+                name: [row[name] for row in rows]
+                for name in ("n", "predicted", "observed", "observed_low", "observed_high")
+            }
+
+        return self._tables(bins)
+
+    def difference(self, other: "EvaluationTable") -> pd.DataFrame:
+        """This model's AUC and Brier score less the other's, with intervals paired by subject."""
+        rows = []
+        if len(self._scored) != len(other._scored):
+            raise DataError(
+                "A paired difference needs the same events, landmarks and horizons in both evaluations."
+            )
+        for mine, theirs in zip(self._scored, other._scored, strict=True):
+            own, its = (np.lexsort((one.ids.astype(str), one.status, one.time)) for one in (mine, theirs))
+            same = (
+                mine[1:3] == theirs[1:3]
+                and len(own) == len(its)
+                and (mine.ids[own].astype(str) == theirs.ids[its].astype(str)).all()
+            )
+            if not (
+                same
+                and np.allclose(mine.time[own], theirs.time[its])
+                and (mine.status[own] == theirs.status[its]).all()
+            ):
+                raise DataError(
+                    f"At landmark {mine.landmark:g} the two evaluations differ in their subjects, ids, outcomes or horizon."
+                )
+            window, their_risk = mine.window(self._sampled), theirs.risk[its][np.argsort(own)]
+            for name, measure in (("auc", window.auc), ("brier", window.brier)):
+                first, second = measure(mine.risk), measure(their_risk)
+                gap, error = first.value - second.value, window.error(first.influence - second.influence)
+                reach, p_value = (
+                    critical_value(self._confidence) * error,
+                    2 * special.ndtr(-abs(gap) / error) if error else np.nan,
+                )
+                rows.append(
+                    mine.key
+                    | {
+                        "measure": name,
+                        "difference": gap,
+                        "std_error": error,
+                        "ci_low": gap - reach,
+                        "ci_high": gap + reach,
+                        "p_value": p_value,
+                    }
+                )
+        return pd.DataFrame(rows)
+
+
+def _limits(name: str, window: Window, measure: Measure, confidence: float, top: float) -> dict[str, float]:
+    """Symmetric on the logit scale for a proportion (`top` is one), and on the log scale for a ratio."""
+    value, error = measure.value, window.error(measure.influence)
+    low = high = value
+    if 0 < value < top:
+        odds, stretch = (
+            value / (1 - value / top),
+            np.exp(min(critical_value(confidence) * error / (value * (1 - value / top)), 100)),
+        )
+        low, high = (end / (1 + end / top) for end in (odds / stretch, odds * stretch))
+    return {name: value, f"{name}_se": error, f"{name}_low": low, f"{name}_high": high}
+
+
+def read_grid(landmark: Any, horizon: Any) -> tuple[Array, Array]:
+    try:
+        landmarks, horizons = (np.unique(np.asarray(given, dtype=float)) for given in (landmark, horizon))
+    except (TypeError, ValueError):
+        landmarks = horizons = np.array([np.nan])
+    if not (
+        len(landmarks)
+        and len(horizons)
+        and np.isfinite(landmarks).all()
+        and np.isfinite(horizons).all()
+        and horizons[0] > 0
+    ):
+        raise FormulaError(
+            "`landmark` and `horizon` must be numbers or lists of them; a horizon is positive and counts from the landmark."
+        )
+    return landmarks, horizons
+
+
+def score_tables(
+    estimates: Estimates[JointModel],
+    data: Table,
+    event_data: Table | None,
+    landmark: Any,
+    horizon: Any,
+    pool: Pool,
+) -> tuple[list[Scored], bool]:
+    """The scored subjects, and whether their weights are sampling weights. New data need not have weights."""
+    grid, spec = read_grid(landmark, horizon), estimates.model.spec
+    weighted = spec.weights is not None and any(
+        spec.weights in table for table in filter(None, (data, event_data))
+    )
+    cohort, dropped = read_cohort(
+        replace(spec, weights=spec.weights if weighted else None, cluster=None), data, event_data
+    )
+    warn_of_dropped(merge_dropped(dropped), "")
+    return list(_score_cohort(estimates, *grid, pool, cohort)), weighted and estimates.counts[
+        "weight_type"
+    ] == "sampling"
+
+
+def _score_fold(
+    estimates: Estimates[JointModel], landmarks: Array, horizons: Array, cohort: Cohort, subjects: Array
+) -> list[Scored]:
+    return list(_score_cohort(estimates, landmarks, horizons, Pool(1), cohort.take(subjects)))
+
+
+def score_folds(training: Training, landmarks: Array, horizons: Array, folds: int, seed: int) -> list[Scored]:
+    pool, parts = training.study.pool, []
+    for estimates, held_out in fold_estimates(training, folds, seed):
+        parts += pool.run(
+            partial(_score_fold, estimates, landmarks, horizons), training.study.chunks, pool.put(held_out)
+        )
+    return [join_scored(alike) for alike in zip(*parts, strict=True)]
+
+
+def _score_cohort(
+    estimates: Estimates[JointModel], landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
+) -> Iterator[Scored]:
+    entry, left, exit, cause = cohort.outcomes
+    # An event known only to an interval is put at its middle.
+    time, hazards = np.where(left < exit, (left + exit) / 2, exit), estimates.model.hazards
+    for landmark in landmarks:
+        alive = np.flatnonzero((entry <= landmark) & (time > landmark) & (landmark >= estimates.model.origin))
+        risks = np.empty((len(hazards), 0, len(horizons)))
+        if len(alive):
+            known = at_landmark(cohort.take(alive), np.full(len(alive), landmark))
+            risks = predict_columns(
+                risk_columns, estimates, known, np.tile(landmark + horizons, (len(alive), 1)), Band(), pool
+            )["risk"]
+        for index, hazard in enumerate(hazards):
+            status = np.select([cause[alive] == NO_EVENT, cause[alive] == index], [0, 1], 2)
+            for horizon, risk in zip(horizons, risks[index].T, strict=True):
+                yield Scored(
+                    hazard.name,
+                    float(landmark),
+                    float(horizon),
+                    cohort.ids[alive],
+                    risk,
+                    time[alive],
+                    status,
+                    cohort.weights[alive],
+                )
+
+
+def score_risks(
+    risk: Any, time: Any, status: Any, landmark: float, horizon: float, cause: Any, ids: Any
+) -> Scored:
+    landmarks, horizons = read_grid(landmark, horizon)
+    if len(landmarks) + len(horizons) > 2:
+        raise FormulaError("One set of risks belongs to one landmark and one horizon.")
+    risks, times, codes = np.asarray(risk, dtype=float), np.asarray(time, dtype=float), np.asarray(status)
+    names = np.arange(times.size) if ids is None else np.asarray(ids)
+    if not (risks.ndim == 1 and risks.shape == times.shape == codes.shape == names.shape):
+        raise DataError("`risk`, `time`, `status` and `ids` must each have one value a subject.")
+    if codes.dtype.kind not in "biuf" or np.isnan(times).any() or np.isnan(codes).any():
+        raise DataError(
+            "`time` and `status` must be numbers, with none missing; a status of 0 means censored."
+        )
+    alive = times > landmarks[0]
+    if (bad := alive & ~((risks >= 0) & (risks <= 1))).any():
+        raise DataError(
+            f"The risk is missing or outside 0 to 1 for {'subject' if ids is None else 'id'} {first_few(names[bad])}."
+        )
+    coded = np.select([codes == 0, codes == cause], [0, 1], 2)
+    return Scored(
+        "event",
+        float(landmarks[0]),
+        float(horizons[0]),
+        names[alive],
+        risks[alive],
+        times[alive],
+        coded[alive],
+        np.ones(alive.sum()),
+    )

@@ -1,0 +1,190 @@
+"""Survival, risk and hazard after a landmark.
+
+Each is a ratio of two integrals over the random effects: the subject's history with the future in
+question, over the history alone. Both are terms of an ordinary block, which also gives their scores.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jointmix.arrays import Array, group_bounds, interval_sums
+from jointmix.estimation.levels import settle
+from jointmix.inference.delta import covariance_root
+from jointmix.inference.estimates import critical_value
+from jointmix.likelihood.flat import FlatBlock
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.course import Spells
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.joint.timeline import Cuts
+from jointmix.models.model import Estimates
+
+#: The error allowed in the log of one integral, and the fineness of the time grid.
+THRESHOLD, TIME_LEVEL = 1e-5, 1
+_OWN_DRAWS, _OWN_STEPS = 400, 8
+
+
+class Sloped(NamedTuple):
+    """Values, and their slopes (the last axis) along independent directions of one standard error."""
+
+    value: Array
+    slopes: Array
+
+    def map(self, value: Array, derivative: Array) -> "Sloped":
+        return Sloped(value, np.nan_to_num(derivative, posinf=0, neginf=0)[..., None] * self.slopes)
+
+    def times(self, other: "Sloped") -> "Sloped":
+        return Sloped(
+            self.value * other.value,
+            self.slopes * other.value[..., None] + other.slopes * self.value[..., None],
+        )
+
+    def exp(self) -> "Sloped":
+        return self.map(np.exp(self.value), np.exp(self.value))
+
+    def shares(self) -> "Sloped":
+        """Along the first axis."""
+        total = np.maximum(self.value.sum(axis=0), 1e-300)
+        return self.times(Sloped(1 / total, -self.slopes.sum(axis=0) / total[..., None] / total[..., None]))
+
+    def log_errors(self) -> Array:
+        return np.asarray(np.linalg.norm(self.slopes, axis=-1) / np.maximum(self.value, 1e-300))
+
+
+def history_spells(model: JointModel, cohort: Cohort) -> Spells:
+    return model.observed_spells(cohort, model.from_origin)
+
+
+def history_block(model: JointModel, cohort: Cohort, spells: Spells, natural: Array) -> FlatBlock:
+    return model.spell_block(cohort, spells, np.ones(len(spells.end)), TIME_LEVEL, natural)
+
+
+class Forecast:
+    """For a cohort whose exits are landmarks. Without `sloped`, the last axis of slopes is empty."""
+
+    def __init__(self, estimates: Estimates[JointModel], cohort: Cohort, sloped: bool) -> None:
+        self.estimates, self.model, self.cohort = estimates, estimates.model, cohort
+        self.landmark, self.past = cohort.outcomes.exit, history_spells(estimates.model, cohort)
+        self._root = covariance_root(estimates) if sloped else None
+        self._base = self._log_integrals(self.past)
+
+    def _log_integrals(self, spells: Spells) -> Sloped:
+        estimates = self.estimates
+        block = history_block(self.model, self.cohort, spells, estimates.natural)
+        scheme, state = settle(block, estimates.natural, self.model.log_concave, THRESHOLD)
+        if self._root is None:
+            return Sloped(state.values, np.empty((len(state.values), 0)))
+        scores = block.derivatives(self.model.parameters.at(estimates.working), scheme, state).scores
+        return Sloped(state.values, scores @ self._root)
+
+    def _log_ratio(self, subject: Array, left: Array, end: Array, cause: int) -> Sloped:
+        """Of surviving to `left` and then having `cause` by `end`. All arrays have one shape."""
+        spells = self.past.take(subject.ravel())
+        found = self._log_integrals(
+            spells._replace(left=left.ravel(), end=end.ravel(), cause=np.full(end.size, cause))
+        )
+        slopes = found.slopes.reshape(*end.shape, found.slopes.shape[1])
+        return Sloped(
+            found.value.reshape(end.shape) - self._base.value[subject], slopes - self._base.slopes[subject]
+        )
+
+    def _subjects(self, times: Array) -> Array:
+        return np.broadcast_to(np.arange(len(times))[:, None], times.shape)
+
+    def cumulative_hazard(self, times: Array) -> Sloped:
+        """Minus the log survival, (subjects, times)."""
+        log_survival = self._log_ratio(self._subjects(times), times, times, NO_EVENT)
+        # Each time has its own integral, so rounding could otherwise make survival rise.
+        value = np.maximum.accumulate(
+            np.maximum(-log_survival.value, 0) * (times > self.landmark[:, None]), axis=1
+        )
+        return log_survival.map(value, -1.0 * (value > 0))
+
+    def _by_cause(self, parts: list[Sloped]) -> Sloped:
+        return Sloped(*map(np.array, zip(*parts, strict=True)))
+
+    def risks(self, times: Array) -> Sloped:
+        """(causes, subjects, times). They add up to one less the survival."""
+        hazard = self.cumulative_hazard(times)
+        any_cause = hazard.map(-np.expm1(-hazard.value), np.exp(-hazard.value))
+        if len(self.model.hazards) == 1:
+            return self._by_cause([any_cause])
+        subject, left = self._subjects(times), np.column_stack([self.landmark, times[:, :-1]])
+        steps = self._by_cause(
+            [self._log_ratio(subject, left, times, cause).exp() for cause in range(len(self.model.hazards))]
+        )
+        steps = steps.times(Sloped((times > left) * 1.0, np.zeros_like(hazard.slopes)))
+        return Sloped(steps.value.cumsum(axis=2), steps.slopes.cumsum(axis=2)).shares().times(any_cause)
+
+    def _hazards_at(self, subject: Array, times: Array) -> Sloped:
+        alive = self._log_ratio(subject, times, times, NO_EVENT)
+        ended = self._by_cause(
+            [self._log_ratio(subject, times, times, cause) for cause in range(len(self.model.hazards))]
+        )
+        return Sloped(ended.value - alive.value, ended.slopes - alive.slopes).exp()
+
+    def hazards(self, times: Array) -> tuple[Sloped, Sloped]:
+        """Each cause's hazard among survivors, and its integral from the landmark: (causes, subjects, times)."""
+        subject, total = self._subjects(times), self.cumulative_hazard(times)
+        # A Weibull hazard has no value at the origin itself.
+        hazard = self._hazards_at(
+            subject, np.maximum(times, self.model.origin + 1e-9 * (self.model.last_exit - self.model.origin))
+        )
+        if len(self.model.hazards) == 1 or not total.value.any():
+            return hazard, self._by_cause([total] * len(self.model.hazards))
+        steps = Spells.surviving(
+            subject.ravel(), np.column_stack([self.landmark, times[:, :-1]]).ravel(), times.ravel()
+        )
+        course = self.model.course(self.cohort, steps, 0, self.estimates.natural)
+        pieces = Cuts.union(course.cuts).split(course.at_risk(steps.subject, steps.start, steps.end))
+        nodes = course.clock.nodes(pieces, (times - self.landmark[:, None]).ravel())
+        bounds = group_bounds(nodes.owner, times.size)
+
+        def accumulate(part: Array) -> Array:
+            sums = interval_sums((np.moveaxis(part, 0, 1).T * nodes.weight).T, bounds)
+            return np.moveaxis(sums.reshape(*times.shape, *sums.shape[1:]).cumsum(axis=1), 2, 0)
+
+        return hazard, Sloped(*map(accumulate, self._hazards_at(nodes.subject, nodes.time))).shares().times(
+            total
+        )
+
+    def own_risks(self, times: Array, seed: int) -> Array:
+        """(causes, subjects, times, draws): the risks at posterior draws of the subject's own effects."""
+        natural, count = self.estimates.natural, len(self.landmark)
+        block = history_block(self.model, self.cohort, self.past, natural)
+        z = block.draws(natural, block.start(np.ones(count)), np.random.default_rng(seed), _OWN_DRAWS)[0]
+        steps = _OWN_STEPS if len(self.model.hazards) > 1 else 1
+        left = np.column_stack([self.landmark, times[:, :-1]])
+        inner = left[:, :, None] + (times - left)[:, :, None] * np.arange(1, steps + 1) / steps
+        course = self.model.course(self.cohort, self.past._replace(end=times[:, -1]), 0, natural)
+        edges = np.column_stack([self.landmark, inner.reshape(count, -1)])
+        hazards = course.cumulative_hazards(
+            natural, np.arange(count), edges, z @ self.model.effects.factor(natural).T
+        )
+        total = hazards.sum(axis=0)
+        survival = np.exp(-total.cumsum(axis=1))
+        falls = -np.diff(survival, axis=1, prepend=1)
+        return np.asarray(
+            (falls * hazards / np.maximum(total, 1e-300)).cumsum(axis=2)[:, :, steps - 1 :: steps]
+        )
+
+
+def risk_band(risk: Sloped, draws: Array | None, confidence: float) -> tuple[Array, Array]:
+    """Symmetric in log(-log(1 - risk)). With `draws` of a subject's own risk, their spread is included."""
+
+    def intensity(value: Array) -> Array:
+        return np.asarray(-np.log1p(-np.minimum(value, 1 - 1e-16)))
+
+    hazard = risk.map(intensity(risk.value), 1 / np.maximum(1 - risk.value, 1e-16))
+    errors = np.minimum(hazard.log_errors(), 100)
+    if draws is None:
+        low, high = (hazard.value * np.exp(sign * critical_value(confidence) * errors) for sign in (-1, 1))
+    else:
+        noise = special.ndtri((np.arange(draws.shape[-1]) + 0.5) / draws.shape[-1])
+        tail = special.ndtr(-critical_value(confidence))
+        low, high = np.quantile(
+            intensity(draws) * np.exp(errors[..., None] * noise), [tail, 1 - tail], axis=-1
+        )
+    return -np.expm1(-low), -np.expm1(-high)

@@ -1,0 +1,201 @@
+"""Predicted means of a GLMM: for a known group, at zero effects, or over the population."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Labels, is_missing, take
+from jointmix.data.table import Table
+from jointmix.errors import DataError, FormulaError, check_choice, first_few
+from jointmix.inference.delta import with_slopes
+from jointmix.inference.training import Training
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.families.family import Predictors
+from jointmix.likelihood.flat import FlatBlock
+from jointmix.likelihood.laplace import LaplaceBlock
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.chunks import Chunk, check_text
+from jointmix.models.glmm.grouping import read_groups
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Estimates
+from jointmix.models.regression import Designs
+from jointmix.prediction.means import Scale, normal_mean, posterior_mean
+
+LEVELS = ("subject", "zero", "marginal")
+
+
+class NewRows(NamedTuple):
+    """Complete rows, with their positions in the user's table and, if needed, their groups."""
+
+    positions: Array
+    designs: Designs
+    groups: dict[str, Labels]
+
+    def take(self, rows: Array) -> "NewRows":
+        groups = {name: labels[rows].compact() for name, labels in self.groups.items()}
+        return NewRows(self.positions[rows], Designs(*(part[rows] for part in self.designs)), groups)
+
+
+def read_rows(model: GlmmModel, table: Table, grouped: bool) -> NewRows:
+    spec = model.regression.spec
+    columns = {key: table.column(key) for key in spec.variables}
+    check_text([factor for factor in spec.factors if factor.label not in model.regression.states], [table])
+    groups = read_groups(model.spec, table) if grouped else {}
+    missing = [np.zeros(table.n_rows, dtype=bool), *map(is_missing, (*columns.values(), *groups.values()))]
+    rows = np.flatnonzero(~np.any(missing, axis=0))
+    designs = model.regression.designs(take(columns, rows), len(rows), lambda mask: table.rows(rows[mask]))
+    return NewRows(rows, designs, {name: labels[rows] for name, labels in groups.items()})
+
+
+def population_means(model: GlmmModel, scale: Scale, designs: Designs, level: str, natural: Array) -> Array:
+    at = model.regression.predictors(natural, designs, np.ones(len(designs.offset)))
+    sd = np.linalg.norm(designs.random @ model.effects.factor(natural), axis=1)
+    return normal_mean(scale.mean, scale.link, at, sd * (level == "marginal"))
+
+
+def chunk_means(
+    model: GlmmModel,
+    category: int | None,
+    at_natural: Array,
+    _: Array,
+    scheme: Scheme,
+    block: Block,
+    state: State,
+    chunk: Chunk,
+    rows: NewRows,
+) -> Array:
+    """The mean and variance of the main predictor, and the response's mean, given each group's data."""
+    if not len(rows.positions):
+        return np.empty((3, 0))
+    natural, scale = at_natural, scale_of(model, category)
+    at = model.regression.predictors(natural, rows.designs, np.ones(len(rows.positions)))
+    loadings = rows.designs.random @ model.effects.factor(natural)
+
+    def codes(of: GlmmModel) -> dict[str, Array]:
+        return {name: rows.groups[name].codes_in(labels.levels) for name, labels in of.groups(chunk).items()}
+
+    if isinstance(block, FlatBlock):
+        return posterior_mean(
+            scale.mean, scale.link, at, loadings, *codes(model).values(), block.clouds(natural, scheme, state)
+        )
+    # With several factors the posterior is taken as normal, with the joint covariance from Laplace's method.
+    pairs = zip(codes(model).items(), block.posteriors(natural, scheme, state), strict=True)
+    centre = at.main + sum(
+        (loadings[:, model.effects.of(name)] * one.mean[code]).sum(axis=1) for (name, code), one in pairs
+    )
+    at_once = model.changed(all_at_once=True)
+    laplace, ordered = block if model.all_at_once else at_once.block(chunk, 0, natural), codes(at_once)
+    assert isinstance(laplace, LaplaceBlock)
+    columns = np.concatenate([model.effects.of(name) for name in ordered])
+    variance = laplace.variances(
+        natural, laplace.start(chunk.weights), list(ordered.values()), loadings[:, columns]
+    )
+    return np.array(
+        [centre, variance, normal_mean(scale.mean, scale.link, at._replace(main=centre), np.sqrt(variance))]
+    )
+
+
+def _levels(model: GlmmModel, chunk: Chunk) -> dict[str, Array]:
+    return {name: labels.levels for name, labels in model.groups(chunk).items()}
+
+
+def _subject_means(
+    training: Training, model: GlmmModel, rows: NewRows, category: int | None
+) -> Callable[[Array], Array]:
+    by_chunk, homes = training.study.run(_levels, model), []
+    for name, labels in rows.groups.items():
+        codes = labels.codes_in(np.concatenate([levels[name].astype(object) for levels in by_chunk]))
+        if (codes < 0).any():
+            raise DataError(
+                f"`{name}` = {first_few(labels.levels[labels.codes[codes < 0]])} was not in the data of the fit, so it has no "
+                "random effect. For new groups use level='marginal' (the population mean) or level='zero' (effects at zero)."
+            )
+        homes.append(np.repeat(np.arange(len(by_chunk)), [len(levels[name]) for levels in by_chunk])[codes])
+    if np.ptp(homes, axis=0).any():
+        raise DataError(
+            f"Some rows combine {' and '.join(rows.groups)} in a way that breaks their nesting in the fit."
+        )
+    order = np.argsort(homes[0], kind="stable")
+    shares = np.split(order, np.searchsorted(homes[0][order], np.arange(1, len(by_chunk))))
+    held, back = training.study.pool.put([rows.take(share) for share in shares]), np.argsort(order)
+    return lambda natural: np.hstack(
+        training.given_all.run(partial(chunk_means, model, category, natural), training.study.chunks, held)
+    )[:, back]
+
+
+def _above(category: int, at: Predictors) -> Array:
+    return np.asarray(special.expit(at.main - at.auxiliary[category]))
+
+
+def scale_of(model: GlmmModel, category: int | None) -> Scale:
+    """For the response, or for the probability of being above an ordinal category."""
+    return Scale.of(model.regression) if category is None else Scale(partial(_above, category), "logit", 0, 1)
+
+
+def _means(
+    estimates: Estimates[GlmmModel],
+    training: Training | None,
+    rows: NewRows,
+    level: str,
+    confidence: float | None,
+    category: int | None = None,
+) -> list[Array]:
+    """The means, and with `confidence` their lower and upper limits."""
+    model, scale = estimates.model, scale_of(estimates.model, category)
+    if training is None:
+        means = partial(population_means, model, scale, rows.designs, level)
+        if confidence is None:
+            return [means(estimates.natural)]
+        centre, slopes = with_slopes(estimates, lambda natural: scale.unbounded(means(natural)))
+        return [means(estimates.natural), *scale.band(centre, np.square(slopes).sum(axis=1), confidence)]
+    posterior = _subject_means(training, model, rows, category)
+    _, variance, mean = posterior(estimates.natural)
+    if confidence is None:
+        return [mean]
+
+    def centre_and_variance(natural: Array) -> Array:
+        at = model.regression.predictors(natural, rows.designs, np.ones(len(mean)))
+        return np.array(scale.subject_centre(at._replace(main=posterior(natural)[0]), variance))
+
+    (centre, own), slopes = with_slopes(estimates, centre_and_variance)
+    return [mean, *scale.band(centre, own + np.square(slopes[0]).sum(axis=1), confidence)]
+
+
+def _framed(table: Table, rows: NewRows, values: list[Array], names: list[object]) -> pd.DataFrame:
+    full = np.full((table.n_rows, len(values)), np.nan)
+    full[rows.positions] = np.column_stack(values)
+    return pd.DataFrame(full, index=table.row_names, columns=names)
+
+
+def predict_means(
+    estimates: Estimates[GlmmModel],
+    training: Training | None,
+    table: Table,
+    level: str,
+    confidence: float | None,
+) -> pd.DataFrame:
+    """`training` is needed for the subject level, and must be None otherwise."""
+    check_choice("level", level, LEVELS)
+    rows = read_rows(estimates.model, table, level == "subject")
+    values = _means(estimates, training, rows, level, confidence)
+    return _framed(table, rows, values, ["mean", "ci_low", "ci_high"][: len(values)])
+
+
+def predict_categories(
+    estimates: Estimates[GlmmModel], training: Training | None, table: Table, level: str
+) -> pd.DataFrame:
+    check_choice("level", level, LEVELS)
+    regression = estimates.model.regression
+    if not regression.ordinal:
+        raise FormulaError("Only an ordinal model has categories. Use `predict` for the mean.")
+    rows = read_rows(estimates.model, table, level == "subject")
+    above = [
+        _means(estimates, training, rows, level, None, category)[0]
+        for category in range(len(regression.thresholds))
+    ]
+    return _framed(table, rows, list(-np.diff(above, axis=0, prepend=1, append=0)), regression.levels)

@@ -1,0 +1,167 @@
+"""What is known of some subjects at their landmark."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.data.dropped import merge_dropped, warn_of_dropped
+from jointmix.data.records import Records, sorted_rows
+from jointmix.data.table import Table
+from jointmix.errors import DataError, FormulaError, first_few
+from jointmix.formula.expression import numbers_of
+from jointmix.models.joint.cohort import Cohort, CohortReader
+from jointmix.models.joint.covariates import Covariates
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.survival import NO_EVENT, Outcomes
+
+
+def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()) -> Cohort:
+    """The cohort as survivors to their landmarks, with nothing later but the covariates named in `future`."""
+
+    def known(covariates: Covariates) -> Covariates:
+        steps = {
+            key: one if key in future else one.until(landmark, keep_first=True)
+            for key, one in covariates.steps.items()
+        }
+        return replace(covariates, steps=steps)
+
+    episodes = cohort.episodes.until(landmark, keep_first=True, inclusive=False)
+    return replace(
+        cohort,
+        responses=tuple(records.until(landmark) for records in cohort.responses),
+        outcomes=Outcomes(
+            np.minimum(cohort.outcomes.entry, landmark), landmark, landmark, np.full(len(landmark), NO_EVENT)
+        ),
+        episodes=episodes,
+        marker_covariates=known(cohort.marker_covariates),
+        event_covariates=known(cohort.event_covariates),
+    )
+
+
+class Histories(NamedTuple):
+    """A cohort whose exits are the landmarks; and whether the user gave one landmark for all."""
+
+    cohort: Cohort
+    shared: bool
+
+
+def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
+    ids, visits = reader.ids, reader.visits
+    if landmark is None:
+        values, used = np.full(len(ids), origin), (visits.subject >= 0) & ~np.isnan(visits.time)
+        np.maximum.at(values, visits.subject[used], visits.time[used])
+    elif isinstance(landmark, Real):
+        values = np.full(len(ids), float(landmark))
+    elif isinstance(landmark, str):
+        values = numbers_of(reader.per_subject(landmark), len(ids))
+    elif isinstance(landmark, Mapping | pd.Series):
+        values = pd.Series(landmark, dtype=float).reindex(ids).to_numpy()
+    elif np.shape(landmark) == ids.shape:
+        values = np.asarray(landmark, dtype=float)[np.argsort(np.argsort(_first_rows(reader)))]
+    else:
+        raise FormulaError(
+            f"`landmark` must be one number, a column's name, a mapping from id to time, or {len(ids)} "
+            "numbers in the order in which the subjects first appear."
+        )
+    bad = ~(np.isfinite(values) & (values >= origin))
+    if bad.any():
+        raise DataError(
+            f"The landmark is missing, or before the model's origin of {origin:g}, for id {first_few(ids[bad])}."
+        )
+    return values
+
+
+def _first_rows(reader: CohortReader) -> Array:
+    first, subject = np.full(len(reader.ids), np.iinfo(np.int64).max), reader.visits.subject
+    np.minimum.at(first, subject[subject >= 0], np.flatnonzero(subject >= 0))
+    return first
+
+
+def _episodes(reader: CohortReader, model: JointModel) -> Records:
+    """Start/stop rows if `event_data` has them. Otherwise one spell, from the entry or the first visit."""
+    survival, events, count = model.spec.causes[0].survival, reader.events, len(reader.ids)
+    needed = survival.entry.variables if survival.entry else {}
+    if survival.entry and events is not None and all(name in events.table for name in needed):
+        table = events.table
+        start = numbers_of(
+            survival.entry.evaluate({name: table.column(name) for name in needed}, {}), table.n_rows
+        )
+        if np.isnan(start).any():
+            raise DataError(
+                f"`{survival.entry.label}` is missing in {table.rows(np.isnan(start))} of `event_data`."
+            )
+        reader.events = events._replace(time=start, intervals=True)
+        rows = sorted_rows(events.subject, start, events.subject >= 0)
+        stop = np.empty(table.n_rows)
+        stop[rows] = np.append(start[rows][1:], np.inf)
+        if survival.right is None and all(name in table for name in survival.time.variables):
+            given = numbers_of(
+                survival.time.evaluate({name: table.column(name) for name in survival.time.variables}, {}),
+                table.n_rows,
+            )
+            stop = np.where(np.isnan(given), stop, given)
+        return Records.of(events.subject, count, start, {"stop": stop}, rows)
+    entry, visits = np.full(count, np.inf if survival.entry else model.origin), reader.visits
+    if survival.entry and all(name in visits.table for name in needed):
+        starts = numbers_of(
+            survival.entry.evaluate({name: visits.table.column(name) for name in needed}, {}),
+            visits.table.n_rows,
+        )
+    else:
+        starts = visits.time
+    if survival.entry:
+        np.fmin.at(entry, visits.subject[visits.subject >= 0], starts[visits.subject >= 0])
+        # A covariate that was on start/stop rows may come on the visits instead.
+        reader.visits = visits._replace(intervals=True, complete=False)
+    everyone = np.arange(count)
+    return Records.of(
+        everyone, count, np.maximum(entry, model.origin), {"stop": np.full(count, np.inf)}, everyone
+    )
+
+
+def read_histories(model: JointModel, data: Table, event_data: Table | None, landmark: Any) -> Histories:
+    reader = CohortReader(model.spec, data, event_data)
+    for record in reader.dropped:
+        if len(record.ids):
+            raise DataError(f"Cannot predict for row {first_few(np.asarray(record.rows))}: {record.reason}.")
+    if not len(reader.ids):
+        raise DataError("The new data have no rows.")
+    landmarks, episodes = _landmarks(reader, landmark, model.origin), _episodes(reader, model)
+    entry = np.maximum(episodes.time[episodes.bounds[:-1]], model.origin)
+    cohort, lacking = reader.cohort(
+        Outcomes(entry, landmarks, landmarks, np.full(len(entry), NO_EVENT)), episodes
+    )
+    for name, absent in lacking.items():
+        if absent.any():
+            raise DataError(
+                f"`{name}` is missing for id {first_few(reader.ids[absent])}, and the prediction needs it."
+            )
+    warn_of_dropped(merge_dropped(reader.dropped), "")
+    variables = [
+        pair for part in (*model.spec.marker_specs, *model.spec.causes) for pair in part.variables.items()
+    ]
+    paths = frozenset(
+        key for key, variable in variables if event_data is not None and variable.value in event_data
+    )
+    return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))
+
+
+def target_times(histories: Histories, times: Any, horizon: Any) -> Array:
+    """(subjects, times), rising along each row."""
+    landmark = histories.cohort.outcomes.exit
+    if (times is None) == (horizon is None):
+        raise FormulaError(
+            "Give either `times` (on the model's clock) or `horizon` (counted from the landmark)."
+        )
+    try:
+        given = np.unique(np.asarray(horizon if times is None else times, dtype=float))
+    except (TypeError, ValueError):
+        given = np.array([np.nan])
+    if not len(given) or not np.isfinite(given).all() or (times is None and given[0] < 0):
+        raise FormulaError("`times` and `horizon` must be finite numbers, and a horizon cannot be negative.")
+    return np.asarray(landmark[:, None] * (times is None) + given)

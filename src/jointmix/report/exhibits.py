@@ -1,0 +1,98 @@
+"""The tables and figures of a report that need the fit's data."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from jointmix.data.dropped import dropped_table
+from jointmix.diagnostics.checks import FALSE_ALARM, check_model, gradient_function
+from jointmix.diagnostics.plugin import compare_plugin
+from jointmix.diagnostics.residuals import residual_table
+from jointmix.diagnostics.survival import survival_curves
+from jointmix.inference.effects import predict_effects
+from jointmix.inference.training import Training
+from jointmix.models.joint.model import JointModel
+from jointmix.plots import diagnostics, estimates
+from jointmix.report.page import Exhibit
+
+_MOST_LISTED = 200
+
+
+def _plug_in(training: Training, model: JointModel) -> list[Exhibit]:
+    table = compare_plugin(training, model)
+    gaps = table.log_plugin_mean - table.log_integrated
+    caption = (
+        "A plug-in analysis evaluates each subject's event contribution at their predicted random effects, instead of "
+        f"averaging over them. At these estimates that would change the log-likelihood by {gaps.sum():+.2f} in all, "
+        f"and by up to {gaps.abs().max():.2f} for one subject."
+    )
+    return [Exhibit(caption, figure=diagnostics.plot_plugin_errors(table))]
+
+
+def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
+    model, checks, gradient = (
+        training.estimates.model,
+        check_model(training, 0),
+        gradient_function(training, 0, 0.95),
+    )
+    verdict = (
+        f"{checks.flagged.sum()} of these checks {'is' if checks.flagged.sum() == 1 else 'are'} flagged"
+        if checks.flagged.any()
+        else "No check is flagged"
+    )
+    residuals = diagnostics.plot_residuals(model, residual_table(training, "quantile", 0), "quantile")
+    exhibits = [
+        Exhibit(
+            f"{verdict}. A right model has a flag about {FALSE_ALARM:.0%} of the time; with many subjects, so does a small fault.",
+            checks,
+        ),
+        Exhibit(
+            "Quantile residuals are standard normal if the model is right, whoever dropped out. The line joins their means.",
+            figure=residuals,
+        ),
+    ]
+    if isinstance(model, JointModel):
+        curves = diagnostics.plot_survival(*survival_curves(training, model), model.spec.time)
+        exhibits.append(
+            Exhibit("The fitted survival curve should follow the Kaplan-Meier curve.", figure=curves)
+        )
+    if len(gradient):
+        exhibits.append(
+            Exhibit(
+                "The gradient function stays in its band if a random effect is normal.",
+                figure=diagnostics.plot_gradient(gradient),
+            )
+        )
+    return [
+        *exhibits,
+        Exhibit(
+            "The predicted random effects.",
+            figure=estimates.plot_ranef(predict_effects(model, training.posterior), show_ids),
+        ),
+    ]
+
+
+def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Exhibit]]:
+    if training is None:
+        return {
+            "Checks": [
+                Exhibit(
+                    "This page was made from a saved model, which holds no data, so it has no checks or plots."
+                )
+            ]
+        }
+    model, found = training.estimates.model, dict[str, Sequence[Exhibit]]()
+    if isinstance(model, JointModel) and model.spec.association:
+        found["What plugging in would get wrong"] = _plug_in(training, model)
+    if isinstance(model, JointModel) and model.spec.method == "two-stage":
+        return found
+    found["Checks"] = _checks(training, show_ids)
+    if show_ids and training.dropped:
+        dropped: pd.DataFrame = dropped_table(training.dropped)
+        found["Left out"] = [
+            Exhibit(
+                f"{min(len(dropped), _MOST_LISTED)} of {len(dropped):,} rows and subjects.",
+                dropped.head(_MOST_LISTED),
+            )
+        ]
+    return found

@@ -1,0 +1,131 @@
+"""What a fit assumes, and a methods paragraph that is true of it."""
+
+from importlib.metadata import version
+
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.links import Link
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Estimates, Model
+from jointmix.models.regression import Regression
+from jointmix.report import wording
+from jointmix.report.wording import plural
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _regression(regression: Regression) -> str:
+    fixed = [":".join(factor.label for factor in term) for term in regression.spec.formula.terms if term]
+    random = [
+        f"{'uncorrelated ' * (not term.correlated)}random effects ({', '.join(design.names)}) by {':'.join(term.group)}"
+        for term, design in zip(regression.spec.formula.random, regression.random, strict=True)
+    ]
+    offsets = [f"the offset {offset.label}" for offset in regression.spec.formula.offsets]
+    zeros = [
+        f"extra zeros with a logit in {_listed(regression.zero.names)}"
+    ] * regression.family.zero_inflated
+    parts = [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random + zeros
+    return f"{regression.spec.response.label} was modelled as {wording.family(regression)}, with {_listed(parts)}."
+
+
+def _link(link: Link) -> str:
+    words = {
+        "value": "the current value",
+        "slope": "the current slope",
+        "area": "the area under the path",
+        "ranef": "the random effects",
+    }
+    return (
+        f"the value of {link.marker} at a lag of {link.lag:g}"
+        if link.lag
+        else f"{words[link.kind]} of {link.marker}"
+    )
+
+
+def _hazard(model: JointModel, index: int) -> str:
+    spec = model.hazards[index].spec
+    plain = [
+        ":".join(factor.label for factor in term)
+        for term in spec.terms
+        if term and (len(term) > 1 or term[0] not in spec.links)
+    ]
+    parts = plain + [
+        _link(spec.links[term[0]]) for term in spec.terms if len(term) == 1 and term[0] in spec.links
+    ]
+    strata = f", stratified by {_listed([one.label for one in spec.strata])}" * bool(spec.strata)
+    subject = (
+        f"The cause-specific hazard of {spec.name}" if len(model.hazards) > 1 else "The hazard of the event"
+    )
+    depends = f"was log-linear in {_listed(parts)}" if parts else "had no covariates"
+    return f"{subject} {depends}{strata} (baseline: {wording.baselines(model, index)})."
+
+
+def model_in_words(estimates: Estimates[Model]) -> list[str]:
+    model = estimates.model
+    sentences = [_regression(regression) for regression in model.regressions]
+    if isinstance(model, JointModel):
+        if len(model.regressions) > 1:
+            sentences.append(
+                f"The random effects of different markers were {'correlated' if model.spec.covariance == 'full' else 'independent'}."
+            )
+        sentences += [_hazard(model, index) for index in range(len(model.hazards))]
+        if estimates.counts["interval_events"]:
+            sentences.append("Event times that were known only to an interval were integrated over it.")
+        if words := wording.delayed_entry(estimates):
+            sentences.append(f"Delayed entry was {words}.")
+    return sentences
+
+
+def methods_paragraph(estimates: Estimates[Model]) -> str:
+    model, counts, certificate = estimates.model, estimates.counts, estimates.certificate
+    if isinstance(model, JointModel):
+        data = f"{plural(sum(counts['responses']), 'marker value')} and {plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], 'subject')}"
+        how = (
+            "in two stages, with predicted random effects plugged into the hazard (not by maximum likelihood)"
+            if model.spec.method == "two-stage"
+            else "by maximum likelihood"
+        )
+        opening = f"A joint model was fitted {how} to {data}"
+    else:
+        assert isinstance(model, GlmmModel)
+        kind, _, how = wording.title(model).lower().replace("reml", "REML").partition(", ")
+        opening = f"A {kind} was {how} to {plural(counts['responses'][0], 'observation')}"
+    weights = f", with {counts['weight_type']} weights" * bool(counts["weight_type"])
+    integral = "in closed form" if certificate.method == "exact" else f"by {wording.rule(certificate)}"
+    sentences = [
+        f"{opening}{weights}, using jointmix {version('jointmix')}.",
+        *model_in_words(estimates),
+        f"The normal random effects were integrated out {integral}.",
+        *[f"The estimated integration error was {wording.accuracy(certificate)}."]
+        * (wording.accuracy(certificate) != "none"),
+        f"Standard errors are {wording.standard_errors(estimates)}, and intervals are Wald intervals.",
+        *["The estimated random-effect covariance was singular."] * model.is_singular(estimates.natural),
+        *["The fit did not converge."] * (not estimates.converged),
+    ]
+    return " ".join(sentences)
+
+
+def assumptions(estimates: Estimates[Model]) -> list[str]:
+    model, units = estimates.model, "Clusters" if estimates.errors == "cluster" else "Subjects"
+    shared = [
+        "The random effects are normal, and independent of the covariates.",
+        "Each response's family, link and terms are right.",
+    ]
+    if not isinstance(model, JointModel):
+        return [
+            *shared,
+            "Given the random effects and covariates, responses are independent.",
+            "Whether a response is missing does not depend on its unseen value, given the observed data.",
+        ]
+    entry = [
+        "Given the covariates and survival to entry, the entry time says nothing of the random effects or the event."
+    ]
+    return [
+        *shared,
+        "Given the random effects and covariates, marker values are independent of each other and of the event.",
+        "The hazard's baseline, covariates and links are right, and each trajectory holds between and after the visits.",
+        "Censoring and visit times depend only on what was observed earlier.",
+        f"{units} are independent of each other.",
+        *entry * bool(estimates.counts["late_entries"]),
+    ]

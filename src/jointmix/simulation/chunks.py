@@ -1,0 +1,190 @@
+"""New responses and events for the subjects of a chunk, with new random effects."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jointmix.arrays import Array, expand, group_bounds
+from jointmix.data.records import Records, sorted_rows
+from jointmix.errors import DataError, first_few
+from jointmix.likelihood.posterior import pick
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.course import Course, Spells
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.survival import NO_EVENT, Outcomes
+from jointmix.models.model import Model
+from jointmix.models.regression import Regression
+from jointmix.models.response import CODED, CODED_SIZE
+
+# An event time is bracketed by repeated splitting, then interpolated within 4^-6 of the follow-up.
+_SPLITS, _ROUNDS = 4, 6
+_MOST_TRIES, _MOST_ADDED_VISITS = 2_000, 1_000
+
+
+def _with_responses(
+    regression: Regression,
+    natural: Array,
+    chunk: Chunk,
+    records: Records,
+    size: Array,
+    effects: Array,
+    rng: np.random.Generator,
+) -> Records:
+    """`effects` has each row's random effects."""
+    designs = regression.designs(records.columns, len(records), chunk.whose(records.subject))
+    at = regression.predictors(natural, designs, size)
+    values = regression.family.sample(rng, at._replace(main=at.main + (designs.random * effects).sum(axis=1)))
+    return replace(records, columns={**records.columns, CODED: values.astype(float), CODED_SIZE: size})
+
+
+def _sizes(regression: Regression, chunk: Chunk, records: Records) -> Array:
+    return regression.spec.response.evaluate(
+        records.columns, regression.states, chunk.whose(records.subject)
+    )[1]
+
+
+def _simulate_glmm(model: GlmmModel, natural: Array, chunk: Chunk, rng: np.random.Generator) -> Chunk:
+    records = chunk.responses[0]
+    z = np.empty((len(records), len(model.effects.names)))
+    for name, labels in model.groups(chunk).items():
+        z[:, model.effects.of(name)] = rng.standard_normal((len(labels.levels), len(model.effects.of(name))))[
+            labels.codes
+        ]
+    size, effects = _sizes(model.regression, chunk, records), z @ model.effects.factor(natural).T
+    return replace(
+        chunk, responses=(_with_responses(model.regression, natural, chunk, records, size, effects, rng),)
+    )
+
+
+def _censoring_times(outcomes: Outcomes, rng: np.random.Generator) -> Array:
+    """As seen for the censored. After an event, drawn from the Kaplan-Meier curve of censoring."""
+    times, lost = np.unique(outcomes.exit[outcomes.cause == NO_EVENT], return_counts=True)
+    at_risk = np.searchsorted(np.sort(outcomes.entry), times, "right") - np.searchsorted(
+        np.sort(outcomes.exit), times
+    )
+    # The last censoring can have a share of one, whose log is not finite.
+    totals = np.append(0, np.cumsum(-np.log1p(-np.minimum(lost / at_risk, 1 - 1e-12))))
+    reached = totals[np.searchsorted(times, outcomes.exit)] + rng.exponential(size=len(outcomes.exit))
+    drawn = np.append(times, outcomes.exit.max())[np.searchsorted(totals, reached) - 1]
+    return np.where(outcomes.cause == NO_EVENT, outcomes.exit, drawn)
+
+
+def _entrants_effects(model: JointModel, natural: Array, course: Course, rng: np.random.Generator) -> Array:
+    """Under marginal delayed entry, effects are drawn again until the subject survives to entry."""
+    entry, factor = course.cohort.outcomes.entry, model.effects.factor(natural)
+    effects = rng.standard_normal((len(entry), len(factor))) @ factor.T
+    waiting, tries = np.flatnonzero((entry > model.origin) & model.from_origin), 1
+    while len(waiting):
+        if tries > _MOST_TRIES:
+            raise DataError(
+                f"Under these parameters almost nobody like id {first_few(course.cohort.ids[waiting])} survives to entry."
+            )
+        drawn = rng.standard_normal((len(waiting), tries, len(factor))) @ factor.T
+        edges = np.column_stack([np.full(len(waiting), model.origin), entry[waiting]])
+        alive = (
+            rng.exponential(size=drawn.shape[:2])
+            > course.cumulative_hazards(natural, waiting, edges, drawn).sum(axis=0)[:, 0]
+        )
+        effects[waiting] = drawn[np.arange(len(waiting)), alive.argmax(axis=1)]
+        waiting, tries = waiting[~alive.any(axis=1)], 2 * tries
+    return np.asarray(effects)
+
+
+def _event_times(
+    natural: Array, course: Course, effects: Array, end: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Each subject's exit and cause: the cumulative hazard runs until it has used up an exponential draw."""
+    exit, cause = end.copy(), np.full(len(end), NO_EVENT)
+    subject, low, high, rest = (
+        np.arange(len(end)),
+        course.cohort.outcomes.entry,
+        end,
+        rng.exponential(size=len(end)),
+    )
+    for round_ in range(_ROUNDS):
+        edges = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _SPLITS + 1)
+        by_cause = course.cumulative_hazards(natural, subject, edges, effects[subject, None])[..., 0]
+        totals = np.cumsum(by_cause.sum(axis=0), axis=1)
+        # After the first round the event is known to be inside, whatever the quadrature's last digits say.
+        rest = np.minimum(rest, totals[:, -1]) if round_ else rest
+        rows = np.flatnonzero(rest <= totals[:, -1])
+        step = (totals[rows] < rest[rows, None]).sum(axis=1)
+        subject, low, high, within = (
+            subject[rows],
+            edges[rows, step],
+            edges[rows, step + 1],
+            by_cause[:, rows, step],
+        )
+        rest = rest[rows] - totals[rows, step] + within.sum(axis=0)
+        if not len(subject):
+            return exit, cause
+    exit[subject] = low + (high - low) * np.clip(rest / within.sum(axis=0), 1e-9, 1)
+    cause[subject] = pick(
+        (within / within.sum(axis=0)).T.ravel(), np.arange(len(subject) + 1) * len(within), rng, 1
+    )[:, 0] % len(within)
+    return exit, cause
+
+
+def _inspected(old: Outcomes, exit: Array, cause: Array, end: Array) -> Outcomes:
+    """If events were seen at inspections, new ones are too, at the usual spacing from entry."""
+    widths = (old.exit - old.left)[old.left < old.exit]
+    if not len(widths):
+        return Outcomes(old.entry, exit, exit, cause)
+    width = float(np.median(widths))
+    left = np.where(cause == NO_EVENT, exit, old.entry + np.floor((exit - old.entry) / width) * width)
+    return Outcomes(old.entry, left, np.minimum(left + width, end), cause)
+
+
+def _visits(records: Records, old: Outcomes, until: Array) -> tuple[Array, Array, Array]:
+    """The subject, time and template row of each visit. A schedule that an event cut short goes on."""
+    gaps = np.diff(records.time)[np.diff(records.subject) == 0]
+    gap = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else np.inf
+    cut_short = np.flatnonzero((old.cause != NO_EVENT) & (records.counts > 0))
+    last = records.bounds[cut_short + 1] - 1
+    owner, count = expand(
+        np.clip((until[cut_short] - records.time[last]) / gap, 0, _MOST_ADDED_VISITS).astype(int)
+    )
+    added = records.time[last][owner] + (count + 1) * gap
+    subject, time = np.append(records.subject, cut_short[owner]), np.append(records.time, added)
+    wanted = (time <= until[subject]) & np.append(
+        np.ones(len(records), dtype=bool), added > old.left[cut_short[owner]]
+    )
+    order = sorted_rows(subject, time, wanted)
+    return subject[order], time[order], np.append(np.arange(len(records)), last[owner])[order]
+
+
+def _simulate_joint(model: JointModel, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Cohort:
+    old, end = cohort.outcomes, _censoring_times(cohort.outcomes, rng)
+    course = model.course(cohort, Spells.surviving(np.arange(len(end)), old.entry, end), 0, natural)
+    effects = _entrants_effects(model, natural, course, rng)
+    outcomes, responses = _inspected(old, *_event_times(natural, course, effects, end, rng), end), []
+    for marker, records in zip(model.regressions, cohort.responses, strict=True):
+        subject, time, template = _visits(records, old, outcomes.left)
+        columns = cohort.marker_covariates.at(
+            marker.spec.variables, model.spec.time, subject, time, inclusive=True
+        )
+        visits = Records(group_bounds(subject, len(end)), time, columns, records.rows[template])
+        size, own = (
+            _sizes(marker, cohort, records)[template],
+            effects[subject][:, model.effects.of(marker.name)],
+        )
+        responses.append(_with_responses(marker, natural, cohort, visits, size, own, rng))
+    episodes = cohort.episodes.until(outcomes.exit, keep_first=True, inclusive=False)
+    stop = np.array(episodes.columns["stop"])
+    stop[episodes.bounds[1:] - 1] = outcomes.exit
+    return replace(
+        cohort,
+        responses=tuple(responses),
+        outcomes=outcomes,
+        episodes=replace(episodes, columns={"stop": stop}),
+    )
+
+
+def simulate_chunk(model: Model, natural: Array, chunk: Chunk, seed: tuple[int, ...]) -> Chunk:
+    rng = np.random.default_rng(seed)
+    if isinstance(model, JointModel) and isinstance(chunk, Cohort):
+        return _simulate_joint(model, natural, chunk, rng)
+    assert isinstance(model, GlmmModel)
+    return _simulate_glmm(model, natural, chunk, rng)

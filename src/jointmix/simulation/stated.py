@@ -1,0 +1,155 @@
+"""A model with stated parameters, for planning a study."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.data.dropped import warn_of_dropped
+from jointmix.data.table import Table
+from jointmix.errors import FormulaError, first_few, suggestion
+from jointmix.estimation.pool import Pool
+from jointmix.likelihood.parameters import ZERO
+from jointmix.models.glmm.fitting import freeze_glmm
+from jointmix.models.glmm.spec import GlmmSpec
+from jointmix.models.joint.baselines import WITH_KNOTS
+from jointmix.models.joint.freezing import freeze_joint
+from jointmix.models.joint.spec import JointSpec
+from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.loading import Loaded, load_glmm, load_joint
+from jointmix.models.model import Model
+from jointmix.models.quantities import name_of
+from jointmix.models.regression import RegressionSpec
+from jointmix.simulation.tables import status_columns
+
+
+def _categories(prefix: str, params: Mapping[str, float]) -> list[Any]:
+    """From the names of the thresholds, such as `threshold: mild|severe`, in the order of their values."""
+    cuts = [
+        name.removeprefix(prefix).split("|")
+        for name in sorted(params, key=params.__getitem__)
+        if name.startswith(prefix)
+    ]
+    if not cuts or any(len(cut) != 2 for cut in cuts):
+        raise FormulaError(
+            f"An ordinal response needs thresholds in `params`, named as `{prefix}1|2`, `{prefix}2|3` and so on."
+        )
+    labels = [cuts[0][0], *(upper for _, upper in cuts)]
+    return (
+        [int(label) for label in labels] if all(label.lstrip("-").isdigit() for label in labels) else labels
+    )
+
+
+def _with_placeholders(
+    table: Table, specs: Sequence[RegressionSpec], params: Mapping[str, float], named: bool
+) -> pd.DataFrame:
+    """The table with some valid value for every response, so that it can be read like data."""
+    frame = pd.DataFrame({name: table.series(name) for name in table.names})
+    for spec in specs:
+        name, family = next(iter(spec.response.expression.variables)), spec.family
+        if family.name == "ordinal":
+            levels = _categories("threshold: " + f"{spec.name}: " * named, params)
+            frame[name] = pd.Categorical.from_codes(np.arange(len(frame)) % len(levels), levels, ordered=True)
+        else:
+            frame[name] = 0.0 if family.discrete else 0.5
+    return frame
+
+
+def planned_glmm(spec: GlmmSpec, data: Any, params: Mapping[str, float]) -> tuple[Model, Loaded]:
+    loaded, nesting = load_glmm(
+        spec, _with_placeholders(Table(data), [spec.regression], params, False), Pool()
+    )
+    warn_of_dropped(loaded.dropped, "")
+    return freeze_glmm(spec, nesting, loaded.study), loaded
+
+
+def planned_joint(
+    spec: JointSpec, data: Any, event_data: Any, params: Mapping[str, float]
+) -> tuple[Model, Loaded]:
+    """Everyone is read as censored at their exit."""
+    for cause in spec.causes:
+        if cause.survival.right is not None or cause.survival.status is None:
+            raise FormulaError("To plan a study, write `Surv(exit, status)` or `Surv(entry, exit, status)`.")
+        if spec.baseline_of(cause.name) in WITH_KNOTS and (
+            cause.knots is None or spec.baseline_of(cause.name) == "spline"
+        ):
+            raise FormulaError(
+                "Stated parameters need a baseline that does not depend on the data: "
+                "weibull, gompertz or exponential, or piecewise or bspline with `knots`."
+            )
+    visits = _with_placeholders(Table(data), spec.marker_specs, params, True)
+    events = (
+        None if event_data is None else _with_placeholders(Table(event_data, "event_data"), [], params, True)
+    )
+    outcomes = visits if events is None else events
+    for name, values in status_columns(
+        [cause.survival.status for cause in spec.causes], np.full(len(outcomes), NO_EVENT)
+    ).items():
+        outcomes[name] = (
+            pd.Categorical(values, dict.fromkeys([*values[:1], *_labels(spec)]))
+            if values.dtype.kind == "U"
+            else values
+        )
+    loaded = load_joint(replace(spec, after_event="drop"), visits, events, Pool())
+    warn_of_dropped(loaded.dropped, "")
+    return freeze_joint(spec, loaded.study, planned=True), loaded
+
+
+def _labels(spec: JointSpec) -> list[str]:
+    statuses = [cause.survival.status for cause in spec.causes if cause.survival.status]
+    return [part.value for status in statuses for part in status.walk() if part.operation == "constant"]
+
+
+def _triangular_root(cov: Array) -> Array:
+    """Cholesky's factor, with a column of zeros wherever the covariance is singular."""
+    root, rest = np.zeros_like(cov), cov.copy()
+    for k in range(len(cov)):
+        if rest[k, k] > 1e-12 * cov[k, k]:
+            root[k:, k] = rest[k:, k] / np.sqrt(rest[k, k])
+            rest -= np.outer(root[:, k], root[:, k])
+    if not np.allclose(
+        root @ root.T, cov, rtol=1e-6, atol=1e-6 * np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
+    ):
+        raise FormulaError(
+            "The correlations in `params` are impossible together: they do not make a covariance matrix."
+        )
+    return root
+
+
+def natural_from(model: Model, params: Mapping[str, float]) -> Array:
+    """The natural parameters at which the model reports these values. Correlations default to zero."""
+    natural = np.eye(1, len(model.parameters.origin))[0]
+    quantities = {name_of(one.part, one.term): one for one in model.quantities(natural)}
+    for name in params:
+        if name not in quantities:
+            raise FormulaError(f"The model has no parameter `{name}`. {suggestion(name, quantities)}")
+    values = {
+        name: float(params.get(name, 0.0 if one.scale == "fisher" else np.nan))
+        for name, one in quantities.items()
+    }
+    if absent := [f"`{name}`" for name, value in values.items() if not np.isfinite(value)]:
+        raise FormulaError(f"`params` needs a number for {first_few(absent, 40)}.")
+    for name, one in quantities.items():
+        if one.scale == "log" and (values[name] < 0 or (values[name] == 0 and one.part != "random")):
+            raise FormulaError(f"`{name}` must be positive, not {values[name]:g}.")
+        if one.part == "dispersion":
+            natural[one.indices] = np.log(values[name])
+        elif one.part == "baseline" and one.scale == "log":
+            # A Weibull's shape, which follows its intercept.
+            natural[one.indices] = values[name] - 1
+            natural[one.indices - 1] += np.log(values[name])
+        elif one.part != "random":
+            natural[one.indices[0]] = values[name]
+    if any((np.diff(natural[one.thresholds]) <= 0).any() for one in model.regressions):
+        raise FormulaError("The thresholds in `params` must rise from each category to the next.")
+    effects = model.effects
+    sds = np.array([values[f"sd({label})"] for label in effects.labels])
+    upper = np.array(
+        [[values.get(f"cor({one}, {other})", 0.0) for other in effects.labels] for one in effects.labels]
+    )
+    root = _triangular_root((upper + upper.T + np.eye(len(sds))) * np.outer(sds, sds))
+    natural[effects.indices[effects.indices != ZERO]] = root[effects.indices != ZERO]
+    return natural

@@ -1,0 +1,222 @@
+"""Simulated chunks as tables that the same formulas can be fitted to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Labels
+from jointmix.errors import DataError, FormulaError
+from jointmix.formula.expression import Expression
+from jointmix.integration.ladder import check_count
+from jointmix.models.chunks import Chunk, Study
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.model import Model
+from jointmix.models.regression import Regression
+from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.simulation.chunks import simulate_chunk
+
+_INVERSES: dict[str, Callable[[Array], Array]] = {
+    "I": lambda y: y,
+    "C": lambda y: y,
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda y: 10**y,
+    "log1p": np.expm1,
+    "logit": special.expit,
+}
+
+
+def _undone(expression: Expression, values: Any) -> dict[str, Any]:
+    """The column that gives these values, or if the expression cannot be undone, a column named after it."""
+    inner, undone = expression, values
+    while (
+        inner.operation in _INVERSES
+        and len(inner.arguments) == 1
+        and (inner.operation == "C" or not inner.keywords)
+    ):
+        inner, undone = inner.arguments[0], _INVERSES[inner.operation](undone)
+    return {inner.value: undone} if inner.operation == "column" else {expression.label: values}
+
+
+def _response_columns(regression: Regression, columns: Mapping[str, Column]) -> dict[str, Any]:
+    response, values, size = (
+        regression.spec.response,
+        np.asarray(columns[CODED]),
+        np.asarray(columns[CODED_SIZE]),
+    )
+    if regression.levels:
+        labels = pd.Categorical.from_codes(values.astype(int), regression.levels, ordered=regression.ordinal)
+        return _undone(
+            response.expression, labels if isinstance(regression.levels[0], str) else np.asarray(labels)
+        )
+    if regression.family.discrete:
+        values, size = values.astype(np.int64), size.astype(np.int64)
+    if not response.counted:
+        return _undone(response.expression, values)
+    successes, failures = response.parts
+    if failures.operation == "-" and failures.arguments[1] == successes:
+        return _undone(successes, values) | _undone(failures.arguments[0], size)
+    return _undone(successes, values) | _undone(failures, size - values)
+
+
+def _glmm_table(
+    regression: Regression, chunks: Sequence[Chunk], used: Mapping[str, pd.Series]
+) -> pd.DataFrame:
+    """The used columns at the rows of the fit, in their order, with the response replaced."""
+    parts = [
+        pd.DataFrame(_response_columns(regression, chunk.responses[0].columns), index=chunk.responses[0].rows)
+        for chunk in chunks
+    ]
+    drawn = pd.concat(parts).sort_index()
+    kept = {
+        name: series.iloc[drawn.index]
+        for name, series in used.items()
+        if name not in regression.spec.response.expression.variables
+    }
+    index = next(iter(used.values())).index[drawn.index]
+    return pd.DataFrame(
+        {name: series.array for name, series in (kept | dict(drawn.items())).items()}, index=index
+    )
+
+
+def _plain(column: Column) -> Any:
+    if not isinstance(column, Labels):
+        return column
+    labels = pd.Categorical.from_codes(column.codes, column.levels, ordered=column.order == "ordered")
+    return np.asarray(labels) if column.order == "sorted" else labels
+
+
+def _column_name(expression: Expression) -> str:
+    return str(expression.value) if expression.operation == "column" else expression.label
+
+
+def status_columns(statuses: Sequence[Expression | None], cause: Array) -> dict[str, Array]:
+    """Columns in which each cause's status is true just where that cause happened."""
+    codes: dict[str, dict[int, Any]] = {}
+    for index, status in enumerate(statuses):
+        if status is not None:
+            compared = status.operation == "==" and [part.operation for part in status.arguments] == [
+                "column",
+                "constant",
+            ]
+            name, code = (part.value for part in status.arguments) if compared else (_column_name(status), 1)
+            codes.setdefault(name, {})[index] = (
+                int(code) if isinstance(code, float) and code.is_integer() else code
+            )
+    columns = {}
+    for name, known in codes.items():
+        options = (
+            ("censored", "none") if isinstance(next(iter(known.values())), str) else range(len(known) + 1)
+        )
+        blank = next(option for option in options if option not in known.values())
+        columns[name] = np.array([*(known.get(index, blank) for index in range(len(statuses))), blank])[cause]
+    return columns
+
+
+def _event_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
+    spec, episodes, (_, left, exit, cause) = model.spec, cohort.episodes, cohort.outcomes
+    subject, survival = episodes.subject, spec.causes[0].survival
+    last, stop = (
+        np.arange(len(subject)) == episodes.bounds[subject + 1] - 1,
+        np.asarray(episodes.columns["stop"]),
+    )
+    columns: dict[str, Any] = {
+        spec.id: cohort.ids[subject],
+        _column_name(survival.time): np.where(last, left[subject], stop),
+    }
+    if survival.entry is not None:
+        columns[_column_name(survival.entry)] = episodes.time
+    if survival.right is not None:
+        columns[_column_name(survival.right)] = np.where(
+            last & (cause[subject] != NO_EVENT), exit[subject], np.nan
+        )
+    columns |= status_columns(
+        [one.survival.status for one in spec.causes], np.where(last, cause[subject], NO_EVENT)
+    )
+    for parts, covariates in (
+        (spec.marker_specs, cohort.marker_covariates),
+        (spec.causes, cohort.event_covariates),
+    ):
+        keys = [
+            key
+            for part in parts
+            for key, variable in part.variables.items()
+            if not variable.carried and key != spec.time
+        ]
+        columns |= {
+            key: _plain(column) for key, column in covariates.at(keys, spec.time, subject, stop).items()
+        }
+    if spec.weights is not None:
+        columns[spec.weights] = cohort.weights[subject]
+    if spec.cluster is not None and cohort.clusters is not None:
+        columns[spec.cluster] = _plain(cohort.clusters[subject])
+    return pd.DataFrame(columns)
+
+
+def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
+    """A row for each time at which any marker is seen or a carried covariate changes."""
+    spec, tables = model.spec, []
+    named = [
+        (records, _response_columns(marker, records.columns))
+        for marker, records in zip(model.regressions, cohort.responses, strict=True)
+    ]
+    for parts, covariates in (
+        (spec.marker_specs, cohort.marker_covariates),
+        (spec.causes, cohort.event_covariates),
+    ):
+        for key, variable in (pair for part in parts for pair in part.variables.items() if pair[1].carried):
+            steps = covariates.steps[key].until(cohort.outcomes.exit, keep_first=True)
+            if all(variable.value not in columns for _, columns in named):
+                named.append((steps, {variable.value: _plain(steps.columns[key])}))
+    for records, columns in named:
+        keys = pd.DataFrame(
+            {
+                "subject": records.subject,
+                "time": np.minimum(records.time, cohort.outcomes.exit[records.subject]),
+            }
+        )
+        tables.append(
+            pd.DataFrame(
+                columns,
+                index=pd.MultiIndex.from_frame(
+                    keys.assign(repeat=keys.groupby(["subject", "time"]).cumcount())
+                ),
+            )
+        )
+    table = pd.concat(tables, axis=1).sort_index()
+    if table.columns.duplicated().any():
+        raise FormulaError(
+            f"Two markers are made from `{table.columns[table.columns.duplicated()][0]}`, so one table cannot hold both."
+        )
+    subject, time = (table.index.get_level_values(level).to_numpy() for level in (0, 1))
+    return pd.concat(
+        [pd.DataFrame({spec.id: cohort.ids[subject], spec.time: time}), table.reset_index(drop=True)], axis=1
+    )
+
+
+def simulated_tables(
+    model: Model, natural: Array, study: Study, tables: Mapping[str, Mapping[str, pd.Series]], seed: int
+) -> Any:
+    """One table, or for a joint model that came in two, the visits and the event table."""
+    check_count("seed", seed, least=0)
+    seeds = study.pool.put([(seed, index) for index in range(len(study.chunks))])
+    chunks = study.pool.run(partial(simulate_chunk, model, natural), study.chunks, seeds)
+    if not isinstance(model, JointModel):
+        if not tables:
+            raise DataError(
+                "The data of this fit are spread over a cluster. Use `jointmix.simulate` with its `params`."
+            )
+        return _glmm_table(model.regressions[0], chunks, tables["data"])
+    visits, events = (
+        pd.concat([make(model, cohort) for cohort in chunks], ignore_index=True)
+        for make in (_visit_table, _event_table)
+    )
+    two = "event_data" in tables or events[model.spec.id].duplicated().any() or model.spec.time in events
+    return (visits, events) if two else visits.merge(events, on=model.spec.id, how="right")
