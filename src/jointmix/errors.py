@@ -1,5 +1,6 @@
 """The errors and warnings that users see, and the wording they share."""
 
+import contextlib
 import difflib
 import os
 import warnings
@@ -9,7 +10,8 @@ from pathlib import Path
 from sys import _getframe
 from typing import Any
 
-_PACKAGE = str(Path(__file__).parent) + os.sep
+# Public functions run inside a decorator from contextlib.
+_OURS = (str(Path(__file__).parent) + os.sep, contextlib.__file__)
 
 
 class FormulaError(ValueError):
@@ -39,7 +41,7 @@ class FitWarning(UserWarning):
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the caller's own line, however deep in the package the cause was found."""
     frame, level = _getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jointmix.api.fit import Fit
@@ -23,6 +22,7 @@ from jointmix.models.glmm.fitting import count_groups, prepare_glmm, solve_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
 from jointmix.models.loading import load_glmm
+from jointmix.models.variances import better_variances
 from jointmix.prediction import marginal
 from jointmix.prediction.glmm import predict_categories, predict_means
 from jointmix.simulation.tables import simulated_tables
@@ -129,7 +129,7 @@ def glmm(
         model = prepare_glmm(spec, nesting, loaded.study, request)
         objective = Objective.build(model, loaded.study.pool, loaded.study.chunks, 0, model.parameters.origin)
         solution = solve_glmm(
-            model, replace(objective, progress=bar), request, np.zeros(model.parameters.n_working)
+            model, replace(objective, progress=bar), request, better_variances(model, objective)
         )
     return GlmmFit(
         *conclude(

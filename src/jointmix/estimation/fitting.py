@@ -16,8 +16,8 @@ from jointmix.integration.ladder import REPLICATES, Request
 from jointmix.likelihood.scheme import Scheme
 
 _MOST_ROUNDS, _MOST_TIME_LEVELS = 12, 7
-# The certificate is an estimate, so refinement aims well inside the tolerance.
-_AIM = 0.5
+# The share of the tolerance that the time grid may take.
+_TIME_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -93,10 +93,17 @@ class Fitter:
         return Scheme(Request("qmc", size, seed=self.request.seed))
 
     def rough(self, working: Array) -> Evaluation:
-        """Near the maximum, with the cheapest rule."""
-        scheme = self.scheme_at(working)
-        at = self.first(working, scheme, self.objective.states)
-        return maximise(evaluator(self.objective, scheme), at, 2.0, longest=np.inf, patience=3)[0]
+        """Near the maximum, with the cheapest rule, and from a part of the data if there are many."""
+        part, scheme = self.objective.thinned(), self.scheme_at(working)
+        at = Fitter(part, self.request).first(working, scheme, part.states)
+        at = maximise(evaluator(part, scheme), at, 2.0, longest=np.inf, patience=3)[0]
+        step, scale = last_step(at).working - at.working, self.objective.n_subjects / part.n_subjects
+        working = at.working + step * (np.abs(step).max(initial=0) < 0.3)
+        return at._replace(
+            working=working,
+            hessian=scale * at.hessian,
+            states=at.states if scale == 1 else self.objective.states,
+        )
 
     def fit(self, working: Array) -> Solution:
         if self.request.method != "auto":
@@ -113,53 +120,57 @@ class Fitter:
         return 0.1 * self.request.tolerance / np.sqrt(max(self.objective.n_terms, 100)) ** 1.5 * 3
 
     def _refine_time(self, at: Evaluation, error: Discrepancy) -> bool:
-        if self.share(error) <= _AIM / 2 or self.objective.time_level >= _MOST_TIME_LEVELS:
+        if self.share(error) <= _TIME_SHARE or self.objective.time_level >= _MOST_TIME_LEVELS:
             return False
         self.objective = self.objective.rebuilt(self.objective.time_level + 1, at.working)
         return True
-
-    def _in_finer_time(self, at: Evaluation, scheme: Scheme) -> Evaluation:
-        if not self.objective.problem.integrates_time:
-            return at
-        return self.objective.finer_in_time(at.working).evaluate(at.working, scheme, at.states)
 
     def _certify(self, method: str, nodes: int, error: Discrepancy) -> Certificate:
         return Certificate(
             method, nodes, self.objective.rank, *error, self.request.tolerance, self.share(error) <= 1
         )
 
+    def _checked(self, at: Evaluation, scheme: Scheme, bump: int) -> tuple[Evaluation, Discrepancy]:
+        """The same pass on a finer time grid and `bump` levels up, and how much it differs."""
+        finer = self.objective.finer_in_time(at.working)
+        if finer is self.objective and not (bump and finer.rank):
+            return at, NO_DISCREPANCY
+        check = finer.evaluate(at.working, scheme, at.states, bump)
+        # Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned.
+        return check, compare(at, check, self.jacobian(at))._replace(llf=check.change)
+
+    def _raise_levels(
+        self, at: Evaluation, scheme: Scheme, threshold: float
+    ) -> tuple[list[Held], int, float] | None:
+        """Tighten the threshold until some term climbs. None if all are at the top of the ladder."""
+        for _ in range(6):
+            states, raised, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
+            if raised:
+                return states, highest, threshold
+            threshold /= 10
+        return None
+
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
-        threshold, stale = self.threshold(), self.objective.rank > 3
-        states, raised, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
+        """The result is that of the finer pass of the last check, so its error is well inside the one reported."""
+        threshold, longest = self.threshold(), min(0.2 * self.request.tolerance, 2e-3)
+        states, _, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
         for round_ in range(_MOST_ROUNDS):
-            at = self.first(at.working, scheme, states) if raised or stale else at
-            at, converged = maximise(evaluator(self.objective, scheme), at, self.precision)
-            finer, level = self.objective.finer_in_time(at.working), highest + 1
-            exact = finer is self.objective and finer.rank == 0
-            check = at if exact else finer.evaluate(at.working, scheme, at.states, bump=1)
-            # Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned.
-            error = (
-                NO_DISCREPANCY if exact else compare(at, check, self.jacobian(at))._replace(llf=check.change)
-            )
-            if (self.share(error) <= _AIM and converged) or round_ == _MOST_ROUNDS - 1:
+            start = self.first(at.working, scheme, states)
+            at, converged = maximise(evaluator(self.objective, scheme), start, 100 * self.precision, longest)
+            (check, error), level = self._checked(at, scheme, 1), highest + 1
+            if (self.share(error) <= 1 and converged) or round_ == _MOST_ROUNDS - 1:
                 break
-            in_time = self._in_finer_time(at, scheme)
-            time_error = compare(at, in_time, self.jacobian(at))._replace(
-                llf=0.0 if in_time is at else in_time.change
+            states = at.states
+            if self._refine_time(at, self._checked(at, scheme, 0)[1]):
+                continue
+            # Levels that were chosen far from here may just need choosing again.
+            moved = np.abs(at.working - start.working).max() > 0.5
+            climbed = self._raise_levels(
+                at, scheme, threshold if moved else threshold / min(2 * self.share(error) + 1, 30)
             )
-            stale = self._refine_time(at, time_error)
-            # If the estimates have moved, the old threshold may be enough; otherwise tighten it.
-            for _ in range(1 if stale else 5):
-                states, raised, highest = self.objective.choose_levels(
-                    at.working, at.states, scheme, threshold
-                )
-                if stale or raised * 50 > self.objective.n_terms or (raised and round_ < 2):
-                    break
-                threshold /= 8
-                at = at._replace(states=states)
-                stale = raised > 0
-            if not (raised or stale):
+            if climbed is None:
                 break
+            states, highest, threshold = climbed
         rule = scheme.rule(self.objective.rank, level)
         method = (
             "exact"
@@ -192,7 +203,7 @@ class Fitter:
                 at, converged = maximise_by_differences(
                     evaluate, start, precision, np.arange(len(at.working))
                 )
-            error = compare(at, self._in_finer_time(at, scheme), self.jacobian(at))
+            error = self._checked(at, scheme, 0)[1]
             if not self._refine_time(at, error):
                 return at, converged, error
 

@@ -103,7 +103,10 @@ def maximise(
         decrement = float(slopes**2 @ (1 / np.abs(bends)))
         near = decrement < precision**2 and bends.min() > 0
         # An estimate on its way to infinity takes long steps that gain nothing; follow it until it is flat.
-        if near and (np.abs(slopes / bends)[~flat] < longest).all():
+        settled = (np.abs(slopes / bends)[~flat] < longest).all() and slopes[flat] ** 2 @ (
+            1 / bends[flat]
+        ) < 1e-2 * longest
+        if near and settled:
             return at, True
         step = _trust_step(bends, slopes, radius)
         predicted, length = float(slopes @ step - bends @ step**2 / 2), float(np.linalg.norm(step))

@@ -32,6 +32,12 @@ class Problem(Protocol):
         """The chunk's rows, on a time grid of this fineness that suits parameters near `natural`."""
 
 
+def thin(chunks: Sequence[Held]) -> list[Held]:
+    """A few chunks from all over the data: enough to find roughly where the maximum is."""
+    count = len(chunks) if len(chunks) < 4 else min(1 + len(chunks) // 12, 3)
+    return [chunks[(2 * index + 1) * len(chunks) // (2 * count)] for index in range(count)]
+
+
 class Evaluation(NamedTuple):
     """`hessian` may be a guess, unless `exact`. `change` is how far the terms moved from the states given."""
 
@@ -129,6 +135,23 @@ class Objective:
     def rebuilt(self, time_level: int, working: Array) -> "Objective":
         fresh = Objective.build(self.problem, self.pool, self.chunks, time_level, self.natural(working))
         return replace(fresh, progress=self.progress)
+
+    def thinned(self) -> "Objective":
+        part = thin(self.blocks)
+        if len(part) == len(self.blocks):
+            return self
+        counts = (count * len(part) // len(self.blocks) for count in (self.n_terms, self.n_subjects))
+        return Objective(
+            self.problem,
+            self.pool,
+            thin(self.chunks),
+            part,
+            self.time_level,
+            thin(self.states),
+            self.rank,
+            *counts,
+            self.progress,
+        )
 
     def finer_in_time(self, working: Array) -> "Objective":
         """For a check. Its blocks are not kept, since they would more than double the memory."""

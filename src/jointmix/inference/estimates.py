@@ -47,6 +47,12 @@ def gradients_of(quantities: list[Quantity], jacobian: Array) -> Array:
     return np.array([one.slopes @ padded[one.indices] for one in quantities])
 
 
+def along_flat(gradients: Array, flat: Array) -> Array:
+    return np.asarray(
+        np.linalg.norm(gradients @ flat, axis=1) > _ALONG_FLAT * np.linalg.norm(gradients, axis=1)
+    )
+
+
 def _key(name: str) -> frozenset[str]:
     return frozenset(name.replace(" ", "").split(":"))
 
@@ -80,9 +86,7 @@ class Reported(NamedTuple):
             (lengths == 0) & ~random,
             vanished | ((scale == "fisher") & (np.abs(estimate) > _CERTAIN)),
         )
-        undetermined = ~boundary & (
-            np.linalg.norm(gradients @ estimates.flat, axis=1) > _ALONG_FLAT * lengths
-        )
+        undetermined = ~boundary & along_flat(gradients, estimates.flat)
         estimate[aliased | (vanished & (scale == "fisher"))] = np.nan
         cov, unknown = gradients @ estimates.cov @ gradients.T, aliased | boundary | undetermined
         cov[unknown], cov[:, unknown] = np.nan, np.nan

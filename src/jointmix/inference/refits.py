@@ -16,7 +16,7 @@ from jointmix.estimation.newton import Curvature, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
-from jointmix.inference.estimates import Reported, critical_value
+from jointmix.inference.estimates import Reported, along_flat, critical_value, gradients_of
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import check_count
 from jointmix.likelihood.block import Block, State
@@ -60,13 +60,23 @@ class Refitter:
         if not np.isfinite(at.value):
             return None
         at, converged = maximise(evaluator(objective, self.scheme), at, _PRECISION, longest=0.02)
-        model = objective.problem
+        return (
+            last_step(at).working if converged and self._runaways(at) <= self._runaways(self.start) else None
+        )
+
+    def _runaways(self, at: Evaluation) -> int:
+        """How many coefficients the data do not determine. A variance or a dispersion may sit at its limit."""
+        curvature, model = Curvature.of(at), self.objective.problem
+        if not curvature.flat.any():
+            return 0
         assert isinstance(model, Model)
-        if Curvature.of(at).flat.sum() > Curvature.of(self.start).flat.sum() and not model.is_singular(
-            objective.natural(at.working)
-        ):
-            return None
-        return last_step(at).working if converged else None
+        point = model.parameters.at(at.working)
+        tested = [one for one in model.quantities(point.natural) if one.scale == "tested"]
+        return (
+            int(along_flat(gradients_of(tested, point.jacobian), curvature.axes[:, curvature.flat]).sum())
+            if tested
+            else 0
+        )
 
     def weighted(self, weights: Sequence[Array]) -> Array | None:
         """With these weights for each chunk's subjects."""

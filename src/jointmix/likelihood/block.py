@@ -67,6 +67,17 @@ class Derivatives(NamedTuple):
     exact: bool = True
 
 
+class Shrinkage(NamedTuple):
+    """Weighted sums for a Gaussian model. At the maximum, `spread` equals `explained` and `squares` equals `freedom`."""
+
+    #: Over groups: the outer product of the posterior mean of z, and I less its posterior covariance.
+    spread: Array
+    explained: Array
+    #: By Gaussian set: the squared standardised residuals at that mean, and their degrees of freedom.
+    squares: Array
+    freedom: Array
+
+
 class Block(ABC):
     rows: Rows
     terms: Terms
@@ -84,6 +95,10 @@ class Block(ABC):
     @abstractmethod
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
         """For each level of nesting, outermost first."""
+
+    def shrinkage(self, natural: Array, state: State) -> Shrinkage:
+        """For a block whose rows are all Gaussian."""
+        raise NotImplementedError
 
     def strengths(self, natural: Array) -> Array:
         """How strongly the rows of a demanding unit load on each direction."""

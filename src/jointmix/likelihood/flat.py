@@ -6,7 +6,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import Block, Derivatives, Mixture, State, Terms
+from jointmix.likelihood.block import Block, Derivatives, Mixture, Shrinkage, State, Terms
 from jointmix.likelihood.moving import score_corrections
 from jointmix.likelihood.posterior import Cloud, Posterior, pick
 from jointmix.likelihood.rows import Rows, RowSet
@@ -67,6 +67,26 @@ class FlatBlock(Block):
         if len(self.rows.log_sds):
             units.condition()
         return np.asarray(np.quantile(units.rotate(), 0.9, axis=0))
+
+    def shrinkage(self, natural: Array, state: State) -> Shrinkage:
+        units, weights = self._units(natural), state.weights
+        units.condition()
+        coefficients, frames = units.placement[:2]
+        # Each column's share of minus the squared residuals: at the mean, and along each direction.
+        parts = np.einsum(
+            "uck,uck,u->ck", coefficients @ frames, units.gaussian_pulls(units.placement), weights
+        )
+        by_set = -np.add.reduceat(parts, self.rows.sets["first_column"])
+        mean, root = frames[:, 1:, 0], frames[:, 1:, 1:]
+        explained = weights.sum() * np.eye(mean.shape[1]) - np.tensordot(
+            root * weights[:, None, None], root, ([0, 2], [0, 2])
+        )
+        return Shrinkage(
+            (mean.T * weights) @ mean,
+            explained,
+            by_set[:, 0],
+            weights @ self._counts - by_set[:, 1:].sum(axis=1),
+        )
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
         units, _ = self._placed(natural, scheme, state)

@@ -1,12 +1,13 @@
 """Laplace's approximation over all the effects at once: for crossed factors, and exact for Gaussian rows."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
-from jointmix.likelihood.block import Block, Derivatives, State, Terms
+from jointmix.likelihood.block import Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned
 from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
@@ -40,17 +41,21 @@ class _Mode(NamedTuple):
 
 
 class LaplaceBlock(Block):
-    """`row_terms` gives each row's outermost group, or zero throughout if the factors are crossed."""
+    """`groups` gives each factor's codes, and `effects` its places in the model's own order of effects.
+
+    `row_terms` gives each row's outermost group, or zero throughout if the factors are crossed.
+    """
 
     def __init__(
         self,
         row_set: RowSet,
         groups: Sequence[Array],
-        sizes: Sequence[int],
+        effects: Sequence[Array],
         row_terms: Array,
         terms: Terms,
         restriction: Restriction | None,
     ) -> None:
+        sizes, self._places = [len(own) for own in effects], np.argsort(np.concatenate(effects))
         self.rows, self.terms, self.rank = Rows([row_set], sum(sizes)), terms, 0
         self._structure, self._row_terms, self._restriction = Structure(groups, sizes), row_terms, restriction
         self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
@@ -58,6 +63,10 @@ class LaplaceBlock(Block):
         self._gaussian, self._groups = row_set.kernel is None, groups
         self._counts = np.bincount(row_terms)[:, None][:, : int(self._gaussian)].astype(float)
         self._bounds = [int(bound) for bound in self.rows.sets["fixed"][0, : 1 + row_set.n_predictors]]
+
+    @cached_property
+    def _fixed_design(self) -> Array:
+        return np.ascontiguousarray(self.rows.design[self._bounds[0] : self._bounds[1]].T)
 
     def gaussian_counts(self, state: State) -> Array:
         # REML gives back one degree of freedom for each fixed effect, shared among the terms.
@@ -67,7 +76,7 @@ class LaplaceBlock(Block):
         coefficients, structure = self.rows.coefficients(natural), self._structure
         loadings = self.rows.design[: self._bounds[0]].T @ coefficients[: self._bounds[0], 1:]
         layout = self.rows.layout(coefficients)
-        fixed = layout.given[:, PREDICTOR]
+        fixed = layout.given[PREDICTOR]
         if self._gaussian:
             precision = Precision(structure, loadings, np.ones(len(fixed)))
             effects = -precision.solve(structure.to_effects(loadings, fixed))
@@ -107,13 +116,30 @@ class LaplaceBlock(Block):
         values = self._values(self._mode(natural, state))
         return lambda levels: values
 
+    def shrinkage(self, natural: Array, state: State) -> Shrinkage:
+        mode, size = self._mode(natural, state), self.rows.n_effects
+        spread, explained, at = np.zeros((size, size)), np.zeros((size, size)), 0
+        weights = np.split(state.weights[self._effect_terms], self._structure.starts[1:-1])
+        for (mean, cov), own in zip(self._posteriors(mode), weights, strict=True):
+            within, own, at = slice(at, at + mean.shape[1]), own[:: mean.shape[1]], at + mean.shape[1]
+            spread[within, within] = (mean.T * own) @ mean
+            explained[within, within] = own.sum() * np.eye(mean.shape[1]) - (cov.T @ own)
+        squares = -2 * state.weights[self._row_terms] @ mode.cells[0]
+        spread, explained = (part[np.ix_(self._places, self._places)] for part in (spread, explained))
+        return Shrinkage(spread, explained, squares, state.weights @ self._counts - explained.trace())
+
     def _profiled(self, mode: _Mode, row_weights: Array) -> tuple[Array, Array, Array]:
         """For the fixed columns X: U = H⁻¹ Cᵀ W X, X - C U, and their information with the effects profiled out."""
-        design = np.ascontiguousarray(self.rows.design[self._bounds[0] : self._bounds[1]].T)
+        design = self._fixed_design
         weighted = design if self._gaussian else design * -mode.cells[2, :, :1]
         absorbed = mode.precision.solve(self._structure.to_effects(mode.loadings, weighted))
-        residual = design - self._structure.to_rows(mode.loadings, absorbed)
-        return absorbed, residual, weighted.T @ (residual * row_weights[:, None])
+        residual = self._structure.to_rows(mode.loadings, -absorbed)
+        residual += design
+        return (
+            absorbed,
+            residual,
+            weighted.T @ (residual if (row_weights == 1).all() else residual * row_weights[:, None]),
+        )
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
         """The Hessian is filled in for the fixed part of the main predictor only; it is exact if Gaussian."""
@@ -210,7 +236,9 @@ class LaplaceBlock(Block):
         return float(fourth @ variance**2 / 8 + squares[0] / 8 + squares[1:].mean() / 12)
 
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        mode = self._mode(natural, state)
+        return self._posteriors(self._mode(natural, state))
+
+    def _posteriors(self, mode: _Mode) -> list[Posterior]:
         means = np.split(mode.effects, self._structure.starts[1:-1])
         return [
             Posterior(mean.reshape(len(cov), -1), cov)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.likelihood.families.family import RowKernel
 from jointmix.likelihood.kernels.compiling import address_of
-from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, SET, Layout, fill_given
+from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, PREDICTOR, SET, Layout
 from jointmix.likelihood.parameters import ONE, ZERO, Point
 from jointmix.likelihood.scaling import scale
 
@@ -106,6 +107,8 @@ class Rows:
         self.log_sds = np.array([rows.log_sd for rows in row_sets if rows.kernel is None], dtype=int)
         self.sets = np.zeros(len(row_sets), dtype=SET)
         self.spans = np.empty((len(row_sets[0].spans), len(row_sets), 2), dtype=np.int64)
+        #: For each set and predictor: its rows, and its fixed columns in the set's design and among all.
+        self._fixed_parts: list[tuple[slice, int, slice, slice]] = []
         designs, products, predictors, row, column = [], [], [], 0, 0
         for index, rows in enumerate(row_sets):
             columns, found = _scaled_columns(rows, column)
@@ -115,6 +118,15 @@ class Rows:
             self.spans[:, index] = row + rows.spans
             predictors += [max(place - 1, 0) for place, width in enumerate(widths) for _ in range(width)]
             designs.append(columns)
+            self._fixed_parts += [
+                (
+                    slice(row, row + len(rows.response)),
+                    place,
+                    slice(start - column, end - column),
+                    slice(start, end),
+                )
+                for place, (start, end) in enumerate(pairwise(fixed[: 1 + rows.n_predictors].tolist()))
+            ]
             products += found
             row, column = row + len(rows.response), int(fixed[-1])
         self.n_columns = column
@@ -152,10 +164,12 @@ class Rows:
         # Addresses are looked up here, not kept, because rows may move to another process.
         sets = self.sets.copy()
         sets["kernel"] = [0 if kernel is None else address_of(kernel) for kernel in self.kernels]
-        given = np.empty((self.design.shape[1], GIVEN_WIDTH))
-        layout = Layout(self.design, given, self.spans, sets, len(self.log_sds), self.entries)
-        fill_given(layout, coefficients, self.observed)
-        return layout
+        given = np.empty((GIVEN_WIDTH, self.design.shape[1]))
+        given[: PREDICTOR + 1] = self.observed
+        for within, predictor, own, columns in self._fixed_parts:
+            fixed = coefficients[columns, 0] @ self.design[own, within]
+            given[PREDICTOR + predictor, within] = fixed if predictor else fixed + given[PREDICTOR, within]
+        return Layout(self.design, given, self.spans, sets, len(self.log_sds), self.entries)
 
     def chain(self, point: Point, gradient: Array) -> tuple[Array, Array]:
         """The entries' Jacobian in the working parameters, and their Hessians summed against `gradient`."""

@@ -8,7 +8,14 @@ from scipy.linalg import lapack
 
 from jointmix.arrays import Array, bounds_of, group_bounds
 from jointmix.errors import DataError
-from jointmix.likelihood.kernels.schur import Pattern, eliminate, invert_leading, multiply, multiply_rows
+from jointmix.likelihood.kernels.schur import (
+    Pattern,
+    eliminate,
+    invert_leading,
+    mirror_lower,
+    multiply,
+    multiply_rows,
+)
 
 MOST_COUPLED = 12_000
 # Unconnected parts are packed into dense blocks of about this size, to save calls.
@@ -133,8 +140,7 @@ class Precision:
         inverse = self._remainder.copy()
         for block in self._dense_blocks(inverse):
             lapack.dpotri(block, overwrite_c=True)
-            block += block.T
-        inverse[self._structure.diagonal] /= 2
+            mirror_lower(block.T)
         across, own = np.zeros_like(self._couplings), np.zeros_like(self._roots)
         invert_leading(self._structure.pattern, self._roots, self._couplings, inverse, across, own)
         return inverse, across, own

@@ -9,7 +9,12 @@ from jointmix.arrays import Array
 from jointmix.integration.rules import Rule
 from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.kernels.directions import rotate_frames
-from jointmix.likelihood.kernels.gaussian import add_closed_form, condition, fill_gaussian_pulls
+from jointmix.likelihood.kernels.gaussian import (
+    add_gaussian_curvature,
+    add_hidden_directions,
+    condition,
+    fill_gaussian_pulls,
+)
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import Layout
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS, ModeScratch, adapt_frames
@@ -52,7 +57,8 @@ class Units:
         self, layout: Layout, coefficients: Array, frames: Array, rank: int, rows: tuple[int, int]
     ) -> None:
         self.layout, self.rank = layout, rank
-        self._gaussian_rows, self._other_rows = rows
+        # Room for a whole vector after the last row.
+        self._gaussian_rows, self._other_rows = (count + WIDTH for count in rows)
         self._channels = n_channels(int(layout.sets["n_predictors"].max()))
         priors = np.empty((len(frames), rank, 1 + rank))
         priors[:] = np.eye(rank, 1 + rank, 1)
@@ -61,7 +67,7 @@ class Units:
     def condition(self) -> None:
         coefficients, frames, _, log_scales = self.placement
         size = frames.shape[2] - 1
-        scratch = np.empty((self._gaussian_rows, 1 + size)), np.empty((size, size)), np.empty(size)
+        scratch = np.empty((1 + size, self._gaussian_rows)), np.empty((size, size)), np.empty(size)
         condition(self.layout, coefficients, frames, log_scales, *scratch)
 
     def rotate(self) -> Array:
@@ -69,7 +75,7 @@ class Units:
         coefficients, frames, _, _ = self.placement
         strengths, width = np.empty((len(frames), self.rank)), frames.shape[2]
         rotate_frames(
-            self.layout, coefficients, frames, strengths, np.empty((self._other_rows, width)), np.empty(width)
+            self.layout, coefficients, frames, strengths, np.empty((width, self._other_rows)), np.empty(width)
         )
         return strengths
 
@@ -80,7 +86,7 @@ class Units:
             priors[:, :, 0] = guesses
         scratch = ModeScratch(
             STEP_LENGTHS,
-            np.empty((rows, 1 + rank)),
+            np.empty((1 + rank, rows)),
             aligned(self._channels, rows, WIDTH),
             np.empty((1 + rank, WIDTH)),
             np.empty((rank, rank)),
@@ -113,6 +119,19 @@ class Units:
                 shares = weights[:, :count] / weights.sum(axis=1, keepdims=True)
                 yield Cloud(some, self.placement.frames[some, 1:], rule.nodes, shares)
 
+    def gaussian_pulls(self, placement: Placement) -> Array:
+        layout, (n_units, _, width) = self.layout, placement.frames.shape
+        pulls = np.empty((n_units, int(layout.sets["fixed"][: layout.n_gaussian].max(initial=0)), width))
+        if layout.n_gaussian:
+            fill_gaussian_pulls(
+                layout,
+                placement.coefficients,
+                placement.frames,
+                pulls,
+                np.empty((width, self._gaussian_rows)),
+            )
+        return pulls
+
     def derivatives(
         self,
         rules: Iterable[tuple[Rule, Array]],
@@ -124,36 +143,44 @@ class Units:
         layout, placement = self.layout, placement or self.placement
         n_units, n_effects, width = placement.frames.shape
         n_entries, n_features = len(layout.entries), n_effects + len(placement.coefficients)
-        closed_form = layout.n_gaussian > 0 or width > 1 + self.rank
-        n_moments, n_hessian = n_features * (closed_form or moments), n_entries * (weights is not None)
-        gaussian_columns = int(layout.sets["fixed"][layout.n_gaussian - 1, -1]) if layout.n_gaussian else 0
+        hidden = width > 1 + self.rank
+        n_moments = n_features if hidden or moments else n_effects * (layout.n_gaussian > 0)
+        n_hessian = n_entries * (weights is not None)
+        roomy = np.zeros((n_hessian, padded(n_hessian)))
         sums = Sums(
             np.zeros(n_units),
             np.zeros((n_units, n_entries)),
             np.zeros((n_units, n_moments, n_moments)),
-            np.zeros((n_hessian, n_hessian)),
+            roomy,
             np.zeros(n_units) if weights is None else weights,
-            np.empty((n_units, gaussian_columns, width)),
+            self.gaussian_pulls(placement),
             np.empty((0, 0)),
         )
-        if layout.n_gaussian:
-            loadings = np.empty((self._gaussian_rows, width))
-            fill_gaussian_pulls(
-                layout, placement.coefficients, placement.frames, sums.gaussian_pulls, loadings
-            )
         self._sum(rules, placement, sums)
-        if closed_form:
-            scratch = np.zeros((n_features, n_features)), np.empty((len(layout.design),) * 2)
-            inputs = placement.frames, sums.gaussian_pulls, sums.moments, self.rank, sums.weights
-            add_closed_form(layout, *inputs, sums.scores, sums.hessian, *scratch)
-        return sums._replace(hessian=np.tril(sums.hessian) + np.tril(sums.hessian, -1).T)
+        if hidden:
+            scratch = np.zeros((n_features, n_features)), np.zeros((1 + n_effects, 4, padded(n_entries)))
+            inputs = (
+                layout.entries,
+                placement.frames,
+                sums.gaussian_pulls,
+                sums.moments,
+                self.rank,
+                sums.weights,
+            )
+            add_hidden_directions(*inputs, sums.scores, roomy, *scratch)
+        if layout.n_gaussian and n_hessian:
+            add_gaussian_curvature(
+                layout, sums.moments, sums.weights, roomy, np.empty((len(layout.design),) * 2)
+            )
+        square = roomy[:, :n_hessian]
+        return sums._replace(hessian=np.where(np.tri(n_hessian, dtype=bool), square, square.T))
 
     def _sum(self, rules: Iterable[tuple[Rule, Array]], placement: Placement, sums: Sums) -> None:
         rows, n_effects = self._other_rows, placement.frames.shape[1]
         n_features = (n_effects + len(placement.coefficients)) * (len(sums.scores) > 0)
         n_pairs = n_effects * (n_effects + 1) // 2 * (len(sums.hessian) > 0)
         n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
-        loadings, row_moments = np.empty((rows, 1 + self.rank)), np.empty((self._channels, n_pairs, rows))
+        loadings, row_moments = np.empty((1 + self.rank, rows)), np.empty((self._channels, n_pairs, rows))
         for rule, units in rules:
             nodes, log_volumes = _pack(rule)
             count = nodes.shape[1]

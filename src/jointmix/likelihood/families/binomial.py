@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, RowKernel, is_count
+from jointmix.likelihood.families.family import Family, Row, RowKernel, is_count
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, if_less, load, spread
 from jointmix.likelihood.kernels.layout import RESPONSE, SIZE, write
 from jointmix.likelihood.kernels.special import (
@@ -19,7 +19,7 @@ from jointmix.likelihood.kernels.special import (
 )
 
 
-def _logit(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _logit(row: Row, cells: Pointer, stride: int, count: int) -> None:
     successes, trials = row[RESPONSE], row[SIZE]
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)
@@ -28,7 +28,7 @@ def _logit(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
         write(cells, stride, node, (successes * eta - trials * softplus, slope, -trials * p * q))
 
 
-def _probit(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _probit(row: Row, cells: Pointer, stride: int, count: int) -> None:
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)
         value, slope, bend = spread(0.0), spread(0.0), spread(0.0)
@@ -41,7 +41,7 @@ def _probit(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
         write(cells, stride, node, (value, slope, bend))
 
 
-def _cloglog(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _cloglog(row: Row, cells: Pointer, stride: int, count: int) -> None:
     successes, failures = row[RESPONSE], row[SIZE] - row[RESPONSE]
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)

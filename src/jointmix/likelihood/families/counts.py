@@ -6,15 +6,14 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, Predictors, RowKernel, is_count
+from jointmix.likelihood.families.family import Family, Predictors, Row, RowKernel, is_count
 from jointmix.likelihood.kernels.compiling import inline
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load, spread, store
 from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, SIZE, channel_of, write
 from jointmix.likelihood.kernels.special import exp, gamma_functions, logistic
 
 
-@inline
-def _poisson_cells(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _poisson(row: Row, cells: Pointer, stride: int, count: int) -> None:
     """The size is an exposure, so this also serves a hazard: an event, or a quadrature weight."""
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)
@@ -22,8 +21,7 @@ def _poisson_cells(row: Pointer, cells: Pointer, stride: int, count: int) -> Non
         write(cells, stride, node, (row[RESPONSE] * eta - mean, row[RESPONSE] - mean, -mean))
 
 
-@inline
-def _negative_binomial_cells(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _negative_binomial(row: Row, cells: Pointer, stride: int, count: int) -> None:
     """The variance is mean + mean² / theta."""
     y, log_theta = row[RESPONSE], row[PREDICTOR + 1]
     theta = exp(spread(log_theta))
@@ -39,7 +37,7 @@ def _negative_binomial_cells(row: Pointer, cells: Pointer, stride: int, count: i
 
 
 @inline
-def _inflate(row: Pointer, cells: Pointer, stride: int, count: int, n_before: int) -> None:
+def _inflate(row: Row, cells: Pointer, stride: int, count: int, n_before: int) -> None:
     """Mix in extra zeros, whose logit is one more predictor after the `n_before` of the count."""
     logit, own = row[PREDICTOR + n_before], channel_of(n_before)
     extra, ordinary, softplus = logistic(spread(logit))
@@ -64,20 +62,15 @@ def _inflate(row: Pointer, cells: Pointer, stride: int, count: int, n_before: in
         store(cells, (own + 1 + n_before) * stride, node, doubt - extra * ordinary)
 
 
-def _poisson(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
-    _poisson_cells(row, cells, stride, count)
+_poisson_cells, _negative_binomial_cells = inline(_poisson), inline(_negative_binomial)
 
 
-def _negative_binomial(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
-    _negative_binomial_cells(row, cells, stride, count)
-
-
-def _inflated_poisson(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _inflated_poisson(row: Row, cells: Pointer, stride: int, count: int) -> None:
     _poisson_cells(row, cells, stride, count)
     _inflate(row, cells, stride, count, 1)
 
 
-def _inflated_negative_binomial(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _inflated_negative_binomial(row: Row, cells: Pointer, stride: int, count: int) -> None:
     _negative_binomial_cells(row, cells, stride, count)
     _inflate(row, cells, stride, count, 2)
 

@@ -19,7 +19,9 @@ from jointmix.likelihood.kernels.compiling import address_of
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned
 from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, PREDICTOR, RESPONSE, SIZE, evaluate_rows
 
-RowKernel = Callable[[Any, Any, int, int], None]
+#: A row's response, size, and the fixed parts of its predictors.
+Row = tuple[float, ...]
+RowKernel = Callable[[Row, Any, int, int], None]
 
 
 class Predictors(NamedTuple):
@@ -72,10 +74,10 @@ class Family:
     def derivatives(self, response: Array, size: Array, main: Array, auxiliary: tuple[Array, ...]) -> Array:
         """The kernel's channels, (channels, rows, WIDTH), at WIDTH values of each row's main predictor."""
         assert self.kernel is not None
-        given = np.empty((len(response), GIVEN_WIDTH))
-        given[:, RESPONSE], given[:, SIZE] = response, size
+        given = np.zeros((GIVEN_WIDTH, len(response)))
+        given[RESPONSE], given[SIZE] = response, size
         for place, values in enumerate(auxiliary, start=PREDICTOR + 1):
-            given[:, place] = values
+            given[place] = values
         cells = aligned(n_channels(1 + self.n_auxiliary), len(response), WIDTH)
         cells[0] = main
         evaluate_rows(address_of(self.kernel), given, cells)

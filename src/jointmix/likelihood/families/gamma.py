@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import special
 
-from jointmix.likelihood.families.family import Family
+from jointmix.likelihood.families.family import Family, Row
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load, spread
 from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, write
 from jointmix.likelihood.kernels.special import exp, gamma_functions, log
 
 
-def _gamma(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _gamma(row: Row, cells: Pointer, stride: int, count: int) -> None:
     log_y, log_shape = log(spread(row[RESPONSE])), row[PREDICTOR + 1]
     shape = exp(spread(log_shape))
     log_gamma, digamma, trigamma = gamma_functions(shape)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, Predictors, is_count
+from jointmix.likelihood.families.family import Family, Predictors, Row, is_count
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, if_less, load, spread
 from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, SIZE, write
 from jointmix.likelihood.kernels.special import (
@@ -20,7 +20,7 @@ from jointmix.likelihood.kernels.special import (
 )
 
 
-def _ordinal(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _ordinal(row: Row, cells: Pointer, stride: int, count: int) -> None:
     """P = logistic(upper - η) · logistic(η - lower) · (1 - exp(lower - upper)), which never cancels."""
     lower = row[PREDICTOR + 1] if row[RESPONSE] > 0 else -1e4
     upper = row[PREDICTOR + 2] if row[RESPONSE] < row[SIZE] else 1e4

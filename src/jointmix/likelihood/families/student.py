@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from jointmix.likelihood.families.family import Family
+from jointmix.likelihood.families.family import Family, Row
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load, spread
 from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, write
 from jointmix.likelihood.kernels.special import (
@@ -15,7 +15,7 @@ from jointmix.likelihood.kernels.special import (
 )
 
 
-def _student(row: Pointer, cells: Pointer, stride: int, count: int) -> None:
+def _student(row: Row, cells: Pointer, stride: int, count: int) -> None:
     log_scale, log_df = row[PREDICTOR + 1], row[PREDICTOR + 2]
     df, per_width = exp(spread(log_df)), exp(spread(-log_scale - 0.5 * log_df))
     upper, lower = gamma_functions(0.5 * (df + 1.0)), gamma_functions(0.5 * df)

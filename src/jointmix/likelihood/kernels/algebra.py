@@ -4,7 +4,17 @@ import math
 
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.compiling import inline
-from jointmix.likelihood.kernels.lanes import WIDTH, load, spread, store, total
+from jointmix.likelihood.kernels.lanes import (
+    WIDTH,
+    Pointer,
+    lane,
+    load,
+    load_first,
+    spread,
+    store,
+    total,
+    totals,
+)
 
 
 @inline
@@ -40,13 +50,18 @@ def add_products(out: Array, left: Array, right: Array, count: int, lower: bool)
                 ba += left_b * right_a
                 bb += left_b * right_b
             # All four are read before any is written, since at an edge they coincide.
-            sums = (
-                out[i, k] + total(aa),
-                out[i, next_k] + total(ab),
-                out[next_i, k] + total(ba),
-                out[next_i, next_k] + total(bb),
-            )
-            out[i, k], out[i, next_k], out[next_i, k], out[next_i, next_k] = sums
+            new = totals(aa, ab, ba, bb)
+            old = out[i, k], out[i, next_k], out[next_i, k], out[next_i, next_k]
+            out[i, k], out[i, next_k] = old[0] + lane(new, 0), old[1] + lane(new, 1)
+            out[next_i, k], out[next_i, next_k] = old[2] + lane(new, 2), old[3] + lane(new, 3)
+
+
+@inline
+def dot(left: Pointer, right: Pointer, count: int) -> float:
+    sums = spread(0.0)
+    for at in range(0, count, WIDTH):
+        sums += load_first(left, at, count) * load_first(right, at, count)
+    return float(total(sums))
 
 
 @inline

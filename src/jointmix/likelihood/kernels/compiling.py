@@ -1,14 +1,19 @@
 """How kernels are compiled and cached, and the notice that says so."""
 
+import hashlib
 import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
 from numba.core import event
+
+from jointmix.likelihood.kernels.lanes import Pointer, advanced
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,12 +21,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # the arithmetic of a small subject.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _DOUBLES = types.CPointer(types.float64)
-_ROW_SIGNATURE = types.void(_DOUBLES, _DOUBLES, types.intp, types.intp)
+_ROWS_SIGNATURE = types.void(_DOUBLES, _DOUBLES, *[types.intp] * 5)
 _LOCK = threading.Lock()
+
+# Numba's cache does not notice a change to a function that is inlined from another file. So the
+# name of every cached kernel carries a digest of all the files that kernels are made from.
+_SOURCES = sorted(Path(__file__).parent.parent.glob("*/*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:10]
 
 
 def kernel(function: Function) -> Function:
     """A loop that Python calls: cached on disk, and run without the GIL."""
+    function.__qualname__ += f"_{_DIGEST}"
     return cast(Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
 
 
@@ -31,23 +42,39 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(**options, **_OPTIONS)(function))
 
 
+def _row_kernel(row: Any, cells: Pointer, stride: int, count: int) -> None:
+    """Stands for a family's row kernel in `_over_rows`."""
+
+
+def _over_rows(
+    given: Pointer, cells: Pointer, given_stride: int, row_stride: int, stride: int, n_rows: int, count: int
+) -> None:
+    for j in range(n_rows):
+        at = advanced(given, j)
+        row = at[0], at[given_stride], at[2 * given_stride], at[3 * given_stride], at[4 * given_stride]
+        _row_kernel(row, advanced(cells, j * row_stride), stride, count)
+
+
 @cache
-def _compile_row_kernel(function: Callable[..., None]) -> Any:
-    return numba.cfunc(_ROW_SIGNATURE, cache=True, **_OPTIONS)(function)
+def _compile_family(function: Callable[..., None]) -> Any:
+    # A closure would miss the cache, so the loop is copied with other globals and a name of its own.
+    loop = FunctionType(_over_rows.__code__, globals() | {"_row_kernel": inline(function)})
+    loop.__qualname__ = f"{function.__module__.rpartition('.')[2]}{function.__name__}_{_DIGEST}"
+    return numba.cfunc(_ROWS_SIGNATURE, cache=True, **_OPTIONS)(loop)
 
 
 def address_of(function: Callable[..., None]) -> int:
-    """Where a family's row kernel is. Passing it as data lets all families share the other kernels."""
+    """Where a family's loop over rows is. Passing it as data lets all families share the other kernels."""
     # Without the lock, two threads could compile it twice and one would keep a dead address.
     with _LOCK:
-        return int(_compile_row_kernel(function).address)
+        return int(_compile_family(function).address)
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
     shown = False
 
     def on_start(self, compiling: Any) -> None:
-        if not self.shown and compiling.data["dispatcher"].py_func.__module__.startswith("jointmix."):
+        if not self.shown and str(compiling.data["dispatcher"].py_func.__module__).startswith("jointmix."):
             self.shown = True
             print("jointmix: compiling for this kind of model; later fits will not wait.", file=sys.stderr)
 

@@ -36,18 +36,18 @@ def rotate_frames(
             for j in range(n_rows):
                 squares = 0.0
                 for k in range(start, width):
-                    squares += loadings[j, k] * loadings[j, k]
+                    squares += loadings[k, j] * loadings[k, j]
                 if squares > longest:
                     pivot, longest = j, squares
             length = math.sqrt(longest)
             strengths[unit, start - 1] = length
             if length < 1e-100:
                 continue
-            lead = math.copysign(length, loadings[pivot, start])
-            scale = 1.0 / math.sqrt(lead * (lead + loadings[pivot, start]))
+            lead = math.copysign(length, loadings[start, pivot])
+            scale = 1.0 / math.sqrt(lead * (lead + loadings[start, pivot]))
             for k in range(start, width):
-                mirror[k] = scale * (loadings[pivot, k] + (lead if k == start else 0.0))
-            _reflect(loadings, n_rows, mirror, start)
+                mirror[k] = scale * (loadings[k, pivot] + (lead if k == start else 0.0))
+            _reflect(loadings.T, n_rows, mirror, start)
             _reflect(frame, len(frame), mirror, start)
             # A fixed sign keeps the nodes of a sampling rule continuous in the parameters.
             if lead > 0:

@@ -4,9 +4,10 @@ A Gaussian row is scaled to have log density -η²/2, so its response is one mor
 """
 
 from jointmix.arrays import Array
-from jointmix.likelihood.kernels.algebra import log_diagonal, newton_step
+from jointmix.likelihood.kernels.algebra import dot, log_diagonal, newton_step
 from jointmix.likelihood.kernels.compiling import inline, kernel
-from jointmix.likelihood.kernels.layout import Layout, fill_loadings
+from jointmix.likelihood.kernels.lanes import WIDTH, load, load_first, pointer, store, total
+from jointmix.likelihood.kernels.layout import Layout, fill_loadings, rows_of
 
 
 @kernel
@@ -25,26 +26,21 @@ def condition(
         frame = frames[unit]
         n_rows = fill_loadings(layout, unit, True, coefficients, frame, loadings)
         for i in range(size):
-            slope = 0.0
-            for j in range(n_rows):
-                slope -= loadings[j, 1 + i] * loadings[j, 0]
-            gradient[i] = slope
+            own = pointer(loadings, 1 + i, 0)
+            gradient[i] = -dot(own, pointer(loadings, 0, 0), n_rows)
             for k in range(i + 1):
-                product = 1.0 if i == k else 0.0
-                for j in range(n_rows):
-                    product += loadings[j, 1 + i] * loadings[j, 1 + k]
-                precision[i, k] = product
+                precision[i, k] = (i == k) + dot(own, pointer(loadings, 1 + k, 0), n_rows)
         mean, root = frame[1:, 0], frame[1:, 1:]
         # Zero times the decrement carries a NaN, from a failed factorisation, into the result.
         squares = 0.0 * newton_step(precision, gradient, root, mean)
         # Residuals at the mean, since the shorter formula cancels when the noise is small.
         for k in range(size):
             squares += mean[k] * mean[k]
-        for j in range(n_rows):
-            residual = loadings[j, 0]
+        for j in range(0, n_rows, WIDTH):
+            residuals = load_first(pointer(loadings, 0, 0), j, n_rows)
             for k in range(size):
-                residual += loadings[j, 1 + k] * mean[k]
-            squares += residual * residual
+                residuals += mean[k] * load_first(pointer(loadings, 1 + k, 0), j, n_rows)
+            squares += total(residuals * residuals)
         log_scales[unit] = log_diagonal(root) - squares / 2
 
 
@@ -61,34 +57,67 @@ def fill_gaussian_pulls(
         at = 0
         for index in range(layout.n_gaussian):
             rows = layout.sets[index]
-            first = layout.spans[unit, index, 0]
-            count = layout.spans[unit, index, 1] - first
+            first, count = rows_of(layout, unit, index)
             for column in range(rows.first_column, rows.fixed[1]):
-                for k in range(loadings.shape[1]):
-                    pull = 0.0
-                    for j in range(count):
-                        pull -= layout.design[column - rows.first_column, first + j] * loadings[at + j, k]
-                    pulls[unit, column, k] = pull
+                design = pointer(layout.design, column - rows.first_column, first)
+                for k in range(len(loadings)):
+                    pulls[unit, column, k] = -dot(design, pointer(loadings, k, at), count)
             at += count
+
+
+@kernel
+def add_gaussian_curvature(
+    layout: Layout, moments: Array, weights: Array, hessian: Array, gram: Array
+) -> None:
+    """The Gaussian rows' second derivatives, from the lower triangles of the moments of ω."""
+    entries = layout.entries
+    for unit in range(len(moments)):
+        for index in range(layout.n_gaussian):
+            rows = layout.sets[index]
+            first, count = rows_of(layout, unit, index)
+            for a in range(rows.fixed[1] - rows.first_column):
+                for c in range(a + 1):
+                    gram[a, c] = weights[unit] * dot(
+                        pointer(layout.design, a, first), pointer(layout.design, c, first), count
+                    )
+            for e in range(rows.first_entry, rows.end_entry):
+                own, b, bends = (
+                    pointer(gram, entries[e, 0] - rows.first_column, -rows.first_column),
+                    entries[e, 1],
+                    pointer(hessian, e, 0),
+                )
+                for f in range(rows.first_entry, e + 1):
+                    bends[f] -= (
+                        own[entries[f, 0]] * moments[unit, max(b, entries[f, 1]), min(b, entries[f, 1])]
+                    )
 
 
 @inline
 def _fill_hidden_covariance(hidden: Array, frame: Array, pulls: Array, rank: int) -> None:
     """The covariance of (ω, pulls) over the directions after the first `rank`."""
-    n_effects, n_linear = len(frame), len(frame) + len(pulls)
-    for i in range(n_linear):
-        left = frame[i] if i < n_effects else pulls[i - n_effects]
+    n_effects, n_hidden = len(frame), frame.shape[1] - 1 - rank
+    for i in range(n_effects + len(pulls)):
+        left = pointer(frame, i, 1 + rank) if i < n_effects else pointer(pulls, i - n_effects, 1 + rank)
         for k in range(i + 1):
-            right = frame[k] if k < n_effects else pulls[k - n_effects]
-            product = 0.0
-            for m in range(1 + rank, len(left)):
-                product += left[m] * right[m]
-            hidden[i, k] = hidden[k, i] = product
+            right = pointer(frame, k, 1 + rank) if k < n_effects else pointer(pulls, k - n_effects, 1 + rank)
+            hidden[i, k] = hidden[k, i] = dot(left, right, n_hidden)
+
+
+@inline
+def _fill_partners(
+    partners: Array, feature: int, entries: Array, n_effects: int, seen: Array, hidden: Array
+) -> None:
+    """One feature's moments with the pull and with the effect of every entry: at the nodes, and hidden."""
+    at_nodes, unseen = pointer(seen, feature, 0), pointer(hidden, feature, 0)
+    for f in range(len(entries)):
+        pull, effect = n_effects + entries[f, 0], entries[f, 1]
+        partners[0, f], partners[1, f] = at_nodes[pull], unseen[pull]
+        partners[2, f], partners[3, f] = at_nodes[effect], unseen[effect]
 
 
 @kernel
-def add_closed_form(
-    layout: Layout,
+def add_hidden_directions(
+    entries: Array,
     frames: Array,
     pulls: Array,
     moments: Array,
@@ -97,44 +126,32 @@ def add_closed_form(
     scores: Array,
     hessian: Array,
     hidden: Array,
-    gram: Array,
+    partners: Array,
 ) -> None:
     """Add what the nodes leave out to the scores, the moments and the lower triangle of the Hessian.
 
     An entry's score is pull × ω. Both are linear in the hidden directions, which are standard normal,
     so Isserlis's theorem gives its covariance from `moments`, the second moments of (ω, pulls) at the nodes.
     """
-    n_effects, entries = frames.shape[1], layout.entries
+    n_effects = frames.shape[1]
     for unit in range(len(frames)):
-        seen, weight = moments[unit], weights[unit]
+        seen = moments[unit]
         _fill_hidden_covariance(hidden, frames[unit], pulls[unit], rank)
         for i in range(len(seen)):
             for k in range(i):
                 seen[k, i] = seen[i, k]
         for e in range(len(entries)):
             scores[unit, e] += hidden[n_effects + entries[e, 0], entries[e, 1]]
+        for effect in range(n_effects if len(hessian) else 0):
+            _fill_partners(partners[1 + effect], effect, entries, n_effects, seen, hidden)
         for e in range(len(hessian)):
-            a, b = n_effects + entries[e, 0], entries[e, 1]
-            for f in range(e + 1):
-                c, d = n_effects + entries[f, 0], entries[f, 1]
-                hessian[e, f] += weight * (
-                    (seen[a, c] + hidden[a, c]) * hidden[b, d]
-                    + hidden[a, c] * seen[b, d]
-                    + (seen[a, d] + hidden[a, d]) * hidden[b, c]
-                    + hidden[a, d] * seen[b, c]
-                )
-        for i in range(len(seen)):
-            for k in range(len(seen)):
+            a, b, bends = partners[0], partners[1 + entries[e, 1]], pointer(hessian, e, 0)
+            if e == 0 or entries[e, 0] != entries[e - 1, 0]:
+                _fill_partners(a, n_effects + entries[e, 0], entries, n_effects, seen, hidden)
+            for f in range(0, e + 1, WIDTH):
+                straight = (load(a, 0, f) + load(a, 1, f)) * load(b, 3, f) + load(a, 1, f) * load(b, 2, f)
+                crossed = (load(a, 2, f) + load(a, 3, f)) * load(b, 1, f) + load(a, 3, f) * load(b, 0, f)
+                store(bends, 0, f, load(bends, 0, f) + weights[unit] * (straight + crossed))
+        for i in range(n_effects + pulls.shape[1]):
+            for k in range(n_effects + pulls.shape[1]):
                 seen[i, k] += hidden[i, k]
-        for index in range(layout.n_gaussian if len(hessian) else 0):
-            rows = layout.sets[index]
-            for a in range(rows.fixed[1] - rows.first_column):
-                for c in range(a + 1):
-                    product = 0.0
-                    for row in range(layout.spans[unit, index, 0], layout.spans[unit, index, 1]):
-                        product += layout.design[a, row] * layout.design[c, row]
-                    gram[a, c] = weight * product
-            for e in range(rows.first_entry, rows.end_entry):
-                for f in range(rows.first_entry, e + 1):
-                    a, c = entries[e, 0] - rows.first_column, entries[f, 0] - rows.first_column
-                    hessian[e, f] -= gram[a, c] * seen[entries[e, 1], entries[f, 1]]

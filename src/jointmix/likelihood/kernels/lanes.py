@@ -96,11 +96,37 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any, node: 
 
 
 @_primitive
-def pointer(typing: Any, array: Any, row: Any) -> Any:
+def pointer(typing: Any, array: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _address(context, builder, array, values[0], values[1], _INTEGER(0))
+        return _address(context, builder, array, *values)
 
-    return types.CPointer(types.float64)(array, types.intp), generate
+    return types.CPointer(types.float64)(array, types.intp, types.intp), generate
+
+
+@_primitive
+def advanced(typing: Any, start: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return start(start, types.intp), generate
+
+
+@_primitive
+def load_first(typing: Any, start: Any, offset: Any, count: Any) -> Any:
+    """From a pointer, with zeros from position `count` on, where memory is not touched."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left = _spread(context, builder, types.intp, builder.sub(values[2], values[1]))
+        mask = builder.fcmp_ordered("<", _VECTOR([float(index) for index in range(WIDTH)]), left)
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), _VECTOR.as_pointer())
+        arguments = [address, ir.IntType(32)(8), mask, _VECTOR(None)]
+        kind = ir.FunctionType(_VECTOR, [argument.type for argument in arguments])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{WIDTH}f64.p0"),
+            arguments,
+        )
+
+    return _lanes(start, types.intp, types.intp), generate
 
 
 @_primitive
@@ -122,14 +148,15 @@ def store(typing: Any, array: Any, row: Any, node: Any, value: Any) -> Any:
 
 
 @_primitive
-def call_family(typing: Any, address: Any, row: Any, cells: Any, stride: Any, count: Any) -> Any:
-    """Call the row kernel at `address`."""
+def call_family(typing: Any, address: Any, given: Any, cells: Any, sizes: Any) -> Any:
+    """Call the loop over rows at `address`, with a tuple of its whole-number arguments."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+        arguments = [*values[1:3], *cgutils.unpack_tuple(builder, values[3])]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
 
-    return types.void(types.intp, row, cells, types.intp, types.intp), generate
+    return types.void(types.intp, given, cells, sizes), generate
 
 
 @_primitive
@@ -145,6 +172,21 @@ def total(typing: Any, value: Any) -> Any:
         return builder.call(add, [_DOUBLE(-0.0), lanes], fastmath=("reassoc",))
 
     return types.float64(value), _lanewise(build)
+
+
+@_primitive
+def totals(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """The totals of four, in the first four lanes, for less than half the work of finding each."""
+
+    def fold(builder: Any, left: Any, right: Any) -> Any:
+        picks = (ir.VectorType(ir.IntType(32), WIDTH)(list(range(odd, 2 * WIDTH, 2))) for odd in (0, 1))
+        return builder.fadd(*(builder.shuffle_vector(left, right, pick) for pick in picks))
+
+    def build(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+        pairs = fold(builder, fold(builder, a, b), fold(builder, c, d))
+        return fold(builder, pairs, pairs)
+
+    return _lanes(first, second, third, fourth), _lanewise(build)
 
 
 @_primitive

@@ -13,9 +13,9 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import combine
 from jointmix.likelihood.kernels.compiling import inline, kernel
-from jointmix.likelihood.kernels.lanes import Pointer, call_family, pointer, store
+from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, call_family, load, load_first, pointer, store
 
-#: Places in a row of `Layout.given`. The two auxiliary predictors follow the main one.
+#: Places in what is given of a row. The two auxiliary predictors follow the main one.
 RESPONSE, SIZE, PREDICTOR = 0, 1, 2
 GIVEN_WIDTH = 5
 
@@ -36,7 +36,7 @@ SET = np.dtype(
 
 class Layout(NamedTuple):
     design: Array  # (a set's columns, rows)
-    given: Array  # (rows, GIVEN_WIDTH): what a family needs to know of a row
+    given: Array  # (GIVEN_WIDTH, rows): what a family needs to know of a row
     spans: Array  # (units, sets, 2): each unit's first and end row in each set
     sets: Array  # of SET, the Gaussian ones first
     n_gaussian: int
@@ -56,65 +56,67 @@ def write(cells: Pointer, stride: int, node: int, channels: tuple[Pointer, ...])
         store(cells, channel * stride, node, channels[channel])
 
 
-@kernel
-def fill_given(layout: Layout, coefficients: Array, observed: Array) -> None:
-    """From each row's response, size and offset in `observed`, and the fixed part of its predictors."""
-    for rows in layout.sets:
-        for row in range(rows.first_row, rows.end_row):
-            layout.given[row, RESPONSE], layout.given[row, SIZE] = (
-                observed[RESPONSE, row],
-                observed[SIZE, row],
-            )
-            for predictor in range(rows.n_predictors):
-                value = observed[PREDICTOR, row] if predictor == 0 else 0.0
-                for column in range(rows.fixed[predictor], rows.fixed[predictor + 1]):
-                    value += layout.design[column - rows.first_column, row] * coefficients[column, 0]
-                layout.given[row, PREDICTOR + predictor] = value
+@inline
+def rows_of(layout: Layout, unit: int, index: int) -> tuple[int, int]:
+    """The first of a unit's rows in one set, and their number."""
+    return layout.spans[unit, index, 0], layout.spans[unit, index, 1] - layout.spans[unit, index, 0]
 
 
 @inline
 def fill_loadings(
     layout: Layout, unit: int, gaussian: bool, coefficients: Array, frame: Array, loadings: Array
 ) -> int:
-    """The predictors of a unit's Gaussian or other rows, as loadings on (1, x). Returns their number."""
-    at, width = 0, loadings.shape[1]
+    """The predictors of a unit's Gaussian or other rows as loadings on (1, x), a row a column.
+
+    Returns the number of rows. `loadings` needs room for WIDTH more.
+    """
+    at = 0
     for index in range(
         0 if gaussian else layout.n_gaussian, layout.n_gaussian if gaussian else len(layout.sets)
     ):
-        rows = layout.sets[index]
-        first = layout.spans[unit, index, 0]
-        count = layout.spans[unit, index, 1] - first
-        for k in range(width):
-            for j in range(count):
-                loadings[at + j, k] = layout.given[first + j, PREDICTOR] if k == 0 else 0.0
-            for column in range(rows.first_column, rows.fixed[0]):
-                coefficient = 0.0
+        first_column, end_column = layout.sets[index].first_column, layout.sets[index].fixed[0]
+        first, count = rows_of(layout, unit, index)
+        fixed = pointer(layout.given, PREDICTOR, first)
+        for k in range(len(loadings)):
+            for j in range(0, count, WIDTH):
+                store(loadings, k, at + j, load_first(fixed, j, count if k == 0 else 0))
+            for column in range(first_column, end_column):
+                coefficient, design = 0.0, pointer(layout.design, column - first_column, first)
                 for m in range(1, len(frame)):
                     coefficient += coefficients[column, m] * frame[m, k]
-                for j in range(count):
-                    loadings[at + j, k] += coefficient * layout.design[column - rows.first_column, first + j]
+                for j in range(0, count, WIDTH):
+                    store(
+                        loadings,
+                        k,
+                        at + j,
+                        load(loadings, k, at + j) + coefficient * load_first(design, j, count),
+                    )
         at += count
     return at
 
 
 @inline
-def fill_cells(layout: Layout, unit: int, loadings: Array, points: Array, cells: Array, count: int) -> None:
+def _run_family(
+    family: int, given: Array, first: int, cells: Array, at: int, n_rows: int, count: int
+) -> None:
+    sizes = given.shape[1], cells.strides[1] // 8, cells.strides[0] // 8, n_rows, count
+    call_family(family, pointer(given, 0, first), pointer(cells[0], at, 0), sizes)
+
+
+@inline
+def fill_cells(
+    layout: Layout, unit: int, loadings: Array, n_rows: int, points: Array, cells: Array, count: int
+) -> None:
     """cells[channel, row, node]: the log density and derivatives of each non-Gaussian row at `points`."""
-    predictors = cells[0]
-    combine(predictors, loadings, points, count)
-    at, stride = 0, cells.strides[0] // 8
+    combine(cells[0], loadings.T[:n_rows], points, count)
+    at = 0
     for index in range(layout.n_gaussian, len(layout.sets)):
-        family = layout.sets[index].kernel
-        for row in range(layout.spans[unit, index, 0], layout.spans[unit, index, 1]):
-            call_family(family, pointer(layout.given, row), pointer(predictors, at), stride, count)
-            at += 1
+        first, own = rows_of(layout, unit, index)
+        _run_family(layout.sets[index].kernel, layout.given, first, cells, at, own, count)
+        at += own
 
 
 @kernel
 def evaluate_rows(family: int, given: Array, cells: Array) -> None:
     """Run a family on rows that belong to no integral; cells[0] holds their predictors on entry."""
-    predictors = cells[0]
-    for row in range(len(given)):
-        call_family(
-            family, pointer(given, row), pointer(predictors, row), cells.strides[0] // 8, cells.shape[2]
-        )
+    _run_family(family, given, 0, cells, 0, cells.shape[1], cells.shape[2])

@@ -8,7 +8,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import log_diagonal, newton_step
 from jointmix.likelihood.kernels.compiling import inline, kernel
-from jointmix.likelihood.kernels.lanes import WIDTH, lane, load, spread, store
+from jointmix.likelihood.kernels.lanes import WIDTH, if_less, lane, load, pointer, spread, store
 from jointmix.likelihood.kernels.layout import Layout, fill_cells, fill_loadings
 
 # The eight lanes try eight step lengths at once, which is a line search at no extra cost.
@@ -18,7 +18,7 @@ _MOST_STEPS = 100
 
 class ModeScratch(NamedTuple):
     lengths: Array  # STEP_LENGTHS
-    loadings: Array  # (rows, 1 + rank)
+    loadings: Array  # (1 + rank, rows)
     cells: Array  # (channels, rows, WIDTH)
     points: Array  # (1 + rank, WIDTH)
     precision: Array
@@ -45,17 +45,17 @@ def _best_lane(scratch: ModeScratch, n_rows: int) -> int:
 
 @inline
 def _fill_curvature(scratch: ModeScratch, n_rows: int, best: int, floor: float) -> None:
-    loadings, cells = scratch.loadings, scratch.cells
+    loadings, slopes, bends = scratch.loadings, scratch.cells[1], scratch.cells[2]
     for i in range(len(scratch.step)):
-        slope = -scratch.points[1 + i, best]
+        own, slope = pointer(loadings, 1 + i, 0), -load(scratch.points, 1 + i, 0)
         for j in range(n_rows):
-            slope += cells[1, j, best] * loadings[j, 1 + i]
-        scratch.gradient[i] = slope
+            slope += own[j] * load(slopes, j, 0)
+        scratch.gradient[i] = lane(slope, best)
         for k in range(i + 1):
-            bend = 1.0 if i == k else 0.0
+            other, bend = pointer(loadings, 1 + k, 0), spread(1.0 * (i == k))
             for j in range(n_rows):
-                bend += max(-cells[2, j, best], floor) * loadings[j, 1 + i] * loadings[j, 1 + k]
-            scratch.precision[i, k] = bend
+                bend -= own[j] * other[j] * if_less(-floor, load(bends, j, 0), -floor, load(bends, j, 0))
+            scratch.precision[i, k] = lane(bend, best)
 
 
 @kernel
@@ -83,7 +83,7 @@ def adapt_frames(
         for _ in range(_MOST_STEPS):
             for k in range(rank):
                 store(points, 1 + k, 0, mode[k] + step[k] * load(scratch.lengths, 0, 0))
-            fill_cells(layout, unit, scratch.loadings[:n_rows], points, scratch.cells, WIDTH)
+            fill_cells(layout, unit, scratch.loadings, n_rows, points, scratch.cells, WIDTH)
             best = _best_lane(scratch, n_rows)
             for k in range(rank):
                 mode[k] = points[1 + k, best]

@@ -1,10 +1,13 @@
 """Eliminate the largest grouping factor from H = I + Cᵀ W C, and find the needed parts of H⁻¹.
 
 That factor's effects lead each row of C. Its groups share no rows, so it gives small diagonal blocks.
+The innermost loops use unsigned indices, which spares them the test for a negative one.
 """
 
 import math
 from typing import NamedTuple
+
+import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import newton_step
@@ -55,9 +58,9 @@ def eliminate(
                     )
         for slot in range(pattern.touched_bounds[group], pattern.touched_bounds[group + 1]):
             for k in range(size):
-                start, coupling = pattern.starts[slot], couplings[slot, k]
-                for other in range(pattern.touched_bounds[group], slot + 1):
-                    remainder[start + pattern.offsets[other]] -= coupling * couplings[other, k]
+                line, coupling = remainder[pattern.starts[slot] :], couplings[slot, k]
+                for other in range(np.uint64(pattern.touched_bounds[group]), np.uint64(slot + 1)):
+                    line[np.uint64(pattern.offsets[other])] -= coupling * couplings[other, k]
 
 
 @kernel
@@ -70,9 +73,9 @@ def invert_leading(
         root, first, end = roots[group], pattern.touched_bounds[group], pattern.touched_bounds[group + 1]
         for slot in range(first, end):
             for k in range(size):
-                product = 0.0
-                for other in range(first, end):
-                    product += inverse[pattern.starts[slot] + pattern.offsets[other]] * couplings[other, k]
+                line, product = inverse[pattern.starts[slot] :], 0.0
+                for other in range(np.uint64(first), np.uint64(end)):
+                    product += line[np.uint64(pattern.offsets[other])] * couplings[other, k]
                 for i in range(k + 1):
                     across[slot, i] -= root[i, k] * product
         for i in range(size):
@@ -113,3 +116,12 @@ def multiply(values: Array, index: Array, right: Array, out: Array, transposed: 
             source, target = (row, index[row, k]) if transposed else (index[row, k], row)
             for column in range(right.shape[1]):
                 out[target, column] += values[row, k] * right[source, column]
+
+
+@kernel
+def mirror_lower(matrix: Array) -> None:
+    """Copy the lower triangle to the upper one, in strips that stay in the cache."""
+    for start in range(0, len(matrix), 32):
+        for k in range(min(start + 32, len(matrix))):
+            for i in range(max(start, k + 1), min(start + 32, len(matrix))):
+                matrix[k, i] = matrix[i, k]

@@ -28,6 +28,14 @@ _ROUNDER = 1.5 * 2**52 + 1023
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13))
 _EXPM1_SERIES = _EXP_SERIES[1:]
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(10))
+# The same series for ratios up to a third, shortened by dropping its highest Chebyshev terms.
+_WIDE_ATANH_SERIES = tuple(
+    np.polynomial.Polynomial(2 / (2 * np.arange(20) + 1))
+    .convert(kind=np.polynomial.Chebyshev, domain=[0, 1 / 9])
+    .truncate(10)
+    .convert(kind=np.polynomial.Polynomial)
+    .coef
+)
 _ROOT_HALF_BITS, _ONE_BITS, _TWO_52_BITS = (int(np.float64(x).view(np.int64)) for x in (0.5**0.5, 1, 2**52))
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _LOG_GAMMA_SERIES = tuple(b / ((2 * k + 2) * (2 * k + 1)) for k, b in enumerate(_BERNOULLI))
@@ -95,9 +103,11 @@ def log1p(x: Lanes) -> Lanes:
 def logistic(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """p = 1 / (1 + exp(-x)), 1 - p, and log(1 + exp(x))."""
     small = exp(-magnitude(x))
-    larger = 1.0 / (1.0 + small)
+    # One division serves both 1 / (1 + small) and the series for its logarithm.
+    shared = 1.0 / ((1.0 + small) * (2.0 + small))
+    larger, ratio = shared * (2.0 + small), shared * small * (1.0 + small)
     smaller = small * larger
-    softplus = if_less(x, 0.0, 0.0, x) + log(1.0 + small)
+    softplus = if_less(x, 0.0, 0.0, x) + ratio * polynomial(ratio * ratio, _WIDE_ATANH_SERIES)
     return if_less(x, 0.0, smaller, larger), if_less(x, 0.0, larger, smaller), softplus
 
 

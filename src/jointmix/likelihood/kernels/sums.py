@@ -9,8 +9,18 @@ from typing import NamedTuple
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import add_products, combine
 from jointmix.likelihood.kernels.compiling import inline, kernel
-from jointmix.likelihood.kernels.lanes import WIDTH, if_less, lane, load, spread, store, total
-from jointmix.likelihood.kernels.layout import Layout, channel_of, fill_cells, fill_loadings
+from jointmix.likelihood.kernels.lanes import (
+    WIDTH,
+    if_less,
+    lane,
+    load,
+    load_first,
+    pointer,
+    spread,
+    store,
+    total,
+)
+from jointmix.likelihood.kernels.layout import Layout, channel_of, fill_cells, fill_loadings, rows_of
 from jointmix.likelihood.kernels.special import exp
 
 
@@ -27,14 +37,14 @@ class Sums(NamedTuple):
     log_integrals: Array
     scores: Array  # (units, entries)
     moments: Array  # (units, n, n): second moments of the first n of (ω, pulls), lower triangle
-    hessian: Array  # (entries, entries), lower triangle; it may have no rows
+    hessian: Array  # (entries, entries), lower triangle, with room after each row; it may have no rows
     weights: Array  # (units,): of each unit in the Hessian
     gaussian_pulls: Array  # (units, Gaussian columns, 1 + directions)
     node_weights: Array  # (the units of one call, nodes), not normalised; it may have no rows
 
 
 class SumScratch(NamedTuple):
-    loadings: Array  # (rows, 1 + rank)
+    loadings: Array  # (1 + rank, rows)
     cells: Array  # (channels, rows, tile)
     heights: Array  # (2, nodes): the log of each node's term, and its weight
     features: Array  # (effects + columns, nodes): ω, then the pulls
@@ -127,27 +137,29 @@ def _add_curvature(
     at, entries = 0, layout.entries
     for index in range(layout.n_gaussian, len(layout.sets)):
         rows = layout.sets[index]
-        first = layout.spans[unit, index, 0]
-        count = layout.spans[unit, index, 1] - first
+        first, count = rows_of(layout, unit, index)
         for e in range(rows.first_entry, rows.end_entry):
+            own, b = pointer(layout.design, entries[e, 0] - rows.first_column, first), entries[e, 1]
+            channel, bends = channel_of(entries[e, 2]) + 1, pointer(hessian, e, 0)
             for f in range(rows.first_entry, e + 1):
-                a, c = entries[e, 0] - rows.first_column, entries[f, 0] - rows.first_column
-                low, high = min(entries[e, 1], entries[f, 1]), max(entries[e, 1], entries[f, 1])
-                pair = low * (2 * n_effects - low - 1) // 2 + high
-                channel = channel_of(entries[e, 2]) + 1 + entries[f, 2]
-                bend = 0.0
-                for j in range(count):
+                other, low = (
+                    pointer(layout.design, entries[f, 0] - rows.first_column, first),
+                    min(b, entries[f, 1]),
+                )
+                pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, entries[f, 1])
+                moment, bend = pointer(moments[channel + entries[f, 2]], pair, at), spread(0.0)
+                for j in range(0, count, WIDTH):
                     bend += (
-                        layout.design[a, first + j]
-                        * layout.design[c, first + j]
-                        * moments[channel, pair, at + j]
+                        load_first(own, j, count) * load_first(other, j, count) * load_first(moment, j, count)
                     )
-                hessian[e, f] += scale * bend
+                bends[f] += scale * total(bend)
         at += count
 
 
 @inline
-def _add_posterior_sums(entries: Array, unit: int, n_effects: int, sums: Sums, scratch: SumScratch) -> None:
+def _add_posterior_sums(
+    entries: Array, unit: int, n_effects: int, sums: Sums, varying: Array, scratch: SumScratch
+) -> None:
     """The mean and covariance of the score, and the moments, once the weights add up to one."""
     features, heights, left, right = scratch.features, scratch.heights, scratch.left, scratch.right
     n_nodes, tile, moments = heights.shape[1], left.shape[1], sums.moments[unit]
@@ -162,7 +174,7 @@ def _add_posterior_sums(entries: Array, unit: int, n_effects: int, sums: Sums, s
             for node in range(0, count, WIDTH):
                 store(left, i, node, load(heights, 1, start + node) * load(features, i, start + node))
         add_products(moments, left, features[:, start:], count, True)
-        for e in range(len(sums.hessian)):
+        for e in range(len(varying)):
             a, b, mean, weight = (
                 n_effects + entries[e, 0],
                 entries[e, 1],
@@ -173,7 +185,7 @@ def _add_posterior_sums(entries: Array, unit: int, n_effects: int, sums: Sums, s
                 centred = load(features, a, start + node) * load(features, b, start + node) - mean
                 store(right, e, node, centred)
                 store(left, e, node, weight * load(heights, 1, start + node) * centred)
-        add_products(sums.hessian, left, right, count, True)
+        add_products(varying, left, right, count, True)
 
 
 @kernel
@@ -189,13 +201,16 @@ def sum_nodes(
     """Apply one rule to `units`. `nodes` has a row of ones, then a row for each direction."""
     width, n_nodes, tile = len(nodes), nodes.shape[1], scratch.left.shape[1]
     n_effects, row_moments = placement.frames.shape[1], scratch.row_moments
+    # With no direction to integrate there is one node, and the score has no variance.
+    n_varying = len(sums.hessian) if width > 1 else 0
+    varying = sums.hessian[:n_varying, :n_varying]
     for place, unit in enumerate(units):
         frame = placement.frames[unit]
         n_rows = fill_loadings(layout, unit, False, placement.coefficients, frame, scratch.loadings)
         peak, mass = -1e300, 0.0
         for start in range(0, n_nodes, tile):
             count, points = min(tile, n_nodes - start), nodes[:, start:]
-            fill_cells(layout, unit, scratch.loadings[:n_rows], points, scratch.cells, count)
+            fill_cells(layout, unit, scratch.loadings, n_rows, points, scratch.cells, count)
             highest = _fill_heights(
                 placement.priors[unit], points, log_volumes, start, count, n_rows, scratch
             )
@@ -206,17 +221,16 @@ def sum_nodes(
                     scratch.heights[1, node] *= shrink
                 for channel in range(2, len(row_moments)):
                     for pair in range(row_moments.shape[1]):
-                        for j in range(n_rows):
-                            row_moments[channel, pair, j] = (
-                                0.0 if start == 0 else row_moments[channel, pair, j] * shrink
-                            )
+                        moment = pointer(row_moments[channel], pair, 0)
+                        for j in range(0, n_rows, WIDTH):
+                            store(moment, 0, j, shrink * load_first(moment, j, n_rows if start else 0))
             mass += _fill_weights(scratch.heights, start, count, peak)
             if len(sums.scores) > 0:
                 features = scratch.features[:, start:]
                 combine(features, frame[:, :width], points, count)
                 combine(features[n_effects:], sums.gaussian_pulls[unit, :, :width], points, count)
                 _fill_pulls(layout, unit, scratch.cells, features[n_effects:], count)
-            if len(sums.hessian) > 0:
+            if len(sums.hessian) > 0 and n_rows > 0:
                 _add_row_moments(layout, unit, frame, width - 1, start, count, scratch)
         sums.log_integrals[unit] = placement.log_scales[unit] + peak + math.log(mass)
         for node in range(0, sums.node_weights.shape[1], WIDTH):
@@ -224,6 +238,6 @@ def sum_nodes(
         if len(sums.scores) > 0:
             for node in range(0, n_nodes, WIDTH):
                 store(scratch.heights, 1, node, load(scratch.heights, 1, node) * (1.0 / mass))
-            _add_posterior_sums(layout.entries, unit, n_effects, sums, scratch)
+            _add_posterior_sums(layout.entries, unit, n_effects, sums, varying, scratch)
         if len(sums.hessian) > 0:
             _add_curvature(layout, unit, n_effects, sums.weights[unit] / mass, row_moments, sums.hessian)

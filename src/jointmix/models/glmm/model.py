@@ -51,9 +51,7 @@ class GlmmModel(Model):
                 fresh = np.append(True, labels.codes[1:] != labels.codes[:-1])
                 groups[name] = Labels(np.cumsum(fresh) - 1, labels.levels[labels.codes[fresh]])
         if self.all_at_once:
-            by_size = sorted(
-                groups, key=lambda name: -len(groups[name].levels) * len(self.effects.of(name))
-            )
+            by_size = sorted(groups, key=lambda name: -len(groups[name].levels) * len(self.effects.of(name)))
             return {name: groups[name] for name in by_size}
         return groups
 
@@ -76,7 +74,7 @@ class GlmmModel(Model):
             return LaplaceBlock(
                 rows.reordered(order),
                 [one[order] for one in codes],
-                sizes,
+                [self.effects.of(name) for name in groups],
                 records.subject[order],
                 terms,
                 self.restriction,

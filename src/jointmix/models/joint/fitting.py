@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import combine_certificates
 from jointmix.estimation.fitting import Fitter, Solution
-from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.estimation.objective import Evaluation, Objective, thin
 from jointmix.estimation.progress import Progress
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import Block, State
@@ -18,6 +18,7 @@ from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, exposures, hazard_group
+from jointmix.models.variances import better_variances
 
 
 def plug_in(
@@ -32,7 +33,7 @@ def marker_fitter(model: JointModel, study: Study, request: Request, progress: P
 
 
 def _event_fitter(
-    model: JointModel, markers: Fitter, at: Evaluation, scheme: Scheme
+    model: JointModel, markers: Fitter, at: Evaluation, scheme: Scheme, rough: bool
 ) -> tuple[JointModel, Fitter]:
     """The model with its hazards' parameters added, and the second stage, which moves only those."""
     first, natural = markers.objective, markers.objective.natural(at.working)
@@ -48,7 +49,9 @@ def _event_fitter(
         for index, hazard in enumerate(model.hazards)
     ]
     stage = EventStage(model, model.parameters.held_at(at.working).freeing(groups))
-    second = Objective.build(stage, first.pool, plugged, 0, stage.parameters.origin)
+    second = Objective.build(
+        stage, first.pool, thin(plugged) if rough else plugged, 0, stage.parameters.origin
+    )
     return model.changed(parameters=model.parameters.freeing(groups)), Fitter(
         replace(second, progress=first.progress), markers.request
     )
@@ -74,8 +77,8 @@ def start_joint(
     """The model with all its working parameters, and their values from a rough two-stage fit."""
     model, _ = model.with_starting_values(study)
     markers = marker_fitter(model, study, request, progress)
-    at = markers.rough(np.zeros(model.parameters.n_working))
-    model, events = _event_fitter(model, markers, at, markers.scheme_at(at.working))
+    at = markers.rough(better_variances(model, markers.objective))
+    model, events = _event_fitter(model, markers, at, markers.scheme_at(at.working), rough=True)
     del markers
     return model, np.append(at.working, _rough_events(events))
 
@@ -86,8 +89,8 @@ def fit_two_stage(
     """The information has no part between the stages, which is what makes the errors too small."""
     model, _ = model.with_starting_values(study)
     markers = marker_fitter(model, study, request, progress)
-    first = markers.fit(np.zeros(model.parameters.n_working))
-    model, events = _event_fitter(model, markers, first.at, first.scheme)
+    first = markers.fit(better_variances(model, markers.objective))
+    model, events = _event_fitter(model, markers, first.at, first.scheme, rough=False)
     second = events.fit(_rough_events(events))
     at = first.at._replace(
         working=np.append(first.at.working, second.at.working),

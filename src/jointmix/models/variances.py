@@ -1,0 +1,59 @@
+"""Starting values for the variances of Gaussian models, by a fixed point that needs no derivatives.
+
+Each variance is rescaled by the ratio of its effects' squares to their degrees of freedom
+(the Fellner-Schall update). Far from the maximum this is much quicker than Newton's method.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.estimation.objective import Objective
+from jointmix.likelihood.block import Block, Shrinkage, State
+from jointmix.likelihood.parameters import ZERO
+from jointmix.models.model import Model
+
+_MOST_STEPS, _SETTLED = 6, 0.1
+# The bounds keep a variance away from zero, which the update could not leave.
+_LEAST, _MOST = 0.2, 50.0
+
+
+def _shrinkage(natural: Array, block: Block, state: State) -> Shrinkage:
+    return block.shrinkage(natural, state)
+
+
+def _power(matrix: Array, exponent: float, least: float, most: float = np.inf) -> Array:
+    values, axes = np.linalg.eigh(matrix)
+    return np.asarray((axes * np.clip(values, least, most) ** exponent) @ axes.T)
+
+
+def better_variances(model: Model, objective: Objective) -> Array:
+    """Working parameters to start from; zeros unless every response is Gaussian."""
+    parameters, effects, part = model.parameters, model.effects, objective.thinned()
+    working = np.zeros(parameters.n_working)
+    if any(regression.family.kernel is not None for regression in model.regressions):
+        return working
+    present, log_sds = effects.indices != ZERO, np.concatenate([one.dispersions for one in model.regressions])
+    matrix = parameters.matrix[np.append(effects.indices[present], log_sds)]
+    lengths = np.maximum(np.linalg.norm(matrix, axis=1), 1e-300)
+    to_working = np.linalg.pinv(matrix / lengths[:, None]) / lengths
+    for _ in range(_MOST_STEPS):
+        natural = parameters.at(working).natural
+        spread, explained, squares, freedom = map(
+            sum, zip(*part.pool.run(partial(_shrinkage, natural), part.blocks, part.states), strict=True)
+        )
+        with np.errstate(all="ignore"):
+            noise = np.log(np.clip(squares / freedom, 1e-3, _MOST)) / 2
+        if not (np.isfinite(noise).all() and np.isfinite(spread).all()):
+            break
+        whitening = _power(np.asarray(explained) * effects.free, -0.5, 1e-8)
+        ratio, factor = (
+            _power(whitening @ (spread * effects.free) @ whitening, 1, _LEAST, _MOST),
+            effects.factor(natural),
+        )
+        change = np.linalg.cholesky(ratio) - np.eye(len(ratio))
+        working = working + to_working @ np.append((factor @ change)[present], noise)
+        if max(np.abs(change).max(), np.abs(noise).max()) < _SETTLED:
+            break
+    return working
