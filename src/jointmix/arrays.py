@@ -1,5 +1,6 @@
 """Array helpers for rows that come in groups."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,3 +52,8 @@ def interval_sums(values: Array, bounds: Array) -> Array:
     sums, filled = np.zeros((len(bounds) - 1, *values.shape[1:])), np.flatnonzero(np.diff(bounds))
     sums[filled] = np.add.reduceat(values, bounds[filled])
     return sums
+
+
+def added(parts: Iterable[Sequence[Any]]) -> list[Any]:
+    """Tuples added place by place, in their order."""
+    return [sum(column) for column in zip(*parts, strict=True)]

@@ -63,7 +63,7 @@ def fit_model(keys: dict[str, Any], stack: ExitStack) -> GlmmFit | JointFit:
             from distributed import Client
         except ImportError:
             raise FormulaError("`client` needs Dask. Install jointmix with its `dask` extra.") from None
-        arguments["client"] = stack.enter_context(Client(keys["client"], timeout=10))  # type: ignore[no-untyped-call]
+        arguments["client"] = stack.enter_context(Client(keys["client"], timeout=10))
     return glmm(**arguments) if "formula" in keys else joint(**arguments)
 
 

@@ -168,7 +168,7 @@ def evaluate(
     saved = actions.load_saved(model)
     if not hasattr(saved, "evaluate"):
         raise FormulaError(f"{model} is a GLMM; only a joint model predicts risks to evaluate.")
-    grid = {"landmark": numbers("landmark", landmark), "horizon": numbers("horizon", horizon)}
+    grid: dict[str, Any] = {"landmark": numbers("landmark", landmark), "horizon": numbers("horizon", horizon)}
     actions.print_table(saved.evaluate(**actions.read_tables(gather(None, tables)), **grid), json, out)
 
 

@@ -58,15 +58,14 @@ def _read_delimited(path: Path, decimal: str | None) -> pd.DataFrame:
     head = _head(text, delimiter)
     skipped = bool(stated)
     header = skipped + find_header(head[skipped:])
-    width = max(map(len, head[header:]))
-    if (
-        all(len(row) == width for row in head[header + 1 :] if row)
-        and len(head[header]) == width - 1
-        and any(row[-1] for row in head[header + 1 :] if row)
-    ):
+    body = [row for row in head[header + 1 :] if any(row)]
+    width = Counter(map(len, [*body, head[header]])).most_common(1)[0][0]
+    if len(head[header]) == width - 1 and any(row[-1].strip() for row in body):
         # R's write.table gives its column of row names no name.
         head[header].insert(0, "")
-    names, irregular = head[header] + [""] * (width - len(head[header])), []
+    if any(name.strip() for name in head[header][width:]):
+        raise DataError(f"its header has {len(head[header])} names, but most rows have {width} cells")
+    names, irregular = (head[header] + [""] * width)[:width], []
 
     def note(row: Any) -> str:
         irregular.append(row)
@@ -77,7 +76,7 @@ def _read_delimited(path: Path, decimal: str | None) -> pd.DataFrame:
         io.BytesIO(text.encode()),
         arrow_csv.ReadOptions(column_names=keys, use_threads=False),
         arrow_csv.ParseOptions(
-            delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
     )
@@ -110,7 +109,7 @@ def _read_workbook(path: Path, sheet: str | None, decimal: str | None) -> pd.Dat
         if sheet is not None and sheet not in book.sheet_names:
             raise DataError(f"it has no sheet `{sheet}`. {suggestion(sheet, book.sheet_names).rstrip('.')}")
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in ([sheet] if sheet else book.sheet_names)
         }
     filled = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}

@@ -18,11 +18,11 @@ def spread_table(data: Any, name: str, wanted: Collection[str], key: Sequence[st
     import dask.dataframe as dd
 
     if isinstance(data, str | os.PathLike):
-        data = dd.read_parquet(os.fspath(data))  # type: ignore[attr-defined]
+        data = dd.read_parquet(os.fspath(data))
     elif not is_spread(data):
         import narwhals as nw
 
-        data = dd.from_pandas(nw.from_native(data, eager_only=True).to_pandas(), npartitions=1)  # type: ignore[attr-defined]
+        data = dd.from_pandas(nw.from_native(data, eager_only=True).to_pandas(), npartitions=1)
     for column in key:
         if column not in data.columns:
             raise DataError(

@@ -22,13 +22,17 @@ _VIEWS_CHANGE = int(pd.__version__.split(".")[0]) < 3
 
 
 def _to_pandas(series: Any) -> pd.Series:
-    if series.dtype in (nw.Categorical, nw.Enum):
-        text = series.cast(nw.String).to_numpy()
-        # A polars Categorical has no order of its own.
-        if series.dtype == nw.Categorical and series.implementation.is_polars():
-            return pd.Series(text, dtype=object)
-        levels = series.cat.get_categories().cast(nw.String).to_list()
-        return pd.Series(pd.Categorical(text, levels, ordered=nw.is_ordered_categorical(series)))
+    if series.dtype == nw.Enum:
+        return pd.Series(
+            pd.Categorical(series.cast(nw.String).to_numpy(), series.dtype.categories, ordered=True)
+        )
+    if series.dtype == nw.Categorical:
+        # A polars Categorical has no order of its own; an Arrow dictionary has.
+        return (
+            pd.Series(series.cast(nw.String).to_numpy(), dtype=object)
+            if series.implementation.is_polars()
+            else series.to_native().to_pandas()
+        )
     if series.dtype.is_integer() and series.null_count():
         # Through floats, long ids would lose their last digits.
         return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy()))

@@ -9,7 +9,8 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import compare
-from jointmix.estimation.fitting import Fitter
+from jointmix.estimation.fitting import Fitter, evaluator
+from jointmix.estimation.newton import maximise
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import REPLICATES, Request, check_count
 from jointmix.likelihood.block import Block, State
@@ -19,6 +20,10 @@ from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.model import JointModel
 
 _COUNTS, _MOST_NODES, _SAMPLES = (3, 5, 7, 11, 15, 21), 10_000, (256, 2048)
+
+
+# One Newton step measures a shift up to this size; for a larger one the rule is really fitted.
+_LINEAR = 0.1
 
 
 def _requests(rank: int, nested: bool, seed: int) -> Iterator[Request]:
@@ -66,7 +71,20 @@ def check_integration(training: Training) -> pd.DataFrame:
         if scheme.sampled:
             repeats = [own.value(working, replace(scheme, replicate=index)) for index in range(1, REPLICATES)]
             spread = float(np.std([at.value, *repeats], ddof=1))
-        shift = compare(reference, at, estimates.jacobian).shift
+        shift = compare(reference, at, fitter.watched(reference)).shift
+        if _LINEAR < shift < np.inf:
+            start = at if at.exact else at._replace(hessian=reference.hessian)
+            moved = (
+                maximise(evaluator(own, scheme), start, 0.1 * min(shift, 0.3), longest=np.inf, patience=4)[
+                    0
+                ].working
+                - working
+            )
+            shift = compare(
+                reference,
+                reference._replace(gradient=reference.gradient - reference.hessian @ moved),
+                fitter.watched(reference),
+            ).shift
         rows.append(
             [request.method, request.size, at.value, at.value - reference.value, spread, shift, seconds]
         )

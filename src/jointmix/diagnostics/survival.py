@@ -74,7 +74,8 @@ def _expected(model: JointModel, natural: Array, grid: Array, share: float, coho
 
 def survival_curves(training: Training, model: JointModel) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The fitted curve on a grid, and the Kaplan-Meier curve. Both follow those who are at risk at each time."""
-    observed = product_limit(*map(np.concatenate, zip(*training.study.run(_outcomes), strict=True)))
+    entry, exit, happened, weights = map(np.concatenate, zip(*training.study.run(_outcomes), strict=True))
+    observed = product_limit(entry, exit, happened, weights)
     grid = model.origin + (model.last_exit - model.origin) * np.linspace(0, 1, _STEPS + 1) ** 1.5
     share = min(1.0, _MOST_SUBJECTS / training.estimates.counts["subjects"])
     at_risk, surviving = np.sum(

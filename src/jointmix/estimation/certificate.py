@@ -51,7 +51,7 @@ _UNKNOWN = Discrepancy(math.inf, math.inf, math.inf)
 
 
 def _moves(base: Evaluation, other: Evaluation, jacobian: Array) -> tuple[Array, Array]:
-    """How far each natural parameter moves, in standard errors, and its standard error, as a share."""
+    """How far each quantity moves, in standard errors, and its standard error, as a share."""
     curvature = Curvature.of(base)
     cov = curvature.inverse()
     # Parameters that are fixed, or that lie along a flat direction, have no standard error to compare.

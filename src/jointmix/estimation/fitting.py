@@ -47,18 +47,18 @@ def maximise_by_differences(
     evaluate: Evaluate, at: Evaluation, precision: float, which: Array
 ) -> tuple[Evaluation, bool]:
     """For a rule with no analytic Hessian: from a guess at it, ending with differences in `which`."""
-    converged = False
     for _ in range(4):
         end, _ = maximise(evaluate, at, precision)
         fresh = end if len(which) == len(end.working) else evaluate(end.working, end.states)
         at = differenced(evaluate, fresh, which)
         curvature = Curvature.of(at)
-        converged = (
-            curvature.bends > -curvature.noise
-        ).all() and at.gradient @ curvature.inverse() @ at.gradient < (10 * precision) ** 2
-        if converged:
-            break
-    return at, bool(converged)
+        concave, decrement = (
+            (curvature.bends > -curvature.noise).all(),
+            at.gradient @ curvature.inverse() @ at.gradient,
+        )
+        if concave and decrement < (10 * precision) ** 2:
+            return at, True
+    return at, False
 
 
 class Fitter:
@@ -66,13 +66,21 @@ class Fitter:
 
     def __init__(self, objective: Objective, request: Request) -> None:
         self.objective, self.request = objective, request
-        self.precision = min(0.3 * request.tolerance, 3e-3)
+        # The information is taken one short step from the estimates. The more subjects, the less it
+        # changes in a step of so many standard errors. A closed form is cheap, and is taken further.
+        exact = objective.rank == 0 and not objective.problem.integrates_time
+        self.precision = (
+            min(request.tolerance, 0.01)
+            * (0.02 if exact else 0.3)
+            * float(np.clip(objective.n_subjects / 300, 1, 30))
+        )
 
     def share(self, discrepancy: Discrepancy) -> float:
         return discrepancy.share_of(self.request.tolerance, self.objective.n_subjects)
 
-    def jacobian(self, at: Evaluation) -> Array:
-        return self.objective.problem.parameters.at(at.working).jacobian
+    def watched(self, at: Evaluation) -> Array:
+        problem = self.objective.problem
+        return problem.watched(problem.parameters.at(at.working))
 
     def first(self, working: Array, scheme: Scheme, states: Sequence[Held]) -> Evaluation:
         at = self.objective.evaluate(working, scheme, states)
@@ -117,7 +125,7 @@ class Fitter:
 
     def threshold(self) -> float:
         """The error allowed in one term. Errors add up with their number, standard errors with its root."""
-        return 0.1 * self.request.tolerance / np.sqrt(max(self.objective.n_terms, 100)) ** 1.5 * 3
+        return float(0.3 * self.request.tolerance / max(self.objective.n_terms, 100) ** 0.75)
 
     def _refine_time(self, at: Evaluation, error: Discrepancy) -> bool:
         if self.share(error) <= _TIME_SHARE or self.objective.time_level >= _MOST_TIME_LEVELS:
@@ -137,7 +145,7 @@ class Fitter:
             return at, NO_DISCREPANCY
         check = finer.evaluate(at.working, scheme, at.states, bump)
         # Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned.
-        return check, compare(at, check, self.jacobian(at))._replace(llf=check.change)
+        return check, compare(at, check, self.watched(at))._replace(llf=check.change)
 
     def _raise_levels(
         self, at: Evaluation, scheme: Scheme, threshold: float
@@ -152,11 +160,16 @@ class Fitter:
 
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
         """The result is that of the finer pass of the last check, so its error is well inside the one reported."""
-        threshold, longest = self.threshold(), min(0.2 * self.request.tolerance, 2e-3)
+        threshold = self.threshold()
         states, _, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
         for round_ in range(_MOST_ROUNDS):
             start = self.first(at.working, scheme, states)
-            at, converged = maximise(evaluator(self.objective, scheme), start, 100 * self.precision, longest)
+            at, converged = maximise(
+                evaluator(self.objective, scheme),
+                start,
+                self.precision,
+                min(0.1 * self.request.tolerance, 1e-3),
+            )
             (check, error), level = self._checked(at, scheme, 1), highest + 1
             if (self.share(error) <= 1 and converged) or round_ == _MOST_ROUNDS - 1:
                 break
@@ -188,7 +201,7 @@ class Fitter:
             self.objective.evaluate(at.working, replace(scheme, replicate=index), at.states)
             for index in range(1, REPLICATES)
         ]
-        return pool_replicates([at, *others], self.jacobian(at))
+        return pool_replicates([at, *others], self.watched(at))
 
     def _maximise_with(
         self, at: Evaluation, scheme: Scheme, precision: float
@@ -212,7 +225,7 @@ class Fitter:
         while True:
             scheme = self.sample(size)
             # The last step is taken with all the replicates, so one of them need only get close.
-            at, converged, time_error = self._maximise_with(at, scheme, 10 * self.precision)
+            at, converged, time_error = self._maximise_with(at, scheme, max(self.precision, 0.03))
             mean, error = self.replicated(at, scheme)
             error = error.plus(time_error)
             if self.share(error) <= 1 or size == SAMPLE_SIZES[-1]:
@@ -245,18 +258,20 @@ class Fitter:
         if scheme.sampled:
             return self.replicated(coarse, scheme)
         fine = self.objective.evaluate(working, scheme, states, bump=1)
-        return fine, compare(coarse, fine, self.jacobian(coarse))
+        return fine, compare(coarse, fine, self.watched(coarse))
 
     def error_of(self, at: Evaluation) -> Discrepancy:
         reference, own_error = self.reference(at.working)
         if not at.exact:
             # Differences gave this Hessian; it is still the one that the standard errors come from.
             at, reference = at._replace(exact=True), reference._replace(exact=True)
-        return compare(at, reference, self.jacobian(at)).plus(own_error)
+        return compare(at, reference, self.watched(at)).plus(own_error)
 
     def _fit_as_asked(self, at: Evaluation) -> Solution:
         scheme = Scheme(self.request)
         at, converged, time_error = self._maximise_with(at, scheme, self.precision / 3)
         error = self.error_of(at).plus(time_error)
+        if scheme.sampled:
+            error = error.plus(self.replicated(at, scheme)[1])
         certificate = self._certify(self.request.method, self.request.size, error)
         return Solution(last_step(at) if converged else at, converged, certificate, scheme, self.objective)

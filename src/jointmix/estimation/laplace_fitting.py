@@ -39,7 +39,7 @@ def _expansion_error(fitter: Fitter, at: Evaluation) -> Discrepancy:
         np.array([term(at.working + step) - here for step in _DIFFERENCE * np.eye(len(at.working))])
         / _DIFFERENCE
     )
-    return compare(at, at._replace(value=at.value + here, gradient=at.gradient + slopes), fitter.jacobian(at))
+    return compare(at, at._replace(value=at.value + here, gradient=at.gradient + slopes), fitter.watched(at))
 
 
 def fit_laplace(

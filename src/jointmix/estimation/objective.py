@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, added
 from jointmix.estimation.levels import climb
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
@@ -27,6 +27,9 @@ class Problem(Protocol):
 
     @property
     def integrates_time(self) -> bool: ...
+
+    def watched(self, point: Point) -> Array:
+        """The gradients, in the working parameters, of the quantities that the certificate is about."""
 
     def block(self, chunk: Any, time_level: int, natural: Array) -> Block:
         """The chunk's rows, on a time grid of this fineness that suits parameters near `natural`."""
@@ -140,17 +143,16 @@ class Objective:
         part = thin(self.blocks)
         if len(part) == len(self.blocks):
             return self
-        counts = (count * len(part) // len(self.blocks) for count in (self.n_terms, self.n_subjects))
-        return Objective(
-            self.problem,
-            self.pool,
-            thin(self.chunks),
-            part,
-            self.time_level,
-            thin(self.states),
-            self.rank,
-            *counts,
-            self.progress,
+        n_terms, n_subjects = (
+            count * len(part) // len(self.blocks) for count in (self.n_terms, self.n_subjects)
+        )
+        return replace(
+            self,
+            chunks=thin(self.chunks),
+            blocks=part,
+            states=thin(self.states),
+            n_terms=n_terms,
+            n_subjects=n_subjects,
         )
 
     def finer_in_time(self, working: Array) -> "Objective":
@@ -164,7 +166,7 @@ class Objective:
         """With `bump`, every term is taken that many levels up the ladder, for this pass only."""
         work = partial(_evaluate, self.problem.parameters.at(working), scheme, bump)
         states, results = self.pool.step(work, self.blocks, states)
-        value, gradient, hessian, change, exact = (sum(parts) for parts in zip(*results, strict=True))
+        value, gradient, hessian, change, exact = added(results)
         self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
         return Evaluation(
             working, float(value), gradient, hessian, exact == len(results), states, float(change)

@@ -54,7 +54,7 @@ def evaluate_numbers(factor: Expression, columns: Columns, states: dict[str, Sta
         raise DataError(f"`{factor.label}` must give numbers, but it gives text or a list.")
     finite = np.isfinite(value)
     if not finite.all():
-        bad = ~finite.reshape(len(finite), -1).all(axis=1) if finite.ndim else np.True_
+        bad = ~finite.reshape(len(finite), -1).all(axis=1) if finite.ndim else np.array(True)
         raise DataError(
             f"`{factor.label}` is infinite or undefined for {whose(bad)}. Correct those values of "
             f"{', '.join(f'`{name}`' for name in factor.variables)}, make them missing, or change the term."

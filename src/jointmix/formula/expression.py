@@ -116,9 +116,8 @@ class Expression:
         if name == "c":
             return arguments
         if name in _MATCHES:
-            return _matches(*arguments, several=name.endswith("in"), strict=learn) ^ (
-                name in ("!=", "not in")
-            )
+            left, right = arguments
+            return _matches(left, right, name.endswith("in"), strict=learn) ^ (name in ("!=", "not in"))
         if name not in ("C", "I", "carry"):
             arguments = [
                 _as_number(value, part) for value, part in zip(arguments, self.arguments, strict=True)

@@ -1,6 +1,6 @@
 """From a maximum to estimates with their covariance, and to warnings about what cannot be trusted."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,9 @@ from jointmix.integration.ladder import Request
 from jointmix.models.chunks import Study
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.loading import Loaded
-from jointmix.models.model import AnyModel, Estimates, Model
+from jointmix.models.model import Estimates, Model
+
+Fitted = TypeVar("Fitted", bound=Model)
 
 #: Laplace's error matters when it moves an estimate by this many standard errors.
 LAPLACE_MATTERS = 0.1
@@ -27,9 +29,7 @@ _LIMITS = {
 }
 
 
-def _estimates(
-    model: AnyModel, solution: Solution, study: Study, counts: dict[str, Any]
-) -> Estimates[AnyModel]:
+def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates[Fitted]:
     clustered = model.spec.cluster is not None
     at, curvature = solution.at, Curvature.of(solution.at)
     cov, errors = curvature.inverse(), "model"
@@ -112,8 +112,8 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
 
 
 def conclude(
-    model: AnyModel, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
-) -> tuple[Estimates[AnyModel], Training]:
+    model: Fitted, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
+) -> tuple[Estimates[Fitted], Training]:
     estimates = _estimates(model, solution, loaded.study, counts)
     _review(estimates, Reported.of(estimates), solution, request)
     level = solution.objective.time_level

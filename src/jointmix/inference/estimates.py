@@ -11,7 +11,7 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError, first_few, suggestion
 from jointmix.models.model import Estimates, Model
-from jointmix.models.quantities import Quantity, name_of
+from jointmix.models.quantities import gradients_of, name_of
 
 # A quantity that moves by more than this share along a flat direction is not determined.
 _ALONG_FLAT = 0.02
@@ -39,12 +39,6 @@ def from_scale(values: Array, scales: Array) -> Array:
         return np.where(
             scales == "log", np.exp(values), np.where(scales == "fisher", np.tanh(values), values)
         )
-
-
-def gradients_of(quantities: list[Quantity], jacobian: Array) -> Array:
-    """In the working parameters."""
-    padded = np.vstack([jacobian, np.zeros(jacobian.shape[1])])
-    return np.array([one.slopes @ padded[one.indices] for one in quantities])
 
 
 def along_flat(gradients: Array, flat: Array) -> Array:
@@ -76,10 +70,7 @@ class Reported(NamedTuple):
         quantities = list(model.quantities(natural))
         parts, terms, values, _, _, scales = (list(column) for column in zip(*quantities, strict=True))
         gradients, random = gradients_of(quantities, estimates.jacobian), np.array(parts) == "random"
-        gone = model.effects.indices[model.vanished(natural)].reshape(-1)
-        vanished = np.array(
-            [len(gone) > 0 and bool(np.isin(one.indices, gone[gone >= 0]).any()) for one in quantities]
-        )
+        vanished = model.of_vanished(natural, quantities)
         estimate, scale = np.array(values), np.array(scales)
         lengths = np.linalg.norm(gradients, axis=1)
         aliased, boundary = (

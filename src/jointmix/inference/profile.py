@@ -15,7 +15,7 @@ from jointmix.errors import FitWarning, FormulaError, first_few, warn
 from jointmix.estimation.newton import is_finite, maximise
 from jointmix.estimation.objective import Evaluation
 from jointmix.estimation.pool import Held
-from jointmix.inference.estimates import Reported, critical_value, gradients_of
+from jointmix.inference.estimates import Reported, critical_value
 from jointmix.inference.refits import Refitter
 from jointmix.inference.training import Training
 from jointmix.models.glmm.model import GlmmModel
@@ -55,7 +55,7 @@ class Profiler:
         quantity = next(
             one for index, one in enumerate(self._model.quantities(point.natural)) if index == self._index
         )
-        return quantity.estimate, gradients_of([quantity], point.jacobian)[0]
+        return quantity.estimate([quantity], point.jacobian)[0]
 
     def point(self, target: float, near: Evaluation) -> ProfilePoint:
         refitter, stiffness = self._refitter, _STIFFNESS / self.error**2

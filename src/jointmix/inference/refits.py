@@ -16,13 +16,14 @@ from jointmix.estimation.newton import Curvature, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
-from jointmix.inference.estimates import Reported, along_flat, critical_value, gradients_of
+from jointmix.inference.estimates import Reported, along_flat, critical_value
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import check_count
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.model import Estimates, Model
+from jointmix.models.quantities import gradients_of
 from jointmix.simulation.chunks import simulate_chunk
 
 # A hundredth of a standard error is far below the noise of any resampling.
@@ -188,10 +189,13 @@ def bootstrap(
         raise FormulaError("Crossed factors have no independent subjects to resample. Use kind='parametric'.")
     refitter, pool, results = Refitter.of(training), training.study.pool, []
     if len(training.study.chunks) <= _MANY_CHUNKS:
+        old = refitter.objective
         here = replace(
-            refitter.objective,
+            old,
             pool=Pool(1),
-            **{name: pool.get(getattr(refitter.objective, name)) for name in ("chunks", "blocks", "states")},
+            chunks=pool.get(old.chunks),
+            blocks=pool.get(old.blocks),
+            states=pool.get(old.states),
         )
         refitter = Refitter(
             here, refitter.scheme, refitter.start._replace(states=pool.get(refitter.start.states))

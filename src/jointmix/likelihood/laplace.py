@@ -70,7 +70,9 @@ class LaplaceBlock(Block):
 
     def gaussian_counts(self, state: State) -> Array:
         # REML gives back one degree of freedom for each fixed effect, shared among the terms.
-        return self._counts - (self._restriction.n_fixed / state.weights.sum() if self._restriction else 0)
+        return self._counts - (
+            self._restriction.n_fixed / float(state.weights.sum()) if self._restriction else 0.0
+        )
 
     def _mode(self, natural: Array, state: State) -> _Mode:
         coefficients, structure = self.rows.coefficients(natural), self._structure

@@ -27,7 +27,9 @@ def score_corrections(units: Units, sums: Sums) -> Array:
     to_nodes = (
         np.linalg.pinv(visible) if n_effects > frames.shape[2] else np.linalg.inv(frames)[:, 1 : 1 + rank]
     )
-    with_effects = to_gradient @ sums.moments[:, :, :n_effects]
+    moments = np.tril(sums.moments[:, :, :n_effects])
+    moments[:, :n_effects] += np.tril(moments[:, :n_effects], -1).transpose(0, 2, 1)
+    with_effects = to_gradient @ moments
     mean_gradient = with_effects[:, :, 0]
     centred = with_effects - mean_gradient[:, :, None] * frames[:, None, :, 0]
     stretch = np.triu(centred @ to_nodes.transpose(0, 2, 1) + np.eye(rank))

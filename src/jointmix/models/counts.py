@@ -30,7 +30,7 @@ def count_study(study: Study, dropped: Sequence[Dropped], origin: float = 0.0) -
     total: Counter[Any] = Counter()
     for part in study.run(_count, origin):
         total.update(part)
-    counts = {key: value for key, value in total.items() if isinstance(key, str)}
+    counts: dict[str, Any] = {key: value for key, value in total.items() if isinstance(key, str)}
     for name, _ in (keys := sorted(key for key in total if not isinstance(key, str))):
         counts[name] = [total[key] for key in keys if key[0] == name]
     left_out = [f"{count_in_words(record)}: {record.reason}" for record in dropped]

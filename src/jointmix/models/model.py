@@ -12,14 +12,15 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import Certificate
 from jointmix.likelihood.block import Block
-from jointmix.likelihood.parameters import Group, Parameters, Slots
+from jointmix.likelihood.parameters import ZERO, Group, Parameters, Point, Slots
 from jointmix.models.chunks import Study
 from jointmix.models.effects import Effects
-from jointmix.models.quantities import Quantity
+from jointmix.models.quantities import Quantity, gradients_of
 from jointmix.models.regression import Regression, Start
 
 # A direction whose standard deviation is this small, next to the noise, has none.
 _SINGULAR = 1e-3
+_EXTREME = 0.995
 
 
 class Model(ABC):
@@ -79,6 +80,21 @@ class Model(ABC):
 
     def is_singular(self, natural: Array) -> bool:
         return bool(np.linalg.svd(self.standardised_factor(natural), compute_uv=False)[-1] < _SINGULAR)
+
+    def of_vanished(self, natural: Array, quantities: Sequence[Quantity]) -> Array:
+        """Which quantities are the SD, or a correlation, of an effect whose variance is zero."""
+        gone = set(self.effects.indices[self.vanished(natural)].ravel().tolist()) - {ZERO}
+        return np.array(
+            [bool(gone) and not gone.isdisjoint(one.indices.tolist()) for one in quantities], dtype=bool
+        )
+
+    def watched(self, point: Point) -> Array:
+        """Every reported quantity but those at the end of their range, which have no standard error."""
+        quantities = list(self.quantities(point.natural))
+        extreme = [one.scale == "fisher" and abs(one.estimate) > _EXTREME for one in quantities]
+        return gradients_of(quantities, point.jacobian)[
+            ~(self.of_vanished(point.natural, quantities) | extreme)
+        ]
 
     def vanished(self, natural: Array) -> Array:
         """Which effects have a variance of zero."""

@@ -38,3 +38,9 @@ def exponential(part: str, terms: Sequence[str], indices: Array, natural: Array)
 def name_of(part: str, term: str) -> str:
     """How a quantity is named in `params`."""
     return term if part in ("fixed", "random") else f"{part}: {term}"
+
+
+def gradients_of(quantities: list[Quantity], jacobian: Array) -> Array:
+    """In the working parameters."""
+    padded = np.vstack([jacobian, np.zeros(jacobian.shape[1])])
+    return np.array([one.slopes @ padded[one.indices] for one in quantities])

@@ -192,7 +192,9 @@ class Regression:
     def start(self, parts: Sequence[Moments]) -> Start:
         """Least squares on the linearised response; the optimiser does the rest."""
         n_rows, label = sum(part.n_rows for part in parts), self.spec.response.label
-        fixed, random, zero = (_stacked([part[place] for part in parts]) for place in (1, 2, 3))
+        fixed, random, zero = map(
+            _stacked, zip(*((part.fixed, part.random, part.zero) for part in parts), strict=True)
+        )
         lowest, highest = min(part.lowest for part in parts), max(part.highest for part in parts)
         if lowest == highest and not (self.spec.response.counted and 0 < lowest < 1):
             raise DataError(f"`{label}` has the same value in every row, so there is nothing to model.")

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, added
 from jointmix.estimation.objective import Objective
 from jointmix.likelihood.block import Block, Shrinkage, State
 from jointmix.likelihood.parameters import ZERO
@@ -40,14 +40,14 @@ def better_variances(model: Model, objective: Objective) -> Array:
     to_working = np.linalg.pinv(matrix / lengths[:, None]) / lengths
     for _ in range(_MOST_STEPS):
         natural = parameters.at(working).natural
-        spread, explained, squares, freedom = map(
-            sum, zip(*part.pool.run(partial(_shrinkage, natural), part.blocks, part.states), strict=True)
+        spread, explained, squares, freedom = added(
+            part.pool.run(partial(_shrinkage, natural), part.blocks, part.states)
         )
         with np.errstate(all="ignore"):
             noise = np.log(np.clip(squares / freedom, 1e-3, _MOST)) / 2
         if not (np.isfinite(noise).all() and np.isfinite(spread).all()):
             break
-        whitening = _power(np.asarray(explained) * effects.free, -0.5, 1e-8)
+        whitening = _power(explained * effects.free, -0.5, 1e-8)
         ratio, factor = (
             _power(whitening @ (spread * effects.free) @ whitening, 1, _LEAST, _MOST),
             effects.factor(natural),

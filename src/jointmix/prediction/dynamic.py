@@ -146,8 +146,8 @@ def marker_columns(
     variances = values[:, 2] + np.square(slopes[:, 1]).sum(axis=-1)
     limits = np.array(
         [
-            scale.band(*pair, band.confidence)
-            for scale, *pair in zip(scales, values[:, 1], variances, strict=True)
+            scale.band(centre, variance, band.confidence)
+            for scale, centre, variance in zip(scales, values[:, 1], variances, strict=True)
         ]
     )
     return _with_limits(
@@ -209,16 +209,15 @@ def predict_table(
             "for times counted from the landmark, use `horizon`."
         )
     columns = predict_columns(predictor, estimates, cohort, times, band, pool)
-    part, subject, _ = (
-        index.swapaxes(0, 1).ravel() for index in np.indices(next(iter(columns.values())).shape)
-    )
+    n_parts = len(next(iter(columns.values())))
+    subject, part = np.divmod(np.arange(n_parts * times.size) // times.shape[1], n_parts)
     table: dict[str, Any] = {model.spec.id: cohort.ids[subject]}
     if predictor is not survival_columns:
         kind, parts = (
             ("marker", model.regressions) if predictor is marker_columns else ("event", model.hazards)
         )
         table[kind] = np.array([one.name for one in parts], dtype=object)[part]
-    table["time"] = np.repeat(times, part.max() + 1, axis=0).ravel()
+    table["time"] = np.repeat(times, n_parts, axis=0).ravel()
     table |= {name: values.swapaxes(0, 1).ravel() for name, values in columns.items()}
     return pd.DataFrame(
         table | {"landmark": landmark[subject], "extrapolated": table["time"] > model.last_exit}

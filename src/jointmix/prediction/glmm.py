@@ -1,6 +1,6 @@
 """Predicted means of a GLMM: for a known group, at zero effects, or over the population."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -81,7 +81,12 @@ def chunk_means(
 
     if isinstance(block, FlatBlock):
         return posterior_mean(
-            scale.mean, scale.link, at, loadings, *codes(model).values(), block.clouds(natural, scheme, state)
+            scale.mean,
+            scale.link,
+            at,
+            loadings,
+            codes(model)[model.nesting.order[0]],
+            block.clouds(natural, scheme, state),
         )
     # With several factors the posterior is taken as normal, with the joint covariance from Laplace's method.
     pairs = zip(codes(model).items(), block.posteriors(natural, scheme, state), strict=True)
@@ -166,7 +171,7 @@ def _means(
     return [mean, *scale.band(centre, own + np.square(slopes[0]).sum(axis=1), confidence)]
 
 
-def _framed(table: Table, rows: NewRows, values: list[Array], names: list[object]) -> pd.DataFrame:
+def _framed(table: Table, rows: NewRows, values: list[Array], names: Sequence[object]) -> pd.DataFrame:
     full = np.full((table.n_rows, len(values)), np.nan)
     full[rows.positions] = np.column_stack(values)
     return pd.DataFrame(full, index=table.row_names, columns=names)

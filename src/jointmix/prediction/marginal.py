@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, added
 from jointmix.data.columns import Column, Columns
 from jointmix.data.table import Table
 from jointmix.errors import DataError, FormulaError, check_choice, suggestion
@@ -75,9 +75,7 @@ def marginal_coefficients(estimates: Estimates[GlmmModel], study: Study, confide
     shown = regression.coefficients != ZERO
     basis = estimates.model.parameters.matrix[regression.coefficients] * shown[:, None]
     basis = np.column_stack([basis[:, basis.any(axis=0)], np.eye(len(shown))[:, ~shown]])
-    gram, right, slopes = (
-        sum(parts) for parts in zip(*study.run(_normal_equations, estimates, basis), strict=True)
-    )
+    gram, right, slopes = added(study.run(_normal_equations, estimates, basis))
     solved = basis @ np.linalg.solve(gram, np.column_stack([right, slopes]))
     solved[~basis.any(axis=1)] = np.nan
     columns = _wald_columns(solved[shown, 0], solved[shown, 1:], confidence)
@@ -134,7 +132,7 @@ def _grid_means(
         if complete
         else study().run(_chunk_totals, estimates, level, columns)
     )
-    totals, slopes, weight = (sum(part) for part in zip(*parts, strict=True))
+    totals, slopes, weight = added(parts)
     return cells, np.asarray(totals / weight), np.asarray(slopes / weight)
 
 

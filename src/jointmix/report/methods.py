@@ -72,7 +72,7 @@ def model_in_words(estimates: Estimates[Model]) -> list[str]:
         sentences += [_hazard(model, index) for index in range(len(model.hazards))]
         if estimates.counts["interval_events"]:
             sentences.append("Event times that were known only to an interval were integrated over it.")
-        if words := wording.delayed_entry(estimates):
+        if words := wording.delayed_entry(model, estimates.counts["late_entries"]):
             sentences.append(f"Delayed entry was {words}.")
     return sentences
 

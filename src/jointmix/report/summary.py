@@ -171,7 +171,11 @@ def model_facts(estimates: Estimates[Model]) -> list[tuple[str, str]]:
             counts["interval_events"] > 0
         )
         facts.append(("Subjects", f"{counts['subjects']:,}{vague}"))
-        facts += [("Delayed entry", words)] if (words := wording.delayed_entry(estimates)) else []
+        facts += (
+            [("Delayed entry", words)]
+            if (words := wording.delayed_entry(model, counts["late_entries"]))
+            else []
+        )
     facts += [("Weights", f"{model.spec.weights} ({counts['weight_type']})")] if counts["weight_type"] else []
     return facts + [("Left out", words) for words in counts["dropped"]]
 

@@ -61,8 +61,7 @@ def baselines(model: JointModel, index: int) -> str:
     return "; ".join(described)
 
 
-def delayed_entry(estimates: Estimates[JointModel]) -> str | None:
-    model, late = estimates.model, estimates.counts["late_entries"]
+def delayed_entry(model: JointModel, late: int) -> str | None:
     if not late:
         return None
     entered = f"{plural(late, 'subject')} entered after {model.origin:g}"

@@ -121,7 +121,7 @@ def _triangular_root(cov: Array) -> Array:
 
 def natural_from(model: Model, params: Mapping[str, float]) -> Array:
     """The natural parameters at which the model reports these values. Correlations default to zero."""
-    natural = np.eye(1, len(model.parameters.origin))[0]
+    natural: Array = np.eye(1, len(model.parameters.origin))[0]
     quantities = {name_of(one.part, one.term): one for one in model.quantities(natural)}
     for name in params:
         if name not in quantities:

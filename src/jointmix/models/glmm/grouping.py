@@ -2,16 +2,18 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Labels, combine_labels, is_missing, take
+from jointmix.data.columns import Column, Labels, as_labels, combine_labels, is_missing, take
 from jointmix.data.dropped import Dropped
 from jointmix.data.records import Records, per_subject
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
+from jointmix.formula.design import Whose
 from jointmix.models.chunks import Chunk, check_text, check_weights
 from jointmix.models.glmm.spec import GlmmSpec
 
@@ -19,6 +21,17 @@ from jointmix.models.glmm.spec import GlmmSpec
 def group_key(name: str) -> str:
     """Where a chunk keeps a grouping factor, which may also be a covariate."""
     return f"| {name}"
+
+
+@dataclass(frozen=True)
+class GroupedRows(Chunk):
+    """`factor` is the grouping factor that messages name rows by."""
+
+    factor: str
+
+    def whose(self, subject: Array) -> Whose:
+        labels = as_labels(self.responses[0].columns[group_key(self.factor)])
+        return lambda mask: f"`{self.factor}` = {first_few(labels.levels[labels.codes[mask]].reshape(-1))}"
 
 
 class Nesting(NamedTuple):
@@ -52,7 +65,7 @@ def _complete_rows(
         missing = is_missing(column)
         if missing.any():
             missing &= kept
-            ids = np.append(first.levels.astype(object), None)[first.codes[missing]]
+            ids = np.append(first.levels.astype(object), np.array([None]))[first.codes[missing]]
             dropped.append(
                 Dropped(f"`{name}` is missing", ids, table.row_names[missing].to_numpy(), name in responses)
             )
@@ -101,12 +114,11 @@ def read_chunk(
             subject.levels,
         )
     if spec.cluster is not None:
-        clusters = _by_subject(table, spec.cluster, table.keys(spec.cluster), subject, rows)
+        clusters = as_labels(_by_subject(table, spec.cluster, table.keys(spec.cluster), subject, rows))
         if is_missing(clusters).any():
             raise DataError(
                 f"The cluster `{spec.cluster}` is missing for {first_few(subject.levels[is_missing(clusters)])}."
             )
-        assert isinstance(clusters, Labels)
     keys = [groups[name].codes for name in nesting.order]
     order = (
         np.lexsort(keys[::-1])
@@ -115,8 +127,12 @@ def read_chunk(
     )
     columns = take(columns, rows[order]) | {group_key(name): labels[order] for name, labels in groups.items()}
     bounds = np.searchsorted(subject.codes[order], np.arange(len(subject.levels) + 1))
-    chunk = Chunk(
-        subject.levels, weights, clusters, (Records(bounds, np.zeros(len(rows)), columns, rows[order]),)
+    chunk = GroupedRows(
+        subject.levels,
+        weights,
+        clusters,
+        (Records(bounds, np.zeros(len(rows)), columns, rows[order]),),
+        next(iter(groups)),
     )
     if not weights.all():
         dropped.append(Dropped(f"its weight `{spec.weights}` is zero", chunk.ids[weights == 0], quiet=True))

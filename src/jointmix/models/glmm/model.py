@@ -24,6 +24,7 @@ from jointmix.models.regression import Regression
 
 
 class GlmmModel(Model):
+    spec: GlmmSpec
     #: Whether all effects are taken at once, by Laplace, rather than a group at a time.
     all_at_once = False
     restriction: Restriction | None = None

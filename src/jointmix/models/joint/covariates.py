@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, comparable, is_missing, take
+from jointmix.data.columns import Column, comparable, concatenate, is_missing, take
 from jointmix.data.records import Records, per_subject, sorted_rows, with_blanks
 from jointmix.data.table import Table, first_with
 from jointmix.errors import DataError, first_few
@@ -29,6 +29,22 @@ class Source(NamedTuple):
 def source_of(name: str, sources: Sequence[Source]) -> Source:
     table = first_with(name, [source.table for source in sources])
     return next(source for source in sources if source.table is table)
+
+
+def _column_and_source(name: str, sources: Sequence[Source], n_subjects: int) -> tuple[Column, Source]:
+    """From the first table that has the column. A subject with no row there gets it from the other table."""
+    source = source_of(name, sources)
+    absent = np.append(np.bincount(source.subject + 1, minlength=n_subjects + 1)[1:] == 0, False)
+    other = next((one for one in sources if one is not source and name in one.table), None)
+    if other is None or not absent.any():
+        return source.table.column(name), source
+    subject, time = (
+        np.append(source.subject, np.where(absent[other.subject], other.subject, -1)),
+        np.append(source.time, other.time),
+    )
+    return concatenate([source.table.column(name), other.table.column(name)]), source._replace(
+        subject=subject, time=time
+    )
 
 
 def constant(name: str, column: Column, source: Source, ids: Array, remedy: str) -> Column:
@@ -85,8 +101,7 @@ def read_covariates(
         name = variable.value
         if key == clock:
             continue
-        source = source_of(name, sources)
-        column = source.table.column(name)
+        column, source = _column_and_source(name, sources, len(ids))
         if variable.carried or (for_event and source.intervals):
             steps[key] = _steps(key, column, source, len(ids))
             lacking[name] = steps[key].counts == 0

@@ -28,6 +28,7 @@ _SMOOTHNESS, _HIGHEST_POWER = 3.3, 40.0
 
 class JointModel(Model):
     integrates_time = True
+    spec: JointSpec
 
     def __init__(self, spec: JointSpec, frozen: dict[str, Any]) -> None:
         slots = Slots()
@@ -116,8 +117,10 @@ class JointModel(Model):
         return self.spell_block(chunk, Spells.joined(spells, entries), sign, time_level, natural)
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:
-        for part in (*self.regressions, *self.hazards):
-            yield from part.quantities(natural)
+        for marker in self.regressions:
+            yield from marker.quantities(natural)
+        for hazard in self.hazards:
+            yield from hazard.quantities(natural)
         for hazard in self.hazards:
             yield from hazard.baseline_quantities(natural, self.hazards)
         for marker in self.regressions:

@@ -11,7 +11,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.likelihood.block import Terms
 from jointmix.likelihood.flat import FlatBlock
-from jointmix.likelihood.parameters import Group, Parameters
+from jointmix.likelihood.parameters import Group, Parameters, Point
 from jointmix.likelihood.scaling import scaling_of, triangle_of
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
@@ -23,8 +23,13 @@ def _one_term_each(constants: Array) -> Terms:
     return Terms(np.arange(len(constants)), np.ones(len(constants)), constants)
 
 
+class _Stage:
+    def watched(self, point: Point) -> Array:
+        return point.jacobian
+
+
 @dataclass(frozen=True)
-class MarkerStage:
+class MarkerStage(_Stage):
     model: JointModel
     integrates_time = False
 
@@ -58,7 +63,7 @@ class Plugged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class EventStage:
+class EventStage(_Stage):
     model: JointModel
     parameters: Parameters
     log_concave = True

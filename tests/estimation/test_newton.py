@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from jointmix.estimation.newton import maximise
+from jointmix.estimation.objective import Evaluation
+
+
+def evaluator(function):
+    return lambda working, states: Evaluation(working, *function(*working), True, [], 0.0)
+
+
+def test_a_saddle_with_no_slope_is_left():
+    evaluate = evaluator(
+        lambda x, y: (
+            -((x * x - 1) ** 2) - y * y,
+            np.array([-4 * x * (x * x - 1), -2 * y]),
+            np.diag([4 - 12 * x * x, -2]),
+        )
+    )
+    at, converged = maximise(evaluate, evaluate(np.zeros(2), []), 1e-6)
+    assert converged
+    assert np.abs(at.working) == pytest.approx([1, 0], abs=1e-6)
+
+
+def test_a_step_into_undefined_ground_is_taken_back():
+    evaluate = evaluator(
+        lambda x: (np.log(x) - 100 * x if x > 0 else np.nan, np.array([1 / x - 100]), np.array([[-1 / x**2]]))
+    )
+    at, converged = maximise(evaluate, evaluate(np.ones(1), []), 1e-6)
+    assert converged
+    assert at.working[0] == pytest.approx(0.01)
+
+
+def test_a_likelihood_with_no_maximum_does_not_converge():
+    evaluate = evaluator(lambda x: (x, np.ones(1), np.zeros((1, 1))))
+    assert not maximise(evaluate, evaluate(np.zeros(1), []), 1e-6)[1]

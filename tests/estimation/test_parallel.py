@@ -1,0 +1,157 @@
+"""Threads, processes and a real Dask cluster on loopback all give the one answer."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import jointmix as jm
+from jointmix.estimation.progress import Progress
+from tests import simulated
+from tests.support import cohort_fit, grouped
+
+LARGE = simulated.cohort(9000, 1)
+FORMULA = "y ~ t + x + (t | g)"
+
+
+def test_the_answer_is_the_same_bit_for_bit_for_any_thread_count():
+    fits = [cohort_fit(LARGE, threads=count) for count in (1, 2, 5)]
+    assert len(fits[0]._kept.study.chunks) >= 4
+    assert all(fit.llf == fits[0].llf and fit.tidy().equals(fits[0].tidy()) for fit in fits)
+
+
+def test_two_fits_in_two_threads():
+    with ThreadPoolExecutor(2) as executor:
+        assert len(set(executor.map(lambda _: cohort_fit(LARGE).llf, range(4)))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    "method", [name for name in ("fork", "spawn") if name in multiprocessing.get_all_start_methods()]
+)
+def test_a_fit_in_another_process_comes_back_whole(method):
+    here = cohort_fit(LARGE)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as executor:
+        there = executor.submit(
+            jm.joint, simulated.MARKER, simulated.EVENT, LARGE, "time", baseline="weibull"
+        ).result(timeout=120)
+    assert there.llf == here.llf
+    assert there.ranef().equals(here.ranef())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_an_interrupt_stops_a_fit():
+    script = (
+        "import jointmix as jm; from tests import simulated\n"
+        "data = simulated.groups(20000)\n"
+        f"jm.glmm('{FORMULA}', data.head(800), 'binomial'); print(flush=True)\n"
+        f"while True: jm.glmm('{FORMULA}', data, 'binomial', tolerance=1e-6)"
+    )
+    restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=restore
+    ) as child:
+        child.stdout.readline()
+        time.sleep(0.5)
+        child.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in child.communicate(timeout=60)[1]
+
+
+def test_progress_goes_to_stderr(capsys):
+    jm.glmm(FORMULA, grouped(), "binomial", progress=True)
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert "log-likelihood" in printed.err
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "silence_logs": 50,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as connection:
+        yield connection
+
+
+def assert_equal(one, other):
+    assert one.llf == pytest.approx(other.llf, abs=1e-8)
+    np.testing.assert_allclose(one.params, other.params, rtol=0, atol=1e-8)
+    np.testing.assert_allclose(one.bse, other.bse, rtol=0, atol=1e-8)
+
+
+def test_a_cluster_equals_the_local_fit(client):
+    there, here = cohort_fit(LARGE, client=client), cohort_fit(LARGE)
+    assert_equal(there, here)
+    np.testing.assert_allclose(there.ranef(), here.ranef(), atol=1e-8)
+
+
+def test_a_worker_killed_part_way_changes_nothing(client, monkeypatch):
+    here, passes, advance = cohort_fit(LARGE), [], Progress.advance
+    before = client.run(os.getpid)
+
+    def kill_one(self, *arguments):
+        passes.append(arguments)
+        if len(passes) == total - 2:
+            os.kill(min(before.values()), signal.SIGKILL)
+        advance(self, *arguments)
+
+    total = 10**9
+    monkeypatch.setattr(Progress, "advance", kill_one)
+    cohort_fit(LARGE)
+    total = len(passes)
+    passes.clear()
+    assert_equal(cohort_fit(LARGE, client=client), here)
+    client.wait_for_workers(2, timeout=60)
+    assert set(client.run(os.getpid).values()) != set(before.values())
+
+
+def test_partitions_agree_on_levels_and_knots(client, tmp_path):
+    data = simulated.cohort(600, 2).assign(
+        site=lambda d: np.where(d.id > 595, "a", np.where(d.id % 2, "m", "z"))
+    )
+    data = data.sample(frac=1, random_state=0)
+    model = {"markers": "y1 ~ ns(time, 3) + site + (time | id)", "baseline": "spline", "tolerance": 1e-6}
+    for start in range(5):
+        data[["id", "time", "y1", "site"]].iloc[start::5].to_parquet(tmp_path / f"{start}.parquet")
+    events = data.drop_duplicates("id")[["id", "exit", "status", "x"]]
+    there = cohort_fit(tmp_path, event_data=dd.from_pandas(events, npartitions=2), client=client, **model)
+    assert len(there._kept.study.chunks) == 5
+    assert_equal(there, cohort_fit(data, **model))
+
+
+def test_a_nested_glmm_from_a_dask_frame(client):
+    frame, formula = dd.from_pandas(grouped(), npartitions=3), "nested ~ t + (1 | g) + (1 | top)"
+    assert_equal(
+        jm.glmm(formula, frame, "binomial", client=client, tolerance=1e-6),
+        jm.glmm(formula, grouped(), "binomial", tolerance=1e-6),
+    )
+    for data in (frame, grouped()):
+        with pytest.raises(jm.FormulaError, match="does not factorise"):
+            jm.glmm("y ~ t + (1 | g) + (1 | item)", data, "binomial", client=client)
+    with pytest.raises(jm.DataError, match="client"):
+        jm.glmm(formula, frame, "binomial")
+    with pytest.raises(jm.DataError, match="Did you mean `nested`"):
+        jm.glmm("nestd ~ t + (1 | g)", frame, "binomial", client=client)
+
+
+def test_refits_use_the_same_client(client):
+    data = simulated.cohort(150, 2)
+    there, here = (cohort_fit(data, client=one).bootstrap(6).replicates for one in (client, None))
+    np.testing.assert_allclose(there, here, atol=1e-8)
+    there, here = (
+        jm.cross_validate(simulated.MARKER, simulated.EVENT, data, "time", landmark=2, horizon=3, client=one)
+        for one in (client, None)
+    )
+    assert there.auc[0] == pytest.approx(here.auc[0], abs=1e-8)

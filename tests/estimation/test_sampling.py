@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+import jointmix as jm
+from tests import simulated
+from tests.support import assert_same, cohort_fit
+
+MIXED = {
+    "markers": [simulated.MARKER, "flag ~ time + (1 | id)"],
+    "family": {"flag": "binomial"},
+    "event": "Surv(exit, status) ~ x",
+}
+DATA = simulated.cohort(100, 3, visits=6)
+
+
+@pytest.mark.parametrize(
+    "options", [{"integration": "qmc", "nodes": 256}, {"tolerance": 0.1}], ids=["asked", "auto"]
+)
+def test_sobol_fits_are_within_their_reported_error_for_95_percent_of_seeds(options, monkeypatch):
+    grid, covered = cohort_fit(DATA, **MIXED, tolerance=1e-4), []
+    # With no grid affordable, the error must come from the samples alone.
+    monkeypatch.setattr("jointmix.integration.ladder._LARGEST_START", 5)
+    for seed in range(40):
+        fit = cohort_fit(DATA, **MIXED, **options, seed=seed)
+        assert fit.integration.method == "qmc"
+        errors = (
+            abs(fit.llf - grid.llf),
+            ((fit.params - grid.params) / grid.bse).abs().max(),
+            (fit.bse / grid.bse - 1).abs().max(),
+        )
+        covered.append(
+            np.less_equal(
+                errors, (fit.integration.llf_error, fit.integration.max_shift, fit.integration.se_change)
+            )
+        )
+        assert fit.integration.max_shift < 0.5
+    assert (np.mean(covered, axis=0) >= 0.95).all()
+
+
+@pytest.mark.parametrize(("rule", "nodes"), [("gauss-hermite", 15), ("monte-carlo", 4096), ("adaptive", 7)])
+def test_every_rule_approaches_the_certified_fit(rule, nodes):
+    fit = cohort_fit(DATA, integration=rule, nodes=nodes)
+    assert (fit.integration.method, fit.integration.nodes) == (rule, nodes)
+    assert_same(fit, cohort_fit(DATA), within=0.03)
+
+
+def test_high_rank_is_sampled_the_same_way_each_time_and_says_what_it_reached():
+    data = simulated.cohort(80, 1, markers=3, visits=8)
+    data = data.assign(
+        **{
+            f"c{k}": np.random.default_rng(k).poisson(np.exp(data[f"y{k}"].clip(-3, 4) / 2 + 1))
+            for k in (1, 2, 3)
+        }
+    )
+    model = {
+        "markers": [f"c{k} ~ time + (time | id)" for k in (1, 2, 3)],
+        "family": "poisson",
+        "event": "Surv(exit, status) ~ value(c1)",
+    }
+    one, again = (cohort_fit(data, **model, tolerance=0.05) for _ in range(2))
+    assert (one.integration.method, one.integration.dimension, one.integration.ok) == ("qmc", 6, True)
+    assert one.llf == again.llf
+    with pytest.warns(jm.FitWarning, match="ran out of nodes.*would help"):
+        finer = cohort_fit(data, **model, tolerance=1e-5)
+    assert not finer.integration.ok
+    assert abs(finer.llf - one.llf) < one.integration.llf_error + finer.integration.llf_error

@@ -1,0 +1,163 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import jointmix as jm
+from tests import simulated
+from tests.support import arguments_of, cohort_fit, fit_of, grouped, pbc_fit
+
+SLEEP = jm.datasets.load("sleepstudy")
+
+
+def sleep(formula="Reaction ~ Days + (Days | Subject)", data=SLEEP, **options):
+    return jm.glmm(formula, data, **options)
+
+
+def test_the_statsmodels_names_agree(plain):
+    table = plain.tidy()
+    assert list(table.columns) == ["part", "term", "estimate", "std_error", "ci_low", "ci_high", "p_value"]
+    np.testing.assert_allclose(np.diag(plain.cov_params()), plain.bse**2)
+    np.testing.assert_allclose(plain.conf_int(), table[["ci_low", "ci_high"]])
+    assert plain.conf_int(0.1).loc["event: age", 1] == pytest.approx(
+        plain.params["event: age"] + stats.norm.ppf(0.95) * plain.bse["event: age"]
+    )
+    assert (plain.aic, plain.bic) == pytest.approx((22 - 2 * plain.llf, 11 * np.log(312) - 2 * plain.llf))
+    assert (plain.nobs, plain.n_subjects, plain.converged) == (1945, 312, True)
+    assert sleep().bic == pytest.approx(6 * np.log(180) - 2 * sleep().llf)
+
+
+def test_profile_intervals_against_lme4():
+    # lme4 2.0: confint(lmer(Reaction ~ Days + (Days | Subject), REML = FALSE)).
+    expected = [
+        [237.68070, 265.12951],
+        [7.358653, 13.575919],
+        [22.898266, 28.857997],
+        [14.381466, 37.715952],
+        [3.801165, 8.753385],
+        [-0.481501, 0.684986],
+    ]
+    np.testing.assert_allclose(sleep().profile()[["ci_low", "ci_high"]], expected, rtol=5e-4)
+
+
+def test_a_profile_reaches_a_boundary():
+    data = simulated.groups(30, 4, seed=3, sds=(0.2, 0))
+    data["y"] = data.eta + np.random.default_rng(2).normal(size=len(data))
+    row = jm.glmm("y ~ t + x + (1 | g)", data).profile("sd(Intercept)").iloc[0]
+    assert row.ci_low == 0
+    assert row.estimate < row.ci_high < 1
+
+
+def test_a_profile_limit_is_where_the_likelihood_has_fallen(plain, pbc):
+    low = plain.profile("age").ci_low[0]
+    fixed = pbc_fit(pbc.assign(known=low * pbc.age), event="Surv(years, status == 2) ~ trt + offset(known)")
+    assert 2 * (plain.llf - fixed.llf) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.005)
+
+
+def test_likelihood_ratio_tests(plain):
+    table = jm.compare(plain, pbc_fit(association=False))
+    assert list(table.index) == ["model 2", "model 1"]
+    assert (table.df.iloc[1], table.note.iloc[1]) == (1, "")
+    assert table.p_value.iloc[1] == pytest.approx(stats.chi2.sf(2 * np.ptp(table.llf), 1))
+    row = jm.compare(
+        intercept=sleep("Reaction ~ Days + (1 | Subject)", reml=True), slope=sleep(reml=True)
+    ).loc["slope"]
+    assert row.p_value == pytest.approx(stats.chi2.sf(row.statistic, [1, 2]).mean())
+    assert row.note == "boundary corrected"
+
+
+@pytest.mark.parametrize(
+    ("pair", "named"),
+    [
+        (lambda: (sleep(), sleep(data=SLEEP.iloc[1:])), "different data"),
+        (lambda: (sleep(), sleep("log(Reaction) ~ Days + (1 | Subject)")), "different data"),
+        (lambda: (pbc_fit(), pbc_fit(event="Surv(years, status > 0) ~ trt")), "different data"),
+        (lambda: (sleep(reml=True), sleep("Reaction ~ 1 + (Days | Subject)", reml=True)), "REML"),
+        (lambda: (sleep(reml=True), sleep()), "REML"),
+        (lambda: (pbc_fit(), pbc_fit(method="two-stage")), "two-stage"),
+        (lambda: (sleep(), sleep(cluster="Subject")), "clusters"),
+    ],
+)
+def test_compare_refuses(pair, named):
+    with pytest.raises((jm.DataError, jm.FormulaError), match=named):
+        jm.compare(*pair())
+
+
+def test_compare_gives_no_verdict_that_the_integration_could_overturn():
+    data = jm.datasets.load("toenail")
+    fits = [
+        jm.glmm(f"outcome ~ treatment {sign} time + (1 | patientID)", data, "binomial", integration="laplace")
+        for sign in "+*"
+    ]
+    with pytest.warns(jm.FitWarning, match="integration errors"):
+        assert jm.compare(*fits).p_value.isna().all()
+
+
+def test_wald_tests(plain):
+    assert plain.wald("trt").p_value == pytest.approx(plain.pvalues["event: trt"])
+    fit = jm.glmm(
+        "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)", jm.datasets.load("cbpp"), "binomial"
+    )
+    values = fit.params.iloc[1:4]
+    assert list(fit.wald("C(period)")[:2]) == pytest.approx(
+        [values @ np.linalg.solve(fit.cov_params().iloc[1:4, 1:4], values), 3]
+    )
+    for term, named in (("Intercept", "several parts"), ("agee", "no term"), ("sd(year)", "compare")):
+        with pytest.raises(jm.FormulaError, match=named):
+            plain.wald(term)
+
+
+def test_a_bootstrap_replicate_is_the_fit_to_its_resample():
+    data = simulated.cohort(150, 2)
+    replicate = cohort_fit(data).bootstrap(2, seed=5).replicates.iloc[1]
+    counts = np.bincount(np.random.default_rng((5, 1)).integers(150, size=150), minlength=150)
+    refit = cohort_fit(data.assign(w=counts[data.id - 1]), weights="w")
+    assert ((replicate - refit.params) / refit.bse).abs().max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [("weibull", "subject"), ("weibull", "parametric"), ("gamma", "subject"), ("crossed", "parametric")],
+)
+def test_bootstrap_errors_match_the_sandwich_or_the_information(kind, how):
+    fit = fit_of(kind)
+    if how == "subject":
+        fit = (
+            jm.glmm(**arguments_of(kind), cluster="g")
+            if kind == "gamma"
+            else jm.joint(**arguments_of(kind), cluster="id")
+        )
+    result, tested = fit.bootstrap(150, how), fit.tidy().p_value.notna()
+    assert result.n_failed == 0
+    np.testing.assert_allclose(result.table.std_error[tested], fit.tidy().std_error[tested], rtol=0.3)
+    assert ((result.table.ci_low < result.table.estimate) & (result.table.estimate < result.table.ci_high))[
+        tested
+    ].all()
+
+
+def test_the_bootstrap_is_seeded_and_counts_failures():
+    data = grouped().assign(rare=lambda d: d.g.isin([3, 40]))
+    one, other = (jm.glmm("y ~ rare + (1 | g)", data, "binomial", threads=count) for count in (1, 2))
+    with pytest.warns(jm.FitWarning, match="of 40 bootstrap refits"):
+        results = [fit.bootstrap(40) for fit in (one, other)]
+    assert results[0].replicates.equals(results[1].replicates)
+    assert 0 < results[0].n_failed == 40 - len(results[0].replicates)
+
+
+def test_two_stage_is_the_survival_fit_at_predicted_effects():
+    data = simulated.cohort(150, 2)
+    fit, first = cohort_fit(data, method="two-stage"), jm.glmm(simulated.MARKER, data)
+    level, trend = (
+        first.params[name] + first.ranef()[name].loc[data.id].to_numpy() for name in ("Intercept", "time")
+    )
+    known = data.assign(level=level + first.params["x"] * data.x, trend=trend)
+    second = cohort_fit(known, event="Surv(exit, status) ~ x + I(level + trend * time)", association=False)
+    assert fit.params["event: value(y1)"] == pytest.approx(
+        second.params["event: I(level + trend * time)"], abs=1e-4
+    )
+    assert fit.bse["event: value(y1)"] == pytest.approx(
+        second.bse["event: I(level + trend * time)"], rel=2e-3
+    )
+    assert not hasattr(fit, "llf")
+    assert not hasattr(fit, "aic")
+    assert "not maximum likelihood" in fit.summary()
+    assert "ignore the uncertainty of the first stage" in " ".join(fit.summary().split())

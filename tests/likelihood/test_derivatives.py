@@ -1,0 +1,73 @@
+"""The score and the information against finite differences, away from the maximum."""
+
+import numpy as np
+import pytest
+
+from jointmix.estimation.objective import Objective
+from jointmix.estimation.pool import Pool
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.scheme import Scheme
+from tests import simulated
+from tests.support import GLMM_KINDS, JOINT_KINDS, cohort_fit, fit_of
+
+
+def differences(objective, scheme, states, working):
+    """The evaluation; and along three directions, the differences of the value and of the gradient."""
+    directions = np.random.default_rng(1).normal(size=(3, len(working))) / np.sqrt(len(working))
+    pairs = [
+        [objective.evaluate(working + sign * 1e-4 * step, scheme, states) for sign in (1, -1)]
+        for step in directions
+    ]
+    slopes, bends = (
+        np.array([(getattr(up, part) - getattr(down, part)) / 2e-4 for up, down in pairs])
+        for part in ("value", "gradient")
+    )
+    return objective.evaluate(working, scheme, states), directions, slopes, bends
+
+
+def nearby(fit):
+    working = fit._estimates.working
+    return working + np.random.default_rng(0).normal(0, 0.03, len(working))
+
+
+@pytest.mark.parametrize("kind", GLMM_KINDS + JOINT_KINDS)
+def test_score_and_information(kind):
+    objective, working = fit_of(kind)._kept.objective, nearby(fit_of(kind))
+    states = objective.choose_levels(working, objective.states, Scheme(), 1e-9)[0]
+    at, directions, slopes, bends = differences(objective, Scheme(), states, working)
+    np.testing.assert_allclose(directions @ at.gradient, slopes, atol=1e-4, rtol=1e-5)
+    if at.exact:
+        np.testing.assert_allclose(directions @ at.hessian, bends, atol=1e-5 * np.abs(bends).max())
+
+
+@pytest.mark.parametrize(
+    "kind", ["logit", "beta", "ordinal", "inflated_negative_binomial", "weibull", "interval", "everything"]
+)
+@pytest.mark.parametrize("nodes", [1, 2, 3])
+def test_a_coarse_rule_has_the_score_of_its_own_value(kind, nodes):
+    objective = fit_of(kind)._kept.objective
+    at, directions, slopes, _ = differences(
+        objective, Scheme(Request(nodes=nodes)), objective.states, nearby(fit_of(kind))
+    )
+    np.testing.assert_allclose(directions @ at.gradient, slopes, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("association", [1, 0])
+def test_the_reduced_integral_equals_the_full_grid(association):
+    markers = [simulated.MARKER, "y2 ~ time + (time | id)"]
+    fit = cohort_fit(simulated.cohort(60, 1, markers=2), markers=markers, event="Surv(exit, status) ~ x")
+    model, working = fit._estimates.model, nearby(fit)
+    links = model.hazards[0].link_indices
+    working[-2:] *= association
+    assert (model.parameters.at(working).natural[links] != 0).all() == association
+    reduced, full = (
+        Objective.build(model, Pool(1), fit._kept.study.chunks, 1, fit._estimates.natural) for _ in range(2)
+    )
+    assert reduced.rank == 2
+    full.blocks[0].rank = 4
+    one, other = (
+        objective.evaluate(working, Scheme(), objective.states, bump=3) for objective in (reduced, full)
+    )
+    assert one.value == pytest.approx(other.value, abs=1e-6)
+    np.testing.assert_allclose(one.gradient, other.gradient, atol=1e-5)
+    np.testing.assert_allclose(one.hessian, other.hessian, atol=1e-3)

@@ -1,0 +1,171 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import jointmix as jm
+from tests import brute, simulated
+from tests.support import arguments_of, cohort_fit, fit_of
+
+CAUSES = {name: f"Surv(exit, status == {code}) ~ x" for code, name in ((1, "a"), (2, "b"))}
+DATA = simulated.cohort(200, 3, other_cause=0.06)
+ONE = DATA[DATA.id == DATA.query("exit > 6").id.iloc[0]][["id", "time", "x", "y1"]]
+
+
+@pytest.fixture(scope="module")
+def competing():
+    return cohort_fit(DATA, event=CAUSES)
+
+
+def by_grid(params, landmark=3.0, until=8.0):
+    """Survival, the first cause's risk and hazard, the marker's mean; and survival at each effect, with its weight."""
+    b, log_mass = brute.grid(brute.covariance(params, ["Intercept", "time"]), step=0.07, reach=5)
+    hazards = [
+        lambda t, name=name: (
+            brute.weibull(params, t, f"{name}: ")
+            + params[f"{name}: x"] * ONE.x.iloc[0]
+            + params[f"{name}: value(y1)"] * brute.line(params, ONE, b, t)
+        )
+        for name in CAUSES
+    ]
+    weights = special.softmax(
+        brute.line_density(params, ONE[ONE.time <= landmark], b)
+        + brute.log_survival(hazards, 0, landmark)
+        + log_mass
+    )
+    own, (times, widths) = (
+        np.exp(brute.log_survival(hazards, landmark, until)),
+        brute.time_nodes(landmark, until, count=14),
+    )
+    density = np.exp(
+        hazards[0](times) + np.column_stack([brute.log_survival(hazards, landmark, t) for t in times])
+    )
+    hazard = weights @ (own * np.exp(hazards[0](np.array([until]))[:, 0])) / (weights @ own)
+    return (
+        np.array(
+            [
+                weights @ own,
+                weights @ density @ widths,
+                hazard,
+                weights @ brute.line(params, ONE, b, until)[:, 0],
+            ]
+        ),
+        own,
+        weights,
+    )
+
+
+def predictions(fit, **options):
+    tables = (
+        getattr(fit, f"predict_{name}")(ONE, 3, [8], **options).iloc[0]
+        for name in ("survival", "risk", "hazard", "marker")
+    )
+    return pd.DataFrame(
+        [
+            [row[name], row.get("ci_low"), row.get("ci_high")]
+            for row, name in zip(tables, ("survival", "risk", "hazard", "mean"), strict=True)
+        ]
+    )
+
+
+def test_values_and_intervals_against_brute_force(competing):
+    found, params = predictions(competing), dict(competing.params)
+    expected = by_grid(params)[0]
+    np.testing.assert_allclose(found[0], expected, atol=2e-5)
+
+    def scaled(values):
+        return np.array(
+            [np.log(-np.log(values[0])), np.log(-np.log1p(-values[1])), np.log(values[2]), values[3]]
+        )
+
+    slopes = (
+        brute.slopes(lambda moved: scaled(by_grid(moved)[0]), params, competing.bse)
+        / competing.bse.to_numpy()[:, None]
+    )
+    errors = np.sqrt(np.diag(slopes.T @ competing.cov_params().to_numpy() @ slopes))
+    np.testing.assert_allclose(np.abs(scaled(found[2]) - scaled(found[1])) / 2 / 1.96, errors, rtol=5e-3)
+
+
+def test_the_subjects_own_uncertainty_widens_the_interval(competing):
+    _, own, weights = by_grid(dict(competing.params))
+    low, high = np.quantile(own, [0.025, 0.975], weights=weights, method="inverted_cdf")
+    row = competing.predict_survival(ONE, 3, [8], interval="subject").iloc[0]
+    assert low - 0.1 < row.ci_low < low + 0.02
+    assert high - 0.02 < row.ci_high < high + 0.1
+    narrow, wide = (
+        competing.predict_marker(ONE, 3, [8], interval=kind).iloc[0] for kind in ("parameters", "subject")
+    )
+    assert wide.ci_low < narrow.ci_low < narrow["mean"] < narrow.ci_high < wide.ci_high
+
+
+def test_risks_survival_and_hazards_agree(competing):
+    when = {"newdata": DATA.head(60), "landmark": 2, "times": [2, 4, 9]}
+    survival = competing.predict_survival(**when).set_index(["id", "time"]).survival
+    np.testing.assert_allclose(
+        competing.predict_risk(**when).groupby(["id", "time"]).risk.sum(), 1 - survival, atol=1e-12
+    )
+    hazards = competing.predict_hazard(**when)
+    np.testing.assert_allclose(
+        hazards.groupby(["id", "time"]).cumulative_hazard.sum(), -np.log(survival), atol=1e-12
+    )
+    close = competing.predict_hazard(ONE, 2, [4.99, 5, 5.01]).query("event == 'a'")
+    assert np.ptp(close.cumulative_hazard) / 0.02 == pytest.approx(close.hazard.iloc[1], rel=2e-3)
+
+
+def test_a_subjects_prediction_depends_on_nothing_else(plain, pbc):
+    expected = plain.predict_survival(pbc[(pbc.id == 2) & (pbc.year <= 5)], 5, [6, 8, 10])
+    # By dense trapezoid integration. At the posterior mode the last would be 0.531.
+    np.testing.assert_allclose(expected.survival, [0.93008, 0.73970, 0.50968], atol=1e-4)
+    later = pbc.assign(bili=pbc.bili.mask(pbc.year > 5, -1)).sample(frac=1, random_state=0)
+    found = plain.predict_survival(later[["id", "year", "bili", "age", "trt"]], 5, horizon=[5, 1, 3])
+    pd.testing.assert_frame_equal(found[found.id == 2].reset_index(drop=True), expected, atol=1e-6)
+
+
+def test_each_way_to_give_a_landmark(plain, pbc):
+    data = pd.concat([pbc[pbc.id == 7], pbc[pbc.id == 2]])
+    last = data.groupby("id").year.max()
+    expected = plain.predict_survival(data, horizon=2)
+    assert list(expected.time) == list(last + 2)
+    for landmark in (last, dict(last), "last", [last[7], last[2]]):
+        pd.testing.assert_frame_equal(
+            plain.predict_survival(data.assign(last=data.id.map(last)), landmark, horizon=2), expected
+        )
+
+
+def test_extrapolation_is_marked_and_a_spline_is_held():
+    fit = fit_of("unrelated")
+    table = fit.predict_hazard(ONE, 3, [9, 10, 15, 40])
+    assert list(table.extrapolated) == [False, False, True, True]
+    np.testing.assert_allclose(table.hazard[2:], table.hazard[1])
+
+
+def test_a_covariate_is_held_unless_a_path_is_given():
+    fit, data = (
+        fit_of("everything"),
+        arguments_of("everything")["data"].query("id == 1 and time < 1").assign(start=0.0),
+    )
+    rows = pd.DataFrame({"id": 1, "start": [0, 4], "switched": [0, 1]})
+    held, path = (
+        fit.predict_hazard(data, 2, [3, 4.001], event_data=given).query("event == 'first'").hazard.to_numpy()
+        for given in (rows.head(1), rows)
+    )
+    np.testing.assert_allclose(path / held, [1, np.exp(fit.params["first: switched"])], rtol=0.01)
+    np.testing.assert_allclose(fit.predict_hazard(data.assign(switched=0), 2, [3, 4.001]).hazard[:2], held)
+
+
+@pytest.mark.parametrize(
+    ("edit", "options", "named"),
+    [
+        (lambda d: d.drop(columns="x"), {}, "no column `x` in `newdata`"),
+        (lambda d: d.drop(columns="count"), {}, "no column `count`"),
+        (lambda d: d.assign(x=5), {}, "stratum 5"),
+        (lambda d: d.assign(x=np.nan), {}, "`x` is missing for id 1"),
+        (lambda d: d.head(0), {}, "no rows"),
+        (lambda d: d, {"times": [1]}, "horizon"),
+        (lambda d: d, {"horizon": 2}, "either"),
+        (lambda d: d, {"landmark": -1}, "origin"),
+    ],
+)
+def test_mistakes_are_named(edit, options, named):
+    with pytest.raises((jm.DataError, jm.FormulaError), match=named):
+        fit_of("count").predict_survival(edit(DATA.head(20)), **({"landmark": 2, "times": [5]} | options))

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import jointmix as jm
+from tests import brute, simulated
+from tests.support import GLMM_KINDS, fit_of, grouped
+
+TOENAIL = jm.datasets.load("toenail")
+
+
+@pytest.fixture(scope="module")
+def toenail():
+    return jm.glmm("outcome ~ treatment * time + (1 | patientID)", TOENAIL, "binomial")
+
+
+def test_the_three_levels_against_brute_force(toenail):
+    rows, (b, log_mass) = TOENAIL[TOENAIL.patientID == 1], brute.grid(toenail.cov_re.to_numpy(), 0.01)
+    eta = toenail.params.iloc[:4] @ np.array([np.ones(len(rows)), np.ones(len(rows)), rows.time, rows.time])
+    means = special.expit(eta + b)
+    posterior = special.softmax(
+        stats.bernoulli.logpmf(rows.outcome == "none or mild", np.clip(means, 1e-300, 1 - 1e-16)).sum(axis=1)
+        + log_mass
+    )
+    for level, expected in {
+        "zero": special.expit(eta),
+        "marginal": np.exp(log_mass) @ means,
+        "subject": posterior @ means,
+    }.items():
+        np.testing.assert_allclose(toenail.predict(rows, level), expected, atol=1e-4)
+
+
+def test_the_interval_at_zero_is_the_wald_interval(toenail):
+    row = toenail.predict(TOENAIL.head(1).assign(treatment="itraconazole"), "zero", interval=True).iloc[0]
+    np.testing.assert_allclose(special.logit(row.iloc[1:]), toenail.conf_int().iloc[0], atol=1e-6)
+
+
+def test_rows_keep_their_order_and_unknowns_are_named(toenail):
+    shuffled = TOENAIL.sample(frac=1, random_state=0)
+    np.testing.assert_allclose(toenail.predict(shuffled), toenail.predict()[shuffled.index])
+    assert list(toenail.predict(TOENAIL.head(3).assign(time=[0, np.nan, 1])).isna()) == [False, True, False]
+    with pytest.raises(jm.DataError, match=r"9999.*'marginal'.*'zero'"):
+        toenail.predict(TOENAIL.assign(patientID=9999))
+    with pytest.raises(jm.DataError, match="aspirin"):
+        toenail.predict(TOENAIL.assign(treatment="aspirin"), "zero")
+
+
+def test_subject_predictions_across_chunks():
+    data = simulated.groups(6000).sample(frac=1, random_state=0)
+    fit = jm.glmm("eta ~ t + (1 | g)", data)
+    expected = fit.params["Intercept"] + fit.params["t"] * data.t + fit.ranef().Intercept[data.g].to_numpy()
+    np.testing.assert_allclose(fit.predict(data.head(500)), expected.head(500))
+
+
+@pytest.mark.parametrize("kind", GLMM_KINDS)
+@pytest.mark.parametrize("level", ["subject", "zero", "marginal"])
+def test_each_mean_is_in_its_interval(kind, level):
+    table = fit_of(kind).predict(grouped().head(30), level, interval=True)
+    assert ((table.ci_low < table["mean"]) & (table["mean"] < table.ci_high)).all()
+
+
+def test_ordinal_probabilities():
+    fit = fit_of("ordinal")
+    table = fit.predict_categories(level="marginal")
+    np.testing.assert_allclose(table.sum(axis=1), 1)
+    np.testing.assert_allclose(table @ table.columns.to_numpy(), fit.predict(level="marginal"))
+    np.testing.assert_allclose(
+        table.mean(), grouped().grade.value_counts(normalize=True).sort_index(), atol=0.02
+    )
+    np.testing.assert_allclose(
+        fit.marginal_coefficients().estimate / fit.params.iloc[:2].to_numpy(), 0.85, atol=0.07
+    )
+
+
+def test_marginal_probit_coefficients_have_a_closed_form():
+    fit = jm.glmm("y ~ t + x + (1 | g)", grouped(), "binomial", link="probit")
+    beta, sd = fit.params.iloc[:3].to_numpy(), fit.random_sd.iloc[0]
+    jacobian = np.column_stack([np.eye(3), -beta * sd / (1 + sd**2)]) / np.hypot(1, sd)
+    table = fit.marginal_coefficients()
+    np.testing.assert_allclose(table.estimate, beta / np.hypot(1, sd), rtol=1e-6)
+    np.testing.assert_allclose(
+        table.std_error, np.sqrt(np.diag(jacobian @ fit.cov_params() @ jacobian.T)), rtol=1e-3
+    )
+
+
+def test_marginal_means_and_contrasts():
+    fit = fit_of("gamma")
+    means = fit.marginal_means({"t": [0, 1]})
+    assert list(means["mean"]) == pytest.approx(
+        [fit.predict(grouped().assign(t=t), "marginal").mean() for t in (0, 1)]
+    )
+    ratio = fit.contrasts({"t": [0, 1], "x": [-1, 2]}, "ratio")
+    assert (list(ratio.contrast), list(ratio.x)) == (["1 / 0"] * 2, [-1, 2])
+    np.testing.assert_allclose(
+        np.log(ratio[["ci_low", "ci_high"]]), fit.conf_int().loc[["t", "t"]], rtol=1e-4
+    )
+    assert fit.contrasts({"t": [0, 1]}).estimate[0] == pytest.approx(np.ptp(means["mean"]))

@@ -1,0 +1,82 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jointmix as jm
+from tests import simulated
+from tests.support import GLMM_KINDS, JOINT_KINDS, arguments_of, cohort_fit, fit_of
+
+PARAMS = simulated.TRUTH | {"baseline: Intercept": -3.6, "baseline: shape": 1.3, "dispersion: y1: sd": 0.5}
+PARAMS |= {"sd(Intercept)": 1.0, "sd(time)": 0.25, "cor(Intercept, time)": 0.3}
+MODEL = {"markers": simulated.MARKER, "event": simulated.EVENT, "time": "time", "baseline": "weibull"}
+
+
+def plan(n):
+    subjects = np.repeat(np.arange(n), 10)
+    return pd.DataFrame(
+        {"id": subjects, "time": np.tile(np.arange(10.0), n), "x": subjects % 2, "exit": 10.0}
+    )
+
+
+@pytest.mark.filterwarnings("ignore::jointmix.FitWarning")
+@pytest.mark.parametrize("kind", GLMM_KINDS + JOINT_KINDS)
+def test_every_model_can_be_fitted_again_to_its_own_simulation(kind):
+    fit, drawn = fit_of(kind), fit_of(kind).simulate(seed=1)
+    tables = (
+        dict(zip(("data", "event_data"), drawn, strict=True)) if isinstance(drawn, tuple) else {"data": drawn}
+    )
+    again = (jm.glmm if kind in GLMM_KINDS else jm.joint)(**(arguments_of(kind) | tables))
+    tested = fit.pvalues.dropna().index.difference([name for name in fit.params.index if "ns(" in name])
+    assert again.llf != fit.llf
+    assert (
+        (again.params[tested] - fit.params[tested]) / np.fmax(fit.bse[tested], again.bse[tested])
+    ).abs().max() < 4
+
+
+def test_stated_parameters_match_an_independent_simulation():
+    ours, theirs = jm.simulate(data=plan(20_000), params=PARAMS, **MODEL), simulated.cohort(20_000, 1)
+    early = [table.drop_duplicates("id").query("status == 1 and exit < 2").exit for table in (ours, theirs)]
+    assert stats.ks_2samp(*early).pvalue > 0.01
+    assert len(early[0]) == pytest.approx(len(early[1]), rel=0.07)
+    fit = cohort_fit(ours)
+    assert ((fit.params - pd.Series(PARAMS)) / fit.bse).abs().max() < 3.5
+    assert ours.equals(jm.simulate(data=plan(20_000), params=PARAMS, **MODEL))
+
+
+def test_entrants_are_survivors():
+    data = plan(4000).assign(entry=lambda d: 4.0 * (d.id % 4 > 0)).query("time >= entry")
+    model = MODEL | {"event": "Surv(entry, exit, status == 'dead') ~ x + value(y1)"}
+    params = PARAMS | {"baseline: Intercept": -2.8}
+    fit = jm.joint(data=jm.simulate(data=data, params=params, **model), **model)
+    assert ((fit.params - pd.Series(params)) / fit.bse).abs().max() < 3.5
+
+
+def test_a_stated_ordinal_glmm():
+    params = {"time": 0.1, "threshold: low|mid": -0.5, "threshold: mid|high": 1.0, "sd(Intercept)": 1.2}
+    data = jm.simulate("y ~ time + (1 | id)", data=plan(1000), params=params, family="ordinal")
+    fit = jm.glmm("y ~ time + (1 | id)", data, "ordinal")
+    assert ((fit.params - pd.Series(params)) / fit.bse).abs().max() < 3.5
+
+
+def test_a_transformed_marker_comes_back_in_its_own_units(plain, pbc):
+    drawn = plain.simulate()
+    assert set(drawn.status) == {0, 2}
+    assert np.log(drawn.bili[drawn.year == 0]).mean() == pytest.approx(
+        np.log(pbc.bili[pbc.year == 0]).mean(), abs=0.25
+    )
+
+
+@pytest.mark.parametrize(
+    ("params", "changes", "named"),
+    [
+        ({}, {}, "needs a number for `y1: Intercept`"),
+        (PARAMS | {"event: xx": 1}, {}, "no parameter `event: xx`"),
+        (PARAMS | {"cor(Intercept, time)": 2}, {}, "impossible"),
+        (PARAMS, {"baseline": "spline"}, "does not depend on the data"),
+        (PARAMS, {"colour": 1}, "colour"),
+    ],
+)
+def test_mistakes_are_named(params, changes, named):
+    with pytest.raises(jm.FormulaError, match=named):
+        jm.simulate(data=plan(10), params=params, **(MODEL | changes))
