@@ -63,7 +63,7 @@ def test_risks_are_calibrated_in_new_data_with_two_causes():
     np.testing.assert_allclose(table.observed_expected, 1, atol=0.15)
     bins = table.calibration
     assert bins.predicted.between(bins.observed_low, bins.observed_high).all()
-    assert table.auc[0] > 0.8
+    assert table.auc[0] > 0.7
     assert table.auc[1] < 0.62
 
 

@@ -93,10 +93,10 @@ def _response_moments(drawn: Drawn) -> Iterator[Moments]:
             yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
 
 
-def _event_moments(drawn: Drawn, model: JointModel, time_level: int) -> Iterator[Moments]:
+def _event_moments(drawn: Drawn, model: JointModel) -> Iterator[Moments]:
     weights, effects = drawn.chunk.weights, drawn.factors[0].draws[:, :, ~model.vanished(drawn.natural)]
     everyone, sds = np.arange(len(weights)), np.maximum(effects.std(axis=(0, 1)), 1e-300)
-    for hazard, rows, events, expected in drawn.hazards(time_level):
+    for hazard, rows, events, expected in drawn.hazards():
         elapsed, residual = rows.nodes.time - model.origin, events - expected
         typical = np.median(elapsed[rows.events > 0]) if rows.events.any() else 1.0
         # Smooth in time, since the hazard's nodes must integrate them.
@@ -129,7 +129,6 @@ class Sums(NamedTuple):
 
 def _chunk_sums(
     estimates: Estimates[Model],
-    time_level: int,
     effects_only: bool,
     natural: Array,
     scheme: Scheme,
@@ -145,7 +144,7 @@ def _chunk_sums(
     if not effects_only:
         found += [
             *_response_moments(drawn),
-            *(_event_moments(drawn, model, time_level) if isinstance(model, JointModel) else ()),
+            *(_event_moments(drawn, model) if isinstance(model, JointModel) else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     return [
@@ -202,9 +201,7 @@ class Departure(NamedTuple):
 
 
 def _departures(training: Training, seed: int, effects_only: bool) -> list[Departure]:
-    by_chunk = training.run_seeded(
-        partial(_chunk_sums, training.estimates, training.time_level, effects_only), seed
-    )
+    by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only), seed)
     return [Departure.of(parts, training.design_effect) for parts in zip(*by_chunk, strict=True)]
 
 

@@ -24,6 +24,8 @@ from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Model
 from jointmix.prediction.means import take_rows
 
+_TIME_LEVEL = 1
+
 
 class FactorDraws(NamedTuple):
     """For one grouping factor: which effects it has, and their draws (levels, draws, effects)."""
@@ -58,8 +60,15 @@ class Drawn:
         factor, n_subjects = model.effects.factor(natural), len(chunk.ids)
         #: The late entrants, and draws for them given only that they survived to entry.
         self.entrants = np.empty(0, dtype=int), np.empty((0, count, len(factor)))
+        if (
+            isinstance(model, JointModel)
+            and isinstance(chunk, Cohort)
+            and (chunk.outcomes.left < chunk.outcomes.exit).any()
+        ):
+            # With a unit for each possible time of an event in an interval, that time is drawn too.
+            block = model.block(chunk, _TIME_LEVEL, natural, pooled=False)
         if isinstance(block, FlatBlock):
-            z, chosen = block.draws(natural, state, self.rng, count)
+            z, chosen = block.draws(natural, self.rng, count)
             self._by_unit, self._chosen = z @ factor.T, chosen[:n_subjects]
             by_term = self._by_unit[chosen, np.arange(count)]
             self.factors = [FactorDraws(np.arange(len(factor)), by_term[:n_subjects], np.arange(n_subjects))]
@@ -109,7 +118,7 @@ class Drawn:
         upper = family.cdf(values[:, None], at)
         return family.cdf(values[:, None] - 1, at) if family.discrete else upper, upper, at
 
-    def hazards(self, time_level: int) -> Iterator[tuple[Hazard, HazardRows, Array, Array]]:
+    def hazards(self) -> Iterator[tuple[Hazard, HazardRows, Array, Array]]:
         """For each cause, its rows from entry on, with the events and expected events at each draw.
 
         An event in an interval has rows for each possible time; a draw counts only those of its own.
@@ -118,10 +127,10 @@ class Drawn:
         assert isinstance(model, JointModel)
         assert isinstance(cohort, Cohort)
         spells = model.observed_spells(cohort, model.from_origin)
-        units = model.course(cohort, spells, time_level, self.natural).exact_spells(spells)[0]
+        units = model.course(cohort, spells, _TIME_LEVEL, self.natural).exact_spells(spells)[0]
         counted = self._chosen[units.subject] == np.arange(len(units.end))[:, None]
         units = units._replace(start=cohort.outcomes.entry[units.subject])
-        for hazard, rows in model.course(cohort, units, time_level + 1, self.natural).hazard_rows(units):
+        for hazard, rows in model.course(cohort, units, _TIME_LEVEL, self.natural).hazard_rows(units):
             unit = rows.nodes.owner
             yield (
                 hazard,

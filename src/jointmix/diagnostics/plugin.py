@@ -90,7 +90,7 @@ def subject_contributions(
     block = MarkerStage(model).block(cohort, 0, natural)
     state = block.start(cohort.weights)
     mean = block.posteriors(natural, Scheme(Request("qmc")), state)[0].mean
-    z = np.vstack([block.draws(natural, state, np.random.default_rng(0), _DRAWS)[0][0], mean])
+    z = np.vstack([block.draws(natural, np.random.default_rng(0), _DRAWS)[0][0], mean])
     values = _log_contributions(
         model, natural, training.time_level, cohort.take(np.zeros(len(z), dtype=int)), z
     )

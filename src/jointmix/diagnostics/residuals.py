@@ -123,7 +123,6 @@ def _response_residuals(
 def _event_residuals(
     model: JointModel,
     kind: str,
-    time_level: int,
     natural: Array,
     scheme: Scheme,
     block: Block,
@@ -144,7 +143,7 @@ def _event_residuals(
         ),
         [],
     )
-    for index, (hazard, rows, _, expected) in enumerate(drawn.hazards(time_level)):
+    for index, (hazard, rows, _, expected) in enumerate(drawn.hazards()):
         total, happened = (
             group_sums(expected.mean(axis=1), rows.nodes.subject, len(cohort.ids)),
             (cohort.outcomes.cause == index) * 1,
@@ -167,7 +166,7 @@ def residual_table(training: Training, kind: str, seed: int) -> pd.DataFrame:
     model = training.estimates.model
     check_choice("kind", kind, RESPONSE_KINDS + EVENT_KINDS * isinstance(model, JointModel))
     if isinstance(model, JointModel) and kind in EVENT_KINDS:
-        by_chunk = training.run_seeded(partial(_event_residuals, model, kind, training.time_level), seed)
+        by_chunk = training.run_seeded(partial(_event_residuals, model, kind), seed)
         return pd.concat(
             [table for tables in zip(*by_chunk, strict=True) for table in tables], ignore_index=True
         )

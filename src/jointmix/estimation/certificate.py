@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.estimation.newton import Curvature, is_finite
+from jointmix.estimation.newton import FLAT, Curvature, is_finite
 from jointmix.estimation.objective import Evaluation
 from jointmix.integration.ladder import ERROR_MULTIPLE
 
@@ -53,12 +53,16 @@ _UNKNOWN = Discrepancy(math.inf, math.inf, math.inf)
 def _moves(base: Evaluation, other: Evaluation, jacobian: Array) -> tuple[Array, Array]:
     """How far each quantity moves, in standard errors, and its standard error, as a share."""
     curvature = Curvature.of(base)
-    cov = curvature.inverse()
-    # Parameters that are fixed, or that lie along a flat direction, have no standard error to compare.
-    lengths = np.linalg.norm(jacobian, axis=1)
-    jacobian = jacobian[np.linalg.norm(jacobian @ curvature.axes[:, curvature.flat], axis=1) < 0.5 * lengths]
+    # Next to a nearly flat direction, any error at all would look large.
+    cov = curvature.inverse(margin=10)
+    variances = ((jacobian @ cov) * jacobian).sum(axis=1)
+    # A quantity that is fixed, or that lies along a flat direction, has no standard error to compare.
+    kept = np.linalg.norm(
+        jacobian @ curvature.axes[:, curvature.bends < 10 * FLAT], axis=1
+    ) < 0.5 * np.linalg.norm(jacobian, axis=1)
+    kept |= (curvature.bends < -curvature.noise).any() & (variances > 0)
+    jacobian, variances = jacobian[kept], variances[kept]
     leverage = jacobian @ cov
-    variances = (leverage * jacobian).sum(axis=1)
     shifts = leverage @ (other.gradient - base.gradient) / np.sqrt(variances)
     if not (base.exact and other.exact):
         return shifts, np.zeros(len(shifts))

@@ -15,7 +15,7 @@ from jointmix.estimation.pool import Held
 from jointmix.integration.ladder import REPLICATES, Request
 from jointmix.likelihood.scheme import Scheme
 
-_MOST_ROUNDS, _MOST_TIME_LEVELS = 12, 7
+_MOST_ROUNDS, _MOST_STALLS, _MOST_TIME_LEVELS = 10, 3, 6
 # The share of the tolerance that the time grid may take.
 _TIME_SHARE = 0.3
 
@@ -85,7 +85,10 @@ class Fitter:
     def first(self, working: Array, scheme: Scheme, states: Sequence[Held]) -> Evaluation:
         at = self.objective.evaluate(working, scheme, states)
         if not is_finite(at):
-            raise FitError("The likelihood is not finite. Look for extreme values in the data.", working)
+            raise FitError(
+                "The likelihood is not finite. Look for extreme values in the data, or for too few events or groups for the model.",
+                working,
+            )
         return at
 
     def scheme_at(self, working: Array) -> Scheme:
@@ -160,7 +163,7 @@ class Fitter:
 
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
         """The result is that of the finer pass of the last check, so its error is well inside the one reported."""
-        threshold = self.threshold()
+        threshold, stalls = self.threshold(), 0
         states, _, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
         for round_ in range(_MOST_ROUNDS):
             start = self.first(at.working, scheme, states)
@@ -171,7 +174,13 @@ class Fitter:
                 min(0.1 * self.request.tolerance, 1e-3),
             )
             (check, error), level = self._checked(at, scheme, 1), highest + 1
-            if (self.share(error) <= 1 and converged) or round_ == _MOST_ROUNDS - 1:
+            stalls += not converged
+            # A fit that stalls under an accurate rule has no maximum to find.
+            if (
+                (self.share(error) <= 1 and (converged or round_ > 0))
+                or stalls > _MOST_STALLS
+                or round_ == _MOST_ROUNDS - 1
+            ):
                 break
             states = at.states
             if self._refine_time(at, self._checked(at, scheme, 0)[1]):
@@ -217,7 +226,7 @@ class Fitter:
                     evaluate, start, precision, np.arange(len(at.working))
                 )
             error = self._checked(at, scheme, 0)[1]
-            if not self._refine_time(at, error):
+            if not (converged and self._refine_time(at, error)):
                 return at, converged, error
 
     def _fit_by_sampling(self, at: Evaluation) -> Solution:

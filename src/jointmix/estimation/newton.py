@@ -11,11 +11,11 @@ from jointmix.estimation.pool import Held
 
 Evaluate = Callable[[Array, Sequence[Held]], Evaluation]
 
-#: Less curvature than this is none: the standard error would be 100 times a large step.
-FLAT = 1e-4
+#: Less curvature than this is none: the standard error would be 30 times a large step.
+FLAT = 1e-3
 #: A working parameter beyond this is on its way to infinity.
 FAR = 1e3
-_MOST_STEPS, _DIFFERENCE = 200, 1e-5
+_MOST_STEPS, _DIFFERENCE = 100, 1e-5
 
 
 class Curvature(NamedTuple):
@@ -35,9 +35,9 @@ class Curvature(NamedTuple):
     def flat(self) -> Array:
         return np.asarray(np.abs(self.bends) <= self.noise)
 
-    def inverse(self) -> Array:
+    def inverse(self, margin: float = 1.0) -> Array:
         """On the directions that the data determine."""
-        determined = ~self.flat
+        determined = np.abs(self.bends) > self.noise + (margin - 1) * FLAT
         return np.asarray(
             (self.axes[:, determined] / np.abs(self.bends[determined])) @ self.axes[:, determined].T
         )
@@ -86,7 +86,7 @@ def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
 
 
 def maximise(
-    evaluate: Evaluate, at: Evaluation, precision: float, longest: float = 1e-3, patience: int = 12
+    evaluate: Evaluate, at: Evaluation, precision: float, longest: float = 1e-3, patience: int = 8
 ) -> tuple[Evaluation, bool]:
     """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
 

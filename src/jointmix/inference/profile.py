@@ -39,7 +39,7 @@ class Profiler:
         self._refitter, self._model, self._index = refitter, model, index
         self.start = refitter.start
         self.estimate, self.range = (
-            self._quantity(refitter.start.working)[0],
+            self._value_and_gradient(refitter.start.working)[0],
             _RANGES.get(reported.scales[index], (-np.inf, np.inf)),
         )
         self._curved = reported.scales[index] in _RANGES or reported.parts[index] == "baseline"
@@ -50,7 +50,7 @@ class Profiler:
             0.05 * reported.boundary[index] * (reported.scales[index] == "fisher"),
         )
 
-    def _quantity(self, working: Array) -> tuple[float, Array]:
+    def _value_and_gradient(self, working: Array) -> tuple[float, Array]:
         point = self._model.parameters.at(working)
         quantity = next(
             one for index, one in enumerate(self._model.quantities(point.natural)) if index == self._index
@@ -63,13 +63,16 @@ class Profiler:
         def penalised(working: Array, states: Sequence[Held]) -> Evaluation:
             at, (value, gradient) = (
                 refitter.objective.evaluate(working, refitter.scheme, states),
-                self._quantity(working),
+                self._value_and_gradient(working),
             )
             pull, hessian = stiffness * (value - target), (at.hessian if at.exact else refitter.start.hessian)
             if self._curved and at.exact:
                 bends = (
                     np.array(
-                        [self._quantity(working + step)[1] - gradient for step in 1e-6 * np.eye(len(working))]
+                        [
+                            self._value_and_gradient(working + step)[1] - gradient
+                            for step in 1e-6 * np.eye(len(working))
+                        ]
                     )
                     / 1e-6
                 )
@@ -84,7 +87,7 @@ class Profiler:
         # A nudge, since on a boundary the quantity has no gradient to leave by.
         at = penalised(near.working + 1e-3 * np.sin(np.arange(1.0, len(near.working) + 1)), near.states)
         at = maximise(penalised, at, 2e-3, longest=np.inf)[0] if is_finite(at) else at
-        value = self._quantity(at.working)[0]
+        value = self._value_and_gradient(at.working)[0]
         pull = stiffness * (value - target)
         root = float(np.sqrt(2 * max(refitter.start.value - at.value - pull**2 / stiffness / 2, 0)))
         return ProfilePoint(value, root, abs(pull) / max(root, 1e-3), at)

@@ -46,7 +46,9 @@ class FlatBlock(Block):
         frames = identity_frames(len(self.rows.spans), self.rows.n_effects)
         return Units(self.rows.layout(coefficients), coefficients, frames, self.rank, self._most_rows)
 
-    def _placed(self, natural: Array, scheme: Scheme, state: State) -> tuple[Units, tuple[Array, ...]]:
+    def _placed(
+        self, natural: Array, scheme: Scheme, guesses: tuple[Array, ...]
+    ) -> tuple[Units, tuple[Array, ...]]:
         units = self._units(natural)
         if len(self.rows.log_sds):
             units.condition()
@@ -54,7 +56,7 @@ class FlatBlock(Block):
             units.rotate()
         if self.rank == 0 or not scheme.request.adapted:
             return units, ()
-        return units, (units.adapt(state.guesses[0] if state.guesses else None, scheme.mode_tolerance),)
+        return units, (units.adapt(guesses[0] if guesses else None, scheme.mode_tolerance),)
 
     def _per_unit(self, values: Array) -> Array:
         return values if self._mixture is None else self._mixture.per_item(values)
@@ -89,7 +91,7 @@ class FlatBlock(Block):
         )
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
-        units, _ = self._placed(natural, scheme, state)
+        units, _ = self._placed(natural, scheme, state.guesses)
 
         def values(levels: Array) -> Array:
             found = units.log_integrals(scheme.assign(self.rank, self._per_unit(levels)))
@@ -98,7 +100,7 @@ class FlatBlock(Block):
         return values
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
-        units, guesses = self._placed(natural, scheme, state)
+        units, guesses = self._placed(natural, scheme, state.guesses)
         levels, weights, mixture = self._per_unit(state.levels), self._per_unit(state.weights), self._mixture
         moving = scheme.moving and self.rank > 0
         if mixture is not None and not moving:
@@ -116,7 +118,7 @@ class FlatBlock(Block):
         return Derivatives(values, scores, None if moving else hessian, guesses, not moving)
 
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        units, _ = self._placed(natural, scheme, state)
+        units, _ = self._placed(natural, scheme, state.guesses)
         sums = units.derivatives(scheme.assign(self.rank, self._per_unit(state.levels)), None, moments=True)
         moments = sums.moments[:, : 1 + self.rows.n_effects, : 1 + self.rows.n_effects]
         if self._mixture is not None:
@@ -124,16 +126,14 @@ class FlatBlock(Block):
         return [Posterior.from_moments(moments)]
 
     def clouds(self, natural: Array, scheme: Scheme, state: State) -> Iterator[Cloud]:
-        return self._placed(natural, scheme, state)[0].clouds(
+        return self._placed(natural, scheme, state.guesses)[0].clouds(
             scheme.assign(self.rank, self._per_unit(state.levels))
         )
 
-    def draws(
-        self, natural: Array, state: State, rng: np.random.Generator, count: int
-    ) -> tuple[Array, Array]:
+    def draws(self, natural: Array, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Posterior draws of z, (units, count, effects); and for each term and draw, the unit that it is from."""
         scheme = Scheme(Request("qmc", _DRAWN_FROM * max(self.rank, 1)))
-        units, n_units = self._placed(natural, scheme, state)[0], len(self.rows.spans)
+        units, n_units = self._placed(natural, scheme, ())[0], len(self.rows.spans)
         rules = list(scheme.assign(self.rank, np.zeros(n_units, dtype=np.int64)))
         z = np.empty((n_units, count, self.rows.n_effects))
         for cloud in units.clouds(rules):

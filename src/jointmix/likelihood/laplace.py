@@ -70,8 +70,8 @@ class LaplaceBlock(Block):
 
     def gaussian_counts(self, state: State) -> Array:
         # REML gives back one degree of freedom for each fixed effect, shared among the terms.
-        return self._counts - (
-            self._restriction.n_fixed / float(state.weights.sum()) if self._restriction else 0.0
+        return np.asarray(
+            self._counts - (self._restriction.n_fixed / state.weights.sum() if self._restriction else 0)
         )
 
     def _mode(self, natural: Array, state: State) -> _Mode:

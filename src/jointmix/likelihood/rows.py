@@ -46,6 +46,8 @@ class RowSet:
     spans: Array
     n_predictors: int = 1
     log_sd: int = ZERO
+    #: For the last set only: these are hazard rows of an interval in which the event is known to lie.
+    pooled: bool = False
 
     def reordered(self, order: Array) -> "RowSet":
         terms = [term._replace(design=term.design[order]) for term in self.terms]
@@ -102,7 +104,7 @@ class Rows:
 
     def __init__(self, row_sets: Sequence[RowSet], n_effects: int) -> None:
         row_sets = sorted(row_sets, key=lambda rows: rows.kernel is not None)
-        self.n_effects = n_effects
+        self.n_effects, self.pooled = n_effects, row_sets[-1].pooled
         self.kernels = [rows.kernel for rows in row_sets]
         self.log_sds = np.array([rows.log_sd for rows in row_sets if rows.kernel is None], dtype=int)
         self.sets = np.zeros(len(row_sets), dtype=SET)
@@ -169,7 +171,7 @@ class Rows:
         for within, predictor, own, columns in self._fixed_parts:
             fixed = coefficients[columns, 0] @ self.design[own, within]
             given[PREDICTOR + predictor, within] = fixed if predictor else fixed + given[PREDICTOR, within]
-        return Layout(self.design, given, self.spans, sets, len(self.log_sds), self.entries)
+        return Layout(self.design, given, self.spans, sets, len(self.log_sds), self.pooled, self.entries)
 
     def chain(self, point: Point, gradient: Array) -> tuple[Array, Array]:
         """The entries' Jacobian in the working parameters, and their Hessians summed against `gradient`."""

@@ -185,13 +185,13 @@ class Units:
             nodes, log_volumes = _pack(rule)
             count = nodes.shape[1]
             tile = min(count, _LONGEST_TILE, padded(1 + _MOST_CELLS // (rows * self._channels)))
-            long, short = aligned(2 + n_features, count), aligned(self._channels * rows + 2 * n_spare, tile)
+            long, short = aligned(3 + n_features, count), aligned(self._channels * rows + 2 * n_spare, tile)
             cells = short[2 * n_spare :].reshape(self._channels, rows, tile)
             scratch = SumScratch(
                 loadings,
                 cells,
-                long[:2],
-                long[2:],
+                long[:3],
+                long[3:],
                 row_moments,
                 short[:n_spare],
                 short[n_spare : 2 * n_spare],

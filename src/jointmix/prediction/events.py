@@ -154,7 +154,7 @@ class Forecast:
         """(causes, subjects, times, draws): the risks at posterior draws of the subject's own effects."""
         natural, count = self.estimates.natural, len(self.landmark)
         block = history_block(self.model, self.cohort, self.past, natural)
-        z = block.draws(natural, block.start(np.ones(count)), np.random.default_rng(seed), _OWN_DRAWS)[0]
+        z = block.draws(natural, np.random.default_rng(seed), _OWN_DRAWS)[0]
         steps = _OWN_STEPS if len(self.model.hazards) > 1 else 1
         left = np.column_stack([self.landmark, times[:, :-1]])
         inner = left[:, :, None] + (times - left)[:, :, None] * np.arange(1, steps + 1) / steps

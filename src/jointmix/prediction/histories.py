@@ -142,9 +142,7 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
                 f"`{name}` is missing for id {first_few(reader.ids[absent])}, and the prediction needs it."
             )
     warn_of_dropped(merge_dropped(reader.dropped), "")
-    variables = [
-        pair for part in (*model.spec.marker_specs, *model.spec.causes) for pair in part.variables.items()
-    ]
+    variables = [pair for part in model.spec.parts for pair in part.variables.items()]
     paths = frozenset(
         key for key, variable in variables if event_data is not None and variable.value in event_data
     )

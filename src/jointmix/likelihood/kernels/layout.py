@@ -13,7 +13,17 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import combine
 from jointmix.likelihood.kernels.compiling import inline, kernel
-from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, call_family, load, load_first, pointer, store
+from jointmix.likelihood.kernels.lanes import (
+    WIDTH,
+    Pointer,
+    call_family,
+    load,
+    load_first,
+    pointer,
+    spread,
+    store,
+)
+from jointmix.likelihood.kernels.special import exp, expm1, log
 
 #: Places in what is given of a row. The two auxiliary predictors follow the main one.
 RESPONSE, SIZE, PREDICTOR = 0, 1, 2
@@ -40,6 +50,7 @@ class Layout(NamedTuple):
     spans: Array  # (units, sets, 2): each unit's first and end row in each set
     sets: Array  # of SET, the Gaussian ones first
     n_gaussian: int
+    pooled: bool  # whether the last set is an interval in which an event is known to lie
     entries: Array  # (entries, 3): column, place in ω, predictor
 
 
@@ -104,6 +115,32 @@ def _run_family(
 
 
 @inline
+def n_pooled(layout: Layout, unit: int) -> int:
+    return rows_of(layout, unit, len(layout.sets) - 1)[1] if layout.pooled else 0
+
+
+@inline
+def _pool(cells: Array, first: int, end: int, count: int) -> None:
+    """Turn hazard rows that add up to -H into log(1 - exp(-H)).
+
+    The rows' derivatives then miss only -exp(H) times the square of their score; exp(H) is left in the row after them.
+    """
+    values, slopes, bends = cells[0], cells[1], cells[2]
+    for node in range(0, count, WIDTH):
+        total = spread(1e-300)
+        for j in range(first, end):
+            total -= load(values, j, node)
+        none, some = exp(-total), -expm1(-total)
+        for j in range(first, end):
+            slope = load(values, j, node) * (-none / some)
+            store(values, j, node, 0.0)
+            store(slopes, j, node, slope)
+            store(bends, j, node, slope)
+        store(values, first, node, log(some))
+        store(values, end, node, exp(total))
+
+
+@inline
 def fill_cells(
     layout: Layout, unit: int, loadings: Array, n_rows: int, points: Array, cells: Array, count: int
 ) -> None:
@@ -114,6 +151,8 @@ def fill_cells(
         first, own = rows_of(layout, unit, index)
         _run_family(layout.sets[index].kernel, layout.given, first, cells, at, own, count)
         at += own
+    if n_pooled(layout, unit):
+        _pool(cells, n_rows - n_pooled(layout, unit), n_rows, count)
 
 
 @kernel

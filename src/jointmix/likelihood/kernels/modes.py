@@ -9,7 +9,7 @@ from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import log_diagonal, newton_step
 from jointmix.likelihood.kernels.compiling import inline, kernel
 from jointmix.likelihood.kernels.lanes import WIDTH, if_less, lane, load, pointer, spread, store
-from jointmix.likelihood.kernels.layout import Layout, fill_cells, fill_loadings
+from jointmix.likelihood.kernels.layout import Layout, fill_cells, fill_loadings, n_pooled
 
 # The eight lanes try eight step lengths at once, which is a line search at no extra cost.
 STEP_LENGTHS = np.array([[1.0, 0.0, 0.5, 0.2, 0.05, 0.01, 2.0, 5.0]])
@@ -44,7 +44,7 @@ def _best_lane(scratch: ModeScratch, n_rows: int) -> int:
 
 
 @inline
-def _fill_curvature(scratch: ModeScratch, n_rows: int, best: int, floor: float) -> None:
+def _fill_curvature(scratch: ModeScratch, n_rows: int, pooled: int, best: int, floor: float) -> None:
     loadings, slopes, bends = scratch.loadings, scratch.cells[1], scratch.cells[2]
     for i in range(len(scratch.step)):
         own, slope = pointer(loadings, 1 + i, 0), -load(scratch.points, 1 + i, 0)
@@ -55,6 +55,12 @@ def _fill_curvature(scratch: ModeScratch, n_rows: int, best: int, floor: float) 
             other, bend = pointer(loadings, 1 + k, 0), spread(1.0 * (i == k))
             for j in range(n_rows):
                 bend -= own[j] * other[j] * if_less(-floor, load(bends, j, 0), -floor, load(bends, j, 0))
+            if pooled and floor < 0:
+                one, two = spread(0.0), spread(0.0)
+                for j in range(n_rows - pooled, n_rows):
+                    one += own[j] * load(slopes, j, 0)
+                    two += other[j] * load(slopes, j, 0)
+                bend += load(scratch.cells[0], n_rows, 0) * one * two
             scratch.precision[i, k] = lane(bend, best)
 
 
@@ -90,7 +96,7 @@ def adapt_frames(
             # Where the integrand is not log-concave, leave out the rows that bend the wrong way.
             decrement = math.nan
             for floor in (-math.inf, 0.0):
-                _fill_curvature(scratch, n_rows, best, floor)
+                _fill_curvature(scratch, n_rows, n_pooled(layout, unit), best, floor)
                 decrement = newton_step(scratch.precision, scratch.gradient, root, step)
                 if decrement >= 0.0:
                     break

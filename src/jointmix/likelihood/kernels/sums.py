@@ -20,7 +20,14 @@ from jointmix.likelihood.kernels.lanes import (
     store,
     total,
 )
-from jointmix.likelihood.kernels.layout import Layout, channel_of, fill_cells, fill_loadings, rows_of
+from jointmix.likelihood.kernels.layout import (
+    Layout,
+    channel_of,
+    fill_cells,
+    fill_loadings,
+    n_pooled,
+    rows_of,
+)
 from jointmix.likelihood.kernels.special import exp
 
 
@@ -46,7 +53,7 @@ class Sums(NamedTuple):
 class SumScratch(NamedTuple):
     loadings: Array  # (1 + rank, rows)
     cells: Array  # (channels, rows, tile)
-    heights: Array  # (2, nodes): the log of each node's term, and its weight
+    heights: Array  # (3, nodes): the log of each node's term, its weight, and exp(H) of a pooled set
     features: Array  # (effects + columns, nodes): ω, then the pulls
     row_moments: Array  # (channels, pairs of effects, rows): sums of d² log f × ω ωᵀ
     left: Array  # (any of the above, tile)
@@ -100,6 +107,14 @@ def _fill_pulls(layout: Layout, unit: int, cells: Array, pulls: Array, count: in
 
 
 @inline
+def _hidden_covariance(frame: Array, rank: int, one: int, other: int) -> float:
+    product = 0.0
+    for k in range(1 + rank, frame.shape[1]):
+        product += frame[one, k] * frame[other, k]
+    return product
+
+
+@inline
 def _add_row_moments(
     layout: Layout, unit: int, frame: Array, rank: int, start: int, count: int, scratch: SumScratch
 ) -> None:
@@ -107,9 +122,7 @@ def _add_row_moments(
     n_effects, n_pairs = len(frame), 0
     for b in range(n_effects):
         for d in range(b, n_effects):
-            hidden = 0.0
-            for k in range(1 + rank, frame.shape[1]):
-                hidden += frame[b, k] * frame[d, k]
+            hidden = _hidden_covariance(frame, rank, b, d)
             for node in range(0, count, WIDTH):
                 product = load(scratch.features, b, start + node) * load(scratch.features, d, start + node)
                 store(
@@ -154,6 +167,26 @@ def _add_curvature(
                     )
                 bends[f] += scale * total(bend)
         at += count
+
+
+@inline
+def _add_pooled_curvature(
+    layout: Layout, frame: Array, rank: int, scale: float, scratch: SumScratch, hessian: Array
+) -> None:
+    rows, entries, features = layout.sets[len(layout.sets) - 1], layout.entries, scratch.features
+    for e in range(rows.first_entry, rows.end_entry):
+        a, b = len(frame) + entries[e, 0], entries[e, 1]
+        for f in range(rows.first_entry, e + 1):
+            c, d, bend = len(frame) + entries[f, 0], entries[f, 1], spread(0.0)
+            hidden = _hidden_covariance(frame, rank, b, d)
+            for node in range(0, features.shape[1], WIDTH):
+                pulls = load(scratch.heights, 2, node) * load(features, a, node) * load(features, c, node)
+                bend += (
+                    load(scratch.heights, 1, node)
+                    * pulls
+                    * (load(features, b, node) * load(features, d, node) + hidden)
+                )
+            hessian[e, f] -= scale * total(bend)
 
 
 @inline
@@ -232,6 +265,8 @@ def sum_nodes(
                 _fill_pulls(layout, unit, scratch.cells, features[n_effects:], count)
             if len(sums.hessian) > 0 and n_rows > 0:
                 _add_row_moments(layout, unit, frame, width - 1, start, count, scratch)
+                for node in range(0, count if layout.pooled else 0, WIDTH):
+                    store(scratch.heights, 2, start + node, load(scratch.cells[0], n_rows, node))
         sums.log_integrals[unit] = placement.log_scales[unit] + peak + math.log(mass)
         for node in range(0, sums.node_weights.shape[1], WIDTH):
             store(sums.node_weights, place, node, load(scratch.heights, 1, node))
@@ -241,3 +276,5 @@ def sum_nodes(
             _add_posterior_sums(layout.entries, unit, n_effects, sums, varying, scratch)
         if len(sums.hessian) > 0:
             _add_curvature(layout, unit, n_effects, sums.weights[unit] / mass, row_moments, sums.hessian)
+            if n_pooled(layout, unit):
+                _add_pooled_curvature(layout, frame, width - 1, sums.weights[unit], scratch, sums.hessian)

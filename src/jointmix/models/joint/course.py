@@ -1,6 +1,7 @@
 """The follow-up of a cohort as spells at risk, and the rows of each hazard within them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,9 @@ class HazardRows(NamedTuple):
         return RowSet(POISSON.kernel, self.events, weight, self.designs.offset, terms, spans)
 
 
+TermMaker = Callable[[Hazard, HazardRows], list[Term]]
+
+
 class Course:
     """The hazards and marker paths of one cohort, up to each subject's `end`."""
 
@@ -88,19 +92,51 @@ class Course:
         if not vague.any():
             return spells, None
         windows = self.at_risk(spells.subject, spells.left, spells.end)
-        nodes = self.clock.nodes(Cuts.union(self.cuts).split(windows), spells.end - spells.start)
+        # Under a high hazard the event is close to the interval's start, so finer levels crowd the nodes there.
+        nodes = self.clock.nodes(
+            Cuts.union(self.cuts).split(windows), spells.end - spells.start, max(self.clock.level, 1)
+        )
         exact = np.flatnonzero(np.bincount(nodes.owner, minlength=len(vague)) == 0)
         owner, end = np.append(nodes.owner, exact), np.append(nodes.time, spells.end[exact])
-        # An interval that lies wholly in a gap cannot hold an event.
-        log_weights = np.append(np.log(nodes.weight), np.where(vague[exact], -1e300, 0.0))
+        log_weights = np.append(np.log(nodes.weight), np.zeros(len(exact)))
         order = np.argsort(owner, kind="stable")
         units = spells.take(owner[order])._replace(left=end[order], end=end[order])
         return units, Mixture(group_bounds(owner, len(vague)), log_weights[order])
 
-    def hazard_rows(self, units: Spells) -> Iterator[tuple[Hazard, HazardRows]]:
+    def row_sets(
+        self, spells: Spells, terms: TermMaker, pooled: bool = True
+    ) -> tuple[Spells, list[RowSet], Mixture | None]:
+        """The units of these spells, their hazard rows, and how the units add up to the spells.
+
+        With one cause, an event in an interval has the closed form S(left) · (1 - exp(-H)), unless not `pooled`.
+        """
+        vague = spells.left < spells.end
+        if not (pooled and vague.any() and len(self.hazards) == 1):
+            units, mixture = self.exact_spells(spells)
+            return (
+                units,
+                [
+                    rows.row_set(terms(hazard, rows), len(units.end))
+                    for hazard, rows in self.hazard_rows(units)
+                ],
+                mixture,
+            )
+        before = spells._replace(end=spells.left, cause=np.where(vague, NO_EVENT, spells.cause))
+        parts = (before, Spells.surviving(spells.subject, spells.left, spells.end))
+        until, within = (
+            rows.row_set(terms(hazard, rows), len(vague))
+            for part in parts
+            for hazard, rows in self.hazard_rows(part, spells.end - spells.start)
+        )
+        return spells, [until, replace(within, pooled=True)], None
+
+    def hazard_rows(self, units: Spells, lengths: Array | None = None) -> Iterator[tuple[Hazard, HazardRows]]:
+        """`lengths` is each unit's whole follow-up, if these spells are only a part of it."""
         at_risk = self.at_risk(units.subject, units.start, units.end)
         for index, (hazard, cuts) in enumerate(zip(self.hazards, self.cuts, strict=True)):
-            nodes = self.clock.nodes(cuts.split(at_risk), units.end - units.start)
+            nodes = self.clock.nodes(
+                cuts.split(at_risk), units.end - units.start if lengths is None else lengths
+            )
             ended = np.flatnonzero(units.cause == index)
             last = Nodes(ended, units.subject[ended], units.end[ended], np.zeros(len(ended)))
             order = np.argsort(np.append(nodes.owner, ended), kind="stable")

@@ -57,7 +57,7 @@ class JointModel(Model):
     def clock(self, level: int, natural: Array) -> Clock:
         if shapes := [shape for hazard in self.hazards for shape in hazard.weibull_shapes(natural)]:
             return Clock(level, float(np.clip(_SMOOTHNESS / max(min(shapes), 1e-3), 1, _HIGHEST_POWER)))
-        factors = [factor for part in (*self.spec.marker_specs, *self.spec.causes) for factor in part.factors]
+        factors = [factor for part in self.spec.parts for factor in part.factors]
         return (
             Clock(level, _SMOOTHNESS, self.origin)
             if may_be_singular(factors, self.spec.time)
@@ -96,25 +96,31 @@ class JointModel(Model):
         )
 
     def spell_block(
-        self, cohort: Cohort, spells: Spells, sign: Array, time_level: int, natural: Array
+        self,
+        cohort: Cohort,
+        spells: Spells,
+        sign: Array,
+        time_level: int,
+        natural: Array,
+        pooled: bool = True,
     ) -> FlatBlock:
         course = self.course(cohort, spells, time_level, natural)
-        units, mixture = course.exact_spells(spells)
-        row_sets, constants = self.marker_rows(cohort, units.subject, units.markers)
-        row_sets += [
-            rows.row_set(hazard.terms(rows.designs), len(units.end))
-            for hazard, rows in course.hazard_rows(units)
-        ]
+        units, hazards, mixture = course.row_sets(
+            spells, lambda hazard, rows: hazard.terms(rows.designs), pooled
+        )
+        markers, constants = self.marker_rows(cohort, units.subject, units.markers)
         terms = Terms(spells.subject, sign, constants[spells.subject] * spells.markers)
-        return FlatBlock(row_sets, len(self.effects.names), terms, self.parameters.generic(), mixture)
+        return FlatBlock(
+            markers + hazards, len(self.effects.names), terms, self.parameters.generic(), mixture
+        )
 
-    def block(self, chunk: Cohort, time_level: int, natural: Array) -> FlatBlock:
+    def block(self, chunk: Cohort, time_level: int, natural: Array, pooled: bool = True) -> FlatBlock:
         spells = self.observed_spells(chunk, self.from_origin)
         # Those who entered late are survivors: divide by the marginal probability of being one.
         late = np.flatnonzero(spells.start < chunk.outcomes.entry)
         entries = Spells.surviving(late, spells.start[late], chunk.outcomes.entry[late], markers=False)
         sign = np.repeat([1.0, -1.0], [len(spells.end), len(late)])
-        return self.spell_block(chunk, Spells.joined(spells, entries), sign, time_level, natural)
+        return self.spell_block(chunk, Spells.joined(spells, entries), sign, time_level, natural, pooled)
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:
         for marker in self.regressions:

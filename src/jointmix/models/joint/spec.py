@@ -158,6 +158,10 @@ class JointSpec:
             )
         return causes
 
+    @property
+    def parts(self) -> list[RegressionSpec | CauseSpec]:
+        return [*self.marker_specs, *self.causes]
+
     def baseline_of(self, cause: str) -> str:
         return self.baseline.get(cause, "spline") if isinstance(self.baseline, Mapping) else self.baseline
 

@@ -75,13 +75,12 @@ class EventStage(_Stage):
 
     def spell_block(self, chunk: Plugged, spells: Spells, time_level: int, natural: Array) -> FlatBlock:
         course = self.model.course(chunk.cohort, spells, time_level, natural)
-        units, mixture = course.exact_spells(spells)
-        row_sets = [
-            rows.row_set(
-                [hazard.plugged_in(rows.designs, natural, chunk.effects[rows.nodes.subject])], len(units.end)
-            )
-            for hazard, rows in course.hazard_rows(units)
-        ]
+        _, row_sets, mixture = course.row_sets(
+            spells,
+            lambda hazard, rows: [
+                hazard.plugged_in(rows.designs, natural, chunk.effects[rows.nodes.subject])
+            ],
+        )
         terms = Terms(spells.subject, np.ones(len(spells.end)), np.zeros(len(spells.end)))
         return FlatBlock(row_sets, 0, terms, natural, mixture)
 

@@ -120,7 +120,7 @@ class Clock(NamedTuple):
     power: float = 1.0
     zero: float = 0.0
 
-    def nodes(self, pieces: Intervals, lengths: Array) -> Nodes:
+    def nodes(self, pieces: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
         """A piece gets more nodes the larger its share of its owner's whole length, and more at each level."""
         start, stop = pieces.start, pieces.stop
         counts = 2 + 4 * np.sqrt(np.minimum((stop - start) / lengths[pieces.owner], 1))
@@ -129,6 +129,7 @@ class Clock(NamedTuple):
             counts += (1 - start / stop) * np.sqrt(3 * self.power)
         counts = np.ceil(np.round(counts) * _GROWTH**self.level).astype(np.int64)
         points, weights, starts = _legendre_table(-(-int(counts.max(initial=1)) // 16) * 16)
+        points, weights = points**crowding, weights * crowding * points ** (crowding - 1)
         piece, position = expand(counts)
         at, width = starts[counts][piece] + position, (stop - start)[piece]
         time, weight = start[piece] + width * points[at], width * weights[at]
