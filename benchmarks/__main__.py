@@ -12,11 +12,11 @@ def shown(duration):
 
 def main(arguments):
     os.environ.update(ONE_THREAD)
-    from benchmarks import glmm_jobs, joint_jobs
+    from benchmarks import glmm_jobs, joint_jobs, later_jobs
 
     words, skipped = [word for word in arguments if word != "--alone"], []
     print("| Job | jointmix | Peer: its time, and that over ours |\n|---|---|---|")
-    for job in (*joint_jobs.JOBS, *glmm_jobs.JOBS):
+    for job in (*joint_jobs.JOBS, *glmm_jobs.JOBS, *later_jobs.JOBS):
         if words and not any(word in job.name for word in words):
             continue
         try:
@@ -31,7 +31,8 @@ def main(arguments):
                 cells.append(f"{name} {shown(theirs)}, **{float(f'{theirs / ours:.3g}'):g}×**")
             except Exception as reason:
                 skipped.append(f"{job.name}: {name}: {reason}")
-        print(f"| {job.name} | {shown(ours)} | {'; '.join(cells)} |", flush=True)
+        name = job.name.replace("|", "\\|")
+        print(f"| {name} | {shown(ours)} | {'; '.join(cells)} |", flush=True)
     for line in skipped:
         print(f"Skipped {line}")
 

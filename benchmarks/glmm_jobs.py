@@ -18,7 +18,19 @@ def pypi_glmm(formula, family, **options):
         import glmm
 
         extra = {"satterthwaite": False} if family == "gaussian" else {}
-        return partial(glmm.fit, data, formula, family.replace("_", ""), **options, **extra)
+        # It needs a numeric response, and plain columns in cbind().
+        response = formula.split()[0]
+        if response in data and data[response].dtype == "category":
+            data = data.assign(**{response: data[response].cat.codes})
+        data = data.assign(spared=data["size"] - data.incidence) if "cbind" in formula else data
+        return partial(
+            glmm.fit,
+            data,
+            formula.replace("size - incidence", "spared"),
+            family.replace("_", ""),
+            **options,
+            **extra,
+        )
 
     return python_peer(prepare)
 

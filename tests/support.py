@@ -131,7 +131,11 @@ def _joint_kinds():
             "Surv(exit, status) ~ x * value(y1, lag=0.5) + slope(y1) + area(y1)",
             baseline="weibull",
         ),
-        "inspected": kind([simulated.MARKER, "y2 ~ time + (1 | id)"], "Surv(left, right, type='interval') ~ x", baseline="weibull"),
+        "inspected": kind(
+            [simulated.MARKER, "y2 ~ time + (1 | id)"],
+            "Surv(left, right, type='interval') ~ x",
+            baseline="weibull",
+        ),
         "interval": kind(
             event={
                 name: f"Surv(left, right, type='interval', entry=entry, status=status == {code}) ~ x"

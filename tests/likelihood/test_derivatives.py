@@ -75,5 +75,7 @@ def test_the_reduced_integral_equals_the_full_grid(association):
 
 def test_laplace_has_its_own_score_with_hidden_directions_and_an_interval():
     objective = fit_of("inspected")._kept.objective
-    at, directions, slopes, _ = differences(objective, Scheme(Request("laplace")), objective.states, nearby(fit_of("inspected")))
+    at, directions, slopes, _ = differences(
+        objective, Scheme(Request("laplace")), objective.states, nearby(fit_of("inspected"))
+    )
     np.testing.assert_allclose(directions @ at.gradient, slopes, atol=1e-4, rtol=1e-5)

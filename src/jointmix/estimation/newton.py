@@ -95,7 +95,7 @@ def maximise(
     The gradient is that of the true likelihood, which a rule's value follows only up to the rule's
     error. So near the top a step that shrinks the gradient is taken even if the value falls a little.
     """
-    radius, failures = 1.5, 0
+    radius, failures = 1.5, 0.0
     for _ in range(_MOST_STEPS):
         curvature = Curvature.of(at)
         flat, slopes = curvature.flat, curvature.axes.T @ at.gradient
@@ -123,12 +123,13 @@ def maximise(
         if gain > 0.7 * predicted or closer:
             radius = max(radius, 2.5 * length)
         elif gain < 0.2 * predicted:
-            radius = length / 3
+            radius = length / (3 if gain > -10 * abs(predicted) else 8)
         if gain > 0.01 * predicted or closer:
             at = trial if trial.exact else _updated(at, trial)
             failures = max(failures - 1, 0) if gain > 0.2 * predicted or closer else failures
         else:
-            failures += 1
+            # A large loss only says that the step was too long; a small one may be the rule's error.
+            failures += 1 if gain > -1 else 0.25
             if not trial.exact and gain > -10 * predicted:
                 at = at._replace(hessian=_updated(at, trial).hessian)
     return at, False

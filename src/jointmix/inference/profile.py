@@ -20,6 +20,7 @@ from jointmix.inference.refits import Refitter
 from jointmix.inference.training import Training
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Model
+from jointmix.models.quantities import gradients_of
 
 _STIFFNESS, _MOST_POINTS, _CLOSE = 400.0, 25, 2e-3
 _RANGES = {"log": (0.0, np.inf), "fisher": (-1.0, 1.0)}
@@ -55,7 +56,7 @@ class Profiler:
         quantity = next(
             one for index, one in enumerate(self._model.quantities(point.natural)) if index == self._index
         )
-        return quantity.estimate([quantity], point.jacobian)[0]
+        return quantity.estimate, gradients_of([quantity], point.jacobian)[0]
 
     def point(self, target: float, near: Evaluation) -> ProfilePoint:
         refitter, stiffness = self._refitter, _STIFFNESS / self.error**2

@@ -78,7 +78,7 @@ def adapt_frames(
 
     Afterwards the old coordinates are priors[unit] @ (1, x), and `frames` and `log_scales` allow for that.
     """
-    rank, step, points = len(scratch.step), scratch.step, scratch.points
+    rank, step, points, decrement = len(scratch.step), scratch.step, scratch.points, 0.0
     store(points, 0, 0, 1.0)
     for unit in range(len(frames)):
         frame, mode, root = frames[unit], priors[unit, :, 0], priors[unit, :, 1:]
@@ -109,7 +109,8 @@ def adapt_frames(
             if longest > 4.0:
                 for k in range(rank):
                     step[k] *= 4.0 / longest
-        log_scales[unit] += log_diagonal(root) + 0.0 * decrement
+        # Far from the mode a rule could be wrong by any amount, and the optimiser would believe it.
+        log_scales[unit] += log_diagonal(root) if decrement < 1.0 else math.nan
         for m in range(1, len(frame)):
             for k in range(rank):
                 frame[m, 0] += frame[m, 1 + k] * (mode[k] + step[k])

@@ -21,37 +21,35 @@ from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, expos
 from jointmix.models.variances import better_variances
 
 
-def plug_in(
+def _plug_in(
     factor: Array, natural: Array, scheme: Scheme, cohort: Cohort, block: Block, state: State
 ) -> Plugged:
     return Plugged(cohort, block.posteriors(natural, scheme, state)[0].mean @ factor.T)
 
 
-def marker_fitter(model: JointModel, study: Study, request: Request, progress: Progress) -> Fitter:
+def _marker_fitter(model: JointModel, study: Study, request: Request, progress: Progress) -> Fitter:
     objective = Objective.build(MarkerStage(model), study.pool, study.chunks, 0, model.parameters.origin)
     return Fitter(replace(objective, progress=progress), request)
 
 
 def _event_fitter(
-    model: JointModel, markers: Fitter, at: Evaluation, scheme: Scheme, rough: bool
+    model: JointModel, study: Study, markers: Fitter, at: Evaluation, scheme: Scheme
 ) -> tuple[JointModel, Fitter]:
     """The model with its hazards' parameters added, and the second stage, which moves only those."""
     first, natural = markers.objective, markers.objective.natural(at.working)
     plugged = first.pool.keep(
-        partial(plug_in, model.effects.factor(natural), natural, scheme),
+        partial(_plug_in, model.effects.factor(natural), natural, scheme),
         first.chunks,
         first.blocks,
         at.states,
     )
-    by_chunk = first.pool.run(partial(exposures, model, natural), plugged)
+    by_chunk = study.run(exposures, model, natural)
     groups = [
         hazard_group(hazard, [parts[index] for parts in by_chunk])
         for index, hazard in enumerate(model.hazards)
     ]
     stage = EventStage(model, model.parameters.held_at(at.working).freeing(groups))
-    second = Objective.build(
-        stage, first.pool, thin(plugged) if rough else plugged, 0, stage.parameters.origin
-    )
+    second = Objective.build(stage, first.pool, plugged, 0, stage.parameters.origin)
     return model.changed(parameters=model.parameters.freeing(groups)), Fitter(
         replace(second, progress=first.progress), markers.request
     )
@@ -76,10 +74,9 @@ def start_joint(
 ) -> tuple[JointModel, Array]:
     """The model with all its working parameters, and their values from a rough two-stage fit."""
     model, _ = model.with_starting_values(study)
-    markers = marker_fitter(model, study, request, progress)
+    markers = _marker_fitter(model, replace(study, chunks=thin(study.chunks)), request, progress)
     at = markers.rough(better_variances(model, markers.objective))
-    model, events = _event_fitter(model, markers, at, markers.scheme_at(at.working), rough=True)
-    del markers
+    model, events = _event_fitter(model, study, markers, at, markers.scheme_at(at.working))
     return model, np.append(at.working, _rough_events(events))
 
 
@@ -88,9 +85,9 @@ def fit_two_stage(
 ) -> tuple[JointModel, Solution]:
     """The information has no part between the stages, which is what makes the errors too small."""
     model, _ = model.with_starting_values(study)
-    markers = marker_fitter(model, study, request, progress)
+    markers = _marker_fitter(model, study, request, progress)
     first = markers.fit(better_variances(model, markers.objective))
-    model, events = _event_fitter(model, markers, first.at, first.scheme, rough=False)
+    model, events = _event_fitter(model, study, markers, first.at, first.scheme)
     second = events.fit(_rough_events(events))
     at = first.at._replace(
         working=np.append(first.at.working, second.at.working),

@@ -95,11 +95,14 @@ class Exposure(NamedTuple):
     expected: float
 
 
-def exposures(model: JointModel, natural: Array, chunk: Plugged) -> list[Exposure]:
-    spells, found = model.observed_spells(chunk.cohort, from_origin=False), []
-    for hazard, rows in model.course(chunk.cohort, spells, 0, natural).hazard_rows(spells):
-        design = hazard.plugged_in(rows.designs, natural, chunk.effects[rows.nodes.subject]).design
-        weights = chunk.weights[rows.nodes.subject]
+def exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposure]:
+    """Links are taken at effects drawn from their distribution, widened so that none is without spread."""
+    spells, found = model.observed_spells(cohort, from_origin=False), []
+    factors = np.hstack([model.effects.factor(natural), 0.1 * model.effects.factor(model.parameters.origin)])
+    effects = np.random.default_rng(0).standard_normal((len(cohort.ids), factors.shape[1])) @ factors.T
+    for hazard, rows in model.course(cohort, spells, 0, natural).hazard_rows(spells):
+        design = hazard.plugged_in(rows.designs, natural, effects[rows.nodes.subject]).design
+        weights = cohort.weights[rows.nodes.subject]
         time = rows.nodes.weight * rows.designs.possible * weights
         triangle = triangle_of((design.T * np.sqrt(time)).T)
         found.append(

@@ -1,0 +1,170 @@
+"""python -m benchmarks.sweep [SIZE ...]: every feature on awkward data, in seconds, to find slow corners."""
+
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+
+import jointmix as jm
+from tests import simulated
+
+MANY = " + ".join(f"v{k}" for k in range(50))
+
+
+def with_covariates(data, key):
+    values = np.random.default_rng(0).normal(size=(data[key].max() + 1, 50))[data[key]]
+    return data.join(pd.DataFrame(values, columns=[f"v{k}" for k in range(50)], index=data.index))
+
+
+def uneven(n):
+    """A few groups hold most of the rows."""
+    data, rng = simulated.groups(n), np.random.default_rng(0)
+    g = (n * rng.random(len(data)) ** 6).astype(int)
+    return data.assign(g=g, y=rng.logistic(size=len(g)) < data.x / 2 + rng.normal(size=n)[g])
+
+
+def clustered(n):
+    data, rng = simulated.groups(n), np.random.default_rng(0)
+    top, item = data.g // 20, rng.integers(0, 50, len(data))
+    eta = data.eta + rng.normal(size=n)[top] / 2 + rng.normal(size=50)[item] / 2
+    return data.assign(
+        top=top, item=item, y=rng.logistic(size=len(eta)) < eta, normal=eta + rng.normal(size=len(eta))
+    )
+
+
+def joint(markers=simulated.MARKER, event=simulated.EVENT, **options):
+    return lambda data: jm.joint(markers, event, data, "time", threads=1, **options)
+
+
+def glmm(formula, family="binomial", **options):
+    return lambda data: jm.glmm(formula, data, family, threads=1, **options)
+
+
+def late(n):
+    return simulated.cohort(n, latest_entry=3, other_cause=0.03)
+
+
+FITS = {
+    "joint": (simulated.cohort, joint()),
+    "joint, text ids, shuffled": (
+        lambda n: simulated.cohort(n).assign(id=lambda d: "P" + d.id.astype(str)).sample(frac=1),
+        joint(),
+    ),
+    "joint, 500 visits, a tenth of the subjects": (
+        lambda n: simulated.cohort(n // 10 + 30, visits=500),
+        joint(),
+    ),
+    "joint, 50 covariates": (
+        lambda n: with_covariates(simulated.cohort(n), "id"),
+        joint(event=f"Surv(exit, status) ~ {MANY}"),
+    ),
+    "joint, spline trajectory": (simulated.cohort, joint("y1 ~ ns(time, 3) + (ns(time, 2) | id)")),
+    "joint, slope and area": (
+        simulated.cohort,
+        joint(event="Surv(exit, status) ~ value(y1) + slope(y1) + area(y1)"),
+    ),
+    "joint, binary marker too": (
+        simulated.cohort,
+        joint([simulated.MARKER, "flag ~ time + (1 | id)"], family={"flag": "binomial"}),
+    ),
+    "joint, late entry, two causes": (
+        late,
+        joint(
+            event={name: f"Surv(entry, exit, status == {code}) ~ x" for code, name in ((1, "a"), (2, "b"))}
+        ),
+    ),
+    "GLMM, binary slope": (simulated.groups, glmm("y ~ t + x + (t | g)")),
+    "GLMM, uneven groups": (uneven, glmm("y ~ t + x + (1 | g)")),
+    "GLMM, 50 covariates": (
+        lambda n: with_covariates(simulated.groups(n), "g"),
+        glmm(f"y ~ t + {MANY} + (1 | g)"),
+    ),
+    "GLMM, nested": (clustered, glmm("y ~ t + x + (1 | top/g)")),
+    "GLMM, crossed": (clustered, glmm("y ~ t + x + (1 | g) + (1 | item)")),
+    "LMM, nested, REML": (clustered, glmm("normal ~ t + x + (1 | top/g)", "gaussian", reml=True)),
+}
+USES = {
+    "joint": {
+        "summary and ranef": lambda fit, data, folder: (fit.summary(), fit.ranef()),
+        "residuals, three kinds": lambda fit, data, folder: [
+            fit.residuals(kind) for kind in ("subject", "marginal", "quantile")
+        ],
+        "martingale residuals": lambda fit, data, folder: fit.residuals("martingale"),
+        "check_model": lambda fit, data, folder: fit.check_model(),
+        "check_integration": lambda fit, data, folder: fit.check_integration(),
+        "compare_plugin": lambda fit, data, folder: fit.compare_plugin(),
+        "simulate": lambda fit, data, folder: fit.simulate(),
+        "predict_survival, 3 times": lambda fit, data, folder: fit.predict_survival(
+            data, 3, [5, 7, 9], threads=1
+        ),
+        "evaluate": lambda fit, data, folder: fit.evaluate(data, 3, 4, threads=1),
+        "report": lambda fit, data, folder: fit.report(folder / "report.html"),
+        "read CSV": lambda fit, data, folder: jm.read(folder / "data.csv"),
+        "command line, CSV to summary": lambda fit, data, folder: subprocess.run(
+            [
+                sys.executable,
+                "-m",
+                "jointmix",
+                "fit",
+                "--markers",
+                simulated.MARKER,
+                "--event",
+                simulated.EVENT,
+                "--time",
+                "time",
+                "--data",
+                folder / "data.csv",
+                "--threads",
+                "1",
+            ],
+            check=True,
+            capture_output=True,
+        ),
+    },
+    "GLMM, binary slope": {
+        "predict, three levels": lambda fit, data, folder: [
+            fit.predict(data, level) for level in ("subject", "zero", "marginal")
+        ],
+        "marginal_coefficients": lambda fit, data, folder: fit.marginal_coefficients(),
+    },
+}
+
+
+def timed(call, *arguments):
+    began = time.perf_counter()
+    return call(*arguments), f"{time.perf_counter() - began:.2g}"
+
+
+def main(sizes):
+    matplotlib.use("agg")
+    warnings.simplefilter("ignore")
+    print(f"| Seconds | {' | '.join(f'{n:,}' for n in sizes)} |\n|---|{'---|' * len(sizes)}")
+    for name, (make, fit) in FITS.items():
+        rows = {}
+        # The first, small size only warms things up.
+        for n in (200, *sizes):
+            data = make(n)
+            fitted, took = timed(fit, data)
+            rows.setdefault(name, []).append(took)
+            with tempfile.TemporaryDirectory() as folder:
+                if name == "joint":
+                    data.to_csv(Path(folder, "data.csv"), index=False)
+                for use, call in USES.get(name, {}).items():
+                    rows.setdefault(f"… {use}", []).append(timed(call, fitted, data, Path(folder))[1])
+        print(
+            "\n".join(
+                f"| {label} | {' | '.join(f'{float(took):g}' for took in times[1:])} |"
+                for label, times in rows.items()
+            ),
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main([int(size) for size in sys.argv[1:]] or [300, 10_000, 100_000])
