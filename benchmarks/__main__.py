@@ -1,4 +1,4 @@
-"""python -m benchmarks [WORD ...] [--alone]: run the jobs whose names hold a word; `--alone` skips the peers."""
+"""python -m benchmarks [WORD ...] [--alone]: run the jobs named by a word; `--alone` skips the peers."""
 
 import os
 import sys

@@ -43,8 +43,9 @@ def ours(markers=LINES["y1"], event="Surv(exit, died) ~ trt + age", **options):
 
 def jm_code(covariates, marker="time"):
     return (
-        f"jointModel(lme(y1 ~ {marker}, random = ~ time | id, data = d, control = lmeControl(opt = 'optim')), "
-        f"coxph(Surv(exit, died) ~ {covariates}, data = s, x = TRUE), timeVar = 'time', method = 'weibull-PH-aGH')"
+        f"jointModel(lme(y1 ~ {marker}, random = ~ time | id, data = d, control = lmeControl(opt = "
+        f"'optim')), coxph(Surv(exit, died) ~ {covariates}, data = s, x = TRUE), timeVar = 'time', method = "
+        "'weibull-PH-aGH')"
     )
 
 
@@ -72,7 +73,8 @@ def jm_bayes(gaussian, binary=()):
     ]
     return R(
         "JMbayes2",
-        f"jm(coxph(Surv(exit, died) ~ trt + age, data = s), list({', '.join(fits)}), time_var = 'time', cores = 1)",
+        f"jm(coxph(Surv(exit, died) ~ trt + age, data = s), list({', '.join(fits)}), time_var = 'time', "
+        "cores = 1)",
     )
 
 
@@ -80,8 +82,8 @@ JM_PBC = R("JM", jm_code("trt + age"))
 JM_COMPETING = R(
     "JM",
     "jointModel(lme(y1 ~ time, random = ~ time | id, data = d), "
-    "coxph(Surv(exit, status2) ~ (trt + age) * strata + strata(strata), data = long, x = TRUE), timeVar = 'time', "
-    "method = 'spline-PH-aGH', interFact = list(value = ~ strata, data = long), CompRisk = TRUE)",
+    "coxph(Surv(exit, status2) ~ (trt + age) * strata + strata(strata), data = long, x = TRUE), timeVar = "
+    "'time', method = 'spline-PH-aGH', interFact = list(value = ~ strata, data = long), CompRisk = TRUE)",
     "s$cause <- factor(s$status); long <- crLong(s, 'cause', '0')",
 )
 JOINERML = R(

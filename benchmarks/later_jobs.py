@@ -19,7 +19,10 @@ PATIENT = R(
     "survfitJM(fit, d[d$id == 2 & d$time <= 5, ], last.time = 5, survTimes = c(6, 8, 10), M = 2000)",
     FITTED,
 )
-IMPORTS = "import numpy, pandas, numba, scipy.interpolate, scipy.linalg, formulaic, narwhals, cyclopts, pyarrow.csv, charset_normalizer"
+IMPORTS = (
+    "import numpy, pandas, numba, scipy.interpolate, scipy.linalg, formulaic, narwhals, cyclopts, "
+    "pyarrow.csv, charset_normalizer"
+)
 
 
 def python(*arguments):

@@ -1,4 +1,7 @@
-"""python -m benchmarks.scale: time and memory up to a million subjects, on one thread and on two. Linux only."""
+"""python -m benchmarks.scale: time and memory up to a million subjects, on one thread and on two.
+
+Linux only.
+"""
 
 import multiprocessing
 import re
@@ -36,12 +39,16 @@ def measure(name, n, threads):
         began = time.perf_counter()
         certified = fit(data, threads).integration.ok
         times.append(time.perf_counter() - began)
-    return f"| {name} | {n:,} | {len(data):,} | {threads} | {min(times):.3g} s | {gigabytes('VmHWM') - before:.2f} GB | {'yes' if certified else 'NO'} |"
+    return (
+        f"| {name} | {n:,} | {len(data):,} | {threads} | {min(times):.3g} s | "
+        f"{gigabytes('VmHWM') - before:.2f} GB | {'yes' if certified else 'NO'} |"
+    )
 
 
 if __name__ == "__main__":
     print(
-        "| Model | Subjects | Rows | Threads | Time | Memory beyond the table | Certified |\n|---|---|---|---|---|---|---|"
+        "| Model | Subjects | Rows | Threads | Time | Memory beyond the table | Certified "
+        "|\n|---|---|---|---|---|---|---|"
     )
     for name in MODELS:
         for n, threads in ((100_000, 1), (1_000_000, 1), (1_000_000, 2)):

@@ -199,7 +199,8 @@ def run(seed):
             fit = function(**arguments, threads=1)
             fit.summary()
         except (jm.DataError, jm.FormulaError, jm.FitError) as error:
-            return f"{type(error).__name__}: {' '.join(str(error).split()[:5]) if isinstance(error, jm.FitError) else 'named'}"
+            cause = " ".join(str(error).split()[:5]) if isinstance(error, jm.FitError) else "named"
+            return f"{type(error).__name__}: {cause}"
         except Exception:
             return f"TRACEBACK {traceback.format_exc().splitlines()[-3:]}"
     if foreign := [one for one in caught if one.category not in (jm.DataWarning, jm.FitWarning)]:

@@ -1,4 +1,6 @@
-"""python -m benchmarks.studies [REPLICATES]: bias and coverage in seeded simulations, and false alarms of the checks."""
+"""python -m benchmarks.studies [REPLICATES]: bias and coverage in seeded simulations, and false alarms of the
+checks.
+"""
 
 import sys
 import warnings
@@ -60,12 +62,14 @@ def study(make, truth, methods, replicates):
             rows[name].append([fit.params[truth.index] - truth, (limits[0] < truth) & (truth < limits[1])])
             flagged += place == 0 and fit.check_model().flagged.any()
     print(
-        f"| Parameter | Truth | {' | '.join(f'{name}: bias | coverage' for name in methods)} |\n|---|---|{'---|---|' * len(methods)}"
+        f"| Parameter | Truth | {' | '.join(f'{name}: bias | coverage' for name in methods)} "
+        f"|\n|---|---|{'---|---|' * len(methods)}"
     )
     means = {name: np.mean(np.array(found, dtype=float), axis=0) for name, found in rows.items()}
     for index, (term, value) in enumerate(truth.items()):
         print(
-            f"| `{term}` | {value:g} | {' | '.join(f'{mean[0, index]:+.3f} | {mean[1, index]:.1%}' for mean in means.values())} |"
+            f"| `{term}` | {value:g} | "
+            f"{' | '.join(f'{mean[0, index]:+.3f} | {mean[1, index]:.1%}' for mean in means.values())} |"
         )
     print(
         f"\nFits that failed or warned: {failed}. `check_model` flagged {flagged} of {replicates}.\n",

@@ -32,7 +32,10 @@ FORMAT, VERSION = "jointmix-fit", 1
 
 
 def _plain(value: Any) -> Any:
-    """As JSON's own types. JSON has no NaN or infinity, so a missing number is null and the others are text."""
+    """As JSON's own types.
+
+    JSON has no NaN or infinity, so a missing number is null and the others are text.
+    """
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and np.isfinite(value).all():
@@ -228,7 +231,8 @@ def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates[Any], Training | N
         raise DataError(f"{path} is not a saved jointmix fit.")
     if isinstance(version := document.get("version"), int) and version > VERSION:
         raise DataError(
-            f"{path} has format version {version}, from a newer jointmix; this one reads up to {VERSION}. Upgrade jointmix."
+            f"{path} has format version {version}, from a newer jointmix; this one reads up to {VERSION}. "
+            "Upgrade jointmix."
         )
     try:
         if version != VERSION or document["sha256"] != _checksum(document["fit"]):

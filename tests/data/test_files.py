@@ -107,7 +107,7 @@ def test_a_stray_cell_is_named_by_its_row_in_the_file(tmp_path):
         index=False
     )
     assert "<0.1" in text.splitlines()[23]
-    with pytest.raises(jm.DataError, match="'<0.1' in file row 24"):
+    with pytest.raises(jm.DataError, match=r"'<0\.1' in file row 24"):
         cohort_fit(jm.read(written(tmp_path, text)))
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pytest import approx
 from scipy import integrate, special, stats
 
 import jointmix as jm
@@ -37,8 +36,8 @@ def test_any_factor_gives_the_moment_generating_function(dimension, columns, see
     prior = jm.Normal(mean, factor=factor)
     assert prior.rank == min(dimension, columns)
     found = jm.integrate(lambda b: b @ t, prior, integration="adaptive", nodes=3)
-    assert found.log_value == approx(t @ mean + np.square(t @ factor).sum() / 2, abs=1e-7)
-    assert found.weights @ found.nodes == approx(mean + prior.cov @ t, abs=1e-5)
+    assert found.log_value == pytest.approx(t @ mean + np.square(t @ factor).sum() / 2, abs=1e-7)
+    assert found.weights @ found.nodes == pytest.approx(mean + prior.cov @ t, abs=1e-5)
 
 
 @given(
@@ -70,13 +69,13 @@ def test_a_second_mode_is_found():
         lambda b: np.logaddexp(*(stats.norm.logpdf(b[:, 0], at, 0.02) for at in (-1.5, 2))),
         jm.Normal(0, sd=1),
     )
-    assert found.value == approx(stats.norm.pdf([-1.5, 2], scale=np.hypot(1, 0.02)).sum(), rel=1e-7)
+    assert found.value == pytest.approx(stats.norm.pdf([-1.5, 2], scale=np.hypot(1, 0.02)).sum(), rel=1e-7)
 
 
 def test_a_jump_is_integrated_with_a_warning():
     with pytest.warns(jm.FitWarning, match="jump"):
         found = jm.integrate(lambda b: np.where(b[:, 0] > 1, 0, -np.inf), jm.Normal(0, sd=1))
-    assert found.value == approx(stats.norm.sf(1), rel=0.01)
+    assert found.value == pytest.approx(stats.norm.sf(1), rel=0.01)
 
 
 def test_many_dimensions_are_sampled():
@@ -84,15 +83,15 @@ def test_many_dimensions_are_sampled():
         lambda b: special.log_expit(b).sum(axis=1), jm.Normal(np.zeros(8), sd=1), tolerance=1e-3
     )
     assert found.method == "qmc"
-    assert found.log_value == approx(8 * np.log(0.5), abs=1e-3)
+    assert found.log_value == pytest.approx(8 * np.log(0.5), abs=1e-3)
 
 
 def test_density_and_coordinates():
     prior = jm.Normal([1, -2], cov=[[4e8, 1], [1, 1e-8]])
     assert prior.rank == 2
     b = prior.to_effects([[0.3, -1.0], [2.0, 0.1]])
-    assert prior.to_standard(b) == approx(np.array([[0.3, -1.0], [2.0, 0.1]]))
-    assert prior.logpdf(b)[0] == approx(stats.norm.logpdf([0.3, -1]).sum() - np.log(3) / 2)
+    assert prior.to_standard(b) == pytest.approx(np.array([[0.3, -1.0], [2.0, 0.1]]))
+    assert prior.logpdf(b)[0] == pytest.approx(stats.norm.logpdf([0.3, -1]).sum() - np.log(3) / 2)
 
 
 def test_a_singular_normal_has_no_density():
@@ -109,7 +108,7 @@ def test_plug_ins_differ_from_the_integral_as_jensen_says():
         lambda b: stats.norm.logpdf(1, b[:, 0]), lambda b: 2 * b[:, 0], jm.Normal(0, sd=1)
     )
     ratios = np.array([found.integrated, found.plugin_mean, found.plugin_mode]) / found.marker_density
-    assert ratios == approx(np.exp([2, 1, 1]), rel=1e-6)
+    assert ratios == pytest.approx(np.exp([2, 1, 1]), rel=1e-6)
 
 
 @pytest.mark.parametrize(

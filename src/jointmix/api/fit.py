@@ -164,7 +164,9 @@ class Fit(Generic[AnyModel]):
         confidence: float = 0.95,
         progress: bool | None = None,
     ) -> Bootstrap:
-        """Percentile intervals from refits to resampled subjects, or with kind="parametric" to simulated data."""
+        """Percentile intervals from refits to resampled subjects, or with kind="parametric" to simulated
+        data.
+        """
         return Bootstrap(
             *refits.bootstrap(
                 self._training("bootstrap"), self._reported, n, kind, seed, confidence, progress
@@ -247,7 +249,10 @@ class Fit(Generic[AnyModel]):
 
 
 def compare(*fits: Fit[Any], **named: Fit[Any]) -> pd.DataFrame:
-    """AIC, BIC and likelihood-ratio tests, each of a model against the next smaller. Keywords name the fits."""
+    """AIC, BIC and likelihood-ratio tests, each of a model against the next smaller.
+
+    Keywords name the fits.
+    """
     everyone = {f"model {place + 1}": fit for place, fit in enumerate(fits)} | named
     if not all(isinstance(fit, Fit) for fit in everyone.values()):
         raise TypeError("`compare` takes the results of `glmm`, `joint` or `load`.")

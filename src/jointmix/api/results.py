@@ -13,7 +13,9 @@ from jointmix.prediction.evaluation import EvaluationTable
 
 @dataclass(frozen=True, repr=False)
 class Bootstrap:
-    """`table` has the standard errors and percentile intervals; `replicates` a row for each refit that succeeded."""
+    """`table` has the standard errors and percentile intervals; `replicates` a row for each refit that
+    succeeded.
+    """
 
     table: pd.DataFrame
     replicates: pd.DataFrame
@@ -28,7 +30,8 @@ class Bootstrap:
         return estimates.plot_replicates(self.table, self.replicates, list(chosen))
 
     def __repr__(self) -> str:
-        return f"Bootstrap ({self.kind}): {len(self.replicates):,} replicates, {self.n_failed:,} failed\n{self.table.to_string()}"
+        counts = f"{len(self.replicates):,} replicates, {self.n_failed:,} failed"
+        return f"Bootstrap ({self.kind}): {counts}\n{self.table.to_string()}"
 
 
 class Evaluation(EvaluationTable):

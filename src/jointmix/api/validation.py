@@ -24,7 +24,10 @@ def cross_validate(
     confidence: float = 0.95,
     **options: Any,
 ) -> Evaluation:
-    """As `evaluate`, with each subject's risk from a fit to the other folds. `options` are those of `joint`."""
+    """As `evaluate`, with each subject's risk from a fit to the other folds.
+
+    `options` are those of `joint`.
+    """
     grid = read_grid(landmark, horizon)
     critical_value(confidence)
     training = joint(markers, event, data, time, seed=seed, **options)._training("cross_validate")

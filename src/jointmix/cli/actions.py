@@ -105,7 +105,8 @@ def print_table(table: pd.DataFrame, as_json: bool, out: Path | None) -> None:
 def load_saved(path: Path) -> GlmmFit | JointFit:
     if path.suffix.lower() == ".toml":
         raise FormulaError(
-            f"{path} describes a model but is not a fit. Run `jointmix fit {path} --out DIR`, then use DIR/model.json."
+            f"{path} describes a model but is not a fit. Run `jointmix fit {path} --out DIR`, then use "
+            "DIR/model.json."
         )
     return load(path / OUTPUTS[0] if path.is_dir() else path)
 
@@ -122,7 +123,8 @@ def predict(
     if isinstance(fit, GlmmFit):
         if kind or "event_data" in tables or any(value is not None for value in when.values()):
             raise FormulaError(
-                "A GLMM predicts each row's mean; it takes `--level`, but no kind, landmark, times or event data."
+                "A GLMM predicts each row's mean; it takes `--level`, but no kind, landmark, times or "
+                "event data."
             )
         means = fit.predict(tables["data"], level or "subject", interval=interval != "none")
         return pd.DataFrame(means).rename_axis("row").reset_index()
@@ -154,7 +156,10 @@ def print_checks(fit: GlmmFit | JointFit, as_json: bool) -> None:
     )
     formats = {"llf": "{:.4f}".format}
     shown = [
-        f"{heading}\n{table.astype({'nodes': float} if 'llf' in table else {}).to_string(index=False, na_rep='', float_format='{:.4g}'.format, formatters=formats)}"
+        f"{heading}\n"
+        + table.astype({"nodes": float} if "llf" in table else {}).to_string(
+            index=False, na_rep="", float_format="{:.4g}".format, formatters=formats
+        )
         for heading, table in zip(headings, tables.values(), strict=True)
         if len(table)
     ]

@@ -166,6 +166,7 @@ def check_complete(keys: dict[str, Any]) -> None:
         f"`{key}`" for key in (("data",) if glmm else ("markers", "event", "time", "data")) if key not in keys
     ]:
         raise FormulaError(
-            f"The model lacks {', '.join(absent)}. Give a TOML file or flags: a GLMM needs `formula` and `data`, a joint "
-            "model `markers`, `event`, `time` and `data`. Run `jointmix example` for a file to start from."
+            f"The model lacks {', '.join(absent)}. Give a TOML file or flags: a GLMM needs `formula` and "
+            "`data`, a joint model `markers`, `event`, `time` and `data`. "
+            "Run `jointmix example` for a file to start from."
         )

@@ -96,7 +96,8 @@ def table_of(
 ) -> pd.DataFrame:
     """From text columns. `rows`, the cells' row numbers in the file, become the index.
 
-    A column such as 1,234 takes the decimal mark that the others show, or else the `likely` one, or else stays text.
+    A column such as 1,234 takes the decimal mark that the others show, or else the `likely` one,
+    or else stays text.
     """
     names, tidy = [name.strip() for name in header], [_tidied(column) for column in columns]
     named = [

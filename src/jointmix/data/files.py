@@ -83,7 +83,8 @@ def _read_delimited(path: Path, decimal: str | None) -> pd.DataFrame:
     for row in irregular:
         if row.number > header + 1 and row.text.strip(delimiter + " \t"):
             raise DataError(
-                f"row {row.number} has {row.actual_columns} cells where the others have {width}: {row.text[:60]!r}"
+                f"row {row.number} has {row.actual_columns} cells where the others have {width}: "
+                f"{row.text[:60]!r}"
             )
     numbers = np.delete(np.arange(1, len(table) + len(irregular) + 1), [row.number - 1 for row in irregular])
     columns = [column.combine_chunks() for column in table.slice(int((numbers <= header + 1).sum())).columns]
@@ -115,7 +116,8 @@ def _read_workbook(path: Path, sheet: str | None, decimal: str | None) -> pd.Dat
     filled = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
     if len(filled) > 1:
         raise DataError(
-            f"it has tables in the sheets {first_few(f'`{name}`' for name in filled)}; choose one with `sheet`"
+            f"it has tables in the sheets {first_few(f'`{name}`' for name in filled)}; "
+            "choose one with `sheet`"
         )
     rows = [list(map(_cell_text, row)) for row in next(iter(filled.values()), [])]
     header = find_header(rows[:HEAD])

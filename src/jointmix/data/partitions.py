@@ -14,7 +14,10 @@ def is_spread(data: Any) -> bool:
 
 
 def spread_table(data: Any, name: str, wanted: Collection[str], key: Sequence[str]) -> Any:
-    """As a Dask DataFrame. It keeps the wanted columns, and near misses so that a typing error can be named."""
+    """As a Dask DataFrame.
+
+    It keeps the wanted columns, and near misses so that a typing error can be named.
+    """
     import dask.dataframe as dd
 
     if isinstance(data, str | os.PathLike):
@@ -26,7 +29,8 @@ def spread_table(data: Any, name: str, wanted: Collection[str], key: Sequence[st
     for column in key:
         if column not in data.columns:
             raise DataError(
-                f"There is no column `{column}` in `{name}`. {suggestion(column, list(map(str, data.columns)))}"
+                f"There is no column `{column}` in `{name}`. "
+                f"{suggestion(column, list(map(str, data.columns)))}"
             )
     return data[
         [

@@ -119,8 +119,8 @@ class Table:
         dated = isinstance(first, datetime.date | datetime.timedelta) or _DATE.fullmatch(str(first))
         if kind in "mM" or dated:
             raise DataError(
-                f"`{name}` holds dates or durations, such as {first}. Give the time since each subject's start "
-                f"as a number instead, as in `({name} - start).dt.days / 365.25`."
+                f"`{name}` holds dates or durations, such as {first}. Give the time since each subject's "
+                f"start as a number instead, as in `({name} - start).dt.days / 365.25`."
             )
         return labels
 
@@ -133,16 +133,16 @@ class Table:
         is_number, is_text = np.append(numeric, False)[column.codes], np.append(~numeric, False)[column.codes]
         if is_text.any() and is_number.sum() > is_text.sum():
             raise DataError(
-                f"`{name}` is mostly numbers, but has {first_few(map(repr, column.levels[~numeric].tolist()))} in "
-                f"{self.rows(is_text)}. Replace these by numbers or leave them blank. "
-                f"If `{name}` is a factor, write `C({name})`."
+                f"`{name}` is mostly numbers, but has "
+                f"{first_few(map(repr, column.levels[~numeric].tolist()))} in {self.rows(is_text)}. "
+                f"Replace these by numbers or leave them blank. If `{name}` is a factor, write `C({name})`."
             )
         fractions = any(mark in str(level) for level in column.levels[: most_codes + 1] for mark in ".,")
         if not is_text.any() and (numeric.sum() > most_codes or fractions):
             raise DataError(
                 f"`{name}` holds numbers stored as text, such as {column.levels[-1]!r} in "
-                f"{self.rows(column.codes == len(numeric) - 1)}. Convert it, or for a factor write `C({name})`. "
-                "If it comes from a file, `decimal` says whether 1,234 has a decimal comma."
+                f"{self.rows(column.codes == len(numeric) - 1)}. Convert it, or for a factor write "
+                f"`C({name})`. If it comes from a file, `decimal` says whether 1,234 has a decimal comma."
             )
 
     def check_spelling(self, name: str) -> None:
@@ -156,9 +156,9 @@ class Table:
             if other != code:
                 rarer = min(other, code, key=lambda which: int((column.codes == which).sum()))
                 raise DataError(
-                    f"`{name}` has the labels {column.levels[other]!r} and {level!r}, which differ only in case or "
-                    f"spacing (see {self.rows(column.codes == rarer)}). Spell them alike, or if they really "
-                    "differ, rename one or store the column as a categorical."
+                    f"`{name}` has the labels {column.levels[other]!r} and {level!r}, which differ only in "
+                    f"case or spacing (see {self.rows(column.codes == rarer)}). Spell them alike, or if "
+                    "they really differ, rename one or store the column as a categorical."
                 )
 
 

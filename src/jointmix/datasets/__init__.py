@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CREDITS = {
-    "pbc": "Mayo Clinic primary biliary cirrhosis follow-up (Murtaugh et al. 1994); `pbcseq` in R's survival.",
+    "pbc": "Mayo Clinic primary biliary cirrhosis trial (Murtaugh et al. 1994); `pbcseq` in R's survival.",
     "cbpp": "Contagious bovine pleuropneumonia in herds (Lesnoff et al. 2004); from R's lme4.",
     "epil": "Seizure counts in epilepsy (Thall and Vail 1990); from R's MASS.",
     "sleepstudy": "Reaction times under sleep restriction (Belenky et al. 2003); from R's lme4.",

@@ -31,7 +31,10 @@ _DRAWS, _SUBJECTS_A_COLUMN = 24, 5
 
 
 class Moments(NamedTuple):
-    """`by_subject` is averaged over draws. `squares` sums the outer products of single items at single draws."""
+    """`by_subject` is averaged over draws.
+
+    `squares` sums the outer products of single items at single draws.
+    """
 
     check: str
     part: str
@@ -171,7 +174,8 @@ class Departure(NamedTuple):
         assert isinstance(products, np.ndarray)
         count, size = sum(part.n_subjects for part in parts), len(squares)
         if count < _SUBJECTS_A_COLUMN * len(products):
-            # Too few subjects to regress on. The variance at one draw, with known parameters, is an upper bound.
+            # Too few subjects to regress on. The variance at one draw, with known
+            # parameters, is an upper bound.
             return cls(parts[0].check, parts[0].part, products[:size, size], squares * inflation, np.inf)
         inverse = np.linalg.pinv(products[size:, size:], rtol=1e-10, hermitian=True)
         slopes, df = inverse @ products[size:, :size], count - len(products) + size

@@ -73,7 +73,10 @@ def _expected(model: JointModel, natural: Array, grid: Array, share: float, coho
 
 
 def survival_curves(training: Training, model: JointModel) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The fitted curve on a grid, and the Kaplan-Meier curve. Both follow those who are at risk at each time."""
+    """The fitted curve on a grid, and the Kaplan-Meier curve.
+
+    Both follow those who are at risk at each time.
+    """
     entry, exit, happened, weights = map(np.concatenate, zip(*training.study.run(_outcomes), strict=True))
     observed = product_limit(entry, exit, happened, weights)
     grid = model.origin + (model.last_exit - model.origin) * np.linspace(0, 1, _STEPS + 1) ** 1.5

@@ -22,7 +22,10 @@ _TIME_SHARE = 0.3
 
 @dataclass(frozen=True)
 class Solution:
-    """`at` holds the estimates and the information. With its states, `objective` and `scheme` repeat the pass."""
+    """`at` holds the estimates and the information.
+
+    With its states, `objective` and `scheme` repeat the pass.
+    """
 
     at: Evaluation
     converged: bool
@@ -86,7 +89,8 @@ class Fitter:
         at = self.objective.evaluate(working, scheme, states)
         if not is_finite(at):
             raise FitError(
-                "The likelihood is not finite. Look for extreme values in the data, or for too few events or groups for the model.",
+                "The likelihood is not finite. Look for extreme values in the data, or for so few events or "
+                "groups that an estimate runs to infinity.",
                 working,
             )
         return at
@@ -162,7 +166,9 @@ class Fitter:
         return None
 
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
-        """The result is that of the finer pass of the last check, so its error is well inside the one reported."""
+        """The result is that of the finer pass of the last check, so its error is well inside the one
+        reported.
+        """
         threshold, stalls = self.threshold(), 0
         states, _, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
         for round_ in range(_MOST_ROUNDS):
@@ -183,16 +189,18 @@ class Fitter:
             ):
                 break
             states = at.states
-            if self._refine_time(at, self._checked(at, scheme, 0)[1]):
+            refined = self._refine_time(at, self._checked(at, scheme, 0)[1])
+            # After a stall the information is too poor to say which integral is at fault.
+            if refined and converged:
                 continue
             # Levels that were chosen far from here may just need choosing again.
             moved = np.abs(at.working - start.working).max() > 0.5
             climbed = self._raise_levels(
                 at, scheme, threshold if moved else threshold / min(2 * self.share(error) + 1, 30)
             )
-            if climbed is None:
+            if climbed is None and not refined:
                 break
-            states, highest, threshold = climbed
+            states, highest, threshold = climbed or (states, highest, threshold)
         rule = scheme.rule(self.objective.rank, level)
         method = (
             "exact"

@@ -26,7 +26,10 @@ def cheapest_scheme(
 def climb(
     block: Block, natural: Array, scheme: Scheme, state: State, threshold: float
 ) -> tuple[Array, Array]:
-    """Raise each term until the next level changes it by less than `threshold`. Gives levels and finer values."""
+    """Raise each term until the next level changes it by less than `threshold`.
+
+    Gives levels and finer values.
+    """
     ladder, value_at, levels = (
         scheme.ladder(block.rank),
         block.valuer(natural, scheme, state),

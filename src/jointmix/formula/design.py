@@ -102,8 +102,9 @@ class Design:
         if sum(sizes) > MOST_COLUMNS:
             widest = ":".join(parts[0].factor.label for parts in coded[sizes.index(max(sizes))])
             raise DataError(
-                f"The design has {sum(sizes):,} columns, {max(sizes):,} of them from `{widest}`; the limit is "
-                f"{MOST_COLUMNS:,}. An id belongs in a random term such as `(1 | id)`, not among the fixed ones."
+                f"The design has {sum(sizes):,} columns, {max(sizes):,} of them from `{widest}`; the limit "
+                f"is {MOST_COLUMNS:,}. An id belongs in a random term such as `(1 | id)`, not among the "
+                "fixed ones."
             )
         # The first factor varies fastest, as in R and formulaic.
         self.columns = [parts[::-1] for term in coded for parts in product(*term[::-1])]

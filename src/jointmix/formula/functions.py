@@ -175,8 +175,8 @@ def _apply_levels(x: Column, state: State) -> Labels:
     unseen = (codes < 0) & (labels.codes >= 0)
     if unseen.any():
         raise LookupError(
-            f"the level {first_few(map(repr, labels.levels[labels.codes[unseen]].tolist()))} was not in the data "
-            f"of the fit, which had {first_few(map(repr, state['levels']), 10)}"
+            f"the level {first_few(map(repr, labels.levels[labels.codes[unseen]].tolist()))} was not in the "
+            f"data of the fit, which had {first_few(map(repr, state['levels']), 10)}"
         )
     return Labels(codes, np.array(state["levels"], dtype=object), "own")
 

@@ -98,7 +98,8 @@ def _expand(tokens: Sequence[Token]) -> list[tuple[Expression | tuple[RandomTerm
         ) from None
     except (FormulaicError, KeyError, ValueError, TypeError, StopIteration):
         raise FormulaError(
-            f"Cannot read `{join(tokens)}`. Check the signs between terms, and put arithmetic inside `I(...)`."
+            f"Cannot read `{join(tokens)}`. Check the signs between terms, and put arithmetic inside "
+            "`I(...)`."
         ) from None
 
 

@@ -53,13 +53,17 @@ def _named(reported: Reported, which: Any) -> str:
 def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
     if certificate.ok or request.method != "auto":
         return None
-    reached = f"estimates may be off by {certificate.max_shift:.2g} standard errors and the log-likelihood by {certificate.llf_error:.2g}"
+    reached = (
+        f"estimates may be off by {certificate.max_shift:.2g} standard errors "
+        f"and the log-likelihood by {certificate.llf_error:.2g}"
+    )
     if certificate.method == "laplace":
         if certificate.max_shift < LAPLACE_MATTERS:
             return None
         return (
-            f"These grouping factors can only be integrated by Laplace's method, and here its error matters: {reached}. "
-            "More rows a group would help, as would making a factor with few levels a fixed term."
+            "These grouping factors can only be integrated by Laplace's method, and here its error "
+            f"matters: {reached}. More rows a group would help, as would making a factor with few levels a "
+            "fixed term."
         )
     remedy = (
         "Fewer random effects in the non-Gaussian markers or in the trajectories would help, or pass "
@@ -77,8 +81,8 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
     """Raise if the fit failed, and warn of each part of it that should not be trusted."""
     if reported.aliased.any():
         warn(
-            f"The data cannot identify {_named(reported, reported.aliased)}: each is constant, or a combination of the "
-            "terms before it. It was left out, and its estimate is missing.",
+            f"The data cannot identify {_named(reported, reported.aliased)}: each is constant, or a "
+            "combination of the terms before it. It was left out, and its estimate is missing.",
             FitWarning,
         )
     if not estimates.converged:
@@ -87,8 +91,9 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
         )
         moving = reported.undetermined | (pulls >= 0.7 * pulls.max())
         message = (
-            f"The fit did not converge: {_named(reported, moving)} kept moving. The likelihood may have no maximum, as "
-            "when a term separates the outcomes or a variance runs to zero or infinity. Try a simpler model."
+            f"The fit did not converge: {_named(reported, moving)} kept moving. The likelihood may have no "
+            "maximum, as when a term separates the outcomes or a variance runs to zero or infinity. "
+            "Try a simpler model."
         )
         if not (reported.undetermined.any() or not estimates.certificate.ok):
             raise FitError(message, pd.Series(reported.values, index=reported.names))
@@ -97,12 +102,13 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
         terms = np.array(reported.terms)[reported.undetermined & (np.array(reported.parts) == "dispersion")]
         hints = [_LIMITS[name] for term in terms if (name := term.rpartition(": ")[2]) in _LIMITS]
         warn(
-            f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat there, so the "
-            "estimate runs to infinity or is not identified, and has no standard error. "
+            f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat "
+            "there, so the estimate runs to infinity or is not identified, and has no standard error. "
             + " ".join(
                 hints
                 or [
-                    "Look for a term that separates the outcomes, a level with no events, or too few rows a group."
+                    "Look for a term that separates the outcomes, a level with no events, or too few rows "
+                    "a group."
                 ]
             ),
             FitWarning,

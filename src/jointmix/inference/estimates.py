@@ -102,7 +102,8 @@ class Reported(NamedTuple):
                 raise FormulaError(f"The model has no term `{text}`. {suggestion(text, self.names)}")
             if len({self.parts[index] for index in chosen}) > 1:
                 raise FormulaError(
-                    f"`{text}` is in several parts; choose from {first_few(self.names[index] for index in chosen)}."
+                    f"`{text}` is in several parts; choose from "
+                    f"{first_few(self.names[index] for index in chosen)}."
                 )
             found += chosen
         return np.array(list(dict.fromkeys(found)), dtype=int)

@@ -140,7 +140,8 @@ def profilers(
         raise FormulaError("The restricted likelihood has no fixed effects to profile. Fit with reml=False.")
     if not usable[wanted].all():
         raise FormulaError(
-            f"The data do not determine {first_few(np.array(reported.names)[wanted[~usable[wanted]]])}, so it has no profile."
+            f"The data do not determine {first_few(np.array(reported.names)[wanted[~usable[wanted]]])}, so "
+            "it has no profile."
         )
     refitter = Refitter.of(training)
     return {int(index): Profiler(refitter, model, reported, estimates.cov, int(index)) for index in wanted}

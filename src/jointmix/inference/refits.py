@@ -66,7 +66,10 @@ class Refitter:
         )
 
     def _runaways(self, at: Evaluation) -> int:
-        """How many coefficients the data do not determine. A variance or a dispersion may sit at its limit."""
+        """How many coefficients the data do not determine.
+
+        A variance or a dispersion may sit at its limit.
+        """
         curvature, model = Curvature.of(at), self.objective.problem
         if not curvature.flat.any():
             return 0
@@ -217,11 +220,13 @@ def _summarise(reported: Reported, results: list[Array | None], kind: str, confi
     good = [result for result in results if result is not None]
     if len(good) < 2:
         raise FitError(
-            f"{len(results) - len(good)} of {len(results)} bootstrap refits failed; the data are too few for this model."
+            f"{len(results) - len(good)} of {len(results)} bootstrap refits failed; "
+            "the data are too few for this model."
         )
     if failed := len(results) - len(good):
         warn(
-            f"{failed} of {len(results)} bootstrap refits did not converge or had an infinite estimate, and were left out.",
+            f"{failed} of {len(results)} bootstrap refits did not converge or had an infinite estimate, and "
+            "were left out.",
             FitWarning,
         )
     values = np.where(reported.aliased, np.nan, good)
@@ -247,7 +252,8 @@ def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Esti
         working = refitter.weighted(resampling.by_chunk(resampling.weights * (fold != index)))
         if working is None:
             raise FitError(
-                f"The fit without fold {index + 1} failed: a level or cause may be too rare. Use more folds or a simpler model."
+                f"The fit without fold {index + 1} failed: a level or cause may be too rare. "
+                "Use more folds or a simpler model."
             )
         found.append(
             (

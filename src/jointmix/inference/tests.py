@@ -23,8 +23,9 @@ def wald_test(reported: Reported, terms: str | Sequence[str]) -> pd.Series:
         or (bad := (reported.scales[chosen] != "tested") | np.isnan(reported.errors[chosen])).any()
     ):
         raise FormulaError(
-            f"A Wald test needs coefficients with standard errors, which {first_few(np.array(reported.names)[chosen[bad]] if len(chosen) else [terms])} "
-            "is not. To test a variance, use `jointmix.compare`."
+            "A Wald test needs coefficients with standard errors, which "
+            f"{first_few(np.array(reported.names)[chosen[bad]] if len(chosen) else [terms])} is not. "
+            "To test a variance, use `jointmix.compare`."
         )
     errors = reported.errors[chosen]
     scores, correlations = (
@@ -52,7 +53,9 @@ class Compared(NamedTuple):
 
     @property
     def parameters(self) -> set[tuple[str, frozenset[str]]]:
-        """Without the order within an interaction, or the owner's name, which is there only if there are several."""
+        """Without the order within an interaction, or the owner's name, which is there only if there are
+        several.
+        """
         pairs = zip(self.reported.parts, self.reported.terms, self.reported.aliased, strict=True)
         return {
             (part, frozenset(term.split(":")))
@@ -66,7 +69,9 @@ class Compared(NamedTuple):
 
     @property
     def n_limits(self) -> int:
-        """Parameters that a smaller model puts at the end of their range: variances, and a family's extras."""
+        """Parameters that a smaller model puts at the end of their range: variances,
+        and a family's extras.
+        """
         families = [one.family for one in self.estimates.model.regressions]
         return len(self.effects) + sum(
             one.zero_inflated + (one.name in ("negative_binomial", "student_t")) for one in families
@@ -84,18 +89,21 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
             )
         if fit.estimates.errors != "model":
             raise FormulaError(
-                f"{fit.name} has sampling weights or clusters, under which a likelihood-ratio test fails. Use `wald()`."
+                f"{fit.name} has sampling weights or clusters, under which a likelihood-ratio test fails. "
+                "Use `wald()`."
             )
         if fit.fingerprint != first.fingerprint:
             rows = " and ".join(f"{sum(one.estimates.counts['responses']):,}" for one in (first, fit))
             raise DataError(
-                f"{first.name} and {fit.name} were fitted to different data ({rows} responses): their responses, events or "
-                "weights differ. Missing covariates often cause this; fit both to the rows that are complete for both."
+                f"{first.name} and {fit.name} were fitted to different data ({rows} responses): their "
+                "responses, events or weights differ. Missing covariates often cause this; "
+                "fit both to the rows that are complete for both."
             )
         fixed = [{name for name in one.parameters if name[0] == "fixed"} for one in (first, fit)]
         if fit.reml != first.reml or (fit.reml and fixed[0] != fixed[1]):
             raise FormulaError(
-                "REML fits can be compared only with each other, and with the same fixed effects. Fit with reml=False."
+                "REML fits can be compared only with each other, and with the same fixed effects. "
+                "Fit with reml=False."
             )
 
 
@@ -124,8 +132,9 @@ def _ratio_test(small: Compared, large: Compared) -> dict[str, object]:
     )
     if least < _VERDICT <= most:
         warn(
-            f"The integration errors of {small.name} and {large.name} allow any p-value from {least:.2g} to {most:.2g}, so none is "
-            "given. Refit with a smaller `tolerance` and the default integration, or use `wald()`.",
+            f"The integration errors of {small.name} and {large.name} allow any p-value from {least:.2g} to "
+            f"{most:.2g}, so none is given. Refit with a smaller `tolerance` and the default integration, "
+            "or use `wald()`.",
             FitWarning,
         )
         return {"statistic": statistic, "df": df, "note": "integration error could overturn the verdict"}

@@ -110,7 +110,8 @@ class Request:
         if total > MOST_NODES or (not sampled and dimension > 0 and self.size > _MOST_HERMITE):
             raise FormulaError(
                 f"nodes={self.size} in {dimension} dimensions makes {total:,} nodes an integral. The limits "
-                f"are {MOST_NODES:,} in all and {_MOST_HERMITE} a dimension. Use fewer, or integration='auto'."
+                f"are {MOST_NODES:,} in all and {_MOST_HERMITE} a dimension. "
+                "Use fewer, or integration='auto'."
             )
         if not sampled:
             return rules.gauss_hermite((self.size,) * dimension)

@@ -68,7 +68,10 @@ class Derivatives(NamedTuple):
 
 
 class Shrinkage(NamedTuple):
-    """Weighted sums for a Gaussian model. At the maximum, `spread` equals `explained` and `squares` equals `freedom`."""
+    """Weighted sums for a Gaussian model.
+
+    At the maximum, `spread` equals `explained` and `squares` equals `freedom`.
+    """
 
     #: Over groups: the outer product of the posterior mean of z, and I less its posterior covariance.
     spread: Array

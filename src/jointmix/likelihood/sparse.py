@@ -63,8 +63,9 @@ class Structure:
         widths = np.bincount(block)
         if widths.max(initial=0) > MOST_COUPLED:
             raise DataError(
-                f"Besides the largest grouping factor, {widths.max():,} random effects are linked to each other, "
-                f"which needs {widths.max() ** 2 * 8 / 1e9:,.1f} GB a matrix; the limit is {MOST_COUPLED:,} effects."
+                f"Besides the largest grouping factor, {widths.max():,} random effects are linked to each "
+                f"other, which needs {widths.max() ** 2 * 8 / 1e9:,.1f} GB a matrix; "
+                f"the limit is {MOST_COUPLED:,} effects."
             )
         order, bounds = np.argsort(block, kind="stable"), bounds_of(widths)
         self.members = np.split(order, bounds[1:-1]) if n_other else []
@@ -91,7 +92,9 @@ class Structure:
 
 
 class Precision:
-    """A factorisation of H. `log_roots`, one for each effect, add up to -log|H| / 2, or to NaN if it failed."""
+    """A factorisation of H. `log_roots`, one for each effect, add up to -log|H| / 2,
+    or to NaN if it failed.
+    """
 
     def __init__(self, structure: Structure, loadings: Array, weights: Array) -> None:
         self._structure, self._loadings = structure, loadings

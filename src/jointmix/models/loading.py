@@ -50,7 +50,8 @@ def _loaded(
 def _client_of(pool: Pool) -> Any:
     if not isinstance(pool, ClusterPool):
         raise DataError(
-            "A Dask DataFrame or a folder needs `client=`. To fit it here, pass `jointmix.read(folder)` or `frame.compute()`."
+            "A Dask DataFrame or a folder needs `client=`. To fit it here, pass `jointmix.read(folder)` or "
+            "`frame.compute()`."
         )
     return pool.client
 
@@ -68,7 +69,8 @@ def _check_divisible(spec: GlmmSpec, nesting: Nesting) -> None:
             else f"The crossing of {' and '.join(f'`{name}`' for name in nesting.order)}"
         )
         raise FormulaError(
-            f"{why} ties all rows together, so the likelihood does not factorise over a cluster. Fit it without `client`."
+            f"{why} ties all rows together, so the likelihood does not factorise over a cluster. "
+            "Fit it without `client`."
         )
 
 

@@ -57,8 +57,8 @@ class Response:
             )
         if name == "binomial" and len(levels) != 2:
             raise DataError(
-                f"A binomial response needs two labels, but `{self.label}` has {len(levels)}: {first_few(levels)}. "
-                f"Say which is a success, as in `I({self.label} == {levels[-1]!r})`."
+                f"A binomial response needs two labels, but `{self.label}` has {len(levels)}: "
+                f"{first_few(levels)}. Say which is a success, as in `I({self.label} == {levels[-1]!r})`."
             )
         stated = self.expression.operation == "C" and "levels" in dict(self.expression.keywords)
         if (
@@ -68,12 +68,13 @@ class Response:
             and not (stated or decoded(values) is not values)
         ):
             raise DataError(
-                f"The labels of `{self.label}` have no order. Store it as an ordered categorical or as numbers, "
-                f"or write `C({self.label}, levels=[...])` with the labels from lowest to highest."
+                f"The labels of `{self.label}` have no order. Store it as an ordered categorical or as "
+                f"numbers, or write `C({self.label}, levels=[...])` with the labels from lowest to highest."
             )
         if not 2 <= len(levels) <= _MOST_CATEGORIES:
             raise DataError(
-                f"An ordinal response needs 2 to {_MOST_CATEGORIES} categories; `{self.label}` has {len(levels)}."
+                f"An ordinal response needs 2 to {_MOST_CATEGORIES} categories; "
+                f"`{self.label}` has {len(levels)}."
             )
 
     def levels(self, states: dict[str, State]) -> list[Any]:

@@ -205,8 +205,8 @@ def predict_table(
     landmark = cohort.outcomes.exit
     if predictor is not marker_columns and histories.shared and times[0, 0] < landmark[0]:
         raise FormulaError(
-            f"The time {times[0, 0]:g} is before the landmark {landmark[0]:g}. `times` are on the model's clock; "
-            "for times counted from the landmark, use `horizon`."
+            f"The time {times[0, 0]:g} is before the landmark {landmark[0]:g}. "
+            "`times` are on the model's clock; for times counted from the landmark, use `horizon`."
         )
     columns = predict_columns(predictor, estimates, cohort, times, band, pool)
     n_parts = len(next(iter(columns.values())))

@@ -54,7 +54,9 @@ def join_scored(parts: Sequence[Scored]) -> Scored:
 
 
 class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
-    """A row for each event, landmark and horizon, with the AUC, the Brier score and observed over expected."""
+    """A row for each event, landmark and horizon, with the AUC, the Brier score and
+    observed over expected.
+    """
 
     _metadata: ClassVar[list[str]] = ["_scored", "_sampled", "_confidence"]
     _scored: Sequence[Scored]
@@ -81,7 +83,8 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
         if (blank := table.auc.isna()).any():
             where = first_few(f"{row.landmark:g} + {row.horizon:g}" for row in table[blank].itertuples())
             warn(
-                f"At landmark + horizon = {where} there are no events, or nobody is followed that long; some measures are missing.",
+                f"At landmark + horizon = {where} there are no events, or nobody is followed that long; "
+                "some measures are missing.",
                 DataWarning,
             )
         return table
@@ -94,7 +97,9 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
 
     @property
     def risks(self) -> pd.DataFrame:
-        """Each subject's predicted risk, with the time and status (1 for the event, 2 for another) that followed."""
+        """Each subject's predicted risk, with the time and status (1 for the event, 2 for another) that
+        followed.
+        """
         return self._tables(
             lambda one, _: {"id": one.ids, "risk": one.risk, "time": one.time, "status": one.status}
         )
@@ -143,7 +148,8 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
                 and (mine.status[own] == theirs.status[its]).all()
             ):
                 raise DataError(
-                    f"At landmark {mine.landmark:g} the two evaluations differ in their subjects, ids, outcomes or horizon."
+                    f"At landmark {mine.landmark:g} the two evaluations differ in their subjects, ids, "
+                    "outcomes or horizon."
                 )
             window, their_risk = mine.window(self._sampled), theirs.risk[its][np.argsort(own)]
             for name, measure in (("auc", window.auc), ("brier", window.brier)):
@@ -193,7 +199,8 @@ def read_grid(landmark: Any, horizon: Any) -> tuple[Array, Array]:
         and horizons[0] > 0
     ):
         raise FormulaError(
-            "`landmark` and `horizon` must be numbers or lists of them; a horizon is positive and counts from the landmark."
+            "`landmark` and `horizon` must be numbers or lists of them; "
+            "a horizon is positive and counts from the landmark."
         )
     return landmarks, horizons
 
@@ -281,7 +288,8 @@ def score_risks(
     alive = times > landmarks[0]
     if (bad := alive & ~((risks >= 0) & (risks <= 1))).any():
         raise DataError(
-            f"The risk is missing or outside 0 to 1 for {'subject' if ids is None else 'id'} {first_few(names[bad])}."
+            f"The risk is missing or outside 0 to 1 for {'subject' if ids is None else 'id'} "
+            f"{first_few(names[bad])}."
         )
     coded = np.select([codes == 0, codes == cause], [0, 1], 2)
     return Scored(

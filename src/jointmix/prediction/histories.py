@@ -71,7 +71,8 @@ def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
     bad = ~(np.isfinite(values) & (values >= origin))
     if bad.any():
         raise DataError(
-            f"The landmark is missing, or before the model's origin of {origin:g}, for id {first_few(ids[bad])}."
+            f"The landmark is missing, or before the model's origin of {origin:g}, for id "
+            f"{first_few(ids[bad])}."
         )
     return values
 

@@ -167,7 +167,8 @@ def contrasts(
     cells, means, slopes = _grid_means(estimates, study, grid, level)
     if (kind != "difference" and (means <= 0).any()) or (kind == "odds_ratio" and (means >= 1).any()):
         raise FormulaError(
-            f"These means run from {means.min():.3g} to {means.max():.3g}, so they have no {kind.replace('_', ' ')}."
+            f"These means run from {means.min():.3g} to {means.max():.3g}, so they have no "
+            f"{kind.replace('_', ' ')}."
         )
     first, count = cells.iloc[:, 0], np.size(next(iter(grid.values())))
     if count < 2:

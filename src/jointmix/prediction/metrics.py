@@ -22,7 +22,10 @@ class Measure(NamedTuple):
 
 
 class Window:
-    """Subjects at risk at a landmark, followed to `end`. `status` is 0 if censored, 1 for the event, 2 for another."""
+    """Subjects at risk at a landmark, followed to `end`.
+
+    `status` is 0 if censored, 1 for the event, 2 for another.
+    """
 
     def __init__(self, time: Array, status: Array, end: float, weights: Array, sampled: bool) -> None:
         self.weights, self._sampled = weights, sampled
@@ -74,7 +77,9 @@ class Window:
         return self.mean((self.case - risk) ** 2)
 
     def _by_risk(self, risk: Array) -> tuple[Array, Array, Array, Array]:
-        """The distinct risks, each subject's place among them, and the weight of cases and controls at each."""
+        """The distinct risks, each subject's place among them, and the weight of
+        cases and controls at each.
+        """
         values, place = np.unique(risk, return_inverse=True)
         cases, controls = (
             group_sums(self.weights * self.inverse * which, place, len(values))

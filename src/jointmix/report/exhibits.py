@@ -22,9 +22,9 @@ def _plug_in(training: Training, model: JointModel) -> list[Exhibit]:
     table = compare_plugin(training, model)
     gaps = table.log_plugin_mean - table.log_integrated
     caption = (
-        "A plug-in analysis evaluates each subject's event contribution at their predicted random effects, instead of "
-        f"averaging over them. At these estimates that would change the log-likelihood by {gaps.sum():+.2f} in all, "
-        f"and by up to {gaps.abs().max():.2f} for one subject."
+        "A plug-in analysis evaluates each subject's event contribution at their predicted random effects, "
+        "instead of averaging over them. At these estimates that would change the log-likelihood by "
+        f"{gaps.sum():+.2f} in all, and by up to {gaps.abs().max():.2f} for one subject."
     )
     return [Exhibit(caption, figure=diagnostics.plot_plugin_errors(table))]
 
@@ -43,11 +43,13 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
     residuals = diagnostics.plot_residuals(model, residual_table(training, "quantile", 0), "quantile")
     exhibits = [
         Exhibit(
-            f"{verdict}. A right model has a flag about {FALSE_ALARM:.0%} of the time; with many subjects, so does a small fault.",
+            f"{verdict}. A right model has a flag about {FALSE_ALARM:.0%} of the time; "
+            "with many subjects, so does a small fault.",
             checks,
         ),
         Exhibit(
-            "Quantile residuals are standard normal if the model is right, whoever dropped out. The line joins their means.",
+            "Quantile residuals are standard normal if the model is right, whoever dropped out. "
+            "The line joins their means.",
             figure=residuals,
         ),
     ]
@@ -77,7 +79,8 @@ def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Ex
         return {
             "Checks": [
                 Exhibit(
-                    "This page was made from a saved model, which holds no data, so it has no checks or plots."
+                    "This page was made from a saved model, which holds no data, so it has no checks or "
+                    "plots."
                 )
             ]
         }

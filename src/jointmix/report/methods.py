@@ -18,7 +18,8 @@ def _listed(items: list[str]) -> str:
 def _regression(regression: Regression) -> str:
     fixed = [":".join(factor.label for factor in term) for term in regression.spec.formula.terms if term]
     random = [
-        f"{'uncorrelated ' * (not term.correlated)}random effects ({', '.join(design.names)}) by {':'.join(term.group)}"
+        f"{'uncorrelated ' * (not term.correlated)}random effects ({', '.join(design.names)}) by "
+        f"{':'.join(term.group)}"
         for term, design in zip(regression.spec.formula.random, regression.random, strict=True)
     ]
     offsets = [f"the offset {offset.label}" for offset in regression.spec.formula.offsets]
@@ -26,7 +27,8 @@ def _regression(regression: Regression) -> str:
         f"extra zeros with a logit in {_listed(regression.zero.names)}"
     ] * regression.family.zero_inflated
     parts = [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random + zeros
-    return f"{regression.spec.response.label} was modelled as {wording.family(regression)}, with {_listed(parts)}."
+    response = regression.spec.response.label
+    return f"{response} was modelled as {wording.family(regression)}, with {_listed(parts)}."
 
 
 def _link(link: Link) -> str:
@@ -67,7 +69,8 @@ def model_in_words(estimates: Estimates[Model]) -> list[str]:
     if isinstance(model, JointModel):
         if len(model.regressions) > 1:
             sentences.append(
-                f"The random effects of different markers were {'correlated' if model.spec.covariance == 'full' else 'independent'}."
+                "The random effects of different markers were "
+                f"{'correlated' if model.spec.covariance == 'full' else 'independent'}."
             )
         sentences += [_hazard(model, index) for index in range(len(model.hazards))]
         if estimates.counts["interval_events"]:
@@ -80,7 +83,10 @@ def model_in_words(estimates: Estimates[Model]) -> list[str]:
 def methods_paragraph(estimates: Estimates[Model]) -> str:
     model, counts, certificate = estimates.model, estimates.counts, estimates.certificate
     if isinstance(model, JointModel):
-        data = f"{plural(sum(counts['responses']), 'marker value')} and {plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], 'subject')}"
+        data = (
+            f"{plural(sum(counts['responses']), 'marker value')} and "
+            f"{plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], 'subject')}"
+        )
         how = (
             "in two stages, with predicted random effects plugged into the hazard (not by maximum likelihood)"
             if model.spec.method == "two-stage"
@@ -119,12 +125,15 @@ def assumptions(estimates: Estimates[Model]) -> list[str]:
             "Whether a response is missing does not depend on its unseen value, given the observed data.",
         ]
     entry = [
-        "Given the covariates and survival to entry, the entry time says nothing of the random effects or the event."
+        "Given the covariates and survival to entry, the entry time says nothing of the random effects or "
+        "the event."
     ]
     return [
         *shared,
-        "Given the random effects and covariates, marker values are independent of each other and of the event.",
-        "The hazard's baseline, covariates and links are right, and each trajectory holds between and after the visits.",
+        "Given the random effects and covariates, marker values are independent of each other and of the "
+        "event.",
+        "The hazard's baseline, covariates and links are right, and each trajectory holds between and "
+        "after the visits.",
         "Censoring and visit times depend only on what was observed earlier.",
         f"{units} are independent of each other.",
         *entry * bool(estimates.counts["late_entries"]),

@@ -194,13 +194,15 @@ def fit_facts(estimates: Estimates[Model], reported: Reported) -> list[tuple[str
     )
     facts.append(("Integration error", wording.accuracy(certificate)))
     names = np.array(reported.names)
+    singular = (
+        "The random-effect covariance is singular: a variance is zero, or effects are perfectly correlated."
+    )
+    undetermined = ", ".join(names[reported.undetermined])
     notes = {
         "The fit did not converge.": not estimates.converged,
-        "The random-effect covariance is singular: a variance is zero, or effects are perfectly correlated.": model.is_singular(
-            estimates.natural
-        ),
+        singular: model.is_singular(estimates.natural),
         f"Left out, as constant or collinear: {', '.join(names[reported.aliased])}.": reported.aliased.any(),
-        f"Not determined by the data: {', '.join(names[reported.undetermined])}.": reported.undetermined.any(),
+        f"Not determined by the data: {undetermined}.": reported.undetermined.any(),
     }
     return facts + [("Note", note) for note, holds in notes.items() if holds]
 

@@ -32,7 +32,8 @@ def plural(count: int, noun: str) -> str:
 def title(model: Model) -> str:
     if isinstance(model, GlmmModel):
         kind = "Linear" if model.regression.family.kernel is None else "Generalised linear"
-        return f"{kind} mixed model, fitted by {'restricted maximum likelihood (REML)' if model.spec.reml else 'maximum likelihood'}"
+        method = "restricted maximum likelihood (REML)" if model.spec.reml else "maximum likelihood"
+        return f"{kind} mixed model, fitted by {method}"
     assert isinstance(model, JointModel)
     if model.spec.method == "two-stage":
         return "Two-stage plug-in fit of a joint model: not maximum likelihood"
@@ -69,7 +70,10 @@ def delayed_entry(model: JointModel, late: int) -> str | None:
         return (
             f"marginal: {entered}, and each is conditioned on the marginal probability of surviving to entry"
         )
-    return f"conditional: {entered}; the hazard starts at entry, and random effects are taken as normal among entrants"
+    return (
+        f"conditional: {entered}; the hazard starts at entry, "
+        "and random effects are taken as normal among entrants"
+    )
 
 
 def standard_errors(estimates: Estimates[Model]) -> str:
@@ -78,7 +82,9 @@ def standard_errors(estimates: Estimates[Model]) -> str:
     words = {
         "model": "from the observed information",
         "sandwich": "sandwich, for sampling weights",
-        "cluster": f"cluster-robust, over {estimates.counts.get('clusters', 0):,} values of {model.spec.cluster}",
+        "cluster": (
+            f"cluster-robust, over {estimates.counts.get('clusters', 0):,} values of {model.spec.cluster}"
+        ),
     }[estimates.errors]
     if isinstance(model, JointModel) and model.spec.method == "two-stage":
         return f"{words} of each stage; they ignore the uncertainty of the first stage"
@@ -100,7 +106,10 @@ def rule(certificate: Certificate) -> str:
 def accuracy(certificate: Certificate) -> str:
     if certificate.llf_error == certificate.max_shift == 0 and certificate.ok:
         return "none"
-    size = f"{certificate.llf_error:.1g} in the log-likelihood, {certificate.max_shift:.1g} standard errors in any estimate"
+    size = (
+        f"{certificate.llf_error:.1g} in the log-likelihood, "
+        f"{certificate.max_shift:.1g} standard errors in any estimate"
+    )
     if certificate.method == "laplace" and certificate.dimension == 0:
         return f"about {size}, by the next term of the expansion; not certified"
     return (

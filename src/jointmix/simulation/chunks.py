@@ -79,7 +79,8 @@ def _entrants_effects(model: JointModel, natural: Array, course: Course, rng: np
     while len(waiting):
         if tries > _MOST_TRIES:
             raise DataError(
-                f"Under these parameters almost nobody like id {first_few(course.cohort.ids[waiting])} survives to entry."
+                f"Under these parameters almost nobody like id {first_few(course.cohort.ids[waiting])} "
+                "survives to entry."
             )
         drawn = rng.standard_normal((len(waiting), tries, len(factor))) @ factor.T
         edges = np.column_stack([np.full(len(waiting), model.origin), entry[waiting]])

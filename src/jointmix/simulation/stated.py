@@ -35,7 +35,8 @@ def _categories(prefix: str, params: Mapping[str, float]) -> list[Any]:
     ]
     if not cuts or any(len(cut) != 2 for cut in cuts):
         raise FormulaError(
-            f"An ordinal response needs thresholds in `params`, named as `{prefix}1|2`, `{prefix}2|3` and so on."
+            f"An ordinal response needs thresholds in `params`, named as `{prefix}1|2`, `{prefix}2|3` and "
+            "so on."
         )
     labels = [cuts[0][0], *(upper for _, upper in cuts)]
     return (

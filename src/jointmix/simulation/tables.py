@@ -193,7 +193,8 @@ def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
     table = pd.concat(tables, axis=1).sort_index()
     if table.columns.duplicated().any():
         raise FormulaError(
-            f"Two markers are made from `{table.columns[table.columns.duplicated()][0]}`, so one table cannot hold both."
+            f"Two markers are made from `{table.columns[table.columns.duplicated()][0]}`, so one table "
+            "cannot hold both."
         )
     subject, time = (table.index.get_level_values(level).to_numpy() for level in (0, 1))
     return pd.concat(

@@ -123,7 +123,8 @@ def n_pooled(layout: Layout, unit: int) -> int:
 def _pool(cells: Array, first: int, end: int, count: int) -> None:
     """Turn hazard rows that add up to -H into log(1 - exp(-H)).
 
-    The rows' derivatives then miss only -exp(H) times the square of their score; exp(H) is left in the row after them.
+    The rows' derivatives then miss only -exp(H) times the square of their score;
+    exp(H) is left in the row after them.
     """
     values, slopes, bends = cells[0], cells[1], cells[2]
     for node in range(0, count, WIDTH):

@@ -29,7 +29,8 @@ def count_groups(nesting: Nesting, study: Study) -> dict[str, int]:
     totals = np.sum(study.run(_count_groups, nesting.order), axis=0)
     if totals.min() < 2:
         raise DataError(
-            f"The grouping factor `{nesting.order[totals.argmin()]}` has only one level, so its variance cannot be estimated."
+            f"The grouping factor `{nesting.order[totals.argmin()]}` has only one level, so its variance "
+            "cannot be estimated."
         )
     return {name: int(total) for name, total in zip(nesting.order, totals, strict=True)}
 
@@ -46,8 +47,8 @@ def _all_at_once(model: GlmmModel, request: Request) -> bool:
         return several or model.spec.reml
     if request.method not in ("auto", "laplace") and not by_quadrature(model):
         raise FormulaError(
-            f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, can only be integrated "
-            f"by Laplace's method, not by `{request.method}`. Drop `integration` and `nodes`."
+            f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, can only be "
+            f"integrated by Laplace's method, not by `{request.method}`. Drop `integration` and `nodes`."
         )
     if request.method in SAMPLING and several:
         raise FormulaError(

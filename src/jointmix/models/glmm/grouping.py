@@ -104,7 +104,8 @@ def read_chunk(
     )
     if not nesting.nested and (spec.weights or spec.cluster):
         raise DataError(
-            f"`weights` and `cluster` need independent groups, but {first_few(f'`{name}`' for name in groups)} are crossed."
+            "`weights` and `cluster` need independent groups, but "
+            f"{first_few(f'`{name}`' for name in groups)} are crossed."
         )
     weights, clusters = np.ones(len(subject.levels)), None
     if spec.weights is not None:
@@ -117,7 +118,8 @@ def read_chunk(
         clusters = as_labels(_by_subject(table, spec.cluster, table.keys(spec.cluster), subject, rows))
         if is_missing(clusters).any():
             raise DataError(
-                f"The cluster `{spec.cluster}` is missing for {first_few(subject.levels[is_missing(clusters)])}."
+                f"The cluster `{spec.cluster}` is missing for "
+                f"{first_few(subject.levels[is_missing(clusters)])}."
             )
     keys = [groups[name].codes for name in nesting.order]
     order = (

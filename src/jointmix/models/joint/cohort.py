@@ -128,8 +128,9 @@ class CohortReader:
         late = visits.time > limit
         if late.any() and spec.after_event == "error":
             raise DataError(
-                f"The visit time `{spec.time}` is later than the exit for id {first_few(self.ids[visits.subject[late]])}. "
-                "Check that both are on one clock and in one unit, or pass after_event='drop' to leave those visits out."
+                f"The visit time `{spec.time}` is later than the exit for id "
+                f"{first_few(self.ids[visits.subject[late]])}. Check that both are on one clock and in one "
+                "unit, or pass after_event='drop' to leave those visits out."
             )
         self.drop_visits(late, "the visit is after the exit", quiet=True)
         self.ignore_visits(late)
@@ -197,7 +198,8 @@ def read_cohort(spec: JointSpec, data: Table, event_data: Table | None) -> tuple
         clusters = as_labels(reader.per_subject(spec.cluster, keys=True))
         if is_missing(clusters).any():
             raise DataError(
-                f"The cluster `{spec.cluster}` is missing for id {first_few(reader.ids[is_missing(clusters)])}."
+                f"The cluster `{spec.cluster}` is missing for id "
+                f"{first_few(reader.ids[is_missing(clusters)])}."
             )
     reader.check_late_visits(outcomes.exit)
     cohort, lacking = reader.cohort(outcomes, episodes)

@@ -21,7 +21,7 @@ _CELLS_AT_ONCE = 200_000
 
 
 class Spells(NamedTuple):
-    """The terms of a block: a subject survives from `start` to `left`, and has `cause` between then and `end`.
+    """The terms of a block: a subject survives from `start` to `left`, then has `cause` by `end`.
 
     If `left` equals `end` the event, if any, is at that time. `markers` says whether the visits count.
     """
@@ -92,7 +92,8 @@ class Course:
         if not vague.any():
             return spells, None
         windows = self.at_risk(spells.subject, spells.left, spells.end)
-        # Under a high hazard the event is close to the interval's start, so finer levels crowd the nodes there.
+        # Under a high hazard the event is close to the interval's start, so finer levels
+        # crowd the nodes there.
         nodes = self.clock.nodes(
             Cuts.union(self.cuts).split(windows), spells.end - spells.start, max(self.clock.level, 1)
         )
@@ -108,7 +109,7 @@ class Course:
     ) -> tuple[Spells, list[RowSet], Mixture | None]:
         """The units of these spells, their hazard rows, and how the units add up to the spells.
 
-        With one cause, an event in an interval has the closed form S(left) · (1 - exp(-H)), unless not `pooled`.
+        If `pooled` and there is one cause, an event in an interval is taken as S(left) · (1 - exp(-H)).
         """
         vague = spells.left < spells.end
         if not (pooled and vague.any() and len(self.hazards) == 1):
@@ -148,7 +149,7 @@ class Course:
             )
 
     def cumulative_hazards(self, natural: Array, subject: Array, edges: Array, effects: Array) -> Array:
-        """Given b, (subjects, draws, effects), the hazards' integrals between successive `edges` of each subject.
+        """Given b, (subjects, draws, effects), the hazards' integrals between each subject's `edges`.
 
         The result has the shape (causes, subjects, intervals, draws).
         """

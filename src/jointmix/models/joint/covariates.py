@@ -78,7 +78,10 @@ class Covariates:
     def at(
         self, keys: Iterable[str], clock: str, subject: Array, time: Array, inclusive: bool = False
     ) -> dict[str, Column]:
-        """The values in force just before each time, or if `inclusive`, at it. A first value also holds earlier."""
+        """The values in force just before each time, or if `inclusive`, at it.
+
+        A first value also holds earlier.
+        """
         columns: dict[str, Column] = {}
         for key in keys:
             if key == clock:
@@ -109,7 +112,8 @@ def read_covariates(
                 lacking[name][source.subject[is_missing(column) & (source.subject >= 0)]] = True
             continue
         remedy = (
-            f"Make it a marker and write `value({name})`, write `carry({name})` for its last value, or give start/stop rows."
+            f"Make it a marker and write `value({name})`, write `carry({name})` for its last value, or give "
+            "start/stop rows."
             if for_event
             else f"If it is a function of `{clock}`, write that function in the formula. "
             f"To carry its last value forward between visits, write `carry({name})`."

@@ -72,7 +72,8 @@ def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, las
     levels = (ended if everyone is None else as_labels(everyone)).compact().levels.tolist()
     if len(levels) > _MOST_STRATA:
         raise DataError(
-            f"`{cause.name}` has {len(levels):,} strata, each with a baseline of its own; the limit is {_MOST_STRATA}."
+            f"`{cause.name}` has {len(levels):,} strata, each with a baseline of its own; "
+            f"the limit is {_MOST_STRATA}."
         )
     codes, baselines = ended.codes_in(levels), {}
     for code, level in enumerate(levels):
@@ -84,7 +85,8 @@ def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, las
         )
     if empty := [level for level, baseline in baselines.items() if baseline is None]:
         warn(
-            f"No `{cause.name}` was seen in the stratum {first_few(empty)}, so its hazard there is estimated as zero.",
+            f"No `{cause.name}` was seen in the stratum {first_few(empty)}, so its hazard there is "
+            "estimated as zero.",
             FitWarning,
         )
     return {"states": states, "baselines": baselines}
@@ -96,9 +98,9 @@ def _ranges(spec: JointSpec, cohort: Cohort) -> tuple[float, float, float, float
         undefined = (entry < 0) | ((cause == index) & (exit == 0))
         if spec.baseline_of(one.name) == "weibull" and undefined.any():
             raise DataError(
-                f"A Weibull hazard is defined only after time 0, but `{one.survival.time.label}` has an event at 0, or "
-                f"follow-up before it, for id {first_few(cohort.ids[undefined])}. Give the event a small positive "
-                "time, such as half a day, or choose another baseline."
+                f"A Weibull hazard is defined only after time 0, but `{one.survival.time.label}` has an "
+                f"event at 0, or follow-up before it, for id {first_few(cohort.ids[undefined])}. "
+                "Give the event a small positive time, such as half a day, or choose another baseline."
             )
     last_visit = max(float(records.time.max(initial=-np.inf)) for records in cohort.responses)
     return (
@@ -133,8 +135,9 @@ def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointM
             raise DataError(f"`{marker.response.label}` has no usable value at any visit.")
     if last_visit != origin and last_visit - origin < _LEAST_COVERAGE * (last - origin):
         warn(
-            f"The visits end at `{spec.time}` = {last_visit:g}, but follow-up runs from {origin:g} to {last:g}. "
-            "The two are probably in different units or on different clocks; they must be on the same one.",
+            f"The visits end at `{spec.time}` = {last_visit:g}, but follow-up runs from {origin:g} to "
+            f"{last:g}. The two are probably in different units or on different clocks; "
+            "they must be on the same one.",
             DataWarning,
         )
     markers = [

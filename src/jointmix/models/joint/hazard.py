@@ -117,7 +117,8 @@ class Hazard:
         codes = strata.codes_in(list(self.baselines))
         if (codes < 0).any():
             raise DataError(
-                f"The stratum {first_few(strata.levels[strata.codes[codes < 0]])} was not in the data of the fit."
+                f"The stratum {first_few(strata.levels[strata.codes[codes < 0]])} was not in the data of "
+                "the fit."
             )
         parts = []
         for code, baseline in enumerate(self.baselines.values()):

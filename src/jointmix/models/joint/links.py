@@ -69,7 +69,8 @@ def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
     lag = keywords.pop("lag").value if "lag" in keywords and factor.operation == "value" else 0.0
     if len(factor.arguments) != 1 or factor.arguments[0].operation not in ("column", "constant") or keywords:
         raise FormulaError(
-            f"`{factor.label}` must name one marker, as in `{factor.operation}({next(iter(markers))})`. Only `value` takes `lag=`."
+            f"`{factor.label}` must name one marker, as in `{factor.operation}({next(iter(markers))})`. "
+            "Only `value` takes `lag=`."
         )
     name = str(factor.arguments[0].value)
     if name not in markers:

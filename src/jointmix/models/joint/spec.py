@@ -133,8 +133,9 @@ class JointSpec:
         groups = {term.group for marker in self.marker_specs for term in marker.formula.random}
         if len(groups) > 1 or len(next(iter(groups))) > 1:
             raise FormulaError(
-                "Every random term of a joint model must be grouped by the one subject id, but the markers use "
-                f"{first_few(sorted(':'.join(group) for group in groups))}. For centres, use `strata()` or `cluster=`."
+                "Every random term of a joint model must be grouped by the one subject id, but the markers "
+                f"use {first_few(sorted(':'.join(group) for group in groups))}. "
+                "For centres, use `strata()` or `cluster=`."
             )
         return next(iter(groups))[0]
 

@@ -73,8 +73,9 @@ def _numbers(expression: Expression, columns: Columns, n_rows: int) -> Array:
     value = decoded(expression.evaluate(columns, {}, learn=True))
     if isinstance(value, Labels):
         raise DataError(
-            f"`{expression.label}` must be numbers in `Surv()`, but holds {first_few(map(repr, value.levels.tolist()))}. "
-            f"For a status, write a comparison such as `{expression.label} == {value.levels[-1]!r}`."
+            f"`{expression.label}` must be numbers in `Surv()`, but holds "
+            f"{first_few(map(repr, value.levels.tolist()))}. For a status, write a comparison such as "
+            f"`{expression.label} == {value.levels[-1]!r}`."
         )
     missing = np.any(
         [np.zeros(n_rows, dtype=bool), *(is_missing(columns[key]) for key in expression.variables)], axis=0
@@ -96,7 +97,8 @@ def _causes(survivals: Sequence[Survival], columns: Columns, ids: Array, possibl
             )
             other = ~np.isnan(status) & (status != 0) & (status != 1)
             if other.any():
-                problem = f"The status `{label}` must be 0 or 1, but is {first_few(f'{code:g}' for code in status[other])}"
+                codes = first_few(f"{code:g}" for code in status[other])
+                problem = f"The status `{label}` must be 0 or 1, but is {codes}"
                 _refuse(
                     other,
                     ids,
