@@ -1,6 +1,4 @@
-"""python -m benchmarks.studies [REPLICATES]: bias and coverage in seeded simulations, and false alarms of the
-checks.
-"""
+"""python -m benchmarks.studies [REPLICATES]: bias, coverage and false alarms in seeded simulations."""
 
 import sys
 import warnings

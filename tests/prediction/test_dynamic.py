@@ -18,9 +18,7 @@ def competing():
 
 
 def by_grid(params, landmark=3.0, until=8.0):
-    """Survival, the first cause's risk and hazard, the marker's mean; and survival at each effect, with its
-    weight.
-    """
+    """Survival, the first cause's risk and hazard, the marker's mean; survival and weight at each effect."""
     b, log_mass = brute.grid(brute.covariance(params, ["Intercept", "time"]), step=0.07, reach=5)
     hazards = [
         lambda t, name=name: (

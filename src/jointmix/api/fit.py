@@ -164,9 +164,7 @@ class Fit(Generic[AnyModel]):
         confidence: float = 0.95,
         progress: bool | None = None,
     ) -> Bootstrap:
-        """Percentile intervals from refits to resampled subjects, or with kind="parametric" to simulated
-        data.
-        """
+        """Percentile intervals from refits to resampled subjects, or to `parametric` simulations."""
         return Bootstrap(
             *refits.bootstrap(
                 self._training("bootstrap"), self._reported, n, kind, seed, confidence, progress

@@ -83,9 +83,7 @@ class GlmmFit(Fit[GlmmModel]):
     def contrasts(
         self, grid: Grid, kind: str = "difference", level: str = "marginal", confidence: float = 0.95
     ) -> pd.DataFrame:
-        """The `difference`, `ratio` or `odds_ratio` of those means, between values of the grid's first
-        covariate.
-        """
+        """The `difference`, `ratio` or `odds_ratio` of those means, along the grid's first covariate."""
         return marginal.contrasts(
             self._estimates, lambda: self._training("contrasts").study, grid, kind, level, confidence
         )

@@ -81,9 +81,7 @@ class JointFit(Fit[JointModel]):
     )
 
     def ranef(self, given: str | None = None) -> pd.DataFrame:
-        """Each subject's posterior means and standard deviations, given `all` the data or the `markers`
-        alone.
-        """
+        """Each subject's posterior means and SDs, given `all` the data or the `markers` alone."""
         training = self._training("ranef")
         if given is not None:
             check_choice("given", given, ("all", "markers"))
@@ -102,9 +100,7 @@ class JointFit(Fit[JointModel]):
         return plugin.compare_plugin(self._training("compare_plugin"), self._estimates.model)
 
     def plot_plugin(self, subject: Any = None) -> Any:
-        """One subject's event contribution across plausible random effects; with no subject, everyone's
-        error.
-        """
+        """One subject's event contribution across plausible effects; or else everyone's plug-in error."""
         if subject is None:
             return diagnostic_plots.plot_plugin_errors(self.compare_plugin())
         found = plugin.subject_contributions(
@@ -113,9 +109,7 @@ class JointFit(Fit[JointModel]):
         return diagnostic_plots.plot_contributions(found, f"{self._estimates.model.spec.id} {subject}")
 
     def marginal_survival(self) -> pd.DataFrame:
-        """The fitted survival curve, with the random effects integrated out, beside
-        the Kaplan-Meier curve.
-        """
+        """The fitted survival curve, integrated over the random effects, beside the Kaplan-Meier curve."""
         return survival.survival_table(
             *survival.survival_curves(self._training("marginal_survival"), self._estimates.model)
         )

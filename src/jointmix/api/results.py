@@ -13,9 +13,7 @@ from jointmix.prediction.evaluation import EvaluationTable
 
 @dataclass(frozen=True, repr=False)
 class Bootstrap:
-    """`table` has the standard errors and percentile intervals; `replicates` a row for each refit that
-    succeeded.
-    """
+    """`table` has standard errors and percentile intervals; `replicates` a row for each successful refit."""
 
     table: pd.DataFrame
     replicates: pd.DataFrame

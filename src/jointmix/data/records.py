@@ -88,9 +88,7 @@ def sorted_rows(subject: Array, time: Array, kept: Array) -> Array:
 
 
 def per_subject(column: Column, subject: Array, n_subjects: int) -> tuple[Column, Array]:
-    """One value for each subject, ignoring blanks and rows of subject -1; and the
-    rows that differ from it.
-    """
+    """Each subject's one value, ignoring blanks and subject -1; and the rows that differ from it."""
     known = np.flatnonzero((subject >= 0) & ~is_missing(column))
     chosen = np.full(n_subjects, -1)
     chosen[subject[known]] = known

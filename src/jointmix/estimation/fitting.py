@@ -50,10 +50,19 @@ def maximise_by_differences(
     evaluate: Evaluate, at: Evaluation, precision: float, which: Array
 ) -> tuple[Evaluation, bool]:
     """For a rule with no analytic Hessian: from a guess at it, ending with differences in `which`."""
+    trials: list[Evaluation] = []
+
+    def remembered(working: Array, states: Sequence[Held]) -> Evaluation:
+        trials[:] = [evaluate(working, states)]
+        return trials[0]
+
     for _ in range(4):
-        end, _ = maximise(evaluate, at, precision)
-        fresh = end if len(which) == len(end.working) else evaluate(end.working, end.states)
-        at = differenced(evaluate, fresh, which)
+        end, _ = maximise(remembered, at, precision)
+        if len(which) < len(end.working):
+            # The rest of the Hessian is the rule's own, which the updates have overwritten.
+            known = trials and np.array_equal(trials[0].working, end.working)
+            end = trials[0] if known else evaluate(end.working, end.states)
+        at = differenced(evaluate, end, which)
         curvature = Curvature.of(at)
         concave, decrement = (
             (curvature.bends > -curvature.noise).all(),
@@ -166,9 +175,7 @@ class Fitter:
         return None
 
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
-        """The result is that of the finer pass of the last check, so its error is well inside the one
-        reported.
-        """
+        """The result is the finer pass of the last check, so its error is well inside the one reported."""
         threshold, stalls = self.threshold(), 0
         states, _, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
         for round_ in range(_MOST_ROUNDS):

@@ -53,9 +53,7 @@ class Compared(NamedTuple):
 
     @property
     def parameters(self) -> set[tuple[str, frozenset[str]]]:
-        """Without the order within an interaction, or the owner's name, which is there only if there are
-        several.
-        """
+        """Without the order within an interaction, or the owner's name, which only some models give."""
         pairs = zip(self.reported.parts, self.reported.terms, self.reported.aliased, strict=True)
         return {
             (part, frozenset(term.split(":")))
@@ -69,9 +67,7 @@ class Compared(NamedTuple):
 
     @property
     def n_limits(self) -> int:
-        """Parameters that a smaller model puts at the end of their range: variances,
-        and a family's extras.
-        """
+        """Those that a smaller model puts at the end of their range: variances, and a family's extras."""
         families = [one.family for one in self.estimates.model.regressions]
         return len(self.effects) + sum(
             one.zero_inflated + (one.name in ("negative_binomial", "student_t")) for one in families

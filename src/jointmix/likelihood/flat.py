@@ -131,9 +131,7 @@ class FlatBlock(Block):
         )
 
     def draws(self, natural: Array, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        """Posterior draws of z, (units, count, effects); and for each term and draw, the unit that it is
-        from.
-        """
+        """Posterior draws of z, (units, count, effects); and for each term and draw, its unit."""
         scheme = Scheme(Request("qmc", _DRAWN_FROM * max(self.rank, 1)))
         units, n_units = self._placed(natural, scheme, ())[0], len(self.rows.spans)
         rules = list(scheme.assign(self.rank, np.zeros(n_units, dtype=np.int64)))

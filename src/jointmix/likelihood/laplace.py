@@ -131,9 +131,7 @@ class LaplaceBlock(Block):
         return Shrinkage(spread, explained, squares, state.weights @ self._counts - explained.trace())
 
     def _profiled(self, mode: _Mode, row_weights: Array) -> tuple[Array, Array, Array]:
-        """For the fixed columns X: U = H⁻¹ Cᵀ W X, X - C U, and their information with the effects profiled
-        out.
-        """
+        """For the fixed columns X: U = H⁻¹ Cᵀ W X, X - C U, and their profile information."""
         design = self._fixed_design
         weighted = design if self._gaussian else design * -mode.cells[2, :, :1]
         absorbed = mode.precision.solve(self._structure.to_effects(mode.loadings, weighted))

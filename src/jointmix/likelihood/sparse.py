@@ -92,9 +92,7 @@ class Structure:
 
 
 class Precision:
-    """A factorisation of H. `log_roots`, one for each effect, add up to -log|H| / 2,
-    or to NaN if it failed.
-    """
+    """A factorisation of H. `log_roots`, one an effect, add up to -log|H| / 2, or to NaN if it failed."""
 
     def __init__(self, structure: Structure, loadings: Array, weights: Array) -> None:
         self._structure, self._loadings = structure, loadings

@@ -54,9 +54,7 @@ def join_scored(parts: Sequence[Scored]) -> Scored:
 
 
 class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
-    """A row for each event, landmark and horizon, with the AUC, the Brier score and
-    observed over expected.
-    """
+    """For each event, landmark and horizon: the AUC, the Brier score and observed over expected."""
 
     _metadata: ClassVar[list[str]] = ["_scored", "_sampled", "_confidence"]
     _scored: Sequence[Scored]
@@ -97,9 +95,7 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
 
     @property
     def risks(self) -> pd.DataFrame:
-        """Each subject's predicted risk, with the time and status (1 for the event, 2 for another) that
-        followed.
-        """
+        """Each subject's predicted risk, and the time and status (1 this event, 2 another) that followed."""
         return self._tables(
             lambda one, _: {"id": one.ids, "risk": one.risk, "time": one.time, "status": one.status}
         )

@@ -126,9 +126,7 @@ class Forecast:
         return Sloped(ended.value - alive.value, ended.slopes - alive.slopes).exp()
 
     def hazards(self, times: Array) -> tuple[Sloped, Sloped]:
-        """Each cause's hazard among survivors, and its integral from the landmark:
-        (causes, subjects, times).
-        """
+        """Each cause's hazard among survivors, and its integral: (causes, subjects, times)."""
         subject, total = self._subjects(times), self.cumulative_hazard(times)
         # A Weibull hazard has no value at the origin itself.
         hazard = self._hazards_at(

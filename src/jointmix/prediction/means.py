@@ -49,9 +49,7 @@ def normal_mean(mean: Mean, link: str, at: Predictors, sd: Array) -> Array:
 def posterior_mean(
     mean: Mean, link: str, at: Predictors, loadings: Array, unit: Array, clouds: Iterable[Cloud]
 ) -> Array:
-    """For rows of these units, whose main predictor gains loadings · z: its mean, its variance and the
-    response's mean.
-    """
+    """For rows whose predictor gains loadings · z: its mean, its variance and the response's mean."""
     found = np.full((3, len(unit)), np.nan)
     for cloud in clouds:
         rows = np.flatnonzero(np.isin(unit, cloud.units))

@@ -77,9 +77,7 @@ class Window:
         return self.mean((self.case - risk) ** 2)
 
     def _by_risk(self, risk: Array) -> tuple[Array, Array, Array, Array]:
-        """The distinct risks, each subject's place among them, and the weight of
-        cases and controls at each.
-        """
+        """The distinct risks, each subject's place among them, and the cases and controls at each."""
         values, place = np.unique(risk, return_inverse=True)
         cases, controls = (
             group_sums(self.weights * self.inverse * which, place, len(values))

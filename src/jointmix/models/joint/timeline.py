@@ -70,9 +70,7 @@ def _split(intervals: Intervals, keys: Array, times: Array, starts: Array, stops
 def sign_changes(
     function: Callable[[Array, Array], Array], subject: Array, start: float, stop: Array
 ) -> tuple[Array, Array]:
-    """The subjects and times at which function(subject, time) changes sign, after
-    `start` and up to `stop`.
-    """
+    """The subjects and times, in (`start`, `stop`], at which function(subject, time) changes sign."""
     shares = np.linspace(1e-12, 1, _SHARED_GRID if len(subject) == 1 else _OWN_GRID)
     grid = start + (stop - start)[:, None] * shares
     values = function(np.repeat(subject, len(shares)), grid.reshape(-1)).reshape(grid.shape)
@@ -123,9 +121,7 @@ class Clock(NamedTuple):
     zero: float = 0.0
 
     def nodes(self, pieces: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
-        """A piece gets more nodes the larger its share of its owner's whole length,
-        and more at each level.
-        """
+        """A piece gets more nodes the larger its share of its owner's length, and more at each level."""
         start, stop = pieces.start, pieces.stop
         counts = 2 + 4 * np.sqrt(np.minimum((stop - start) / lengths[pieces.owner], 1))
         if self.power != 1:
