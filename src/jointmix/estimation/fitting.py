@@ -16,6 +16,8 @@ from jointmix.integration.ladder import REPLICATES, Request
 from jointmix.likelihood.scheme import Scheme
 
 _MOST_ROUNDS, _MOST_STALLS, _MOST_TIME_LEVELS = 10, 3, 6
+# A stall with a working parameter beyond this counts twice: finer rules will hardly cure it.
+_RUNNING_OFF = 30.0
 # The share of the tolerance that the time grid may take.
 _TIME_SHARE = 0.3
 
@@ -161,7 +163,9 @@ class Fitter:
             return at, NO_DISCREPANCY
         check = finer.evaluate(at.working, scheme, at.states, bump)
         # Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned.
-        return check, compare(at, check, self.watched(at))._replace(llf=check.change)
+        return check, compare(at, check, self.watched(at))._replace(
+            llf=np.inf if np.isnan(check.change) else check.change
+        )
 
     def _raise_levels(
         self, at: Evaluation, scheme: Scheme, threshold: float
@@ -178,25 +182,18 @@ class Fitter:
         """The result is the finer pass of the last check, so its error is well inside the one reported."""
         threshold, stalls = self.threshold(), 0
         states, _, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
+        working, longest = at.working, min(0.1 * self.request.tolerance, 1e-3)
         for round_ in range(_MOST_ROUNDS):
-            start = self.first(at.working, scheme, states)
-            at, converged = maximise(
-                evaluator(self.objective, scheme),
-                start,
-                self.precision,
-                min(0.1 * self.request.tolerance, 1e-3),
-            )
+            start = self.first(working, scheme, states)
+            at, converged = maximise(evaluator(self.objective, scheme), start, self.precision, longest)
             (check, error), level = self._checked(at, scheme, 1), highest + 1
-            stalls += not converged
+            stalls += (not converged) * (2 if np.abs(at.working).max() > _RUNNING_OFF else 1)
             # A fit that stalls under an accurate rule has no maximum to find.
-            if (
-                (self.share(error) <= 1 and (converged or round_ > 0))
-                or stalls > _MOST_STALLS
-                or round_ == _MOST_ROUNDS - 1
-            ):
+            accurate = self.share(error) <= 1 and (converged or round_ > 0)
+            if accurate or stalls > _MOST_STALLS or round_ == _MOST_ROUNDS - 1:
                 break
-            states = at.states
             refined = self._refine_time(at, self._checked(at, scheme, 0)[1])
+            working, states = at.working, at.states
             # After a stall the information is too poor to say which integral is at fault.
             if refined and converged:
                 continue

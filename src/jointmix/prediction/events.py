@@ -139,7 +139,7 @@ class Forecast:
         )
         course = self.model.course(self.cohort, steps, 0, self.estimates.natural)
         pieces = Cuts.union(course.cuts).split(course.at_risk(steps.subject, steps.start, steps.end))
-        nodes = course.clock.nodes(pieces, (times - self.landmark[:, None]).ravel())
+        nodes = course.clock.nodes(pieces, (times - self.landmark[:, None]).ravel()[pieces.owner])
         bounds = group_bounds(nodes.owner, times.size)
 
         def accumulate(part: Array) -> Array:

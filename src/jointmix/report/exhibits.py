@@ -43,8 +43,8 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
     residuals = diagnostics.plot_residuals(model, residual_table(training, "quantile", 0), "quantile")
     exhibits = [
         Exhibit(
-            f"{verdict}. A right model has a flag about {FALSE_ALARM:.0%} of the time; "
-            "with many subjects, so does a small fault.",
+            f"{verdict}. The chance of any flag under a right model is nominally {FALSE_ALARM:.0%}, and "
+            "up to 3% in simulations. With many subjects even a small fault is flagged.",
             checks,
         ),
         Exhibit(

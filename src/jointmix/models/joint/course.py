@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_bounds, interval_sums
+from jointmix.data.records import time_keys
 from jointmix.likelihood.block import Mixture
 from jointmix.likelihood.families.counts import POISSON
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
@@ -94,9 +95,8 @@ class Course:
         windows = self.at_risk(spells.subject, spells.left, spells.end)
         # Under a high hazard the event is close to the interval's start, so finer levels
         # crowd the nodes there.
-        nodes = self.clock.nodes(
-            Cuts.union(self.cuts).split(windows), spells.end - spells.start, max(self.clock.level, 1)
-        )
+        pieces = Cuts.union(self.cuts).split(windows)
+        nodes = self.clock.nodes(pieces, (spells.end - spells.start)[pieces.owner], max(self.clock.level, 1))
         exact = np.flatnonzero(np.bincount(nodes.owner, minlength=len(vague)) == 0)
         owner, end = np.append(nodes.owner, exact), np.append(nodes.time, spells.end[exact])
         log_weights = np.append(np.log(nodes.weight), np.zeros(len(exact)))
@@ -134,10 +134,17 @@ class Course:
     def hazard_rows(self, units: Spells, lengths: Array | None = None) -> Iterator[tuple[Hazard, HazardRows]]:
         """`lengths` is each unit's whole follow-up, if these spells are only a part of it."""
         at_risk = self.at_risk(units.subject, units.start, units.end)
+        lengths = units.end - units.start if lengths is None else lengths
+        entry, _, exit, _ = self.cohort.outcomes
+        # Survival to entry is in both the numerator and the denominator. On different nodes, a hazard
+        # that only the denominator saw would raise the likelihood without limit.
+        if (units.start < entry[units.subject]).any():
+            at_risk = Cuts.of(own=[time_keys(np.arange(len(entry)), entry)]).split(at_risk)
         for index, (hazard, cuts) in enumerate(zip(self.hazards, self.cuts, strict=True)):
-            nodes = self.clock.nodes(
-                cuts.split(at_risk), units.end - units.start if lengths is None else lengths
-            )
+            pieces = cuts.split(at_risk)
+            early = pieces.stop <= entry[pieces.subject]
+            whole = np.where(early, exit[pieces.subject] - self.frame.origin, lengths[pieces.owner])
+            nodes = self.clock.nodes(pieces, whole)
             ended = np.flatnonzero(units.cause == index)
             last = Nodes(ended, units.subject[ended], units.end[ended], np.zeros(len(ended)))
             order = np.argsort(np.append(nodes.owner, ended), kind="stable")

@@ -77,7 +77,8 @@ class MarkerPath:
         first = np.searchsorted(who, who)
         start = np.where(first == np.arange(len(who)), self.origin, np.roll(stop, 1))
         steps = Intervals(np.arange(len(who)), who, start, stop).where(stop > start)
-        nodes = self._frame.clock.nodes(self.cuts.split(steps), stop - self.origin)
+        pieces = self.cuts.split(steps)
+        nodes = self._frame.clock.nodes(pieces, stop[pieces.owner] - self.origin)
 
         def accumulate(design: Array) -> Array:
             parts = group_sums((design.T * nodes.weight).T, nodes.owner, len(who))

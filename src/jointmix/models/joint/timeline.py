@@ -121,9 +121,9 @@ class Clock(NamedTuple):
     zero: float = 0.0
 
     def nodes(self, pieces: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
-        """A piece gets more nodes the larger its share of its owner's length, and more at each level."""
+        """A piece gets more nodes the larger its share of its entry in `lengths`, and more at each level."""
         start, stop = pieces.start, pieces.stop
-        counts = 2 + 4 * np.sqrt(np.minimum((stop - start) / lengths[pieces.owner], 1))
+        counts = 2 + 4 * np.sqrt(np.minimum((stop - start) / lengths, 1))
         if self.power != 1:
             start, stop = ((end - self.zero) ** (1 / self.power) for end in (start, stop))
             counts += (1 - start / stop) * np.sqrt(3 * self.power)
