@@ -106,3 +106,12 @@ def test_a_failed_save_keeps_the_old_file(plain, tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         plain.save(tmp_path / "model.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("start", [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-01", tz="UTC")])
+def test_dates_as_groups_come_back(start, tmp_path):
+    data = jm.datasets.load("sleepstudy")
+    data["Subject"] = start + pd.to_timedelta(data.Subject, "D")
+    fit = jm.glmm("Reaction ~ Days + (1 | Subject)", data)
+    fit.save(tmp_path / "fit.json", include_subjects=True)
+    np.testing.assert_allclose(jm.load(tmp_path / "fit.json").predict(data), fit.predict(data))

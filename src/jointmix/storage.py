@@ -76,6 +76,8 @@ def _column_record(series: pd.Series) -> dict[str, Any]:
             "categories": series.cat.categories,
             "ordered": series.cat.ordered,
         }
+    if series.dtype.kind in "mM":
+        return {"values": series.astype(object).where(series.notna(), None), "dtype": str(series.dtype)}
     return {
         "values": series.to_numpy() if series.dtype.kind in "bf" else series.astype(object).to_numpy(),
         "float": series.dtype.kind == "f",
@@ -87,6 +89,8 @@ def _column_from(record: Mapping[str, Any]) -> Any:
         return pd.Categorical.from_codes(
             record["codes"], pd.Index(record["categories"], dtype=object), ordered=record["ordered"]
         )
+    if "dtype" in record:
+        return pd.array(record["values"], dtype=record["dtype"])
     return (
         np.array([_number(value) for value in record["values"]])
         if record["float"]

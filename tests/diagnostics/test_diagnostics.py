@@ -1,6 +1,7 @@
 """Each check is quiet under the model, and fires on a planted fault."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -192,3 +193,12 @@ def test_every_check_runs_on_every_model(kind):
     )
     assert fit.ranef().notna().any(axis=1).all()
     assert len(fit.hardest_subjects(2)) == 2 * (fit.integration.dimension > 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_frequency_weights_raise_no_false_alarm(seed):
+    rng, (g, t) = np.random.default_rng(seed), np.divmod(np.arange(4500), 3)
+    y = rng.logistic(size=4500) < rng.normal(size=1500)[g] + 0.3 * t
+    patterns, counts = np.unique(y.reshape(-1, 3), axis=0, return_counts=True)
+    data = pd.DataFrame({"g": g[:24], "t": t[:24], "y": patterns.ravel(), "w": counts.repeat(3)})
+    assert not jm.glmm("y ~ t + (1 | g)", data, "binomial", weights="w").check_model().flagged.any()

@@ -161,3 +161,11 @@ def test_two_stage_is_the_survival_fit_at_predicted_effects():
     assert not hasattr(fit, "aic")
     assert "not maximum likelihood" in fit.summary()
     assert "ignore the uncertainty of the first stage" in " ".join(fit.summary().split())
+
+
+def test_each_model_is_tested_against_one_that_it_contains():
+    data = jm.datasets.load("sleepstudy")
+    terms = {"line": "(1 | Subject)", "curve": "I(Days^2) + (1 | Subject)", "slope": "(Days | Subject)"}
+    table = jm.compare(**{name: jm.glmm(f"Reaction ~ Days + {rest}", data) for name, rest in terms.items()})
+    assert table.against.tolist() == ["", "line", "line"]
+    assert table.statistic["slope"] == pytest.approx(42.139, abs=1e-3)

@@ -5,7 +5,10 @@ import pytest
 from scipy import special, stats
 
 from jointmix.likelihood.families import FAMILIES
-from jointmix.likelihood.families.family import Predictors
+from jointmix.likelihood.families.family import Predictors, n_channels
+from jointmix.likelihood.kernels.compiling import address_of
+from jointmix.likelihood.kernels.lanes import WIDTH, aligned
+from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, PREDICTOR, RESPONSE, SIZE, evaluate_rows
 
 LINKS = {"logit": special.expit, "probit": special.ndtr, "cloglog": lambda eta: -np.expm1(-np.exp(eta))}
 DISTRIBUTIONS = {
@@ -30,6 +33,18 @@ each_family = pytest.mark.parametrize(
 def setting(family):
     y = np.array([0.0, 1, 2]) if family.discrete else np.array([0.02, 0.4, 0.93])
     return y, np.full(3, 2.0 if family.name in ("binomial", "ordinal") else 1.0)
+
+
+def channels(family, response, size, main, auxiliary):
+    """What the kernel writes, (channels, rows, WIDTH), at WIDTH values of each row's main predictor."""
+    given = np.zeros((GIVEN_WIDTH, len(response)))
+    given[RESPONSE], given[SIZE] = response, size
+    for place, values in enumerate(auxiliary, start=PREDICTOR + 1):
+        given[place] = values
+    cells = aligned(n_channels(1 + family.n_auxiliary), len(response), WIDTH)
+    cells[0] = main
+    evaluate_rows(address_of(family.kernel), given, cells)
+    return cells
 
 
 def log_density(family, y, point):
@@ -60,7 +75,7 @@ def test_kernel_has_the_density_and_its_derivatives(family, eta):
                 i * j * log_density(family, y, point + i * one + j * other) for i in (1, -1) for j in (1, -1)
             )
             expected.append(sum(corners) / 4e-6)
-    found = family.derivatives(y, size, np.full((3, 1), eta), tuple(auxiliary))[:, :, 0]
+    found = channels(family, y, size, np.full((3, 1), eta), tuple(auxiliary))[:, :, 0]
     np.testing.assert_allclose(found[0], expected[0], rtol=1e-10, atol=1e-12)
     np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-5)
 
@@ -71,7 +86,7 @@ def test_kernel_stays_finite_far_out(family):
         pytest.skip("integrated in closed form")
     (y, size), far = setting(family), np.array([-1e4, -800, -150, -40, 40, 150, 800, 1e4])
     assert np.isfinite(
-        family.derivatives(y, size, far, (np.full(3, 0.6), np.full(3, 1.4))[: family.n_auxiliary])
+        channels(family, y, size, far, (np.full(3, 0.6), np.full(3, 1.4))[: family.n_auxiliary])
     ).all()
 
 

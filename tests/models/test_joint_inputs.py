@@ -263,7 +263,11 @@ def change(column, value, subject=7):
         (None, {"tolerance": 0}, "tolerance"),
         (lambda d: d.assign(w=0.5), {"weights": "w"}, "weight_type"),
         (None, {"event_data": DATA}, "more than one row"),
-        (None, {"event_data": DATA.drop_duplicates("id").astype({"id": str})}, "same type"),
+        (
+            None,
+            {"event_data": DATA.drop_duplicates("id").assign(id=lambda d: d.id.map("{:03}".format))},
+            "same type",
+        ),
         (None, {"event": ROWS, "event_data": start_stop(DATA).assign(start=0)}, "overlap for id 1, 2"),
         (None, {"event": ROWS, "event_data": start_stop(DATA).assign(ended=1)}, "row after the event"),
     ],

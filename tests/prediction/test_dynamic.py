@@ -5,7 +5,7 @@ from scipy import special
 
 import jointmix as jm
 from tests import brute, simulated
-from tests.support import arguments_of, cohort_fit, fit_of
+from tests.support import arguments_of, cohort_fit, fit_of, pbc_fit
 
 CAUSES = {name: f"Surv(exit, status == {code}) ~ x" for code, name in ((1, "a"), (2, "b"))}
 DATA = simulated.cohort(200, 3, other_cause=0.06)
@@ -169,3 +169,23 @@ def test_a_covariate_is_held_unless_a_path_is_given():
 def test_mistakes_are_named(edit, options, named):
     with pytest.raises((jm.DataError, jm.FormulaError), match=named):
         fit_of("count").predict_survival(edit(DATA.head(20)), **({"landmark": 2, "times": [5]} | options))
+
+
+def test_an_unseen_label_in_a_comparison_is_named(pbc):
+    fit = pbc_fit(pbc, event="Surv(years, status == 2) ~ I(sex == 'm')")
+    with pytest.raises(jm.DataError, match="'M' was not in the data"):
+        fit.predict_survival(pbc[pbc.id == 2].assign(sex="M"), 5, [8])
+
+
+def test_an_id_named_like_a_result_column_is_kept(pbc):
+    data = pbc.rename(columns={"id": "event"})
+    fit = pbc_fit(data, markers="log(bili) ~ year + (1 | event)")
+    assert fit.predict_risk(data[data.event == 2], 5, [8])[["id", "event"]].values.tolist() == [[2, "event"]]
+    assert fit.residuals("martingale").id.nunique() == 312
+
+
+def test_numbers_match_the_same_ids_as_text(plain, pbc):
+    patient = pbc[pbc.id == 102]
+    events = patient[["id", "age", "trt"]].head(1).astype({"id": str})
+    joined = plain.predict_survival(patient, 2, [4], event_data=events)
+    assert joined.survival[0] == pytest.approx(plain.predict_survival(patient, 2, [4]).survival[0])

@@ -71,7 +71,7 @@ def test_evaluate_uses_the_predictions_of_those_at_risk(plain, pbc):
     table, alive = plain.evaluate(pbc, [2, 5], 3), pbc[pbc.years > 5]
     risks, subjects = plain.predict_risk(alive, 5, horizon=3), alive.drop_duplicates("id")
     theirs = jm.evaluate_risks(
-        risks.risk, subjects.years, subjects.status == 2, landmark=5, horizon=3, ids=subjects.id
+        risks.risk.to_numpy(), subjects.years, subjects.status == 2, landmark=5, horizon=3, ids=subjects.id
     )
     assert table.auc[1] == pytest.approx(theirs.auc[0])
     assert plain.evaluate(pbc, 5, 3).difference(theirs).difference.abs().max() < 1e-9
@@ -96,3 +96,14 @@ def test_cross_validation_predicts_each_subject_from_the_other_folds():
     expected = cohort_fit(data[~held_out]).predict_risk(data[held_out & (data.exit > 2)], 2, horizon=4)
     assert len(found) == data[data.exit > 2].id.nunique()
     np.testing.assert_allclose(found.set_index("id").risk[expected.id], expected.risk, atol=1e-3)
+
+
+def test_series_are_matched_by_their_index(pbc):
+    first, window = pbc.drop_duplicates("id").set_index("id"), {"landmark": 0, "horizon": 5}
+    risk, died = first.bili / first.bili.max(), first.status == 2
+    expected = jm.evaluate_risks(risk, first.years, died, **window).auc[0]
+    assert jm.evaluate_risks(risk.sort_values(), first.years, died, **window).auc[0] == pytest.approx(
+        expected
+    )
+    with pytest.raises(jm.DataError, match="indexes"):
+        jm.evaluate_risks(risk.sort_values(), first.years, died.to_numpy(), **window)

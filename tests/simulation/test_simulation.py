@@ -5,7 +5,7 @@ from scipy import stats
 
 import jointmix as jm
 from tests import simulated
-from tests.support import GLMM_KINDS, JOINT_KINDS, arguments_of, cohort_fit, fit_of
+from tests.support import GLMM_KINDS, JOINT_KINDS, arguments_of, cohort_fit, fit_of, pbc_fit
 
 PARAMS = simulated.TRUTH | {"baseline: Intercept": -3.6, "baseline: shape": 1.3, "dispersion: y1: sd": 0.5}
 PARAMS |= {"sd(Intercept)": 1.0, "sd(time)": 0.25, "cor(Intercept, time)": 0.3}
@@ -80,3 +80,14 @@ def test_a_transformed_marker_comes_back_in_its_own_units(plain, pbc):
 def test_mistakes_are_named(params, changes, named):
     with pytest.raises(jm.FormulaError, match=named):
         jm.simulate(data=plan(10), params=params, **(MODEL | changes))
+
+
+def test_arithmetic_on_a_left_side_is_undone(pbc):
+    model = {
+        "markers": "I(10 - 2 * albumin) ~ year + (1 | id)",
+        "event": "Surv(futime / 365.25, status == 2) ~ age",
+    }
+    drawn = pbc_fit(pbc, **model).simulate()
+    assert drawn.albumin.mean() == pytest.approx(pbc.albumin.mean(), abs=0.1)
+    assert drawn.futime.median() == pytest.approx(pbc.futime.median(), rel=0.2)
+    assert pbc_fit(drawn, **model).integration.ok

@@ -184,7 +184,10 @@ class Fit(Generic[AnyModel]):
 
     @serial_blas()
     def check_model(self, seed: int = 0) -> pd.DataFrame:
-        """Tests of the random effects' normality and of each family, link, trajectory and baseline."""
+        """Tests of the random effects' normality and of each family, link, trajectory and baseline.
+
+        They use random draws, so a p-value is valid for any `seed` but differs between seeds.
+        """
         return checks.check_model(self._training("check_model"), seed)
 
     @serial_blas()
@@ -247,7 +250,7 @@ class Fit(Generic[AnyModel]):
 
 
 def compare(*fits: Fit[Any], **named: Fit[Any]) -> pd.DataFrame:
-    """AIC, BIC and likelihood-ratio tests, each of a model against the next smaller.
+    """AIC, BIC and likelihood-ratio tests, each of a model against the largest that it contains.
 
     Keywords name the fits.
     """

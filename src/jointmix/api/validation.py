@@ -50,8 +50,8 @@ def evaluate_risks(
 ) -> Evaluation:
     """The same measures for any model's risks of `cause` within `horizon` of `landmark`.
 
-    Each array has one value a subject, and a status of 0 means censored. With `ids` as in the data of a
-    joint model, `difference` can pair the two evaluations.
+    Each has one value a subject, and Series are matched by their index. A status of 0 means censored.
+    With `ids` as in the data of a joint model, `difference` can pair the two evaluations.
     """
     table: Evaluation = Evaluation.of(
         [score_risks(risk, time, status, landmark, horizon, cause, ids)], False, confidence

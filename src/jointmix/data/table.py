@@ -170,3 +170,8 @@ def first_with(name: str, tables: Sequence[Table]) -> Table:
     known = [str(other) for table in tables for other in table.names]
     places = " or ".join(dict.fromkeys(f"`{table.name}`" for table in tables))
     raise DataError(f"There is no column `{name}` in {places}. {suggestion(name, known)}")
+
+
+def with_ids(name: str, ids: Array, columns: dict[str, Any]) -> dict[str, Any]:
+    """The ids first, under the user's name for them unless one of our columns has it."""
+    return {"id" if name in columns else name: ids} | columns

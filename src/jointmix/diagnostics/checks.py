@@ -40,14 +40,22 @@ class Moments(NamedTuple):
     part: str
     by_subject: Array
     squares: Array
+    #: The covariance that the draws add to the weighted sum, beyond what repeated subjects would have.
+    noise: Array
 
     @classmethod
     def of(cls, check: str, part: str, items: Array, subject: Array, weights: Array) -> "Moments":
         """From (items, draws, moments)."""
         flat = (items * np.sqrt(weights[subject])[:, None, None]).reshape(-1, items.shape[2])
-        return cls(
-            check, part, group_sums(items.mean(axis=1), subject, len(weights)), flat.T @ flat / items.shape[1]
-        )
+        count, mean = items.shape[1], group_sums(items.mean(axis=1), subject, len(weights))
+        # A subject of weight w has one set of draws, where w subjects would have their own.
+        heavy = np.flatnonzero(weights > 1)
+        by_draw = group_sums(items, subject, len(weights))[heavy] if len(heavy) else items[:0]
+        spread = (by_draw - mean[heavy, None]) * np.sqrt(weights * np.maximum(weights - 1, 0))[
+            heavy, None, None
+        ]
+        noise = np.tensordot(spread, spread, ([0, 1], [0, 1])) / (count * (count - 1))
+        return cls(check, part, mean, flat.T @ flat / count, noise)
 
 
 def _curves(values: Array, degree: int = 3) -> Array:
@@ -127,6 +135,7 @@ class Sums(NamedTuple):
     part: str
     products: Array
     squares: Array
+    noise: Array
     n_subjects: int
 
 
@@ -151,7 +160,7 @@ def _chunk_sums(
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     return [
-        Sums(one.check, one.part, (table.T * weights) @ table, one.squares, len(weights))
+        Sums(one.check, one.part, (table.T * weights) @ table, one.squares, one.noise, len(weights))
         for one, table in zip(found, columns, strict=True)
     ]
 
@@ -166,17 +175,20 @@ class Departure(NamedTuple):
     df: float
 
     @classmethod
-    def of(cls, parts: Sequence[Sums], inflation: float) -> "Departure":
+    def of(cls, parts: Sequence[Sums], inflation: float, repeated: bool) -> "Departure":
         products, squares = (
             sum(part.products for part in parts),
             np.sum([part.squares for part in parts], axis=0),
         )
         assert isinstance(products, np.ndarray)
         count, size = sum(part.n_subjects for part in parts), len(squares)
+        noise = np.sum([part.noise for part in parts], axis=0) * repeated
         if count < _SUBJECTS_A_COLUMN * len(products):
             # Too few subjects to regress on. The variance at one draw, with known
             # parameters, is an upper bound.
-            return cls(parts[0].check, parts[0].part, products[:size, size], squares * inflation, np.inf)
+            return cls(
+                parts[0].check, parts[0].part, products[:size, size], squares * inflation + noise, np.inf
+            )
         inverse = np.linalg.pinv(products[size:, size:], rtol=1e-10, hermitian=True)
         slopes, df = inverse @ products[size:, :size], count - len(products) + size
         left, weight = products[:size, :size] - products[:size, size:] @ slopes, products[size, size]
@@ -184,7 +196,7 @@ class Departure(NamedTuple):
             parts[0].check,
             parts[0].part,
             weight * slopes[0],
-            left * inflation * weight**2 * inverse[0, 0] / (weight * df / count),
+            left * inflation * weight**2 * inverse[0, 0] / (weight * df / count) + noise,
             df,
         )
 
@@ -206,7 +218,8 @@ class Departure(NamedTuple):
 
 def _departures(training: Training, seed: int, effects_only: bool) -> list[Departure]:
     by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only), seed)
-    return [Departure.of(parts, training.design_effect) for parts in zip(*by_chunk, strict=True)]
+    repeated = training.study.weight_type == "frequency"
+    return [Departure.of(parts, training.design_effect, repeated) for parts in zip(*by_chunk, strict=True)]
 
 
 def check_model(training: Training, seed: int) -> pd.DataFrame:

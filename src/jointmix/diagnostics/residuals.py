@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array, group_sums
+from jointmix.data.table import with_ids
 from jointmix.diagnostics.draws import Drawn
 from jointmix.errors import check_choice
 from jointmix.estimation.levels import settle
@@ -108,7 +109,9 @@ def _response_residuals(
                 np.clip(lower + drawn.rng.random(lower.shape) * (upper - lower), 1e-15, 1 - 1e-15)
             )[:, 0]
         keys = (
-            {model.spec.id: chunk.ids[records.subject], "marker": regression.name, "time": records.time}
+            with_ids(
+                model.spec.id, chunk.ids[records.subject], {"marker": regression.name, "time": records.time}
+            )
             if isinstance(model, JointModel)
             else {}
         )
@@ -148,17 +151,9 @@ def _event_residuals(
             group_sums(expected.mean(axis=1), rows.nodes.subject, len(cohort.ids)),
             (cohort.outcomes.cause == index) * 1,
         )
-        columns = {
-            model.spec.id: cohort.ids,
-            "event": hazard.name,
-            "time": cohort.outcomes.exit,
-            "observed": happened,
-        }
-        tables.append(
-            pd.DataFrame(
-                columns | {"fitted": total, "residual": happened - total if kind == "martingale" else total}
-            )
-        )
+        columns = {"event": hazard.name, "time": cohort.outcomes.exit, "observed": happened, "fitted": total}
+        columns["residual"] = happened - total if kind == "martingale" else total
+        tables.append(pd.DataFrame(with_ids(model.spec.id, cohort.ids, columns)))
     return tables
 
 

@@ -18,6 +18,8 @@ from jointmix.likelihood.scheme import Scheme
 _MOST_ROUNDS, _MOST_STALLS, _MOST_TIME_LEVELS = 10, 3, 6
 # A stall with a working parameter beyond this counts twice: finer rules will hardly cure it.
 _RUNNING_OFF = 30.0
+# A round may visit about this many nodes a term, so that a fit with no maximum gives up in bounded time.
+_ROUND_NODES, _FEWEST_STEPS = 200_000, 5
 # The share of the tolerance that the time grid may take.
 _TIME_SHARE = 0.3
 
@@ -169,30 +171,45 @@ class Fitter:
 
     def _raise_levels(
         self, at: Evaluation, scheme: Scheme, threshold: float
-    ) -> tuple[list[Held], int, float] | None:
+    ) -> tuple[list[Held], Array, float] | None:
         """Tighten the threshold until some term climbs. None if all are at the top of the ladder."""
         for _ in range(6):
-            states, raised, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
+            states, raised, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold)
             if raised:
-                return states, highest, threshold
+                return states, counts, threshold
             threshold /= 10
         return None
+
+    def _affordable_steps(self, scheme: Scheme, counts: Array) -> int:
+        size = scheme.ladder(self.objective.rank).mean_size(counts.tolist()) * 2**self.objective.time_level
+        return max(int(_ROUND_NODES / size), _FEWEST_STEPS)
+
+    def _certify_grid(self, scheme: Scheme, level: int, error: Discrepancy) -> Certificate:
+        if self.objective.rank == 0:
+            return self._certify("exact", 0, error)
+        rule = scheme.rule(self.objective.rank, level)
+        method = "adaptive" if rule.method == "gauss-hermite" else "adaptive+trapezoid"
+        return self._certify(method, rule.size, error)
 
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
         """The result is the finer pass of the last check, so its error is well inside the one reported."""
         threshold, stalls = self.threshold(), 0
-        states, _, highest = self.objective.choose_levels(at.working, at.states, scheme, threshold)
+        states, _, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold)
         working, longest = at.working, min(0.1 * self.request.tolerance, 1e-3)
         for round_ in range(_MOST_ROUNDS):
             start = self.first(working, scheme, states)
-            at, converged = maximise(evaluator(self.objective, scheme), start, self.precision, longest)
-            (check, error), level = self._checked(at, scheme, 1), highest + 1
-            stalls += (not converged) * (2 if np.abs(at.working).max() > _RUNNING_OFF else 1)
+            evaluate, steps = evaluator(self.objective, scheme), self._affordable_steps(scheme, counts)
+            at, converged = maximise(evaluate, start, self.precision, longest, steps=steps)
+            (check, error), level = self._checked(at, scheme, 1), len(counts)
+            hopeless = np.abs(at.working).max() > _RUNNING_OFF or steps == _FEWEST_STEPS
+            stalls += (not converged) * (2 if hopeless else 1)
             # A fit that stalls under an accurate rule has no maximum to find.
             accurate = self.share(error) <= 1 and (converged or round_ > 0)
             if accurate or stalls > _MOST_STALLS or round_ == _MOST_ROUNDS - 1:
                 break
-            refined = self._refine_time(at, self._checked(at, scheme, 0)[1])
+            # Under too few nodes the time grid seems worse than it is, so a small share of the error waits.
+            in_time = self._checked(at, scheme, 0)[1]
+            refined = self.share(in_time) >= self.share(error) / 3 and self._refine_time(at, in_time)
             working, states = at.working, at.states
             # After a stall the information is too poor to say which integral is at fault.
             if refined and converged:
@@ -204,16 +221,8 @@ class Fitter:
             )
             if climbed is None and not refined:
                 break
-            states, highest, threshold = climbed or (states, highest, threshold)
-        rule = scheme.rule(self.objective.rank, level)
-        method = (
-            "exact"
-            if self.objective.rank == 0
-            else "adaptive"
-            if rule.method == "gauss-hermite"
-            else "adaptive+trapezoid"
-        )
-        certificate = self._certify(method, rule.size if self.objective.rank else 0, error)
+            states, counts, threshold = climbed or (states, counts, threshold)
+        certificate = self._certify_grid(scheme, level, error)
         result = last_step(check) if converged and self.share(error) <= 10 else at
         return Solution(result, converged, certificate, scheme, self.objective)
 

@@ -86,7 +86,12 @@ def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
 
 
 def maximise(
-    evaluate: Evaluate, at: Evaluation, precision: float, longest: float = 1e-3, patience: int = 8
+    evaluate: Evaluate,
+    at: Evaluation,
+    precision: float,
+    longest: float = 1e-3,
+    patience: int = 8,
+    steps: int = _MOST_STEPS,
 ) -> tuple[Evaluation, bool]:
     """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
 
@@ -96,7 +101,7 @@ def maximise(
     error. So near the top a step that shrinks the gradient is taken even if the value falls a little.
     """
     radius, failures = 1.5, 0.0
-    for _ in range(_MOST_STEPS):
+    for _ in range(min(steps, _MOST_STEPS)):
         curvature = Curvature.of(at)
         flat, slopes = curvature.flat, curvature.axes.T @ at.gradient
         bends = np.where(flat, np.maximum(np.abs(curvature.bends), curvature.noise / 10), curvature.bends)

@@ -11,6 +11,7 @@ from jointmix.arrays import Array, added
 from jointmix.estimation.levels import climb
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
+from jointmix.integration.ladder import MOST_LEVELS
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.scheme import Scheme
@@ -94,9 +95,12 @@ def _evaluate(
 
 def _choose(
     natural: Array, scheme: Scheme, threshold: float, block: Block, state: State
-) -> tuple[State, tuple[int, int]]:
+) -> tuple[State, tuple[int, Array]]:
     levels = climb(block, natural, scheme, state, threshold)[0] if block.rank else state.levels
-    return state._replace(levels=levels), (int((levels - state.levels).sum()), int(levels.max()))
+    return state._replace(levels=levels), (
+        int((levels - state.levels).sum()),
+        np.bincount(levels, minlength=MOST_LEVELS + 1),
+    )
 
 
 def _value(natural: Array, scheme: Scheme, block: Block, state: State) -> float:
@@ -179,12 +183,13 @@ class Objective:
 
     def choose_levels(
         self, working: Array, states: Sequence[Held], scheme: Scheme, threshold: float
-    ) -> tuple[list[Held], int, int]:
-        """New states, how many steps up the ladder were taken in all, and the highest level."""
+    ) -> tuple[list[Held], int, Array]:
+        """New states, how many steps up the ladder were taken in all, and the terms at each level."""
         states, results = self.pool.step(
             partial(_choose, self.natural(working), scheme, threshold), self.blocks, states
         )
-        return states, sum(raised for raised, _ in results), max(highest for _, highest in results)
+        raised, counts = added(results)
+        return states, int(raised), np.trim_zeros(counts, "b")
 
     def strengths(self, working: Array) -> list[Array]:
         return self.pool.run(partial(_strengths, self.natural(working)), self.blocks)

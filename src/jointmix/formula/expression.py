@@ -117,6 +117,7 @@ class Expression:
             return arguments
         if name in _MATCHES:
             left, right = arguments
+            self._check_labels(arguments, states, learn)
             return _matches(left, right, name.endswith("in"), strict=learn) ^ (name in ("!=", "not in"))
         if name not in ("C", "I", "carry"):
             arguments = [
@@ -129,6 +130,16 @@ class Expression:
                 states[self.label] = LEARNED[name].learn(*arguments, **keywords)
             return LEARNED[name].apply(arguments[0], states[self.label])
         return (PLAIN.get(name) or _OPERATIONS[name])(*arguments, **keywords)
+
+    def _check_labels(self, arguments: list[Any], states: dict[str, State], learn: bool) -> None:
+        """A misspelt label in new data would just compare as false, so the labels are frozen too."""
+        for value, part in zip(arguments, self.arguments, strict=True):
+            if isinstance(value, Labels) and not isinstance(decoded(value), np.ndarray):
+                key, frozen = f"labels of {part.label}", LEARNED["C"]
+                if learn:
+                    states.setdefault(key, frozen.learn(value))
+                elif key in states:
+                    frozen.apply(value, states[key])
 
 
 def _as_number(value: Any, source: Expression) -> Any:

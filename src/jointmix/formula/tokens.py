@@ -27,7 +27,7 @@ class Token(NamedTuple):
         return f"`{self.text}`" if self.kind == "quoted" else self.text
 
 
-OPEN, CLOSE = Token("symbol", "("), Token("symbol", ")")
+OPEN = Token("symbol", "(")
 
 
 def tokenize(text: str) -> list[Token]:

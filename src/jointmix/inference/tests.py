@@ -133,8 +133,14 @@ def _ratio_test(small: Compared, large: Compared) -> dict[str, object]:
             "or use `wald()`.",
             FitWarning,
         )
-        return {"statistic": statistic, "df": df, "note": "integration error could overturn the verdict"}
+        return {
+            "against": small.name,
+            "statistic": statistic,
+            "df": df,
+            "note": "integration error could overturn the verdict",
+        }
     return {
+        "against": small.name,
         "statistic": statistic,
         "df": df,
         "p_value": p_value,
@@ -142,8 +148,19 @@ def _ratio_test(small: Compared, large: Compared) -> dict[str, object]:
     }
 
 
+def _null_for(large: Compared, earlier: Sequence[Compared]) -> Compared:
+    """The largest smaller model whose terms it contains; failing that, one that it might contain."""
+    return max(
+        reversed(earlier),
+        key=lambda small: (
+            len(small.estimates.working) < len(large.estimates.working) and small.effects <= large.effects,
+            small.parameters <= large.parameters,
+        ),
+    )
+
+
 def compare_fits(fits: Sequence[Compared]) -> pd.DataFrame:
-    """Smallest model first; each is tested against the one before it."""
+    """Smallest model first; `against` names the null model of each test."""
     _check_comparable(fits)
     ordered = sorted(fits, key=lambda fit: len(fit.estimates.working))
     rows = [
@@ -153,8 +170,8 @@ def compare_fits(fits: Sequence[Compared]) -> pd.DataFrame:
             "aic": fit.estimates.aic,
             "bic": fit.estimates.bic,
         }
-        | {"statistic": np.nan, "df": np.nan, "p_value": np.nan, "note": ""}
-        | (_ratio_test(ordered[index - 1], fit) if index else {})
+        | {"against": "", "statistic": np.nan, "df": np.nan, "p_value": np.nan, "note": ""}
+        | (_ratio_test(_null_for(fit, ordered[:index]), fit) if index else {})
         for index, fit in enumerate(ordered)
     ]
     return pd.DataFrame(rows, index=pd.Index([fit.name for fit in ordered], name="model"))

@@ -1,6 +1,7 @@
 """Sequences of ever finer rules, and the rule that a user asks for by name."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -14,6 +15,7 @@ SAMPLING = ("qmc", "monte-carlo")
 REPLICATES, ERROR_MULTIPLE = 8, 3.5
 #: No rule may have more nodes than this in all.
 MOST_NODES = 2_000_000
+MOST_LEVELS = 20
 
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
 _WEAK_COUNTS = (3, 4, 5, 7, 9)
@@ -50,6 +52,10 @@ class GridLadder:
             return math.prod(self._counts(level))
         return int((2 * rules.trapezoid_steps(*self._step_and_reach(level)) + 1) ** self.dimension)
 
+    def mean_size(self, counts: Sequence[int]) -> float:
+        """The nodes of an average integral, if so many are at each level."""
+        return sum(count * self._size(level) for level, count in enumerate(counts)) / sum(counts)
+
     @property
     def affordable(self) -> bool:
         return self._size(1) <= _LARGEST_START
@@ -58,7 +64,7 @@ class GridLadder:
     def top(self) -> int:
         """The last level within the budget."""
         level = 1
-        while level < 20 and self._size(level + 1) <= self.budget:
+        while level < MOST_LEVELS and self._size(level + 1) <= self.budget:
             level += 1
         return level
 

@@ -36,7 +36,7 @@ class FlatBlock(Block):
         self._most_rows = most_rows(self.rows.spans, len(self.rows.log_sds))
         others = self.rows.sets[len(self.rows.log_sds) :]
         self.rank = min(n_effects, int((others["fixed"][:, 0] - others["first_column"]).sum()))
-        if self.rank > 2:
+        if self.rank > 2 or 1 < self.rank < n_effects:
             # At generic parameters the rank is that of the designs; at the estimates it could be less.
             strengths = self._units(generic).rotate()
             self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())

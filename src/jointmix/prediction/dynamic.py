@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
+from jointmix.data.table import with_ids
 from jointmix.errors import DataError, FormulaError, check_choice
 from jointmix.estimation.levels import settle
 from jointmix.estimation.pool import Pool, serial_blas
@@ -59,6 +60,8 @@ def survival_columns(
         draws = forecast.own_risks(times, band.seed).sum(axis=0) if band.interval == "subject" else None
         risk = hazard.map(-np.expm1(-hazard.value), np.exp(-hazard.value))
         limits = 1 - np.array(risk_band(risk, draws, band.confidence))[::-1, None]
+        # One less a risk is lost to rounding below 1e-16.
+        limits[0] = np.minimum(limits[0], np.exp(-hazard.value))
     return _with_limits("survival", np.exp(-hazard.value)[None], limits)
 
 
@@ -211,7 +214,7 @@ def predict_table(
     columns = predict_columns(predictor, estimates, cohort, times, band, pool)
     n_parts = len(next(iter(columns.values())))
     subject, part = np.divmod(np.arange(n_parts * times.size) // times.shape[1], n_parts)
-    table: dict[str, Any] = {model.spec.id: cohort.ids[subject]}
+    table: dict[str, Any] = {}
     if predictor is not survival_columns:
         kind, parts = (
             ("marker", model.regressions) if predictor is marker_columns else ("event", model.hazards)
@@ -219,9 +222,8 @@ def predict_table(
         table[kind] = np.array([one.name for one in parts], dtype=object)[part]
     table["time"] = np.repeat(times, n_parts, axis=0).ravel()
     table |= {name: values.swapaxes(0, 1).ravel() for name, values in columns.items()}
-    return pd.DataFrame(
-        table | {"landmark": landmark[subject], "extrapolated": table["time"] > model.last_exit}
-    )
+    table |= {"landmark": landmark[subject], "extrapolated": table["time"] > model.last_exit}
+    return pd.DataFrame(with_ids(model.spec.id, cohort.ids[subject], table))
 
 
 def patient_tables(

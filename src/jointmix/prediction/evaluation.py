@@ -267,12 +267,27 @@ def _score_cohort(
                 )
 
 
+def _aligned(*columns: Any) -> list[Any]:
+    """Series are matched by their index. Anything else has only an order, which must not be in doubt."""
+    indexes = [column.index for column in columns if isinstance(column, pd.Series)]
+    if all(index.equals(indexes[0]) for index in indexes):
+        return list(columns)
+    same_labels = all(index.is_unique and set(index) == set(indexes[0]) for index in indexes)
+    if not same_labels or len(indexes) < sum(column is not None for column in columns):
+        raise DataError(
+            "The indexes of `risk`, `time`, `status` and `ids` differ, so their subjects cannot be matched. "
+            "Index them all by id, or pass arrays in one order."
+        )
+    return [None if column is None else column.loc[indexes[0]] for column in columns]
+
+
 def score_risks(
     risk: Any, time: Any, status: Any, landmark: float, horizon: float, cause: Any, ids: Any
 ) -> Scored:
     landmarks, horizons = read_grid(landmark, horizon)
     if len(landmarks) + len(horizons) > 2:
         raise FormulaError("One set of risks belongs to one landmark and one horizon.")
+    risk, time, status, ids = _aligned(risk, time, status, ids)
     risks, times, codes = np.asarray(risk, dtype=float), np.asarray(time, dtype=float), np.asarray(status)
     names = np.arange(times.size) if ids is None else np.asarray(ids)
     if not (risks.ndim == 1 and risks.shape == times.shape == codes.shape == names.shape):

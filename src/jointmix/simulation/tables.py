@@ -33,16 +33,33 @@ _INVERSES: dict[str, Callable[[Array], Array]] = {
 }
 
 
+#: From the result and the constant to the other operand, if that is on the left; and if on the right.
+_SOLUTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
+    "+": (np.subtract, np.subtract),
+    "-": (np.add, lambda y, c: c - y),
+    "*": (np.divide, np.divide),
+    "/": (np.multiply, lambda y, c: c / y),
+}
+
+
 def _undone(expression: Expression, values: Any) -> dict[str, Any]:
     """The column that gives these values, or if the expression cannot be undone, a column named after it."""
     inner, undone = expression, values
-    while (
-        inner.operation in _INVERSES
-        and len(inner.arguments) == 1
-        and (inner.operation == "C" or not inner.keywords)
-    ):
-        inner, undone = inner.arguments[0], _INVERSES[inner.operation](undone)
-    return {inner.value: undone} if inner.operation == "column" else {expression.label: values}
+    while inner.operation != "column":
+        constants = [isinstance(part.value, float) for part in inner.arguments]
+        if (
+            inner.operation in _INVERSES
+            and len(constants) == 1
+            and (inner.operation == "C" or not inner.keywords)
+        ):
+            inner, undone = inner.arguments[0], _INVERSES[inner.operation](undone)
+        elif inner.operation in _SOLUTIONS and sorted(constants) == [False, True]:
+            side = constants.index(False)
+            undone = _SOLUTIONS[inner.operation][side](undone, inner.arguments[1 - side].value)
+            inner = inner.arguments[side]
+        else:
+            return {expression.label: values}
+    return {inner.value: undone}
 
 
 def _response_columns(regression: Regression, columns: Mapping[str, Column]) -> dict[str, Any]:
@@ -127,15 +144,12 @@ def _event_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
         np.arange(len(subject)) == episodes.bounds[subject + 1] - 1,
         np.asarray(episodes.columns["stop"]),
     )
-    columns: dict[str, Any] = {
-        spec.id: cohort.ids[subject],
-        _column_name(survival.time): np.where(last, left[subject], stop),
-    }
+    columns = {spec.id: cohort.ids[subject]} | _undone(survival.time, np.where(last, left[subject], stop))
     if survival.entry is not None:
-        columns[_column_name(survival.entry)] = episodes.time
+        columns |= _undone(survival.entry, episodes.time)
     if survival.right is not None:
-        columns[_column_name(survival.right)] = np.where(
-            last & (cause[subject] != NO_EVENT), exit[subject], np.nan
+        columns |= _undone(
+            survival.right, np.where(last & (cause[subject] != NO_EVENT), exit[subject], np.nan)
         )
     columns |= status_columns(
         [one.survival.status for one in spec.causes], np.where(last, cause[subject], NO_EVENT)

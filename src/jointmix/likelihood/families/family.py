@@ -15,9 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.likelihood.kernels.compiling import address_of
-from jointmix.likelihood.kernels.lanes import WIDTH, aligned
-from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, PREDICTOR, RESPONSE, SIZE, evaluate_rows
 
 #: A row's response, size, and the fixed parts of its predictors.
 Row = tuple[float, ...]
@@ -70,18 +67,6 @@ class Family:
         from jointmix.likelihood.families import find_family
 
         return find_family, (self.name, self.link, self.zero_inflated)
-
-    def derivatives(self, response: Array, size: Array, main: Array, auxiliary: tuple[Array, ...]) -> Array:
-        """The kernel's channels, (channels, rows, WIDTH), at WIDTH values of each row's main predictor."""
-        assert self.kernel is not None
-        given = np.zeros((GIVEN_WIDTH, len(response)))
-        given[RESPONSE], given[SIZE] = response, size
-        for place, values in enumerate(auxiliary, start=PREDICTOR + 1):
-            given[place] = values
-        cells = aligned(n_channels(1 + self.n_auxiliary), len(response), WIDTH)
-        cells[0] = main
-        evaluate_rows(address_of(self.kernel), given, cells)
-        return cells
 
 
 def is_count(response: Array, size: Array) -> Array:

@@ -78,7 +78,8 @@ def _by_subject(table: Table, name: str, column: Column, subject: Labels, rows: 
     if len(differing):
         raise DataError(
             f"`{name}` must have one value for each outermost group, but varies in "
-            f"{first_few(subject.levels[subject.codes[differing]])} (see {table.rows(rows[differing])})."
+            f"{first_few(subject.levels[subject.codes[differing]])} (see {table.rows(rows[differing])}). "
+            "For a proportion out of a number of trials, write `cbind(successes, failures)`."
         )
     return values
 

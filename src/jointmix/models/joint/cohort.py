@@ -41,6 +41,15 @@ class Cohort(Chunk):
         )
 
 
+def _positions(ids: Array, among: Array) -> Array:
+    """Whole numbers match text that is spelt alike: one id such as 007 makes a file's whole column text."""
+    found = pd.Index(among).get_indexer(ids)
+    if found.max(initial=-1) < 0:
+        as_text = pd.Index(among.astype(str)).get_indexer_for(ids.astype(str))
+        found = as_text if len(as_text) == len(ids) and (as_text >= 0).all() else found
+    return np.asarray(found)
+
+
 class CohortReader:
     """Joins the tables by id, and keeps the record of what is left out."""
 
@@ -59,7 +68,7 @@ class CohortReader:
                 event_keys.levels,
                 Source(event_data, event_keys.codes, np.zeros(event_data.n_rows)),
             )
-            subject = np.append(pd.Index(self.ids).get_indexer(keys.levels), -1)[keys.codes]
+            subject = np.append(_positions(keys.levels, self.ids), -1)[keys.codes]
             if len(keys.levels) and len(self.ids) and subject.max() < 0:
                 raise DataError(
                     f"No `{spec.id}` in `data` (such as {keys.levels[:1].tolist()[0]!r}) is in `event_data` "
