@@ -38,7 +38,9 @@ class Labels:
     @classmethod
     def of(cls, values: Any) -> "Labels":
         """The distinct values of an array or series, sorted. Whole numbers lose their decimal point."""
-        codes, found = pd.factorize(values, sort=True)
+        # pandas 2 warns of its own wrapper around NumPy's arrays.
+        plain = np.asarray(values) if type(values) is pd.arrays.NumpyExtensionArray else values
+        codes, found = pd.factorize(plain, sort=True)
         levels = np.asarray(found)
         if levels.dtype.kind == "f" and ((levels == np.round(levels)) & (np.abs(levels) < 2**53)).all():
             levels = levels.astype(np.int64)

@@ -1,0 +1,1 @@
+"""Timings and long simulations; see docs/performance.md and docs/accuracy.md."""
