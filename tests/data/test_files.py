@@ -42,6 +42,7 @@ WRITERS = {
     "data.dta": lambda path: pyreadstat.write_dta(DATA, path),
     "data.sav": lambda path: pyreadstat.write_sav(DATA, path),
     "data.xpt": lambda path: pyreadstat.write_xport(DATA, path),
+    "data.sas7bdat": lambda path: pyreadstat.write_sas7bdat(DATA, path),
     "labelled.sav": lambda path: pyreadstat.write_sav(
         DATA.assign(site=np.where(DATA.id % 3, 2, 1)),
         path,
