@@ -195,9 +195,9 @@ class Fitter:
         """The result is the finer pass of the last check, so its error is well inside the one reported."""
         threshold, stalls = self.threshold(), 0
         states, _, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold)
-        working, longest = at.working, min(0.1 * self.request.tolerance, 1e-3)
+        longest = min(0.1 * self.request.tolerance, 1e-3)
         for round_ in range(_MOST_ROUNDS):
-            start = self.first(working, scheme, states)
+            start = self.first(at.working, scheme, states)
             evaluate, steps = evaluator(self.objective, scheme), self._affordable_steps(scheme, counts)
             at, converged = maximise(evaluate, start, self.precision, longest, steps=steps)
             (check, error), level = self._checked(at, scheme, 1), len(counts)
@@ -210,7 +210,7 @@ class Fitter:
             # Under too few nodes the time grid seems worse than it is, so a small share of the error waits.
             in_time = self._checked(at, scheme, 0)[1]
             refined = self.share(in_time) >= self.share(error) / 3 and self._refine_time(at, in_time)
-            working, states = at.working, at.states
+            states = at.states
             # After a stall the information is too poor to say which integral is at fault.
             if refined and converged:
                 continue
