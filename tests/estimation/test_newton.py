@@ -6,7 +6,11 @@ from jointmix.estimation.objective import Evaluation
 
 
 def evaluator(function):
-    return lambda working, states: Evaluation(working, *function(*working), True, [], 0.0)
+    def evaluate(working, states):
+        value, gradient, hessian = function(*working)
+        return Evaluation(working, value, gradient, hessian, True, [], 0.0, hessian)
+
+    return evaluate
 
 
 def test_a_saddle_with_no_slope_is_left():

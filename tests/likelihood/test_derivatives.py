@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import jointmix as jm
 from jointmix.estimation.objective import Objective
 from jointmix.estimation.pool import Pool
 from jointmix.integration.ladder import Request
@@ -79,3 +80,17 @@ def test_laplace_has_its_own_score_with_hidden_directions_and_an_interval():
         objective, Scheme(Request("laplace")), objective.states, nearby(fit_of("inspected"))
     )
     np.testing.assert_allclose(directions @ at.gradient, slopes, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("reml", [False, True])
+def test_a_crossed_gaussian_guess_is_exact_for_fixed_effects_and_close_for_variances(reml):
+    data, rng = simulated.groups(1500, 6, seed=1), np.random.default_rng(2)
+    item = rng.integers(0, 300, len(data))
+    data = data.assign(item=item, y=data.eta + rng.normal(size=300)[item] + rng.normal(size=len(data)))
+    fit = jm.glmm("y ~ t + x + (t | g) + (1 | item)", data, reml=reml)
+    objective, hessian = fit._kept.objective, fit._kept.hessian
+    guess = objective.evaluate(fit._estimates.working, Scheme(Request("laplace")), objective.states).hessian
+    sizes = np.sqrt(-hessian.diagonal())
+    misses = np.abs(guess - hessian) / sizes / sizes[:, None]
+    assert misses[:3].max() < 1e-4
+    assert misses.max() < 0.05

@@ -85,8 +85,8 @@ class Table:
         """A column of ids. The order is that of the values, whatever their type and storage."""
         series = self.series(name)
         if isinstance(series.dtype, pd.CategoricalDtype):
-            order = Labels.of(series.cat.categories)
-            return Labels(np.append(order.codes, -1)[series.cat.codes.to_numpy()], order.levels).compact()
+            order = Labels.of(series.array.categories.array)
+            return Labels(np.append(order.codes, -1)[series.array.codes], order.levels).compact()
         return Labels.of(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
 
     def column(self, name: str) -> Column:
@@ -105,10 +105,9 @@ class Table:
 
     def _convert(self, name: str, series: pd.Series) -> Column:
         if isinstance(series.dtype, pd.CategoricalDtype):
-            order = "ordered" if series.cat.ordered else "own"
-            levels = series.cat.categories
+            order, levels = "ordered" if series.array.ordered else "own", series.array.categories
             levels = levels.astype(str) if isinstance(levels, pd.IntervalIndex) else levels
-            return Labels(series.cat.codes.to_numpy().astype(np.intp), levels.to_numpy(), order)
+            return Labels(series.array.codes.astype(np.intp), levels.to_numpy(), order)
         kind = series.dtype.kind
         if kind == "b" and not series.hasnans:
             return np.asarray(series.to_numpy(dtype=bool))

@@ -54,19 +54,9 @@ def maximise_by_differences(
     evaluate: Evaluate, at: Evaluation, precision: float, which: Array
 ) -> tuple[Evaluation, bool]:
     """For a rule with no analytic Hessian: from a guess at it, ending with differences in `which`."""
-    trials: list[Evaluation] = []
-
-    def remembered(working: Array, states: Sequence[Held]) -> Evaluation:
-        trials[:] = [evaluate(working, states)]
-        return trials[0]
-
     for _ in range(4):
-        end, _ = maximise(remembered, at, precision)
-        if len(which) < len(end.working):
-            # The rest of the Hessian is the rule's own, which the updates have overwritten.
-            known = trials and np.array_equal(trials[0].working, end.working)
-            end = trials[0] if known else evaluate(end.working, end.states)
-        at = differenced(evaluate, end, which)
+        end, _ = maximise(evaluate, at, precision)
+        at = differenced(evaluate, end._replace(hessian=end.own_hessian), which)
         curvature = Curvature.of(at)
         concave, decrement = (
             (curvature.bends > -curvature.noise).all(),

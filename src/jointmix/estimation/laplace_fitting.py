@@ -56,7 +56,9 @@ def fit_laplace(
     """
     fitter, scheme = Fitter(objective, request), Scheme(Request("laplace"))
     evaluate, others = evaluator(objective, scheme), np.arange(n_fixed, len(working))
-    at = differenced(evaluate, fitter.first(working, scheme, objective.states), others)
+    at = fitter.first(working, scheme, objective.states)
+    # The blocks make no guess for a parameter that is outside the main predictor.
+    at = differenced(evaluate, at, np.flatnonzero(~at.hessian.any(axis=0)))
     at, converged = maximise_by_differences(
         evaluate, at, fitter.precision, others if gaussian else np.arange(len(working))
     )

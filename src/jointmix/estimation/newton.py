@@ -63,13 +63,14 @@ def _trust_step(bends: Array, slopes: Array, radius: float) -> Array:
     return np.asarray(step)
 
 
-def _updated(before: Evaluation, after: Evaluation) -> Evaluation:
-    """Carry a Hessian over a step, by the symmetric rank-one update."""
-    step = after.working - before.working
-    miss = after.gradient - before.gradient - before.hessian @ step
+def _updated(before: Evaluation, after: Evaluation) -> tuple[Evaluation, Evaluation]:
+    """Both ends of a step, with what their own Hessians miss corrected by the symmetric rank-one update."""
+    step, drift = after.working - before.working, after.own_hessian - before.own_hessian
+    miss = after.gradient - before.gradient - (before.hessian + drift / 2) @ step
     scale = float(miss @ step)
     safe = abs(scale) > 1e-6 * np.linalg.norm(miss) * np.linalg.norm(step)
-    return after._replace(hessian=before.hessian + (np.outer(miss, miss) / scale if safe else 0))
+    hessian = before.hessian + (np.outer(miss, miss) / scale if safe else 0)
+    return before._replace(hessian=hessian), after._replace(hessian=hessian + drift)
 
 
 def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
@@ -130,11 +131,11 @@ def maximise(
         elif gain < 0.2 * predicted:
             radius = length / (3 if gain > -10 * abs(predicted) else 8)
         if gain > 0.01 * predicted or closer:
-            at = trial if trial.exact else _updated(at, trial)
+            at = trial if trial.exact else _updated(at, trial)[1]
             failures = max(failures - 1, 0) if gain > 0.2 * predicted or closer else failures
         else:
             # A large loss only says that the step was too long; a small one may be the rule's error.
             failures += 1 if gain > -1 else 0.25
             if not trial.exact and gain > -10 * predicted:
-                at = at._replace(hessian=_updated(at, trial).hessian)
+                at = _updated(at, trial)[0]
     return at, False

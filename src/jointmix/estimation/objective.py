@@ -52,6 +52,8 @@ class Evaluation(NamedTuple):
     exact: bool
     states: list[Held]
     change: float
+    #: The Hessian as the blocks gave it, before a guess was improved.
+    own_hessian: Array
 
 
 class _Recipe(NamedTuple):
@@ -173,7 +175,7 @@ class Objective:
         value, gradient, hessian, change, exact = added(results)
         self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
         return Evaluation(
-            working, float(value), gradient, hessian, exact == len(results), states, float(change)
+            working, float(value), gradient, hessian, exact == len(results), states, float(change), hessian
         )
 
     def value(self, working: Array, scheme: Scheme) -> float:

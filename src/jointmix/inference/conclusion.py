@@ -4,7 +4,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
 from jointmix.errors import FitError, FitWarning, first_few, warn
 from jointmix.estimation.certificate import Certificate
@@ -36,7 +35,8 @@ def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str
     if isinstance(model, GlmmModel) and model.restriction is not None:
         # The fixed effects are not parameters of the restricted likelihood: theirs is the GLS covariance.
         n_fixed = model.restriction.n_fixed
-        cov = block_diag(np.linalg.inv(-at.hessian[:n_fixed, :n_fixed]), cov[n_fixed:, n_fixed:])
+        cov[:n_fixed], cov[:, :n_fixed] = 0.0, 0.0
+        cov[:n_fixed, :n_fixed] = np.linalg.inv(-at.hessian[:n_fixed, :n_fixed])
     if clustered or study.weight_type == "sampling":
         (cov, n_clusters), errors = sandwich(cov, solution, study), "cluster" if clustered else "sandwich"
         counts = counts | {"clusters": n_clusters}

@@ -40,6 +40,17 @@ class _Mode(NamedTuple):
     cells: Array
 
 
+class _Profile(NamedTuple):
+    """For columns X: W X times the rows' weights, U = H⁻¹ Cᵀ W X, and X - C U.
+
+    `weighted.T @ residual` is their information once the effects are profiled out.
+    """
+
+    weighted: Array
+    absorbed: Array
+    residual: Array
+
+
 class LaplaceBlock(Block):
     """`groups` gives each factor's codes, and `effects` its places in the model's own order of effects.
 
@@ -63,6 +74,8 @@ class LaplaceBlock(Block):
         self._gaussian, self._groups = row_set.kernel is None, groups
         self._counts = np.bincount(row_terms)[:, None][:, : int(self._gaussian)].astype(float)
         self._bounds = [int(bound) for bound in self.rows.sets["fixed"][0, : 1 + row_set.n_predictors]]
+        _, place, predictor = self.rows.entries.T
+        self._fixed, self._random = np.flatnonzero(place + predictor == 0), np.flatnonzero(place)
 
     @cached_property
     def _fixed_design(self) -> Array:
@@ -130,26 +143,46 @@ class LaplaceBlock(Block):
         spread, explained = (part[np.ix_(self._places, self._places)] for part in (spread, explained))
         return Shrinkage(spread, explained, squares, state.weights @ self._counts - explained.trace())
 
-    def _profiled(self, mode: _Mode, row_weights: Array) -> tuple[Array, Array, Array]:
-        """For the fixed columns X: U = H⁻¹ Cᵀ W X, X - C U, and their profile information."""
-        design = self._fixed_design
-        weighted = design if self._gaussian else design * -mode.cells[2, :, :1]
+    def _profiled(self, mode: _Mode, columns: Array, row_weights: Array) -> _Profile:
+        weighted = columns if self._gaussian else columns * -mode.cells[2, :, :1]
         absorbed = mode.precision.solve(self._structure.to_effects(mode.loadings, weighted))
         residual = self._structure.to_rows(mode.loadings, -absorbed)
-        residual += design
-        return (
-            absorbed,
-            residual,
-            weighted.T @ (residual if (row_weights == 1).all() else residual * row_weights[:, None]),
-        )
+        residual += columns
+        weighted = weighted if (row_weights == 1).all() else weighted * row_weights[:, None]
+        return _Profile(weighted, absorbed, residual)
+
+    def _loading_columns(self, mode: _Mode) -> Array:
+        """For each entry in the loadings, with D the derivative of C in it: D u + C Dᵀ f′."""
+        columns, places, _ = self.rows.entries[self._random].T
+        design, index = self.rows.design[columns].T, self._structure.index[:, places - 1]
+        cells, count = index * len(columns) + np.arange(len(columns)), len(mode.effects) * len(columns)
+        pulls = np.bincount(cells.ravel(), (design * mode.cells[1, :, :1]).ravel(), count)
+        moved = self._structure.to_rows(mode.loadings, pulls.reshape(len(mode.effects), -1))
+        return np.asarray(moved + design * mode.effects[index])
+
+    def _hessian(self, mode: _Mode, fixed: _Profile, information: Array, row_weights: Array) -> Array:
+        """Between the loadings it is the average of the observed and expected information.
+
+        That needs none of the traces that make either one dear.
+        """
+        random = self._profiled(mode, self._loading_columns(mode), row_weights)
+        columns = self.rows.entries[self._fixed, 0] - self._bounds[0]
+        hessian, across = np.zeros((len(self.rows.entries),) * 2), random.weighted.T @ fixed.residual
+        hessian[self._fixed[:, None], self._fixed] = information[columns[:, None], columns]
+        hessian[self._random[:, None], self._fixed] = across[:, columns]
+        hessian[self._fixed[:, None], self._random] = across[:, columns].T
+        hessian[self._random[:, None], self._random] = random.weighted.T @ random.residual / 2
+        return -hessian
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
-        """The Hessian is filled in for the fixed part of the main predictor only; it is exact if Gaussian."""
+        """The Hessian is a guess, for the main predictor only. A Gaussian model's fixed rows are exact."""
         mode, structure, entries = self._mode(natural, state), self._structure, self.rows.entries
         cells, solved, values = mode.cells, mode.precision.solved_rows(), self._values(mode)
-        absorbed, residual, information = self._profiled(mode, state.weights[self._row_terms])
+        row_weights = state.weights[self._row_terms]
+        fixed = self._profiled(mode, self._fixed_design, row_weights)
+        information = fixed.weighted.T @ fixed.residual
         if self._restriction is not None:
-            values = values + self._restrict(absorbed, residual, information, solved) / state.weights.sum()
+            values = values + self._restrict(fixed, information, solved) / state.weights.sum()
         slope, bend = cells[1, :, 0], cells[2, :, 0]
         by_predictor, by_loading = [slope], bend[:, None] * solved
         if not self._gaussian:
@@ -176,21 +209,19 @@ class LaplaceBlock(Block):
             scores[:, entry] = (
                 design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
             )
-        fixed = np.flatnonzero((entries[:, 1] == 0) & (entries[:, 2] == 0))
-        hessian, columns = np.zeros((len(entries),) * 2), entries[fixed, 0] - self._bounds[0]
-        hessian[fixed[:, None], fixed] = -information[columns[:, None], columns]
+        hessian = self._hessian(mode, fixed, information, row_weights)
         return Derivatives(values, scores, hessian, (mode.effects,), exact=False)
 
-    def _restrict(self, absorbed: Array, residual: Array, information: Array, solved: Array) -> float:
+    def _restrict(self, fixed: _Profile, information: Array, solved: Array) -> float:
         """REML integrates over the fixed effects too. Returns what that adds, and updates `solved` for it."""
         assert self._restriction is not None
         n_fixed, log_scaling = self._restriction
         information = information[:n_fixed, :n_fixed]
         if not np.isfinite(information).all() or (determinant := np.linalg.slogdet(information))[0] <= 0:
             return float("nan")
-        scaled = absorbed[:, :n_fixed] @ np.linalg.inv(information)
+        scaled = fixed.absorbed[:, :n_fixed] @ np.linalg.inv(information)
         for place, index in enumerate(self._structure.index.T):
-            solved[:, place] -= np.einsum("jp,jp->j", scaled[index], residual[:, :n_fixed])
+            solved[:, place] -= np.einsum("jp,jp->j", scaled[index], fixed.residual[:, :n_fixed])
         return float(log_scaling - determinant[1] / 2 + n_fixed * np.log(2 * np.pi) / 2)
 
     def _deviations(self, mode: _Mode, rng: np.random.Generator, count: int) -> Array:

@@ -15,6 +15,8 @@ from jointmix.likelihood.kernels.schur import (
     mirror_lower,
     multiply,
     multiply_rows,
+    solve_back,
+    solve_forward,
 )
 
 MOST_COUPLED = 12_000
@@ -58,7 +60,6 @@ class Structure:
         others = self.index[:, sizes[0] :] - self.n_leading
         pairs, slots = np.unique(groups[0][:, None] * n_other + others, return_inverse=True)
         toucher, self.touched = np.divmod(pairs, max(n_other, 1))
-        self.touchers = toucher[:, None] * sizes[0] + np.arange(sizes[0])
         block = _blocks(toucher, self.touched, self.n_groups[0], n_other)
         widths = np.bincount(block)
         if widths.max(initial=0) > MOST_COUPLED:
@@ -120,21 +121,16 @@ class Precision:
         ]
 
     def solve(self, right: Array) -> Array:
-        structure, roots = self._structure, self._roots
-        columns = right.reshape(len(right), -1)
-        n_leading, width = structure.n_leading, columns.shape[1]
-        leading = np.einsum("gik,gim->gkm", roots, columns[:n_leading].reshape(len(roots), -1, width))
-        leading, other = leading.reshape(n_leading, width), columns[n_leading:].copy()
-        if len(other):
-            coupled = _product(self._couplings, structure.touchers, leading, len(structure.touched), False)
-            multiply(-np.ones((len(coupled), 1)), structure.touched[:, None], coupled, other, True)
-            for factor, members in zip(self._factors, structure.members, strict=True):
-                other[members] = lapack.dpotrs(factor, other[members])[0]
-            leading -= _product(
-                self._couplings, structure.touchers, other[structure.touched], n_leading, True
-            )
-        leading = np.einsum("gik,gkm->gim", roots, leading.reshape(len(roots), -1, width))
-        return np.concatenate([leading.reshape(n_leading, width), other]).reshape(right.shape)
+        structure, solution = self._structure, np.array(right.reshape(len(right), -1), order="C")
+        leading, other = solution[: structure.n_leading], solution[structure.n_leading :]
+        factor = structure.pattern.touched_bounds, structure.touched, self._roots, self._couplings
+        whitened = np.zeros(leading.shape)
+        solve_forward(*factor, solution, whitened)
+        for block, members in zip(self._factors, structure.members, strict=True):
+            other[members] = lapack.dpotrs(block, other[members])[0]
+        leading[:] = 0.0
+        solve_back(*factor, solution, whitened)
+        return solution.reshape(right.shape)
 
     @cached_property
     def _inverse(self) -> tuple[Array, Array, Array]:

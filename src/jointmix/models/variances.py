@@ -14,7 +14,7 @@ from jointmix.likelihood.block import Block, Shrinkage, State
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.model import Model
 
-_MOST_STEPS, _SETTLED = 6, 0.1
+_MOST_STEPS, _SETTLED = 6, 0.4
 # The bounds keep a variance away from zero, which the update could not leave.
 _LEAST, _MOST = 0.2, 50.0
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import newton_step
-from jointmix.likelihood.kernels.compiling import kernel
+from jointmix.likelihood.kernels.compiling import inline, kernel
+from jointmix.likelihood.kernels.lanes import WIDTH, load, pointer, store
 
 
 class Pattern(NamedTuple):
@@ -108,14 +109,55 @@ def multiply_rows(
                     out[row, size + a] += inverse[pattern.starts[slot] + column] * loadings[row, size + b]
 
 
+@inline
+def _add_row(out: Array, target: int, factor: float, right: Array, source: int) -> None:
+    to, values, width = pointer(out, target, 0), pointer(right, source, 0), out.shape[1]
+    whole = width - width % WIDTH
+    for column in range(0, whole, WIDTH):
+        store(to, 0, column, load(to, 0, column) + factor * load(values, 0, column))
+    for column in range(whole, width):
+        to[column] += factor * values[column]
+
+
 @kernel
 def multiply(values: Array, index: Array, right: Array, out: Array, transposed: bool) -> None:
     """out += M @ right, or Mᵀ @ right, where row j of M has values[j] in the columns index[j]."""
     for row in range(len(values)):
         for k in range(values.shape[1]):
             source, target = (row, index[row, k]) if transposed else (index[row, k], row)
-            for column in range(right.shape[1]):
-                out[target, column] += values[row, k] * right[source, column]
+            _add_row(out, target, values[row, k], right, source)
+
+
+@kernel
+def solve_forward(
+    bounds: Array, touched: Array, roots: Array, couplings: Array, right: Array, whitened: Array
+) -> None:
+    """Fill `whitened` with Rᵀ times the leading rows of `right`, and take their part out of the other rows."""
+    size = roots.shape[1]
+    for group in range(len(roots)):
+        for k in range(size):
+            for i in range(k + 1):
+                _add_row(whitened, group * size + k, roots[group, i, k], right, group * size + i)
+            for slot in range(bounds[group], bounds[group + 1]):
+                _add_row(
+                    right, len(whitened) + touched[slot], -couplings[slot, k], whitened, group * size + k
+                )
+
+
+@kernel
+def solve_back(
+    bounds: Array, touched: Array, roots: Array, couplings: Array, solution: Array, whitened: Array
+) -> None:
+    """From the other rows of `solution`, add the leading ones to it."""
+    size = roots.shape[1]
+    for group in range(len(roots)):
+        for k in range(size):
+            for slot in range(bounds[group], bounds[group + 1]):
+                _add_row(
+                    whitened, group * size + k, -couplings[slot, k], solution, len(whitened) + touched[slot]
+                )
+            for i in range(k + 1):
+                _add_row(solution, group * size + i, roots[group, i, k], whitened, group * size + k)
 
 
 @kernel
