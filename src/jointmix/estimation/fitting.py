@@ -72,14 +72,10 @@ class Fitter:
 
     def __init__(self, objective: Objective, request: Request) -> None:
         self.objective, self.request = objective, request
-        # The information is taken one short step from the estimates. The more subjects, the less it
-        # changes in a step of so many standard errors. A closed form is cheap, and is taken further.
+        # The information is taken one short step from the estimates. A closed form is cheap, so it is
+        # taken further.
         exact = objective.rank == 0 and not objective.problem.integrates_time
-        self.precision = (
-            min(request.tolerance, 0.01)
-            * (0.02 if exact else 0.3)
-            * float(np.clip(objective.n_subjects / 300, 1, 30))
-        )
+        self.precision = min(request.tolerance, 0.01) * (0.02 if exact else 0.3)
 
     def share(self, discrepancy: Discrepancy) -> float:
         return discrepancy.share_of(self.request.tolerance, self.objective.n_subjects)
@@ -112,11 +108,13 @@ class Fitter:
 
     def rough(self, working: Array) -> Evaluation:
         """Near the maximum, with the cheapest rule, and from a part of the data if there are many."""
-        part, scheme = self.objective.thinned(), self.scheme_at(working)
-        at = Fitter(part, self.request).first(working, scheme, part.states)
-        at = maximise(evaluator(part, scheme), at, 2.0, longest=np.inf, patience=3)[0]
-        step, scale = last_step(at).working - at.working, self.objective.n_subjects / part.n_subjects
-        working = at.working + step * (np.abs(step).max(initial=0) < 0.3)
+        scheme = self.scheme_at(working)
+        for index, part in enumerate(self.objective.growing_parts()):
+            at = Fitter(part, self.request).first(working, scheme, part.states)
+            # On a larger part one step is enough.
+            at = maximise(evaluator(part, scheme), at, np.inf if index else 2.0, np.inf, patience=3)[0]
+            step, scale = last_step(at).working - at.working, self.objective.n_subjects / part.n_subjects
+            working = at.working + step * (np.abs(step).max(initial=0) < 0.3)
         return at._replace(
             working=working,
             hessian=scale * at.hessian,
@@ -189,7 +187,9 @@ class Fitter:
         for round_ in range(_MOST_ROUNDS):
             start = self.first(at.working, scheme, states)
             evaluate, steps = evaluator(self.objective, scheme), self._affordable_steps(scheme, counts)
-            at, converged = maximise(evaluate, start, self.precision, longest, steps=steps)
+            at, converged = maximise(
+                evaluate, start, self.precision, longest, steps=steps, steady=self.precision
+            )
             (check, error), level = self._checked(at, scheme, 1), len(counts)
             hopeless = np.abs(at.working).max() > _RUNNING_OFF or steps == _FEWEST_STEPS
             stalls += (not converged) * (2 if hopeless else 1)
@@ -230,7 +230,7 @@ class Fitter:
         while True:
             start, evaluate = self.first(at.working, scheme, at.states), evaluator(self.objective, scheme)
             if start.exact:
-                at, converged = maximise(evaluate, start, precision)
+                at, converged = maximise(evaluate, start, precision, steady=self.precision)
             else:
                 start = start._replace(hessian=at.hessian)
                 at, converged = maximise_by_differences(

@@ -73,6 +73,16 @@ def _updated(before: Evaluation, after: Evaluation) -> tuple[Evaluation, Evaluat
     return before._replace(hessian=hessian), after._replace(hessian=hessian + drift)
 
 
+def _coming_change(before: Evaluation, at: Evaluation, curvature: Curvature, length: float) -> float:
+    """By what share the information will change in a Newton step of `length` standard errors from `at`."""
+    axes, roots = curvature.axes[:, ~curvature.flat], np.sqrt(curvature.bends[~curvature.flat])
+    moved = float(np.linalg.norm(roots * (axes.T @ (at.working - before.working))))
+    whitened = (axes / roots).T @ (at.hessian - before.hessian) @ (axes / roots)
+    change = float(np.abs(np.linalg.eigvalsh(whitened)).max(initial=0))
+    # What Newton's method leaves of a step lies where the information changed most, as for a rare level.
+    return change * max(change / 2, length / max(moved, 1e-300))
+
+
 def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
     """With these rows and columns of the Hessian from differences of the gradient."""
     hessian = at.hessian.copy()
@@ -93,15 +103,17 @@ def maximise(
     longest: float = 1e-3,
     patience: int = 8,
     steps: int = _MOST_STEPS,
+    steady: float = 0.0,
 ) -> tuple[Evaluation, bool]:
     """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
 
     The step must also be shorter than `longest`; `patience` is how many may fail near the top.
+    A longer step may be left to the caller if it will change the information by a share below `steady`.
 
     The gradient is that of the true likelihood, which a rule's value follows only up to the rule's
     error. So near the top a step that shrinks the gradient is taken even if the value falls a little.
     """
-    radius, failures = 1.5, 0.0
+    radius, failures, before = 1.5, 0.0, None
     for _ in range(min(steps, _MOST_STEPS)):
         curvature = Curvature.of(at)
         flat, slopes = curvature.flat, curvature.axes.T @ at.gradient
@@ -109,11 +121,13 @@ def maximise(
         decrement = float(slopes**2 @ (1 / np.abs(bends)))
         near = decrement < precision**2 and bends.min() > 0
         # An estimate on its way to infinity takes long steps that gain nothing; follow it until it is flat.
-        settled = (np.abs(slopes / bends)[~flat] < longest).all() and slopes[flat] ** 2 @ (
-            1 / bends[flat]
-        ) < 1e-2 * longest
-        if near and settled:
+        followed = slopes[flat] ** 2 @ (1 / bends[flat]) < 1e-2 * longest
+        if near and followed and (np.abs(slopes / bends)[~flat] < longest).all():
             return at, True
+        if steady and before is not None and followed and bends.min() > 0:
+            change = _coming_change(before, at, curvature, decrement**0.5)
+            if change < steady and change * decrement**0.5 < precision:
+                return at, True
         step = _trust_step(bends, slopes, radius)
         predicted, length = float(slopes @ step - bends @ step**2 / 2), float(np.linalg.norm(step))
         if failures >= (patience if decrement < 50 else 12) or np.abs(at.working).max() > FAR:
@@ -131,7 +145,7 @@ def maximise(
         elif gain < 0.2 * predicted:
             radius = length / (3 if gain > -10 * abs(predicted) else 8)
         if gain > 0.01 * predicted or closer:
-            at = trial if trial.exact else _updated(at, trial)[1]
+            before, at = (at, trial) if trial.exact else (None, _updated(at, trial)[1])
             failures = max(failures - 1, 0) if gain > 0.2 * predicted or closer else failures
         else:
             # A large loss only says that the step was too long; a small one may be the rule's error.

@@ -36,9 +36,9 @@ class Problem(Protocol):
         """The chunk's rows, on a time grid of this fineness that suits parameters near `natural`."""
 
 
-def thin(chunks: Sequence[Held]) -> list[Held]:
-    """A few chunks from all over the data: enough to find roughly where the maximum is."""
-    count = len(chunks) if len(chunks) < 4 else min(1 + len(chunks) // 12, 3)
+def thin(chunks: Sequence[Held], count: int | None = None) -> list[Held]:
+    """Chunks from all over the data; by default, enough to find roughly where the maximum is."""
+    count = count or (len(chunks) if len(chunks) < 4 else min(1 + len(chunks) // 12, 3))
     return [chunks[(2 * index + 1) * len(chunks) // (2 * count)] for index in range(count)]
 
 
@@ -145,21 +145,26 @@ class Objective:
         fresh = Objective.build(self.problem, self.pool, self.chunks, time_level, self.natural(working))
         return replace(fresh, progress=self.progress)
 
-    def thinned(self) -> "Objective":
-        part = thin(self.blocks)
+    def thinned(self, count: int | None = None) -> "Objective":
+        part = thin(self.blocks, count)
         if len(part) == len(self.blocks):
             return self
         n_terms, n_subjects = (
-            count * len(part) // len(self.blocks) for count in (self.n_terms, self.n_subjects)
+            total * len(part) // len(self.blocks) for total in (self.n_terms, self.n_subjects)
         )
         return replace(
             self,
-            chunks=thin(self.chunks),
+            chunks=thin(self.chunks, count),
             blocks=part,
-            states=thin(self.states),
+            states=thin(self.states, count),
             n_terms=n_terms,
             n_subjects=n_subjects,
         )
+
+    def growing_parts(self) -> list["Objective"]:
+        """To start from. A step on a tenth of many subjects saves one on them all."""
+        first, tenth = self.thinned(), len(self.blocks) // 10
+        return [first, self.thinned(tenth)] if tenth >= 2 * len(first.blocks) else [first]
 
     def finer_in_time(self, working: Array) -> "Objective":
         """For a check. Its blocks are not kept, since they would more than double the memory."""

@@ -1,8 +1,10 @@
 """Cubic B-spline and natural spline bases, defined everywhere."""
 
+import math
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from jointmix.arrays import Array
@@ -17,33 +19,55 @@ def quantile_knots(values: Array, count: int, lower: float, upper: float) -> lis
     return [float(knot) for knot in knots if lower < knot < upper]
 
 
+class _Pieces(NamedTuple):
+    """Piece i is a polynomial in x - origins[i]. It begins there, but the first begins at minus infinity."""
+
+    origins: Array
+    #: (pieces, functions, powers), the highest power first.
+    coefficients: Array
+
+    def at(self, x: Array) -> Array:
+        values = np.empty((self.coefficients.shape[1], len(x)), dtype=np.result_type(x, float))
+        _fill(*self, np.array(x, dtype=values.dtype), values)
+        return values.T
+
+
+# SciPy's own evaluation holds the GIL, and a hazard needs a spline at every time node.
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _fill(origins: Array, coefficients: Array, x: Array, values: Array) -> None:
+    for row in range(len(x)):
+        piece = 0
+        for later in range(1, len(origins)):
+            piece += x[row].real >= origins[later]
+        distance = x[row] - origins[piece]
+        for function in range(len(values)):
+            value = 0.0 * distance
+            for power in range(coefficients.shape[2]):
+                value = value * distance + coefficients[piece, function, power]
+            values[function, row] = value
+
+
 @lru_cache(maxsize=64)
-def _spline(knots: tuple[float, ...], lower: float, upper: float, degree: int, natural: bool) -> Any:
+def _pieces(knots: tuple[float, ...], lower: float, upper: float, degree: int, natural: bool) -> _Pieces:
     from scipy.interpolate import BSpline
 
     all_knots = np.concatenate([np.full(degree + 1, lower), knots, np.full(degree + 1, upper)])
-    full = BSpline(all_knots, np.eye(len(knots) + degree + 1), degree)
-    if not natural:
-        return full
-    # Without the first function, and in the null space of the second derivatives at the two ends.
-    bends = full([lower, upper], 2)[:, 1:]
-    return BSpline(all_knots, full.c[:, 1:] @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:], degree)
+    spline = BSpline(all_knots, np.eye(len(knots) + degree + 1), degree)
+    origins = np.array([lower, lower, *knots, upper], dtype=float)
+    taylor = np.stack([spline(origins, power) / math.factorial(power) for power in range(degree, -1, -1)], 2)
+    if natural:
+        # Without the first function, and in the null space of the second derivatives at the two ends.
+        bends = spline([lower, upper], 2)[:, 1:]
+        taylor = np.linalg.qr(bends.T, mode="complete")[0][:, 2:].T @ taylor[:, 1:]
+        taylor[[0, -1], :, :-2] = 0.0
+    return _Pieces(origins, taylor)
 
 
 def spline_basis(x: Array, knots: list[float], lower: float, upper: float, degree: int = 3) -> Array:
     """All the B-splines. Beyond the bounds, the end polynomials go on."""
-    spline = _spline(tuple(knots), lower, upper, degree, False)
-    values: Array = spline(x.real)
-    if np.iscomplexobj(x) and degree > 0:
-        return np.asarray(values + 1j * x.imag[:, None] * spline(x.real, 1))
-    return values
+    return _pieces(tuple(knots), lower, upper, degree, False).at(x)
 
 
 def natural_basis(x: Array, knots: list[float], lower: float, upper: float) -> Array:
     """A natural cubic spline with no constant: zero at `lower`, and linear beyond the bounds."""
-    spline = _spline(tuple(knots), lower, upper, 3, True)
-    inside = np.clip(x.real, lower, upper)
-    values: Array = spline(inside).astype(x.dtype, copy=False)
-    off = np.flatnonzero(x != inside)
-    values[off] += (x - inside)[off, None] * spline(inside[off], 1)
-    return values
+    return _pieces(tuple(knots), lower, upper, 3, True).at(x)

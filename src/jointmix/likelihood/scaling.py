@@ -9,6 +9,7 @@ from jointmix.arrays import Array
 
 # A column that keeps less than this share of its length, after the earlier ones, depends on them.
 _DEPENDENT = 1e-9
+_CACHED_CELLS = 2**17
 
 
 class Scaling(NamedTuple):
@@ -25,6 +26,11 @@ class Scaling(NamedTuple):
 def triangle_of(design: Array) -> Array:
     """The square R of the QR factorisation. Stacking those of parts and repeating gives the whole's."""
     width = design.shape[1]
+    # Pieces that stay in the cache are several times as fast as a tall whole.
+    if len(design) > 2 * (step := max(_CACHED_CELLS // max(width, 1), 8 * width)):
+        return triangle_of(
+            np.vstack([triangle_of(design[at : at + step]) for at in range(0, len(design), step)])
+        )
     triangle = np.zeros((width, width))
     if design.size:
         factored = lapack.dgeqrf(design)[0][:width]

@@ -132,7 +132,7 @@ def multiply(values: Array, index: Array, right: Array, out: Array, transposed: 
 def solve_forward(
     bounds: Array, touched: Array, roots: Array, couplings: Array, right: Array, whitened: Array
 ) -> None:
-    """Fill `whitened` with Rᵀ times the leading rows of `right`, and take their part out of the other rows."""
+    """Fill `whitened` with Rᵀ times the leading rows of `right`, and eliminate those from the rest."""
     size = roots.shape[1]
     for group in range(len(roots)):
         for k in range(size):

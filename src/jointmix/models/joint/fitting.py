@@ -17,7 +17,7 @@ from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, exposures, hazard_group
+from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, hazard_groups
 from jointmix.models.variances import better_variances
 
 
@@ -43,11 +43,7 @@ def _event_fitter(
         first.blocks,
         at.states,
     )
-    by_chunk = study.run(exposures, model, natural)
-    groups = [
-        hazard_group(hazard, [parts[index] for parts in by_chunk])
-        for index, hazard in enumerate(model.hazards)
-    ]
+    groups = hazard_groups(model, natural, study)
     stage = EventStage(model, model.parameters.held_at(at.working).freeing(groups))
     second = Objective.build(stage, first.pool, plugged, 0, stage.parameters.origin)
     return model.changed(parameters=model.parameters.freeing(groups)), Fitter(

@@ -3,20 +3,25 @@
 These two stages give the starting values of a joint fit, and are all of a two-stage fit.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.estimation.objective import thin
 from jointmix.likelihood.block import Terms
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.parameters import Group, Parameters, Point
 from jointmix.likelihood.scaling import scaling_of, triangle_of
+from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
 from jointmix.models.joint.hazard import Hazard
 from jointmix.models.joint.model import JointModel
+
+_ENOUGH_EVENTS = 50
 
 
 def _one_term_each(constants: Array) -> Terms:
@@ -95,7 +100,7 @@ class Exposure(NamedTuple):
     expected: float
 
 
-def exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposure]:
+def _exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposure]:
     """Links are taken at effects drawn from their distribution, widened so that none is without spread."""
     spells, found = model.observed_spells(cohort, from_origin=False), []
     factors = np.hstack([model.effects.factor(natural), 0.1 * model.effects.factor(model.parameters.origin)])
@@ -116,7 +121,7 @@ def exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposur
     return found
 
 
-def hazard_group(hazard: Hazard, parts: list[Exposure]) -> Group:
+def _hazard_group(hazard: Hazard, parts: Sequence[Exposure]) -> Group:
     """Start from a constant hazard. A column that repeats earlier ones gets no working parameter."""
     time, events, expected = (sum(part[place] for part in parts) for place in (1, 2, 3))
     scaling = scaling_of(triangle_of(np.vstack([part.triangle for part in parts])) / np.sqrt(time), 1)
@@ -125,3 +130,19 @@ def hazard_group(hazard: Hazard, parts: list[Exposure]) -> Group:
         events / expected
     )
     return Group(indices, np.append(levels, np.zeros(len(indices) - len(levels))), scaling.forward)
+
+
+def hazard_groups(model: JointModel, natural: Array, study: Study) -> list[Group]:
+    """The hazards' working parameters, from a few chunks if those identify every column."""
+
+    def groups_from(by_chunk: Sequence[list[Exposure]]) -> list[Group]:
+        return list(map(_hazard_group, model.hazards, zip(*by_chunk, strict=True)))
+
+    few = thin(study.chunks)
+    if len(few) < len(study.chunks):
+        by_chunk = replace(study, chunks=few).run(_exposures, model, natural)
+        if np.sum([[part.events for part in parts] for parts in by_chunk], axis=0).min() >= _ENOUGH_EVENTS:
+            groups = groups_from(by_chunk)
+            if all(group.matrix.shape[1] == len(group.indices) for group in groups):
+                return groups
+    return groups_from(study.run(_exposures, model, natural))
