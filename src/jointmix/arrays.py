@@ -27,6 +27,15 @@ def expand(counts: Array) -> tuple[Array, Array]:
     return owner, np.arange(len(owner)) - bounds_of(counts)[owner]
 
 
+def run_starts(*columns: Array) -> Array:
+    """Which rows differ from the one before in some column."""
+    starts = np.zeros(len(columns[0]), dtype=bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
 def group_sums(values: Array, group: Array, n_groups: int) -> Array:
     """Sums over the first axis by group; the rows need not be sorted."""
     if values.ndim == 1:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 
 
 class CodedLabel(str):
@@ -40,7 +40,13 @@ class Labels:
         """The distinct values of an array or series, sorted. Whole numbers lose their decimal point."""
         # pandas 2 warns of its own wrapper around NumPy's arrays.
         plain = np.asarray(values) if type(values) is pd.arrays.NumpyExtensionArray else values
-        codes, found = pd.factorize(plain, sort=True)
+        if isinstance(plain, np.ndarray) and plain.dtype.kind in "iuf":
+            # Ids come in runs, and hashing one of each takes a fraction of the time and memory.
+            starts = np.flatnonzero(run_starts(plain))
+            codes, found = pd.factorize(plain[starts], sort=True)
+            codes = np.repeat(codes, np.diff(starts, append=len(plain)))
+        else:
+            codes, found = pd.factorize(plain, sort=True)
         levels = np.asarray(found)
         if levels.dtype.kind == "f" and ((levels == np.round(levels)) & (np.abs(levels) < 2**53)).all():
             levels = levels.astype(np.int64)
@@ -48,6 +54,11 @@ class Labels:
 
     def compact(self) -> "Labels":
         """Without the levels that do not occur."""
+        if len(self.levels) > 4 * len(self.codes):
+            # A chunk has few of a large table's levels, and must not take time for the others.
+            present = np.unique(self.codes[self.codes >= 0])
+            codes = np.where(self.codes < 0, -1, np.searchsorted(present, self.codes))
+            return Labels(codes, self.levels[present], self.order)
         used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
         if used.all():
             return self

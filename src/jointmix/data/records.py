@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jointmix.arrays import Array, bounds_of, expand, group_bounds
+from jointmix.arrays import Array, bounds_of, expand, group_bounds, run_starts
 from jointmix.data.columns import Column, comparable, is_missing, take
 
 #: Times that differ by less than this share are equal; they were probably computed in two ways.
@@ -57,9 +57,16 @@ class Records:
         owner, position = expand(self.bounds[subjects + 1] - self.bounds[subjects])
         return self.bounds[subjects][owner] + position, owner
 
-    def take(self, subjects: Array) -> "Records":
-        rows = self.rows_of(subjects)[0]
-        bounds = bounds_of(self.bounds[subjects + 1] - self.bounds[subjects])
+    def take(self, subjects: Array | slice) -> "Records":
+        rows: Array | slice
+        if isinstance(subjects, slice):
+            ends = self.bounds[subjects.start : subjects.stop + 1]
+            rows, bounds = slice(ends[0], ends[-1]), ends - ends[0]
+        else:
+            rows, bounds = (
+                self.rows_of(subjects)[0],
+                bounds_of(self.bounds[subjects + 1] - self.bounds[subjects]),
+            )
         return Records(bounds, self.time[rows], take(self.columns, rows), self.rows[rows])
 
     def where(self, kept: Array) -> "Records":
@@ -84,15 +91,17 @@ class Records:
 def sorted_rows(subject: Array, time: Array, kept: Array) -> Array:
     """The positions of the kept rows, by subject and then time."""
     rows = np.flatnonzero(kept)
+    if ((subject[1:] > subject[:-1]) | ((subject[1:] == subject[:-1]) & (time[1:] >= time[:-1]))).all():
+        return rows
     return np.asarray(rows[np.argsort(time_keys(subject[rows], time[rows]), kind="stable")])
 
 
 def per_subject(column: Column, subject: Array, n_subjects: int) -> tuple[Column, Array]:
-    """Each subject's one value, ignoring blanks and subject -1; and the rows that differ from it."""
-    known = np.flatnonzero((subject >= 0) & ~is_missing(column))
+    """Each subject's one value, ignoring blanks and subject -1; and rows that differ from it."""
+    values = comparable(column)
+    known = np.flatnonzero(run_starts(subject, values) & (subject >= 0) & ~is_missing(column))
     chosen = np.full(n_subjects, -1)
     chosen[subject[known]] = known
-    values = comparable(column)
     return with_blanks(column, chosen), known[values[known] != values[chosen[subject[known]]]]
 
 

@@ -1,5 +1,6 @@
 """Chunks of subjects, and what is learned from all of them together."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Column, Labels, concatenate
 from jointmix.data.records import Records
 from jointmix.data.table import Table, first_with
@@ -31,7 +32,7 @@ class Chunk:
     clusters: Labels | None
     responses: tuple[Records, ...]
 
-    def take(self, subjects: Array) -> Self:
+    def take(self, subjects: Array | slice) -> Self:
         return replace(
             self,
             ids=self.ids[subjects],
@@ -52,9 +53,8 @@ def split(chunk: Chunk) -> list[Chunk]:
     if len(work) == 0 or work[-1] <= _ROWS_IN_CHUNK:
         return [chunk] if len(work) else []
     part = (work - 1) * (2 * math.ceil(work[-1] / _ROWS_IN_CHUNK / 2)) // work[-1]
-    return [
-        chunk.take(subjects) for subjects in np.split(np.arange(len(part)), np.flatnonzero(np.diff(part)) + 1)
-    ]
+    bounds = [*np.flatnonzero(run_starts(part)).tolist(), len(part)]
+    return [chunk.take(slice(start, end)) for start, end in itertools.pairwise(bounds)]
 
 
 def check_text(factors: Iterable[Expression], tables: Sequence[Table], clock: str | None = None) -> None:

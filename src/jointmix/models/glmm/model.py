@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Labels, as_labels
 from jointmix.likelihood.block import Block, Terms
 from jointmix.likelihood.flat import FlatBlock
@@ -49,7 +49,7 @@ class GlmmModel(Model):
         if self.nesting.nested:
             # Rows are sorted by group, so numbering by appearance keeps children next to each other.
             for name, labels in groups.items():
-                fresh = np.append(True, labels.codes[1:] != labels.codes[:-1])
+                fresh = run_starts(labels.codes)
                 groups[name] = Labels(np.cumsum(fresh) - 1, labels.levels[labels.codes[fresh]])
         if self.all_at_once:
             by_size = sorted(groups, key=lambda name: -len(groups[name].levels) * len(self.effects.of(name)))

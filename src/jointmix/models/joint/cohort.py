@@ -31,7 +31,7 @@ class Cohort(Chunk):
     marker_covariates: Covariates
     event_covariates: Covariates
 
-    def take(self, subjects: Array) -> Self:
+    def take(self, subjects: Array | slice) -> Self:
         return replace(
             super().take(subjects),
             outcomes=Outcomes(*(part[subjects] for part in self.outcomes)),
@@ -102,7 +102,8 @@ class CohortReader:
         )
 
     def ignore_visits(self, ignored: Array) -> None:
-        self.visits = self.visits._replace(subject=np.where(ignored, -1, self.visits.subject))
+        if ignored.any():
+            self.visits = self.visits._replace(subject=np.where(ignored, -1, self.visits.subject))
 
     def per_subject(self, name: str, keys: bool = False, remedy: str = _ONE_VALUE) -> Column:
         source = source_of(name, self.event_sources)
@@ -188,9 +189,7 @@ class CohortReader:
         lacking |= {name: absent | lacking.get(name, False) for name, absent in also_lacking.items()}
         incomplete = np.any([np.zeros(len(self.ids), dtype=bool), *lacking.values()], axis=0)
         visits = self.visits
-        order = sorted_rows(
-            visits.subject, np.nan_to_num(visits.time), ~np.append(incomplete, True)[visits.subject]
-        )
+        order = sorted_rows(visits.subject, visits.time, ~np.append(incomplete, True)[visits.subject])
         responses = tuple(self._marker_records(marker, for_markers, order) for marker in spec.marker_specs)
         return Cohort(
             self.ids, np.ones(len(self.ids)), None, responses, outcomes, episodes, for_markers, for_event

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Column, comparable, concatenate, is_missing, take
 from jointmix.data.records import Records, per_subject, sorted_rows, with_blanks
 from jointmix.data.table import Table, first_with
@@ -34,9 +34,11 @@ def source_of(name: str, sources: Sequence[Source]) -> Source:
 def _column_and_source(name: str, sources: Sequence[Source], n_subjects: int) -> tuple[Column, Source]:
     """From the first table that has the column. A subject with no row there gets it from the other table."""
     source = source_of(name, sources)
-    absent = np.append(np.bincount(source.subject + 1, minlength=n_subjects + 1)[1:] == 0, False)
     other = next((one for one in sources if one is not source and name in one.table), None)
-    if other is None or not absent.any():
+    if other is None:
+        return source.table.column(name), source
+    absent = np.append(np.bincount(source.subject + 1, minlength=n_subjects + 1)[1:] == 0, False)
+    if not absent.any():
         return source.table.column(name), source
     subject, time = (
         np.append(source.subject, np.where(absent[other.subject], other.subject, -1)),
@@ -59,9 +61,7 @@ def _steps(key: str, column: Column, source: Source, n_subjects: int) -> Records
     rows = sorted_rows(
         source.subject, source.time, (source.subject >= 0) & ~np.isnan(source.time) & ~is_missing(column)
     )
-    values, subject = comparable(column)[rows], source.subject[rows]
-    fresh = np.ones(len(rows), dtype=bool)
-    fresh[1:] = (values[1:] != values[:-1]) | (subject[1:] != subject[:-1])
+    fresh = run_starts(source.subject[rows], comparable(column)[rows])
     return Records.of(source.subject, n_subjects, source.time, {key: column}, rows[fresh])
 
 
@@ -70,7 +70,7 @@ class Covariates:
     constants: Mapping[str, Column]
     steps: Mapping[str, Records]
 
-    def take(self, subjects: Array) -> "Covariates":
+    def take(self, subjects: Array | slice) -> "Covariates":
         return Covariates(
             take(self.constants, subjects), {key: steps.take(subjects) for key, steps in self.steps.items()}
         )
