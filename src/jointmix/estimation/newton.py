@@ -74,13 +74,13 @@ def _updated(before: Evaluation, after: Evaluation) -> tuple[Evaluation, Evaluat
 
 
 def _coming_change(before: Evaluation, at: Evaluation, curvature: Curvature, length: float) -> float:
-    """By what share the information will change in a Newton step of `length` standard errors from `at`."""
+    """By what share the standard errors may change in a Newton step of `length` of them from `at`."""
     axes, roots = curvature.axes[:, ~curvature.flat], np.sqrt(curvature.bends[~curvature.flat])
     moved = float(np.linalg.norm(roots * (axes.T @ (at.working - before.working))))
     whitened = (axes / roots).T @ (at.hessian - before.hessian) @ (axes / roots)
     change = float(np.abs(np.linalg.eigvalsh(whitened)).max(initial=0))
     # What Newton's method leaves of a step lies where the information changed most, as for a rare level.
-    return change * max(change / 2, length / max(moved, 1e-300))
+    return change * max(change / 2, length / max(moved, 1e-300)) / 2
 
 
 def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
@@ -108,7 +108,7 @@ def maximise(
     """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
 
     The step must also be shorter than `longest`; `patience` is how many may fail near the top.
-    A longer step may be left to the caller if it will change the information by a share below `steady`.
+    A longer step may be left to the caller if it will change standard errors by a share below `steady`.
 
     The gradient is that of the true likelihood, which a rule's value follows only up to the rule's
     error. So near the top a step that shrinks the gradient is taken even if the value falls a little.

@@ -19,7 +19,7 @@ from jointmix.formula.design import Whose
 from jointmix.formula.expression import Expression
 
 # A chunk's size never depends on the number of threads, so neither does the order of any sum.
-_ROWS_IN_CHUNK, _ROWS_FOR_SUBJECT = 40_000, 8
+_ROWS_IN_CHUNK, _ROWS_FOR_SUBJECT, _MANY_CHUNKS = 40_000, 8, 100
 _MOST_REPEATS = 10_000_000
 
 
@@ -52,7 +52,9 @@ def split(chunk: Chunk) -> list[Chunk]:
     )
     if len(work) == 0 or work[-1] <= _ROWS_IN_CHUNK:
         return [chunk] if len(work) else []
-    part = (work - 1) * (2 * math.ceil(work[-1] / _ROWS_IN_CHUNK / 2)) // work[-1]
+    # Larger chunks leave less of the time to Python, which threads cannot share.
+    size = np.clip(work[-1] / _MANY_CHUNKS, _ROWS_IN_CHUNK, 2 * _ROWS_IN_CHUNK)
+    part = (work - 1) * (2 * math.ceil(work[-1] / size / 2)) // work[-1]
     bounds = [*np.flatnonzero(run_starts(part)).tolist(), len(part)]
     return [chunk.take(slice(start, end)) for start, end in itertools.pairwise(bounds)]
 
