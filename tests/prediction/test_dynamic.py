@@ -5,7 +5,7 @@ from scipy import special
 
 import jointmix as jm
 from tests import brute, simulated
-from tests.support import arguments_of, cohort_fit, fit_of, pbc_fit
+from tests.support import arguments_of, assert_same, cohort_fit, fit_of, pbc_fit
 
 CAUSES = {name: f"Surv(exit, status == {code}) ~ x" for code, name in ((1, "a"), (2, "b"))}
 DATA = simulated.cohort(200, 3, other_cause=0.06)
@@ -189,3 +189,17 @@ def test_numbers_match_the_same_ids_as_text(plain, pbc):
     events = patient[["id", "age", "trt"]].head(1).astype({"id": str})
     joined = plain.predict_survival(patient, 2, [4], event_data=events)
     assert joined.survival[0] == pytest.approx(plain.predict_survival(patient, 2, [4]).survival[0])
+
+
+def test_first_visits_as_event_data_neither_hide_nor_leak_carried_values(pbc):
+    model = {
+        "markers": "log(bili) ~ year + carry(edema) + (year | id)",
+        "event": "Surv(years, status == 2) ~ carry(albumin) + value(bili)",
+    }
+    first = pbc.drop_duplicates("id")
+    fit = pbc_fit(event_data=first, **model)
+    assert_same(fit, pbc_fit(**model))
+    whole, known = (
+        fit.predict_risk(visits, 2, horizon=5, event_data=first) for visits in (pbc, pbc[pbc.year <= 2])
+    )
+    pd.testing.assert_frame_equal(whole, known)

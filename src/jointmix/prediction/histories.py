@@ -144,8 +144,13 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
             )
     warn_of_dropped(merge_dropped(reader.dropped), "")
     variables = [pair for part in model.spec.parts for pair in part.variables.items()]
+    # Only start/stop rows state a path. What was carried from the visits is not known in advance.
     paths = frozenset(
-        key for key, variable in variables if event_data is not None and variable.value in event_data
+        key
+        for key, variable in variables
+        if event_data is not None
+        and variable.value in event_data
+        and not (variable.carried and variable.value in data)
     )
     return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))
 

@@ -104,7 +104,9 @@ def read_covariates(
         name = variable.value
         if key == clock:
             continue
-        column, source = _column_and_source(name, sources, len(ids))
+        # `event_data` often keeps the first visit's columns, which must not hide the later values.
+        order = sources[::-1] if variable.carried and for_event else sources
+        column, source = _column_and_source(name, order, len(ids))
         if variable.carried or (for_event and source.intervals):
             steps[key] = _steps(key, column, source, len(ids))
             lacking[name] = steps[key].counts == 0
