@@ -169,3 +169,69 @@ def test_each_model_is_tested_against_one_that_it_contains():
     table = jm.compare(**{name: jm.glmm(f"Reaction ~ Days + {rest}", data) for name, rest in terms.items()})
     assert table.against.tolist() == ["", "line", "line"]
     assert table.statistic["slope"] == pytest.approx(42.139, abs=1e-3)
+
+
+NOISY = grouped().assign(a=np.sin(np.arange(540.0) ** 2), b=np.cos(np.arange(540.0) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "nested"),
+    [
+        (("y ~ t + (1 | g)", "binomial", "cloglog"), ("y ~ t + x + (1 | g)", "binomial", "logit"), False),
+        (
+            ("poisson ~ t + (1 | g)", "poisson", None),
+            ("poisson ~ t + a + offset(x / 3) + (1 | g)", "poisson", None),
+            False,
+        ),
+        (
+            ("poisson ~ offset(x) + (1 | g)", "poisson", None),
+            ("poisson ~ x + (1 | g)", "poisson", None),
+            True,
+        ),
+        (
+            ("heavy ~ t + (t | g)", "gaussian", None),
+            ("heavy ~ t + x + a + (t || g)", "gaussian", None),
+            False,
+        ),
+        (("heavy ~ t + (t || g)", "gaussian", None), ("heavy ~ t + (t | g)", "student_t", None), True),
+        (("positive ~ t + (1 | g)", "gaussian", None), ("positive ~ t + a + (1 | g)", "gamma", None), False),
+    ],
+)
+def test_only_nested_models_get_a_p_value(small, large, nested):
+    table = jm.compare(
+        *(jm.glmm(formula, NOISY, family, link=link) for formula, family, link in (small, large))
+    )
+    assert table.llf.diff().iloc[1] > 0
+    assert np.isfinite(table.p_value.iloc[1]) == nested
+    assert ("not nested" in table.note.iloc[1]) != nested
+
+
+def test_baselines_are_nested_only_if_their_knots_are():
+    few, other, more = (pbc_fit(baseline="piecewise", knots=knots) for knots in ([9], [1, 2], [2, 9]))
+    assert "not nested" in jm.compare(few, other).note.iloc[1]
+    assert jm.compare(few, more).iloc[1][["df", "note"]].tolist() == [1, ""]
+    assert jm.compare(pbc_fit(baseline="exponential"), few).iloc[1][["df", "note"]].tolist() == [1, ""]
+
+
+def test_likelihoods_of_different_outcomes_are_not_compared():
+    with pytest.raises(jm.FormulaError, match="a probability and the other a density"):
+        jm.compare(*(jm.glmm("poisson ~ t + (1 | g)", NOISY, family) for family in ("poisson", "gaussian")))
+    causes = {name: f"Surv(years, status == {code}) ~ age" for code, name in ((1, "a"), (2, "b"))}
+    with pytest.raises(jm.DataError, match="different data"):
+        jm.compare(pbc_fit(event="Surv(years, status > 0) ~ age"), pbc_fit(event=causes))
+
+
+@pytest.mark.parametrize(("formula", "reml"), [("y ~ x + (1 | g)", True), ("y ~ x + (1 | g/half)", False)])
+def test_a_bootstrap_leaves_a_zero_variance(formula, reml):
+    data = simulated.groups(30, 4).assign(half=lambda d: d.t > 0)
+    noise = np.random.default_rng(1).normal(size=(30, 4))
+    data["y"] = (noise - 0.1 * noise.mean(axis=1, keepdims=True)).ravel()
+    fit = jm.glmm(formula, data, reml=reml)
+    assert fit.singular
+    names, fresh = [name for name in fit.params.index if name.startswith("sd(")], []
+    for index in range(25):
+        drawn = np.random.default_rng((0, index)).integers(30, size=30)
+        rows = data.set_index("g").loc[drawn].assign(g=np.repeat(np.arange(30), 4))
+        fresh.append(jm.glmm(formula, rows, reml=reml).params[names])
+    assert np.max(fresh) > 0.2
+    np.testing.assert_allclose(fit.bootstrap(25).replicates[names], fresh, atol=0.02)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from jointmix.arrays import Array, bounds_of
 from jointmix.data.columns import as_labels, concatenate
 from jointmix.errors import DataError, FitError, FitWarning, FormulaError, check_choice, warn
 from jointmix.estimation.fitting import Fitter, evaluator, last_step
-from jointmix.estimation.newton import Curvature, maximise
+from jointmix.estimation.newton import Curvature, differenced, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
@@ -20,6 +20,7 @@ from jointmix.inference.estimates import Reported, along_flat, critical_value
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import check_count
 from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.parameters import ZERO
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.model import Estimates, Model
@@ -28,6 +29,7 @@ from jointmix.simulation.chunks import simulate_chunk
 
 # A hundredth of a standard error is far below the noise of any resampling.
 _PRECISION = 0.1
+_NEAR_ZERO = 0.1
 # With more chunks than this, one refit at a time keeps every worker busy and no worker holds all the data.
 _MANY_CHUNKS, _MOST_REPLICATES = 8, 1_000_000
 
@@ -54,13 +56,29 @@ class Refitter:
         start = objective.evaluate(working, scheme, states)
         return cls(objective, scheme, start if start.exact else start._replace(hessian=training.hessian))
 
+    @cached_property
+    def _trapped(self) -> Array:
+        """The working parameters of the random effects, if a refit could not leave the fit's values of them.
+
+        Near a zero variance the score is zero for any data, and only an exact Hessian shows the way out.
+        """
+        model, natural = self.objective.problem, self.objective.natural(self.start.working)
+        assert isinstance(model, Model)
+        near = np.linalg.svd(model.standardised_factor(natural), compute_uv=False)[-1] < _NEAR_ZERO
+        moved = model.parameters.matrix[model.effects.indices[model.effects.indices != ZERO]].any(axis=0)
+        return np.flatnonzero(moved & near & (not self.start.exact))
+
     def maximum(self, objective: Objective, states: Sequence[Held]) -> Array | None:
         """None if it is not found, or if some estimate runs away."""
-        at = objective.evaluate(self.start.working, self.scheme, states)
-        at = at if at.exact else at._replace(hessian=self.start.hessian)
+        evaluate, trapped = evaluator(objective, self.scheme), self._trapped
+        working, precision = self.start.working.copy(), _PRECISION / 10 if len(trapped) else _PRECISION
+        # Working parameters are zero at the starting values, whose variances are of ordinary size.
+        working[trapped] *= 0.7
+        at = evaluate(working, states)
         if not np.isfinite(at.value):
             return None
-        at, converged = maximise(evaluator(objective, self.scheme), at, _PRECISION, longest=0.02)
+        at = at if at.exact else differenced(evaluate, at._replace(hessian=self.start.hessian), trapped)
+        at, converged = maximise(evaluate, at, precision, longest=precision / 5)
         return (
             last_step(at).working if converged and self._runaways(at) <= self._runaways(self.start) else None
         )

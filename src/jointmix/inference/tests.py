@@ -9,6 +9,7 @@ from scipy import special
 
 from jointmix.errors import DataError, FitWarning, FormulaError, first_few, warn
 from jointmix.inference.estimates import Reported
+from jointmix.inference.nesting import may_be_nested
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates, Model
 
@@ -53,25 +54,31 @@ class Compared(NamedTuple):
 
     @property
     def parameters(self) -> set[tuple[str, frozenset[str]]]:
-        """Without the order within an interaction, or the owner's name, which only some models give."""
+        """Those that `may_be_nested` leaves aside, without the order within an interaction."""
         pairs = zip(self.reported.parts, self.reported.terms, self.reported.aliased, strict=True)
         return {
             (part, frozenset(term.split(":")))
             for part, term, aliased in pairs
-            if not aliased and part != "random"
+            if not aliased and part not in ("random", "baseline", "dispersion")
         }
-
-    @property
-    def effects(self) -> set[tuple[str, str]]:
-        return set(zip(self.estimates.model.effects.owners, self.estimates.model.effects.names, strict=True))
 
     @property
     def n_limits(self) -> int:
         """Those that a smaller model puts at the end of their range: variances, and a family's extras."""
-        families = [one.family for one in self.estimates.model.regressions]
-        return len(self.effects) + sum(
-            one.zero_inflated + (one.name in ("negative_binomial", "student_t")) for one in families
+        model = self.estimates.model
+        return len(model.effects.names) + sum(
+            len(one.zero.names) + (one.family.name in ("negative_binomial", "student_t"))
+            for one in model.regressions
         )
+
+    @property
+    def outcomes(self) -> tuple[str, list[int]]:
+        """The fingerprint does not tell causes apart."""
+        return self.fingerprint, sorted(self.estimates.counts.get("events", []))
+
+    @property
+    def n_discrete(self) -> int:
+        return sum(one.family.discrete for one in self.estimates.model.regressions)
 
 
 def _check_comparable(fits: Sequence[Compared]) -> None:
@@ -88,12 +95,17 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
                 f"{fit.name} has sampling weights or clusters, under which a likelihood-ratio test fails. "
                 "Use `wald()`."
             )
-        if fit.fingerprint != first.fingerprint:
+        if fit.outcomes != first.outcomes:
             rows = " and ".join(f"{sum(one.estimates.counts['responses']):,}" for one in (first, fit))
             raise DataError(
                 f"{first.name} and {fit.name} were fitted to different data ({rows} responses): their "
                 "responses, events or weights differ. Missing covariates often cause this; "
                 "fit both to the rows that are complete for both."
+            )
+        if fit.n_discrete != first.n_discrete:
+            raise FormulaError(
+                f"One of {first.name} and {fit.name} gives a response a probability and the other a density, "
+                "so neither their likelihoods nor their AIC can be compared."
             )
         fixed = [{name for name in one.parameters if name[0] == "fixed"} for one in (first, fit)]
         if fit.reml != first.reml or (fit.reml and fixed[0] != fixed[1]):
@@ -115,7 +127,7 @@ def _ratio_test(small: Compared, large: Compared) -> dict[str, object]:
     df, limits = len(large.estimates.working) - len(small.estimates.working), large.n_limits - small.n_limits
     error = 2 * (small.estimates.certificate.llf_error + large.estimates.certificate.llf_error)
     statistic = 2 * (large.estimates.llf - small.estimates.llf)
-    if df == 0 or statistic < -error - 0.01 or not small.effects <= large.effects:
+    if statistic < -error - 0.01 or not may_be_nested(small.estimates, large.estimates):
         return {"note": "not nested: use AIC or BIC"}
     statistic = statistic if statistic > 1e-6 else 0.0
     notes = {
@@ -153,7 +165,7 @@ def _null_for(large: Compared, earlier: Sequence[Compared]) -> Compared:
     return max(
         reversed(earlier),
         key=lambda small: (
-            len(small.estimates.working) < len(large.estimates.working) and small.effects <= large.effects,
+            may_be_nested(small.estimates, large.estimates),
             small.parameters <= large.parameters,
         ),
     )
