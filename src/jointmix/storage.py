@@ -131,7 +131,7 @@ def save_fit(
             field.name: getattr(model.spec, field.name) for field in dataclasses.fields(model.spec)
         },
         "frozen": model.frozen(),
-        "method": {"all_at_once": model.all_at_once, "restriction": model.restriction}
+        "method": {name: getattr(model, name) for name in ("all_at_once", "restriction", "dependencies")}
         if isinstance(model, GlmmModel)
         else {},
         "parameters": {
@@ -164,6 +164,7 @@ def _estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         method = {
             "all_at_once": bool(content["method"]["all_at_once"]),
             "restriction": restriction and Restriction(*restriction),
+            "dependencies": np.array(content["method"].get("dependencies", []), dtype=float).tolist(),
         }
         model = GlmmModel(GlmmSpec(**content["arguments"]), content["frozen"]).changed(**method)
     else:

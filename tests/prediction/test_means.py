@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -95,3 +96,36 @@ def test_marginal_means_and_contrasts():
         np.log(ratio[["ci_low", "ci_high"]]), fit.conf_int().loc[["t", "t"]], rtol=1e-4
     )
     assert fit.contrasts({"t": [0, 1]}).estimate[0] == pytest.approx(np.ptp(means["mean"]))
+
+
+def three_arms():
+    return grouped().assign(arm=lambda d: np.array(["A", "B", "C"])[d.g % 3], late=lambda d: d.t > 0)
+
+
+def test_an_arm_with_no_events_has_no_wald_interval():
+    data, grid = three_arms().assign(y=lambda d: d.y * (d.arm != "C")), {"arm": ["A", "B", "C"]}
+    with pytest.warns(jm.FitWarning, match="do not determine"):
+        fit = jm.glmm("y ~ arm + (1 | g)", data, "binomial")
+    others = jm.glmm("y ~ arm + (1 | g)", data[data.arm != "C"], "binomial")
+    ratios = fit.contrasts(grid, "odds_ratio")
+    assert ratios.p_value.isna().tolist() == [False, True, True]
+    assert ratios.std_error[0] == pytest.approx(
+        others.contrasts({"arm": ["A", "B"]}, "odds_ratio").std_error[0], rel=0.01
+    )
+    assert fit.marginal_means(grid).ci_high.isna().tolist() == [False, False, True]
+    assert fit.marginal_coefficients().std_error.isna().tolist() == [False, False, True]
+    assert (fit.predict(data[data.arm == "C"], "marginal", interval=True).ci_high > 0.5).all()
+
+
+@pytest.mark.parametrize("order", ["ABC", "CAB"])
+def test_a_cell_that_was_never_seen_has_no_mean(order, tmp_path):
+    data = three_arms().assign(arm=lambda d: pd.Categorical(d.arm, list(order)))
+    unseen = (data.arm == "C") & data.late
+    with pytest.warns(jm.FitWarning, match="cannot identify"):
+        fit = jm.glmm("normal ~ arm * late + (1 | g)", data[~unseen])
+    fit.save(tmp_path / "fit.json")
+    with pytest.warns(jm.DataWarning, match="could not identify"):
+        means = jm.load(tmp_path / "fit.json").marginal_means({"arm": ["A", "C"], "late": [False, True]})
+    assert means["mean"].isna().tolist() == [False, False, False, True]
+    with pytest.warns(jm.DataWarning, match="could not identify"):
+        assert fit.predict(data).isna().equals(unseen)

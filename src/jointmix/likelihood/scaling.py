@@ -22,6 +22,13 @@ class Scaling(NamedTuple):
     forward: Array
     back: Array
 
+    def dependencies(self) -> Array:
+        """A row v for each column that was not kept, with `design @ v` zero, in that column's units."""
+        lost = np.delete(np.arange(len(self.forward)), self.kept)
+        sizes = np.linalg.norm(self.back[:, lost], axis=0)
+        vectors = np.eye(len(self.forward))[:, lost] - self.forward @ self.back[:, lost]
+        return np.asarray((vectors / np.where(sizes > 0, sizes, 1)).T)
+
 
 def triangle_of(design: Array) -> Array:
     """The square R of the QR factorisation. Stacking those of parts and repeating gives the whole's."""

@@ -18,7 +18,7 @@ from jointmix.formula.parse import Formula, Product
 from jointmix.likelihood.families.family import Family, Predictors
 from jointmix.likelihood.parameters import ZERO, Group, Slots, values_at
 from jointmix.likelihood.rows import RANDOM, RowSet, Term
-from jointmix.likelihood.scaling import scaling_of, triangle_of
+from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
 from jointmix.models.chunks import Chunk
 from jointmix.models.quantities import Quantity, exponential, linear
 from jointmix.models.response import Response
@@ -98,6 +98,7 @@ class Start(NamedTuple):
     random_triangles: list[Array]
     n_rows: int
     log_scaling: float
+    fixed: Scaling
 
 
 class Regression:
@@ -198,7 +199,8 @@ class Regression:
         lowest, highest = min(part.lowest for part in parts), max(part.highest for part in parts)
         if lowest == highest and not (self.spec.response.counted and 0 < lowest < 1):
             raise DataError(f"`{label}` has the same value in every row, so there is nothing to model.")
-        forward = scaling_of(fixed[:-1, :-1], n_rows).forward
+        scaling = scaling_of(fixed[:-1, :-1], n_rows)
+        forward = scaling.forward
         coefficients = forward @ ((fixed[:-1, :-1] @ forward).T @ fixed[:-1, -1]) / n_rows
         sd = float(np.linalg.norm(fixed @ np.append(coefficients, -1)) / np.sqrt(n_rows))
         if (
@@ -234,7 +236,7 @@ class Regression:
             for design, end in zip(self.random, ends, strict=True)
         ]
         log_scaling = float(np.log(np.abs(forward[forward.any(axis=1)].diagonal())).sum())
-        return Start(groups, unit, triangles, n_rows, log_scaling)
+        return Start(groups, unit, triangles, n_rows, log_scaling, scaling)
 
     def _ordinal_group(self, coefficients: Array, forward: Array, counts: Array) -> Group:
         """The thresholds take over the intercept, and so move with the centring of the other columns."""

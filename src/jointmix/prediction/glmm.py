@@ -11,7 +11,7 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.data.columns import Labels, is_missing, take
 from jointmix.data.table import Table
-from jointmix.errors import DataError, FormulaError, check_choice, first_few
+from jointmix.errors import DataError, DataWarning, FormulaError, check_choice, first_few, warn
 from jointmix.inference.delta import with_slopes
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, State
@@ -41,6 +41,14 @@ class NewRows(NamedTuple):
         return NewRows(self.positions[rows], Designs(*(part[rows] for part in self.designs)), groups)
 
 
+def warn_not_estimable(where: str) -> None:
+    warn(
+        f"The mean for {where} needs a term that the data could not identify, as when a combination of "
+        "levels was never seen. It is missing.",
+        DataWarning,
+    )
+
+
 def read_rows(model: GlmmModel, table: Table, grouped: bool) -> NewRows:
     spec = model.regression.spec
     columns = {key: table.column(key) for key in spec.variables}
@@ -49,7 +57,14 @@ def read_rows(model: GlmmModel, table: Table, grouped: bool) -> NewRows:
     missing = [np.zeros(table.n_rows, dtype=bool), *map(is_missing, (*columns.values(), *groups.values()))]
     rows = np.flatnonzero(~np.any(missing, axis=0))
     designs = model.regression.designs(take(columns, rows), len(rows), lambda mask: table.rows(rows[mask]))
-    return NewRows(rows, designs, {name: labels[rows] for name, labels in groups.items()})
+    found, known = (
+        NewRows(rows, designs, {name: labels[rows] for name, labels in groups.items()}),
+        model.estimable(designs.fixed),
+    )
+    if known.all():
+        return found
+    warn_not_estimable(table.rows(rows[~known]))
+    return found.take(np.flatnonzero(known))
 
 
 def population_means(model: GlmmModel, scale: Scale, designs: Designs, level: str, natural: Array) -> Array:

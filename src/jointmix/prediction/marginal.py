@@ -13,14 +13,14 @@ from scipy import special
 from jointmix.arrays import Array, added
 from jointmix.data.columns import Column, Columns
 from jointmix.data.table import Table
-from jointmix.errors import DataError, FormulaError, check_choice, suggestion
-from jointmix.inference.delta import with_slopes
+from jointmix.errors import DataError, FormulaError, check_choice, first_few, suggestion
+from jointmix.inference.delta import standard_errors, with_slopes
 from jointmix.inference.estimates import critical_value
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates
-from jointmix.prediction.glmm import population_means, scale_of
+from jointmix.prediction.glmm import population_means, scale_of, warn_not_estimable
 from jointmix.prediction.means import Scale
 
 _MOST_CELLS = 2_000
@@ -35,8 +35,7 @@ _CONTRASTS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _wald_columns(estimate: Array, slopes: Array, confidence: float) -> dict[str, Array]:
-    error = np.linalg.norm(slopes, axis=-1)
+def _wald_columns(estimate: Array, error: Array, confidence: float) -> dict[str, Array]:
     reach = critical_value(confidence) * error
     with np.errstate(all="ignore"):
         p_value = 2 * special.ndtr(-np.abs(estimate) / error)
@@ -78,7 +77,7 @@ def marginal_coefficients(estimates: Estimates[GlmmModel], study: Study, confide
     gram, right, slopes = added(study.run(_normal_equations, estimates, basis))
     solved = basis @ np.linalg.solve(gram, np.column_stack([right, slopes]))
     solved[~basis.any(axis=1)] = np.nan
-    columns = _wald_columns(solved[shown, 0], solved[shown, 1:], confidence)
+    columns = _wald_columns(solved[shown, 0], standard_errors(estimates, solved[shown, 1:]), confidence)
     return pd.DataFrame({"term": np.array(regression.fixed.names)[shown], **columns})
 
 
@@ -93,6 +92,7 @@ def _cell_totals(
             **{key: column[np.full(len(weights), cell)] for key, column in grid.items()},
         }
         designs = model.regression.designs(columns, len(weights), lambda mask: "a value of the grid")
+        designs = designs._replace(offset=np.where(model.estimable(designs.fixed), designs.offset, np.nan))
         means = partial(population_means, model, scale, designs, level)
         found.append(with_slopes(estimates, lambda natural, means=means: weights @ means(natural)))  # type: ignore[misc]
     return (
@@ -133,6 +133,8 @@ def _grid_means(
         else study().run(_chunk_totals, estimates, level, columns)
     )
     totals, slopes, weight = added(parts)
+    if np.isnan(totals).any():
+        warn_not_estimable(first_few(map(str, cells[np.isnan(totals)].to_dict("records")), 3))
     return cells, np.asarray(totals / weight), np.asarray(slopes / weight)
 
 
@@ -150,8 +152,8 @@ def marginal_means(
     cells, means, slopes = _grid_means(estimates, study, grid, level)
     scale = Scale.of(estimates.model.regression)
     centre, mapped = _through(scale.unbounded, means, slopes)
-    low, high = scale.band(centre, np.square(mapped).sum(axis=1), confidence)
-    return cells.assign(mean=means, std_error=np.linalg.norm(slopes, axis=1), ci_low=low, ci_high=high)
+    low, high = scale.band(centre, standard_errors(estimates, mapped) ** 2, confidence)
+    return cells.assign(mean=means, std_error=standard_errors(estimates, slopes), ci_low=low, ci_high=high)
 
 
 def contrasts(
@@ -183,7 +185,9 @@ def contrasts(
     ]
     base, other = np.array(pairs).T
     values, mapped = _through(_CONTRASTS[kind], means, slopes)
-    columns = _wald_columns(values[other] - values[base], mapped[other] - mapped[base], confidence)
+    columns = _wald_columns(
+        values[other] - values[base], standard_errors(estimates, mapped[other] - mapped[base]), confidence
+    )
     if kind != "difference":
         columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}
         columns["std_error"] *= columns["estimate"]
