@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import jointmix as jm
 from tests import simulated
-from tests.support import cohort_fit
+from tests.support import cohort_fit, pbc_fit
 
 PBC = jm.datasets.load("pbc").drop_duplicates("id")
 BY_AGE = special.expit(-2 + 0.04 * (PBC.age - 50))
@@ -107,3 +108,26 @@ def test_series_are_matched_by_their_index(pbc):
     )
     with pytest.raises(jm.DataError, match="indexes"):
         jm.evaluate_risks(risk.sort_values(), first.years, died.to_numpy(), **window)
+
+
+def test_a_group_with_no_events_has_the_exact_binomial_limit():
+    risk = np.linspace(0.01, 0.6, 90)
+    scores = jm.evaluate_risks(risk, np.where(risk > 0.45, 1, 9), np.ones(90), landmark=0, horizon=5)
+    lowest = scores.calibration.iloc[0]
+    assert [lowest.n, lowest.observed, lowest.observed_low] == [30, 0, 0]
+    assert lowest.observed_high == pytest.approx(stats.binomtest(0, 30).proportion_ci().high)
+    assert scores.auc[0] == 1
+    assert np.isnan(scores.auc_low[0])
+
+
+def test_copies_within_a_cluster_add_no_precision(plain, pbc):
+    copies = pd.concat([pbc.assign(family=pbc.id, id=pbc.id + 1000 * copy) for copy in range(3)])
+    once, thrice = plain.evaluate(pbc, 2, 3), pbc_fit(copies, cluster="family").evaluate(copies, 2, 3)
+    errors = ["auc_se", "brier_se", "observed_expected_se"]
+    np.testing.assert_allclose(thrice[errors], once[errors], rtol=0.01)
+
+
+def test_windows_between_inspections_are_calibrated():
+    data = simulated.cohort(3000, 2)
+    fit = cohort_fit(data, event="Surv(left, right, type='interval') ~ x")
+    np.testing.assert_allclose(fit.evaluate(data, [2, 2.6], [0.5, 1.5]).observed_expected, 1, atol=0.15)

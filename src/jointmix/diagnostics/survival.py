@@ -44,10 +44,11 @@ def product_limit(
 
 
 def _outcomes(cohort: Cohort) -> tuple[Array, ...]:
-    """By at-risk row, with an event in an interval put at its middle."""
-    (_, left, exit, cause), episodes = cohort.outcomes, cohort.episodes
+    """By at-risk row."""
+    outcomes, episodes = cohort.outcomes, cohort.episodes
     stop, happened = np.array(episodes.columns["stop"]), np.zeros(len(episodes), dtype=bool)
-    stop[episodes.bounds[1:] - 1], happened[episodes.bounds[1:] - 1] = (left + exit) / 2, cause != NO_EVENT
+    last = episodes.bounds[1:] - 1
+    stop[last], happened[last] = outcomes.placed(), outcomes.cause != NO_EVENT
     return episodes.time, stop, happened, cohort.weights[episodes.subject]
 
 
@@ -67,7 +68,7 @@ def _expected(model: JointModel, natural: Array, grid: Array, share: float, coho
     ).sum(axis=2)
     steps = survival / np.maximum(np.column_stack([np.ones(len(edges)), survival[:, :-1]]), 1e-300)
     at_risk = cohort.weights[:, None] * (
-        (cohort.outcomes.entry[:, None] <= grid[:-1]) & ((spells.left + spells.end)[:, None] / 2 > grid[:-1])
+        (cohort.outcomes.entry[:, None] <= grid[:-1]) & (cohort.outcomes.placed()[:, None] > grid[:-1])
     )
     return np.array([at_risk.sum(axis=0), (at_risk * steps).sum(axis=0)])
 
@@ -78,7 +79,7 @@ def survival_curves(training: Training, model: JointModel) -> tuple[pd.DataFrame
     Both follow those who are at risk at each time.
     """
     entry, exit, happened, weights = map(np.concatenate, zip(*training.study.run(_outcomes), strict=True))
-    observed = product_limit(entry, exit, happened, weights)
+    observed = product_limit(entry, exit, happened, weights / training.design_effect)
     grid = model.origin + (model.last_exit - model.origin) * np.linspace(0, 1, _STEPS + 1) ** 1.5
     share = min(1.0, _MOST_SUBJECTS / training.estimates.counts["subjects"])
     at_risk, surviving = np.sum(

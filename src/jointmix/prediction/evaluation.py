@@ -37,18 +37,23 @@ class Scored(NamedTuple):
     time: Array
     status: Array
     weights: Array
+    clusters: Array | None = None
 
     @property
     def key(self) -> dict[str, Any]:
         return {"event": self.event, "landmark": self.landmark, "horizon": self.horizon}
 
     def window(self, sampled: bool) -> Window:
-        return Window(self.time, self.status, self.landmark + self.horizon, self.weights, sampled)
+        return Window(
+            self.time, self.status, self.landmark + self.horizon, self.weights, sampled, self.clusters
+        )
 
 
 def join_scored(parts: Sequence[Scored]) -> Scored:
     """Disjoint sets of subjects as one, in the order of their ids."""
-    arrays = [np.concatenate(column) for column in list(zip(*parts, strict=True))[3:]]
+    arrays = [
+        np.concatenate(column) for column in list(zip(*parts, strict=True))[3:] if column[0] is not None
+    ]
     order = np.argsort(pd.factorize(arrays[0], sort=True)[0])
     return Scored(*parts[0][:3], *(array[order] for array in arrays))
 
@@ -172,7 +177,11 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
 def _limits(name: str, window: Window, measure: Measure, confidence: float, top: float) -> dict[str, float]:
     """Symmetric on the logit scale for a proportion (`top` is one), and on the log scale for a ratio."""
     value, error = measure.value, window.error(measure.influence)
-    low = high = value
+    low = high = np.nan
+    if value in (0, top) and measure.size > 0:
+        # The influence is zero here. These are Clopper and Pearson's limits.
+        least = ((1 - confidence) / 2) ** (1 / measure.size)
+        low, high = (least, 1.0) if value else (0.0, 1 - least)
     if 0 < value < top:
         odds, stretch = (
             value / (1 - value / top),
@@ -209,18 +218,19 @@ def score_tables(
     horizon: Any,
     pool: Pool,
 ) -> tuple[list[Scored], bool]:
-    """The scored subjects, and whether their weights are sampling weights. New data need not have weights."""
+    """The scored subjects, and whether their weights are sampling weights.
+
+    New data need not have the fit's weights or clusters.
+    """
     grid, spec = read_grid(landmark, horizon), estimates.model.spec
-    weighted = spec.weights is not None and any(
-        spec.weights in table for table in filter(None, (data, event_data))
+    weights, cluster = (
+        name if name and any(name in table for table in filter(None, (data, event_data))) else None
+        for name in (spec.weights, spec.cluster)
     )
-    cohort, dropped = read_cohort(
-        replace(spec, weights=spec.weights if weighted else None, cluster=None), data, event_data
-    )
+    cohort, dropped = read_cohort(replace(spec, weights=weights, cluster=cluster), data, event_data)
     warn_of_dropped(merge_dropped(dropped), "")
-    return list(_score_cohort(estimates, *grid, pool, cohort)), weighted and estimates.counts[
-        "weight_type"
-    ] == "sampling"
+    sampled = weights is not None and estimates.counts["weight_type"] == "sampling"
+    return list(_score_cohort(estimates, *grid, pool, cohort)), sampled
 
 
 def _score_fold(
@@ -241,9 +251,8 @@ def score_folds(training: Training, landmarks: Array, horizons: Array, folds: in
 def _score_cohort(
     estimates: Estimates[JointModel], landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
 ) -> Iterator[Scored]:
-    entry, left, exit, cause = cohort.outcomes
-    # An event known only to an interval is put at its middle.
-    time, hazards = np.where(left < exit, (left + exit) / 2, exit), estimates.model.hazards
+    (entry, _, _, cause), time, hazards = cohort.outcomes, cohort.outcomes.placed(), estimates.model.hazards
+    clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]
     for landmark in landmarks:
         alive = np.flatnonzero((entry <= landmark) & (time > landmark) & (landmark >= estimates.model.origin))
         risks = np.empty((len(hazards), 0, len(horizons)))
@@ -264,6 +273,7 @@ def _score_cohort(
                     time[alive],
                     status,
                     cohort.weights[alive],
+                    None if clusters is None else clusters[alive],
                 )
 
 

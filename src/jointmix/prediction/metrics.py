@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
+from jointmix.data.columns import as_labels
 
 _MOST_BINS, _EVENTS_A_BIN = 10, 8
 
@@ -19,6 +20,8 @@ class Measure(NamedTuple):
 
     value: float
     influence: Array
+    #: For a mean: how many equal, uncensored subjects would give one as precise.
+    size: float = np.nan
 
 
 class Window:
@@ -27,8 +30,11 @@ class Window:
     `status` is 0 if censored, 1 for the event, 2 for another.
     """
 
-    def __init__(self, time: Array, status: Array, end: float, weights: Array, sampled: bool) -> None:
+    def __init__(
+        self, time: Array, status: Array, end: float, weights: Array, sampled: bool, clusters: Array | None
+    ) -> None:
         self.weights, self._sampled = weights, sampled
+        self._clusters = None if clusters is None else as_labels(clusters).codes
         self.case = (status == 1) & (time <= end)
         self._censored = (status == 0) & (time < end)
         times, self._place = np.unique(np.minimum(time, end), return_inverse=True)
@@ -61,6 +67,13 @@ class Window:
         return Measure(np.nan, np.full(len(self.case), np.nan))
 
     def error(self, influence: Array) -> float:
+        if self._clusters is not None:
+            totals = np.bincount(self._clusters, self.weights * influence)
+            return (
+                float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1)))
+                if len(totals) > 1
+                else np.nan
+            )
         count = len(influence) if self._sampled else self.weights.sum()
         return float(np.sqrt(self.weights ** (1 + self._sampled) @ influence**2 * count / max(count - 1, 1)))
 
@@ -71,7 +84,8 @@ class Window:
         if total == 0 or not self.covered:
             return self.undefined()
         value = float(self.weights @ (share * values)) / total
-        return self._measure(value, share * (values - value) / total)
+        size = total**2 / float(self.weights ** (1 + self._sampled) @ share**2)
+        return self._measure(value, share * (values - value) / total)._replace(size=size)
 
     def brier(self, risk: Array) -> Measure:
         return self.mean((self.case - risk) ** 2)

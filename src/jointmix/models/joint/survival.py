@@ -14,6 +14,8 @@ from jointmix.formula.expression import Expression, numbers_of
 from jointmix.formula.parse import Formula
 
 NO_EVENT = -1
+# Any run of its multiples fills the unit interval evenly.
+_GOLDEN = (5**0.5 - 1) / 2
 _FORMS = "`Surv(exit, status)`, `Surv(entry, exit, status)` or `Surv(left, right, type='interval')`"
 
 
@@ -61,6 +63,16 @@ class Outcomes(NamedTuple):
     left: Array
     exit: Array
     cause: Array
+
+    def placed(self) -> Array:
+        """Each subject's time, with events that are known only to an interval spread evenly over it.
+
+        Midpoints would heap up when everyone is inspected at about the same times.
+        """
+        vague, time = np.flatnonzero(self.left < self.exit), self.exit.copy()
+        vague = vague[np.lexsort((self.exit[vague], self.left[vague]))]
+        time[vague] -= (self.exit - self.left)[vague] * ((0.5 + _GOLDEN * np.arange(len(vague))) % 1)
+        return time
 
 
 def _refuse(bad: Array, ids: Array, problem: str, remedy: str) -> None:
