@@ -202,3 +202,11 @@ def test_frequency_weights_raise_no_false_alarm(seed):
     patterns, counts = np.unique(y.reshape(-1, 3), axis=0, return_counts=True)
     data = pd.DataFrame({"g": g[:24], "t": t[:24], "y": patterns.ravel(), "w": counts.repeat(3)})
     assert not jm.glmm("y ~ t + (1 | g)", data, "binomial", weights="w").check_model().flagged.any()
+
+
+def test_small_inner_groups_raise_no_false_alarm():
+    data, rng = simulated.groups(3000, 2), np.random.default_rng(0)
+    data["top"] = data.g // 3
+    effects = 1.5 * (rng.normal(size=1000)[data.top] + rng.normal(size=3000)[data.g])
+    data["y"] = rng.logistic(size=len(data)) < data.x / 2 - 1 + effects
+    assert jm.glmm("y ~ x + (1 | top/g)", data, "binomial").check_model().p_value.min() > 0.005

@@ -37,7 +37,7 @@ class FactorDraws(NamedTuple):
 
 
 class Drawn:
-    """`count` draws for one chunk. With several grouping factors they are from a normal approximation."""
+    """`count` draws for one chunk."""
 
     def __init__(
         self,
@@ -84,16 +84,12 @@ class Drawn:
         )
         assert isinstance(laplace, LaplaceBlock)
         self.factors, self._levels = [], [[labels.codes for labels in groups.values()]]
-        for (name, labels), noise in zip(
-            groups.items(),
-            laplace.deviations(natural, laplace.start(chunk.weights), self.rng, count),
-            strict=True,
-        ):
-            own, subject = model.effects.of(name), np.empty(len(noise), dtype=int)
+        centres = [means[name].mean for name in groups]
+        draws = laplace.draws(natural, laplace.start(chunk.weights), centres, self.rng, count)
+        for (name, labels), z in zip(groups.items(), draws, strict=True):
+            own, subject = model.effects.of(name), np.empty(len(z), dtype=int)
             subject[labels.codes] = chunk.responses[0].subject
-            self.factors.append(
-                FactorDraws(own, (means[name].mean[:, None] + noise) @ factor[np.ix_(own, own)].T, subject)
-            )
+            self.factors.append(FactorDraws(own, z @ factor[np.ix_(own, own)].T, subject))
 
     def response(self, index: int) -> tuple[Array, Predictors]:
         """A regression's responses, and its predictors with a column for each draw."""

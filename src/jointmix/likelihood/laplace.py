@@ -9,9 +9,10 @@ import numpy as np
 from jointmix.arrays import Array, group_sums
 from jointmix.likelihood.block import Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.kernels.lanes import WIDTH, aligned
+from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS
+from jointmix.likelihood.metropolis import sweep
 from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.rows import Rows, RowSet
 from jointmix.likelihood.scheme import Scheme
@@ -230,14 +231,23 @@ class LaplaceBlock(Block):
         noise = self._structure.to_effects(mode.loadings, root * rng.standard_normal((len(root), count)))
         return mode.precision.solve(noise + rng.standard_normal(noise.shape))
 
-    def deviations(self, natural: Array, state: State, rng: np.random.Generator, count: int) -> list[Array]:
-        """For each factor, (groups, count, effects): joint draws of z less its posterior mean."""
-        parts = np.split(
-            self._deviations(self._mode(natural, state), rng, count), self._structure.starts[1:-1]
+    def draws(
+        self, natural: Array, state: State, means: Sequence[Array], rng: np.random.Generator, count: int
+    ) -> list[Array]:
+        """For each factor, (groups, count, effects): joint draws of z, whose posterior `means` are given."""
+        mode, structure = self._mode(natural, state), self._structure
+        z = (
+            self._deviations(mode, rng, padded(count))
+            + np.concatenate([mean.ravel() for mean in means])[:, None]
         )
+        if not self._gaussian:
+            layout = self.rows.layout(self.rows.coefficients(natural))
+            sweep(structure, layout, mode.loadings, -mode.cells[2, :, 0], z, rng)
         return [
             part.reshape(-1, size, count).transpose(0, 2, 1)
-            for part, size in zip(parts, self._structure.sizes, strict=True)
+            for part, size in zip(
+                np.split(z[:, :count], structure.starts[1:-1]), structure.sizes, strict=True
+            )
         ]
 
     def variances(self, natural: Array, state: State, groups: Sequence[Array], loadings: Array) -> Array:
