@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+import jointmix as jm
 from jointmix.estimation.newton import maximise
 from jointmix.estimation.objective import Evaluation
+from tests import simulated
+from tests.support import assert_same
 
 
 def evaluator(function):
@@ -38,3 +41,12 @@ def test_a_step_into_undefined_ground_is_taken_back():
 def test_a_likelihood_with_no_maximum_does_not_converge():
     evaluate = evaluator(lambda x: (x, np.ones(1), np.zeros((1, 1))))
     assert not maximise(evaluate, evaluate(np.zeros(1), []), 1e-6)[1]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_rare_level_in_a_large_study_has_a_settled_standard_error(seed):
+    data = simulated.groups(20_000, 4, seed, sds=(1, 0)).assign(rare=0)
+    rows = np.random.default_rng(seed).choice(len(data), 8, replace=False)
+    data.loc[rows, "rare"], data.loc[rows, "y"] = 1, [1] * 7 + [0]
+    fits = (jm.glmm("y ~ t + x + rare + (1 | g)", data, "binomial", tolerance=one) for one in (0.01, 1e-5))
+    assert_same(*fits, within=0.003)

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 import jointmix as jm
 from jointmix.estimation.progress import Progress
 from tests import simulated
-from tests.support import cohort_fit, grouped
+from tests.support import assert_same, cohort_fit, grouped
 
 LARGE = simulated.cohort(9000, 1)
 FORMULA = "y ~ t + x + (t | g)"
@@ -155,3 +155,13 @@ def test_refits_use_the_same_client(client):
         for one in (client, None)
     )
     assert there.auc[0] == pytest.approx(here.auc[0], abs=1e-8)
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_many_small_chunks_give_the_fit_of_few(rare, monkeypatch):
+    """With `rare`, the chunks that the starting values come from never see one covariate vary."""
+    data = LARGE.assign(early=(LARGE.id % 3 == 0) & ((LARGE.id < 60) | (not rare)))
+    event = "Surv(exit, status) ~ x + early"
+    few = cohort_fit(data, event=event)
+    monkeypatch.setattr("jointmix.models.chunks._ROWS_IN_CHUNK", 1500)
+    assert_same(cohort_fit(data, event=event), few)

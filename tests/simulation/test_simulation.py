@@ -91,3 +91,8 @@ def test_arithmetic_on_a_left_side_is_undone(pbc):
     assert drawn.albumin.mean() == pytest.approx(pbc.albumin.mean(), abs=0.1)
     assert drawn.futime.median() == pytest.approx(pbc.futime.median(), rel=0.2)
     assert pbc_fit(drawn, **model).integration.ok
+
+
+def test_frequency_weights_are_refused(pbc):
+    with pytest.raises(jm.FormulaError, match="stands for several"):
+        pbc_fit(pbc.assign(w=1 + pbc.id % 2), weights="w").simulate()

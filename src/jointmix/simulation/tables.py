@@ -216,11 +216,20 @@ def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
     )
 
 
+def _stands_for_several(chunk: Chunk) -> bool:
+    return bool((chunk.weights != 1).any())
+
+
 def simulated_tables(
     model: Model, natural: Array, study: Study, tables: Mapping[str, Mapping[str, pd.Series]], seed: int
 ) -> Any:
     """One table, or for a joint model that came in two, the visits and the event table."""
     check_count("seed", seed, least=0)
+    if study.weight_type == "frequency" and any(study.run(_stands_for_several)):
+        raise FormulaError(
+            "A subject with a frequency weight stands for several, who would each need draws of their own. "
+            "Repeat the subjects under new ids, and simulate from that fit."
+        )
     seeds = study.pool.put([(seed, index) for index in range(len(study.chunks))])
     chunks = study.pool.run(partial(simulate_chunk, model, natural), study.chunks, seeds)
     if not isinstance(model, JointModel):
