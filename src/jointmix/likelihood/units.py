@@ -18,7 +18,7 @@ from jointmix.likelihood.kernels.gaussian import (
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import Layout
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS, ModeScratch, adapt_frames
-from jointmix.likelihood.kernels.sums import Placement, Sums, SumScratch, sum_nodes
+from jointmix.likelihood.kernels.sums import Placement, Sums, SumScratch, add_row_curvature, sum_nodes
 from jointmix.likelihood.posterior import Cloud
 
 # A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
@@ -99,7 +99,7 @@ class Units:
     def _values(self, rules: Iterable[tuple[Rule, Array]], node_weights: Array) -> Array:
         matrix, cube = np.empty((0, 0)), np.empty((0, 0, 0))
         sums = Sums(
-            np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube, node_weights
+            np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube, node_weights, cube
         )
         self._sum(rules, self.placement, sums)
         return sums.log_integrals
@@ -146,6 +146,8 @@ class Units:
         hidden = width > 1 + self.rank
         n_moments = n_features if hidden or moments else n_effects * (layout.n_gaussian > 0)
         n_hessian = n_entries * (weights is not None)
+        n_rows = layout.design.shape[1] - int(layout.sets["end_row"][: layout.n_gaussian].max(initial=0))
+        n_pairs = n_effects * (n_effects + 1) // 2 * (n_hessian > 0)
         roomy = np.zeros((n_hessian, padded(n_hessian)))
         sums = Sums(
             np.zeros(n_units),
@@ -155,8 +157,11 @@ class Units:
             np.zeros(n_units) if weights is None else weights,
             self.gaussian_pulls(placement),
             np.empty((0, 0)),
+            np.zeros((self._channels - 2, n_pairs, n_rows + WIDTH)),
         )
         self._sum(rules, placement, sums)
+        if n_rows and n_hessian:
+            add_row_curvature(layout, n_effects, sums.row_moments, roomy)
         if hidden:
             scratch = np.zeros((n_features, n_features)), np.zeros((1 + n_effects, 4, padded(n_entries)))
             inputs = (
@@ -178,7 +183,7 @@ class Units:
     def _sum(self, rules: Iterable[tuple[Rule, Array]], placement: Placement, sums: Sums) -> None:
         rows, n_effects = self._other_rows, placement.frames.shape[1]
         n_features = (n_effects + len(placement.coefficients)) * (len(sums.scores) > 0)
-        n_pairs = n_effects * (n_effects + 1) // 2 * (len(sums.hessian) > 0)
+        n_pairs = sums.row_moments.shape[1]
         n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
         loadings, row_moments = np.empty((1 + self.rank, rows)), np.empty((self._channels, n_pairs, rows))
         for rule, units in rules:

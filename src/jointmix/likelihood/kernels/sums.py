@@ -30,6 +30,8 @@ from jointmix.likelihood.kernels.layout import (
 )
 from jointmix.likelihood.kernels.special import exp
 
+_ROWS_AT_ONCE = 128
+
 
 class Placement(NamedTuple):
     coefficients: Array
@@ -48,6 +50,7 @@ class Sums(NamedTuple):
     weights: Array  # (units,): of each unit in the Hessian
     gaussian_pulls: Array  # (units, Gaussian columns, 1 + directions)
     node_weights: Array  # (the units of one call, nodes), not normalised; it may have no rows
+    row_moments: Array  # as in the scratch from channel 2 on, weighted, for all non-Gaussian rows
 
 
 class SumScratch(NamedTuple):
@@ -143,29 +146,16 @@ def _add_row_moments(
 
 
 @inline
-def _add_curvature(
-    layout: Layout, unit: int, n_effects: int, scale: float, moments: Array, hessian: Array
-) -> None:
-    """The posterior mean of the rows' second derivatives."""
-    at, entries = 0, layout.entries
+def _keep_row_moments(layout: Layout, unit: int, scale: float, moments: Array, kept: Array) -> None:
+    at = 0
     for index in range(layout.n_gaussian, len(layout.sets)):
-        rows = layout.sets[index]
         first, count = rows_of(layout, unit, index)
-        for e in range(rows.first_entry, rows.end_entry):
-            own, b = pointer(layout.design, entries[e, 0] - rows.first_column, first), entries[e, 1]
-            channel, bends = channel_of(entries[e, 2]) + 1, pointer(hessian, e, 0)
-            for f in range(rows.first_entry, e + 1):
-                other, low = (
-                    pointer(layout.design, entries[f, 0] - rows.first_column, first),
-                    min(b, entries[f, 1]),
-                )
-                pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, entries[f, 1])
-                moment, bend = pointer(moments[channel + entries[f, 2]], pair, at), spread(0.0)
+        for channel in range(2, channel_of(layout.sets[index].n_predictors)):
+            for pair in range(moments.shape[1]):
+                moment = pointer(moments[channel], pair, at)
+                to = pointer(kept[channel - 2], pair, first - layout.sets[layout.n_gaussian].first_row)
                 for j in range(0, count, WIDTH):
-                    bend += (
-                        load_first(own, j, count) * load_first(other, j, count) * load_first(moment, j, count)
-                    )
-                bends[f] += scale * total(bend)
+                    store(to, 0, j, load(to, 0, j) + scale * load_first(moment, j, count))
         at += count
 
 
@@ -275,6 +265,27 @@ def sum_nodes(
                 store(scratch.heights, 1, node, load(scratch.heights, 1, node) * (1.0 / mass))
             _add_posterior_sums(layout.entries, unit, n_effects, sums, varying, scratch)
         if len(sums.hessian) > 0:
-            _add_curvature(layout, unit, n_effects, sums.weights[unit] / mass, row_moments, sums.hessian)
+            _keep_row_moments(layout, unit, sums.weights[unit] / mass, row_moments, sums.row_moments)
             if n_pooled(layout, unit):
                 _add_pooled_curvature(layout, frame, width - 1, sums.weights[unit], scratch, sums.hessian)
+
+
+@kernel
+def add_row_curvature(layout: Layout, n_effects: int, moments: Array, hessian: Array) -> None:
+    """The posterior mean of the rows' second derivatives. Taking many units together fills the lanes."""
+    entries = layout.entries
+    for index in range(layout.n_gaussian, len(layout.sets)):
+        rows = layout.sets[index]
+        for first in range(rows.first_row, rows.end_row, _ROWS_AT_ONCE):
+            count, at = min(_ROWS_AT_ONCE, rows.end_row - first), first - layout.sets[layout.n_gaussian].first_row
+            for e in range(rows.first_entry, rows.end_entry):
+                own, b = pointer(layout.design, entries[e, 0] - rows.first_column, first), entries[e, 1]
+                for f in range(rows.first_entry, e + 1):
+                    other, low = pointer(layout.design, entries[f, 0] - rows.first_column, first), min(b, entries[f, 1])
+                    pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, entries[f, 1])
+                    moment = pointer(moments[channel_of(entries[e, 2]) + entries[f, 2] - 1], pair, at)
+                    bend, whole = spread(0.0), count - count % WIDTH
+                    for j in range(0, whole, WIDTH):
+                        bend += load(own, 0, j) * load(other, 0, j) * load(moment, 0, j)
+                    last = load_first(own, whole, count) * load_first(other, whole, count)
+                    hessian[e, f] += total(bend + last * load_first(moment, whole, count))
