@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import jointmix as jm
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.scheme import Scheme
 from tests import simulated
-from tests.support import assert_same, cohort_fit
+from tests.support import assert_same, cohort_fit, pbc_fit
 
 MIXED = {
     "markers": [simulated.MARKER, "flag ~ time + (1 | id)"],
@@ -64,3 +66,12 @@ def test_high_rank_is_sampled_the_same_way_each_time_and_says_what_it_reached():
         finer = cohort_fit(data, **model, tolerance=1e-5)
     assert not finer.integration.ok
     assert abs(finer.llf - one.llf) < one.integration.llf_error + finer.integration.llf_error
+
+
+def test_a_binary_marker_with_a_slope_is_certified(pbc):
+    markers = ["log(bili) ~ year + (year | id)", "hepato ~ year + (year | id)"]
+    fit = pbc_fit(markers=markers, event="Surv(years, status == 2) ~ age", family={"hepato": "binomial"})
+    assert fit.integration.ok
+    objective, working = fit._kept.objective, fit._estimates.working
+    sampled = [objective.value(working, Scheme(Request("qmc", 2**14, seed=seed))) for seed in range(2)]
+    assert fit.llf == pytest.approx(np.mean(sampled), abs=0.03)

@@ -10,15 +10,20 @@ from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
 
 SAMPLE_SIZES = (256, 1024, 4096, 8192)
-# A direction that moves no predictor by more than this standard deviation gets fewer nodes.
-_WEAK = 0.15
+# A direction gets fewer nodes if the standard deviation that it gives any predictor is below the first of
+# these, or below both the second and a third of the strongest direction's.
+_WEAK, _MILD = 0.15, 0.5
+
+
+def _count_strong(strengths: Array) -> int:
+    return max(int((strengths > np.clip(strengths.max(initial=0) / 3, _WEAK, _MILD)).sum()), 1)
 
 
 def cheapest_scheme(
     rank: int, strengths: Callable[[], Sequence[Array]], log_concave: bool, seed: int = 0
 ) -> Scheme:
     """The ladder of grids, or the smallest sample if the rank is too high for grids."""
-    strong = max(2, *(int((one > _WEAK).sum()) for one in strengths())) if rank > 3 else rank
+    strong = max(_count_strong(one) for one in strengths()) if rank > 2 else rank
     scheme = Scheme(strong=strong, wide=not log_concave)
     return scheme if scheme.ladder(rank).affordable else Scheme(Request("qmc", SAMPLE_SIZES[0], seed=seed))
 

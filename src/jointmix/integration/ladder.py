@@ -18,7 +18,7 @@ MOST_NODES = 2_000_000
 MOST_LEVELS = 20
 
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
-_WEAK_COUNTS = (3, 4, 5, 7, 9)
+_FEWEST_WEAK = 3
 _MOST_HERMITE = 300
 # Grids are preferred to sampling while their second rung is no larger than this.
 _LARGEST_START = 20_000
@@ -28,19 +28,24 @@ _LARGEST_START = 20_000
 class GridLadder:
     """Gauss-Hermite grids, then trapezoid grids, up to `budget` nodes.
 
-    The last `weak` directions hardly move the integrand and get fewer nodes. `reach` is how far,
-    in posterior standard deviations, the first trapezoid rung looks.
+    The last `weak` directions hardly move the integrand and get a small Gauss-Hermite rule; on the
+    trapezoid rungs too, unless `round`. `reach` is how far, in posterior standard deviations, the first of
+    those looks.
     """
 
     dimension: int
     weak: int = 0
     reach: float = 9.0
     budget: int = 250_000
+    round: bool = False
 
     first_trapezoid = len(_HERMITE_COUNTS)
 
+    def _weak_counts(self, level: int) -> tuple[int, ...]:
+        return () if self.round and level >= self.first_trapezoid else (_FEWEST_WEAK + level,) * self.weak
+
     def _counts(self, level: int) -> tuple[int, ...]:
-        return (_HERMITE_COUNTS[level],) * (self.dimension - self.weak) + (_WEAK_COUNTS[level],) * self.weak
+        return (_HERMITE_COUNTS[level],) * (self.dimension - self.weak) + self._weak_counts(level)
 
     def _step_and_reach(self, level: int) -> tuple[float, float]:
         # The reach grows too, so that a tail cut off on one rung shows on the next.
@@ -50,7 +55,8 @@ class GridLadder:
     def _size(self, level: int) -> int:
         if level < self.first_trapezoid:
             return math.prod(self._counts(level))
-        return int((2 * rules.trapezoid_steps(*self._step_and_reach(level)) + 1) ** self.dimension)
+        count, weak = 2 * rules.trapezoid_steps(*self._step_and_reach(level)) + 1, self._weak_counts(level)
+        return int(count ** (self.dimension - len(weak)) * math.prod(weak))
 
     def mean_size(self, counts: Sequence[int]) -> float:
         """The nodes of an average integral, if so many are at each level."""
@@ -71,7 +77,9 @@ class GridLadder:
     def rule(self, level: int) -> Rule:
         if level < self.first_trapezoid:
             return rules.gauss_hermite(self._counts(level), pruned=self.dimension > 2)
-        return rules.trapezoid(self.dimension, *self._step_and_reach(level))
+        weak = self._weak_counts(level)
+        strong = rules.trapezoid(self.dimension - len(weak), *self._step_and_reach(level))
+        return rules.crossed(strong, rules.gauss_hermite(weak, pruned=True)) if weak else strong
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,14 @@ def gauss_hermite(counts: tuple[int, ...], pruned: bool = False) -> Rule:
     return Rule("gauss-hermite", max(counts, default=1), *_product(axes, limit))
 
 
+@lru_cache(maxsize=32)
+def crossed(first: Rule, second: Rule) -> Rule:
+    """The product of two rules, named after the first."""
+    left, right = np.divmod(np.arange(len(first.nodes) * len(second.nodes)), len(second.nodes))
+    nodes = np.hstack([first.nodes[left], second.nodes[right]])
+    return Rule(first.method, first.size, nodes, first.log_weights[left] + second.log_weights[right])
+
+
 def trapezoid_steps(step: float, reach: float) -> int:
     """How many steps from the centre it takes to get as far as `reach`."""
     return math.ceil(_GRID_STRETCH * math.asinh(reach / _GRID_STRETCH) / step)
