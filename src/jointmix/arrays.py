@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+# Sorted rows of this many numbers are quicker to add whole than a column at a time.
+_WIDE = 16
+
 
 def bounds_of(counts: Array) -> Array:
     """Where each of consecutive groups of these sizes starts, and where the last ends."""
@@ -40,6 +43,8 @@ def group_sums(values: Array, group: Array, n_groups: int) -> Array:
     """Sums over the first axis by group; the rows need not be sorted."""
     if values.ndim == 1:
         return np.bincount(group, values, n_groups).astype(float, copy=False)
+    if values.flags.c_contiguous and values[:1].size >= _WIDE and (group[1:] >= group[:-1]).all():
+        return interval_sums(values, group_bounds(group, n_groups))
     columns = values.reshape(len(values), int(np.prod(values.shape[1:]))).T
     sums = np.empty((len(columns), n_groups))
     for total, column in zip(sums, columns, strict=True):

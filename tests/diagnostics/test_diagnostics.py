@@ -210,3 +210,14 @@ def test_small_inner_groups_raise_no_false_alarm():
     effects = 1.5 * (rng.normal(size=1000)[data.top] + rng.normal(size=3000)[data.g])
     data["y"] = rng.logistic(size=len(data)) < data.x / 2 - 1 + effects
     assert jm.glmm("y ~ x + (1 | top/g)", data, "binomial").check_model().p_value.min() > 0.005
+
+
+@pytest.mark.parametrize("kind", ["weibull", "count", "inspected", "interval", "everything"])
+def test_martingale_residuals_are_the_mean_over_draws(kind):
+    fit = fit_of(kind)
+    exact = fit.residuals("martingale")
+    drawn = np.array([fit.residuals("cox-snell", seed=seed).fitted for seed in range(30)])
+    assert np.abs((drawn.mean(axis=0) - exact.fitted) / drawn.std(axis=0) * 30**0.5).median() < 0.9
+    if kind not in ("interval", "everything"):
+        # With no late entry, their total is the score of the baseline's level.
+        assert abs(exact.residual.sum()) < 0.01

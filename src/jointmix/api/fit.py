@@ -188,12 +188,13 @@ class Fit(Generic[AnyModel]):
 
         They use random draws, so a p-value is valid for any `seed` but differs between seeds.
         """
-        return checks.check_model(self._training("check_model"), seed)
+        return checks.check_table(checks.departures(self._training("check_model"), seed))
 
     @serial_blas()
     def gradient_function(self, confidence: float = 0.95, seed: int = 0) -> pd.DataFrame:
         """For each random effect, a curve that stays in its band around one if the effect is normal."""
-        return checks.gradient_function(self._training("gradient_function"), seed, confidence)
+        found = checks.departures(self._training("gradient_function"), seed, effects_only=True)
+        return checks.gradient_table(self._estimates, found, confidence)
 
     @serial_blas()
     def residuals(self, kind: str = "subject", seed: int = 0) -> pd.DataFrame:

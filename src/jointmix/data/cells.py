@@ -76,6 +76,8 @@ def _typed(cells: Any, marks: set[str], file_mark: str | None) -> Any:
         marks = {file_mark} if file_mark else set()
     if not marks:
         return pc.equal(pc.utf8_upper(cells), "TRUE") if _all_match(cells, "(?i)true|false") else cells
+    if "." in marks and _all_match(cells, "[-+.0-9eE]*"):
+        return cells.cast(pa.float64())
     bare = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[max(marks)]}{_GROUPERS}]", "")
     return pc.replace_substring(bare, ",", ".").cast(pa.float64())
 

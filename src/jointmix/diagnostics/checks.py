@@ -216,24 +216,26 @@ class Departure(NamedTuple):
         )
 
 
-def _departures(training: Training, seed: int, effects_only: bool) -> list[Departure]:
+def departures(training: Training, seed: int, effects_only: bool = False) -> list[Departure]:
     by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only), seed)
     repeated = training.study.weight_type == "frequency"
     return [Departure.of(parts, training.design_effect, repeated) for parts in zip(*by_chunk, strict=True)]
 
 
-def check_model(training: Training, seed: int) -> pd.DataFrame:
-    rows = [(one.check, one.part, *one.test()) for one in _departures(training, seed, False)]
+def check_table(found: Sequence[Departure]) -> pd.DataFrame:
+    rows = [(one.check, one.part, *one.test()) for one in found]
     table = pd.DataFrame(rows, columns=["check", "part", "statistic", "df", "p_value"])
     return table.assign(flagged=table.p_value < FALSE_ALARM / len(table))
 
 
-def gradient_function(training: Training, seed: int, confidence: float) -> pd.DataFrame:
+def gradient_table(
+    estimates: Estimates[Model], found: Sequence[Departure], confidence: float
+) -> pd.DataFrame:
     """Posterior over prior density, averaged over subjects and within bins of equal prior probability."""
-    estimates, tables = training.estimates, []
+    tables = []
     effects, edges = estimates.model.effects, special.ndtri(np.arange(BINS + 1) / BINS)
     sds = dict(zip(effects.labels, np.linalg.norm(effects.factor(estimates.natural), axis=1), strict=True))
-    for one in _departures(training, seed, True):
+    for one in (one for one in found if one.check == NORMALITY):
         owner, counts = effects.owners[effects.labels.index(one.part)], estimates.counts
         levels = counts["groups"][owner] / counts["subjects"] if "groups" in counts else 1.0
         scale = BINS / (levels * counts["weighted_subjects"])

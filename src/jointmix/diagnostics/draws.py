@@ -27,6 +27,22 @@ from jointmix.prediction.means import take_rows
 _TIME_LEVEL = 1
 
 
+def timed_block(model: JointModel, natural: Array, block: Block, cohort: Cohort) -> Block:
+    """The cohort's block, with a unit for each possible time of an event in an interval."""
+    vague = cohort.outcomes.left < cohort.outcomes.exit
+    return model.block(cohort, _TIME_LEVEL, natural, pooled=False) if vague.any() else block
+
+
+def observed_hazards(
+    model: JointModel, natural: Array, cohort: Cohort
+) -> Iterator[tuple[Hazard, HazardRows]]:
+    """Each cause's rows from entry on. Their owners are the units of `timed_block`."""
+    spells = model.observed_spells(cohort, model.from_origin)
+    units = model.course(cohort, spells, _TIME_LEVEL, natural).exact_spells(spells)[0]
+    units = units._replace(start=cohort.outcomes.entry[units.subject])
+    return model.course(cohort, units, _TIME_LEVEL, natural).hazard_rows(units)
+
+
 class FactorDraws(NamedTuple):
     """For one grouping factor: which effects it has, and their draws (levels, draws, effects)."""
 
@@ -60,13 +76,8 @@ class Drawn:
         factor, n_subjects = model.effects.factor(natural), len(chunk.ids)
         #: The late entrants, and draws for them given only that they survived to entry.
         self.entrants = np.empty(0, dtype=int), np.empty((0, count, len(factor)))
-        if (
-            isinstance(model, JointModel)
-            and isinstance(chunk, Cohort)
-            and (chunk.outcomes.left < chunk.outcomes.exit).any()
-        ):
-            # With a unit for each possible time of an event in an interval, that time is drawn too.
-            block = model.block(chunk, _TIME_LEVEL, natural, pooled=False)
+        if isinstance(model, JointModel) and isinstance(chunk, Cohort):
+            block = timed_block(model, natural, block, chunk)
         if isinstance(block, FlatBlock):
             z, chosen = block.draws(natural, self.rng, count)
             self._by_unit, self._chosen = z @ factor.T, chosen[:n_subjects]
@@ -122,15 +133,8 @@ class Drawn:
         model, cohort = self.model, self.chunk
         assert isinstance(model, JointModel)
         assert isinstance(cohort, Cohort)
-        spells = model.observed_spells(cohort, model.from_origin)
-        units = model.course(cohort, spells, _TIME_LEVEL, self.natural).exact_spells(spells)[0]
-        counted = self._chosen[units.subject] == np.arange(len(units.end))[:, None]
-        units = units._replace(start=cohort.outcomes.entry[units.subject])
-        for hazard, rows in model.course(cohort, units, _TIME_LEVEL, self.natural).hazard_rows(units):
+        for hazard, rows in observed_hazards(model, self.natural, cohort):
             unit = rows.nodes.owner
-            yield (
-                hazard,
-                rows,
-                rows.events[:, None] * counted[unit],
-                rows.expected(hazard, self.natural, self._by_unit, unit) * counted[unit],
-            )
+            counted = self._chosen[rows.nodes.subject] == unit[:, None]
+            expected = rows.expected(hazard, self.natural, self._by_unit, unit)
+            yield hazard, rows, rows.events[:, None] * counted, expected * counted

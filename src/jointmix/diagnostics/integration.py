@@ -11,6 +11,7 @@ from jointmix.arrays import Array
 from jointmix.estimation.certificate import compare
 from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import maximise
+from jointmix.estimation.objective import Objective
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import REPLICATES, Request, check_count
 from jointmix.likelihood.block import Block, State
@@ -20,21 +21,20 @@ from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.model import JointModel
 
 _COUNTS, _MOST_NODES, _SAMPLES = (3, 5, 7, 11, 15, 21), 10_000, (256, 2048)
-
-
+# Beyond the smaller sample's size, a rule is left out if all subjects together would have more nodes.
+_MOST_IN_ALL = 10_000_000
 # One Newton step measures a shift up to this size; for a larger one the rule is really fitted.
 _LINEAR = 0.1
 
 
-def _requests(rank: int, nested: bool, seed: int) -> Iterator[Request]:
+def _requests(objective: Objective, nested: bool, seed: int) -> Iterator[Request]:
+    most = np.clip(_MOST_IN_ALL / objective.n_terms, _SAMPLES[0], _MOST_NODES)
     if not nested:
         yield Request("laplace")
     for method in ("adaptive", "gauss-hermite"):
-        yield from (Request(method, count) for count in _COUNTS if count**rank <= _MOST_NODES)
-    if not nested:
-        yield from (
-            Request(method, size, seed=seed) for method in ("monte-carlo", "qmc") for size in _SAMPLES
-        )
+        yield from (Request(method, count) for count in _COUNTS if count**objective.rank <= most)
+    for method in () if nested else ("monte-carlo", "qmc"):
+        yield from (Request(method, size, seed=seed) for size in _SAMPLES if size <= most)
 
 
 def check_integration(training: Training) -> pd.DataFrame:
@@ -63,7 +63,7 @@ def check_integration(training: Training) -> pd.DataFrame:
     reference, error = fitter.reference(working)
     rows = [["reference", np.nan, reference.value, 0.0, np.nan, error.shift, time.perf_counter() - began]]
     nested = isinstance(model, GlmmModel) and len(model.nesting.order) > 1
-    trials = [(objective, request) for request in _requests(objective.rank, nested, training.request.seed)]
+    trials = [(objective, request) for request in _requests(objective, nested, training.request.seed)]
     for own, request in [(training.objective_at_once, Request("laplace")), *trials] if nested else trials:
         scheme, began = Scheme(request), time.perf_counter()
         at = own.evaluate(working, scheme, own.states)

@@ -1,5 +1,6 @@
 """Residuals of responses and of events."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -8,12 +9,14 @@ from scipy import special
 
 from jointmix.arrays import Array, group_sums
 from jointmix.data.table import with_ids
-from jointmix.diagnostics.draws import Drawn
+from jointmix.diagnostics.draws import Drawn, observed_hazards, timed_block
 from jointmix.errors import check_choice
 from jointmix.estimation.levels import settle
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.flat import FlatBlock
+from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.glmm.model import GlmmModel
@@ -25,7 +28,7 @@ from jointmix.prediction.glmm import NewRows, chunk_means, population_means
 from jointmix.prediction.means import Scale, observed_values, posterior_mean
 
 RESPONSE_KINDS, EVENT_KINDS = ("subject", "marginal", "quantile"), ("martingale", "cox-snell")
-_THRESHOLD, _MARTINGALE_DRAWS = 1e-3, 200
+_THRESHOLD = 1e-3
 
 
 def _among_survivors(
@@ -123,6 +126,24 @@ def _response_residuals(
     return tables
 
 
+def _rate(at: Predictors) -> Array:
+    return np.asarray(np.exp(np.minimum(at.main, LARGEST_EXPONENT)))
+
+
+def _mean_hazards(
+    model: JointModel, natural: Array, scheme: Scheme, block: Block, state: State, cohort: Cohort
+) -> Iterator[tuple[Array, Array]]:
+    """For each cause: its rows' subjects, and the posterior means of their expected events."""
+    timed = timed_block(model, natural, block, cohort)
+    assert isinstance(timed, FlatBlock)
+    shares, factor = timed.unit_shares(natural, scheme, state), model.effects.factor(natural)
+    for hazard, rows in observed_hazards(model, natural, cohort):
+        (fixed, loadings), unit = hazard.predictor(rows.designs, natural), rows.nodes.owner
+        at, clouds = Predictors(fixed, rows.nodes.weight, ()), timed.clouds(natural, scheme, state)
+        rates = posterior_mean(_rate, "log", at, loadings @ factor, unit, clouds)[2]
+        yield rows.nodes.subject, rates * rows.nodes.weight * shares[unit]
+
+
 def _event_residuals(
     model: JointModel,
     kind: str,
@@ -133,24 +154,14 @@ def _event_residuals(
     cohort: Cohort,
     seed: tuple[int, ...],
 ) -> list[pd.DataFrame]:
-    drawn, tables = (
-        Drawn(
-            model,
-            natural,
-            scheme,
-            block,
-            state,
-            cohort,
-            seed,
-            _MARTINGALE_DRAWS if kind == "martingale" else 1,
-        ),
-        [],
-    )
-    for index, (hazard, rows, _, expected) in enumerate(drawn.hazards()):
-        total, happened = (
-            group_sums(expected.mean(axis=1), rows.nodes.subject, len(cohort.ids)),
-            (cohort.outcomes.cause == index) * 1,
-        )
+    if kind == "martingale":
+        by_cause = _mean_hazards(model, natural, scheme, block, state, cohort)
+    else:
+        drawn = Drawn(model, natural, scheme, block, state, cohort, seed, 1).hazards()
+        by_cause = ((rows.nodes.subject, expected[:, 0]) for _, rows, _, expected in drawn)
+    tables = []
+    for index, (hazard, (subject, expected)) in enumerate(zip(model.hazards, by_cause, strict=True)):
+        total, happened = group_sums(expected, subject, len(cohort.ids)), (cohort.outcomes.cause == index) * 1
         columns = {"event": hazard.name, "time": cohort.outcomes.exit, "observed": happened, "fitted": total}
         columns["residual"] = happened - total if kind == "martingale" else total
         tables.append(pd.DataFrame(with_ids(model.spec.id, cohort.ids, columns)))

@@ -60,7 +60,7 @@ def _pieces(knots: tuple[float, ...], lower: float, upper: float, degree: int, n
         bends = spline([lower, upper], 2)[:, 1:]
         taylor = np.linalg.qr(bends.T, mode="complete")[0][:, 2:].T @ taylor[:, 1:]
         taylor[[0, -1], :, :-2] = 0.0
-    return _Pieces(origins, taylor)
+    return _Pieces(origins, np.ascontiguousarray(taylor))
 
 
 def spline_basis(x: Array, knots: list[float], lower: float, upper: float, degree: int = 3) -> Array:

@@ -125,6 +125,15 @@ class FlatBlock(Block):
             moments = self._mixture.average(moments, self._mixture.log_totals(sums.log_integrals)[1])
         return [Posterior.from_moments(moments)]
 
+    def unit_shares(self, natural: Array, scheme: Scheme, state: State) -> Array:
+        """Each unit's share of its term."""
+        if self._mixture is None:
+            return np.ones(len(self.rows.spans))
+        rules = scheme.assign(self.rank, self._per_unit(state.levels))
+        return self._mixture.log_totals(self._placed(natural, scheme, state.guesses)[0].log_integrals(rules))[
+            1
+        ]
+
     def clouds(self, natural: Array, scheme: Scheme, state: State) -> Iterator[Cloud]:
         return self._placed(natural, scheme, state.guesses)[0].clouds(
             scheme.assign(self.rank, self._per_unit(state.levels))

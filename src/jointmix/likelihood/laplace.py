@@ -106,7 +106,9 @@ class LaplaceBlock(Block):
             trials = effects[:, None] + step[:, None] * (np.ones(1) if done else STEP_LENGTHS[0])
             cells[0] = fixed[:, None] + structure.to_rows(loadings, trials) + done * _OFFSETS
             evaluate_rows(layout.sets["kernel"][0], layout.given, cells)
-            heights = np.nan_to_num(cells[0].sum(axis=0) - np.square(trials).sum(axis=0) / 2, nan=-np.inf)
+            heights = np.nan_to_num(
+                np.ones(len(fixed)) @ cells[0] - np.square(trials).sum(axis=0) / 2, nan=-np.inf
+            )
             best = (
                 0 if done or heights[0] >= heights.max() - 1e-12 * abs(heights[0]) else int(heights.argmax())
             )

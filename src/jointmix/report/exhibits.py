@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from jointmix.data.dropped import dropped_table
-from jointmix.diagnostics.checks import FALSE_ALARM, check_model, gradient_function
+from jointmix.diagnostics.checks import FALSE_ALARM, check_table, departures, gradient_table
 from jointmix.diagnostics.plugin import compare_plugin
 from jointmix.diagnostics.residuals import residual_table
 from jointmix.diagnostics.survival import survival_curves
@@ -30,11 +30,8 @@ def _plug_in(training: Training, model: JointModel) -> list[Exhibit]:
 
 
 def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
-    model, checks, gradient = (
-        training.estimates.model,
-        check_model(training, 0),
-        gradient_function(training, 0, 0.95),
-    )
+    model, found = training.estimates.model, departures(training, 0)
+    checks, gradient = check_table(found), gradient_table(training.estimates, found, 0.95)
     verdict = (
         f"{checks.flagged.sum()} of these checks {'is' if checks.flagged.sum() == 1 else 'are'} flagged"
         if checks.flagged.any()

@@ -277,11 +277,17 @@ def add_row_curvature(layout: Layout, n_effects: int, moments: Array, hessian: A
     for index in range(layout.n_gaussian, len(layout.sets)):
         rows = layout.sets[index]
         for first in range(rows.first_row, rows.end_row, _ROWS_AT_ONCE):
-            count, at = min(_ROWS_AT_ONCE, rows.end_row - first), first - layout.sets[layout.n_gaussian].first_row
+            count, at = (
+                min(_ROWS_AT_ONCE, rows.end_row - first),
+                first - layout.sets[layout.n_gaussian].first_row,
+            )
             for e in range(rows.first_entry, rows.end_entry):
                 own, b = pointer(layout.design, entries[e, 0] - rows.first_column, first), entries[e, 1]
                 for f in range(rows.first_entry, e + 1):
-                    other, low = pointer(layout.design, entries[f, 0] - rows.first_column, first), min(b, entries[f, 1])
+                    other, low = (
+                        pointer(layout.design, entries[f, 0] - rows.first_column, first),
+                        min(b, entries[f, 1]),
+                    )
                     pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, entries[f, 1])
                     moment = pointer(moments[channel_of(entries[e, 2]) + entries[f, 2] - 1], pair, at)
                     bend, whole = spread(0.0), count - count % WIDTH
