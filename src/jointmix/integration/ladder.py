@@ -18,7 +18,7 @@ MOST_NODES = 2_000_000
 MOST_LEVELS = 20
 
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
-_FEWEST_WEAK = 3
+_LATER_COUNTS, _FEWEST_WEAK = (5, 6, 7, 9, 12), 3
 _MOST_HERMITE = 300
 # Grids are preferred to sampling while their second rung is no larger than this.
 _LARGEST_START = 20_000
@@ -28,24 +28,26 @@ _LARGEST_START = 20_000
 class GridLadder:
     """Gauss-Hermite grids, then trapezoid grids, up to `budget` nodes.
 
-    The last `weak` directions hardly move the integrand and get a small Gauss-Hermite rule; on the
-    trapezoid rungs too, unless `round`. `reach` is how far, in posterior standard deviations, the first of
-    those looks.
+    The last `weak` directions hardly move the integrand and get fewer nodes. If `tapered`, they do on the
+    trapezoid rungs too, and all directions but the first lag a rung. `reach` is how far, in posterior
+    standard deviations, the first trapezoid rung looks.
     """
 
     dimension: int
     weak: int = 0
     reach: float = 9.0
     budget: int = 250_000
-    round: bool = False
+    tapered: bool = False
 
     first_trapezoid = len(_HERMITE_COUNTS)
 
     def _weak_counts(self, level: int) -> tuple[int, ...]:
-        return () if self.round and level >= self.first_trapezoid else (_FEWEST_WEAK + level,) * self.weak
+        return (_FEWEST_WEAK + level,) * self.weak * (self.tapered or level < self.first_trapezoid)
 
     def _counts(self, level: int) -> tuple[int, ...]:
-        return (_HERMITE_COUNTS[level],) * (self.dimension - self.weak) + self._weak_counts(level)
+        later = (_LATER_COUNTS if self.tapered else _HERMITE_COUNTS)[level]
+        strong = (_HERMITE_COUNTS[level], *[later] * self.dimension)
+        return strong[: self.dimension - self.weak] + self._weak_counts(level)
 
     def _step_and_reach(self, level: int) -> tuple[float, float]:
         # The reach grows too, so that a tail cut off on one rung shows on the next.

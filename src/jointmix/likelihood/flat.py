@@ -52,7 +52,9 @@ class FlatBlock(Block):
         units = self._units(natural)
         if len(self.rows.log_sds):
             units.condition()
-        if 0 < self.rank < self.rows.n_effects or (self.rank > 2 and scheme.automatic):
+        # The ladder wants the strongest directions first. An intercept and a slope come that way.
+        unordered = self.rank > 2 or (self.rank == 2 and len(self.rows.sets) > 1 + len(self.rows.log_sds))
+        if 0 < self.rank < self.rows.n_effects or (unordered and scheme.automatic):
             units.rotate()
         if self.rank == 0 or not scheme.request.adapted:
             return units, ()

@@ -50,7 +50,7 @@ class Scheme:
         return (
             GridLadder(dimension, weak, _WIDE_REACH)
             if self.wide and dimension <= 2
-            else GridLadder(dimension, weak, round=self.wide)
+            else GridLadder(dimension, weak, tapered=not self.wide)
         )
 
     def rule(self, dimension: int, level: int, sample: int = 0) -> Rule:
