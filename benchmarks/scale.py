@@ -5,6 +5,7 @@ Linux only.
 
 import multiprocessing
 import re
+import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import jointmix as jm
 from tests import simulated
 
+CASES, ROUNDS = ((100_000, 1), (1_000_000, 1), (1_000_000, 2)), 5
 MODELS = {
     "joint": (
         lambda n: simulated.cohort(n, visits=12),
@@ -29,31 +31,38 @@ def gigabytes(field):
 
 
 def measure(name, n, threads):
+    """One fit, in a process that has only made a small one: its rows, seconds, gigabytes and verdict."""
     make, fit = MODELS[name]
     fit(make(300), 1)
-    data, times = make(n), []
+    data = make(n)
     # This resets the high-water mark of the process's memory.
     Path("/proc/self/clear_refs").write_text("5")
-    before = gigabytes("VmRSS")
-    for _ in range(1 if n > 200_000 else 3):
-        began = time.perf_counter()
-        certified = fit(data, threads).integration.ok
-        times.append(time.perf_counter() - began)
-    return (
-        f"| {name} | {n:,} | {len(data):,} | {threads} | {min(times):.3g} s | "
-        f"{gigabytes('VmHWM') - before:.2f} GB | {'yes' if certified else 'NO'} |"
-    )
+    before, began = gigabytes("VmRSS"), time.perf_counter()
+    certified = fit(data, threads).integration.ok
+    return len(data), time.perf_counter() - began, gigabytes("VmHWM") - before, certified
+
+
+def in_new_process(*arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, *arguments).result()
+
+
+def main():
+    print("| Model | Subjects | Rows | Threads | Median time (range) | Memory beyond the table | Certified |")
+    print("|---" * 7 + "|")
+    for name in MODELS:
+        # The cases take turns, so that a slow spell of the machine falls on them all.
+        rounds = [[in_new_process(name, *case) for case in CASES] for _ in range(ROUNDS)]
+        for (n, threads), runs in zip(CASES, zip(*rounds, strict=True), strict=True):
+            rows, times, memory, certified = zip(*runs, strict=True)
+            label = name.replace("|", "\\|")
+            print(
+                f"| {label} | {n:,} | {rows[0]:,} | {threads} | "
+                f"{statistics.median(times):.3g} s ({min(times):.3g} to {max(times):.3g}) | "
+                f"{max(memory):.2f} GB | {'yes' if all(certified) else 'NO'} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    print(
-        "| Model | Subjects | Rows | Threads | Time | Memory beyond the table | Certified "
-        "|\n|---|---|---|---|---|---|---|"
-    )
-    for name in MODELS:
-        for n, threads in ((100_000, 1), (1_000_000, 1), (1_000_000, 2)):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                print(
-                    process.submit(measure, name, n, threads).result().replace("(t | g)", "(t \\| g)"),
-                    flush=True,
-                )
+    main()

@@ -18,7 +18,7 @@ ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"], "1"
 )
 # A call that takes longer than this is timed once; a shorter one is repeated for about as long.
-PATIENCE = 3.0
+PATIENCE, MOST_REPEATS = 3.0, 300
 
 _R_TIMER = """
 suppressMessages({{library(survival); library({package})}})
@@ -31,7 +31,7 @@ once <- function() {{
   as.numeric(Sys.time() - began, units = "secs")
 }}
 times <- once()
-if (times < {patience}) times <- replicate(min(25, ceiling({patience} / times)), once())
+if (times < {patience}) times <- replicate(min({repeats}, ceiling({patience} / times)), once())
 cat("\\n", median(times), "\\n")
 """
 
@@ -54,7 +54,7 @@ def seconds(call):
     if first > 5 * PATIENCE:
         return first
     times = [once()]
-    while sum(times) < PATIENCE / 2 and len(times) < 25:
+    while sum(times) < PATIENCE / 2 and len(times) < MOST_REPEATS:
         times.append(once())
     return statistics.median(times)
 
@@ -94,7 +94,9 @@ class R:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "data.csv")
             data.to_csv(path, index=False)
-            script = _R_TIMER.format(path=path.as_posix(), patience=PATIENCE, **vars(self))
+            script = _R_TIMER.format(
+                path=path.as_posix(), patience=PATIENCE, repeats=MOST_REPEATS, **vars(self)
+            )
             return float(run_r(self.package, script).split()[-1])
 
 
