@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.estimation.newton import FLAT, Curvature, is_finite
+from jointmix.estimation.newton import NEARLY_FLAT, Curvature, is_finite
 from jointmix.estimation.objective import Evaluation
 from jointmix.integration.ladder import ERROR_MULTIPLE
 
@@ -53,14 +53,14 @@ _UNKNOWN = Discrepancy(math.inf, math.inf, math.inf)
 def _moves(base: Evaluation, other: Evaluation, jacobian: Array) -> tuple[Array, Array]:
     """How far each quantity moves, in standard errors, and its standard error, as a share."""
     curvature = Curvature.of(base)
-    # Next to a nearly flat direction, any error at all would look large.
-    cov = curvature.inverse(margin=10)
+    cov = curvature.inverse(curvature.nearly_flat)
     variances = ((jacobian @ cov) * jacobian).sum(axis=1)
     # A quantity that is fixed, or that lies along a flat direction, has no standard error to compare.
     kept = np.linalg.norm(
-        jacobian @ curvature.axes[:, curvature.bends < 10 * FLAT], axis=1
+        jacobian @ curvature.axes[:, curvature.bends < NEARLY_FLAT], axis=1
     ) < 0.5 * np.linalg.norm(jacobian, axis=1)
-    kept |= (curvature.bends < -curvature.noise).any() & (variances > 0)
+    kept |= not curvature.concave
+    kept &= variances > 0
     jacobian, variances = jacobian[kept], variances[kept]
     leverage = jacobian @ cov
     shifts = leverage @ (other.gradient - base.gradient) / np.sqrt(variances)

@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.errors import FitError
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare, pool_replicates
+from jointmix.estimation.finishing import MOST_POLISHES, last_step, maximise_by_differences, polished
 from jointmix.estimation.levels import SAMPLE_SIZES, cheapest_scheme
-from jointmix.estimation.newton import Curvature, Evaluate, differenced, is_finite, maximise
+from jointmix.estimation.newton import Curvature, Evaluate, is_finite, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held
 from jointmix.integration.ladder import REPLICATES, Request
 from jointmix.likelihood.scheme import Scheme
 
 _MOST_ROUNDS, _MOST_STALLS, _MOST_TIME_LEVELS = 10, 3, 6
-# A stall with a working parameter beyond this counts twice: finer rules will hardly cure it.
+# A working parameter beyond this is probably running off.
 _RUNNING_OFF = 30.0
-# A round may visit about this many nodes a term, so that a fit with no maximum gives up in bounded time.
+# A round may visit about this many nodes a term, so that every fit ends in bounded time.
 _ROUND_NODES, _FEWEST_STEPS = 200_000, 5
+# A rule is dear if a round affords fewer passes than the first of these, and the last if than the second.
+_DEAR_PASSES, _LAST_PASSES = 50, 2
 # The share of the tolerance that the time grid may take.
 _TIME_SHARE = 0.3
 
@@ -40,31 +44,27 @@ class Solution:
     stages: tuple["Solution", ...] = ()
 
 
-def evaluator(objective: Objective, scheme: Scheme) -> Evaluate:
-    return lambda working, states: objective.evaluate(working, scheme, states)
+class _Round(NamedTuple):
+    at: Evaluation
+    converged: bool
+    check: Evaluation
+    error: Discrepancy
+    #: Whether it ended far from its start.
+    moved: bool
+    passes: float
+
+    @property
+    def stall(self) -> int:
+        """How much it counts towards giving up: twice if finer rules will hardly help."""
+        # An estimate may converge each time, but further out under each finer rule.
+        if self.moved and self.passes < _DEAR_PASSES and Curvature.of(self.at).nearly_flat.any():
+            return 2
+        hopeless = np.abs(self.at.working).max() > _RUNNING_OFF or self.passes <= _FEWEST_STEPS
+        return 0 if self.converged else 2 if hopeless else 1
 
 
-def last_step(at: Evaluation) -> Evaluation:
-    """One more Newton step, so short that the quadratic model gives its value."""
-    step = Curvature.of(at).inverse() @ at.gradient
-    return at._replace(working=at.working + step, value=at.value + float(at.gradient @ step) / 2)
-
-
-def maximise_by_differences(
-    evaluate: Evaluate, at: Evaluation, precision: float, which: Array
-) -> tuple[Evaluation, bool]:
-    """For a rule with no analytic Hessian: from a guess at it, ending with differences in `which`."""
-    for _ in range(4):
-        end, _ = maximise(evaluate, at, precision)
-        at = differenced(evaluate, end._replace(hessian=end.own_hessian), which)
-        curvature = Curvature.of(at)
-        concave, decrement = (
-            (curvature.bends > -curvature.noise).all(),
-            at.gradient @ curvature.inverse() @ at.gradient,
-        )
-        if concave and decrement < (10 * precision) ** 2:
-            return at, True
-    return at, False
+def evaluator(objective: Objective, scheme: Scheme, bump: int = 0) -> Evaluate:
+    return lambda working, states: objective.evaluate(working, scheme, states, bump)
 
 
 class Fitter:
@@ -168,9 +168,24 @@ class Fitter:
             threshold /= 10
         return None
 
-    def _affordable_steps(self, scheme: Scheme, counts: Array) -> int:
+    def _affordable_passes(self, scheme: Scheme, counts: Array) -> float:
         size = scheme.ladder(self.objective.rank).mean_size(counts.tolist()) * 2**self.objective.time_level
-        return max(int(_ROUND_NODES / size), _FEWEST_STEPS)
+        return float(_ROUND_NODES / size)
+
+    def _round(self, start: Evaluation, scheme: Scheme, passes: float) -> _Round:
+        """Maximise under the levels in the states of `start`, and check the result."""
+        steps, longest = max(int(passes), _FEWEST_STEPS), min(0.1 * self.request.tolerance, 1e-3)
+        evaluate = evaluator(self.objective, scheme)
+        at, converged = maximise(evaluate, start, self.precision, longest, steps=steps, steady=self.precision)
+        check, error = self._checked(at, scheme, 1)
+        if converged and self.share(error) <= 1:
+            finer = evaluator(self.objective.finer_in_time(at.working), scheme, 1)
+            check = polished(finer, check, min(steps // _FEWEST_STEPS, MOST_POLISHES))
+            if not Curvature.of(check).concave:
+                at, converged = check, False
+        return _Round(
+            at, converged, check, error, bool(np.abs(at.working - start.working).max() > 0.5), passes
+        )
 
     def _certify_grid(self, scheme: Scheme, level: int, error: Discrepancy) -> Certificate:
         if self.objective.rank == 0:
@@ -183,19 +198,14 @@ class Fitter:
         """The result is the finer pass of the last check, so its error is well inside the one reported."""
         threshold, stalls = self.threshold(), 0
         states, _, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold)
-        longest = min(0.1 * self.request.tolerance, 1e-3)
         for round_ in range(_MOST_ROUNDS):
             start = self.first(at.working, scheme, states)
-            evaluate, steps = evaluator(self.objective, scheme), self._affordable_steps(scheme, counts)
-            at, converged = maximise(
-                evaluate, start, self.precision, longest, steps=steps, steady=self.precision
-            )
-            (check, error), level = self._checked(at, scheme, 1), len(counts)
-            hopeless = np.abs(at.working).max() > _RUNNING_OFF or steps == _FEWEST_STEPS
-            stalls += (not converged) * (2 if hopeless else 1)
+            last, level = self._round(start, scheme, self._affordable_passes(scheme, counts)), len(counts)
+            at, converged, check, error, moved, passes = last
+            stalls += last.stall
             # A fit that stalls under an accurate rule has no maximum to find.
             accurate = self.share(error) <= 1 and (converged or round_ > 0)
-            if accurate or stalls > _MOST_STALLS or round_ == _MOST_ROUNDS - 1:
+            if accurate or stalls > _MOST_STALLS or passes < _LAST_PASSES or round_ == _MOST_ROUNDS - 1:
                 break
             # Under too few nodes the time grid seems worse than it is, so a small share of the error waits.
             in_time = self._checked(at, scheme, 0)[1]
@@ -205,7 +215,6 @@ class Fitter:
             if refined and converged:
                 continue
             # Levels that were chosen far from here may just need choosing again.
-            moved = np.abs(at.working - start.working).max() > 0.5
             climbed = self._raise_levels(
                 at, scheme, threshold if moved else threshold / min(2 * self.share(error) + 1, 30)
             )
@@ -249,11 +258,15 @@ class Fitter:
             mean, error = self.replicated(at, scheme)
             error = error.plus(time_error)
             if self.share(error) <= 1 or size == SAMPLE_SIZES[-1]:
-                certificate = self._certify("qmc", size * REPLICATES, error)
-                return Solution(last_step(mean), converged, certificate, scheme, self.objective)
+                break
             size = next(
                 (more for more in SAMPLE_SIZES if more >= size * self.share(error) ** 1.5), SAMPLE_SIZES[-1]
             )
+        if converged and self.share(error) <= 1:
+            evaluate = evaluator(self.objective, scheme)
+            mean = polished(lambda *where: self.replicated(evaluate(*where), scheme)[0], mean, 2)
+        certificate = self._certify("qmc", size * REPLICATES, error)
+        return Solution(last_step(mean), converged, certificate, scheme, self.objective)
 
     def accurate(self, working: Array) -> tuple[Scheme, list[Held]]:
         """A scheme and states that meet the tolerance at these parameters, as far as the budget allows."""
@@ -290,6 +303,8 @@ class Fitter:
     def _fit_as_asked(self, at: Evaluation) -> Solution:
         scheme = Scheme(self.request)
         at, converged, time_error = self._maximise_with(at, scheme, self.precision / 3)
+        if converged and at.exact:
+            at = polished(evaluator(self.objective, scheme), at)
         error = self.error_of(at).plus(time_error)
         if scheme.sampled:
             error = error.plus(self.replicated(at, scheme)[1])

@@ -6,7 +6,8 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare
-from jointmix.estimation.fitting import Fitter, Solution, evaluator, last_step, maximise_by_differences
+from jointmix.estimation.finishing import last_step, maximise_by_differences
+from jointmix.estimation.fitting import Fitter, Solution, evaluator
 from jointmix.estimation.newton import differenced
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.integration.ladder import Request

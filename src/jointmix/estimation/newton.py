@@ -13,9 +13,11 @@ Evaluate = Callable[[Array, Sequence[Held]], Evaluation]
 
 #: Less curvature than this is none: the standard error would be 30 times a large step.
 FLAT = 1e-3
+#: Next to less than this, any error at all in the integrals looks large.
+NEARLY_FLAT = 1e-2
 #: A working parameter beyond this is on its way to infinity.
 FAR = 1e3
-_MOST_STEPS, _DIFFERENCE = 100, 1e-5
+_MOST_STEPS, DIFFERENCE = 100, 1e-5
 
 
 class Curvature(NamedTuple):
@@ -28,16 +30,24 @@ class Curvature(NamedTuple):
     @classmethod
     def of(cls, at: Evaluation) -> "Curvature":
         bends, axes = np.linalg.eigh(-at.hessian)
-        share = 1e-9 if at.exact else 3 * _DIFFERENCE
+        share = 1e-9 if at.exact else 3 * DIFFERENCE
         return cls(bends, axes, FLAT + share * (np.abs(at.hessian.diagonal()) @ axes**2))
 
     @property
     def flat(self) -> Array:
         return np.asarray(np.abs(self.bends) <= self.noise)
 
-    def inverse(self, margin: float = 1.0) -> Array:
-        """On the directions that the data determine."""
-        determined = np.abs(self.bends) > self.noise + (margin - 1) * FLAT
+    @property
+    def concave(self) -> bool:
+        return bool(((self.bends > 0) | self.nearly_flat).all())
+
+    @property
+    def nearly_flat(self) -> Array:
+        return np.asarray(np.abs(self.bends) <= self.noise + NEARLY_FLAT - FLAT)
+
+    def inverse(self, without: Array | None = None) -> Array:
+        """On all directions but these; by default, but the flat ones."""
+        determined = ~(self.flat if without is None else without)
         return np.asarray(
             (self.axes[:, determined] / np.abs(self.bends[determined])) @ self.axes[:, determined].T
         )
@@ -83,13 +93,13 @@ def _coming_change(before: Evaluation, at: Evaluation, curvature: Curvature, len
     return change * max(change / 2, length / max(moved, 1e-300)) / 2
 
 
-def differenced(evaluate: Evaluate, at: Evaluation, which: Array) -> Evaluation:
+def differenced(evaluate: Evaluate, at: Evaluation, which: Array, step: float = DIFFERENCE) -> Evaluation:
     """With these rows and columns of the Hessian from differences of the gradient."""
     hessian = at.hessian.copy()
     for index in which:
         working = at.working.copy()
-        working[index] += _DIFFERENCE
-        hessian[index] = (evaluate(working, at.states).gradient - at.gradient) / _DIFFERENCE
+        working[index] += step
+        hessian[index] = (evaluate(working, at.states).gradient - at.gradient) / step
     within = hessian[np.ix_(which, which)]
     hessian[:, which] = hessian[which].T
     hessian[np.ix_(which, which)] = (within + within.T) / 2

@@ -11,7 +11,8 @@ import pandas as pd
 from jointmix.arrays import Array, bounds_of
 from jointmix.data.columns import as_labels, concatenate
 from jointmix.errors import DataError, FitError, FitWarning, FormulaError, check_choice, warn
-from jointmix.estimation.fitting import Fitter, evaluator, last_step
+from jointmix.estimation.finishing import last_step
+from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import Curvature, differenced, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held, Pool

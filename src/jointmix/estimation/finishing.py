@@ -1,0 +1,64 @@
+"""The last steps to a maximum, after which its Hessian is good enough for standard errors."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.estimation.newton import DIFFERENCE, Curvature, Evaluate, differenced, is_finite, maximise
+from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.pool import Held
+
+# With less curvature than this, a standard error is over a third of a large step.
+_WEAK = 10.0
+MOST_POLISHES = 8
+# The gradient may be this share of the weakest curvature; more if that is above one, and so changes slowly.
+_SHARE = 3e-4
+
+
+def last_step(at: Evaluation) -> Evaluation:
+    """One more Newton step, so short that the quadratic model gives its value."""
+    step = Curvature.of(at).inverse() @ at.gradient
+    return at._replace(working=at.working + step, value=at.value + float(at.gradient @ step) / 2)
+
+
+def polished(evaluate: Evaluate, at: Evaluation, steps: int = MOST_POLISHES) -> Evaluation:
+    """Newton steps, while what is left of the gradient matters next to the weakest curvature.
+
+    Beside a curved ridge, the gradient across it passes for curvature along it. A step that is nothing to
+    the estimates can then change a large standard error, or show that there is none.
+    """
+    for _ in range(steps):
+        curvature = Curvature.of(at)
+        weakest = np.abs(curvature.bends[~curvature.flat]).min(initial=np.inf)
+        left = np.linalg.norm(at.gradient @ curvature.axes[:, ~curvature.flat])
+        if weakest > _WEAK or left < _SHARE * weakest * max(weakest, 1):
+            break
+        trial = evaluate(last_step(at).working, at.states)
+        if not is_finite(trial) or trial.value < at.value - 0.1:
+            break
+        at = trial
+    return at
+
+
+def _with_differences(evaluate: Evaluate, which: Array, working: Array, states: Sequence[Held]) -> Evaluation:
+    return differenced(evaluate, evaluate(working, states), which)
+
+
+def maximise_by_differences(
+    evaluate: Evaluate, at: Evaluation, precision: float, which: Array
+) -> tuple[Evaluation, bool]:
+    """For a rule with no analytic Hessian: from a guess at it, ending with differences in `which`."""
+    for _ in range(4):
+        end, _ = maximise(evaluate, at, precision)
+        at = differenced(evaluate, end._replace(hessian=end.own_hessian), which)
+        if at.gradient @ Curvature.of(at).inverse() @ at.gradient < (10 * precision) ** 2:
+            at = polished(partial(_with_differences, evaluate, which), at, 4)
+            if not Curvature.of(at).concave:
+                # On a sharply curved ridge, the error of one-sided differences can pass for a saddle.
+                back = differenced(evaluate, at, which, -DIFFERENCE)
+                at = at._replace(hessian=(at.hessian + back.hessian) / 2)
+            if Curvature.of(at).concave:
+                return at, True
+    return at, False
