@@ -131,13 +131,14 @@ def save_fit(
             field.name: getattr(model.spec, field.name) for field in dataclasses.fields(model.spec)
         },
         "frozen": model.frozen(),
-        "method": {name: getattr(model, name) for name in ("all_at_once", "restriction", "dependencies")}
+        "method": {name: getattr(model, name) for name in ("all_at_once", "restriction")}
         if isinstance(model, GlmmModel)
         else {},
         "parameters": {
             "origin": model.parameters.origin,
             "matrix": model.parameters.matrix,
             "effect_scaling": model.effect_scaling,
+            "dependencies": model.dependencies,
         },
         **{
             name: getattr(estimates, name)
@@ -164,7 +165,6 @@ def _estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         method = {
             "all_at_once": bool(content["method"]["all_at_once"]),
             "restriction": restriction and Restriction(*restriction),
-            "dependencies": np.array(content["method"].get("dependencies", []), dtype=float).tolist(),
         }
         model = GlmmModel(GlmmSpec(**content["arguments"]), content["frozen"]).changed(**method)
     else:
@@ -173,7 +173,9 @@ def _estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         np.array(content["parameters"][name], dtype=float) for name in ("origin", "matrix", "effect_scaling")
     )
     model = model.changed(
-        parameters=Parameters(origin, matrix, model.effects.constraints), effect_scaling=scaling
+        parameters=Parameters(origin, matrix, model.effects.constraints),
+        effect_scaling=scaling,
+        dependencies=[np.array(part, dtype=float) for part in content["parameters"].get("dependencies", [])],
     )
     working, cov, flat = (np.array(content[name], dtype=float) for name in ("working", "cov", "flat"))
     certificate = Certificate(

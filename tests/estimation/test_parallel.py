@@ -78,7 +78,8 @@ def client():
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
         "silence_logs": 50,
     }
     with LocalCluster(**options) as cluster, Client(cluster) as connection:
@@ -117,7 +118,12 @@ def test_a_worker_killed_part_way_changes_nothing(client, monkeypatch):
     assert set(client.run(os.getpid).values()) != set(before.values())
 
 
-def test_partitions_agree_on_levels_and_knots(client, tmp_path):
+@pytest.fixture
+def small_partitions(monkeypatch):
+    monkeypatch.setattr("jointmix.data.partitions._FEWEST_ROWS", 1)
+
+
+def test_partitions_agree_on_levels_and_knots(client, tmp_path, small_partitions):
     data = simulated.cohort(600, 2).assign(
         site=lambda d: np.where(d.id > 595, "a", np.where(d.id % 2, "m", "z"))
     )
@@ -131,7 +137,40 @@ def test_partitions_agree_on_levels_and_knots(client, tmp_path):
     assert_equal(there, cohort_fit(data, **model))
 
 
-def test_a_nested_glmm_from_a_dask_frame(client):
+def test_small_partitions_are_merged(client):
+    data = simulated.cohort(150, 2)
+    assert_equal(cohort_fit(dd.from_pandas(data, npartitions=40), client=client), cohort_fit(data))
+
+
+def test_text_is_judged_on_the_whole_table(client, small_partitions):
+    """Most partitions lack the rare status, some have mostly digits for `site`, and some match no id."""
+    data = simulated.cohort(90, 2).assign(
+        ending=lambda d: np.where(d.status, np.where(d.id % 9, "dead", "killed"), "alive"),
+        site=lambda d: np.array(["1", "a", "b"])[d.id % 3],
+    )
+    events = data.drop_duplicates("id")[["id", "exit", "ending", "site", "x"]]
+    events = events.assign(id=events.id.where(events.id % 2 == 0, events.id + 1000))
+    model = {
+        "event": "Surv(exit, ending in ['dead', 'killed']) ~ site",
+        "event_data": events,
+        "tolerance": 1e-6,
+    }
+    visits = data[["id", "time", "y1"]]
+    with pytest.warns(jm.DataWarning, match="not in `event_data`"):
+        there, here = (
+            cohort_fit(dd.from_pandas(visits, npartitions=30), client=client, **model),
+            cohort_fit(visits, **model),
+        )
+    assert_equal(there, here)
+
+
+def test_spellings_in_different_partitions_are_noticed(client, small_partitions):
+    data = grouped().assign(site=lambda d: d.g.map({7: "A", 9: "a"}).fillna("b"))
+    with pytest.raises(jm.DataError, match="'A' and 'a', which differ only in case"):
+        jm.glmm("y ~ site + (1 | g)", dd.from_pandas(data, npartitions=30), "binomial", client=client)
+
+
+def test_a_nested_glmm_from_a_dask_frame(client, small_partitions):
     frame, formula = dd.from_pandas(grouped(), npartitions=3), "nested ~ t + (1 | g) + (1 | top)"
     assert_equal(
         jm.glmm(formula, frame, "binomial", client=client, tolerance=1e-6),

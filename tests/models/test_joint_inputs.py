@@ -242,6 +242,11 @@ def change(column, value, subject=7):
         (lambda d: d.head(0), {}, "no usable rows"),
         (lambda d: d.assign(y1=d.y1.astype(str).mask(d.index == 9, "<0.1")), {}, "'<0.1' in row 9"),
         (lambda d: d.assign(x=np.where(d.id == 7, "Yes", np.where(d.x, "yes", "no"))), {}, "case or spacing"),
+        (
+            lambda d: d.assign(status=np.where(d.id == 7, "Dead", np.where(d.status, "dead", "alive"))),
+            {"event": "Surv(exit, status == 'dead') ~ x"},
+            "case or spacing",
+        ),
         (lambda d: d.assign(time=pd.Timestamp("2020-01-01") + pd.to_timedelta(d.time, "D")), {}, "dates"),
         (lambda d: d.to_dict(), {}, "pandas, polars or pyarrow"),
         (None, {"markers": "y1 ~ tiem + (1 | id)"}, "Did you mean `time`"),

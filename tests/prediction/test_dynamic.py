@@ -203,3 +203,21 @@ def test_first_visits_as_event_data_neither_hide_nor_leak_carried_values(pbc):
         fit.predict_risk(visits, 2, horizon=5, event_data=first) for visits in (pbc, pbc[pbc.year <= 2])
     )
     pd.testing.assert_frame_equal(whole, known)
+
+
+@pytest.mark.parametrize("part", ["markers", "event"])
+@pytest.mark.parametrize("visited", [True, False])
+def test_a_combination_that_was_never_seen_is_refused(part, visited, tmp_path):
+    data = simulated.cohort(200, 2).assign(arm=lambda d: d.id % 2, old=lambda d: d.id % 3 == 0)
+    seen = data[~((data.arm == 1) & data.old)]
+    formula = {"markers": simulated.MARKER, "event": simulated.EVENT}[part]
+    with pytest.warns(jm.FitWarning, match="cannot identify"):
+        cohort_fit(seen, **{part: f"{formula} + arm * old"}).save(tmp_path / "model.json")
+    fit, additive = jm.load(tmp_path / "model.json"), cohort_fit(seen, **{part: f"{formula} + arm + old"})
+    data, when = data.assign(y1=data.y1 if visited else np.nan), {"landmark": 1, "horizon": 2}
+    alike = data[data.id.isin([0, 1, 2])]
+    np.testing.assert_allclose(
+        fit.predict_risk(alike, **when).risk, additive.predict_risk(alike, **when).risk, rtol=1e-6
+    )
+    with pytest.raises(jm.DataError, match="id 3 needs a term that the data could not identify"):
+        fit.predict_risk(data[data.id.isin([2, 3])], **when)

@@ -131,3 +131,15 @@ def test_windows_between_inspections_are_calibrated():
     data = simulated.cohort(3000, 2)
     fit = cohort_fit(data, event="Surv(left, right, type='interval') ~ x")
     np.testing.assert_allclose(fit.evaluate(data, [2, 2.6], [0.5, 1.5]).observed_expected, 1, atol=0.15)
+
+
+def test_new_data_may_lack_a_status_label_but_not_misspell_one(pbc, tmp_path):
+    data = pbc.assign(ending=np.array(["alive", "transplant", "dead"])[pbc.status])
+    pbc_fit(data, event="Surv(years, ending in ['dead', 'transplant']) ~ value(bili)").save(
+        tmp_path / "m.json"
+    )
+    fit, coded = jm.load(tmp_path / "m.json"), pbc_fit(event="Surv(years, status > 0) ~ value(bili)")
+    new, when = data[data.status != 1], {"landmark": 2, "horizon": 3}
+    assert fit.evaluate(new, **when).brier[0] == pytest.approx(coded.evaluate(new, **when).brier[0])
+    with pytest.raises(jm.DataError, match="'dead' is not among the labels"):
+        fit.evaluate(data.replace("dead", "died"), **when)

@@ -4,7 +4,12 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from jointmix.data.columns import Labels
+from jointmix.data.table import Table, Tally
 from jointmix.errors import DataError, suggestion
+
+# Smaller partitions cost more to schedule than to compute, and are too small to start a fit from.
+_FEWEST_ROWS = 20_000
 
 
 def is_spread(data: Any) -> bool:
@@ -43,12 +48,31 @@ def spread_table(data: Any, name: str, wanted: Collection[str], key: Sequence[st
 
 def by_key(client: Any, tables: Sequence[Any], key: Sequence[str]) -> list[list[Any]]:
     """Futures of each table's partitions, such that all rows with one key are at the same position."""
-    count = max(table.npartitions for table in tables)
+    n_rows = client.compute(tables[0].shape[0]).result()
+    count = min(max(table.npartitions for table in tables), 1 + n_rows // _FEWEST_ROWS)
     if len({tuple(table.dtypes[column].kind in "iuf" for column in key) for table in tables}) > 1:
         raise DataError(
             f"`{key[0]}` is a number in one table and text in the other. Give both the same type."
         )
     return [client.compute(table.shuffle(on=list(key), npartitions=count).to_delayed()) for table in tables]
+
+
+def _tallies(frame: Any, name: str) -> dict[str, Tally]:
+    table = Table(frame, name)
+    return {key: table.tally(key) for key in table.names if isinstance(table.column(key), Labels)}
+
+
+def tally_labels(client: Any, table: Any, name: str, columns: Collection[str]) -> dict[str, Tally]:
+    """Over all partitions, for those of the columns that hold labels."""
+    import dask
+
+    text = [key for key, dtype in table.dtypes.items() if key in columns and dtype.kind not in "biuf"]
+    if not text:
+        return {}
+    tasks = [dask.delayed(_tallies)(part, name) for part in table[text].to_delayed()]
+    parts = client.gather(client.compute(tasks))
+    found = {key: [part[key] for part in parts if key in part] for key in text}
+    return {key: Tally.merged(tallies) for key, tallies in found.items() if tallies}
 
 
 def count_distinct(client: Any, table: Any, keys: Sequence[Sequence[str]]) -> list[int]:

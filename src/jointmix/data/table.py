@@ -2,15 +2,16 @@
 
 import datetime
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Labels, decoded
+from jointmix.data.columns import Column, Labels, as_labels, concatenate, decoded
 from jointmix.errors import DataError, first_few, suggestion
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -39,9 +40,32 @@ def _to_pandas(series: Any) -> pd.Series:
     return pd.Series(series.to_numpy())
 
 
+class Tally(NamedTuple):
+    """The labels of a column, each once and in order, and how many rows have each."""
+
+    labels: Labels
+    counts: Array
+
+    @classmethod
+    def of(cls, column: Labels) -> "Tally":
+        size = len(column.levels)
+        return cls(
+            replace(column, codes=np.arange(size)), np.bincount(column.codes + 1, minlength=size + 1)[1:]
+        )
+
+    @classmethod
+    def merged(cls, parts: Sequence["Tally"]) -> "Tally":
+        labels = concatenate([part.labels for part in parts])
+        assert isinstance(labels, Labels)
+        counts = np.bincount(labels.codes, np.concatenate([part.counts for part in parts]))
+        return cls(cls.of(labels).labels, counts)
+
+
 class Table:
-    def __init__(self, data: Any, name: str = "data") -> None:
-        self.name = name
+    """A partition of a larger table is given the `whole` table's tallies, so that all read text alike."""
+
+    def __init__(self, data: Any, name: str = "data", whole: Mapping[str, Tally] | None = None) -> None:
+        self.name, self.is_partition, self._tallies = name, whole is not None, dict(whole or {})
         if isinstance(data, pd.DataFrame):
             self._frame, self.row_names = data, data.index
         else:
@@ -92,7 +116,19 @@ class Table:
     def column(self, name: str) -> Column:
         if name not in self._columns:
             self._columns[name] = self._convert(name, self.series(name))
+            if name in self._tallies:
+                self.widen(name, self._tallies[name].labels.levels)
         return self._columns[name]
+
+    def widen(self, name: str, levels: Sequence[Any] | Array) -> None:
+        """Give a column these levels, unless it has a label that is not among them."""
+        own = as_labels(self.column(name))
+        codes = own.codes_in(levels)
+        if ((codes >= 0) | (own.codes < 0)).all():
+            self._columns[name] = Labels(codes, np.asarray(levels, dtype=object), own.order)
+
+    def tally(self, name: str) -> Tally:
+        return self._tallies.get(name) or Tally.of(as_labels(self.column(name)))
 
     def numbers(self, name: str, role: str) -> Array:
         column: Column = decoded(self.column(name))
@@ -129,18 +165,19 @@ class Table:
         if not isinstance(column, Labels) or (column.order != "sorted" and most_codes):
             return
         numeric = np.array([_NUMBER.fullmatch(str(level)) is not None for level in column.levels], dtype=bool)
-        is_number, is_text = np.append(numeric, False)[column.codes], np.append(~numeric, False)[column.codes]
-        if is_text.any() and is_number.sum() > is_text.sum():
+        counts, is_text = self.tally(name).counts, np.append(~numeric, False)[column.codes]
+        if is_text.any() and counts[numeric].sum() > counts[~numeric].sum():
             raise DataError(
                 f"`{name}` is mostly numbers, but has "
                 f"{first_few(map(repr, column.levels[~numeric].tolist()))} in {self.rows(is_text)}. "
                 f"Replace these by numbers or leave them blank. If `{name}` is a factor, write `C({name})`."
             )
         fractions = any(mark in str(level) for level in column.levels[: most_codes + 1] for mark in ".,")
-        if not is_text.any() and (numeric.sum() > most_codes or fractions):
+        last = column.codes.max(initial=-1)
+        if last >= 0 and not counts[~numeric].any() and (numeric.sum() > most_codes or fractions):
             raise DataError(
-                f"`{name}` holds numbers stored as text, such as {column.levels[-1]!r} in "
-                f"{self.rows(column.codes == len(numeric) - 1)}. Convert it, or for a factor write "
+                f"`{name}` holds numbers stored as text, such as {column.levels[last]!r} in "
+                f"{self.rows(column.codes == last)}. Convert it, or for a factor write "
                 f"`C({name})`. If it comes from a file, `decimal` says whether 1,234 has a decimal comma."
             )
 
@@ -149,14 +186,14 @@ class Table:
         column = self.column(name)
         if not isinstance(column, Labels) or column.order != "sorted":
             return
-        spellings: dict[str, int] = {}
+        spellings, counts = dict[str, int](), self.tally(name).counts
         for code, level in enumerate(column.levels.tolist()):
             other = spellings.setdefault("".join(str(level).split()).casefold(), code)
-            if other != code:
-                rarer = min(other, code, key=lambda which: int((column.codes == which).sum()))
+            # The partition that has the rarer spelling can name its rows.
+            if other != code and (rarer := column.codes == min(other, code, key=counts.__getitem__)).any():
                 raise DataError(
                     f"`{name}` has the labels {column.levels[other]!r} and {level!r}, which differ only in "
-                    f"case or spacing (see {self.rows(column.codes == rarer)}). Spell them alike, or if "
+                    f"case or spacing (see {self.rows(rarer)}). Spell them alike, or if "
                     "they really differ, rename one or store the column as a categorical."
                 )
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from jointmix.data.dropped import Dropped, merge_dropped
-from jointmix.data.partitions import by_key, count_distinct, is_spread, spread_table
-from jointmix.data.table import Table
+from jointmix.data.partitions import by_key, count_distinct, is_spread, spread_table, tally_labels
+from jointmix.data.table import Table, Tally
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.pool import Held, Pool
@@ -56,9 +56,12 @@ def _client_of(pool: Pool) -> Any:
     return pool.client
 
 
-def _names(spec: GlmmSpec | JointSpec, expressions: Iterable[Expression], *others: str) -> set[str]:
-    used = {variable.value for one in expressions for variable in one.variables.values()}
-    return used | {name for name in (spec.weights, spec.cluster, *others) if name}
+def _variables(expressions: Iterable[Expression]) -> set[str]:
+    return {variable.value for one in expressions for variable in one.variables.values()}
+
+
+def _others(spec: GlmmSpec | JointSpec, *others: str) -> set[str]:
+    return {name for name in (spec.weights, spec.cluster, *others) if name}
 
 
 def _check_divisible(spec: GlmmSpec, nesting: Nesting) -> None:
@@ -75,9 +78,9 @@ def _check_divisible(spec: GlmmSpec, nesting: Nesting) -> None:
 
 
 def _glmm_partition(
-    spec: GlmmSpec, nesting: Nesting, frame: pd.DataFrame
+    spec: GlmmSpec, nesting: Nesting, whole: dict[str, Tally], frame: pd.DataFrame
 ) -> tuple[list[Chunk], list[Dropped]]:
-    chunk, (_, dropped) = read_chunk(spec, Table(frame), nesting)
+    chunk, (_, dropped) = read_chunk(spec, Table(frame, "data", whole), nesting)
     return split(chunk), dropped
 
 
@@ -96,9 +99,8 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         [column for columns in spec.groupings.values() for column in columns],
         spec.regression,
     )
-    frame = spread_table(
-        data, "data", _names(spec, [*regression.response.parts, *regression.factors], *keys), keys
-    )
+    variables = _variables([*regression.response.parts, *regression.factors])
+    frame = spread_table(data, "data", variables | _others(spec, *keys), keys)
     nesting = Nesting(tuple(spec.groupings), True)
     if len(spec.groupings) > 1:
         counts = dict(
@@ -111,7 +113,8 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         )
     _check_divisible(spec, nesting)
     lists, parts = pool.step(
-        partial(_glmm_partition, spec, nesting), *by_key(client, [frame], spec.groupings[nesting.order[0]])
+        partial(_glmm_partition, spec, nesting, tally_labels(client, frame, "data", variables)),
+        *by_key(client, [frame], spec.groupings[nesting.order[0]]),
     )
     return _loaded(
         spec, pool, pool.flatten(lists), [record for part in parts for record in part], []
@@ -123,9 +126,10 @@ def joint_tables(data: Any, event_data: Any, name: str = "data") -> tuple[Table,
 
 
 def _joint_partition(
-    spec: JointSpec, data: pd.DataFrame, event_data: pd.DataFrame | None = None
+    spec: JointSpec, wholes: dict[str, dict[str, Tally]], *frames: pd.DataFrame
 ) -> tuple[list[Chunk], Sequence[Dropped]]:
-    cohort, dropped = read_cohort(spec, *joint_tables(data, event_data))
+    tables = (Table(frame, name, whole) for frame, (name, whole) in zip(frames, wholes.items(), strict=True))
+    cohort, dropped = read_cohort(spec, next(tables), next(tables, None))
     return split(cohort), dropped
 
 
@@ -136,11 +140,14 @@ def load_joint(spec: JointSpec, data: Any, event_data: Any, pool: Pool) -> Loade
         return _loaded(spec, pool, pool.put(split(cohort)), dropped, filter(None, tables))
     expressions = [part for marker in spec.marker_specs for part in (*marker.response.parts, *marker.factors)]
     expressions += [part for cause in spec.causes for part in (*cause.survival.parts, *cause.factors)]
-    client, wanted = _client_of(pool), _names(spec, expressions, spec.id, spec.time)
-    frames = [
-        spread_table(table, name, wanted, [spec.id])
+    client, variables = _client_of(pool), _variables(expressions)
+    frames = {
+        name: spread_table(table, name, variables | _others(spec, spec.id, spec.time), [spec.id])
         for name, table in (("data", data), ("event_data", event_data))
         if table is not None
-    ]
-    lists, parts = pool.step(partial(_joint_partition, spec), *by_key(client, frames, [spec.id]))
+    }
+    wholes = {name: tally_labels(client, frame, name, variables) for name, frame in frames.items()}
+    lists, parts = pool.step(
+        partial(_joint_partition, spec, wholes), *by_key(client, list(frames.values()), [spec.id])
+    )
     return _loaded(spec, pool, pool.flatten(lists), [record for part in parts for record in part], [])

@@ -33,6 +33,8 @@ class Model(ABC):
     parameters: Parameters
     #: Makes effects on orthonormal designs, in units of the noise, into the user's.
     effect_scaling: Array
+    #: For each regression, then each hazard: the combinations of its columns that were zero in the fit.
+    dependencies: Sequence[Array] = ()
     integrates_time = False
 
     def _hold_all(self, slots: Slots) -> None:
@@ -58,6 +60,15 @@ class Model(ABC):
         vars(other).update(attributes)
         return other
 
+    def estimable(self, part: int, design: Array) -> Array:
+        """Which rows of a part's design have a predictor that is the same whichever terms are left out."""
+        if not (self.dependencies and len(self.dependencies[part])):
+            return np.ones(len(design), dtype=bool)
+        vectors = self.dependencies[part].T
+        return np.asarray(
+            (np.abs(design @ vectors) <= 1e-6 * (1 + np.abs(design) @ np.abs(vectors))).all(axis=1)
+        )
+
     def _per_effect(self, values: Sequence[float]) -> Array:
         return np.repeat(
             values, [sum(len(design.names) for design in one.random) for one in self.regressions]
@@ -72,7 +83,11 @@ class Model(ABC):
         )
         groups: list[Group] = [group for start in starts for group in start.groups]
         groups.append(self.effects.group(scaling * self._per_effect([start.unit for start in starts])))
-        return self.changed(parameters=self.parameters.freeing(groups), effect_scaling=scaling), starts
+        return self.changed(
+            parameters=self.parameters.freeing(groups),
+            effect_scaling=scaling,
+            dependencies=[start.fixed.dependencies() for start in starts],
+        ), starts
 
     def standardised_factor(self, natural: Array) -> Array:
         noise = self._per_effect([one.noise_unit(natural) for one in self.regressions])

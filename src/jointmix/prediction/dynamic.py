@@ -18,7 +18,7 @@ from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Estimates
 from jointmix.prediction.events import THRESHOLD, Forecast, Sloped, history_block, history_spells, risk_band
-from jointmix.prediction.histories import Histories, target_times
+from jointmix.prediction.histories import Histories, check_estimable, target_times
 from jointmix.prediction.means import Scale, observed_values, posterior_mean
 
 _UNITS_AT_ONCE, _MOST_TIMES = 3_000, 10_000
@@ -166,9 +166,9 @@ def _on_batch(
     times: Array,
     subjects: Array,
 ) -> Any:
-    return predictor(
-        estimates, band._replace(seed=band.seed + int(subjects[0])), cohort.take(subjects), times[subjects]
-    )
+    cohort, times = cohort.take(subjects), times[subjects]
+    check_estimable(estimates.model, estimates.natural, cohort, times[:, -1])
+    return predictor(estimates, band._replace(seed=band.seed + int(subjects[0])), cohort, times)
 
 
 def predict_columns(

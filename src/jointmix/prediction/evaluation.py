@@ -11,7 +11,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.data.dropped import merge_dropped, warn_of_dropped
-from jointmix.data.table import Table
+from jointmix.data.table import Table, first_with
 from jointmix.errors import DataError, DataWarning, FormulaError, first_few, warn
 from jointmix.estimation.pool import Pool
 from jointmix.inference.estimates import critical_value
@@ -223,8 +223,12 @@ def score_tables(
     New data need not have the fit's weights or clusters.
     """
     grid, spec = read_grid(landmark, horizon), estimates.model.spec
+    tables = list(filter(None, (event_data, data)))
+    for name, labels in estimates.model.status_labels.items():
+        # A label of the fit that these data lack is no typing mistake.
+        first_with(name, tables).widen(name, labels)
     weights, cluster = (
-        name if name and any(name in table for table in filter(None, (data, event_data))) else None
+        name if name and any(name in table for table in tables) else None
         for name in (spec.weights, spec.cluster)
     )
     cohort, dropped = read_cohort(replace(spec, weights=weights, cluster=cluster), data, event_data)

@@ -59,7 +59,7 @@ def read_rows(model: GlmmModel, table: Table, grouped: bool) -> NewRows:
     designs = model.regression.designs(take(columns, rows), len(rows), lambda mask: table.rows(rows[mask]))
     found, known = (
         NewRows(rows, designs, {name: labels[rows] for name, labels in groups.items()}),
-        model.estimable(designs.fixed),
+        model.estimable(0, designs.fixed),
     )
     if known.all():
         return found

@@ -15,6 +15,7 @@ from jointmix.data.table import Table
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
 from jointmix.models.joint.cohort import Cohort, CohortReader
+from jointmix.models.joint.course import Spells
 from jointmix.models.joint.covariates import Covariates
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.survival import NO_EVENT, Outcomes
@@ -153,6 +154,28 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
         and not (variable.carried and variable.value in data)
     )
     return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))
+
+
+def check_estimable(model: JointModel, natural: Array, cohort: Cohort, until: Array) -> None:
+    """A term that the fit left out counts as zero, which is wrong for anyone unlike the fit's subjects."""
+    if not any(map(len, model.dependencies)):
+        return
+    everyone, entry = np.arange(len(cohort.ids)), cohort.outcomes.entry
+    spells = Spells.surviving(everyone, entry, np.maximum(until, cohort.outcomes.exit))
+    course, refused = model.course(cohort, spells, 0, natural), np.zeros(len(entry), dtype=bool)
+    for part, (marker, visits) in enumerate(zip(model.regressions, cohort.responses, strict=True)):
+        unseen = visits.counts == 0
+        subject, time = np.append(visits.subject, everyone[unseen]), np.append(visits.time, entry[unseen])
+        design = course.paths[marker.name].at(subject, time, inclusive=True).fixed
+        refused[subject[~model.estimable(part, design)]] = True
+    for part, (_, rows) in enumerate(course.hazard_rows(spells), len(model.regressions)):
+        refused[rows.nodes.subject[rows.designs.possible & ~model.estimable(part, rows.designs.plain)]] = True
+    if refused.any():
+        raise DataError(
+            f"The prediction for id {first_few(cohort.ids[refused])} needs a term that the data could not "
+            "identify, as when a combination of levels was never seen. Leave out these subjects, or fit "
+            "without that term."
+        )
 
 
 def target_times(histories: Histories, times: Any, horizon: Any) -> Array:

@@ -92,7 +92,7 @@ def _cell_totals(
             **{key: column[np.full(len(weights), cell)] for key, column in grid.items()},
         }
         designs = model.regression.designs(columns, len(weights), lambda mask: "a value of the grid")
-        designs = designs._replace(offset=np.where(model.estimable(designs.fixed), designs.offset, np.nan))
+        designs = designs._replace(offset=np.where(model.estimable(0, designs.fixed), designs.offset, np.nan))
         means = partial(population_means, model, scale, designs, level)
         found.append(with_slopes(estimates, lambda natural, means=means: weights @ means(natural)))  # type: ignore[misc]
     return (

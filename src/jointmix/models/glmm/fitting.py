@@ -65,11 +65,7 @@ def freeze_glmm(spec: GlmmSpec, nesting: Nesting, study: Study) -> GlmmModel:
 def prepare_glmm(spec: GlmmSpec, nesting: Nesting, study: Study, request: Request) -> GlmmModel:
     model, (start,) = freeze_glmm(spec, nesting, study).with_starting_values(study)
     restriction = Restriction(start.groups[0].matrix.shape[1], start.log_scaling) if spec.reml else None
-    return model.changed(
-        all_at_once=_all_at_once(model, request),
-        restriction=restriction,
-        dependencies=start.fixed.dependencies().tolist(),
-    )
+    return model.changed(all_at_once=_all_at_once(model, request), restriction=restriction)
 
 
 def fixed_working(model: GlmmModel) -> int:

@@ -1,7 +1,7 @@
 """A GLMM as blocks of rows."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +28,6 @@ class GlmmModel(Model):
     #: Whether all effects are taken at once, by Laplace, rather than a group at a time.
     all_at_once = False
     restriction: Restriction | None = None
-    #: Combinations of the fixed columns that were zero in every row of the fit.
-    dependencies: Sequence[Sequence[float]] = ()
 
     def __init__(self, spec: GlmmSpec, frozen: dict[str, Any]) -> None:
         slots = Slots()
@@ -43,13 +41,6 @@ class GlmmModel(Model):
 
     def frozen(self) -> dict[str, Any]:
         return {"states": self.regression.states, "order": self.nesting.order, "nested": self.nesting.nested}
-
-    def estimable(self, fixed: Array) -> Array:
-        """Which rows of a fixed design have a predictor that does not depend on which terms were left out."""
-        vectors = np.reshape(self.dependencies, (len(self.dependencies), fixed.shape[1])).T
-        return np.asarray(
-            (np.abs(fixed @ vectors) <= 1e-6 * (1 + np.abs(fixed) @ np.abs(vectors))).all(axis=1)
-        )
 
     def groups(self, chunk: Chunk) -> dict[str, Labels]:
         """The chunk's grouping factors, as the blocks order them and number their levels."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,8 @@ class Cohort(Chunk):
     episodes: Records
     marker_covariates: Covariates
     event_covariates: Covariates
+    #: The labels of each text column in `Surv()`, over the whole table.
+    status_labels: dict[str, list[Any]]
 
     def take(self, subjects: Array | slice) -> Self:
         return replace(
@@ -54,7 +56,7 @@ class CohortReader:
     """Joins the tables by id, and keeps the record of what is left out."""
 
     def __init__(self, spec: JointSpec, data: Table, event_data: Table | None) -> None:
-        self.spec, self.dropped = spec, list[Dropped]()
+        self.spec, self.dropped, self.status_labels = spec, list[Dropped](), dict[str, list[Any]]()
         keys = self._keys(data)
         time = data.numbers(spec.time, "the visit time")
         if np.isinf(time).any():
@@ -69,7 +71,7 @@ class CohortReader:
                 Source(event_data, event_keys.codes, np.zeros(event_data.n_rows)),
             )
             subject = np.append(_positions(keys.levels, self.ids), -1)[keys.codes]
-            if len(keys.levels) and len(self.ids) and subject.max() < 0:
+            if len(keys.levels) and len(self.ids) and subject.max() < 0 and not data.is_partition:
                 raise DataError(
                     f"No `{spec.id}` in `data` (such as {keys.levels[:1].tolist()[0]!r}) is in `event_data` "
                     f"(such as {self.ids[:1].tolist()[0]!r}). Give both the same type and spelling."
@@ -115,16 +117,16 @@ class CohortReader:
         survivals, events = [cause.survival for cause in self.spec.causes], self.events
         rows = np.arange(len(self.ids)) if events is None else np.flatnonzero(events.subject >= 0)
         subject = rows if events is None else events.subject[rows]
-        columns = {}
-        for name in dict.fromkeys(
-            key for survival in survivals for part in survival.parts for key in part.variables
-        ):
-            source_of(name, self.event_sources).table.check_not_numbers(name)
+        columns, parts = {}, [part for survival in survivals for part in survival.parts]
+        check_text(parts, [source.table for source in self.event_sources])
+        for name in dict.fromkeys(key for part in parts for key in part.variables):
             if events is not None and name in events.table:
                 columns[name] = events.table.column(name)[rows]
             else:
                 remedy = "`Surv()` needs one value for each subject. Pass start/stop rows as `event_data`."
                 columns[name] = self.per_subject(name, remedy=remedy)[subject]
+            if isinstance(column := columns[name], Labels):
+                self.status_labels[name] = column.levels.tolist()
         outcomes, episodes = read_outcomes(survivals, columns, subject, self.ids, self.spec.origin)
         if events is not None and len(rows) > len(self.ids):
             starts = np.full(events.table.n_rows, np.nan)
@@ -192,7 +194,15 @@ class CohortReader:
         order = sorted_rows(visits.subject, visits.time, ~np.append(incomplete, True)[visits.subject])
         responses = tuple(self._marker_records(marker, for_markers, order) for marker in spec.marker_specs)
         return Cohort(
-            self.ids, np.ones(len(self.ids)), None, responses, outcomes, episodes, for_markers, for_event
+            self.ids,
+            np.ones(len(self.ids)),
+            None,
+            responses,
+            outcomes,
+            episodes,
+            for_markers,
+            for_event,
+            self.status_labels,
         ), lacking
 
 

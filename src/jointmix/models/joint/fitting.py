@@ -17,7 +17,7 @@ from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, hazard_groups
+from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, hazard_starts
 from jointmix.models.variances import better_variances
 
 
@@ -43,12 +43,13 @@ def _event_fitter(
         first.blocks,
         at.states,
     )
-    groups = hazard_groups(model, natural, study)
+    groups, dependencies = zip(*hazard_starts(model, natural, study), strict=True)
     stage = EventStage(model, model.parameters.held_at(at.working).freeing(groups))
     second = Objective.build(stage, first.pool, plugged, 0, stage.parameters.origin)
-    return model.changed(parameters=model.parameters.freeing(groups)), Fitter(
-        replace(second, progress=first.progress), markers.request
+    model = model.changed(
+        parameters=model.parameters.freeing(groups), dependencies=[*model.dependencies, *dependencies]
     )
+    return model, Fitter(replace(second, progress=first.progress), markers.request)
 
 
 def _rough_events(events: Fitter) -> Array:

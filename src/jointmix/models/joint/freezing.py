@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -148,4 +149,14 @@ def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointM
         _freeze_hazard(spec, index, study.map(_all_ended, index) if planned else study, origin, last)
         for index in range(len(spec.causes))
     ]
-    return JointModel(spec, {"origin": origin, "last_exit": last, "markers": markers, "hazards": hazards})
+    labels = study.pool.run(attrgetter("status_labels"), study.chunks[:1])[0]
+    return JointModel(
+        spec,
+        {
+            "origin": origin,
+            "last_exit": last,
+            "markers": markers,
+            "hazards": hazards,
+            "status_labels": labels,
+        },
+    )

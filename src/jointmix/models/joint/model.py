@@ -33,6 +33,7 @@ class JointModel(Model):
     def __init__(self, spec: JointSpec, frozen: dict[str, Any]) -> None:
         slots = Slots()
         self.spec, self.origin, self.last_exit = spec, float(frozen["origin"]), float(frozen["last_exit"])
+        self.status_labels: dict[str, list[Any]] = frozen.get("status_labels", {})
         pairs = zip(spec.marker_specs, frozen["markers"], strict=True)
         self.regressions = [Regression(marker, states, slots) for marker, states in pairs]
         terms = [
@@ -52,6 +53,7 @@ class JointModel(Model):
             "last_exit": self.last_exit,
             "markers": [marker.states for marker in self.regressions],
             "hazards": [hazard.frozen() for hazard in self.hazards],
+            "status_labels": self.status_labels,
         }
 
     def clock(self, level: int, natural: Array) -> Clock:

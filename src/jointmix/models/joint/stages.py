@@ -121,28 +121,37 @@ def _exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposu
     return found
 
 
-def _hazard_group(hazard: Hazard, parts: Sequence[Exposure]) -> Group:
-    """Start from a constant hazard. A column that repeats earlier ones gets no working parameter."""
+class HazardStart(NamedTuple):
+    group: Group
+    #: Among the baselines and covariates. Those of a link would hold only at the starting values.
+    dependencies: Array
+
+
+def _hazard_start(hazard: Hazard, parts: Sequence[Exposure]) -> HazardStart:
+    """From a constant hazard. A column that repeats earlier ones gets no working parameter."""
     time, events, expected = (sum(part[place] for part in parts) for place in (1, 2, 3))
     scaling = scaling_of(triangle_of(np.vstack([part.triangle for part in parts])) / np.sqrt(time), 1)
-    indices = np.append(hazard.plain_indices, hazard.link_indices)
+    indices, n_plain = np.append(hazard.plain_indices, hazard.link_indices), len(hazard.plain_indices)
     levels = np.concatenate([one.constant for one in hazard.baselines.values() if one]) * np.log(
         events / expected
     )
-    return Group(indices, np.append(levels, np.zeros(len(indices) - len(levels))), scaling.forward)
+    return HazardStart(
+        Group(indices, np.append(levels, np.zeros(len(indices) - len(levels))), scaling.forward),
+        scaling.dependencies()[: n_plain - (scaling.kept < n_plain).sum(), :n_plain],
+    )
 
 
-def hazard_groups(model: JointModel, natural: Array, study: Study) -> list[Group]:
+def hazard_starts(model: JointModel, natural: Array, study: Study) -> list[HazardStart]:
     """The hazards' working parameters, from a few chunks if those identify every column."""
 
-    def groups_from(by_chunk: Sequence[list[Exposure]]) -> list[Group]:
-        return list(map(_hazard_group, model.hazards, zip(*by_chunk, strict=True)))
+    def starts_from(by_chunk: Sequence[list[Exposure]]) -> list[HazardStart]:
+        return list(map(_hazard_start, model.hazards, zip(*by_chunk, strict=True)))
 
     few = thin(study.chunks)
     if len(few) < len(study.chunks):
         by_chunk = replace(study, chunks=few).run(_exposures, model, natural)
         if np.sum([[part.events for part in parts] for parts in by_chunk], axis=0).min() >= _ENOUGH_EVENTS:
-            groups = groups_from(by_chunk)
-            if all(group.matrix.shape[1] == len(group.indices) for group in groups):
-                return groups
-    return groups_from(study.run(_exposures, model, natural))
+            starts = starts_from(by_chunk)
+            if all(group.matrix.shape[1] == len(group.indices) for group, _ in starts):
+                return starts
+    return starts_from(study.run(_exposures, model, natural))
