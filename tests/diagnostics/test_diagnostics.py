@@ -221,3 +221,11 @@ def test_martingale_residuals_are_the_mean_over_draws(kind):
     if kind not in ("interval", "everything"):
         # With no late entry, their total is the score of the baseline's level.
         assert abs(exact.residual.sum()) < 0.01
+
+
+def test_few_events_raise_no_more_false_alarms():
+    """One p-value in 100 should be below 0.01. A variance from the observed events alone gives 13."""
+    tables = [cohort_fit(simulated.cohort(100, seed)).check_model() for seed in range(60)]
+    p_values = np.array([table.set_index("check").p_value["baseline hazard"] for table in tables])
+    assert (p_values < 0.01).sum() <= 3
+    assert 0.3 < (p_values < 0.5).mean() < 0.7

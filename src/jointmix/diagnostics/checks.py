@@ -28,6 +28,8 @@ BINS = 7
 NORMALITY = "normal random effect"
 _TAILS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _DRAWS, _SUBJECTS_A_COLUMN = 24, 5
+# A direction with less than this share of the largest variance is not tested.
+_NEGLIGIBLE = 1e-6
 
 
 class Moments(NamedTuple):
@@ -42,6 +44,8 @@ class Moments(NamedTuple):
     squares: Array
     #: The covariance that the draws add to the weighted sum, beyond what repeated subjects would have.
     noise: Array
+    #: For sums over events or bins: the cross-products of (moments, fitted columns), expected and observed.
+    variations: Array = np.empty(0)
 
     @classmethod
     def of(cls, check: str, part: str, items: Array, subject: Array, weights: Array) -> "Moments":
@@ -64,6 +68,13 @@ def _curves(values: Array, degree: int = 3) -> Array:
     return np.polynomial.chebyshev.chebvander(bounded, degree)[..., 1:]
 
 
+def _bin_variations(moments: Moments, weights: Array) -> Array:
+    """Only the gap between the two matters. It shrinks as the draws tell less of a subject."""
+    centring, excess = np.eye(BINS) - 1 / BINS, weights @ moments.by_subject
+    share = weights @ np.square(moments.by_subject).sum(axis=1) / moments.squares.trace()
+    return np.array([np.zeros((BINS, BINS)), share * (centring * excess) @ centring])
+
+
 def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
     model, weights = drawn.model, drawn.chunk.weights
     sds, gone = np.linalg.norm(model.effects.factor(drawn.natural), axis=1), model.vanished(drawn.natural)
@@ -82,7 +93,8 @@ def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
                 )
                 # Late entrants are survivors, and are compared with what survival alone implies.
                 seen[late] -= expected
-                yield Moments.of(NORMALITY, model.effects.labels[effect], seen, factor.subject, weights)
+                moments = Moments.of(NORMALITY, model.effects.labels[effect], seen, factor.subject, weights)
+                yield moments._replace(variations=_bin_variations(moments, weights))
 
 
 def _response_moments(drawn: Drawn) -> Iterator[Moments]:
@@ -114,13 +126,15 @@ def _event_moments(drawn: Drawn, model: JointModel) -> Iterator[Moments]:
         waves = np.polynomial.chebyshev.chebvander(np.tanh(elapsed / max(1.5 * typical, 1e-300)) * 2 - 1, 3)[
             :, 1:
         ]
+        columns = np.column_stack([waves, rows.designs.plain])
+        counts = [weights[rows.nodes.subject] * count.mean(axis=1) for count in (expected, events)]
         yield Moments.of(
             "baseline hazard",
             hazard.name,
             group_sums(residual[..., None] * waves[:, None], rows.nodes.subject, len(weights)),
             everyone,
             weights,
-        )
+        )._replace(variations=np.array([(columns.T * count) @ columns for count in counts]))
         if effects.shape[2]:
             totals = group_sums(residual, rows.nodes.subject, len(weights))[..., None]
             yield Moments.of(
@@ -136,6 +150,7 @@ class Sums(NamedTuple):
     products: Array
     squares: Array
     noise: Array
+    variations: Array
     n_subjects: int
 
 
@@ -160,9 +175,33 @@ def _chunk_sums(
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     return [
-        Sums(one.check, one.part, (table.T * weights) @ table, one.squares, one.noise, len(weights))
+        Sums(
+            one.check,
+            one.part,
+            (table.T * weights) @ table,
+            one.squares,
+            one.noise,
+            one.variations,
+            len(weights),
+        )
         for one, table in zip(found, columns, strict=True)
     ]
+
+
+def _with_shortfall(cov: Array, variations: Array) -> Array:
+    """Where counts fall short, so does a variance estimated from them, and that would raise false alarms."""
+    if not variations.size:
+        return cov
+    (expected, observed), size = variations, len(cov)
+    scales = np.sqrt(expected.diagonal()[size:]) + 1e-300
+    inverse = np.linalg.pinv(expected[size:, size:] / scales / scales[:, None], rtol=1e-10, hermitian=True)
+    unexplained = np.hstack([np.eye(size), -(expected[:size, size:] / scales) @ inverse / scales])
+    values, axes = np.linalg.eigh(cov)
+    root = axes * np.sqrt(np.maximum(values, _NEGLIGIBLE * max(values[-1], 1e-300)))
+    whitened = np.linalg.solve(root, unexplained)
+    gaps, directions = np.linalg.eigh(whitened @ (expected - observed) @ whitened.T)
+    added = root @ directions * np.sqrt(np.maximum(gaps, 0))
+    return np.asarray(cov + added @ added.T)
 
 
 class Departure(NamedTuple):
@@ -183,6 +222,7 @@ class Departure(NamedTuple):
         assert isinstance(products, np.ndarray)
         count, size = sum(part.n_subjects for part in parts), len(squares)
         noise = np.sum([part.noise for part in parts], axis=0) * repeated
+        variations = np.sum([part.variations for part in parts], axis=0)
         if count < _SUBJECTS_A_COLUMN * len(products):
             # Too few subjects to regress on. The variance at one draw, with known
             # parameters, is an upper bound.
@@ -196,14 +236,14 @@ class Departure(NamedTuple):
             parts[0].check,
             parts[0].part,
             weight * slopes[0],
-            left * inflation * weight**2 * inverse[0, 0] / (weight * df / count) + noise,
+            _with_shortfall(left, variations) * inflation * weight * inverse[0, 0] * count / df + noise,
             df,
         )
 
     def test(self) -> tuple[float, int, float]:
         """Hotelling's statistic, its degrees of freedom and its p-value."""
         values, axes = np.linalg.eigh(self.cov)
-        kept = values > 1e-6 * max(values[-1], 1e-300)
+        kept = values > _NEGLIGIBLE * max(values[-1], 1e-300)
         statistic, size = float((self.totals @ axes[:, kept]) ** 2 @ (1 / values[kept])), int(kept.sum())
         if size == 0 or self.df == np.inf:
             return statistic, size, float(special.chdtrc(size, statistic)) if size else 1.0
