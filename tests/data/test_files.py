@@ -152,3 +152,46 @@ def test_a_bad_file_is_named(name, content, named, tmp_path):
 def test_text_that_a_spreadsheet_would_run_stays_text():
     table = pd.DataFrame({"=id": ["=1+1", "@x", "-a", "ok"], "value": [-1.5, 2, 3, 4]})
     assert spreadsheet_csv(table).split() == ["'=id,value", "'=1+1,-1.5", "'@x,2.0", "'-a,3.0", "ok,4.0"]
+
+
+def test_parquet_files_need_not_have_the_same_types(tmp_path):
+    grades = ["none", "mild", "bad"]
+    parts = {
+        "site=2/a.parquet": {
+            "id": np.uint8([1]),
+            "x": [1],
+            "note": [None],
+            "arm": pd.Categorical(["z"]),
+            "grade": pd.Categorical(["bad"], ordered=True),
+        },
+        "site=10/000000_0": {"id": np.int16([300]), "x": [0.25], "note": ["a"], "arm": pd.Categorical(["b"])},
+        "site=__HIVE_DEFAULT_PARTITION__/c.parquet": {
+            "id": [3],
+            "grade": pd.Categorical(["mild"], grades, ordered=True),
+        },
+        "empty.parquet": {},
+    }
+    for name, columns in parts.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        pd.DataFrame(columns).to_parquet(tmp_path / name)
+    for name in ("_SUCCESS", "README.txt", ".a.parquet.crc"):
+        (tmp_path / name).write_text("done")
+    table = jm.read(tmp_path).sort_values("id")
+    np.testing.assert_array_equal(
+        table[["id", "x", "site"]].astype(float), [[1, 1, 2], [3, np.nan, np.nan], [300, 0.25, 10]]
+    )
+    assert list(table.note.isna()) == [True, True, False]
+    assert list(table.arm.cat.categories) == ["b", "z"]
+    assert table.grade.dtype == pd.CategoricalDtype(grades, ordered=True)
+
+
+def test_a_bad_parquet_folder_is_named(tmp_path):
+    with pytest.raises(jm.DataError, match="no Parquet files"):
+        jm.read(tmp_path)
+    for name, value in (("a", 1), ("b", True)):
+        pd.DataFrame({"y": [value]}).to_parquet(tmp_path / f"{name}.parquet")
+    with pytest.raises(jm.DataError, match=r"`y` is int64 in .*a.parquet but bool in .*b.parquet"):
+        jm.read(tmp_path)
+    (tmp_path / "b.parquet").write_bytes(b"")
+    with pytest.raises(jm.DataError, match=r"b.parquet is not a Parquet file"):
+        jm.read(tmp_path)

@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
@@ -49,18 +50,19 @@ def test_a_fit_in_another_process_comes_back_whole(method):
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_an_interrupt_stops_a_fit():
+    """Left alone, one block would take several minutes."""
     script = (
         "import jointmix as jm; from tests import simulated\n"
         "data = simulated.groups(20000)\n"
         f"jm.glmm('{FORMULA}', data.head(800), 'binomial'); print(flush=True)\n"
-        f"while True: jm.glmm('{FORMULA}', data, 'binomial', tolerance=1e-6)"
+        "jm.glmm('y ~ t + (t + x | g)', data, 'binomial', nodes=120, threads=2)"
     )
     restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     with subprocess.Popen(
         [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=restore
     ) as child:
         child.stdout.readline()
-        time.sleep(0.5)
+        time.sleep(2)
         child.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in child.communicate(timeout=60)[1]
 
@@ -70,6 +72,14 @@ def test_progress_goes_to_stderr(capsys):
     printed = capsys.readouterr()
     assert printed.out == ""
     assert "log-likelihood" in printed.err
+
+
+def test_progress_does_not_wait_for_a_pass(capsys, monkeypatch):
+    monkeypatch.setattr("jointmix.estimation.progress._PATIENCE", 0.01)
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    with Progress(None) as bar:
+        bar._timer.join()
+    assert "Starting" in capsys.readouterr().err
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +178,38 @@ def test_spellings_in_different_partitions_are_noticed(client, small_partitions)
     data = grouped().assign(site=lambda d: d.g.map({7: "A", 9: "a"}).fillna("b"))
     with pytest.raises(jm.DataError, match="'A' and 'a', which differ only in case"):
         jm.glmm("y ~ site + (1 | g)", dd.from_pandas(data, npartitions=30), "binomial", client=client)
+
+
+def test_an_untidy_folder_is_read_as_it_is_here(client, small_partitions, tmp_path):
+    """Each file has its own categories, and the first knows only the label of a success."""
+    data = grouped()[["g", "t", "y"]].assign(
+        y=lambda d: d.y.map({0: "no", 1: "yes"}), dose=lambda d: 2.5 * (d.g % 3)
+    )
+    for (dose, label), part in data.groupby(["dose", "y"]):
+        (folder := tmp_path / f"dose={dose}").mkdir(exist_ok=True)
+        part.drop(columns="dose").astype({"y": "category"}).to_parquet(
+            folder / f"{int(label == 'no')}.parquet"
+        )
+    model = {"formula": "y ~ t + dose + (1 | g)", "family": "binomial", "tolerance": 1e-8}
+    there, here = jm.glmm(data=tmp_path, client=client, **model), jm.glmm(data=jm.read(tmp_path), **model)
+    assert_equal(there, jm.glmm(data=data, **model))
+    pd.testing.assert_frame_equal(there.residuals(), here.residuals(), atol=1e-7)
+
+
+def test_residuals_keep_the_order_and_labels_of_a_dask_frame(client, small_partitions):
+    data = simulated.cohort(80, 2).sample(frac=1, random_state=0).rename(index="r{}".format)
+    there = cohort_fit(dd.from_pandas(data, npartitions=4, sort=False), client=client).residuals()
+    assert list(there.index) == list(data.index)
+    assert list(there.observed) == list(data.y1)
+
+
+def test_a_fit_can_be_saved_after_its_client_closes(client, tmp_path):
+    with Client(client.scheduler.address, set_as_default=False) as second:
+        fit = jm.glmm(FORMULA, grouped(), "binomial", client=second)
+    fit.save(tmp_path / "model.json")
+    assert jm.load(tmp_path / "model.json").llf == fit.llf
+    with pytest.raises(jm.DataError, match="client is closed"):
+        fit.ranef()
 
 
 def test_a_nested_glmm_from_a_dask_frame(client, small_partitions):

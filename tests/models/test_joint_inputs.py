@@ -249,6 +249,8 @@ def change(column, value, subject=7):
         ),
         (lambda d: d.assign(time=pd.Timestamp("2020-01-01") + pd.to_timedelta(d.time, "D")), {}, "dates"),
         (lambda d: d.to_dict(), {}, "pandas, polars or pyarrow"),
+        (lambda d: "nowhere.csv", {}, "nowhere.csv. It does not exist"),
+        (lambda d: d.set_index("id"), {}, "It is an index"),
         (None, {"markers": "y1 ~ tiem + (1 | id)"}, "Did you mean `time`"),
         (None, {"markers": "y1 ~ time + count + (1 | id)"}, r"carry\(count\)"),
         (None, {"markers": "y1 ~ C(time) + (1 | id)"}, "between visits"),

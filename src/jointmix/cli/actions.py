@@ -41,13 +41,17 @@ def check_free(paths: list[Path], force: bool) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
+def stays_on_cluster(keys: dict[str, Any], table: str) -> bool:
+    return "client" in keys and table in keys and keys[table].is_dir()
+
+
 def read_tables(keys: dict[str, Any]) -> dict[str, Any]:
     if "data" not in keys:
         raise FormulaError("Give the table with `--data FILE`.")
     sheets = {"data": keys.get("sheet"), "event_data": keys.get("event_sheet")}
     return {
         name: keys[name]
-        if "client" in keys and keys[name].is_dir()
+        if stays_on_cluster(keys, name)
         else read(keys[name], sheet=sheet, decimal=keys.get("decimal"))
         for name, sheet in sheets.items()
         if name in keys

@@ -62,6 +62,8 @@ def fit(
 
     keys = gather(model, tables, options)
     actions.check_free([out / name for name in actions.OUTPUTS] if out else [], force)
+    if include_subjects and any(actions.stays_on_cluster(keys, name) for name in ("data", "event_data")):
+        raise FormulaError("A folder stays on the cluster, so `--include-subjects` cannot save its rows.")
     with ExitStack() as stack:
         result = actions.fit_model(keys, stack)
         actions.print_fit(result, json)

@@ -17,6 +17,7 @@ _WHOLE = r"[-+]?\d+"
 _OTHER_MARK = {".": ",", ",": "."}
 #: How many rows are looked at to find the header.
 HEAD = 100
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
 def _number_pattern(decimal: str) -> str:
@@ -82,15 +83,20 @@ def _typed(cells: Any, marks: set[str], file_mark: str | None) -> Any:
     return pc.replace_substring(bare, ",", ".").cast(pa.float64())
 
 
-def to_pandas(column: Any) -> pd.Series:
+def to_pandas(column: Any, nullable: bool = False) -> pd.Series:
     """Whole numbers and truth values keep their type even if some are missing."""
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if column.null_count else {}
-    return column.to_pandas(types_mapper=nullable.get)
+    return column.to_pandas(types_mapper=_NULLABLE.get if nullable or column.null_count else None)
 
 
 def _tidied(cells: Any) -> Any:
     trimmed = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
     return pc.if_else(pc.is_in(trimmed, _MISSING), pa.scalar(None, trimmed.type), trimmed)
+
+
+def typed_column(texts: Sequence[str]) -> Any:
+    """From text that a program wrote, with a decimal point."""
+    cells = pa.array([text or None for text in texts], pa.string())
+    return _typed(cells, _possible_marks(cells, "."), ".")
 
 
 def table_of(

@@ -102,6 +102,19 @@ def take(columns: Columns, rows: Any) -> dict[str, Column]:
     return {name: column[rows] for name, column in columns.items()}
 
 
+def common_levels(parts: Sequence[Array], sort: bool = False) -> tuple[Array, bool]:
+    """The levels of all the parts, and whether one part stated them all.
+
+    Failing that, parts that are each sorted give sorted levels, as their whole would have had.
+    """
+    parts = [part.astype(object) for part in parts]
+    seen, longest = np.concatenate(parts), max(parts, key=len)
+    if not sort and len(pd.unique(seen)) == len(longest):
+        return longest, True
+    sort = sort or all(pd.Index(part).is_monotonic_increasing for part in parts)
+    return np.asarray(pd.factorize(seen, sort=sort)[1]), False
+
+
 def concatenate(parts: Sequence[Column]) -> Column:
     """Parts of one column; labels from different partitions of a table get common levels."""
     if len(parts) == 1:
@@ -111,9 +124,10 @@ def concatenate(parts: Sequence[Column]) -> Column:
     labels = [as_labels(part) for part in parts]
     if all(part.levels is labels[0].levels for part in labels):
         return replace(labels[0], codes=np.concatenate([part.codes for part in labels]))
-    seen = np.concatenate([part.levels.astype(object) for part in labels])
-    levels = np.asarray(pd.factorize(seen, sort=labels[0].order == "sorted")[1])
-    return Labels(np.concatenate([part.codes_in(levels) for part in labels]), levels, labels[0].order)
+    order = labels[0].order
+    levels, stated = common_levels([part.levels for part in labels], sort=order == "sorted")
+    order = "own" if order == "ordered" and not stated else order
+    return Labels(np.concatenate([part.codes_in(levels) for part in labels]), levels, order)
 
 
 def combine_labels(parts: Sequence[Labels]) -> Labels:

@@ -15,8 +15,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from jointmix.data.cells import HEAD, find_header, table_of, to_pandas
+from jointmix.data.cells import HEAD, find_header, table_of
 from jointmix.data.columns import CodedLabel
+from jointmix.data.parquet import ENDINGS, read_parquet
 from jointmix.errors import DataError, check_choice, first_few, suggestion
 
 _DELIMITERS = ",;\t|"
@@ -155,15 +156,6 @@ def _read_statistical(path: Path, kind: str) -> pd.DataFrame:
     return table
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    from pyarrow import parquet
-
-    table = parquet.read_table(path)
-    return pd.DataFrame(
-        {name: to_pandas(column) for name, column in zip(table.column_names, table.columns, strict=True)}
-    )
-
-
 def read(
     path: str | os.PathLike[str], *, sheet: str | None = None, decimal: str | None = None
 ) -> pd.DataFrame:
@@ -179,8 +171,8 @@ def read(
         hint = suggestion(file.name, beside)
         raise FileNotFoundError(f"There is no file {path}. {hint if hint.startswith('Did') else ''}".strip())
     try:
-        if file.is_dir() or suffix in (".parquet", ".pq"):
-            return _read_parquet(file)
+        if file.is_dir() or suffix in ENDINGS:
+            return read_parquet(file)
         if suffix in _WORKBOOKS:
             return _read_workbook(file, sheet, decimal)
         return (

@@ -2,14 +2,21 @@
 
 import os
 from collections.abc import Collection, Sequence
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from jointmix.data.columns import Labels
-from jointmix.data.table import Table, Tally
+from jointmix.data.table import Table, Tally, no_such_column
 from jointmix.errors import DataError, suggestion
 
 # Smaller partitions cost more to schedule than to compute, and are too small to start a fit from.
 _FEWEST_ROWS = 20_000
+#: A column that rises along the rows of the whole table, since a shuffle loses their order.
+_POSITION = "= position"
 
 
 def is_spread(data: Any) -> bool:
@@ -18,61 +25,98 @@ def is_spread(data: Any) -> bool:
     )
 
 
-def spread_table(data: Any, name: str, wanted: Collection[str], key: Sequence[str]) -> Any:
-    """As a Dask DataFrame.
+class Whole(NamedTuple):
+    """What a partition must know of the table that it belongs to."""
 
-    It keeps the wanted columns, and near misses so that a typing error can be named.
-    """
+    name: str
+    tallies: dict[str, Tally]
+
+    def part(self, frame: pd.DataFrame) -> tuple[Table, pd.Series]:
+        """A partition with its rows in order; and by their labels, their positions."""
+        frame = frame.sort_values(_POSITION)
+        return Table(frame.drop(columns=_POSITION), self.name, self.tallies), frame[_POSITION].copy()
+
+
+class Spread(NamedTuple):
+    frame: Any
+    whole: Whole
+    n_rows: int
+
+
+def _kept(columns: Sequence[Any], wanted: Collection[str]) -> list[Any]:
+    """Near misses are kept too, so that a typing error can be named."""
+    return [name for name in columns if name in wanted or suggestion(str(name), wanted).startswith("Did")]
+
+
+def _as_dask(data: Any, wanted: Collection[str]) -> Any:
     import dask.dataframe as dd
 
-    if isinstance(data, str | os.PathLike):
-        data = dd.read_parquet(os.fspath(data))
-    elif not is_spread(data):
-        import narwhals as nw
+    if isinstance(data, str | os.PathLike) and is_spread(data):
+        from jointmix.data.parquet import Parquet, read_piece
 
-        data = dd.from_pandas(nw.from_native(data, eager_only=True).to_pandas(), npartitions=1)
+        try:
+            folder = Parquet(Path(data))
+            read = partial(read_piece, folder.schema(_kept(folder.names, wanted)))
+        except DataError as error:
+            raise DataError(f"Cannot read {data}: {error}.") from None
+        pieces: list[Any] = folder.pieces
+        return dd.from_map(read, pieces or [None], meta=read(None), enforce_metadata=False)
+    if not is_spread(data):
+        data = dd.from_pandas(Table(data).to_pandas(), npartitions=1, sort=False)
+    return data[_kept(data.columns, wanted)]
+
+
+def _survey(frame: pd.DataFrame, name: str, columns: Collection[str]) -> tuple[int, dict[str, Tally]]:
+    table = Table(frame, name)
+    text = [key for key in columns if key in table and isinstance(table.column(key), Labels)]
+    return table.n_rows, {key: table.tally(key) for key in text}
+
+
+def _uniform(frame: pd.DataFrame, whole: Whole, partition_info: Any = None) -> pd.DataFrame:
+    """With its positions, and with the categories of the whole table."""
+    table, columns = Table(frame, *whole), {}
+    for key in whole.tallies.keys() & set(frame.select_dtypes("category")):
+        labels = table.column(key)
+        assert isinstance(labels, Labels)
+        columns[key] = pd.Categorical.from_codes(labels.codes, pd.Index(labels.levels, dtype=object))
+    first = (partition_info["number"] if partition_info else 0) << 40
+    return frame.assign(**columns, **{_POSITION: first + np.arange(len(frame), dtype=np.int64)})
+
+
+def _plain_type(column: Any) -> Any:
+    """For the values of a categorical."""
+    return "Int64" if column.cat.known and column.dtype.categories.dtype.kind in "iu" else "string"
+
+
+def spread_table(
+    client: Any, data: Any, name: str, variables: Collection[str], others: Collection[str], key: Sequence[str]
+) -> Spread:
+    """`variables` are the columns of the formulas. The `others`, which `key` is among, just name things."""
+    import dask
+
+    frame = _as_dask(data, {*variables, *others})
     for column in key:
-        if column not in data.columns:
-            raise DataError(
-                f"There is no column `{column}` in `{name}`. "
-                f"{suggestion(column, list(map(str, data.columns)))}"
-            )
-    return data[
-        [
-            column
-            for column in data.columns
-            if column in wanted or suggestion(str(column), wanted).startswith("Did")
-        ]
-    ]
+        if column not in frame.columns:
+            raise no_such_column(column, f"`{name}`", frame.columns, [frame.index.name])
+    tasks = [dask.delayed(_survey)(part, name, list(variables)) for part in frame.to_delayed()]
+    sizes, found = zip(*client.gather(client.compute(tasks)), strict=True)
+    parts = {column: [one[column] for one in found if column in one] for column in variables}
+    whole = Whole(name, {column: Tally.merged(tallies) for column, tallies in parts.items() if tallies})
+    naming = [column for column in frame.select_dtypes("category").columns if column not in whole.tallies]
+    frame = frame.astype({column: _plain_type(frame[column]) for column in naming})
+    uniform = frame.map_partitions(_uniform, whole, meta=_uniform(frame._meta, whole), enforce_metadata=False)
+    return Spread(uniform, whole, sum(sizes))
 
 
-def by_key(client: Any, tables: Sequence[Any], key: Sequence[str]) -> list[list[Any]]:
+def by_key(client: Any, tables: Sequence[Spread], key: Sequence[str]) -> list[list[Any]]:
     """Futures of each table's partitions, such that all rows with one key are at the same position."""
-    n_rows = client.compute(tables[0].shape[0]).result()
-    count = min(max(table.npartitions for table in tables), 1 + n_rows // _FEWEST_ROWS)
-    if len({tuple(table.dtypes[column].kind in "iuf" for column in key) for table in tables}) > 1:
+    frames = [table.frame for table in tables]
+    count = min(max(frame.npartitions for frame in frames), 1 + tables[0].n_rows // _FEWEST_ROWS)
+    if len({tuple(frame.dtypes[column].kind in "iuf" for column in key) for frame in frames}) > 1:
         raise DataError(
             f"`{key[0]}` is a number in one table and text in the other. Give both the same type."
         )
-    return [client.compute(table.shuffle(on=list(key), npartitions=count).to_delayed()) for table in tables]
-
-
-def _tallies(frame: Any, name: str) -> dict[str, Tally]:
-    table = Table(frame, name)
-    return {key: table.tally(key) for key in table.names if isinstance(table.column(key), Labels)}
-
-
-def tally_labels(client: Any, table: Any, name: str, columns: Collection[str]) -> dict[str, Tally]:
-    """Over all partitions, for those of the columns that hold labels."""
-    import dask
-
-    text = [key for key, dtype in table.dtypes.items() if key in columns and dtype.kind not in "biuf"]
-    if not text:
-        return {}
-    tasks = [dask.delayed(_tallies)(part, name) for part in table[text].to_delayed()]
-    parts = client.gather(client.compute(tasks))
-    found = {key: [part[key] for part in parts if key in part] for key in text}
-    return {key: Tally.merged(tallies) for key, tallies in found.items() if tallies}
+    return [client.compute(frame.shuffle(on=list(key), npartitions=count).to_delayed()) for frame in frames]
 
 
 def count_distinct(client: Any, table: Any, keys: Sequence[Sequence[str]]) -> list[int]:

@@ -1,8 +1,9 @@
 """A user's pandas, polars or pyarrow table, converted a column at a time."""
 
 import datetime
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -40,6 +41,24 @@ def _to_pandas(series: Any) -> pd.Series:
     return pd.Series(series.to_numpy())
 
 
+def _not_a_table(name: str, data: Any) -> DataError:
+    if isinstance(data, str | os.PathLike):
+        remedy = "Read it with `jointmix.read`." if os.path.exists(data) else "It does not exist."
+        return DataError(f"`{name}` must be a table, not the path {data}. {remedy}")
+    kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}".removeprefix("builtins.")
+    return DataError(
+        f"`{name}` must be a pandas, polars or pyarrow table, not {kind}. "
+        "Collect or compute a lazy frame first."
+    )
+
+
+def no_such_column(name: str, place: str, known: Iterable[Any], indexes: Collection[Any]) -> DataError:
+    hint = (
+        "It is an index; use `reset_index()`." if name in indexes else suggestion(name, list(map(str, known)))
+    )
+    return DataError(f"There is no column `{name}` in {place}. {hint}")
+
+
 class Tally(NamedTuple):
     """The labels of a column, each once and in order, and how many rows have each."""
 
@@ -72,10 +91,7 @@ class Table:
             try:
                 self._frame = nw.from_native(data, eager_only=True)
             except TypeError:
-                raise DataError(
-                    f"`{name}` must be a pandas, polars or pyarrow table, not {type(data).__name__}. "
-                    "Read a file with `jointmix.read(path)`, and collect a lazy frame first."
-                ) from None
+                raise _not_a_table(name, data) from None
             self.row_names = pd.RangeIndex(len(self._frame))
         self.names: list[Any] = list(self._frame.columns)
         self.n_rows: int = len(self._frame)
@@ -88,8 +104,7 @@ class Table:
 
     def require(self, name: str) -> None:
         if name not in self.names:
-            known = [str(other) for other in self.names]
-            raise DataError(f"There is no column `{name}` in `{self.name}`. {suggestion(name, known)}")
+            raise no_such_column(name, f"`{self.name}`", self.names, self.row_names.names)
         if self.names.count(name) > 1:
             raise DataError(f"`{self.name}` has more than one column called `{name}`. Rename or drop one.")
 
@@ -100,6 +115,11 @@ class Table:
             # A fit keeps these, and must not change when the user's table does.
             self.used[name] = own.copy(deep=_VIEWS_CHANGE) if isinstance(own, pd.Series) else _to_pandas(own)
         return self.used[name]
+
+    def to_pandas(self) -> pd.DataFrame:
+        if isinstance(self._frame, pd.DataFrame):
+            return self._frame
+        return pd.DataFrame({name: self.series(name) for name in self.names})
 
     def rows(self, which: Array) -> str:
         """Names the rows that a mask or positions pick."""
@@ -117,15 +137,15 @@ class Table:
         if name not in self._columns:
             self._columns[name] = self._convert(name, self.series(name))
             if name in self._tallies:
-                self.widen(name, self._tallies[name].labels.levels)
+                self.widen(name, self._tallies[name].labels)
         return self._columns[name]
 
-    def widen(self, name: str, levels: Sequence[Any] | Array) -> None:
-        """Give a column these levels, unless it has a label that is not among them."""
+    def widen(self, name: str, wider: Labels) -> None:
+        """Give a column the levels of a wider one, unless it has a label that is not among them."""
         own = as_labels(self.column(name))
-        codes = own.codes_in(levels)
+        codes = own.codes_in(wider.levels)
         if ((codes >= 0) | (own.codes < 0)).all():
-            self._columns[name] = Labels(codes, np.asarray(levels, dtype=object), own.order)
+            self._columns[name] = replace(wider, codes=codes)
 
     def tally(self, name: str) -> Tally:
         return self._tallies.get(name) or Tally.of(as_labels(self.column(name)))
@@ -203,9 +223,9 @@ def first_with(name: str, tables: Sequence[Table]) -> Table:
     for table in tables:
         if name in table:
             return table
-    known = [str(other) for table in tables for other in table.names]
+    known = [other for table in tables for other in table.names]
     places = " or ".join(dict.fromkeys(f"`{table.name}`" for table in tables))
-    raise DataError(f"There is no column `{name}` in {places}. {suggestion(name, known)}")
+    raise no_such_column(name, places, known, [index for table in tables for index in table.row_names.names])
 
 
 def with_ids(name: str, ids: Array, columns: dict[str, Any]) -> dict[str, Any]:

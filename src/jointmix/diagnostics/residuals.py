@@ -177,10 +177,5 @@ def residual_table(training: Training, kind: str, seed: int) -> pd.DataFrame:
             [table for tables in zip(*by_chunk, strict=True) for table in tables], ignore_index=True
         )
     by_chunk = training.run_seeded(partial(_response_residuals, model, kind), seed)
-    table = pd.concat(
-        [
-            pd.concat(tables).sort_index(kind="stable") if training.tables else pd.concat(tables)
-            for tables in zip(*by_chunk, strict=True)
-        ]
-    )
+    table = pd.concat([pd.concat(tables).sort_index(kind="stable") for tables in zip(*by_chunk, strict=True)])
     return table.set_axis(training.row_names(table.index.to_numpy()))

@@ -6,12 +6,15 @@ tasks, and since they are pure functions the fit goes on as if nothing had happe
 
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from operator import getitem, itemgetter
 from typing import Any
 
-from jointmix.errors import FormulaError
+from jointmix.errors import DataError, FormulaError, warn
 from jointmix.estimation.pool import Held, Pool, quietly, serial_blas
+
+_REFIT = "Fit with an open client, and keep it open for as long as you need the fit's data."
 
 
 class _Parcel:
@@ -33,7 +36,17 @@ class ClusterPool(Pool):
     def __init__(self, client: Any) -> None:
         if not all(hasattr(client, method) for method in ("submit", "gather", "nthreads")):
             raise FormulaError(f"`client` must be a dask.distributed.Client, not {type(client).__name__}.")
-        self.client, self.threads = client, max(sum(client.nthreads().values()), 1)
+        self._client = client
+        self.threads = sum(self.client.nthreads().values())
+        if not self.threads:
+            warn("The Dask cluster has no workers yet. The fit will wait for one.", RuntimeWarning)
+            self.threads = 1
+
+    @property
+    def client(self) -> Any:
+        if self._client.status in ("closing", "closed"):
+            raise DataError(f"The Dask client is closed. {_REFIT}")
+        return self._client
 
     def put(self, items: Sequence[Any]) -> list[Held]:
         # Scattered data would be lost with its worker; the scheduler keeps a task's own.
@@ -42,7 +55,10 @@ class ClusterPool(Pool):
             return [self.client.submit(_Parcel(item), pure=False) for item in items]
 
     def get(self, held: Sequence[Held]) -> list[Any]:
-        return list(self.client.gather(list(held)))
+        try:
+            return list(self.client.gather(list(held)))
+        except CancelledError:
+            raise DataError(f"The Dask cluster has lost the data, as after a restart. {_REFIT}") from None
 
     def keep(self, function: Callable[..., Any], *held: Sequence[Held]) -> list[Held]:
         return list(self.client.map(partial(_on_worker, function), *map(list, held), pure=False))

@@ -12,6 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jointmix.integration.ladder import check_count
+from jointmix.interrupts import stop_when
 
 #: Something that a pool keeps for us: the object itself, or a handle to it on another machine.
 Held: TypeAlias = Any
@@ -42,10 +43,12 @@ class Pool:
         if self.threads == 1 or len(held[0]) == 1:
             return list(map(call, *held))
         # A new executor each time leaves no threads behind for a fork to lose.
-        executor = ThreadPoolExecutor(self.threads)
+        stop = threading.Event()
+        executor = ThreadPoolExecutor(self.threads, initializer=stop_when, initargs=(stop,))
         try:
             return list(executor.map(call, *held))
         finally:
+            stop.set()
             executor.shutdown(cancel_futures=True)
 
     def run(self, function: Callable[..., Any], *held: Sequence[Held]) -> list[Any]:

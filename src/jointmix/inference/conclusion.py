@@ -7,6 +7,7 @@ import pandas as pd
 
 from jointmix.errors import FitError, FitWarning, first_few, warn
 from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import Curvature
 from jointmix.inference.estimates import Reported
@@ -66,8 +67,7 @@ def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
             "fixed term."
         )
     remedy = (
-        "Fewer random effects in the non-Gaussian markers or in the trajectories would help, or pass "
-        "integration='qmc' with more `nodes`."
+        "Fewer random effects would help, or pass integration='qmc' with more `nodes`."
         if certificate.method == "qmc"
         else "A very large random-effect variance is the usual cause; a simpler random part would help."
     )
@@ -123,6 +123,9 @@ def conclude(
     estimates = _estimates(model, solution, loaded.study, counts)
     _review(estimates, Reported.of(estimates), solution, request)
     level = solution.objective.time_level
-    return estimates, Training(
-        estimates, loaded.study, request, level, solution.at.hessian, loaded.dropped, loaded.tables
-    )
+    study, dropped, tables, positions = loaded
+    training = Training(estimates, study, request, level, solution.at.hessian, dropped, tables, positions)
+    if isinstance(study.pool, ClusterPool):
+        # Saving needs this, and must work after the cluster has gone.
+        _ = training.fingerprint
+    return estimates, training

@@ -87,6 +87,7 @@ class Training:
     dropped: Sequence[Dropped]
     #: The columns that were used of each table, unless the tables were spread over a cluster.
     tables: Mapping[str, Mapping[str, pd.Series]]
+    positions: Sequence[Held] = ()
 
     def own_table(self) -> Table:
         if not self.tables:
@@ -102,7 +103,8 @@ class Training:
 
     def row_names(self, rows: Array) -> pd.Index:
         if not self.tables:
-            return pd.RangeIndex(len(rows))
+            positions = pd.concat(self.study.pool.get(self.positions))
+            return positions.index[pd.Index(positions).get_indexer(rows)]
         return next(iter(self.tables["data"].values())).index[rows]
 
     def _objective_of(self, problem: Problem) -> Objective:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.integration.rules import Rule
+from jointmix.interrupts import check_stop
 from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.kernels.directions import rotate_frames
 from jointmix.likelihood.kernels.gaussian import (
@@ -23,6 +24,7 @@ from jointmix.likelihood.posterior import Cloud
 
 # A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
 _LONGEST_TILE, _MOST_CELLS = 120, 2**19
+_CELLS_A_CALL = 20_000_000
 _PACKED: WeakKeyDictionary[Rule, tuple[Array, Array]] = WeakKeyDictionary()
 
 
@@ -186,6 +188,7 @@ class Units:
         n_pairs = sums.row_moments.shape[1]
         n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
         loadings, row_moments = np.empty((1 + self.rank, rows)), np.empty((self._channels, n_pairs, rows))
+        mean_rows = WIDTH + self.layout.design.shape[1] / max(len(placement.frames), 1)
         for rule, units in rules:
             nodes, log_volumes = _pack(rule)
             count = nodes.shape[1]
@@ -201,4 +204,9 @@ class Units:
                 short[:n_spare],
                 short[n_spare : 2 * n_spare],
             )
-            sum_nodes(self.layout, placement, units, nodes, log_volumes, sums, scratch)
+            # A kernel cannot be interrupted. Node weights are asked for a few units at a time anyway.
+            step = len(units) if sums.node_weights.size else int(_CELLS_A_CALL / (count * mean_rows))
+            for start in range(0, len(units), step + 1):
+                check_stop()
+                some = units[start : start + step + 1]
+                sum_nodes(self.layout, placement, some, nodes, log_volumes, sums, scratch)

@@ -1,15 +1,17 @@
 """From the user's tables, here or spread over a cluster, to chunks in a pool."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from jointmix.data.dropped import Dropped, merge_dropped
-from jointmix.data.partitions import by_key, count_distinct, is_spread, spread_table, tally_labels
-from jointmix.data.table import Table, Tally
+from jointmix.data.partitions import Spread, Whole, by_key, count_distinct, is_spread, spread_table
+from jointmix.data.table import Table
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.pool import Held, Pool
@@ -27,6 +29,8 @@ class Loaded(NamedTuple):
     study: Study
     dropped: list[Dropped]
     tables: dict[str, dict[str, pd.Series]]
+    #: If they were: for each partition, the positions that its chunks number rows by, under the rows' labels.
+    positions: Sequence[Held] = ()
 
 
 def _loaded(
@@ -77,11 +81,31 @@ def _check_divisible(spec: GlmmSpec, nesting: Nesting) -> None:
         )
 
 
-def _glmm_partition(
-    spec: GlmmSpec, nesting: Nesting, whole: dict[str, Tally], frame: pd.DataFrame
-) -> tuple[list[Chunk], list[Dropped]]:
-    chunk, (_, dropped) = read_chunk(spec, Table(frame, "data", whole), nesting)
-    return split(chunk), dropped
+Reader = Callable[..., tuple[Chunk, Sequence[Dropped]]]
+
+
+def _read_partition(
+    read: Reader, wholes: Sequence[Whole], *frames: pd.DataFrame
+) -> tuple[tuple[list[Chunk], pd.Series], Sequence[Dropped]]:
+    tables, (positions, *_) = zip(*map(Whole.part, wholes, frames), strict=True)
+    chunk, dropped = read(*tables)
+    responses = tuple(replace(one, rows=positions.to_numpy()[one.rows]) for one in chunk.responses)
+    return (split(replace(chunk, responses=responses)), positions), dropped
+
+
+def _load_spread(
+    spec: GlmmSpec | JointSpec, pool: Pool, read: Reader, tables: Sequence[Spread], key: Sequence[str]
+) -> Loaded:
+    work = partial(_read_partition, read, [table.whole for table in tables])
+    kept, dropped = pool.step(work, *by_key(_client_of(pool), tables, key))
+    chunks = pool.flatten(pool.keep(itemgetter(0), kept))
+    loaded = _loaded(spec, pool, chunks, [record for part in dropped for record in part], [])
+    return loaded._replace(positions=pool.keep(itemgetter(1), kept))
+
+
+def _read_groups(spec: GlmmSpec, nesting: Nesting, table: Table) -> tuple[Chunk, list[Dropped]]:
+    chunk, (_, dropped) = read_chunk(spec, table, nesting)
+    return chunk, dropped
 
 
 def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
@@ -100,37 +124,29 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         spec.regression,
     )
     variables = _variables([*regression.response.parts, *regression.factors])
-    frame = spread_table(data, "data", variables | _others(spec, *keys), keys)
+    spread = spread_table(client, data, "data", variables, _others(spec, *keys), keys)
     nesting = Nesting(tuple(spec.groupings), True)
     if len(spec.groupings) > 1:
         counts = dict(
-            zip(spec.groupings, count_distinct(client, frame, list(spec.groupings.values())), strict=True)
+            zip(
+                spec.groupings,
+                count_distinct(client, spread.frame, list(spec.groupings.values())),
+                strict=True,
+            )
         )
         order = sorted(counts, key=counts.__getitem__)
         pairs = [spec.groupings[outer] + spec.groupings[inner] for outer, inner in itertools.pairwise(order)]
         nesting = Nesting(
-            tuple(order), count_distinct(client, frame, pairs) == [counts[inner] for inner in order[1:]]
+            tuple(order),
+            count_distinct(client, spread.frame, pairs) == [counts[inner] for inner in order[1:]],
         )
     _check_divisible(spec, nesting)
-    lists, parts = pool.step(
-        partial(_glmm_partition, spec, nesting, tally_labels(client, frame, "data", variables)),
-        *by_key(client, [frame], spec.groupings[nesting.order[0]]),
-    )
-    return _loaded(
-        spec, pool, pool.flatten(lists), [record for part in parts for record in part], []
-    ), nesting
+    read = partial(_read_groups, spec, nesting)
+    return _load_spread(spec, pool, read, [spread], spec.groupings[nesting.order[0]]), nesting
 
 
 def joint_tables(data: Any, event_data: Any, name: str = "data") -> tuple[Table, Table | None]:
     return Table(data, name), None if event_data is None else Table(event_data, "event_data")
-
-
-def _joint_partition(
-    spec: JointSpec, wholes: dict[str, dict[str, Tally]], *frames: pd.DataFrame
-) -> tuple[list[Chunk], Sequence[Dropped]]:
-    tables = (Table(frame, name, whole) for frame, (name, whole) in zip(frames, wholes.items(), strict=True))
-    cohort, dropped = read_cohort(spec, next(tables), next(tables, None))
-    return split(cohort), dropped
 
 
 def load_joint(spec: JointSpec, data: Any, event_data: Any, pool: Pool) -> Loaded:
@@ -141,13 +157,9 @@ def load_joint(spec: JointSpec, data: Any, event_data: Any, pool: Pool) -> Loade
     expressions = [part for marker in spec.marker_specs for part in (*marker.response.parts, *marker.factors)]
     expressions += [part for cause in spec.causes for part in (*cause.survival.parts, *cause.factors)]
     client, variables = _client_of(pool), _variables(expressions)
-    frames = {
-        name: spread_table(table, name, variables | _others(spec, spec.id, spec.time), [spec.id])
+    spread = [
+        spread_table(client, table, name, variables, _others(spec, spec.id, spec.time), [spec.id])
         for name, table in (("data", data), ("event_data", event_data))
         if table is not None
-    }
-    wholes = {name: tally_labels(client, frame, name, variables) for name, frame in frames.items()}
-    lists, parts = pool.step(
-        partial(_joint_partition, spec, wholes), *by_key(client, list(frames.values()), [spec.id])
-    )
-    return _loaded(spec, pool, pool.flatten(lists), [record for part in parts for record in part], [])
+    ]
+    return _load_spread(spec, pool, partial(read_cohort, spec), spread, [spec.id])

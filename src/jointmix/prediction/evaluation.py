@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array
+from jointmix.data.columns import Labels
 from jointmix.data.dropped import merge_dropped, warn_of_dropped
 from jointmix.data.table import Table, first_with
 from jointmix.errors import DataError, DataWarning, FormulaError, first_few, warn
@@ -226,7 +227,9 @@ def score_tables(
     tables = list(filter(None, (event_data, data)))
     for name, labels in estimates.model.status_labels.items():
         # A label of the fit that these data lack is no typing mistake.
-        first_with(name, tables).widen(name, labels)
+        first_with(name, tables).widen(
+            name, Labels(np.arange(len(labels)), np.array(labels, dtype=object), "own")
+        )
     weights, cluster = (
         name if name and any(name in table for table in tables) else None
         for name in (spec.weights, spec.cluster)

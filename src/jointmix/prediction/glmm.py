@@ -132,8 +132,9 @@ def _subject_means(
         codes = labels.codes_in(np.concatenate([levels[name].astype(object) for levels in by_chunk]))
         if (codes < 0).any():
             raise DataError(
-                f"`{name}` = {first_few(labels.levels[labels.codes[codes < 0]])} was not in the data of the "
-                "fit, so it has no random effect. For new groups use level='marginal' (the population "
+                f"`{name}` = {first_few(map(repr, labels.levels[labels.codes[codes < 0]].tolist()))} was not "
+                f"in the data of the fit (which has the likes of {by_chunk[0][name][:1].tolist()[0]!r}), "
+                "so it has no random effect. For new groups use level='marginal' (the population "
                 "mean) or level='zero' (effects at zero)."
             )
         homes.append(np.repeat(np.arange(len(by_chunk)), [len(levels[name]) for levels in by_chunk])[codes])

@@ -206,7 +206,9 @@ class CohortReader:
         ), lacking
 
 
-def read_cohort(spec: JointSpec, data: Table, event_data: Table | None) -> tuple[Cohort, Sequence[Dropped]]:
+def read_cohort(
+    spec: JointSpec, data: Table, event_data: Table | None = None
+) -> tuple[Cohort, Sequence[Dropped]]:
     reader = CohortReader(spec, data, event_data)
     outcomes, episodes = reader.outcomes()
     weights, clusters = np.ones(len(reader.ids)), None
