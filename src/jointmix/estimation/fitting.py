@@ -197,7 +197,8 @@ class Fitter:
     def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
         """The result is the finer pass of the last check, so its error is well inside the one reported."""
         threshold, stalls = self.threshold(), 0
-        states, _, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold)
+        lowest = self.objective.lowest_common_level(at.working, scheme, threshold)
+        states, _, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold, lowest)
         for round_ in range(_MOST_ROUNDS):
             start = self.first(at.working, scheme, states)
             last, level = self._round(start, scheme, self._affordable_passes(scheme, counts)), len(counts)

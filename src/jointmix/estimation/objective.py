@@ -16,6 +16,8 @@ from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.scheme import Scheme
 
+_MANY_BLOCKS, _FEW_TERMS = 30, 0.15
+
 
 class Problem(Protocol):
     """What estimation needs of a model. A *chunk* is some subjects' data, with their `weights`."""
@@ -96,9 +98,10 @@ def _evaluate(
 
 
 def _choose(
-    natural: Array, scheme: Scheme, threshold: float, block: Block, state: State
+    natural: Array, scheme: Scheme, threshold: float, lowest: int, block: Block, state: State
 ) -> tuple[State, tuple[int, Array]]:
-    levels = climb(block, natural, scheme, state, threshold)[0] if block.rank else state.levels
+    start = state._replace(levels=np.maximum(state.levels, lowest))
+    levels = climb(block, natural, scheme, start, threshold)[0] if block.rank else state.levels
     return state._replace(levels=levels), (
         int((levels - state.levels).sum()),
         np.bincount(levels, minlength=MOST_LEVELS + 1),
@@ -189,14 +192,23 @@ class Objective:
         )
 
     def choose_levels(
-        self, working: Array, states: Sequence[Held], scheme: Scheme, threshold: float
+        self, working: Array, states: Sequence[Held], scheme: Scheme, threshold: float, lowest: int = 0
     ) -> tuple[list[Held], int, Array]:
         """New states, how many steps up the ladder were taken in all, and the terms at each level."""
         states, results = self.pool.step(
-            partial(_choose, self.natural(working), scheme, threshold), self.blocks, states
+            partial(_choose, self.natural(working), scheme, threshold, lowest), self.blocks, states
         )
         raised, counts = added(results)
         return states, int(raised), np.trim_zeros(counts, "b")
+
+    def lowest_common_level(self, working: Array, scheme: Scheme, threshold: float) -> int:
+        """With many blocks, one shows which rungs so few terms stop at that all may as well skip them."""
+        if len(self.blocks) < _MANY_BLOCKS:
+            return 0
+        pilot = self.thinned(1)
+        counts = pilot.choose_levels(working, pilot.states, scheme, threshold)[2]
+        level = int(np.searchsorted(np.cumsum(counts), _FEW_TERMS * counts.sum()))
+        return min(level, scheme.ladder(self.rank).first_trapezoid - 1)
 
     def strengths(self, working: Array) -> list[Array]:
         return self.pool.run(partial(_strengths, self.natural(working)), self.blocks)
