@@ -62,7 +62,8 @@ def _as_dask(data: Any, wanted: Collection[str]) -> Any:
         pieces: list[Any] = folder.pieces
         return dd.from_map(read, pieces or [None], meta=read(None), enforce_metadata=False)
     if not is_spread(data):
-        data = dd.from_pandas(Table(data).to_pandas(), npartitions=1, sort=False)
+        table = Table(data)
+        return dd.from_pandas(table.to_pandas(_kept(table.names, wanted)), npartitions=1, sort=False)
     return data[_kept(data.columns, wanted)]
 
 

@@ -116,10 +116,8 @@ class Table:
             self.used[name] = own.copy(deep=_VIEWS_CHANGE) if isinstance(own, pd.Series) else _to_pandas(own)
         return self.used[name]
 
-    def to_pandas(self) -> pd.DataFrame:
-        if isinstance(self._frame, pd.DataFrame):
-            return self._frame
-        return pd.DataFrame({name: self.series(name) for name in self.names})
+    def to_pandas(self, names: Iterable[str]) -> pd.DataFrame:
+        return pd.DataFrame({name: self.series(name).array for name in names}, index=self.row_names)
 
     def rows(self, which: Array) -> str:
         """Names the rows that a mask or positions pick."""
