@@ -165,3 +165,26 @@ def arguments_of(kind):
 @cache
 def fit_of(kind):
     return (jm.glmm if kind in GLMM_KINDS else jm.joint)(**arguments_of(kind))
+
+
+def with_gaps(n, arm_effect=0.0):
+    """Visits and start/stop rows. Even ids have the `arm_effect`, and no hazard from time 1 to 4."""
+    rng, ids = np.random.default_rng(0), np.arange(n)
+    level, away = rng.normal(size=n), ids % 2 == 0
+    time = rng.exponential(1 / (0.15 * np.exp(level / 2 + arm_effect * away)))
+    split = away & (time > 1)
+    time += 3 * split
+    last = pd.DataFrame(
+        {"id": ids, "start": 4.0 * split, "stop": np.minimum(time, 8), "ended": time < 8, "arm": away}
+    )
+    visits = pd.DataFrame(
+        {"id": np.repeat(ids, 3), "time": 0.0, "y1": np.repeat(level, 3) + rng.normal(size=3 * n)}
+    )
+    spells = pd.concat([last[split].assign(start=0.0, stop=1.0, ended=False), last])
+    return {
+        "markers": "y1 ~ 1 + (1 | id)",
+        "event": "Surv(start, stop, ended) ~ arm",
+        "data": visits,
+        "event_data": spells,
+        "baseline": "exponential",
+    }

@@ -8,7 +8,7 @@ import pytest
 import jointmix as jm
 from jointmix.data.writing import spreadsheet_csv
 from tests import simulated
-from tests.support import assert_same, cohort_fit
+from tests.support import assert_same, cohort_fit, grouped
 
 DATA = simulated.cohort(60, 1, visits=4)[["id", "time", "exit", "status", "x", "y1"]]
 DATA = DATA.assign(y1=DATA.y1.mask(DATA.index % 9 == 4), site=np.where(DATA.id % 3, "Zürich", "Genève"))
@@ -195,3 +195,21 @@ def test_a_bad_parquet_folder_is_named(tmp_path):
     (tmp_path / "b.parquet").write_bytes(b"")
     with pytest.raises(jm.DataError, match=r"b.parquet is not a Parquet file"):
         jm.read(tmp_path)
+
+
+@pytest.mark.parametrize("first", ["3.1", "3.100"])
+def test_ids_that_are_the_same_as_numbers_are_not_merged(first, tmp_path):
+    rows = [f"{name},{y}" for name in (first, "3.10", "4.2") for y in ("1.5", "1.50", name[0])]
+    (path := tmp_path / "data.csv").write_text("\n".join(["id,y", *rows]))
+    with pytest.raises(jm.DataError, match=r"made 3.10? and 3.100? the same.*text='id'"):
+        jm.glmm("y ~ (1 | id)", jm.read(path).query("y > 0"))
+    with pytest.raises(jm.DataError, match="text='id'"):
+        jm.glmm("y ~ C(id) + (1 | g)", jm.read(path).assign(g=[1, 2, 3] * 3))
+    assert jm.glmm("y ~ (1 | id)", jm.read(path, text="id")).n_subjects == 3
+
+
+def test_a_label_that_looks_like_a_number_is_still_that_label(tmp_path):
+    data = grouped().assign(site=lambda d: np.array(["A1", "01", "10"])[d.g % 3])
+    fit, new = jm.glmm("normal ~ C(site) + (1 | g)", data), data.query("site == '10'")
+    new.to_csv(path := tmp_path / "new.csv", index=False)
+    assert list(fit.predict(jm.read(path))) == list(fit.predict(new))

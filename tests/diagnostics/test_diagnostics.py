@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import jointmix as jm
 from tests import brute, simulated
-from tests.support import GLMM_KINDS, JOINT_KINDS, cohort_fit, fit_of
+from tests.support import GLMM_KINDS, JOINT_KINDS, cohort_fit, fit_of, with_gaps
 
 DROPOUT = {"association": 1.5, "level": -4.5}
 
@@ -229,3 +229,11 @@ def test_few_events_raise_no_more_false_alarms():
     p_values = np.array([table.set_index("check").p_value["baseline hazard"] for table in tables])
     assert (p_values < 0.01).sum() <= 3
     assert 0.3 < (p_values < 0.5).mean() < 0.7
+
+
+def test_the_survival_curve_allows_for_gaps_and_any_order_of_ids(monkeypatch):
+    fit = cohort_fit(**with_gaps(20000, arm_effect=-1.5))
+    whole = fit.marginal_survival()
+    assert (whole.fitted - whole.kaplan_meier).abs().max() < 0.01
+    monkeypatch.setattr("jointmix.diagnostics.survival._MOST_SUBJECTS", 400)
+    np.testing.assert_allclose(fit.marginal_survival().fitted, whole.fitted, atol=0.005)

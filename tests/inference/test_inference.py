@@ -235,3 +235,12 @@ def test_a_bootstrap_leaves_a_zero_variance(formula, reml):
         fresh.append(jm.glmm(formula, rows, reml=reml).params[names])
     assert np.max(fresh) > 0.2
     np.testing.assert_allclose(fit.bootstrap(25).replicates[names], fresh, atol=0.02)
+
+
+def test_a_model_with_a_link_is_not_nested_in_one_without():
+    data = simulated.cohort(150, 2)
+    table = jm.compare(
+        cohort_fit(data, markers="y1 ~ time + x + (1 | id)"), cohort_fit(data, association=False)
+    )
+    assert table.p_value.isna().all()
+    assert table.note.iloc[1].startswith("not nested")

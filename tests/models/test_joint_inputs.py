@@ -262,6 +262,18 @@ def change(column, value, subject=7):
         (None, {"event": "Surv(exit, status) ~ I(value(y1)^2)"}, "inside another function"),
         (None, {"event": "Surv(exit, status) ~ value(y1):slope(y1)"}, "another link"),
         (None, {"event": "exit ~ x"}, "Surv"),
+        (None, {"event": "Surv(exit, status) ~ x:log(exit)"}, "`exit` is the outcome.*clock `time`"),
+        (
+            lambda d: pd.concat([d, d.head(1).assign(flag=5)]),
+            {"event": "Surv(exit, status) ~ carry(flag)"},
+            "different values at one time",
+        ),
+        (
+            None,
+            {"event_data": DATA.drop_duplicates("id").assign(x=lambda d: d.x * 10)},
+            "`x` differs between",
+        ),
+        (lambda d: d.astype({"status": "category"}), {"event": "Surv(exit, status) ~ x"}, "`status == 1`"),
         (None, {"event": {"a": "Surv(exit, status) ~ 1", "b": "Surv(exit, status) ~ 1"}}, "Two causes"),
         (None, {"knots": [2]}, "no knots"),
         (None, {"baseline": "spline", "knots": [20]}, "inside the follow-up"),

@@ -5,7 +5,7 @@ from scipy import special
 
 import jointmix as jm
 from tests import brute, simulated
-from tests.support import arguments_of, assert_same, cohort_fit, fit_of, pbc_fit
+from tests.support import arguments_of, assert_same, cohort_fit, fit_of, pbc_fit, start_stop
 
 CAUSES = {name: f"Surv(exit, status == {code}) ~ x" for code, name in ((1, "a"), (2, "b"))}
 DATA = simulated.cohort(200, 3, other_cause=0.06)
@@ -221,3 +221,42 @@ def test_a_combination_that_was_never_seen_is_refused(part, visited, tmp_path):
     )
     with pytest.raises(jm.DataError, match="id 3 needs a term that the data could not identify"):
         fit.predict_risk(data[data.id.isin([2, 3])], **when)
+
+
+def test_a_series_of_landmarks_is_a_column_unless_its_index_is_the_id(plain, pbc):
+    data = pbc[pbc.id < 9].assign(half=lambda d: d.years / 2)
+    assert list(plain.predict_survival(data, data.half, horizon=1).landmark) == list(
+        data.groupby("id").half.max()
+    )
+    with pytest.raises(jm.FormulaError, match="rows or ids"):
+        plain.predict_survival(data, pd.Series(np.arange(20.0)), horizon=1)
+
+
+def test_a_carried_value_from_after_the_landmark_is_not_used():
+    fit = cohort_fit(DATA, event="Surv(exit, status == 1) ~ carry(flag)")
+    late = DATA.assign(flag=DATA.flag.where((DATA.time > 2) | (DATA.id % 4 > 0)))
+    with pytest.raises(jm.DataError, match="`flag` has no value up to the landmark"):
+        fit.predict_risk(late[late.groupby("id").flag.transform("count") > 0], 2, horizon=3)
+    with pytest.warns(jm.DataWarning, match="`flag`"):
+        scores = fit.evaluate(late, landmark=2, horizon=3)
+    assert scores.equals(fit.evaluate(DATA[DATA.id % 4 > 0], landmark=2, horizon=3))
+
+
+def test_start_stop_rows_of_a_new_subject():
+    """Surviving a gap says nothing of the random effects."""
+    spells = start_stop(DATA).assign(ended=lambda d: d.ended == 1)
+    fit = cohort_fit(DATA[list(ONE)], event="Surv(start, stop, ended) ~ x", event_data=spells)
+
+    def risk(*rows):
+        given = pd.DataFrame(rows, columns=["start", "stop"]).assign(id=ONE.id.iloc[0])
+        return fit.predict_risk(ONE.head(1), 4, horizon=2, event_data=given).risk[0]
+
+    assert risk((0, 1), (5, 9)) == pytest.approx(risk((0, 1), (4 - 1e-7, 9)), rel=1e-5)
+    assert risk((0, 1), (5, 9)) > 1.01 * risk((0, 9))
+    with pytest.raises(jm.DataError, match="overlap"):
+        risk((0, 9), (0, 9))
+
+
+def test_a_wild_value_is_named():
+    with pytest.raises(jm.DataError, match="overflows"):
+        fit_of("weibull").predict_risk(ONE.assign(y1=99999), 2, horizon=3)

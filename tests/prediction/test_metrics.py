@@ -5,7 +5,7 @@ from scipy import special, stats
 
 import jointmix as jm
 from tests import simulated
-from tests.support import cohort_fit, pbc_fit
+from tests.support import cohort_fit, pbc_fit, with_gaps
 
 PBC = jm.datasets.load("pbc").drop_duplicates("id")
 BY_AGE = special.expit(-2 + 0.04 * (PBC.age - 50))
@@ -143,3 +143,13 @@ def test_new_data_may_lack_a_status_label_but_not_misspell_one(pbc, tmp_path):
     assert fit.evaluate(new, **when).brier[0] == pytest.approx(coded.evaluate(new, **when).brier[0])
     with pytest.raises(jm.DataError, match="'dead' is not among the labels"):
         fit.evaluate(data.replace("dead", "died"), **when)
+
+
+def test_a_gap_is_not_time_at_risk():
+    model = with_gaps(4000)
+    spells = model["event_data"]
+    scores = cohort_fit(**model).evaluate(model["data"], [0.5, 2, 4.5], 2, event_data=spells)
+    assert list(scores.n_at_risk) == [
+        ((spells.start <= at) & (spells.stop > at)).sum() for at in scores.landmark
+    ]
+    assert (abs(scores.observed_expected - 1) < 2.5 * scores.observed_expected_se).all()

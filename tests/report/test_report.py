@@ -160,3 +160,7 @@ def test_each_plot_draws_data_on_labelled_axes(name, plain, pbc):
 def test_the_plug_in_plot_averages_to_the_integral(plain):
     points, integrated = (line.get_ydata() for line in plain.plot_plugin(2).axes[0].lines[:2])
     assert np.mean(points) == pytest.approx(integrated[0], rel=0.1)
+
+
+def test_the_methods_name_an_offset_of_the_hazard():
+    assert "the offset age / 50" in pbc_fit(event="Surv(years, status == 2) ~ offset(age / 50)").methods()

@@ -96,3 +96,17 @@ def test_arithmetic_on_a_left_side_is_undone(pbc):
 def test_frequency_weights_are_refused(pbc):
     with pytest.raises(jm.FormulaError, match="stands for several"):
         pbc_fit(pbc.assign(w=1 + pbc.id % 2), weights="w").simulate()
+
+
+@pytest.mark.parametrize(
+    "status", ["status > 0", "ending != 'alive'", "ending in ['dead', 'killed']", "status + x > x"]
+)
+def test_a_simulated_status_suits_its_formula(status):
+    data = simulated.cohort(150, 2).assign(
+        ending=lambda d: np.where(d.status, np.where(d.x, "dead", "killed"), "alive")
+    )
+    expected, event = cohort_fit(cohort_fit(data).simulate(1)), f"Surv(exit, {status}) ~ x"
+    drawn = cohort_fit(data, event=event).simulate(1)
+    # An expression of several columns cannot be undone, and names a column of its own.
+    event = "Surv(exit, `status + x > x`) ~ x" if "+" in status else event
+    assert cohort_fit(drawn, event=event).llf == pytest.approx(expected.llf)

@@ -20,7 +20,7 @@ from jointmix.data.writing import spreadsheet_csv, write_atomically
 from jointmix.errors import FormulaError, check_choice
 
 OUTPUTS = ("model.json", "estimates.csv", "report.html")
-_READING = ("data", "event_data", "sheet", "event_sheet", "decimal")
+_READING = ("data", "event_data", "sheet", "event_sheet", "decimal", "text")
 
 
 def check_free(paths: list[Path], force: bool) -> None:
@@ -52,7 +52,7 @@ def read_tables(keys: dict[str, Any]) -> dict[str, Any]:
     return {
         name: keys[name]
         if stays_on_cluster(keys, name)
-        else read(keys[name], sheet=sheet, decimal=keys.get("decimal"))
+        else read(keys[name], sheet=sheet, decimal=keys.get("decimal"), text=keys.get("text", ()))
         for name, sheet in sheets.items()
         if name in keys
     }

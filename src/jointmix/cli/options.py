@@ -47,6 +47,8 @@ class DataOptions:
     "The sheet of `event_data`."
     decimal: str | None = None
     "The decimal mark, `.` or `,`, if the file leaves it in doubt."
+    text: Repeated = None
+    "A column to keep as text, such as ids like 3.10. Repeat for several."
 
 
 @Parameter(name="*", group="Model (each is also a key of the TOML file)")
@@ -119,7 +121,7 @@ def numbers(flag: str, texts: list[str] | None) -> list[float] | None:
 def _flag_value(key: str, value: Any) -> Any:
     if key == "knots":
         return numbers(key, value)
-    if not isinstance(value, list):
+    if key == "text" or not isinstance(value, list):
         return value
     named = [_NAMED.fullmatch(text) for text in value]
     if all(named):
@@ -145,6 +147,8 @@ def _read_model_file(path: Path, known: list[str]) -> dict[str, Any]:
             value, str
         ):
             raise FormulaError(f"In {path}, `{key}` must be text in quotes, not {value!r}.")
+        if key == "text" and not isinstance(value, str | list):
+            raise FormulaError(f"In {path}, `text` must be a column's name or a list of them, not {value!r}.")
     return {key: path.parent / value if key in _PATHS else value for key, value in keys.items()}
 
 

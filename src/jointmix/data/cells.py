@@ -1,7 +1,7 @@
 """From a grid of text cells, as a spreadsheet holds them, to a table of numbers and labels."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jointmix.arrays import Array
+from jointmix.data.table import MERGED
 from jointmix.errors import DataError, first_few
 
 _MISSING = pa.array(["", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
@@ -93,6 +94,20 @@ def _tidied(cells: Any) -> Any:
     return pc.if_else(pc.is_in(trimmed, _MISSING), pa.scalar(None, trimmed.type), trimmed)
 
 
+def _two_spellings(cells: Any) -> list[str]:
+    """Two cells such as 3.1 and 3.10, if there are any."""
+    padded = pc.unique(cells.filter(pc.ends_with(cells, "0")))
+    padded = padded.filter(pc.match_substring_regex(padded, r"[.,]\d*[1-9]0+$"))
+    if not len(padded):
+        return []
+    spellings = pa.concat_arrays(
+        [padded, pc.unique(cells.filter(pc.is_in(cells, pc.utf8_rtrim(padded, "0"))))]
+    )
+    bare = pc.utf8_rtrim(spellings, "0").to_pandas()
+    twice = bare[bare.duplicated()]
+    return sorted(spellings.filter(pa.array(bare == twice.iloc[0])).to_pylist())[:2] if len(twice) else []
+
+
 def typed_column(texts: Sequence[str]) -> Any:
     """From text that a program wrote, with a decimal point."""
     cells = pa.array([text or None for text in texts], pa.string())
@@ -100,7 +115,12 @@ def typed_column(texts: Sequence[str]) -> Any:
 
 
 def table_of(
-    header: Sequence[str], columns: Sequence[Any], rows: Array, decimal: str | None, likely: str | None
+    header: Sequence[str],
+    columns: Sequence[Any],
+    rows: Array,
+    decimal: str | None,
+    likely: str | None,
+    text: Collection[str],
 ) -> pd.DataFrame:
     """From text columns. `rows`, the cells' row numbers in the file, become the index.
 
@@ -117,10 +137,13 @@ def table_of(
         raise DataError(
             f"more than one column is called {first_few(f'`{name}`' for name in twice)}; rename or delete one"
         )
-    marks = [_possible_marks(cells, decimal) for _, cells in named]
+    marks = [set() if name in text else _possible_marks(cells, decimal) for name, cells in named]
     shown = {next(iter(one)) for one in marks if len(one) == 1}
     file_mark = decimal or (next(iter(shown)) if len(shown) == 1 else None if shown else likely)
     pairs = zip(named, marks, strict=True)
     table = pd.DataFrame({name: to_pandas(_typed(cells, own, file_mark)) for (name, cells), own in pairs})
     table.index = pd.Index(rows, name="file row")
+    spelt = {name: _two_spellings(cells) for name, cells in named if table[name].dtype.kind == "f"}
+    if any(spelt.values()):
+        table.attrs[MERGED] = {name: pair for name, pair in spelt.items() if pair}
     return table.dropna(how="all")

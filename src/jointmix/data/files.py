@@ -6,6 +6,7 @@ import io
 import os
 import re
 from collections import Counter
+from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def _delimiter(text: str) -> str:
     return max(_DELIMITERS, key=regularity)
 
 
-def _read_delimited(path: Path, decimal: str | None) -> pd.DataFrame:
+def _read_delimited(path: Path, decimal: str | None, as_text: Collection[str]) -> pd.DataFrame:
     text = read_text(path)
     # Excel can state the delimiter in a first line.
     stated = re.match(r'"?sep=(.)"?[\r\n]', text)
@@ -94,7 +95,7 @@ def _read_delimited(path: Path, decimal: str | None) -> pd.DataFrame:
         if not any("," in cell for row in head[header + 1 :] for cell in row) and delimiter != ";"
         else None
     )
-    return table_of(names, columns, numbers[numbers > header + 1], decimal, likely)
+    return table_of(names, columns, numbers[numbers > header + 1], decimal, likely, as_text)
 
 
 def _cell_text(cell: Any) -> str:
@@ -104,7 +105,9 @@ def _cell_text(cell: Any) -> str:
     return f"{cell:%Y-%m-%d %H:%M:%S}" if isinstance(cell, datetime.date) else str(cell)
 
 
-def _read_workbook(path: Path, sheet: str | None, decimal: str | None) -> pd.DataFrame:
+def _read_workbook(
+    path: Path, sheet: str | None, decimal: str | None, as_text: Collection[str]
+) -> pd.DataFrame:
     from python_calamine import CalamineWorkbook
 
     with CalamineWorkbook.from_path(path) as book:
@@ -126,7 +129,7 @@ def _read_workbook(path: Path, sheet: str | None, decimal: str | None) -> pd.Dat
         pa.array([row[place] for row in rows[header + 1 :]], pa.string())
         for place in range(len(rows[header]))
     ]
-    return table_of(rows[header], columns, np.arange(header + 2, len(rows) + 1), decimal, None)
+    return table_of(rows[header], columns, np.arange(header + 2, len(rows) + 1), decimal, None, as_text)
 
 
 def _read_statistical(path: Path, kind: str) -> pd.DataFrame:
@@ -157,13 +160,19 @@ def _read_statistical(path: Path, kind: str) -> pd.DataFrame:
 
 
 def read(
-    path: str | os.PathLike[str], *, sheet: str | None = None, decimal: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    text: str | Collection[str] = (),
 ) -> pd.DataFrame:
     """A table from CSV or TSV, a workbook, Parquet (a file or a folder), SAS, Stata or SPSS, by its ending.
 
     `sheet` picks one of several in a workbook. `decimal` is "." or ",", for a file that leaves it in doubt.
+    `text` names columns of a text file or workbook that must not be read as numbers.
     """
     file, suffix = Path(path), Path(path).suffix.lower()
+    as_text = [text] if isinstance(text, str) else text
     if decimal is not None:
         check_choice("decimal", decimal, (".", ","))
     if not file.exists():
@@ -174,11 +183,11 @@ def read(
         if file.is_dir() or suffix in ENDINGS:
             return read_parquet(file)
         if suffix in _WORKBOOKS:
-            return _read_workbook(file, sheet, decimal)
+            return _read_workbook(file, sheet, decimal, as_text)
         return (
             _read_statistical(file, _STATISTICAL[suffix])
             if suffix in _STATISTICAL
-            else _read_delimited(file, decimal)
+            else _read_delimited(file, decimal, as_text)
         )
     except (PermissionError, MemoryError, ImportError):
         raise

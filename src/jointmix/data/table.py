@@ -20,6 +20,8 @@ _NUMBER = re.compile(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 _DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
 # Text that is all digits may be codes; with more levels than this it is surely a number.
 _MOST_CODES = 12
+#: Where a table that was read from text notes columns in which two spellings became one number.
+MERGED = "jointmix: merged"
 _VIEWS_CHANGE = int(pd.__version__.split(".")[0]) < 3
 
 
@@ -126,6 +128,7 @@ class Table:
     def keys(self, name: str) -> Labels:
         """A column of ids. The order is that of the values, whatever their type and storage."""
         series = self.series(name)
+        self.check_not_merged(name)
         if isinstance(series.dtype, pd.CategoricalDtype):
             order = Labels.of(series.array.categories.array)
             return Labels(np.append(order.codes, -1)[series.array.codes], order.levels).compact()
@@ -197,6 +200,15 @@ class Table:
                 f"`{name}` holds numbers stored as text, such as {column.levels[last]!r} in "
                 f"{self.rows(column.codes == last)}. Convert it, or for a factor write "
                 f"`C({name})`. If it comes from a file, `decimal` says whether 1,234 has a decimal comma."
+            )
+
+    def check_not_merged(self, name: str) -> None:
+        """Refuse numbers that serve as labels, if reading made two of them one."""
+        series = self.series(name)
+        if series.dtype.kind == "f" and (pair := series.attrs.get(MERGED, {}).get(name)):
+            raise DataError(
+                f"`{name}` was read as numbers, which made {' and '.join(pair)} the same. Read it with "
+                f"text={name!r}, or on the command line with `--text`."
             )
 
     def check_spelling(self, name: str) -> None:

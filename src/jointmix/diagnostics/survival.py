@@ -10,9 +10,9 @@ from jointmix.integration.rules import sobol
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
 from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.joint.survival import NO_EVENT, joins
 
-_STEPS, _POINTS, _MOST_SUBJECTS = 40, 128, 2_000
+_STEPS, _POINTS, _MOST_SUBJECTS = 40, 128, 4_000
 
 
 def product_limit(
@@ -52,9 +52,8 @@ def _outcomes(cohort: Cohort) -> tuple[Array, ...]:
     return episodes.time, stop, happened, cohort.weights[episodes.subject]
 
 
-def _expected(model: JointModel, natural: Array, grid: Array, share: float, cohort: Cohort) -> Array:
-    """For each step of the grid: the weight at risk at its start, and how much of that should survive it."""
-    cohort = cohort.take(np.arange(0, len(cohort.ids), int(np.ceil(1 / share))))
+def _falls(model: JointModel, natural: Array, grid: Array, cohort: Cohort) -> Array:
+    """For each subject and step of the grid, the chance of an event in it, given survival to its start."""
     spells, factor = model.observed_spells(cohort, model.from_origin), model.effects.factor(natural)
     rule, edges = (
         sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,)),
@@ -66,11 +65,31 @@ def _expected(model: JointModel, natural: Array, grid: Array, share: float, coho
         rule.log_weights
         - course.cumulative_hazards(natural, spells.subject, edges, effects).sum(axis=0).cumsum(axis=1)
     ).sum(axis=2)
-    steps = survival / np.maximum(np.column_stack([np.ones(len(edges)), survival[:, :-1]]), 1e-300)
-    at_risk = cohort.weights[:, None] * (
-        (cohort.outcomes.entry[:, None] <= grid[:-1]) & (cohort.outcomes.placed()[:, None] > grid[:-1])
+    return np.asarray(
+        1 - survival / np.maximum(np.column_stack([np.ones(len(edges)), survival[:, :-1]]), 1e-300)
     )
-    return np.array([at_risk.sum(axis=0), (at_risk * steps).sum(axis=0)])
+
+
+def _expected(model: JointModel, natural: Array, grid: Array, share: float, cohort: Cohort) -> Array:
+    """By step, sums over those at risk: exposure, a rough risk, and in a sample that and the true one."""
+    (entry, *_), everyone = cohort.outcomes, np.arange(len(cohort.ids))
+    at_risk = cohort.weights[:, None] * (
+        (entry[:, None] <= grid[:-1]) & (cohort.outcomes.placed()[:, None] > grid[:-1])
+    )
+    subject, stop, start = joins(cohort.episodes)
+    subject, stop, start = (part[start > stop] for part in (subject, stop, start))
+    away = np.diff(np.clip(grid, stop[:, None], start[:, None])) / np.diff(grid)
+    exposure = at_risk * (1 - group_sums(away, subject, len(entry)))
+    rough = exposure
+    if share < 1:
+        edges = np.column_stack([entry, np.full(len(entry), grid[-1])])
+        course = model.course(cohort, Spells.surviving(everyone, *edges.T), 0, natural)
+        zero = np.zeros((len(entry), 1, len(model.effects.names)))
+        total = course.cumulative_hazards(natural, everyone, edges, zero).sum(axis=0)[:, 0]
+        rough = exposure * -np.expm1(-total * np.diff(grid).mean() / np.maximum(np.diff(edges), 1e-300))
+    sample = np.random.default_rng(0).permutation(everyone)[: int(np.ceil(share * len(entry)))]
+    falls = at_risk[sample] * _falls(model, natural, grid, cohort.take(sample))
+    return np.array([part.sum(axis=0) for part in (exposure, rough, rough[sample], falls)])
 
 
 def survival_curves(training: Training, model: JointModel) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -82,10 +101,12 @@ def survival_curves(training: Training, model: JointModel) -> tuple[pd.DataFrame
     observed = product_limit(entry, exit, happened, weights / training.design_effect)
     grid = model.origin + (model.last_exit - model.origin) * np.linspace(0, 1, _STEPS + 1) ** 1.5
     share = min(1.0, _MOST_SUBJECTS / training.estimates.counts["subjects"])
-    at_risk, surviving = np.sum(
+    exposure, rough, sampled, falls = np.sum(
         training.study.run(_expected, model, training.estimates.natural, grid, share), axis=0
     )
-    fitted = np.cumprod(np.append(1, np.divide(surviving, at_risk, out=np.ones(_STEPS), where=at_risk > 0)))
+    # The sample tells only how the risk compares with the rough one, which is known for everyone.
+    rates = np.divide(falls * rough, sampled * exposure, out=np.zeros(_STEPS), where=sampled * exposure > 0)
+    fitted = np.cumprod(np.append(1, np.maximum(1 - rates, 0)))
     return pd.DataFrame({"time": grid, "fitted": fitted}), observed
 
 

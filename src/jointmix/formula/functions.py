@@ -171,6 +171,9 @@ def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = Non
 
 def _apply_levels(x: Column, state: State) -> Labels:
     labels = as_labels(x)
+    if labels.levels.dtype.kind in "iu" and all(isinstance(level, str) for level in state["levels"]):
+        # A few rows of a file may have only those labels that look like numbers.
+        labels = Labels(labels.codes, labels.levels.astype(str))
     codes = labels.codes_in(state["levels"])
     unseen = (codes < 0) & (labels.codes >= 0)
     if unseen.any():

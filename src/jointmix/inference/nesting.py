@@ -45,11 +45,17 @@ def _baseline_fits(small: Baseline, large: Baseline) -> bool:
     return small.kind == large.kind and set(small.cuts) <= set(large.cuts)
 
 
+def _linked(hazard: Hazard) -> set[str]:
+    return {link.marker for link in hazard.spec.links.values()}
+
+
 def _hazards_fit(small: JointModel, large: JointModel, late_entry: bool) -> Iterator[bool]:
     if late_entry and small.spec.association:
         yield (small.from_origin, small.origin) == (large.from_origin, large.origin)
+    names = {theirs.name: mine.name for mine, theirs in _paired(small.regressions, large.regressions)}
     for mine, theirs in _paired(small.hazards, large.hazards):
         yield _offsets_fit(mine.spec.formula, theirs.spec.formula)
+        yield _linked(mine) <= {names.get(marker) for marker in _linked(theirs)}
         for level, wide in theirs.baselines.items():
             own = [mine.baselines[level]] if level in mine.baselines else mine.baselines.values()
             yield all(_baseline_fits(one, wide) for one in own if one and wide)

@@ -64,8 +64,10 @@ def check_text(factors: Iterable[Expression], tables: Sequence[Table], clock: st
     for factor in factors:
         vouched = {key for part in factor.walk() if part.operation == "C" for key in part.variables}
         for key, variable in factor.variables.items():
-            if key not in vouched and key != clock:
-                table = first_with(variable.value, tables)
+            table = first_with(variable.value, tables) if key != clock else None
+            if table and key in vouched:
+                table.check_not_merged(variable.value)
+            elif table:
                 table.check_not_numbers(variable.value)
                 table.check_spelling(variable.value)
 

@@ -50,7 +50,7 @@ class Response:
         states.update(own)
 
     def _check_categories(self, values: Any) -> None:
-        levels, name = as_labels(values).compact().levels, self.family.name
+        levels, name = as_labels(values).compact().levels.tolist(), self.family.name
         if name not in ("binomial", "ordinal"):
             raise DataError(
                 f"`{self.label}` holds labels ({first_few(levels)}), but a {name} response must be numbers."

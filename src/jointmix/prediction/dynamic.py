@@ -9,7 +9,7 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.table import with_ids
-from jointmix.errors import DataError, FormulaError, check_choice
+from jointmix.errors import DataError, FormulaError, check_choice, first_few
 from jointmix.estimation.levels import settle
 from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.inference.delta import with_slopes
@@ -168,7 +168,17 @@ def _on_batch(
 ) -> Any:
     cohort, times = cohort.take(subjects), times[subjects]
     check_estimable(estimates.model, estimates.natural, cohort, times[:, -1])
-    return predictor(estimates, band._replace(seed=band.seed + int(subjects[0])), cohort, times)
+    columns = predictor(estimates, band._replace(seed=band.seed + int(subjects[0])), cohort, times)
+    # Only a hazard has no value before the landmark.
+    lost = (np.isnan(next(iter(columns.values()))) & (times >= cohort.outcomes.exit[:, None])).any(
+        axis=(0, 2)
+    )
+    if lost.any():
+        raise DataError(
+            f"The prediction for id {first_few(cohort.ids[lost])} overflows. Look for a marker value or "
+            "covariate far outside the fit's, such as a code for missing."
+        )
+    return columns
 
 
 def predict_columns(

@@ -11,7 +11,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Labels
-from jointmix.data.dropped import merge_dropped, warn_of_dropped
+from jointmix.data.dropped import Dropped, merge_dropped, warn_of_dropped
 from jointmix.data.table import Table, first_with
 from jointmix.errors import DataError, DataWarning, FormulaError, first_few, warn
 from jointmix.estimation.pool import Pool
@@ -20,10 +20,10 @@ from jointmix.inference.refits import fold_estimates
 from jointmix.inference.training import Training
 from jointmix.models.joint.cohort import Cohort, read_cohort
 from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.joint.survival import NO_EVENT, next_gap
 from jointmix.models.model import Estimates
 from jointmix.prediction.dynamic import Band, predict_columns, risk_columns
-from jointmix.prediction.histories import at_landmark
+from jointmix.prediction.histories import at_landmark, not_yet_seen
 from jointmix.prediction.metrics import Measure, Window
 
 
@@ -258,10 +258,18 @@ def score_folds(training: Training, landmarks: Array, horizons: Array, folds: in
 def _score_cohort(
     estimates: Estimates[JointModel], landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
 ) -> Iterator[Scored]:
-    (entry, _, _, cause), time, hazards = cohort.outcomes, cohort.outcomes.placed(), estimates.model.hazards
+    model, exit, hazards = estimates.model, cohort.outcomes.placed(), estimates.model.hazards
     clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]
     for landmark in landmarks:
-        alive = np.flatnonzero((entry <= landmark) & (time > landmark) & (landmark >= estimates.model.origin))
+        # A risk is for someone who stays at risk, so a gap ends the follow-up.
+        gap = next_gap(cohort.episodes, landmark)
+        time, cause = np.minimum(exit, gap), np.where(gap < exit, NO_EVENT, cohort.outcomes.cause)
+        scored = (cohort.outcomes.entry <= landmark) & (time > landmark) & (landmark >= model.origin)
+        for name, late in not_yet_seen(model.spec, cohort, np.full(len(time), landmark)).items():
+            reason = f"`{name}` has no value up to the landmark {landmark:g}"
+            warn_of_dropped(merge_dropped([Dropped(reason, cohort.ids[scored & late])]), "")
+            scored &= ~late
+        alive = np.flatnonzero(scored)
         risks = np.empty((len(hazards), 0, len(horizons)))
         if len(alive):
             known = at_landmark(cohort.take(alive), np.full(len(alive), landmark))

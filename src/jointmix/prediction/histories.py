@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 from jointmix.data.dropped import merge_dropped, warn_of_dropped
 from jointmix.data.records import Records, sorted_rows
 from jointmix.data.table import Table
@@ -16,9 +16,10 @@ from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
 from jointmix.models.joint.cohort import Cohort, CohortReader
 from jointmix.models.joint.course import Spells
-from jointmix.models.joint.covariates import Covariates
+from jointmix.models.joint.covariates import Covariates, constant
 from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT, Outcomes
+from jointmix.models.joint.spec import JointSpec
+from jointmix.models.joint.survival import NO_EVENT, Outcomes, check_overlaps
 
 
 def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()) -> Cohort:
@@ -31,7 +32,11 @@ def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozen
         }
         return replace(covariates, steps=steps)
 
-    episodes = cohort.episodes.until(landmark, keep_first=True, inclusive=False)
+    # A gap that holds the landmark ends there.
+    rows, limit = cohort.episodes, landmark[cohort.episodes.subject]
+    first, after_gap = run_starts(rows.subject), np.roll(np.asarray(rows.columns["stop"]), 1) < limit
+    starts = np.where(first, rows.time, np.minimum(rows.time, limit))
+    episodes = replace(rows, time=starts).where(first | after_gap | (rows.time < limit))
     return replace(
         cohort,
         responses=tuple(records.until(landmark) for records in cohort.responses),
@@ -44,6 +49,19 @@ def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozen
     )
 
 
+def not_yet_seen(
+    spec: JointSpec, cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()
+) -> dict[str, Array]:
+    """For each carried column, those whose first value comes after their landmark."""
+    late: dict[str, Array] = {}
+    for parts, covariates in cohort.covariates_of(spec):
+        for key, variable in (pair for part in parts for pair in part.variables.items()):
+            if variable.carried and key in covariates.steps and key not in future:
+                unseen = covariates.steps[key].until(landmark).counts == 0
+                late[variable.value] = unseen | late.get(variable.value, False)
+    return late
+
+
 class Histories(NamedTuple):
     """A cohort whose exits are the landmarks; and whether the user gave one landmark for all."""
 
@@ -53,6 +71,7 @@ class Histories(NamedTuple):
 
 def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
     ids, visits = reader.ids, reader.visits
+    not_by_id = isinstance(landmark, pd.Series) and landmark.index.name != reader.spec.id
     if landmark is None:
         values, used = np.full(len(ids), origin), (visits.subject >= 0) & ~np.isnan(visits.time)
         np.maximum.at(values, visits.subject[used], visits.time[used])
@@ -60,6 +79,14 @@ def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
         values = np.full(len(ids), float(landmark))
     elif isinstance(landmark, str):
         values = numbers_of(reader.per_subject(landmark), len(ids))
+    elif not_by_id and landmark.index.equals(visits.table.row_names):
+        column = landmark.to_numpy(dtype=float, na_value=np.nan)
+        values = np.asarray(constant("landmark", column, visits, ids, "A subject has one landmark."))
+    elif not_by_id and landmark.index.dtype.kind in "iuf":
+        raise FormulaError(
+            "The index of `landmark` is not that of the table, and its numbers could be rows or ids. "
+            f"If they are ids, name the index `{reader.spec.id}` or pass a dict."
+        )
     elif isinstance(landmark, Mapping | pd.Series):
         values = pd.Series(landmark, dtype=float).reindex(ids).to_numpy()
     elif np.shape(landmark) == ids.shape:
@@ -107,7 +134,9 @@ def _episodes(reader: CohortReader, model: JointModel) -> Records:
                 table.n_rows,
             )
             stop = np.where(np.isnan(given), stop, given)
-        return Records.of(events.subject, count, start, {"stop": stop}, rows)
+        episodes = Records.of(events.subject, count, start, {"stop": stop}, rows)
+        check_overlaps(episodes, reader.ids)
+        return episodes
     entry, visits = np.full(count, np.inf if survival.entry else model.origin), reader.visits
     if survival.entry and all(name in visits.table for name in needed):
         starts = numbers_of(
@@ -153,6 +182,12 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
         and variable.value in event_data
         and not (variable.carried and variable.value in data)
     )
+    for name, late in not_yet_seen(model.spec, cohort, landmarks, paths).items():
+        if late.any():
+            raise DataError(
+                f"`{name}` has no value up to the landmark for id {first_few(reader.ids[late])}, and the "
+                "prediction needs one."
+            )
     return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))
 
 

@@ -55,6 +55,7 @@ def _hazard(model: JointModel, index: int) -> str:
     parts = plain + [
         _link(spec.links[term[0]]) for term in spec.terms if len(term) == 1 and term[0] in spec.links
     ]
+    parts += [f"the offset {offset.label}" for offset in spec.formula.offsets]
     strata = f", stratified by {_listed([one.label for one in spec.strata])}" * bool(spec.strata)
     subject = (
         f"The cause-specific hazard of {spec.name}" if len(model.hazards) > 1 else "The hazard of the event"

@@ -86,22 +86,12 @@ def planned_joint(
         None if event_data is None else _with_placeholders(Table(event_data, "event_data"), [], params, True)
     )
     outcomes = visits if events is None else events
-    for name, values in status_columns(
-        [cause.survival.status for cause in spec.causes], np.full(len(outcomes), NO_EVENT)
-    ).items():
-        outcomes[name] = (
-            pd.Categorical(values, dict.fromkeys([*values[:1], *_labels(spec)]))
-            if values.dtype.kind == "U"
-            else values
-        )
+    statuses = [cause.survival.status for cause in spec.causes]
+    for name, values in status_columns(statuses, np.full(len(outcomes), NO_EVENT)).items():
+        outcomes[name] = values
     loaded = load_joint(replace(spec, after_event="drop"), visits, events, Pool())
     warn_of_dropped(loaded.dropped, "")
     return freeze_joint(spec, loaded.study, planned=True), loaded
-
-
-def _labels(spec: JointSpec) -> list[str]:
-    statuses = [cause.survival.status for cause in spec.causes if cause.survival.status]
-    return [part.value for status in statuses for part in status.walk() if part.operation == "constant"]
 
 
 def _triangular_root(cov: Array) -> Array:

@@ -11,7 +11,7 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels
 from jointmix.errors import DataError, FormulaError
-from jointmix.formula.expression import Expression
+from jointmix.formula.expression import Expression, numbers_of
 from jointmix.integration.ladder import check_count
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.joint.cohort import Cohort
@@ -110,30 +110,46 @@ def _plain(column: Column) -> Any:
     return np.asarray(labels) if column.order == "sorted" else labels
 
 
-def _column_name(expression: Expression) -> str:
-    return str(expression.value) if expression.operation == "column" else expression.label
+def _coded_statuses(name: str, statuses: Sequence[Expression | None]) -> list[Any] | None:
+    """Values of the one column `name` that give each cause in turn, and then none; if there are such."""
+    given = [part.value for one in statuses if one for part in one.walk() if part.operation == "constant"]
+    if any(isinstance(value, str) for value in given):
+        values = [*given, "censored", "event"]
+        column: Column = Labels.of(np.array(values, dtype=object))
+    else:
+        values = [
+            int(value) if value == int(value) else value
+            for value in (*given, 0, 1, max(given, default=1) + 1)
+        ]
+        column = np.array(values, dtype=float)
+    truth = np.array(
+        [numbers_of(one.evaluate({name: column}, {}) if one else 0.0, len(values)) for one in statuses]
+    )
+    wanted = np.vstack([np.diag([one is not None for one in statuses]), np.zeros(len(statuses))])
+    matches = (wanted[:, None] == truth.T).all(axis=2)
+    return [values[place] for place in matches.argmax(axis=1)] if matches.any(axis=1).all() else None
 
 
-def status_columns(statuses: Sequence[Expression | None], cause: Array) -> dict[str, Array]:
+def status_columns(statuses: Sequence[Expression | None], cause: Array) -> dict[str, Any]:
     """Columns in which each cause's status is true just where that cause happened."""
-    codes: dict[str, dict[int, Any]] = {}
+    columns: dict[str, Any] = {}
     for index, status in enumerate(statuses):
         if status is not None:
-            compared = status.operation == "==" and [part.operation for part in status.arguments] == [
-                "column",
-                "constant",
-            ]
-            name, code = (part.value for part in status.arguments) if compared else (_column_name(status), 1)
-            codes.setdefault(name, {})[index] = (
-                int(code) if isinstance(code, float) and code.is_integer() else code
-            )
-    columns = {}
-    for name, known in codes.items():
-        options = (
-            ("censored", "none") if isinstance(next(iter(known.values())), str) else range(len(known) + 1)
-        )
-        blank = next(option for option in options if option not in known.values())
-        columns[name] = np.array([*(known.get(index, blank) for index in range(len(statuses))), blank])[cause]
+            name, *others = status.variables or [""]
+            own = [one if one and list(one.variables) == [name] else None for one in statuses]
+            if name and not others and (codes := _coded_statuses(name, own)):
+                columns[name] = np.array(codes)[cause]
+                if isinstance(codes[0], str):
+                    # A label that the formula names must be known, even if it never occurs.
+                    named = [
+                        part.value
+                        for one in filter(None, own)
+                        for part in one.walk()
+                        if part.operation == "constant"
+                    ]
+                    columns[name] = pd.Categorical(columns[name], list(dict.fromkeys([*codes, *named])))
+            else:
+                columns[status.label] = (cause == index) * 1
     return columns
 
 
@@ -154,10 +170,7 @@ def _event_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
     columns |= status_columns(
         [one.survival.status for one in spec.causes], np.where(last, cause[subject], NO_EVENT)
     )
-    for parts, covariates in (
-        (spec.marker_specs, cohort.marker_covariates),
-        (spec.causes, cohort.event_covariates),
-    ):
+    for parts, covariates in cohort.covariates_of(spec):
         keys = [
             key
             for part in parts
@@ -181,10 +194,7 @@ def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
         (records, _response_columns(marker, records.columns))
         for marker, records in zip(model.regressions, cohort.responses, strict=True)
     ]
-    for parts, covariates in (
-        (spec.marker_specs, cohort.marker_covariates),
-        (spec.causes, cohort.event_covariates),
-    ):
+    for parts, covariates in cohort.covariates_of(spec):
         for key, variable in (pair for part in parts for pair in part.variables.items() if pair[1].carried):
             steps = covariates.steps[key].until(cohort.outcomes.exit, keep_first=True)
             if all(variable.value not in columns for _, columns in named):

@@ -14,8 +14,15 @@ from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_text, check_weights
-from jointmix.models.joint.covariates import Covariates, Source, constant, read_covariates, source_of
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.joint.covariates import (
+    Covariates,
+    Source,
+    check_agreement,
+    constant,
+    read_covariates,
+    source_of,
+)
+from jointmix.models.joint.spec import CauseSpec, JointSpec
 from jointmix.models.joint.survival import Outcomes, read_outcomes
 from jointmix.models.regression import RegressionSpec
 
@@ -32,6 +39,9 @@ class Cohort(Chunk):
     event_covariates: Covariates
     #: The labels of each text column in `Surv()`, over the whole table.
     status_labels: dict[str, list[Any]]
+
+    def covariates_of(self, spec: JointSpec) -> list[tuple[Sequence[RegressionSpec | CauseSpec], Covariates]]:
+        return [(spec.marker_specs, self.marker_covariates), (spec.causes, self.event_covariates)]
 
     def take(self, subjects: Array | slice) -> Self:
         return replace(
@@ -179,15 +189,25 @@ class CohortReader:
         spec, sources = self.spec, self.event_sources
         tables = [source.table for source in sources]
         check_text([factor for cause in spec.causes for factor in cause.factors], tables, spec.time)
+        for variable in (
+            one for cause in spec.causes for part in cause.strata for one in part.variables.values()
+        ):
+            source_of(variable.value, sources).table.check_not_merged(variable.value)
         for marker in spec.marker_specs:
             check_text(marker.response.parts, tables[-1:])
             check_text(marker.factors, tables[::-1], spec.time)
         variables = {
             key: variable for marker in spec.marker_specs for key, variable in marker.variables.items()
         }
-        for_markers, lacking = read_covariates(variables, sources[::-1], self.ids, spec.time, for_event=False)
+        linked = {
+            link.marker for cause in spec.causes for link in cause.links.values() if link.kind != "ranef"
+        }
+        followed = {key for marker in spec.marker_specs if marker.name in linked for key in marker.variables}
+        for_markers, lacking = read_covariates(variables, sources[::-1], self.ids, spec.time, False, followed)
         variables = {key: variable for cause in spec.causes for key, variable in cause.variables.items()}
-        for_event, also_lacking = read_covariates(variables, sources, self.ids, spec.time, for_event=True)
+        for_event, also_lacking = read_covariates(variables, sources, self.ids, spec.time, True, variables)
+        if self.events is not None:
+            check_agreement(for_markers, for_event, self.ids)
         lacking |= {name: absent | lacking.get(name, False) for name, absent in also_lacking.items()}
         incomplete = np.any([np.zeros(len(self.ids), dtype=bool), *lacking.values()], axis=0)
         visits = self.visits

@@ -1,13 +1,13 @@
 """Each subject's covariates at any time, from the visits or from start/stop rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array, run_starts
-from jointmix.data.columns import Column, comparable, concatenate, is_missing, take
+from jointmix.data.columns import Column, Labels, comparable, concatenate, decoded, is_missing, take
 from jointmix.data.records import Records, per_subject, sorted_rows, with_blanks
 from jointmix.data.table import Table, first_with
 from jointmix.errors import DataError, first_few
@@ -56,13 +56,18 @@ def constant(name: str, column: Column, source: Source, ids: Array, remedy: str)
     return values
 
 
-def _steps(key: str, column: Column, source: Source, n_subjects: int) -> Records:
+def _steps(key: str, column: Column, source: Source, ids: Array, one_at_a_time: bool) -> Records:
     """The rows at which the column takes a new value."""
     rows = sorted_rows(
         source.subject, source.time, (source.subject >= 0) & ~np.isnan(source.time) & ~is_missing(column)
     )
     fresh = run_starts(source.subject[rows], comparable(column)[rows])
-    return Records.of(source.subject, n_subjects, source.time, {key: column}, rows[fresh])
+    if one_at_a_time and (tied := fresh & ~run_starts(source.subject[rows], source.time[rows])).any():
+        raise DataError(
+            f"`{key}` has different values at one time for id {first_few(ids[source.subject[rows[tied]]])}, "
+            "so it is not clear which holds afterwards. Keep one, or give the visits different times."
+        )
+    return Records.of(source.subject, len(ids), source.time, {key: column}, rows[fresh])
 
 
 @dataclass(frozen=True)
@@ -96,9 +101,14 @@ class Covariates:
 
 
 def read_covariates(
-    variables: Mapping[str, Expression], sources: Sequence[Source], ids: Array, clock: str, for_event: bool
+    variables: Mapping[str, Expression],
+    sources: Sequence[Source],
+    ids: Array,
+    clock: str,
+    for_event: bool,
+    followed: Collection[str],
 ) -> tuple[Covariates, dict[str, Array]]:
-    """The covariates; and for each column, which subjects lack it."""
+    """The covariates; and for each column, which subjects lack it. The hazard needs those `followed`."""
     constants, steps, lacking = {}, {}, {}
     for key, variable in variables.items():
         name = variable.value
@@ -108,7 +118,11 @@ def read_covariates(
         order = sources[::-1] if variable.carried and for_event else sources
         column, source = _column_and_source(name, order, len(ids))
         if variable.carried or (for_event and source.intervals):
-            steps[key] = _steps(key, column, source, len(ids))
+            # Start/stop rows have their own order.
+            one_at_a_time = (
+                variable.carried and key in followed and not (source.intervals and source.complete)
+            )
+            steps[key] = _steps(key, column, source, ids, one_at_a_time)
             lacking[name] = steps[key].counts == 0
             if source.complete and not variable.carried:
                 lacking[name][source.subject[is_missing(column) & (source.subject >= 0)]] = True
@@ -123,3 +137,18 @@ def read_covariates(
         constants[key] = constant(name, column, source, ids, remedy)
         lacking[name] = is_missing(constants[key])
     return Covariates(constants, steps), lacking
+
+
+def check_agreement(first: Covariates, second: Covariates, ids: Array) -> None:
+    """The markers read a column from `data` and the hazards from `event_data`, if both have it."""
+    for key in first.constants.keys() & second.constants.keys():
+        both = concatenate([decoded(first.constants[key]), decoded(second.constants[key])])
+        mine, theirs = np.split(comparable(both).astype(float), 2)
+        # One of the files may have been saved with fewer digits.
+        slack = 0 if isinstance(both, Labels) else 1e-4 * np.abs(mine[np.isfinite(mine)]).max(initial=0)
+        differing = ~np.isclose(mine, theirs, 0, slack) & ~is_missing(both).reshape(2, -1).any(axis=0)
+        if differing.any():
+            raise DataError(
+                f"`{key}` differs between `data` and `event_data` for id {first_few(ids[differing])}. "
+                "Keep it in one table, or give the two columns different names."
+            )

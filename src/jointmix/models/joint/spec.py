@@ -201,6 +201,16 @@ class JointSpec:
         for factor in cause.factors:
             factor.check_functions()
         check_defined_between_visits(cause.factors, self.time)
+        for exit in filter(None, (cause.survival.time, cause.survival.right)):
+            own = exit.variables.keys() - {
+                self.time,
+                *(cause.survival.entry.variables if cause.survival.entry else ()),
+            }
+            if len(own) == 1 and own <= cause.variables.keys():
+                raise FormulaError(
+                    f"`{own.pop()}` is the outcome, so it cannot be a covariate of its own hazard. For an "
+                    f"effect that changes with time, use the clock `{self.time}`."
+                )
         if any(self.time in part.variables for part in strata):
             raise FormulaError(
                 f"`strata()` cannot depend on `{self.time}`; the baseline already changes with time."

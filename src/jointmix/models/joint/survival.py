@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Columns, Labels, decoded, is_missing
 from jointmix.data.records import ROUNDING, Records, sorted_rows
 from jointmix.errors import DataError, FormulaError, first_few
@@ -87,7 +87,7 @@ def _numbers(expression: Expression, columns: Columns, n_rows: int) -> Array:
         raise DataError(
             f"`{expression.label}` must be numbers in `Surv()`, but holds "
             f"{first_few(map(repr, value.levels.tolist()))}. For a status, write a comparison such as "
-            f"`{expression.label} == {value.levels[-1]!r}`."
+            f"`{expression.label} == {value.levels.tolist()[-1]!r}`."
         )
     missing = np.any(
         [np.zeros(n_rows, dtype=bool), *(is_missing(columns[key]) for key in expression.variables)], axis=0
@@ -183,6 +183,31 @@ def _row_outcomes(
     return Outcomes(entry, time, np.where(cause >= 0, right, time), cause)
 
 
+def joins(episodes: Records) -> tuple[Array, Array, Array]:
+    """Where two of a subject's rows meet: the subject, the earlier one's stop and the later one's start."""
+    later = np.flatnonzero(~run_starts(episodes.subject))
+    stop, start = np.asarray(episodes.columns["stop"])[later - 1], episodes.time[later]
+    return (
+        episodes.subject[later],
+        stop,
+        np.where(np.abs(start - stop) <= ROUNDING * np.abs(start), stop, start),
+    )
+
+
+def check_overlaps(episodes: Records, ids: Array) -> None:
+    subject, stop, start = joins(episodes)
+    remedy = "Each row must start at or after the previous one's stop."
+    _refuse(start < stop, ids[subject], "Start/stop rows overlap", remedy)
+
+
+def next_gap(episodes: Records, time: float) -> Array:
+    """For each subject, when the first gap that is not over by `time` begins; infinity if there is none."""
+    (subject, stop, start), begins = joins(episodes), np.full(len(episodes.counts), np.inf)
+    ahead = start > np.maximum(stop, time)
+    np.minimum.at(begins, subject[ahead], stop[ahead])
+    return begins
+
+
 def read_outcomes(
     survivals: Sequence[Survival], columns: Columns, subject: Array, ids: Array, origin: float | None
 ) -> tuple[Outcomes, Records]:
@@ -192,15 +217,12 @@ def read_outcomes(
     if len(subject) > len(ids):
         order = np.lexsort((rows.exit, rows.entry, subject))
     episodes = Records.of(subject, len(ids), rows.entry, {"stop": rows.exit}, order)
-    earlier, later = (part[np.diff(subject[order]) == 0] for part in (order[:-1], order[1:]))
+    earlier = order[:-1][np.diff(subject[order]) == 0]
     owners = ids[subject[earlier]]
     if survivals[0].entry is None:
         remedy = "Keep one row a subject, or write `Surv(start, stop, status)` for start/stop rows."
         _refuse(np.ones(len(owners), dtype=bool), owners, "`event_data` has more than one row", remedy)
-    overlap = rows.exit[earlier] - rows.entry[later] > ROUNDING * np.abs(rows.exit[earlier])
-    _refuse(
-        overlap, owners, "Start/stop rows overlap", "Each row must start at or after the previous one's stop."
-    )
+    check_overlaps(episodes, ids)
     _refuse(
         rows.cause[earlier] >= 0,
         owners,
