@@ -28,8 +28,8 @@ from jointmix.models.loading import joint_tables, load_joint
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
-from jointmix.prediction.evaluation import score_tables
 from jointmix.prediction.histories import read_histories, target_times
+from jointmix.prediction.scoring import score_tables
 from jointmix.simulation.tables import simulated_tables
 
 _PREDICTION_ARGUMENTS = """

@@ -7,7 +7,7 @@ from jointmix.api.joint import joint
 from jointmix.api.results import Evaluation
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference.estimates import critical_value
-from jointmix.prediction.evaluation import read_grid, score_folds, score_risks
+from jointmix.prediction.scoring import read_grid, score_folds, score_risks
 
 
 @serial_blas()
