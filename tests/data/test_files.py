@@ -213,3 +213,37 @@ def test_a_label_that_looks_like_a_number_is_still_that_label(tmp_path):
     fit, new = jm.glmm("normal ~ C(site) + (1 | g)", data), data.query("site == '10'")
     new.to_csv(path := tmp_path / "new.csv", index=False)
     assert list(fit.predict(jm.read(path))) == list(fit.predict(new))
+
+
+ARMS, GRADES = {1: "Placebo", 2: "Low", 3: "High"}, {0: "none", 1: "mild", 2: "bad", 3: "dire"}
+CODES = grouped()[["g", "t", "normal", "grade"]].assign(arm=lambda d: 1 + d.g % 3)
+
+
+def labelled(folder, data=CODES):
+    pyreadstat.write_sav(data, folder / "data.sav", variable_value_labels={"arm": ARMS, "grade": GRADES})
+    return jm.read(folder / "data.sav")
+
+
+@pytest.mark.parametrize(
+    "term", ["C(arm)", "C(arm, ref=2)", "I(arm == 2)", "I(arm %in% c(2, 3))", "as.numeric(arm)", "grade"]
+)
+def test_codes_and_their_labels_predict_alike(term, tmp_path):
+    both = labelled(tmp_path).assign(grade=CODES.grade)
+    from_codes = jm.glmm(f"normal ~ {term} + (1 | g)", CODES)
+    jm.glmm(f"normal ~ {term} + (1 | g)", both).save(tmp_path / "model.json")
+    from_labels, expected = jm.load(tmp_path / "model.json"), from_codes.predict(CODES, "zero")
+    for new in (CODES, labelled(tmp_path), CODES.assign(arm=CODES.arm.map(ARMS))):
+        np.testing.assert_allclose(from_labels.predict(new, "zero"), expected, atol=1e-6)
+    np.testing.assert_allclose(from_codes.predict(labelled(tmp_path), "zero"), expected)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "ordinal"])
+def test_a_labelled_response_counts_as_its_codes(family, tmp_path):
+    fits = (jm.glmm("grade ~ t + (1 | g)", data, family) for data in (CODES, labelled(tmp_path)))
+    np.testing.assert_allclose(*(fit.predict() for fit in fits))
+
+
+def test_a_stray_code_leaves_a_factor_and_a_scale_stays_numbers(tmp_path):
+    table = labelled(tmp_path, CODES.assign(arm=CODES.arm.where(CODES.index > 0, 4), grade=3 * (CODES.g % 4)))
+    assert list(table.arm.cat.categories) == [*ARMS.values(), "4"]
+    assert table.grade.dtype == float

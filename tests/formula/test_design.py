@@ -27,6 +27,9 @@ class Rows(Table):
     def is_text(self, name):
         return isinstance(self.column(name), Labels)
 
+    def is_logical(self, name):
+        return name in self.logical
+
 
 def build(text, data=DATA, new=None, dtype=float):
     formula, states = parse(f"~ {text}", "formula"), {}
@@ -142,6 +145,9 @@ def test_nothing_else_runs(text):
         ("log(a)", "text"),
         ("I(a == 's')", "not among"),
         ("x:(1 | a)", "interaction"),
+        ("x + (z - 1)", "outside the brackets"),
+        ("(0 + a)", "outside the brackets"),
+        ("x - offset(z)", "cannot be subtracted"),
         (" * ".join(f"v{k}" for k in range(30)), "too many"),
     ],
 )
@@ -158,3 +164,21 @@ def test_bars():
         (("k",), 1, True),
     ]
     assert [offset.label for offset in formula.offsets] == ["log(z)"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("scale(x, center=2, scale=3)", (DATA.x - 2) / 3),
+        ("scale(x, 1)", (DATA.x - 1) / np.sqrt(((DATA.x - 1) ** 2).sum() / 39)),
+        ("scale(x, center=FALSE)", DATA.x / np.sqrt((DATA.x**2).sum() / 39)),
+        ("scale(x, scale=FALSE)", DATA.x - DATA.x.mean()),
+    ],
+)
+def test_scale_takes_the_arguments_of_r(text, expected):
+    np.testing.assert_allclose(build(text).iloc[:, 1], expected)
+
+
+@pytest.mark.parametrize("test", ["dose == 0.1", "dose <= 0.1", "dose %in% c(0.1, 7)", "!(0.1 < dose)"])
+def test_a_number_in_single_precision_equals_what_was_typed(test):
+    assert list(build(f"I({test})", pd.DataFrame({"dose": np.float32([0.1, 0.2])})).iloc[:, 1]) == [1, 0]

@@ -130,3 +130,9 @@ def test_plug_ins_differ_from_the_integral_as_jensen_says():
 def test_mistakes_are_named(call, named):
     with pytest.raises(ValueError, match=named):
         call()
+
+
+def test_finding_nothing_is_not_an_exact_zero():
+    with pytest.warns(jm.FitWarning, match="narrow peak"):
+        found = jm.integrate(lambda b: np.where(abs(b[:, 0] - 0.5) < 1e-9, 0, -np.inf), jm.Normal(0, sd=1))
+    assert found.error == np.inf

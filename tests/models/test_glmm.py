@@ -364,3 +364,15 @@ def test_cluster_errors_against_brute_force():
 def test_mistakes_are_named(formula, options, named):
     with pytest.raises((jm.DataError, jm.FormulaError), match=named):
         jm.glmm(formula, grouped().assign(label=list("abc") * 180, one=1), **options)
+
+
+@pytest.mark.parametrize(
+    "terms", ["{}:t + (1 | g)", "0 + {} + (1 | g)", "t + (0 + {} | g)", "{} * t + (1 | g)"]
+)
+@pytest.mark.parametrize("logical", ["late", "blanks", "I(t > 0.5)"])
+def test_a_logical_term_is_a_factor(terms, logical):
+    data = grouped().assign(late=lambda d: d.t > 0.5, normal=lambda d: d.normal.where(d.index > 0))
+    data = data.assign(blanks=data.late.astype("boolean").where(data.index > 0))
+    assert_same(
+        *(jm.glmm(f"normal ~ {terms.format(name)}", data) for name in (logical, "C(late)")), within=1e-4
+    )

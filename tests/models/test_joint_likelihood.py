@@ -77,7 +77,11 @@ def test_lag_ranef_and_a_step_in_time(small):
         return (
             brute.weibull(params, t)
             + lagged
-            + rows.x.iloc[0] * (effects[:, None] + params["event: x:I(time > 3)"] * (t > 3))
+            + rows.x.iloc[0]
+            * (
+                effects[:, None]
+                + np.where(t > 3, *(params[f"event: x:I(time > 3)[{late}]"] for late in (True, False)))
+            )
         )
 
     assert fit.llf == pytest.approx(

@@ -5,7 +5,7 @@ from scipy import stats
 
 import jointmix as jm
 from tests import simulated
-from tests.support import GLMM_KINDS, JOINT_KINDS, arguments_of, cohort_fit, fit_of, pbc_fit
+from tests.support import GLMM_KINDS, JOINT_KINDS, arguments_of, cohort_fit, fit_of, grouped, pbc_fit
 
 PARAMS = simulated.TRUTH | {"baseline: Intercept": -3.6, "baseline: shape": 1.3, "dispersion: y1: sd": 0.5}
 PARAMS |= {"sd(Intercept)": 1.0, "sd(time)": 0.25, "cor(Intercept, time)": 0.3}
@@ -110,3 +110,50 @@ def test_a_simulated_status_suits_its_formula(status):
     # An expression of several columns cannot be undone, and names a column of its own.
     event = "Surv(exit, `status + x > x`) ~ x" if "+" in status else event
     assert cohort_fit(drawn, event=event).llf == pytest.approx(expected.llf)
+
+
+def test_planned_successes_and_failures_add_up_to_the_trials():
+    plan, params = (
+        pd.DataFrame({"g": np.arange(40) // 4, "s": 15, "f": 5}),
+        {"Intercept": 0, "sd(Intercept)": 1},
+    )
+    model = {"formula": "cbind(s, f) ~ (1 | g)", "params": params, "family": "binomial"}
+    drawn = jm.simulate(data=plan, **model)
+    assert (drawn.s + drawn.f == 20).all()
+    with pytest.raises(jm.FormulaError, match="how many trials"):
+        jm.simulate(data=plan.drop(columns="s"), **model)
+
+
+@pytest.mark.parametrize("response", ["I(y - z)", "I(z - y)", "log(y / z)"])
+def test_a_response_that_is_made_with_a_covariate(response):
+    plan = pd.DataFrame({"g": np.arange(400) // 4, "z": np.linspace(1, 3, 400)})
+    params, formula = (
+        {"Intercept": 1, "z": 2, "sd(Intercept)": 0.1, "dispersion: sd": 0.1},
+        f"{response} ~ z + (1 | g)",
+    )
+    drawn = jm.simulate(formula, data=plan, params=params)
+    assert drawn.z.equals(plan.z)
+    assert jm.glmm(formula, jm.glmm(formula, drawn).simulate()).params["z"] == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "marker", ["I(y1 - x) ~ time + x + (time | id)", "I(y1 - time) ~ time + x + (time | id)"]
+)
+def test_a_marker_that_is_made_with_a_covariate(marker):
+    data = simulated.cohort(150, 2)
+    plain, made = (
+        cohort_fit(cohort_fit(data, markers=one).simulate(1), markers=one)
+        for one in (simulated.MARKER, marker)
+    )
+    assert made.params["dispersion: y1: sd"] == pytest.approx(plain.params["dispersion: y1: sd"], rel=0.05)
+
+
+def test_a_compared_response_and_falling_thresholds():
+    drawn, plain = (
+        jm.glmm(f"{left} ~ t + (1 | g)", grouped(), "binomial").simulate() for left in ("I(y > 0.5)", "y")
+    )
+    assert list(drawn.y > 0.5) == list(plain.y == 1)
+    with pytest.raises(jm.FormulaError, match="must rise"):
+        jm.simulate(
+            "o ~ (1 | g)", data=drawn, family="ordinal", params={"threshold: a|b": 1, "threshold: b|c": -1}
+        )

@@ -78,13 +78,13 @@ def as_labels(column: Column) -> Labels:
     return column if isinstance(column, Labels) else Labels.of(column)
 
 
+def are_coded(levels: Sequence[Any] | Array) -> bool:
+    return len(levels) > 0 and all(isinstance(level, CodedLabel) for level in levels)
+
+
 def decoded(value: Any) -> Any:
     """Value labels as their numbers; anything else as it is."""
-    if (
-        isinstance(value, Labels)
-        and len(value.levels)
-        and all(isinstance(level, CodedLabel) for level in value.levels)
-    ):
+    if isinstance(value, Labels) and are_coded(value.levels):
         return np.array([*(level.code for level in value.levels), np.nan])[value.codes]
     return value
 

@@ -6,7 +6,7 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from jointmix.errors import DataError, check_choice, first_few, suggestion
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _STATISTICAL = {".sas7bdat": "sas7bdat", ".xpt": "xport", ".dta": "dta", ".sav": "sav", ".zsav": "sav"}
+_LABELLED = 0.9
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
 
@@ -132,6 +133,23 @@ def _read_workbook(
     return table_of(rows[header], columns, np.arange(header + 2, len(rows) + 1), decimal, None, as_text)
 
 
+def _with_labels(column: pd.Series, labels: Mapping[float, str]) -> Any:
+    """A factor, even with a stray code. A scale that has labels only here and there stays numbers."""
+    # In the order of the codes, so that the reference level is the one that its owner meant.
+    codes = sorted(column.dropna().unique())
+    if (
+        2 * sum(code in labels for code in codes) <= len(codes)
+        or column.isin(list(labels)).sum() < _LABELLED * column.count()
+    ):
+        return column
+    levels = pd.Index(
+        [CodedLabel(labels.get(code, f"{code:g}"), float(code)) for code in codes], dtype=object
+    )
+    return (
+        pd.Categorical.from_codes(pd.Index(codes).get_indexer(column), levels) if levels.is_unique else column
+    )
+
+
 def _read_statistical(path: Path, kind: str) -> pd.DataFrame:
     import pyreadstat
 
@@ -144,18 +162,10 @@ def _read_statistical(path: Path, kind: str) -> pd.DataFrame:
             name: formats[format_] for name, format_ in meta.variable_to_label.items() if format_ in formats
         }
     for name, column in table.items():
-        labels, present = labelled.get(name, {}), column.dropna().unique()
         if pd.api.types.infer_dtype(column) == "string":
             table[name] = column.str.strip().replace("", None)
-        elif (
-            len(present)
-            and all(code in labels for code in present)
-            and len({labels[code] for code in present}) == len(present)
-        ):
-            # In the order of the codes, so that the reference level is the one that its owner meant.
-            codes = sorted(present)
-            levels = pd.Index([CodedLabel(labels[code], float(code)) for code in codes], dtype=object)
-            table[name] = pd.Categorical.from_codes(pd.Index(codes).get_indexer(column), levels)
+        elif labels := labelled.get(name):
+            table[name] = _with_labels(column, labels)
     return table
 
 

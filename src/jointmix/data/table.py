@@ -151,6 +151,12 @@ class Table:
     def tally(self, name: str) -> Tally:
         return self._tallies.get(name) or Tally.of(as_labels(self.column(name)))
 
+    @property
+    def logical(self) -> frozenset[str]:
+        """Of the columns read so far, those of truth values. With blanks they are held as numbers."""
+        numeric = (name for name, column in self._columns.items() if not isinstance(column, Labels))
+        return frozenset(name for name in numeric if pd.api.types.infer_dtype(self.series(name)) == "boolean")
+
     def numbers(self, name: str, role: str) -> Array:
         column: Column = decoded(self.column(name))
         if isinstance(column, Labels):

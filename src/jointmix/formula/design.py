@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Columns, Labels
+from jointmix.data.columns import Column, Columns, Labels, decoded
 from jointmix.errors import DataError
-from jointmix.formula.expression import Expression, as_factor
+from jointmix.formula.expression import LOGICAL, Expression, as_factor
 from jointmix.formula.functions import WIDE, State
 from jointmix.formula.parse import Product
 
@@ -26,6 +26,8 @@ class Sample(Protocol):
     def __getitem__(self, name: str) -> Column: ...
 
     def is_text(self, name: str) -> bool: ...
+
+    def is_logical(self, name: str) -> bool: ...
 
 
 class Part(NamedTuple):
@@ -44,12 +46,14 @@ def learn(factors: Iterable[Expression], sample: Sample, states: dict[str, State
             bare = bare.arguments[0]
         if bare.operation == "C" or (bare.operation == "column" and sample.is_text(bare.key)):
             factor = as_factor(factor)
+        elif bare.operation in LOGICAL or (bare.operation == "column" and sample.is_logical(bare.value)):
+            states[factor.label] = {"logical": True}
         if factor.learns or any(map(sample.is_text, factor.variables)):
             factor.evaluate({key: sample[key] for key in factor.variables}, states, learn=True)
 
 
 def evaluate_numbers(factor: Expression, columns: Columns, states: dict[str, State], whose: Whose) -> Array:
-    value = factor.evaluate(columns, states)
+    value = decoded(factor.evaluate(columns, states))
     if isinstance(value, Labels | str | list):
         raise DataError(f"`{factor.label}` must give numbers, but it gives text or a list.")
     finite = np.isfinite(value)
@@ -96,7 +100,9 @@ class Design:
         self.terms, self.states, self._stand_ins = terms, states, stand_ins or {}
         coded = [
             [self._parts(factor, factor in full) for factor in term]
-            for term, full in _codings(terms, self._is_factor)
+            for term, full in _codings(
+                terms, lambda factor: self._is_factor(factor) or self._is_logical(factor)
+            )
         ]
         sizes = [prod(map(len, term)) for term in coded]
         if sum(sizes) > MOST_COLUMNS:
@@ -112,6 +118,9 @@ class Design:
 
     def _is_factor(self, factor: Expression) -> bool:
         return "levels" in self.states.get(factor.label, {})
+
+    def _is_logical(self, factor: Expression) -> bool:
+        return "logical" in self.states.get(factor.label, {})
 
     def _parts(self, factor: Expression, full: bool) -> list[Part]:
         label = factor.label
@@ -130,6 +139,8 @@ class Design:
                 for code, level in enumerate(levels)
             ]
             return named if full else named[1:]
+        if full and self._is_logical(factor):
+            return [Part(factor, int(level), f"{label}[{level}]") for level in (False, True)]
         if factor.operation in WIDE:
             return [
                 Part(factor, which, f"{label}[{which + 1}]") for which in range(self.states[label]["width"])
@@ -152,5 +163,5 @@ class Design:
                         else evaluate_numbers(factor, columns, self.states, whose)
                     )
                 value = values[factor.label]
-                column *= value if which is None else value == which if is_factor else value[:, which]
+                column *= value if which is None else value[:, which] if value.ndim > 1 else value == which
         return result.T

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Columns, Labels, decoded
+from jointmix.data.columns import Column, Columns, Labels, are_coded, decoded
 from jointmix.errors import DataError, FormulaError, first_few, suggestion
 from jointmix.formula.functions import ALIASES, KEYWORDS, LEARNED, PLAIN, WIDE, State
 from jointmix.formula.tokens import OPEN, Token, join
@@ -45,6 +45,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "not": np.logical_not},
 }
 _MATCHES = ("==", "!=", "in", "not in")
+_COMPARISONS = (*_MATCHES, "<", "<=", ">", ">=")
+LOGICAL = (*_COMPARISONS, "and", "or", "not")
 _MOST_TOKENS = 400
 
 
@@ -96,7 +98,7 @@ class Expression:
         if self.operation == "constant":
             return self.value
         if self.operation == "column":
-            return columns[self.key]
+            return self._with_codes(columns[self.key], states, learn)
         arguments = [part.evaluate(columns, states, learn) for part in self.arguments]
         keywords = {name: part.evaluate(columns, states, learn) for name, part in self.keywords}
         try:
@@ -109,12 +111,32 @@ class Expression:
         except ValueError as error:
             raise DataError(f"Cannot compute `{self.label}`: {error}.") from None
 
+    def _with_codes(self, column: Column, states: dict[str, State], learn: bool) -> Column:
+        """Value labels keep the codes that they had in the fit, even when they come as plain text."""
+        key = f"codes of {self.key}"
+        if not isinstance(column, Labels):
+            return column
+        if learn and are_coded(column.levels):
+            states.setdefault(key, {"labels": column.levels.tolist()})
+        if key not in states:
+            return column
+        known = {label: label for label in states[key]["labels"]}
+        column = column if are_coded(column.levels) else column.compact()
+        levels = [known.get(level, level) for level in column.levels.tolist()]
+        if new := [level for level in levels if type(level) is str]:
+            raise DataError(
+                f"`{self.value}` has {first_few(map(repr, new))}, which was not among the fit's value labels."
+            )
+        return replace(column, levels=np.array(levels, dtype=object)) if are_coded(levels) else column
+
     def _apply(
         self, arguments: list[Any], keywords: dict[str, Any], states: dict[str, State], learn: bool
     ) -> Any:
         name = self.operation
         if name == "c":
             return arguments
+        if name in _COMPARISONS:
+            arguments = [_as_typed(*pair) for pair in (arguments, arguments[::-1])]
         if name in _MATCHES:
             left, right = arguments
             self._check_labels(arguments, states, learn)
@@ -146,6 +168,15 @@ def _as_number(value: Any, source: Expression) -> Any:
     if isinstance(value := decoded(value), Labels | str):
         raise ValueError(f"`{source.label}` is text, where a number is needed")
     return value.astype(float) if isinstance(value, np.ndarray) and value.dtype == bool else value
+
+
+def _as_typed(values: Any, constants: Any) -> Any:
+    """A file in single precision, as Stata's often are, holds 0.1 as a slightly different number."""
+    for constant in constants if isinstance(constants, list) else [constants]:
+        if isinstance(values, np.ndarray) and isinstance(constant, float) and not constant.is_integer():
+            single = float(np.float32(constant))
+            values = np.where(values == single, constant, values) if single not in (0, constant) else values
+    return values
 
 
 def _matches(left: Any, right: Any, several: bool, strict: bool) -> Array:

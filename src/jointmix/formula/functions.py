@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Labels, as_labels
+from jointmix.data.columns import Column, Labels, are_coded, as_labels, decoded
 from jointmix.errors import first_few
 from jointmix.formula.splines import natural_basis, quantile_knots, spline_basis
 
@@ -32,6 +32,7 @@ def _log(x: Array, base: float = np.e) -> Array:
 PLAIN: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
     "carry": lambda x: x,
+    "as.numeric": lambda x: x,
     "log": _log,
     "log2": lambda x: np.log2(x),
     "log10": lambda x: np.log10(x),
@@ -73,11 +74,19 @@ def _degrees(name: str, value: float, least: int) -> int:
     return int(value)
 
 
-def _learn_scale(x: Array, center: bool = True, scale: bool = True) -> State:
-    sd = (float(x.std(ddof=1)) if len(x) > 1 else 0.0) if scale else 1.0
+def _learn_scale(x: Array, center: float = True, scale: float = True) -> State:
+    """Each is true, false or the number to use. As in R, the spread is taken about the centre."""
+    mean = float(x.mean() if center is True else center)
+    sd = float(
+        np.sqrt(np.square(x - mean).sum() / max(len(x) - 1, 1))
+        if scale is True
+        else 1
+        if scale is False
+        else scale
+    )
     if sd == 0:
-        raise ValueError("it is constant")
-    return {"mean": float(x.mean()) if center else 0.0, "sd": sd}
+        raise ValueError("it is constant, or its scale is zero")
+    return {"mean": mean, "sd": sd}
 
 
 def _apply_scale(x: Array, state: State) -> Array:
@@ -159,6 +168,9 @@ def _learn_bs(
 
 def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = None) -> State:
     present = as_labels(x).compact().levels.tolist()
+    if are_coded(present):
+        by_code = {level.code: level for level in present}
+        ref, levels = by_code.get(ref, ref), levels and [by_code.get(level, level) for level in levels]
     wanted = [*([] if ref is None else [ref]), *(levels or [])]
     if ref is not None and ref not in present:
         raise ValueError(f"the reference level {ref!r} is not among {first_few(map(repr, present))}")
@@ -169,12 +181,19 @@ def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = Non
     }
 
 
+def _level_codes(labels: Labels, levels: Sequence[Any]) -> Array:
+    """One file may hold as numbers what another holds as text, or as value labels."""
+    numbers, of_text = labels.levels.dtype.kind in "iuf", any(isinstance(level, str) for level in levels)
+    if numbers and are_coded(levels):
+        return labels.codes_in([level.code for level in levels])
+    if numbers and of_text:
+        return Labels(labels.codes, labels.levels.astype(str)).codes_in(levels)
+    return (labels if of_text else as_labels(decoded(labels))).codes_in(levels)
+
+
 def _apply_levels(x: Column, state: State) -> Labels:
     labels = as_labels(x)
-    if labels.levels.dtype.kind in "iu" and all(isinstance(level, str) for level in state["levels"]):
-        # A few rows of a file may have only those labels that look like numbers.
-        labels = Labels(labels.codes, labels.levels.astype(str))
-    codes = labels.codes_in(state["levels"])
+    codes = _level_codes(labels, state["levels"])
     unseen = (codes < 0) & (labels.codes >= 0)
     if unseen.any():
         raise LookupError(

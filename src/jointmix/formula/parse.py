@@ -65,7 +65,7 @@ def _count_terms(node: Any) -> float:
 def _expand(tokens: Sequence[Token]) -> list[tuple[Expression | tuple[RandomTerm, ...], ...]]:
     """The terms of a right side, simplest first. A bracket with a bar in it counts as one factor."""
     factors: dict[Expression | tuple[RandomTerm, ...], int] = {}
-    pieces, at = [], 0
+    pieces, at = list[str](), 0
     while at < len(tokens):
         token, end = tokens[at], at + 1
         factor: Expression | tuple[RandomTerm, ...] | None = None
@@ -82,6 +82,12 @@ def _expand(tokens: Sequence[Token]) -> list[tuple[Expression | tuple[RandomTerm
             raise FormulaError(
                 f"`{token}` cannot stand between terms in `{join(tokens)}`. Put it inside `I(...)`."
             )
+        removed = pieces[-1:] == ["-"]
+        no_intercept = token.kind == "number" and token.text == ("1" if removed else "0")
+        if no_intercept and pieces.count("(") > pieces.count(")"):
+            raise FormulaError(f"In `{join(tokens)}`, remove the intercept outside the brackets.")
+        if removed and isinstance(factor, Expression) and factor.operation == "offset":
+            raise FormulaError("An offset cannot be subtracted. Put the sign inside, as in `offset(-x)`.")
         pieces.append(token.text if factor is None else f"f{factors.setdefault(factor, len(factors))}")
         at = end
     text, by_name = " ".join(pieces), {f"f{index}": factor for factor, index in factors.items()}

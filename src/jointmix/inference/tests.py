@@ -25,7 +25,7 @@ def wald_test(reported: Reported, terms: str | Sequence[str]) -> pd.Series:
     ):
         raise FormulaError(
             "A Wald test needs coefficients with standard errors, which "
-            f"{first_few(np.array(reported.names)[chosen[bad]] if len(chosen) else [terms])} is not. "
+            f"{first_few(np.array(reported.names)[chosen[bad]] if len(chosen) else [str(terms)])} is not. "
             "To test a variance, use `jointmix.compare`."
         )
     errors = reported.errors[chosen]

@@ -65,7 +65,8 @@ def _weighted_sum(log_terms: Array, effects: Array, method: str) -> Integral:
 
 
 def _gap(one: Integral, other: Integral) -> float:
-    return 0.0 if one.log_value == other.log_value else abs(one.log_value - other.log_value)
+    """Two rules that both find nothing have not agreed: they may both have missed it."""
+    return np.inf if one.log_value == -np.inf else abs(one.log_value - other.log_value)
 
 
 class NormalIntegrand:
@@ -158,7 +159,8 @@ def integrate_as(log_f: LogFunction, prior: Normal | Discrete, request: Request)
     if not result.error <= request.tolerance:
         warn(
             f"The integral reached an estimated error of {result.error:.2g}, not the tolerance of "
-            f"{request.tolerance:.2g}. It may have a jump, a kink, distant modes or too many dimensions.",
+            f"{request.tolerance:.2g}. It may have a jump, a narrow peak, distant modes or too many "
+            "dimensions.",
             FitWarning,
         )
     return result

@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,7 @@ class Chunk:
     weights: Array
     clusters: Labels | None
     responses: tuple[Records, ...]
+    logical: frozenset[str] = field(default=frozenset(), kw_only=True)
 
     def take(self, subjects: Array | slice) -> Self:
         return replace(
@@ -169,3 +171,6 @@ class StudySample:
 
     def is_text(self, name: str) -> bool:
         return any(self.study.run(_is_text, self.pick, name))
+
+    def is_logical(self, name: str) -> bool:
+        return any(name in names for names in self.study.run(attrgetter("logical")))

@@ -62,6 +62,12 @@ class RegressionSpec:
     def variables(self) -> dict[str, Expression]:
         return {key: column for factor in self.factors for key, column in factor.variables.items()}
 
+    @property
+    def outcome(self) -> str:
+        """The column of the response that a simulation replaces: in `I(y - start) ~ start`, it is `y`."""
+        names = self.response.expression.variables
+        return next((name for name in names if name not in self.variables), next(iter(names)))
+
     def learn(self, sample: Sample) -> dict[str, State]:
         states: dict[str, State] = {}
         self.response.learn(sample, states)

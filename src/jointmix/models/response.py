@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Columns, Labels, as_labels, decoded
+from jointmix.data.columns import Columns, Labels, are_coded, as_labels, decoded
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.design import Sample, Whose, evaluate_numbers, learn
 from jointmix.formula.expression import Expression, as_factor
@@ -41,7 +41,9 @@ class Response:
     def learn(self, sample: Sample, states: dict[str, State]) -> None:
         own: dict[str, State] = {}
         learn(self.parts, sample, own)
-        categorical = "levels" in own.get(self.label, {})
+        levels = own.get(self.label, {}).get("levels", [])
+        # Value labels are categories only for a family that has any.
+        categorical = levels and (self.family.name == "binomial" or not are_coded(levels))
         if categorical or self.family.name == "ordinal":
             values = self.expression.evaluate({key: sample[key] for key in self.expression.variables}, own)
 

@@ -120,7 +120,7 @@ class Scale(NamedTuple):
 
 
 def category_scores(regression: Regression) -> Array:
-    levels = np.array(regression.levels)
+    levels = np.array([getattr(level, "code", level) for level in regression.levels])
     rising = levels.dtype.kind in "biuf" and (np.diff(levels.astype(float)) > 0).all()
     return levels.astype(float) if rising else np.arange(1.0, len(levels) + 1)
 

@@ -1,5 +1,6 @@
 """A model with stated parameters, for planning a study."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,8 @@ from jointmix.models.quantities import name_of
 from jointmix.models.regression import RegressionSpec
 from jointmix.simulation.tables import status_columns
 
+_RISING = "The thresholds in `params` must rise from each category to the next."
+
 
 def _categories(prefix: str, params: Mapping[str, float]) -> list[Any]:
     """From the names of the thresholds, such as `threshold: mild|severe`, in the order of their values."""
@@ -38,6 +41,8 @@ def _categories(prefix: str, params: Mapping[str, float]) -> list[Any]:
             f"An ordinal response needs thresholds in `params`, named as `{prefix}1|2`, `{prefix}2|3` and "
             "so on."
         )
+    if any(one[1] != following[0] for one, following in itertools.pairwise(cuts)):
+        raise FormulaError(_RISING)
     labels = [cuts[0][0], *(upper for _, upper in cuts)]
     return (
         [int(label) for label in labels] if all(label.lstrip("-").isdigit() for label in labels) else labels
@@ -50,7 +55,15 @@ def _with_placeholders(
     """The table with some valid value for every response, so that it can be read like data."""
     frame = pd.DataFrame({name: table.series(name) for name in table.names})
     for spec in specs:
-        name, family = next(iter(spec.response.expression.variables)), spec.family
+        name, family = spec.outcome, spec.family
+        if spec.response.counted and name not in spec.response.parts[1].variables:
+            # The successes are needed for the number of trials.
+            if name not in table:
+                raise FormulaError(
+                    f"`{spec.response.label}` does not say how many trials there are without `{name}`. "
+                    f"Write `cbind({name}, n - {name})`, with the trials in a column `n`."
+                )
+            continue
         if family.name == "ordinal":
             levels = _categories("threshold: " + f"{spec.name}: " * named, params)
             frame[name] = pd.Categorical.from_codes(np.arange(len(frame)) % len(levels), levels, ordered=True)
@@ -135,7 +148,7 @@ def natural_from(model: Model, params: Mapping[str, float]) -> Array:
         elif one.part != "random":
             natural[one.indices[0]] = values[name]
     if any((np.diff(natural[one.thresholds]) <= 0).any() for one in model.regressions):
-        raise FormulaError("The thresholds in `params` must rise from each category to the next.")
+        raise FormulaError(_RISING)
     effects = model.effects
     sds = np.array([values[f"sd({label})"] for label in effects.labels])
     upper = np.array(

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Labels
+from jointmix.data.columns import Column, Labels, decoded
 from jointmix.errors import DataError, FormulaError
-from jointmix.formula.expression import Expression, numbers_of
+from jointmix.formula.expression import LOGICAL, Expression, numbers_of
 from jointmix.integration.ladder import check_count
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.joint.cohort import Cohort
@@ -42,45 +42,52 @@ _SOLUTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
 }
 
 
-def _undone(expression: Expression, values: Any) -> dict[str, Any]:
-    """The column that gives these values, or if the expression cannot be undone, a column named after it."""
+def _undone(expression: Expression, values: Any, known: Mapping[str, Column] = {}) -> dict[str, Any]:
+    """The one column not `known` that gives these values; failing that, one named after the expression."""
     inner, undone = expression, values
     while inner.operation != "column":
-        constants = [isinstance(part.value, float) for part in inner.arguments]
+        fixed = [part.variables.keys() <= known.keys() and not part.learns for part in inner.arguments]
         if (
             inner.operation in _INVERSES
-            and len(constants) == 1
+            and len(fixed) == 1
             and (inner.operation == "C" or not inner.keywords)
         ):
             inner, undone = inner.arguments[0], _INVERSES[inner.operation](undone)
-        elif inner.operation in _SOLUTIONS and sorted(constants) == [False, True]:
-            side = constants.index(False)
-            undone = _SOLUTIONS[inner.operation][side](undone, inner.arguments[1 - side].value)
+        elif inner.operation in _SOLUTIONS and sorted(fixed) == [False, True]:
+            side = fixed.index(False)
+            undone = _SOLUTIONS[inner.operation][side](
+                undone, decoded(inner.arguments[1 - side].evaluate(known, {}))
+            )
             inner = inner.arguments[side]
+        elif inner.operation in LOGICAL and len(inner.variables) == 1:
+            return status_columns([inner], np.where(undone, 0, NO_EVENT))
         else:
             return {expression.label: values}
     return {inner.value: undone}
 
 
 def _response_columns(regression: Regression, columns: Mapping[str, Column]) -> dict[str, Any]:
+    """All the columns that the response is made of."""
     response, values, size = (
         regression.spec.response,
         np.asarray(columns[CODED]),
         np.asarray(columns[CODED_SIZE]),
     )
-    if regression.levels:
-        labels = pd.Categorical.from_codes(values.astype(int), regression.levels, ordered=regression.ordinal)
-        return _undone(
-            response.expression, labels if isinstance(regression.levels[0], str) else np.asarray(labels)
-        )
     if regression.family.discrete:
         values, size = values.astype(np.int64), size.astype(np.int64)
-    if not response.counted:
-        return _undone(response.expression, values)
-    successes, failures = response.parts
-    if failures.operation == "-" and failures.arguments[1] == successes:
-        return _undone(successes, values) | _undone(failures.arguments[0], size)
-    return _undone(successes, values) | _undone(failures, size - values)
+    if response.counted:
+        successes, failures = response.parts
+        if failures.operation == "-" and failures.arguments[1] == successes:
+            trials = failures.arguments[0]
+            return _undone(successes, values) | (_undone(trials, size) if trials.variables else {})
+        return _undone(successes, values) | _undone(failures, size - values)
+    if regression.levels:
+        labels = pd.Categorical.from_codes(values, regression.levels, ordered=regression.ordinal)
+        values = labels if isinstance(regression.levels[0], str) else np.asarray(labels)
+    known = {name: columns[name] for name in response.expression.variables if name != regression.spec.outcome}
+    return _undone(response.expression, values, known) | {
+        name: _plain(column) for name, column in known.items()
+    }
 
 
 def _glmm_table(
@@ -191,7 +198,14 @@ def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
     """A row for each time at which any marker is seen or a carried covariate changes."""
     spec, tables = model.spec, []
     named = [
-        (records, _response_columns(marker, records.columns))
+        (
+            records,
+            {
+                name: column
+                for name, column in _response_columns(marker, records.columns).items()
+                if name != spec.time
+            },
+        )
         for marker, records in zip(model.regressions, cohort.responses, strict=True)
     ]
     for parts, covariates in cohort.covariates_of(spec):
@@ -253,4 +267,10 @@ def simulated_tables(
         for make in (_visit_table, _event_table)
     )
     two = "event_data" in tables or events[model.spec.id].duplicated().any() or model.spec.time in events
-    return (visits, events) if two else visits.merge(events, on=model.spec.id, how="right")
+    return (
+        (visits, events)
+        if two
+        else visits.drop(columns=events.columns.drop(model.spec.id), errors="ignore").merge(
+            events, on=model.spec.id, how="right"
+        )
+    )

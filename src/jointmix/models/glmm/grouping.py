@@ -136,6 +136,7 @@ def read_chunk(
         clusters,
         (Records(bounds, np.zeros(len(rows)), columns, rows[order]),),
         next(iter(groups)),
+        logical=table.logical,
     )
     if not weights.all():
         dropped.append(Dropped(f"its weight `{spec.weights}` is zero", chunk.ids[weights == 0], quiet=True))

@@ -223,6 +223,7 @@ class CohortReader:
             for_markers,
             for_event,
             self.status_labels,
+            logical=frozenset().union(*(table.logical for table in tables)),
         ), lacking
 
 
