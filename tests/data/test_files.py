@@ -1,5 +1,7 @@
 """A file as people save it gives the fit of the clean table."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -157,7 +159,7 @@ def test_text_that_a_spreadsheet_would_run_stays_text():
 def test_parquet_files_need_not_have_the_same_types(tmp_path):
     grades = ["none", "mild", "bad"]
     parts = {
-        "site=2/a.parquet": {
+        "site=2/a.parquet.gzip": {
             "id": np.uint8([1]),
             "x": [1],
             "note": [None],
@@ -247,3 +249,35 @@ def test_a_stray_code_leaves_a_factor_and_a_scale_stays_numbers(tmp_path):
     table = labelled(tmp_path, CODES.assign(arm=CODES.arm.where(CODES.index > 0, 4), grade=3 * (CODES.g % 4)))
     assert list(table.arm.cat.categories) == [*ARMS.values(), "4"]
     assert table.grade.dtype == float
+
+
+@pytest.mark.skipif(os.name != "posix", reason="makes links")
+def test_linked_parquet_folders_are_read(tmp_path):
+    for folder in ("table/site=1", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+        DATA.to_parquet(tmp_path / folder / "part.parquet")
+    (tmp_path / "table/site=2").symlink_to(tmp_path / "elsewhere")
+    assert len(jm.read(tmp_path / "table")) == 2 * len(DATA)
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "table")
+    with pytest.raises(jm.DataError, match="link to a folder that holds it"):
+        jm.read(tmp_path / "table")
+
+
+def test_two_spellings_of_a_measurement_are_harmless(tmp_path):
+    CODES.assign(dose=np.array(["0.5", "0.50", "2.5"])[CODES.g % 3]).to_csv(path := tmp_path / "data.csv")
+    table = jm.read(path)
+    grouped_here = jm.glmm("normal ~ C(dose > 1) + (1 | g)", table)
+    assert_same(
+        grouped_here, jm.glmm("normal ~ C(dose) + (1 | g)", table.assign(dose=1.0 * (table.dose > 1)))
+    )
+
+
+def test_value_labels_agree_with_their_text_in_another_table(tmp_path):
+    WRITERS["labelled.sav"](str(tmp_path / "data.sav"))
+    visits, model = jm.read(tmp_path / "data.sav"), {"markers": "y1 ~ site + (1 | id)", "event": EVENT}
+    events = visits.drop_duplicates("id")[["id", "site"]].assign(
+        site=lambda d: ["".join(one) for one in d.site]
+    )
+    assert cohort_fit(visits, event_data=events, **model).llf == pytest.approx(
+        cohort_fit(visits, **model).llf
+    )

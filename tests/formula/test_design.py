@@ -28,7 +28,7 @@ class Rows(Table):
         return isinstance(self.column(name), Labels)
 
     def is_logical(self, name):
-        return name in self.logical
+        return self.series(name).dtype == bool
 
 
 def build(text, data=DATA, new=None, dtype=float):
@@ -182,3 +182,8 @@ def test_scale_takes_the_arguments_of_r(text, expected):
 @pytest.mark.parametrize("test", ["dose == 0.1", "dose <= 0.1", "dose %in% c(0.1, 7)", "!(0.1 < dose)"])
 def test_a_number_in_single_precision_equals_what_was_typed(test):
     assert list(build(f"I({test})", pd.DataFrame({"dose": np.float32([0.1, 0.2])})).iloc[:, 1]) == [1, 0]
+
+
+def test_a_share_lies_between_false_and_true():
+    design = build("0 + on", DATA.assign(on=DATA.k > 0), {"on": np.array([0, 0.25, 1])})
+    assert design.to_dict("list") == {"on[False]": [1, 0.75, 0], "on[True]": [0, 0.25, 1]}

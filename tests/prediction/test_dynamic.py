@@ -230,6 +230,9 @@ def test_a_series_of_landmarks_is_a_column_unless_its_index_is_the_id(plain, pbc
     )
     with pytest.raises(jm.FormulaError, match="rows or ids"):
         plain.predict_survival(data, pd.Series(np.arange(20.0)), horizon=1)
+    visits, events = (data.drop_duplicates("id").iloc[::step].reset_index(drop=True) for step in (1, -1))
+    with pytest.raises(jm.FormulaError, match="rows or ids"):
+        plain.predict_survival(visits, events.half, horizon=1, event_data=events)
 
 
 def test_a_carried_value_from_after_the_landmark_is_not_used():
@@ -260,3 +263,28 @@ def test_start_stop_rows_of_a_new_subject():
 def test_a_wild_value_is_named():
     with pytest.raises(jm.DataError, match="overflows"):
         fit_of("weibull").predict_risk(ONE.assign(y1=99999), 2, horizon=3)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"markers": "y1 ~ time + x * I(time > 4) + (time | id)", "event": "Surv(exit, status == 1) ~ x"},
+        {"event": "Surv(exit, status == 1) ~ value(y1) + value(y1):as.numeric(time > 4):x"},
+    ],
+)
+def test_a_future_that_was_never_seen_is_refused(model):
+    """Nobody with x = 1 is followed past time 4."""
+    cut = (DATA.x == 1) & (DATA.exit > 4)
+    short = DATA.assign(exit=DATA.exit.mask(cut, 4.0), status=DATA.status.mask(cut, 0))
+    with pytest.warns(jm.FitWarning, match="cannot identify"):
+        fit = cohort_fit(short[short.time <= short.exit], **model)
+    risks = [fit.predict_risk(ONE.assign(x=x), 2, times=end).risk[0] for x, end in ((0, 6), (1, 3.5))]
+    assert all(0 < risk < 1 for risk in risks)
+    with pytest.raises(jm.DataError, match="could not identify"):
+        fit.predict_risk(ONE.assign(x=1), 2, times=6)
+
+
+def test_a_visit_in_single_precision_is_at_its_landmark():
+    visits, fit = ONE.head(2).assign(time=[0, 0.1]), fit_of("weibull")
+    risks = (fit.predict_risk(visits.astype({"time": kind}), 0.1, horizon=2).risk[0] for kind in ("f4", "f8"))
+    assert next(risks) == pytest.approx(next(risks))

@@ -157,3 +157,20 @@ def test_a_compared_response_and_falling_thresholds():
         jm.simulate(
             "o ~ (1 | g)", data=drawn, family="ordinal", params={"threshold: a|b": 1, "threshold: b|c": -1}
         )
+
+
+def test_what_a_simulated_joint_table_holds():
+    data = simulated.cohort(150, 2).assign(ending=lambda d: np.where(d.status, "dead", "alive"))
+    data = data.assign(old=(data.id % 2 == 0).astype("boolean").where(data.time == 0), start=data.id / 100)
+    for status, labels in {
+        "ending != 'alive'": ["event", "alive"],
+        "ifelse(ending == 'dead', 1, 0)": ["dead", "censored"],
+    }.items():
+        fit = cohort_fit(
+            data, markers="I(y1 - start) ~ time + (1 | id)", event=f"Surv(exit, {status}) ~ value(y1):old"
+        )
+        drawn = fit.simulate()
+        assert list(drawn.ending.cat.categories) == labels
+        assert drawn.ending.notna().all()
+        assert drawn.old.dtype.kind == "b"
+        assert "I(y1 - start)" in drawn

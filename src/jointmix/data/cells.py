@@ -97,7 +97,7 @@ def _tidied(cells: Any) -> Any:
 def _two_spellings(cells: Any) -> list[str]:
     """Two cells such as 3.1 and 3.10, if there are any."""
     padded = pc.unique(cells.filter(pc.ends_with(cells, "0")))
-    padded = padded.filter(pc.match_substring_regex(padded, r"[.,]\d*[1-9]0+$"))
+    padded = padded.filter(pc.match_substring_regex(padded, r"^\d*[.,]\d*[1-9]0+$"))
     if not len(padded):
         return []
     spellings = pa.concat_arrays(

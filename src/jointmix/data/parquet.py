@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of them, as pieces of one table. The files' types need not be the same."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from jointmix.data.columns import common_levels
 from jointmix.errors import DataError
 
 ENDINGS = (".parquet", ".parq", ".pq")
+_CODEC = re.compile(r"(?<=\.parquet)\.(gzip|gz|snappy|zstd|zst|lz4|brotli)$")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _ROWS_IN_PIECE = 1_000_000
 
@@ -43,20 +45,17 @@ class Piece(NamedTuple):
         return pa.table(columns, schema=schema)
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Hive's files have no ending. Its bookkeeping, and Spark's, starts with a dot or an underscore."""
-    if not path.is_dir():
-        return [path]
-    files = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in ("", *ENDINGS)
-        and not any(part.startswith((".", "_")) and "=" not in part for part in file.relative_to(path).parts)
-        and file.is_file()
-    ]
-    if not files:
-        raise DataError(f"the folder {path} holds no Parquet files")
-    return files
+    if path.resolve() in above:
+        raise DataError(f"{path} is a link to a folder that holds it")
+    for entry in sorted(path.iterdir()):
+        if entry.name.startswith((".", "_")) and "=" not in entry.name:
+            continue
+        if entry.is_dir():
+            yield from _files(entry, above | {path.resolve()})
+        elif Path(_CODEC.sub("", entry.name)).suffix.lower() in ("", *ENDINGS):
+            yield entry
 
 
 def _folder_keys(path: Path, files: Sequence[Path]) -> dict[str, Any]:
@@ -101,7 +100,9 @@ class Parquet:
 
     def __init__(self, path: Path) -> None:
         path = path.resolve()
-        files, n_rows = _files(path), 0
+        files, n_rows = list(_files(path)) if path.is_dir() else [path], 0
+        if not files:
+            raise DataError("it holds no Parquet files")
         keys = _folder_keys(path, files)
         self.pieces: list[Piece] = []
         self._types: dict[str, dict[Any, Path]] = {}
@@ -111,8 +112,8 @@ class Parquet:
                     metadata, schema = source.metadata, source.schema_arrow
             except pa.ArrowException:
                 raise DataError(f"{file} is not a Parquet file, or is cut short") from None
-            types = {name: column.type for name, column in keys.items()}
-            for name, kind in (dict(zip(schema.names, schema.types, strict=True)) | types).items():
+            stored = dict(zip(schema.names, schema.types, strict=True))
+            for name, kind in (stored | {key: keys[key].type for key in keys if key not in stored}).items():
                 self._types.setdefault(name, {}).setdefault(kind if metadata.num_rows else pa.null(), file)
             own = {name: column[place].as_py() for name, column in keys.items()}
             for groups, count in _row_groups(metadata):

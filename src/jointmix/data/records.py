@@ -9,8 +9,8 @@ import numpy as np
 from jointmix.arrays import Array, bounds_of, expand, group_bounds, run_starts
 from jointmix.data.columns import Column, comparable, is_missing, take
 
-#: Times that differ by less than this share are equal; they were probably computed in two ways.
-ROUNDING = 1e-9
+#: Times that differ by less than this share are equal; one was probably kept in single precision.
+ROUNDING = 1e-7
 
 
 def time_keys(subject: Array, time: Array) -> Array:

@@ -119,7 +119,13 @@ class Table:
         return self.used[name]
 
     def to_pandas(self, names: Iterable[str]) -> pd.DataFrame:
-        return pd.DataFrame({name: self.series(name).array for name in names}, index=self.row_names)
+        """With no column of Python objects, all of which Dask would take for text."""
+        columns = {name: self.series(name) for name in names}
+        typed = {
+            name: (one.convert_dtypes() if one.dtype == object else one).array
+            for name, one in columns.items()
+        }
+        return pd.DataFrame(typed, index=self.row_names)
 
     def rows(self, which: Array) -> str:
         """Names the rows that a mask or positions pick."""
@@ -211,10 +217,12 @@ class Table:
     def check_not_merged(self, name: str) -> None:
         """Refuse numbers that serve as labels, if reading made two of them one."""
         series = self.series(name)
-        if series.dtype.kind == "f" and (pair := series.attrs.get(MERGED, {}).get(name)):
+        pair = series.attrs.get(MERGED, {}).get(name)
+        # The column may have been replaced since.
+        if pair and series.dtype.kind == "f" and (series == float(pair[0].replace(",", "."))).any():
             raise DataError(
-                f"`{name}` was read as numbers, which made {' and '.join(pair)} the same. Read it with "
-                f"text={name!r}, or on the command line with `--text`."
+                f"`{name}` was read as numbers, which made {' and '.join(pair)} the same. If they differ, "
+                f"read it with text={name!r} (`--text` on the command line). If not, write them alike."
             )
 
     def check_spelling(self, name: str) -> None:

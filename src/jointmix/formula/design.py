@@ -88,6 +88,11 @@ def _codings(
     return codings
 
 
+def _column_of(value: Array, which: int) -> Array:
+    """A truth value has a column for false and one for true. A share in between weighs the two."""
+    return value[:, which] if value.ndim > 1 else value if which else 1 - value
+
+
 class Design:
     """The columns of some terms. Factors in `stand_ins` count as one, with a column for each suffix."""
 
@@ -163,5 +168,7 @@ class Design:
                         else evaluate_numbers(factor, columns, self.states, whose)
                     )
                 value = values[factor.label]
-                column *= value if which is None else value[:, which] if value.ndim > 1 else value == which
+                column *= (
+                    value if which is None else value == which if is_factor else _column_of(value, which)
+                )
         return result.T

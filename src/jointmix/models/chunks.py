@@ -66,12 +66,18 @@ def check_text(factors: Iterable[Expression], tables: Sequence[Table], clock: st
     for factor in factors:
         vouched = {key for part in factor.walk() if part.operation == "C" for key in part.variables}
         for key, variable in factor.variables.items():
-            table = first_with(variable.value, tables) if key != clock else None
-            if table and key in vouched:
-                table.check_not_merged(variable.value)
-            elif table:
+            if key not in vouched and key != clock:
+                table = first_with(variable.value, tables)
                 table.check_not_numbers(variable.value)
                 table.check_spelling(variable.value)
+        check_codes([part for one in factor.walk() if one.operation == "C" for part in one.arguments], tables)
+
+
+def check_codes(factors: Iterable[Expression], tables: Sequence[Table]) -> None:
+    """For expressions whose values serve as labels."""
+    for factor in factors:
+        if factor.operation == "column":
+            first_with(factor.value, tables).check_not_merged(factor.value)
 
 
 def check_weights(name: str, weights: Column, ids: Array) -> Array:

@@ -167,7 +167,7 @@ def _on_batch(
     subjects: Array,
 ) -> Any:
     cohort, times = cohort.take(subjects), times[subjects]
-    check_estimable(estimates.model, estimates.natural, cohort, times[:, -1])
+    check_estimable(estimates.model, estimates.natural, cohort, times)
     columns = predictor(estimates, band._replace(seed=band.seed + int(subjects[0])), cohort, times)
     # Only a hazard has no value before the landmark.
     lost = (np.isnan(next(iter(columns.values()))) & (times >= cohort.outcomes.exit[:, None])).any(

@@ -16,7 +16,7 @@ from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
 from jointmix.models.joint.cohort import Cohort, CohortReader
 from jointmix.models.joint.course import Spells
-from jointmix.models.joint.covariates import Covariates, constant
+from jointmix.models.joint.covariates import Covariates, Source, constant
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.spec import JointSpec
 from jointmix.models.joint.survival import NO_EVENT, Outcomes, check_overlaps
@@ -69,6 +69,12 @@ class Histories(NamedTuple):
     shared: bool
 
 
+def _table_of(column: pd.Series, reader: CohortReader) -> Source | None:
+    """The table whose rows it is indexed by, if there is no doubt."""
+    found = [source for source in reader.event_sources if column.index.equals(source.table.row_names)]
+    return found[0] if found and (found[0].subject == found[-1].subject).all() else None
+
+
 def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
     ids, visits = reader.ids, reader.visits
     not_by_id = isinstance(landmark, pd.Series) and landmark.index.name != reader.spec.id
@@ -79,13 +85,13 @@ def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
         values = np.full(len(ids), float(landmark))
     elif isinstance(landmark, str):
         values = numbers_of(reader.per_subject(landmark), len(ids))
-    elif not_by_id and landmark.index.equals(visits.table.row_names):
+    elif not_by_id and (source := _table_of(landmark, reader)):
         column = landmark.to_numpy(dtype=float, na_value=np.nan)
-        values = np.asarray(constant("landmark", column, visits, ids, "A subject has one landmark."))
+        values = np.asarray(constant("landmark", column, source, ids, "A subject has one landmark."))
     elif not_by_id and landmark.index.dtype.kind in "iuf":
         raise FormulaError(
-            "The index of `landmark` is not that of the table, and its numbers could be rows or ids. "
-            f"If they are ids, name the index `{reader.spec.id}` or pass a dict."
+            "It is not clear whether the index of `landmark` numbers one table's rows or ids. "
+            f"Give the column's name, or if they are ids, name the index `{reader.spec.id}` or pass a dict."
         )
     elif isinstance(landmark, Mapping | pd.Series):
         values = pd.Series(landmark, dtype=float).reindex(ids).to_numpy()
@@ -191,20 +197,26 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
     return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))
 
 
-def check_estimable(model: JointModel, natural: Array, cohort: Cohort, until: Array) -> None:
+def check_estimable(model: JointModel, natural: Array, cohort: Cohort, times: Array) -> None:
     """A term that the fit left out counts as zero, which is wrong for anyone unlike the fit's subjects."""
     if not any(map(len, model.dependencies)):
         return
     everyone, entry = np.arange(len(cohort.ids)), cohort.outcomes.entry
-    spells = Spells.surviving(everyone, entry, np.maximum(until, cohort.outcomes.exit))
+    spells = Spells.surviving(everyone, entry, np.maximum(times[:, -1], cohort.outcomes.exit))
     course, refused = model.course(cohort, spells, 0, natural), np.zeros(len(entry), dtype=bool)
     for part, (marker, visits) in enumerate(zip(model.regressions, cohort.responses, strict=True)):
-        unseen = visits.counts == 0
-        subject, time = np.append(visits.subject, everyone[unseen]), np.append(visits.time, entry[unseen])
+        subject, time = (
+            np.append(visits.subject, np.repeat(everyone, times.shape[1])),
+            np.append(visits.time, times),
+        )
         design = course.paths[marker.name].at(subject, time, inclusive=True).fixed
         refused[subject[~model.estimable(part, design)]] = True
-    for part, (_, rows) in enumerate(course.hazard_rows(spells), len(model.regressions)):
-        refused[rows.nodes.subject[rows.designs.possible & ~model.estimable(part, rows.designs.plain)]] = True
+    for part, (hazard, rows) in enumerate(course.hazard_rows(spells), len(model.regressions)):
+        effects = np.ones((len(rows.events), len(model.effects.names)))
+        known = model.estimable(part, hazard.plugged_in(rows.designs, natural, effects).design)
+        for marker, link in rows.designs.links:
+            known &= model.estimable(model.regressions.index(marker), link.fixed)
+        refused[rows.nodes.subject[rows.designs.possible & ~known]] = True
     if refused.any():
         raise DataError(
             f"The prediction for id {first_few(cohort.ids[refused])} needs a term that the data could not "

@@ -24,7 +24,7 @@ from jointmix.models.loading import Loaded, load_glmm, load_joint
 from jointmix.models.model import Model
 from jointmix.models.quantities import name_of
 from jointmix.models.regression import RegressionSpec
-from jointmix.simulation.tables import status_columns
+from jointmix.simulation.undoing import status_columns
 
 _RISING = "The thresholds in `params` must rise from each category to the next."
 

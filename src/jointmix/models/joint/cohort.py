@@ -13,7 +13,7 @@ from jointmix.data.dropped import Dropped
 from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
-from jointmix.models.chunks import Chunk, check_text, check_weights
+from jointmix.models.chunks import Chunk, check_codes, check_text, check_weights
 from jointmix.models.joint.covariates import (
     Covariates,
     Source,
@@ -189,10 +189,7 @@ class CohortReader:
         spec, sources = self.spec, self.event_sources
         tables = [source.table for source in sources]
         check_text([factor for cause in spec.causes for factor in cause.factors], tables, spec.time)
-        for variable in (
-            one for cause in spec.causes for part in cause.strata for one in part.variables.values()
-        ):
-            source_of(variable.value, sources).table.check_not_merged(variable.value)
+        check_codes([part for cause in spec.causes for part in cause.strata], tables)
         for marker in spec.marker_specs:
             check_text(marker.response.parts, tables[-1:])
             check_text(marker.factors, tables[::-1], spec.time)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Column, Labels, comparable, concatenate, decoded, is_missing, take
-from jointmix.data.records import Records, per_subject, sorted_rows, with_blanks
+from jointmix.data.records import ROUNDING, Records, per_subject, sorted_rows, with_blanks
 from jointmix.data.table import Table, first_with
 from jointmix.errors import DataError, first_few
 from jointmix.formula.expression import Expression
@@ -142,11 +142,13 @@ def read_covariates(
 def check_agreement(first: Covariates, second: Covariates, ids: Array) -> None:
     """The markers read a column from `data` and the hazards from `event_data`, if both have it."""
     for key in first.constants.keys() & second.constants.keys():
-        both = concatenate([decoded(first.constants[key]), decoded(second.constants[key])])
+        pair = [first.constants[key], second.constants[key]]
+        both = concatenate(pair if all(isinstance(one, Labels) for one in pair) else list(map(decoded, pair)))
         mine, theirs = np.split(comparable(both).astype(float), 2)
         # One of the files may have been saved with fewer digits.
-        slack = 0 if isinstance(both, Labels) else 1e-4 * np.abs(mine[np.isfinite(mine)]).max(initial=0)
-        differing = ~np.isclose(mine, theirs, 0, slack) & ~is_missing(both).reshape(2, -1).any(axis=0)
+        finite = mine[np.isfinite(mine)]
+        slack = 0 if isinstance(both, Labels) or not len(finite) else 0.01 * finite.std()
+        differing = ~np.isclose(mine, theirs, ROUNDING, slack) & ~is_missing(both).reshape(2, -1).any(axis=0)
         if differing.any():
             raise DataError(
                 f"`{key}` differs between `data` and `event_data` for id {first_few(ids[differing])}. "

@@ -5,6 +5,7 @@ These two stages give the starting values of a joint fit, and are all of a two-s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from jointmix.estimation.objective import thin
 from jointmix.likelihood.block import Terms
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.parameters import Group, Parameters, Point
-from jointmix.likelihood.scaling import scaling_of, triangle_of
+from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
 from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
@@ -123,21 +124,30 @@ def _exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposu
 
 class HazardStart(NamedTuple):
     group: Group
-    #: Among the baselines and covariates. Those of a link would hold only at the starting values.
     dependencies: Array
+
+
+def _lasting_dependencies(hazard: Hazard, scaling: Scaling) -> Array:
+    """Those among the plain columns, or among one link's. Others would hold only at the starting values."""
+    vectors, owners = (
+        scaling.dependencies(),
+        [None] * len(hazard.plain_indices) + [*hazard.link_columns.values()],
+    )
+    involved = np.abs(vectors) * np.linalg.norm(scaling.back, axis=0) > 1e-6
+    return np.asarray(vectors[[len(set(compress(owners, row))) <= 1 for row in involved]])
 
 
 def _hazard_start(hazard: Hazard, parts: Sequence[Exposure]) -> HazardStart:
     """From a constant hazard. A column that repeats earlier ones gets no working parameter."""
     time, events, expected = (sum(part[place] for part in parts) for place in (1, 2, 3))
     scaling = scaling_of(triangle_of(np.vstack([part.triangle for part in parts])) / np.sqrt(time), 1)
-    indices, n_plain = np.append(hazard.plain_indices, hazard.link_indices), len(hazard.plain_indices)
+    indices = np.append(hazard.plain_indices, hazard.link_indices)
     levels = np.concatenate([one.constant for one in hazard.baselines.values() if one]) * np.log(
         events / expected
     )
     return HazardStart(
         Group(indices, np.append(levels, np.zeros(len(indices) - len(levels))), scaling.forward),
-        scaling.dependencies()[: n_plain - (scaling.kept < n_plain).sum(), :n_plain],
+        _lasting_dependencies(hazard, scaling),
     )
 
 
