@@ -13,7 +13,7 @@ from pathlib import Path
 import jointmix as jm
 from tests import simulated
 
-CASES, ROUNDS = ((100_000, 1), (1_000_000, 1), (1_000_000, 2)), 5
+CASES, ROUNDS = ((100_000, 1), (1_000_000, 1), (1_000_000, 2)), 7
 MODELS = {
     "joint": (
         lambda n: simulated.cohort(n, visits=12),

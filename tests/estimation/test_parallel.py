@@ -15,6 +15,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import jointmix as jm
+from jointmix.estimation.pool import Pool
 from jointmix.estimation.progress import Progress
 from tests import simulated
 from tests.support import assert_same, cohort_fit, grouped
@@ -256,3 +257,16 @@ def test_many_chunks_skip_low_rungs_and_give_the_fit_of_few(monkeypatch):
     settled = many._kept.given_all
     assert settled.objective.lowest_common_level(many._estimates.working, settled.scheme, 1e-7) > 0
     assert_same(many, few, within=1e-4)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_results_and_errors_come_in_the_order_of_the_blocks(threads):
+    def work(place):
+        time.sleep(0.02 * (place == 7))
+        if place >= 7:
+            raise IndexError(place)
+        return place
+
+    assert Pool(threads).run(work, range(7)) == list(range(7))
+    with pytest.raises(IndexError, match="7"):
+        Pool(threads).run(work, range(12))

@@ -2,9 +2,10 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeAlias
 
@@ -24,6 +25,35 @@ def quietly(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
+def _in_threads(call: Callable[..., Any], items: Sequence[tuple[Any, ...]], threads: int) -> list[Any]:
+    """This thread works too, since the C library recycles its memory best. The earliest error is raised."""
+    results: list[Any] = [None] * len(items)
+    waiting, errors, stop = deque(range(len(items))), dict[int, Exception](), threading.Event()
+
+    def work() -> None:
+        with suppress(IndexError):
+            while not (errors or stop.is_set()):
+                place = waiting.popleft()
+                try:
+                    results[place] = call(*items[place])
+                except Exception as error:
+                    errors[place] = error
+
+    n_helpers = min(threads, len(items)) - 1
+    # A new executor each time leaves no threads behind for a fork to lose.
+    with ThreadPoolExecutor(n_helpers, initializer=stop_when, initargs=(stop,)) as executor:
+        try:
+            helpers = [executor.submit(work) for _ in range(n_helpers)]
+            work()
+            for helper in helpers:
+                helper.result()
+        finally:
+            stop.set()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
 class Pool:
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None:
@@ -40,16 +70,9 @@ class Pool:
     def keep(self, function: Callable[..., Any], *held: Sequence[Held]) -> list[Held]:
         """Map the function, and keep its results in the pool."""
         call = partial(quietly, function)
-        if self.threads == 1 or len(held[0]) == 1:
+        if self.threads == 1 or len(held[0]) <= 1:
             return list(map(call, *held))
-        # A new executor each time leaves no threads behind for a fork to lose.
-        stop = threading.Event()
-        executor = ThreadPoolExecutor(self.threads, initializer=stop_when, initargs=(stop,))
-        try:
-            return list(executor.map(call, *held))
-        finally:
-            stop.set()
-            executor.shutdown(cancel_futures=True)
+        return _in_threads(call, list(zip(*held, strict=True)), self.threads)
 
     def run(self, function: Callable[..., Any], *held: Sequence[Held]) -> list[Any]:
         """Map the function, and bring its results here."""
