@@ -9,7 +9,6 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import parquet
 
 from jointmix.data.cells import to_pandas, typed_column
 from jointmix.data.columns import common_levels
@@ -19,6 +18,13 @@ ENDINGS = (".parquet", ".parq", ".pq")
 _CODEC = re.compile(r"(?<=\.parquet)\.(gzip|gz|snappy|zstd|zst|lz4|brotli)$")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _ROWS_IN_PIECE = 1_000_000
+
+
+def _open(file: Path) -> Any:
+    # Imported here, so that reading any other kind of file does not wait for it.
+    from pyarrow import parquet
+
+    return parquet.ParquetFile(file)
 
 
 class Piece(NamedTuple):
@@ -31,9 +37,11 @@ class Piece(NamedTuple):
 
     def table(self, schema: Any) -> Any:
         try:
-            with parquet.ParquetFile(self.file) as source:
-                stored = [name for name in schema.names if name in source.schema_arrow.names]
-                table = source.read_row_groups(self.row_groups, stored)
+            with _open(self.file) as source:
+                stored = set(source.schema_arrow.names)
+                table = source.read_row_groups(
+                    self.row_groups, [name for name in schema.names if name in stored]
+                )
             columns = [
                 table[name].cast(kind)
                 if name in stored
@@ -108,7 +116,7 @@ class Parquet:
         self._types: dict[str, dict[Any, Path]] = {}
         for place, file in enumerate(files):
             try:
-                with parquet.ParquetFile(file) as source:
+                with _open(file) as source:
                     metadata, schema = source.metadata, source.schema_arrow
             except pa.ArrowException:
                 raise DataError(f"{file} is not a Parquet file, or is cut short") from None

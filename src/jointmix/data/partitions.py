@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.data.columns import Labels
+from jointmix.data.parquet import Parquet, read_piece
 from jointmix.data.table import Table, Tally, no_such_column
 from jointmix.errors import DataError, suggestion
 
@@ -52,8 +53,6 @@ def _as_dask(data: Any, wanted: Collection[str]) -> Any:
     import dask.dataframe as dd
 
     if isinstance(data, str | os.PathLike) and is_spread(data):
-        from jointmix.data.parquet import Parquet, read_piece
-
         try:
             folder = Parquet(Path(data))
             read = partial(read_piece, folder.schema(_kept(folder.names, wanted)))

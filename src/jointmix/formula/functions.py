@@ -77,13 +77,9 @@ def _degrees(name: str, value: float, least: int) -> int:
 def _learn_scale(x: Array, center: float = True, scale: float = True) -> State:
     """Each is true, false or the number to use. As in R, the spread is taken about the centre."""
     mean = float(x.mean() if center is True else center)
-    sd = float(
-        np.sqrt(np.square(x - mean).sum() / max(len(x) - 1, 1))
-        if scale is True
-        else 1
-        if scale is False
-        else scale
-    )
+    if scale is True:
+        scale = np.sqrt(np.square(x - mean).sum() / max(len(x) - 1, 1))
+    sd = 1.0 if scale is False else float(scale)
     if sd == 0:
         raise ValueError("it is constant, or its scale is zero")
     return {"mean": mean, "sd": sd}

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, Self
 
@@ -153,6 +153,10 @@ class Study:
             )
         return Study(self.pool, self.chunks, "frequency", min(1.0, _MOST_REPEATS / max(sum(rows), 1)))
 
+    @cached_property
+    def logical(self) -> frozenset[str]:
+        return frozenset().union(*self.run(attrgetter("logical")))
+
     def run(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """function(*arguments, chunk) for each chunk."""
         return self.pool.run(partial(function, *arguments), self.chunks)
@@ -179,4 +183,4 @@ class StudySample:
         return any(self.study.run(_is_text, self.pick, name))
 
     def is_logical(self, name: str) -> bool:
-        return any(name in names for names in self.study.run(attrgetter("logical")))
+        return name in self.study.logical

@@ -56,7 +56,7 @@ def not_yet_seen(
     late: dict[str, Array] = {}
     for parts, covariates in cohort.covariates_of(spec):
         for key, variable in (pair for part in parts for pair in part.variables.items()):
-            if variable.carried and key in covariates.steps and key not in future:
+            if variable.carried and key not in future:
                 unseen = covariates.steps[key].until(landmark).counts == 0
                 late[variable.value] = unseen | late.get(variable.value, False)
     return late
