@@ -1,7 +1,6 @@
 """`glmm` and its result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,7 +9,6 @@ from jointmix.api.fit import Fit
 from jointmix.data.dropped import warn_of_dropped
 from jointmix.data.table import Table
 from jointmix.estimation.cluster import make_pool
-from jointmix.estimation.objective import Objective
 from jointmix.estimation.pool import serial_blas
 from jointmix.estimation.progress import Progress
 from jointmix.inference.conclusion import conclude
@@ -18,11 +16,10 @@ from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.counts import count_study
-from jointmix.models.glmm.fitting import count_groups, prepare_glmm, solve_glmm
+from jointmix.models.glmm.fitting import count_groups, fit_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
 from jointmix.models.loading import load_glmm
-from jointmix.models.variances import better_variances
 from jointmix.prediction import marginal
 from jointmix.prediction.glmm import predict_categories, predict_means
 from jointmix.simulation.tables import simulated_tables
@@ -126,11 +123,7 @@ def glmm(
     warn_of_dropped(loaded.dropped)
     with Progress(progress) as bar:
         groups = count_groups(nesting, loaded.study)
-        model = prepare_glmm(spec, nesting, loaded.study, request)
-        objective = Objective.build(model, loaded.study.pool, loaded.study.chunks, 0, model.parameters.origin)
-        solution = solve_glmm(
-            model, replace(objective, progress=bar), request, better_variances(model, objective)
-        )
+        model, solution = fit_glmm(spec, nesting, loaded.study, request, bar)
     return GlmmFit(
         *conclude(
             model, solution, loaded, request, count_study(loaded.study, loaded.dropped) | {"groups": groups}

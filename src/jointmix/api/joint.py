@@ -1,7 +1,6 @@
 """`joint` and its result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,15 +11,13 @@ from jointmix.data.dropped import warn_of_dropped
 from jointmix.diagnostics import plugin, survival
 from jointmix.errors import check_choice
 from jointmix.estimation.cluster import make_pool
-from jointmix.estimation.fitting import Fitter
-from jointmix.estimation.objective import Objective
 from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.estimation.progress import Progress
 from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
 from jointmix.models.counts import count_study
-from jointmix.models.joint.fitting import fit_two_stage, start_joint
+from jointmix.models.joint.fitting import fit_joint, fit_two_stage
 from jointmix.models.joint.freezing import freeze_joint
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.spec import JointSpec
@@ -214,14 +211,7 @@ def joint(
     study = loaded.study
     with Progress(progress) as bar:
         model = freeze_joint(spec, study)
-        if method == "two-stage":
-            model, solution = fit_two_stage(model, study, request, bar)
-        else:
-            model, working = start_joint(model, study, request, bar)
-            objective = Objective.build(
-                model, study.pool, study.chunks, 0, model.parameters.at(working).natural
-            )
-            solution = Fitter(replace(objective, progress=bar), request).fit(working)
+        model, solution = (fit_two_stage if method == "two-stage" else fit_joint)(model, study, request, bar)
     return JointFit(
         *conclude(model, solution, loaded, request, count_study(study, loaded.dropped, model.origin))
     )

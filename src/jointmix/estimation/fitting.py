@@ -26,6 +26,14 @@ _ROUND_NODES, _FEWEST_STEPS = 200_000, 5
 _DEAR_PASSES, _LAST_PASSES = 50, 2
 # The share of the tolerance that the time grid may take.
 _TIME_SHARE = 0.3
+#: In standard errors. It is enough to tell two maxima apart by their heights.
+CLIMB_PRECISION = 0.05
+_CLIMB_STEPS = 40
+
+
+class Maximum(NamedTuple):
+    llf: float
+    working: Array
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Solution:
     objective: Objective
     #: The fits that this one is made of, if it was done in stages.
     stages: tuple["Solution", ...] = ()
+    #: Lower maxima that were found on the way.
+    other_maxima: tuple[Maximum, ...] = ()
 
 
 class _Round(NamedTuple):
@@ -120,6 +130,12 @@ class Fitter:
             hessian=scale * at.hessian,
             states=at.states if scale == 1 else self.objective.states,
         )
+
+    def climb(self, working: Array) -> Evaluation:
+        """To a maximum of the cheapest rule, with all the data."""
+        scheme = self.scheme_at(working)
+        at = self.first(working, scheme, self.objective.states)
+        return maximise(evaluator(self.objective, scheme), at, CLIMB_PRECISION, np.inf, 3, _CLIMB_STEPS)[0]
 
     def fit(self, working: Array) -> Solution:
         if self.request.method != "auto":

@@ -7,8 +7,8 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare
 from jointmix.estimation.finishing import last_step, maximise_by_differences
-from jointmix.estimation.fitting import Fitter, Solution, evaluator
-from jointmix.estimation.newton import differenced
+from jointmix.estimation.fitting import CLIMB_PRECISION, Fitter, Solution, evaluator
+from jointmix.estimation.newton import differenced, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import State
@@ -16,6 +16,7 @@ from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.scheme import Scheme
 
 _DIFFERENCE = 1e-3
+_SCHEME = Scheme(Request("laplace"))
 
 
 def _next_term(natural: Array, block: LaplaceBlock, state: State) -> float:
@@ -43,6 +44,17 @@ def _expansion_error(fitter: Fitter, at: Evaluation) -> Discrepancy:
     return compare(at, at._replace(value=at.value + here, gradient=at.gradient + slopes), fitter.watched(at))
 
 
+def _first(fitter: Fitter, working: Array) -> Evaluation:
+    at = fitter.first(working, _SCHEME, fitter.objective.states)
+    # The blocks make no guess for a parameter that is outside the main predictor.
+    return differenced(evaluator(fitter.objective, _SCHEME), at, np.flatnonzero(~at.hessian.any(axis=0)))
+
+
+def climb_laplace(objective: Objective, request: Request, working: Array) -> Evaluation:
+    start = _first(Fitter(objective, request), working)
+    return maximise(evaluator(objective, _SCHEME), start, CLIMB_PRECISION, np.inf)[0]
+
+
 def fit_laplace(
     objective: Objective,
     request: Request,
@@ -55,13 +67,10 @@ def fit_laplace(
 
     The error comes from `quadrature`, the same model by nested rules, if there is one.
     """
-    fitter, scheme = Fitter(objective, request), Scheme(Request("laplace"))
-    evaluate, others = evaluator(objective, scheme), np.arange(n_fixed, len(working))
-    at = fitter.first(working, scheme, objective.states)
-    # The blocks make no guess for a parameter that is outside the main predictor.
-    at = differenced(evaluate, at, np.flatnonzero(~at.hessian.any(axis=0)))
+    fitter = Fitter(objective, request)
+    inexact = np.arange(n_fixed if gaussian else 0, len(working))
     at, converged = maximise_by_differences(
-        evaluate, at, fitter.precision, others if gaussian else np.arange(len(working))
+        evaluator(objective, _SCHEME), _first(fitter, working), fitter.precision, inexact
     )
     if gaussian:
         certificate = Certificate("exact", 0, 0, *NO_DISCREPANCY, request.tolerance, True)
@@ -73,4 +82,4 @@ def fit_laplace(
         certificate = Certificate(
             "laplace", 1, quadrature.rank, *error, request.tolerance, fitter.share(error) <= 1
         )
-    return Solution(last_step(at) if converged else at, converged, certificate, scheme, objective)
+    return Solution(last_step(at) if converged else at, converged, certificate, _SCHEME, objective)

@@ -43,12 +43,13 @@ def climb(
     current, top = value_at(levels), ladder.top
     if scheme.wide and ladder.first_trapezoid < top:
         # Narrow rules agree with each other when they all miss a second mode.
-        narrow = levels < ladder.first_trapezoid
-        wide = value_at(np.where(narrow, ladder.first_trapezoid, -1))
+        seeing = np.minimum(ladder.levels_that_see(block.farthest_peaks(natural, scheme, state)), top - 1)
+        narrow = levels < seeing
+        wide = value_at(np.where(narrow, seeing, -1))
         missed = narrow & ~(np.abs(wide - current) <= threshold)
         finest = value_at(np.where(missed, ladder.first_trapezoid - 1, -1))
         missed &= ~(np.abs(wide - finest) <= threshold)
-        levels[missed], current[missed] = ladder.first_trapezoid, wide[missed]
+        levels[missed], current[missed] = seeing[missed], wide[missed]
     active = levels < top - 1
     while active.any():
         finer = value_at(np.where(active, levels + 1, -1))

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+import numpy as np
+
+from jointmix.arrays import Array
 from jointmix.errors import FormulaError, check_choice
 from jointmix.integration import rules
 from jointmix.integration.rules import Rule
@@ -15,11 +18,13 @@ SAMPLING = ("qmc", "monte-carlo")
 REPLICATES, ERROR_MULTIPLE = 8, 3.5
 #: No rule may have more nodes than this in all.
 MOST_NODES = 2_000_000
-MOST_LEVELS = 20
+MOST_LEVELS = 24
 
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
 _LATER_COUNTS, _FEWEST_WEAK = (5, 6, 7, 9, 12), 3
 _MOST_HERMITE = 300
+# A trapezoid's central step, its ratio from rung to rung, and the longest step that still shows a peak.
+_FIRST_STEP, _SHRINK, _WIDEST_GAP = 0.55, 0.7, 3.0
 # Grids are preferred to sampling while their second rung is no larger than this.
 _LARGEST_START = 20_000
 
@@ -30,7 +35,7 @@ class GridLadder:
 
     The last `weak` directions hardly move the integrand and get fewer nodes. If `tapered`, they do on the
     trapezoid rungs too, and all directions but the first lag a rung. `reach` is how far, in posterior
-    standard deviations, the first trapezoid rung looks.
+    standard deviations, the first trapezoid rung looks; each later one looks `growth` times as far.
     """
 
     dimension: int
@@ -38,6 +43,7 @@ class GridLadder:
     reach: float = 9.0
     budget: int = 250_000
     tapered: bool = False
+    growth: float = 1.2
 
     first_trapezoid = len(_HERMITE_COUNTS)
 
@@ -52,7 +58,13 @@ class GridLadder:
     def _step_and_reach(self, level: int) -> tuple[float, float]:
         # The reach grows too, so that a tail cut off on one rung shows on the next.
         rung = level - self.first_trapezoid
-        return 0.55 * 0.7**rung, self.reach * 1.2**rung
+        return _FIRST_STEP * _SHRINK**rung, self.reach * self.growth**rung
+
+    def levels_that_see(self, distances: Array) -> Array:
+        """The first trapezoid rungs that cannot step over a peak like the central one, this far from it."""
+        gaps = rules.trapezoid_gaps(_FIRST_STEP, distances)
+        rungs = np.ceil(np.log(np.maximum(gaps / _WIDEST_GAP, 1)) / -np.log(_SHRINK))
+        return np.asarray(np.fmin(self.first_trapezoid + rungs, self.top), dtype=int)
 
     def _size(self, level: int) -> int:
         if level < self.first_trapezoid:

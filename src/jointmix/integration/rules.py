@@ -64,6 +64,11 @@ def trapezoid_steps(step: float, reach: float) -> int:
     return math.ceil(_GRID_STRETCH * math.asinh(reach / _GRID_STRETCH) / step)
 
 
+def trapezoid_gaps(step: float, distances: Array) -> Array:
+    """How long its steps are, this far from the centre."""
+    return np.asarray(step * np.hypot(1, distances / _GRID_STRETCH))
+
+
 @lru_cache(maxsize=32)
 def trapezoid(dimension: int, step: float, reach: float) -> Rule:
     """Even steps near the centre and longer ones in the tails, within a ball of radius `reach`.

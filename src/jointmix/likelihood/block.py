@@ -107,6 +107,10 @@ class Block(ABC):
         """How strongly the rows of a demanding unit load on each direction."""
         return np.full(self.rank, np.inf)
 
+    def farthest_peaks(self, natural: Array, scheme: Scheme, state: State) -> Array:
+        """By term: how many posterior standard deviations from the mode a row may make another."""
+        return np.zeros(len(self.terms.sign))
+
     def gaussian_counts(self, state: State) -> Array:
         """The number of rows, by term and Gaussian set."""
         return np.zeros((len(self.terms.sign), 0))

@@ -72,6 +72,15 @@ class FlatBlock(Block):
             units.condition()
         return np.asarray(np.quantile(units.rotate(), 0.9, axis=0))
 
+    def farthest_peaks(self, natural: Array, scheme: Scheme, state: State) -> Array:
+        if not self.rows.peaked:
+            return super().farthest_peaks(natural, scheme, state)
+        units, _ = self._placed(natural, scheme, state.guesses)
+        by_unit = np.max([units.farthest_peaks(index) for index in self.rows.peaked], axis=0)
+        return np.asarray(
+            by_unit if self._mixture is None else np.maximum.reduceat(by_unit, self._mixture.bounds[:-1])
+        )
+
     def shrinkage(self, natural: Array, state: State) -> Shrinkage:
         units, weights = self._units(natural), state.weights
         units.condition()

@@ -48,6 +48,8 @@ class RowSet:
     log_sd: int = ZERO
     #: For the last set only: these are hazard rows of an interval in which the event is known to lie.
     pooled: bool = False
+    #: Whether each row can make a mode of its own, where its predictor equals its response.
+    peaked: bool = False
 
     def reordered(self, order: Array) -> "RowSet":
         terms = [term._replace(design=term.design[order]) for term in self.terms]
@@ -105,6 +107,7 @@ class Rows:
     def __init__(self, row_sets: Sequence[RowSet], n_effects: int) -> None:
         row_sets = sorted(row_sets, key=lambda rows: rows.kernel is not None)
         self.n_effects, self.pooled = n_effects, row_sets[-1].pooled
+        self.peaked = [index for index, rows in enumerate(row_sets) if rows.peaked]
         self.kernels = [rows.kernel for rows in row_sets]
         self.log_sds = np.array([rows.log_sd for rows in row_sets if rows.kernel is None], dtype=int)
         self.sets = np.zeros(len(row_sets), dtype=SET)

@@ -11,7 +11,8 @@ from jointmix.integration.rules import Rule, balanced
 
 # With one sample for all subjects their errors would add up; with several they mostly cancel.
 _SAMPLES = 16
-_WIDE_REACH = 60.0
+# Heavy tails need a long reach, which costs few nodes.
+_WIDE_REACH, _WIDE_GROWTH = 60.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Scheme:
     def ladder(self, dimension: int) -> GridLadder:
         weak = max(dimension - self.strong, 0)
         return (
-            GridLadder(dimension, weak, _WIDE_REACH)
+            GridLadder(dimension, weak, _WIDE_REACH, growth=_WIDE_GROWTH)
             if self.wide and dimension <= 2
             else GridLadder(dimension, weak, tapered=not self.wide)
         )

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, expand
 from jointmix.integration.rules import Rule
 from jointmix.interrupts import check_stop
 from jointmix.likelihood.families.family import n_channels
@@ -17,7 +17,7 @@ from jointmix.likelihood.kernels.gaussian import (
     fill_gaussian_pulls,
 )
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
-from jointmix.likelihood.kernels.layout import Layout
+from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, Layout
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS, ModeScratch, adapt_frames
 from jointmix.likelihood.kernels.sums import Placement, Sums, SumScratch, add_row_curvature, sum_nodes
 from jointmix.likelihood.posterior import Cloud
@@ -25,6 +25,7 @@ from jointmix.likelihood.posterior import Cloud
 # A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
 _LONGEST_TILE, _MOST_CELLS = 120, 2**19
 _CELLS_A_CALL = 20_000_000
+_PRIOR_REACH = 10.0
 _PACKED: WeakKeyDictionary[Rule, tuple[Array, Array]] = WeakKeyDictionary()
 
 
@@ -97,6 +98,22 @@ class Units:
         )
         adapt_frames(self.layout, *self.placement, tolerance, scratch)
         return priors[:, :, 0].copy()
+
+    def farthest_peaks(self, index: int) -> Array:
+        """By unit: the farthest, in adapted coordinates, that a row of this set is from its response."""
+        layout, (coefficients, frames, _, _) = self.layout, self.placement
+        first, end = layout.spans[:, index].T
+        unit, position = expand(end - first)
+        rows, columns = first[unit] + position, layout.sets[index]
+        random = coefficients[columns["first_column"] : columns["fixed"][0]]
+        on_prior = layout.design[: len(random), rows].T @ random
+        loadings = np.einsum("jq,jqk->jk", on_prior, frames[unit])
+        gaps = np.abs(layout.given[RESPONSE, rows] - layout.given[PREDICTOR, rows] - loadings[:, 0])
+        # The prior leaves no mass to a peak that is far out in it.
+        reachable = gaps < _PRIOR_REACH * np.linalg.norm(on_prior, axis=1)
+        farthest = np.zeros(len(frames))
+        np.maximum.at(farthest, unit[reachable], (gaps / np.linalg.norm(loadings[:, 1:], axis=1))[reachable])
+        return farthest
 
     def _values(self, rules: Iterable[tuple[Rule, Array]], node_weights: Array) -> Array:
         matrix, cube = np.empty((0, 0)), np.empty((0, 0, 0))

@@ -1,6 +1,7 @@
 """The random effects b = F z, and which of them may be correlated."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from jointmix.models.quantities import Quantity
 
 MOST_EFFECTS = 40
 _START_FIRST, _START_OTHERS = 0.7, 0.3
+# A start stays off a singular covariance, where the score shows no way out.
+_LEAST_SHARE, _LEAST_VARIANCE = 1e-8, 1e-20
 
 
 class EffectTerm(NamedTuple):
@@ -104,14 +107,29 @@ class Effects:
             )
         return scaling
 
+    @cached_property
+    def _start(self) -> Array:
+        """The diagonal of the triangular factor where the working parameters are zero."""
+        start = np.full(len(self.names), _START_OTHERS)
+        start[np.unique(self.owners, return_index=True)[1]] = _START_FIRST
+        return start
+
     def group(self, scaling: Array) -> Group:
         """The working parameters are the free elements of the triangular factor."""
         present, (rows, columns) = self.indices != ZERO, np.nonzero(np.tril(self.free))
-        start = np.full(len(scaling), _START_OTHERS)
-        start[np.unique(self.owners, return_index=True)[1]] = _START_FIRST
         matrix = np.zeros((*scaling.shape, len(rows)))
         matrix[:, columns, np.arange(len(rows))] = scaling[:, rows]
-        return Group(self.indices[present], (scaling * start)[present], matrix[present])
+        return Group(self.indices[present], (scaling * self._start)[present], matrix[present])
+
+    def place(self, working: Array, effects: Array, covariance: Array) -> None:
+        """Give these effects this covariance, before scaling, in the last of `working`."""
+        rows, columns = np.nonzero(np.tril(self.free))
+        factor = np.zeros(self.free.shape)
+        factor[np.ix_(effects, effects)] = np.linalg.cholesky(
+            covariance + np.diag(_LEAST_SHARE * covariance.diagonal() + _LEAST_VARIANCE)
+        )
+        own = (self.owners[rows] == self.owners[effects[0]]) & (self.owners[columns] == self.owners[rows])
+        working[-len(rows) :][own] = (factor - np.diag(self._start))[rows[own], columns[own]]
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:
         factor = self.factor(natural)

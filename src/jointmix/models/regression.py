@@ -105,6 +105,8 @@ class Start(NamedTuple):
     n_rows: int
     log_scaling: float
     fixed: Scaling
+    #: Of least squares on the linearised response.
+    coefficients: Array
 
 
 class Regression:
@@ -167,8 +169,9 @@ class Regression:
         if self.family.zero_inflated:
             auxiliary.append((designs.zero, self.zero_coefficients))
         terms += [Term(design, indices, 1 + place) for place, (design, indices) in enumerate(auxiliary)]
+        peaked = self.family.link == "identity" and not self.family.log_concave
         return RowSet(
-            self.family.kernel, values, size, designs.offset, terms, spans, 1 + len(auxiliary)
+            self.family.kernel, values, size, designs.offset, terms, spans, 1 + len(auxiliary), peaked=peaked
         ), constants
 
     def predictors(self, natural: Array, designs: Designs, size: Array) -> Predictors:
@@ -242,7 +245,17 @@ class Regression:
             for design, end in zip(self.random, ends, strict=True)
         ]
         log_scaling = float(np.log(np.abs(forward[forward.any(axis=1)].diagonal())).sum())
-        return Start(groups, unit, triangles, n_rows, log_scaling, scaling)
+        return Start(groups, unit, triangles, n_rows, log_scaling, scaling, coefficients)
+
+    def working_for(self, start: Start, coefficients: Array, sd: float) -> Array:
+        """Its working parameters, from a fit of the scaled design to what least squares left, in `unit`s."""
+        if self.ordinal:
+            coefficients = np.append(coefficients[1:], np.full(len(self.thresholds), -coefficients[0]))
+        _, dispersions, zero = start.groups
+        log_dispersions = np.log(self.family.start(sd * start.unit))
+        return np.concatenate(
+            [coefficients, log_dispersions - dispersions.start, np.zeros(zero.matrix.shape[1])]
+        )
 
     def _ordinal_group(self, coefficients: Array, forward: Array, counts: Array) -> Group:
         """The thresholds take over the intercept, and so move with the centring of the other columns."""

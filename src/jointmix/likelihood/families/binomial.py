@@ -18,6 +18,8 @@ from jointmix.likelihood.kernels.special import (
     normal_log_cdf,
 )
 
+_STEP = 1e-4
+
 
 def _logit(row: Row, cells: Pointer, stride: int, count: int) -> None:
     successes, trials = row[RESPONSE], row[SIZE]
@@ -60,16 +62,27 @@ def _cloglog(row: Row, cells: Pointer, stride: int, count: int) -> None:
         )
 
 
+def _share(successes: Array, size: Array) -> Array:
+    """Kept away from 0 and 1, where no link is finite."""
+    return (successes + 0.2) / (size + 0.4)
+
+
 def _binomial(
     link: str, kernel: RowKernel, forward: Callable[[Array], Array], inverse: Callable[[Array], Array]
 ) -> Family:
+    def precision(successes: Array, size: Array) -> Array:
+        share = _share(successes, size)
+        slope = (inverse(forward(share) + _STEP) - share) / _STEP
+        return np.asarray(size * slope**2 / (share * (1 - share)))
+
     return Family(
         name="binomial",
         link=link,
         kernel=kernel,
         support="0 or 1, true or false, two labels, or whole counts in `cbind(successes, failures)`",
         supports=lambda y, size: is_count(y, size) & is_count(size - y, size),
-        linearise=lambda y, size: forward((y + 0.2) / (size + 0.4)),
+        linearise=lambda y, size: forward(_share(y, size)),
+        precision=precision,
         mean=lambda at: inverse(at.main),
         cdf=lambda y, at: np.where(
             y < 0, 0, special.bdtr(np.maximum(y, 0), at.size.astype(int), inverse(at.main))

@@ -103,6 +103,7 @@ POISSON = Family(
     support="whole numbers, zero or more",
     supports=is_count,
     linearise=lambda y, size: np.log(y + 0.5),
+    precision=lambda y, size: y + 0.5,
     mean=lambda at: np.exp(at.main),
     cdf=lambda y, at: np.where(y < 0, 0, special.pdtr(np.maximum(y, 0), np.exp(at.main))),
     sample=lambda rng, at: _poisson_draws(rng, np.exp(at.main)),
@@ -113,6 +114,7 @@ NEGATIVE_BINOMIAL = replace(
     POISSON,
     name="negative_binomial",
     kernel=_negative_binomial,
+    precision=None,
     cdf=lambda y, at: np.where(
         y < 0,
         0,

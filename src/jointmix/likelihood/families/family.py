@@ -52,6 +52,8 @@ class Family:
     mean: Callable[[Predictors], Array]
     cdf: Callable[[Array, Predictors], Array]
     sample: Callable[[np.random.Generator, Predictors], Array]
+    #: One over the variance of that, if no dispersion can widen it.
+    precision: Callable[[Array, Array], Array] | None = None
     #: The part of the log density that the kernel leaves out, having no parameters in it.
     constant: Callable[[Array, Array], Array] = no_constant
     #: Names of the parameters whose logarithms are auxiliary predictors.

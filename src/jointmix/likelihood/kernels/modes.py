@@ -44,7 +44,8 @@ def _best_lane(scratch: ModeScratch, n_rows: int) -> int:
 
 
 @inline
-def _fill_curvature(scratch: ModeScratch, n_rows: int, pooled: int, best: int, floor: float) -> None:
+def _fill_curvature(scratch: ModeScratch, n_rows: int, pooled: int, best: int, sign: float) -> None:
+    """`sign` multiplies the bends of the rows that bend upwards."""
     loadings, slopes, bends = scratch.loadings, scratch.cells[1], scratch.cells[2]
     for i in range(len(scratch.step)):
         own, slope = pointer(loadings, 1 + i, 0), -load(scratch.points, 1 + i, 0)
@@ -54,8 +55,8 @@ def _fill_curvature(scratch: ModeScratch, n_rows: int, pooled: int, best: int, f
         for k in range(i + 1):
             other, bend = pointer(loadings, 1 + k, 0), spread(1.0 * (i == k))
             for j in range(n_rows):
-                bend -= own[j] * other[j] * if_less(-floor, load(bends, j, 0), -floor, load(bends, j, 0))
-            if pooled and floor < 0:
+                bend -= own[j] * other[j] * load(bends, j, 0) * if_less(0.0, load(bends, j, 0), sign, 1.0)
+            if pooled and sign > 0:
                 one, two = spread(0.0), spread(0.0)
                 for j in range(n_rows - pooled, n_rows):
                     one += own[j] * load(slopes, j, 0)
@@ -93,10 +94,11 @@ def adapt_frames(
             best = _best_lane(scratch, n_rows)
             for k in range(rank):
                 mode[k] = points[1 + k, best]
-            # Where the integrand is not log-concave, leave out the rows that bend the wrong way.
+            # Where the integrand is not log-concave, turn over the rows that bend the wrong way.
+            # From far out in a heavy tail, that step goes straight to the row's peak.
             decrement = math.nan
-            for floor in (-math.inf, 0.0):
-                _fill_curvature(scratch, n_rows, n_pooled(layout, unit), best, floor)
+            for sign in (1.0, -1.0):
+                _fill_curvature(scratch, n_rows, n_pooled(layout, unit), best, sign)
                 decrement = newton_step(scratch.precision, scratch.gradient, root, step)
                 if decrement >= 0.0:
                     break

@@ -1,5 +1,6 @@
 """From a GLMM's arguments and chunks to its maximum."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,14 +9,18 @@ from jointmix.arrays import Array
 from jointmix.data.columns import as_labels
 from jointmix.errors import DataError, FormulaError
 from jointmix.estimation.fitting import Fitter, Solution
-from jointmix.estimation.laplace_fitting import fit_laplace
+from jointmix.estimation.laplace_fitting import climb_laplace, fit_laplace
 from jointmix.estimation.objective import Objective
+from jointmix.estimation.progress import Progress
+from jointmix.estimation.search import best_maximum
 from jointmix.integration.ladder import SAMPLING, Request
 from jointmix.likelihood.laplace import Restriction
 from jointmix.models.chunks import Chunk, Study, StudySample, response_records
 from jointmix.models.glmm.grouping import Nesting, group_key
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
+from jointmix.models.starts import Grouping, starting_points
+from jointmix.models.variances import better_variances
 
 # With more effects than this down a chain of nested factors, a row would need millions of nodes.
 _MOST_NESTED = 6
@@ -62,19 +67,13 @@ def freeze_glmm(spec: GlmmSpec, nesting: Nesting, study: Study) -> GlmmModel:
     return GlmmModel(spec, {"states": states, "order": nesting.order, "nested": nesting.nested})
 
 
-def prepare_glmm(spec: GlmmSpec, nesting: Nesting, study: Study, request: Request) -> GlmmModel:
-    model, (start,) = freeze_glmm(spec, nesting, study).with_starting_values(study)
-    restriction = Restriction(start.groups[0].matrix.shape[1], start.log_scaling) if spec.reml else None
-    return model.changed(all_at_once=_all_at_once(model, request), restriction=restriction)
-
-
 def fixed_working(model: GlmmModel) -> int:
     """How many working parameters, at the front, are the fixed effects'."""
     regression = model.regression
     return int(model.parameters.matrix[regression.coefficients[regression.ordinal :]].any(axis=0).sum())
 
 
-def solve_glmm(model: GlmmModel, objective: Objective, request: Request, working: Array) -> Solution:
+def _finish(model: GlmmModel, objective: Objective, request: Request, working: Array) -> Solution:
     if not model.all_at_once:
         return Fitter(objective, request).fit(working)
     gaussian, quadrature = model.regression.family.kernel is None, None
@@ -83,3 +82,29 @@ def solve_glmm(model: GlmmModel, objective: Objective, request: Request, working
             model.changed(all_at_once=False), objective.pool, objective.chunks, 0, objective.natural(working)
         )
     return fit_laplace(objective, request, working, fixed_working(model), gaussian, quadrature)
+
+
+def _groupings(model: GlmmModel) -> list[Grouping]:
+    names = model.nesting.order
+    return [
+        Grouping(0, model.effects.of(name), model.effects.of(name), name if len(names) > 1 else None)
+        for name in names
+    ]
+
+
+def fit_glmm(
+    spec: GlmmSpec, nesting: Nesting, study: Study, request: Request, progress: Progress
+) -> tuple[GlmmModel, Solution]:
+    model, (start,) = freeze_glmm(spec, nesting, study).with_starting_values(study)
+    restriction = Restriction(start.groups[0].matrix.shape[1], start.log_scaling) if spec.reml else None
+    model = model.changed(all_at_once=_all_at_once(model, request), restriction=restriction)
+    objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.origin)
+    objective = replace(objective, progress=progress)
+    starts = [
+        better_variances(model, objective, working)
+        for working in starting_points(model, [start], _groupings(model), study, spec.reml)
+    ]
+    climb = (
+        partial(climb_laplace, objective, request) if model.all_at_once else Fitter(objective, request).climb
+    )
+    return model, best_maximum(starts, climb, partial(_finish, model, objective, request), objective.n_terms)

@@ -1,5 +1,6 @@
-"""From a joint model's chunks to its starting values, and to a two-stage fit."""
+"""From a joint model's chunks to its maximum, or to a two-stage fit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from jointmix.estimation.certificate import combine_certificates
 from jointmix.estimation.fitting import Fitter, Solution
 from jointmix.estimation.objective import Evaluation, Objective, thin
 from jointmix.estimation.progress import Progress
+from jointmix.estimation.search import best_maximum, rough_maxima
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
@@ -18,6 +20,7 @@ from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, hazard_starts
+from jointmix.models.starts import Grouping, starting_points
 from jointmix.models.variances import better_variances
 
 
@@ -66,24 +69,45 @@ def _rough_events(events: Fitter) -> Array:
     return working
 
 
-def start_joint(
+def _marker_starts(model: JointModel, study: Study) -> tuple[JointModel, list[Array]]:
+    model, starts = model.with_starting_values(study)
+    effects = [model.effects.of(marker.name) for marker in model.regressions]
+    groupings = [Grouping(index, own, np.arange(len(own)), None) for index, own in enumerate(effects)]
+    return model, starting_points(model, starts, groupings, study)
+
+
+def _search(fitter: Fitter, starts: Sequence[Array]) -> Solution:
+    def finish(working: Array) -> Solution:
+        # A fit refines its own time grid.
+        return Fitter(fitter.objective, fitter.request).fit(working)
+
+    return best_maximum(starts, fitter.climb, finish, fitter.objective.n_terms)
+
+
+def fit_joint(
     model: JointModel, study: Study, request: Request, progress: Progress
-) -> tuple[JointModel, Array]:
-    """The model with all its working parameters, and their values from a rough two-stage fit."""
-    model, _ = model.with_starting_values(study)
-    markers = _marker_fitter(model, replace(study, chunks=thin(study.chunks)), request, progress)
-    at = markers.rough(better_variances(model, markers.objective))
-    model, events = _event_fitter(model, study, markers, at, markers.scheme_at(at.working))
-    return model, np.append(at.working, _rough_events(events))
+) -> tuple[JointModel, Solution]:
+    """From a rough two-stage fit, for each maximum that the markers have on their own."""
+    model, starts = _marker_starts(model, study)
+    # A part of the data is enough, unless it must show several maxima.
+    part = replace(study, chunks=thin(study.chunks)) if len(starts) == 1 else study
+    markers = _marker_fitter(model, part, request, progress)
+    starts = [better_variances(model, markers.objective, working) for working in starts]
+    first, *others = rough_maxima(starts, markers.climb) or [markers.rough(starts[0])]
+    model, events = _event_fitter(model, study, markers, first, markers.scheme_at(first.working))
+    hazards = _rough_events(events)
+    starts = [np.append(one.working, hazards) for one in (first, *others)]
+    objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.at(starts[0]).natural)
+    return model, _search(Fitter(replace(objective, progress=progress), request), starts)
 
 
 def fit_two_stage(
     model: JointModel, study: Study, request: Request, progress: Progress
 ) -> tuple[JointModel, Solution]:
     """The information has no part between the stages, which is what makes the errors too small."""
-    model, _ = model.with_starting_values(study)
+    model, starts = _marker_starts(model, study)
     markers = _marker_fitter(model, study, request, progress)
-    first = markers.fit(better_variances(model, markers.objective))
+    first = _search(markers, [better_variances(model, markers.objective, working) for working in starts])
     model, events = _event_fitter(model, study, markers, first.at, first.scheme)
     second = events.fit(_rough_events(events))
     at = first.at._replace(

@@ -1,0 +1,40 @@
+"""Roughly remove a second grouping factor, whose effects would pass for noise within the first's groups."""
+
+import numpy as np
+
+from jointmix.arrays import Array
+
+_SWEEPS = 3
+
+
+def _means(values: Array, codes: Array) -> Array:
+    """Each row's group mean."""
+    return np.asarray((np.bincount(codes, values) / np.maximum(np.bincount(codes), 1))[codes])
+
+
+def _is_within(inner: Array, outer: Array) -> bool:
+    parents = np.zeros(inner.max() + 1, dtype=outer.dtype)
+    parents[inner] = outer
+    return bool((parents[inner] == outer).all())
+
+
+def _decorrelate(columns: Array, outer: Array, inner: Array) -> None:
+    """Take off the share of the inner means that leaves rows independent, by an analysis of variance."""
+    response, inner_means = columns[-1], _means(columns[-1], inner)
+    n_outer, n_inner = (np.count_nonzero(np.bincount(codes)) for codes in (outer, inner))
+    within = np.square(response - inner_means).sum() / max(len(response) - n_inner, 1)
+    between = np.square(inner_means - _means(response, outer)).sum() / (n_inner - n_outer)
+    if 0 < within < between:
+        for column in columns:
+            column -= (1 - np.sqrt(within / between)) * _means(column, inner)
+
+
+def set_aside(columns: Array, own: Array, other: Array) -> None:
+    """In place. `columns` are one a row, with the response last; `own` and `other` are the factors' codes."""
+    if _is_within(own, other):
+        return
+    if _is_within(other, own):
+        _decorrelate(columns, own, other)
+        return
+    for _ in range(_SWEEPS):
+        columns[-1] -= _means(columns[-1] - _means(columns[-1], own), other)

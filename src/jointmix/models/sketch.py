@@ -1,0 +1,71 @@
+"""A linear mixed model with one grouping factor, reduced to as many rows a group as it has effects.
+
+Rotating a group's rows puts all that its effects see into the first few. The other rows are those of an
+ordinary regression, and are pooled over groups.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+
+# A column with less than this share of its sum of squares left in a group depends on the earlier ones there.
+_DEPENDENT = 1e-16
+# The share of a sample that goes to the most extreme groups.
+_EXTREME = 0.2
+
+
+class Sketch(NamedTuple):
+    """The columns are those of the random effects, then the fixed effects, then the response."""
+
+    #: (effects, columns, groups), and each group's weight.
+    between: Array
+    weights: Array
+    #: The cross-products of the other rows, which are zero in the random effects' columns and lack them.
+    within: Array
+    n_rows: float
+    #: The largest variance that the noise can have.
+    most_noise: float
+
+    @classmethod
+    def of(cls, columns: Array, n_effects: int, sizes: Array, weights: Array, most_noise: float) -> "Sketch":
+        """By Gram-Schmidt within groups of these positive `sizes`. `columns`, one a row, is overwritten."""
+        starts = np.cumsum(sizes) - sizes
+        between = np.zeros((n_effects, len(columns), len(sizes)))
+        floors = _DEPENDENT * np.add.reduceat(np.square(columns[:n_effects]), starts, axis=1)
+        for effect, floor in enumerate(floors):
+            own, rest = columns[effect], columns[effect + 1 :]
+            products = np.add.reduceat(columns[effect:] * own, starts, axis=1)
+            squares = np.where(products[0] > floor, products[0], np.inf)
+            between[effect, effect:] = products / np.sqrt(squares)
+            rest -= np.repeat(products[1:] / squares, sizes, axis=1) * own
+        rest = columns[n_effects:]
+        weighted = rest if (weights == 1).all() else rest * np.repeat(weights, sizes)
+        return cls(between, weights, weighted @ rest.T, float(weights @ sizes), most_noise)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sketch"]) -> "Sketch":
+        return parts[0]._replace(
+            between=np.concatenate([part.between for part in parts], axis=2),
+            weights=np.concatenate([part.weights for part in parts]),
+            within=np.sum([part.within for part in parts], axis=0),
+            n_rows=sum(part.n_rows for part in parts),
+        )
+
+    def sample(self, size: int) -> "Sketch":
+        """Weighted to stand for all the groups. It holds the extreme ones, since one can make a maximum."""
+        n_groups, n_extreme = len(self.weights), int(_EXTREME * size)
+        if n_groups <= size:
+            return self
+        order = np.argsort(-np.einsum("icg,icg->g", self.between, self.between) * self.weights)
+        extreme, others = order[:n_extreme], order[n_extreme:]
+        # Even steps through the order of size leave less to chance than random ones.
+        steps = (np.arange(size - n_extreme) + 0.5) * len(others) / (size - n_extreme)
+        typical = others[steps.astype(int)]
+        inflation = self.weights[others].sum() / self.weights[typical].sum()
+        return self._replace(
+            between=self.between[:, :, np.append(extreme, typical)],
+            weights=np.append(self.weights[extreme], inflation * self.weights[typical]),
+        )

@@ -1,0 +1,177 @@
+"""Climb the likelihood of a sketch from many covariances at once, to see whether they all lead one way.
+
+The covariance of the effects is σ² F Fᵀ. Given F, the fixed effects and σ have closed forms. The score in
+F is (U − I) F, where U adds up the squares of the groups' scores for their effects and I their
+information. A step multiplies F by the square root of I⁻¹ U. That crosses many decades at once and, unlike
+EM, can turn a covariance of rank one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.models.sketch import Sketch
+
+# The variance that effects add to a row of the sketch, next to the noise: at the low end for the most
+# informative group, and otherwise for an average one.
+_LOW, _MIDDLE, _HIGH = 0.3, 3.0, 1e7
+_MOST_SINGLED_OUT, _ODD_GROUPS = 4, 2
+# It holds fixed effects that the sample does not determine at their starting values.
+_RIDGE = 1e-13
+_TINY = 1e-300
+_MOST_STEPS = 40
+# Climbers have met, or stopped, when no row's log SD differs by more than this.
+_MET, _SETTLED = 0.25, 0.003
+# A conflict raises the log of the variance between groups by this much, and the gain within them need be
+# only a `_SLACK`th of that loss.
+_CONFLICT, _SLACK = 0.5, 10.0
+
+
+class Site(NamedTuple):
+    """A place to start a fit from, in the sketch's units."""
+
+    coefficients: Array
+    noise_sd: float
+    covariance: Array
+
+
+class Climbers(NamedTuple):
+    """Points of the profile likelihood, along the first axis of each field."""
+
+    factors: Array
+    coefficients: Array
+    noise_sds: Array
+    values: Array
+    #: For each row of each group, the log of its SD given the earlier rows, next to the noise.
+    log_sds: Array
+    #: U and I.
+    squares: Array
+    information: Array
+
+    def take(self, which: Array) -> "Climbers":
+        return Climbers(*(part[which] for part in self))
+
+    def sites(self) -> list[Site]:
+        parts = zip(self.coefficients, self.noise_sds, self.factors, strict=True)
+        return [Site(coefficients, sd, sd**2 * factor @ factor.T) for coefficients, sd, factor in parts]
+
+    def distinct(self) -> "Climbers":
+        """Highest first, without those that have met a higher one."""
+        near = np.abs(self.log_sds[:, None] - self.log_sds).max(axis=2) < _MET
+        kept: list[int] = []
+        for index in np.argsort(-self.values):
+            if np.isfinite(self.values[index]) and not near[index, kept].any():
+                kept.append(int(index))
+        return self.take(np.array(kept, dtype=int))
+
+
+def _whitened(sketch: Sketch, factors: Array) -> tuple[Array, Array]:
+    """The groups' rows made independent, as (climbers, columns, rows, groups); and their log SDs."""
+    size, n_columns, n_groups = sketch.between.shape
+    loadings = factors.transpose(0, 2, 1)[:, None] @ sketch.between[:, :size]
+    table = np.empty((len(factors), size + n_columns, size, n_groups))
+    table[:, :size] = np.einsum("kieg,kjeg->kijg", loadings, loadings) + np.eye(size)[:, :, None]
+    table[:, size:] = sketch.between.transpose(1, 0, 2)
+    sds = np.empty((len(factors), size, n_groups))
+    for row in range(size):
+        # Rounding aside, no variance is below the noise's.
+        sds[:, row] = np.sqrt(np.maximum(table[:, row, row], 1))
+        own = table[:, row + 1 :, row]
+        own /= sds[:, None, row]
+        table[:, row + 1 :, row + 1 :] -= own[:, :, None] * own[:, None, : size - row - 1]
+    return table[:, size:], np.log(sds)
+
+
+def _climbers(sketch: Sketch, factors: Array, restricted: bool) -> Climbers:
+    count, size = factors.shape[:2]
+    rows, log_sds = _whitened(sketch, factors)
+    flat = rows.reshape(count, rows.shape[1], -1)
+    products = (rows * sketch.weights).reshape(flat.shape) @ flat.transpose(0, 2, 1)
+    information, products = products[:, :size, :size], products[:, size:, size:] + sketch.within
+    n_fixed = len(sketch.within) - 1
+    precision = products[:, :-1, :-1] + _RIDGE * sketch.n_rows * np.eye(n_fixed)
+    coefficients = np.linalg.solve(precision, products[:, :-1, -1:])[:, :, 0]
+    to_residuals = np.column_stack([-coefficients, np.ones(count)])
+    freedom = max(sketch.n_rows - n_fixed * restricted, 1)
+    mean_squares = (products[:, -1] * to_residuals).sum(axis=1) / freedom
+    variances = np.clip(mean_squares, _RIDGE, sketch.most_noise)
+    values = (
+        -freedom * (np.log(variances) + mean_squares / variances) / 2 - log_sds.sum(axis=1) @ sketch.weights
+    )
+    residuals = (to_residuals[:, None] @ flat[:, size:]).reshape(count, size, -1)
+    scores = np.einsum("keig,kig->keg", rows[:, :size], residuals)
+    squares = (scores * sketch.weights) @ scores.transpose(0, 2, 1) / variances[:, None, None]
+    if restricted:
+        values -= np.linalg.slogdet(precision)[1] / 2
+        shared = np.einsum("keig,kcig->kecg", rows[:, :size], rows[:, size:-1])
+        solved = np.linalg.inv(precision)[:, None] @ (shared * sketch.weights)
+        information = information - np.einsum("kecg,kfcg->kef", shared, solved)
+    return Climbers(
+        factors, coefficients, np.sqrt(variances), values, log_sds.reshape(count, -1), squares, information
+    )
+
+
+def _stepped(climbers: Climbers, free: Array) -> Array:
+    sizes, axes = np.linalg.eigh(climbers.information * free)
+    roots = np.sqrt(np.maximum(sizes, 1e-14 * np.abs(sizes[:, -1:]) + _TINY))[:, None]
+    inward, outward = axes / roots, (axes * roots).transpose(0, 2, 1)
+    ratios, turns = np.linalg.eigh(inward.transpose(0, 2, 1) @ (climbers.squares * free) @ inward)
+    change = (turns * np.sqrt(np.clip(ratios, 1e-14, 1e6))[:, None]) @ turns.transpose(0, 2, 1)
+    return np.asarray(inward @ change @ outward @ climbers.factors)
+
+
+def _first_factors(sketch: Sketch, free: Array) -> Array:
+    """All small, middling, or so large that each group is fitted alone; then large in one direction."""
+    size = len(free)
+    loadings, responses = sketch.between[:, :size], sketch.between[:, -1]
+    strengths = np.square(loadings).sum(axis=0)
+    typical = 1 / np.sqrt(strengths @ sketch.weights / sketch.weights.sum() + _TINY)
+    low = np.diag(np.sqrt(_LOW / (strengths.max(axis=1) + _TINY)))
+    factors = [low, np.diag(np.sqrt(_MIDDLE) * typical), np.diag(np.sqrt(_HIGH) * typical)]
+    if size > 1:
+        odd = np.argsort(-np.square(responses).sum(axis=0))[:_ODD_GROUPS]
+        own_effects = np.linalg.pinv(loadings[:, :, odd].transpose(2, 0, 1)) @ responses[:, odd].T[:, :, None]
+        for direction in [*np.eye(size)[:_MOST_SINGLED_OUT], *own_effects[:, :, 0]]:
+            along = np.outer(direction, direction) * free / (direction @ direction + _TINY)
+            factors.append(low + np.sqrt(_HIGH) * typical.min() * along)
+    return np.array(factors)
+
+
+def _in_conflict(sketch: Sketch, pooled: Array, within: Array) -> bool:
+    """Whether these two fits of the fixed effects come anywhere near to making two maxima.
+
+    The second is better within the groups, and pays for that with a larger variance between them.
+    """
+    to_residuals = np.column_stack([np.append(-pooled, 1), np.append(-within, 1)])
+    size, n_groups = len(sketch.between), sketch.weights.sum()
+    between = np.square(to_residuals.T @ sketch.between[:, size:]).sum(axis=0) @ sketch.weights
+    inside = (to_residuals * (sketch.within @ to_residuals)).sum(axis=0)
+    spreading = np.log(between[1] / between[0])
+    gain = (inside[0] - inside[1]) / min(inside[1] / (sketch.n_rows - n_groups), sketch.most_noise)
+    return bool(spreading > _CONFLICT and _SLACK * gain > n_groups * spreading)
+
+
+def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool) -> list[Site]:
+    """The maxima, highest first. `free` says which effects may be correlated.
+
+    Unless the sketch is `exact`, the model may have maxima that it lacks, so both ends of a conflict follow.
+    """
+    factors = _first_factors(sketch, free)
+    climbers = _climbers(sketch, factors, restricted)
+    ends = climbers._replace(factors=_stepped(climbers, free))
+    for step in range(_MOST_STEPS):
+        before = climbers
+        climbers = _climbers(sketch, _stepped(climbers, free) if step else ends.factors, restricted)
+        settled = np.abs(climbers.log_sds - before.log_sds).max() < _SETTLED
+        climbers = climbers.distinct()
+        if settled or len(climbers.values) <= 1:
+            break
+    sites = climbers.sites()
+    if exact:
+        return sites
+    pooled, _, within, *_ = ends.sites()
+    if _in_conflict(sketch, pooled.coefficients, within.coefficients):
+        sites += [pooled, within]
+    # The model may want a variance that the sketch does not, and could not leave zero.
+    return [site._replace(covariance=site.covariance + (site.noise_sd * factors[0]) ** 2) for site in sites]
