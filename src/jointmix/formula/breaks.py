@@ -3,30 +3,39 @@
 from collections.abc import Iterable
 
 from jointmix.errors import FormulaError
-from jointmix.formula.expression import Expression
+from jointmix.formula.expression import LOGICAL, MATCHES, Expression
 from jointmix.formula.functions import State
+from jointmix.formula.instants import is_instant
 
 _KINKS = ("<", "<=", ">", ">=", "maximum", "minimum")
-_ONLY_AT_VISITS = ("C", "==", "!=", "in", "not in", "floor", "ceil", "round", "%", "//")
-_LOGICAL = ("<", "<=", ">", ">=", "and", "or", "not")
+_ONLY_AT_VISITS = ("C", *MATCHES, "floor", "ceil", "round", "%", "//")
 
 
 def _is_step(expression: Expression) -> bool:
-    if expression.operation == "I" and expression.arguments:
+    if expression.operation in ("I", "as.numeric") and expression.arguments:
         return _is_step(expression.arguments[0])
-    return expression.operation in _LOGICAL
+    return expression.operation in LOGICAL
 
 
 def check_defined_between_visits(factors: Iterable[Expression], time: str) -> None:
     for factor in factors:
         for part in factor.walk():
-            if part.operation in _ONLY_AT_VISITS and any(
-                time in argument.variables and not _is_step(argument) for argument in part.arguments
-            ):
+            moves = any(time in one.variables and not _is_step(one) for one in part.arguments)
+            if part.operation in _ONLY_AT_VISITS and moves and not is_instant(part, time):
                 raise FormulaError(
-                    f"`{factor.label}` has no value between visits, where the hazard needs one. "
-                    f"Use a spline such as `ns({time}, 3)`, or steps such as `I({time} > 2)`."
+                    f"`{factor.label}` has no value between visits, where the hazard needs one. Say what "
+                    f"happens there: `I({time} > 2)` is a step that lasts, and in a marker `I({time} == 2)` "
+                    "is a shift at that visit alone."
                 )
+
+
+def check_no_instants(factors: Iterable[Expression], time: str) -> None:
+    for factor in factors:
+        if any(is_instant(part, time) for part in factor.walk()):
+            raise FormulaError(
+                f"`{factor.label}` picks out single moments, in which no risk builds up, so it cannot be in "
+                "an event formula. It can be in a marker's."
+            )
 
 
 def switches(factors: Iterable[Expression], states: dict[str, State], time: str) -> list[Expression]:

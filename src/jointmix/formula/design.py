@@ -1,6 +1,6 @@
 """Design matrices whose levels, knots and centring are frozen at fit time."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import combinations, product
 from math import prod
 from typing import NamedTuple, Protocol
@@ -66,16 +66,21 @@ def evaluate_numbers(factor: Expression, columns: Columns, states: dict[str, Sta
     return np.asarray(value)
 
 
+def _pieces(term: Product, factors: Sequence[Expression]) -> list[frozenset[Expression]]:
+    """What a term spans: its numbers, times the contrasts of each choice of its categorical `factors`."""
+    numeric = frozenset(term) - set(factors)
+    return [numeric | set(some) for n in range(len(factors) + 1) for some in combinations(factors, n)]
+
+
 def _codings(
-    terms: Sequence[Product], categorical: Callable[[Expression], bool]
+    terms: Sequence[Product], categorical: Callable[[Expression], bool], elsewhere: Collection[Product]
 ) -> list[tuple[Product, set[Expression]]]:
     """Each term, with the factors that keep their first level because earlier terms do not span it."""
-    spanned: set[frozenset[Expression]] = set()
+    spanned = set(map(frozenset, elsewhere))
     codings = []
     for term in terms:
         factors = [factor for factor in term if categorical(factor)]
-        numeric = frozenset(term) - set(factors)
-        needed = [numeric | set(some) for n in range(len(factors) + 1) for some in combinations(factors, n)]
+        needed = _pieces(term, factors)
         pieces = [(piece, set[Expression]()) for piece in needed if piece not in spanned]
         spanned.update(needed)
         # A piece, and the same piece times the contrasts of one more factor, make that factor's full coding.
@@ -94,20 +99,22 @@ def _column_of(value: Array, which: int) -> Array:
 
 
 class Design:
-    """The columns of some terms. Factors in `stand_ins` count as one, with a column for each suffix."""
+    """The columns of some terms. Factors in `stand_ins` count as one, with a column for each suffix.
+
+    Products that the model has `elsewhere` get no columns, and other terms are coded as if they had.
+    """
 
     def __init__(
         self,
         terms: Sequence[Product],
         states: dict[str, State],
         stand_ins: Mapping[Expression, Sequence[str]] | None = None,
+        elsewhere: Collection[Product] = (),
     ) -> None:
         self.terms, self.states, self._stand_ins = terms, states, stand_ins or {}
         coded = [
             [self._parts(factor, factor in full) for factor in term]
-            for term, full in _codings(
-                terms, lambda factor: self._is_factor(factor) or self._is_logical(factor)
-            )
+            for term, full in _codings(terms, self._is_categorical, elsewhere)
         ]
         sizes = [prod(map(len, term)) for term in coded]
         if sum(sizes) > MOST_COLUMNS:
@@ -126,6 +133,16 @@ class Design:
 
     def _is_logical(self, factor: Expression) -> bool:
         return "logical" in self.states.get(factor.label, {})
+
+    def _is_categorical(self, factor: Expression) -> bool:
+        return self._is_factor(factor) or self._is_logical(factor)
+
+    def asks_for(self, product: Product) -> bool:
+        """Whether its terms span this product, be it here or elsewhere."""
+        return any(
+            frozenset(product) in _pieces(term, list(filter(self._is_categorical, term)))
+            for term in self.terms
+        )
 
     def _parts(self, factor: Expression, full: bool) -> list[Part]:
         label = factor.label

@@ -13,10 +13,12 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Columns, Labels, are_coded, decoded
 from jointmix.errors import DataError, FormulaError, first_few, suggestion
 from jointmix.formula.functions import ALIASES, KEYWORDS, LEARNED, PLAIN, WIDE, State
+from jointmix.formula.precedence import with_brackets
 from jointmix.formula.tokens import OPEN, Token, join
 
-# R's spellings, in Python's grammar and with R's precedence.
-_SYMBOLS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in", "%%": "%"}
+# R's spellings, in Python's grammar.
+_SYMBOLS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
+_SYMBOLS |= {"%in%": "in", "%%": "%", "%/%": "//"}
 _WORDS = {"TRUE": "True", "FALSE": "False", "True": "True", "False": "False", "np.pi": repr(np.pi)}
 _WORDS |= {word: word for word in ("and", "or", "not", "in")}
 _OPERATORS: dict[type, str] = {
@@ -44,8 +46,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{"//": np.floor_divide, "negative": np.negative, "and": np.logical_and, "or": np.logical_or},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "not": np.logical_not},
 }
-_MATCHES = ("==", "!=", "in", "not in")
-_COMPARISONS = (*_MATCHES, "<", "<=", ">", ">=")
+MATCHES = ("==", "!=", "in", "not in")
+_COMPARISONS = (*MATCHES, "<", "<=", ">", ">=")
 LOGICAL = (*_COMPARISONS, "and", "or", "not")
 _MOST_TOKENS = 400
 
@@ -81,15 +83,25 @@ class Expression:
         return carried(self.value) if self.carried else str(self.value)
 
     @property
+    def answer_key(self) -> str:
+        """A test of equality is not computed if the columns hold its answer under this name."""
+        return f"= {self.label} of {', '.join(self.variables)}"
+
+    @property
     def learns(self) -> bool:
         return any(part.operation in LEARNED for part in self.walk())
 
     def check_functions(self) -> None:
         for part in self.walk():
             name = part.operation
-            if name not in {"column", "constant", "c", *PLAIN, *LEARNED, *_OPERATIONS, *_MATCHES}:
+            if name not in {"column", "constant", "c", *PLAIN, *LEARNED, *_OPERATIONS, *MATCHES}:
                 hint = suggestion(name, [*PLAIN, *LEARNED, *ALIASES])
                 raise FormulaError(f"`{name}` cannot be used in `{self.label}`. {hint}")
+            if name == "seq" and part.variables:
+                raise FormulaError(
+                    f"In `{self.label}`, `:` or `seq` makes a range of numbers, so its ends cannot be "
+                    "columns. For a product inside a function, write `*`."
+                )
             if name in WIDE and part is not self:
                 raise FormulaError(f"`{name}` gives several columns, so it cannot be inside `{self.label}`.")
 
@@ -99,6 +111,8 @@ class Expression:
             return self.value
         if self.operation == "column":
             return self._with_codes(columns[self.key], states, learn)
+        if self.operation in MATCHES and self.answer_key in columns:
+            return columns[self.answer_key]
         arguments = [part.evaluate(columns, states, learn) for part in self.arguments]
         keywords = {name: part.evaluate(columns, states, learn) for name, part in self.keywords}
         try:
@@ -134,10 +148,10 @@ class Expression:
     ) -> Any:
         name = self.operation
         if name == "c":
-            return arguments
+            return [item for value in arguments for item in (value if isinstance(value, list) else [value])]
         if name in _COMPARISONS:
             arguments = [_as_typed(*pair) for pair in (arguments, arguments[::-1])]
-        if name in _MATCHES:
+        if name in MATCHES:
             left, right = arguments
             self._check_labels(arguments, states, learn)
             return _matches(left, right, name.endswith("in"), strict=learn) ^ (name in ("!=", "not in"))
@@ -183,7 +197,7 @@ def _matches(left: Any, right: Any, several: bool, strict: bool) -> Array:
     """Equality or membership, of numbers or of labels. If `strict`, a label that never occurs is an error."""
     if isinstance(left, str) or (isinstance(right, Labels) and not isinstance(left, Labels)):
         left, right = right, left
-    wanted = right if several else [right]
+    wanted = right if several and not np.isscalar(right) else [right]
     left = decoded(left) if all(isinstance(item, float) for item in wanted) else left
     if isinstance(left, Labels):
         if isinstance(right, Labels):
@@ -213,7 +227,7 @@ class _Reader:
             raise FormulaError(
                 f"The term `{self._text[:40]}...` is too long; compute it in the table instead."
             )
-        self._source = " ".join(map(self._spell, tokens))
+        self._source = " ".join(map(self._spell, with_brackets(tokens)))
 
     def _spell(self, token: Token) -> str:
         if token.kind == "quoted" or (token.kind == "name" and token.text not in _WORDS):
@@ -283,6 +297,13 @@ def read_expression(tokens: Sequence[Token]) -> Expression:
     if len(tokens) == 1 and tokens[0].kind in ("name", "quoted"):
         return Expression(tokens[0].text, "column", value=tokens[0].text)
     return _Reader(tokens).read()
+
+
+def spelled(name: str) -> str:
+    """A name as it must be written in a formula."""
+    if name.replace(".", "_").isidentifier() and not name.startswith(".") and name not in _WORDS:
+        return name
+    return repr(name) if "`" in name or not name else f"`{name}`"
 
 
 def as_factor(expression: Expression) -> Expression:

@@ -11,11 +11,14 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, are_coded, as_labels, decoded
 from jointmix.errors import first_few
-from jointmix.formula.splines import natural_basis, quantile_knots, spline_basis
+from jointmix.formula.splines import formula_knots, natural_basis, spline_basis
 
 State = dict[str, Any]
 
 _MOST_DEGREES = 100
+_LONGEST_RANGE = 10_000
+# Rounding must not cost a range its last number.
+_RANGE_SLACK = 1e-10
 
 
 class Learned(NamedTuple):
@@ -29,10 +32,19 @@ def _log(x: Array, base: float = np.e) -> Array:
     return np.asarray(np.log(x) / np.log(base))
 
 
+def _sequence(first: float, last: float, by: float | None = None) -> list[float]:
+    step = (1.0 if last >= first else -1.0) if by is None else by
+    steps = np.divide(last - first, step)
+    if not 0 <= steps < _LONGEST_RANGE:
+        raise ValueError(f"a range must have from 1 to {_LONGEST_RANGE:,} numbers")
+    return [float(first + step * count) for count in range(int(steps + _RANGE_SLACK) + 1)]
+
+
 PLAIN: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
     "carry": lambda x: x,
     "as.numeric": lambda x: x,
+    "seq": _sequence,
     "log": _log,
     "log2": lambda x: np.log2(x),
     "log10": lambda x: np.log10(x),
@@ -127,12 +139,9 @@ def _learn_knots(
         raise ValueError("it is constant, or its bounds are in the wrong order")
     if knots is None:
         count = 0 if df is None else _degrees("df", df, without_knots) - without_knots
-        inner = quantile_knots(x, count, lower, upper)
-        if len(inner) < count:
-            # With many ties, as at a baseline visit, quantiles of the distinct values stay apart.
-            inner = quantile_knots(np.unique(x), count, lower, upper)
+        inner = formula_knots(x, count, lower, upper)
     else:
-        inner = sorted({float(knot) for knot in np.atleast_1d(knots)})
+        inner = sorted(float(knot) for knot in np.atleast_1d(knots))
         if not all(lower < knot < upper for knot in inner):
             raise ValueError(f"the knots must lie strictly between {lower:g} and {upper:g}")
     return {"width": len(inner) + without_knots, "knots": inner, "lower": lower, "upper": upper}
@@ -177,26 +186,32 @@ def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = Non
     }
 
 
-def _level_codes(labels: Labels, levels: Sequence[Any]) -> Array:
+def _level_codes(labels: Labels, levels: Array) -> Array:
     """One file may hold as numbers what another holds as text, or as value labels."""
     numbers, of_text = labels.levels.dtype.kind in "iuf", any(isinstance(level, str) for level in levels)
     if numbers and are_coded(levels):
         return labels.codes_in([level.code for level in levels])
     if numbers and of_text:
         return Labels(labels.codes, labels.levels.astype(str)).codes_in(levels)
-    return (labels if of_text else as_labels(decoded(labels))).codes_in(levels)
+    if not of_text:
+        return as_labels(decoded(labels)).codes_in(levels)
+    # A saved fit knows a level of the user's own class, such as an enumeration, only by its text.
+    known = set(levels)
+    names = (level if level in known else str(level) for level in labels.levels.tolist())
+    return Labels(labels.codes, np.fromiter(names, dtype=object)).codes_in(levels)
 
 
 def _apply_levels(x: Column, state: State) -> Labels:
     labels = as_labels(x)
-    codes = _level_codes(labels, state["levels"])
+    levels = np.fromiter(state["levels"], dtype=object)
+    codes = _level_codes(labels, levels)
     unseen = (codes < 0) & (labels.codes >= 0)
     if unseen.any():
         raise LookupError(
             f"the level {first_few(map(repr, labels.levels[labels.codes[unseen]].tolist()))} was not in the "
             f"data of the fit, which had {first_few(map(repr, state['levels']), 10)}"
         )
-    return Labels(codes, np.array(state["levels"], dtype=object), "own")
+    return Labels(codes, levels, "own")
 
 
 LEARNED = {

@@ -1,26 +1,17 @@
-"""Read a formula in lme4's notation. This is the only module that uses formulaic.
-
-formulaic expands `*`, `:`, `/` and `^`. It sees only stand-ins for the factors, since it would
-otherwise evaluate their text.
-"""
+"""Read a formula in lme4's notation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
-
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
+from typing import NamedTuple, TypeAlias
 
 from jointmix.errors import FormulaError
+from jointmix.formula.expansion import MOST_FACTORS, expand
 from jointmix.formula.expression import Expression, is_call, read_expression
 from jointmix.formula.tokens import OPEN, Token, end_of_brackets, find_outside_brackets, join, tokenize
 
 #: The factors that are multiplied in a term; none for the intercept.
 Product: TypeAlias = tuple[Expression, ...]
-
-_MOST_TERMS, _MOST_FACTORS = 5_000, 10
-_PARSER = DefaultFormulaParser()
 
 
 @dataclass(frozen=True)
@@ -39,6 +30,8 @@ class Formula:
     terms: tuple[Product, ...]
     random: tuple[RandomTerm, ...]
     offsets: tuple[Expression, ...]
+    #: The terms that were subtracted, whether or not they were there.
+    removed: tuple[Product, ...]
 
     def factors(self) -> Iterator[Expression]:
         """Everything on the right side but the groups."""
@@ -51,18 +44,12 @@ class Formula:
         return {key: column for factor in self.factors() for key, column in factor.variables.items()}
 
 
-def _count_terms(node: Any) -> float:
-    """An upper bound on the work of expanding, so that an enormous expansion is refused first."""
-    if not hasattr(node, "operator"):
-        return 1.0
-    counts, symbol = [_count_terms(part) for part in node.args], node.operator.symbol
-    if symbol in ("**", "^"):
-        return float(counts[0] ** min(float(getattr(node.args[1], "token", 1)), 20))
-    product = counts[0] * counts[-1] if symbol in ("*", ":") else 0.0
-    return min(product + sum(counts) * (symbol != ":"), 1e15)
+class _Expanded(NamedTuple):
+    terms: list[tuple[Expression | tuple[RandomTerm, ...], ...]]
+    removed: list[tuple[Expression | tuple[RandomTerm, ...], ...]]
 
 
-def _expand(tokens: Sequence[Token]) -> list[tuple[Expression | tuple[RandomTerm, ...], ...]]:
+def _expand(tokens: Sequence[Token]) -> _Expanded:
     """The terms of a right side, simplest first. A bracket with a bar in it counts as one factor."""
     factors: dict[Expression | tuple[RandomTerm, ...], int] = {}
     pieces, at = list[str](), 0
@@ -78,6 +65,11 @@ def _expand(tokens: Sequence[Token]) -> list[tuple[Expression | tuple[RandomTerm
                 factor, end = _read_random(tokens[at + 1 : closed - 1], bars), closed
         elif token.text in ("|", "||"):
             raise FormulaError(f"Put each random term in brackets, as in `(1 | id)`; got `{join(tokens)}`.")
+        elif token.text == "%in%":
+            raise FormulaError(
+                f"`%in%` cannot stand between terms in `{join(tokens)}`. For `b` nested in `a`, write `a:b`. "
+                "For a test of membership, write `I(b %in% c(1, 2))`."
+            )
         elif token.kind != "number" and token.text not in ("+", "-", "*", ":", "/", "^", "**", ")"):
             raise FormulaError(
                 f"`{token}` cannot stand between terms in `{join(tokens)}`. Put it inside `I(...)`."
@@ -92,29 +84,25 @@ def _expand(tokens: Sequence[Token]) -> list[tuple[Expression | tuple[RandomTerm
         at = end
     text, by_name = " ".join(pieces), {f"f{index}": factor for factor, index in factors.items()}
     try:
-        if _count_terms(_PARSER.get_ast(text)) > _MOST_TERMS:
-            raise OverflowError
-        terms = [[factor.expr for factor in term.factors] for term in _PARSER.get_terms(text).root]
-        if max(map(len, terms), default=0) > _MOST_FACTORS:
-            raise OverflowError
-        return [tuple(by_name[name] for name in term if term != ["1"]) for term in sorted(terms, key=_degree)]
+        expansion = expand(text)
+        return _Expanded(
+            [tuple(by_name[name] for name in term) for term in expansion.terms],
+            [tuple(by_name[name] for name in term if name in by_name) for term in expansion.removed],
+        )
     except (OverflowError, RecursionError):
         raise FormulaError(
-            f"`{join(tokens)[:60]}...` expands to too many terms, or to one of over {_MOST_FACTORS} factors."
+            f"`{join(tokens)[:60]}...` has too high a power, or expands to too many terms or to one of over "
+            f"{MOST_FACTORS} factors."
         ) from None
-    except (FormulaicError, KeyError, ValueError, TypeError, StopIteration):
+    except (KeyError, ValueError):
         raise FormulaError(
             f"Cannot read `{join(tokens)}`. Check the signs between terms, and put arithmetic inside "
             "`I(...)`."
         ) from None
 
 
-def _degree(term: list[str]) -> int:
-    return 0 if term == ["1"] else len(term)
-
-
 def _products(tokens: Sequence[Token]) -> tuple[Product, ...]:
-    terms = _expand(tokens)
+    terms = _expand(tokens).terms
     products = [tuple(factor for factor in term if isinstance(factor, Expression)) for term in terms]
     if products != terms:
         raise FormulaError(f"A random term cannot be inside another: `{join(tokens)}`.")
@@ -149,7 +137,8 @@ def _parse(text: str) -> Formula:
     terms: list[Product] = []
     random: list[RandomTerm] = []
     offsets: list[Expression] = []
-    for term in _expand(right):
+    expanded = _expand(right)
+    for term in expanded.terms:
         plain = tuple(part for part in term if isinstance(part, Expression) and part.operation != "offset")
         if plain == term:
             terms.append(plain)
@@ -161,7 +150,9 @@ def _parse(text: str) -> Formula:
             offsets += term[0].arguments
         else:
             raise FormulaError(f"`{term[0].label}` must have one argument.")
-    return Formula(text, read_expression(left) if left else None, tuple(terms), tuple(random), tuple(offsets))
+    removed = tuple(tuple(part for part in term if isinstance(part, Expression)) for term in expanded.removed)
+    response = read_expression(left) if left else None
+    return Formula(text, response, tuple(terms), tuple(random), tuple(offsets), removed)
 
 
 def parse(text: object, role: str) -> Formula:

@@ -9,6 +9,9 @@ import numpy as np
 
 from jointmix.arrays import Array
 
+#: A knot on a boundary moves this share of the way to the next knot, as in R.
+_INWARDS = 1 / 8
+
 
 def quantile_knots(values: Array, count: int, lower: float, upper: float) -> list[float]:
     """Up to `count` distinct knots at evenly spaced quantiles of the values within the bounds."""
@@ -17,6 +20,24 @@ def quantile_knots(values: Array, count: int, lower: float, upper: float) -> lis
         return []
     knots = np.unique(np.quantile(inside, np.arange(1, count + 1) / (count + 1)))
     return [float(knot) for knot in knots if lower < knot < upper]
+
+
+def formula_knots(values: Array, count: int, lower: float, upper: float) -> list[float]:
+    """The knots of R's `ns` and `bs`: quantiles that may be tied, but are moved off the boundaries."""
+    inside = values[(values >= lower) & (values <= upper)]
+    if count <= 0 or not len(inside):
+        return []
+    # Whole-number arithmetic, since rounding could put a knot just beside a boundary instead of on it.
+    below, excess = np.divmod((len(inside) - 1) * np.arange(1, count + 1), count + 1)
+    above = below + (excess > 0)
+    ordered = np.partition(inside, np.append(below, above))
+    knots = ordered[below] + (ordered[above] - ordered[below]) * (excess / (count + 1))
+    if (knots == lower).all() or (knots == upper).all():
+        # R has no usable basis here. Quantiles of the distinct values stay apart.
+        return quantile_knots(np.unique(inside), count, lower, upper)
+    knots[knots == lower] += _INWARDS * (knots[knots > lower].min() - lower)
+    knots[knots == upper] -= _INWARDS * (upper - knots[knots < upper].max())
+    return [float(knot) for knot in knots]
 
 
 class _Pieces(NamedTuple):

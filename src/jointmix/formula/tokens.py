@@ -12,11 +12,12 @@ _TOKEN = re.compile(
     |`(?P<quoted>[^`]+)`
     |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
     |(?P<name>[^\W\d][\w.]*)
-    |(?P<symbol>%in%|%%|\*\*|\|\||&&|//|[=!<>]=|[-+*/^:~|&!<>=%,()\[\]])
+    |(?P<symbol>%in%|%/%|%%|\*\*|\|\||&&|//|[=!<>]=|[-+*/^:~|&!<>=%,()\[\]])
     )""",
     re.VERBOSE,
 )
-_LONGEST, _DEEPEST = 20_000, 30
+_LONGEST = 100_000
+_DEEPEST = 30
 
 
 class Token(NamedTuple):
@@ -28,6 +29,8 @@ class Token(NamedTuple):
 
 
 OPEN = Token("symbol", "(")
+CLOSE = Token("symbol", ")")
+COMMA = Token("symbol", ",")
 
 
 def tokenize(text: str) -> list[Token]:

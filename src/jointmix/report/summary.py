@@ -167,6 +167,8 @@ def model_facts(estimates: Estimates[Model]) -> list[tuple[str, str]]:
                 ("Event", f"{hazard.spec.formula.text} ({plural(count, 'event')})"),
                 ("Baseline", wording.baselines(model, index)),
             ]
+            if time_terms := wording.time_terms(model, index):
+                facts.append(("Time terms", time_terms))
         vague = f"; {plural(counts['interval_events'], 'event')} known only to an interval" * (
             counts["interval_events"] > 0
         )

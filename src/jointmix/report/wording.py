@@ -62,6 +62,13 @@ def baselines(model: JointModel, index: int) -> str:
     return "; ".join(described)
 
 
+def time_terms(model: JointModel, index: int) -> str | None:
+    """What the event formula left to its baseline, if anything."""
+    products = model.hazards[index].left_to_baseline
+    names = ", ".join(":".join(factor.label for factor in product) for product in products)
+    return f"{names}: left to the baseline, which is the effect of time alone" if names else None
+
+
 def delayed_entry(model: JointModel, late: int) -> str | None:
     if not late:
         return None

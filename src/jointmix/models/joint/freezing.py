@@ -14,11 +14,12 @@ from jointmix.errors import DataError, DataWarning, FitWarning, first_few, warn
 from jointmix.formula.design import learn
 from jointmix.formula.functions import State
 from jointmix.models.chunks import Study, StudySample, response_records
-from jointmix.models.joint.baselines import choose_baseline
+from jointmix.models.joint.baselines import Baseline, choose_baseline
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.hazard import strata_of
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.spec import CauseSpec, JointSpec
+from jointmix.models.joint.time_terms import left_to_baseline
 
 # Months against years is one twelfth.
 _LEAST_COVERAGE = 0.1
@@ -90,7 +91,9 @@ def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, las
             "estimated as zero.",
             FitWarning,
         )
-    return {"states": states, "baselines": baselines}
+    fitted = [Baseline(**fields) for fields in baselines.values() if fields]
+    in_baseline = left_to_baseline(cause, states, fitted, spec.time, (origin, last))
+    return {"states": states, "baselines": baselines, "in_baseline": in_baseline}
 
 
 def _ranges(spec: JointSpec, cohort: Cohort) -> tuple[float, float, float, float, list[int]]:

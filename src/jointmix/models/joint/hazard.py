@@ -65,7 +65,12 @@ class Hazard:
             else [""]
             for factor, link in spec.links.items()
         }
-        self.design = Design(spec.terms, self.states, suffixes)
+        self._in_baseline: list[list[str]] = frozen["in_baseline"]
+        by_label = {factor.label: factor for factor in spec.factors}
+        in_baseline = [tuple(by_label[label] for label in labels) for labels in self._in_baseline]
+        self.design = Design(spec.terms, self.states, suffixes, in_baseline)
+        #: What the formula asks for in time alone, and gets no column for.
+        self.left_to_baseline = list(filter(self.design.asks_for, in_baseline))
         #: For each design column that has a link: the link, and which of its columns.
         self.link_columns: dict[int, tuple[Link, int]] = {
             column: (spec.links[part.factor], part.which or 0)
@@ -90,6 +95,7 @@ class Hazard:
         return {
             "states": self.states,
             "baselines": {level: one and one._asdict() for level, one in self.baselines.items()},
+            "in_baseline": self._in_baseline,
         }
 
     def weibull_shapes(self, natural: Array) -> list[float]:

@@ -1,13 +1,14 @@
 """How a marker enters the hazard. Every link is a linear map of the marker's designs."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError, suggestion
-from jointmix.formula.expression import Expression
+from jointmix.formula.expression import Expression, spelled
+from jointmix.formula.parse import Formula, Product
 from jointmix.models.regression import Designs
 
 # The derivative is the imaginary part of the design at t - ih, over -h: exact to rounding. The
@@ -80,3 +81,37 @@ def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
     if not isinstance(lag, float) or not 0 <= lag < np.inf:
         raise FormulaError(f"The lag in `{factor.label}` must be a number, zero or more.")
     return Link(factor.operation, name, lag)
+
+
+def links_in(terms: Iterable[Product], markers: Collection[str]) -> dict[Expression, Link]:
+    return {factor: link for term in terms for factor in term if (link := read_link(factor, markers))}
+
+
+def default_links(formula: Formula, markers: Collection[str]) -> dict[Expression, Link]:
+    """For a formula that has no link: the value of each marker, unless it was subtracted."""
+    removed = links_in((term for term in formula.removed if len(term) == 1), markers).values()
+    links = {Expression(f"value({marker})", "value"): Link("value", marker) for marker in markers}
+    return {factor: link for factor, link in links.items() if link not in removed}
+
+
+def unmentioned(formulas: Iterable[Formula], markers: Collection[str]) -> list[str]:
+    """The markers that no formula either links or subtracts."""
+    terms = [term for formula in formulas for term in (*formula.terms, *formula.removed)]
+    mentioned = {link.marker for link in links_in(terms, markers).values()}
+    return [marker for marker in markers if marker not in mentioned]
+
+
+def with_values(text: str, sign: str, markers: Iterable[str]) -> str:
+    return text + "".join(f" {sign} value({spelled(marker)})" for marker in markers)
+
+
+def check_all_mentioned(formulas: Collection[Formula], markers: Collection[str]) -> None:
+    """Writing one link replaces all the default ones, which must not unlink a marker by oversight."""
+    choosing = [formula.text for formula in formulas if links_in(formula.terms, markers)]
+    if choosing and (forgotten := unmentioned(formulas, markers)):
+        names = ", ".join(f"`{marker}`" for marker in forgotten)
+        raise FormulaError(
+            f"An event formula names its links, but none mentions {names}. Say which you mean.\n"
+            f"  Linked:     {with_values(choosing[0], '+', forgotten)}\n"
+            f"  Not linked: {with_values(choosing[0], '-', forgotten)}"
+        )

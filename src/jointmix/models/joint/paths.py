@@ -11,6 +11,7 @@ from jointmix.data.records import time_keys
 from jointmix.formula.breaks import switches
 from jointmix.formula.expression import Expression, numbers_of
 from jointmix.formula.functions import State
+from jointmix.formula.instants import between_visits
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.covariates import Covariates
 from jointmix.models.joint.timeline import Clock, Cuts, Intervals, sign_changes
@@ -63,11 +64,18 @@ class MarkerPath:
             self._marker.spec.factors, self._marker.states, self._frame.cohort.marker_covariates
         )
 
+    @cached_property
+    def _answers(self) -> dict[str, bool]:
+        return between_visits(self._marker.spec.factors, self._frame.time)
+
     def at(self, subject: Array, time: Array, inclusive: bool = False) -> Designs:
+        """As the hazard sees them, just before each time; or if `inclusive`, as a visit at that time does."""
         cohort = self._frame.cohort
         columns = cohort.marker_covariates.at(
             self._marker.spec.variables, self._frame.time, subject, time, inclusive
         )
+        if not inclusive:
+            columns |= {key: np.full(len(time), answer) for key, answer in self._answers.items()}
         return self._marker.designs(columns, len(time), cohort.whose(subject), time.dtype.type)
 
     def integral(self, subject: Array, time: Array) -> Designs:

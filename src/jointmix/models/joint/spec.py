@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from jointmix.errors import FormulaError, check_choice, first_few, suggestion
-from jointmix.formula.breaks import check_defined_between_visits
+from jointmix.formula.breaks import check_defined_between_visits, check_no_instants
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product, parse
 from jointmix.likelihood.families import find_family
 from jointmix.models.joint.baselines import BASELINES, WITH_KNOTS
-from jointmix.models.joint.links import Link, read_link
+from jointmix.models.joint.links import Link, check_all_mentioned, default_links, links_in
 from jointmix.models.joint.survival import Survival
 from jointmix.models.regression import RegressionSpec, with_intercept
 
@@ -58,6 +58,14 @@ def _per_name(option: str, value: Any, names: Sequence[str], default: Any) -> li
 
 def _default_name(formula: Formula) -> str:
     return next(iter(formula.response.variables), "marker") if formula.response else "marker"
+
+
+def named_markers(markers: str | Sequence[str] | Mapping[str, str]) -> list[tuple[str, Formula]]:
+    if isinstance(markers, Mapping):
+        return [(str(name), parse(text, "markers")) for name, text in markers.items()]
+    texts = markers if isinstance(markers, list | tuple) else [markers]
+    formulas = [parse(text, "markers") for text in texts]
+    return [(_default_name(formula), formula) for formula in formulas]
 
 
 @dataclass(frozen=True)
@@ -104,14 +112,7 @@ class JointSpec:
 
     @cached_property
     def marker_specs(self) -> list[RegressionSpec]:
-        if isinstance(self.markers, Mapping):
-            named = [(str(name), parse(text, "markers")) for name, text in self.markers.items()]
-        else:
-            formulas = [
-                parse(text, "markers")
-                for text in (self.markers if isinstance(self.markers, list | tuple) else [self.markers])
-            ]
-            named = [(_default_name(formula), formula) for formula in formulas]
+        named = named_markers(self.markers)
         if not named:
             raise FormulaError("`markers` must hold at least one formula.")
         names = [name for name, _ in named]
@@ -157,6 +158,9 @@ class JointSpec:
             raise FormulaError(
                 "Competing causes must have the same times in `Surv()`, and differ only in their status."
             )
+        if self.association:
+            markers = [marker.name for marker in self.marker_specs]
+            check_all_mentioned([cause.formula for cause in causes], markers)
         return causes
 
     @property
@@ -178,13 +182,13 @@ class JointSpec:
                 f"In `{formula.text}`, `strata(...)` must list columns and be a term of its own."
             )
         terms = [term for term in with_intercept(formula.terms) if term not in stratified]
-        links = {factor: link for term in terms for factor in term if (link := read_link(factor, markers))}
+        links = links_in(terms, markers)
         if any(sum(factor in links for factor in term) > 1 for term in terms):
             raise FormulaError(
                 f"In `{formula.text}`, a link can be multiplied by covariates, but not by another link."
             )
         if not links:
-            links = {Expression(f"value({marker})", "value"): Link("value", marker) for marker in markers}
+            links = default_links(formula, markers)
             terms += [(factor,) for factor in links]
         if not self.association:
             terms = [term for term in terms if not any(factor in links for factor in term)]
@@ -201,6 +205,7 @@ class JointSpec:
         for factor in cause.factors:
             factor.check_functions()
         check_defined_between_visits(cause.factors, self.time)
+        check_no_instants(cause.factors, self.time)
         for exit in filter(None, (cause.survival.time, cause.survival.right)):
             own = exit.variables.keys() - {
                 self.time,

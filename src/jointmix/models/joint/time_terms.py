@@ -1,0 +1,58 @@
+"""Which terms in time alone an event formula leaves to its baseline."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.formula.breaks import switches
+from jointmix.formula.functions import State
+from jointmix.formula.parse import Product
+from jointmix.models.joint.baselines import WITH_KNOTS, Baseline
+from jointmix.models.joint.spec import CauseSpec
+
+#: Shares of the follow-up at which a term is compared with a baseline.
+_SHARES = np.linspace(0.01, 1, 25)
+_ROUNDING = 1e-9
+
+
+def _in_time_alone(cause: CauseSpec, time: str) -> Iterator[Product]:
+    """Parts of terms count: a column for each level in `drug:time` would add up to `time`."""
+    for term in cause.terms:
+        timed = [factor for factor in term if factor not in cause.links and list(factor.variables) == [time]]
+        for size in range(1, len(timed) + 1):
+            yield from combinations(timed, size)
+
+
+def _is_flexible(baseline: Baseline) -> bool:
+    """With few events, a spline or step function is only a constant."""
+    return baseline.kind in WITH_KNOTS and len(baseline.names) > 1
+
+
+def _repeats(baseline: Baseline, product: Product, states: dict[str, State], time: str, grid: Array) -> bool:
+    """Whether the baseline has this very function, as a Weibull has log(t) and a Gompertz t."""
+    if len(product) > 1 or switches(product, states, time):
+        return False
+    values = np.asarray(product[0].evaluate({time: grid}, states))
+    if values.shape != grid.shape or values.dtype.kind != "f" or not np.isfinite(values).all():
+        return False
+    basis = baseline.basis(grid)
+    misfit = values - basis @ np.linalg.lstsq(basis, values)[0]
+    return bool(np.abs(misfit).max() < _ROUNDING * np.ptp(values))
+
+
+def left_to_baseline(
+    cause: CauseSpec,
+    states: dict[str, State],
+    baselines: Sequence[Baseline],
+    time: str,
+    follow_up: tuple[float, float],
+) -> list[list[str]]:
+    """The labels of the factors of each product that gets no column."""
+    grid = np.interp(_SHARES, [0, 1], follow_up)
+    return [
+        [factor.label for factor in product]
+        for product in dict.fromkeys(_in_time_alone(cause, time))
+        if any(_is_flexible(one) or _repeats(one, product, states, time, grid) for one in baselines)
+    ]
