@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jointmix as jm
-from jointmix.storage import _checksum
+from jointmix.storage.document import checksum
 from tests.support import GLMM_KINDS, JOINT_KINDS, arguments_of, fit_of, pbc_fit
 
 SAVED = Path(__file__).with_name("saved")
@@ -82,7 +82,7 @@ def test_loaded_fits_can_be_compared(plain, tmp_path):
         (lambda text: text[:500], "damaged"),
         (lambda text: "[1]", "not a saved"),
         (lambda text: text.replace('"llf": -', '"llf": -1'), "changed since"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer jointmix"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "newer jointmix"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_by_name(damage, named, tmp_path):
@@ -94,7 +94,7 @@ def test_a_damaged_or_newer_file_is_refused_by_name(damage, named, tmp_path):
 def test_loading_runs_no_code(tmp_path):
     document = json.loads((SAVED / "glmm-1.json").read_text())
     document["fit"]["arguments"]["formula"] += f" + I(open('{(tmp_path / 'ran').as_posix()}', 'w'))"
-    (tmp_path / "model.json").write_text(json.dumps(document | {"sha256": _checksum(document["fit"])}))
+    (tmp_path / "model.json").write_text(json.dumps(document | {"sha256": checksum(document["fit"])}))
     with pytest.raises(jm.DataError, match="open"):
         jm.load(tmp_path / "model.json")
     assert not (tmp_path / "ran").exists()

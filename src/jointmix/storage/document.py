@@ -1,0 +1,65 @@
+"""The file around a saved fit: its format, version and checksum."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from jointmix.data.writing import write_atomically
+from jointmix.errors import DataError
+from jointmix.inference.estimates import Reported
+from jointmix.inference.training import Training
+from jointmix.models.model import Estimates, Model
+from jointmix.storage import format1
+from jointmix.storage.fits import estimates_from, fit_record, training_from
+from jointmix.storage.values import from_json, to_json
+
+FORMAT = "jointmix-fit"
+VERSION = 2
+
+
+def checksum(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def save_fit(
+    path: str | os.PathLike[str],
+    estimates: Estimates[Model],
+    reported: Reported,
+    fingerprint: str,
+    subjects: Training | None,
+) -> None:
+    content = to_json(fit_record(estimates, reported, fingerprint, subjects))
+    document = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), "fit": content}
+    write_atomically(path, json.dumps(document, allow_nan=False))
+
+
+def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates[Any], Training | None, str]:
+    """The estimates, the data if they were saved, and the data's fingerprint."""
+    raw = Path(path).read_bytes()
+    try:
+        document = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise DataError(
+            f"{path} is damaged, or is not a saved jointmix fit: it is not JSON ({error})."
+        ) from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise DataError(f"{path} is not a saved jointmix fit.")
+    if isinstance(version := document.get("version"), int) and version > VERSION:
+        raise DataError(
+            f"{path} has format version {version}, from a newer jointmix; this one reads up to {VERSION}. "
+            "Upgrade jointmix."
+        )
+    try:
+        if version not in (1, VERSION) or document["sha256"] != checksum(document["fit"]):
+            raise ValueError("it has changed since it was saved")
+        content = format1.migrate(raw) if version == 1 else json.loads(raw, object_hook=from_json)["fit"]
+        estimates = estimates_from(content)
+        return (
+            estimates,
+            content["subjects"] and training_from(estimates, content["subjects"]),
+            str(content["fingerprint"]),
+        )
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        raise DataError(f"{path} is damaged: {error}.") from error

@@ -1,0 +1,131 @@
+"""What is saved of a fit, and the fit rebuilt from it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jointmix.errors import DataError
+from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.pool import Pool
+from jointmix.inference.estimates import Reported
+from jointmix.inference.training import Training
+from jointmix.integration.ladder import Request
+from jointmix.likelihood.laplace import Restriction
+from jointmix.likelihood.parameters import Parameters
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.glmm.spec import GlmmSpec
+from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.spec import JointSpec
+from jointmix.models.loading import load_glmm, load_joint
+from jointmix.models.model import Estimates, Model
+from jointmix.storage.tables import table_from, table_record
+
+
+def _number(value: Any) -> float:
+    return float("nan") if value is None else float(value)
+
+
+def _subjects_record(training: Training) -> dict[str, Any]:
+    if not training.tables:
+        raise DataError("The data of this fit are spread over a cluster, so they cannot be saved with it.")
+    return {
+        "tables": {name: table_record(used) for name, used in training.tables.items()},
+        "request": dataclasses.asdict(training.request),
+        "time_level": training.time_level,
+        "hessian": training.hessian,
+    }
+
+
+def fit_record(
+    estimates: Estimates[Model], reported: Reported, fingerprint: str, subjects: Training | None
+) -> dict[str, Any]:
+    model = estimates.model
+    assert isinstance(model, GlmmModel | JointModel)
+    return {
+        "kind": "glmm" if isinstance(model, GlmmModel) else "joint",
+        "arguments": {
+            field.name: getattr(model.spec, field.name) for field in dataclasses.fields(model.spec)
+        },
+        "frozen": model.frozen(),
+        "method": {name: getattr(model, name) for name in ("all_at_once", "restriction")}
+        if isinstance(model, GlmmModel)
+        else {},
+        "parameters": {
+            "origin": model.parameters.origin,
+            "matrix": model.parameters.matrix,
+            "effect_scaling": model.effect_scaling,
+            "dependencies": model.dependencies,
+        },
+        **{
+            name: getattr(estimates, name)
+            for name in ("working", "cov", "flat", "llf", "converged", "errors", "counts")
+        },
+        "certificate": dataclasses.asdict(estimates.certificate),
+        "reported": {"names": reported.names, "values": reported.values},
+        "fingerprint": fingerprint,
+        "subjects": subjects and _subjects_record(subjects),
+    }
+
+
+def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
+    model: Model
+    if content["kind"] == "glmm":
+        restriction = content["method"]["restriction"]
+        method = {
+            "all_at_once": bool(content["method"]["all_at_once"]),
+            "restriction": restriction and Restriction(*restriction),
+        }
+        model = GlmmModel(GlmmSpec(**content["arguments"]), content["frozen"]).changed(**method)
+    else:
+        model = JointModel(JointSpec(**content["arguments"]), content["frozen"])
+    origin, matrix, scaling = (
+        np.array(content["parameters"][name], dtype=float) for name in ("origin", "matrix", "effect_scaling")
+    )
+    model = model.changed(
+        parameters=Parameters(origin, matrix, model.effects.constraints),
+        effect_scaling=scaling,
+        dependencies=[np.array(part, dtype=float) for part in content["parameters"].get("dependencies", [])],
+    )
+    working, cov, flat = (np.array(content[name], dtype=float) for name in ("working", "cov", "flat"))
+    certificate = Certificate(
+        **content["certificate"]
+        | {name: _number(content["certificate"][name]) for name in ("llf_error", "max_shift", "se_change")}
+    )
+    estimates = Estimates(
+        model,
+        working,
+        cov,
+        flat,
+        _number(content["llf"]),
+        content["converged"],
+        certificate,
+        content["errors"],
+        content["counts"],
+    )
+    reported, saved = Reported.of(estimates), content["reported"]
+    if reported.names != saved["names"] or not np.allclose(
+        reported.values, list(map(_number, saved["values"])), rtol=1e-8, equal_nan=True
+    ):
+        raise ValueError("its estimates do not match its model")
+    return estimates
+
+
+def training_from(estimates: Estimates[Any], record: Mapping[str, Any]) -> Training:
+    frames = {name: table_from(table) for name, table in record["tables"].items()}
+    spec = estimates.model.spec
+    loaded = (
+        load_glmm(spec, frames["data"], Pool())[0]
+        if isinstance(spec, GlmmSpec)
+        else load_joint(spec, frames["data"], frames.get("event_data"), Pool())
+    )
+    return Training(
+        estimates,
+        loaded.study,
+        Request(**record["request"]),
+        record["time_level"],
+        np.array(record["hessian"], dtype=float),
+        loaded.dropped,
+        loaded.tables,
+    )

@@ -1,0 +1,77 @@
+"""The formulas of format 1, reworded wherever today's reading of them would differ."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from jointmix.formula.expression import is_call, read_expression
+from jointmix.formula.parse import parse
+from jointmix.formula.tokens import Token, end_of_brackets, join, tokenize
+from jointmix.models.joint.links import links_in, unmentioned, with_values
+from jointmix.models.joint.spec import named_markers
+
+_LINK_NAMES = ("value", "slope", "area", "ranef")
+#: These bound as Python's operators do, and Python's spellings still bind so.
+_AS_PYTHON = {Token("symbol", "%%"): Token("symbol", "%"), Token("symbol", "%in%"): Token("name", "in")}
+
+
+def _each(change: Callable[[str], str], formulas: Any) -> Any:
+    """An argument holds no formula, one, a list of them, or a mapping to them."""
+    if isinstance(formulas, Mapping):
+        return {name: change(text) for name, text in formulas.items()}
+    if isinstance(formulas, list):
+        return list(map(change, formulas))
+    return formulas and change(formulas)
+
+
+def _text(tokens: Sequence[Token]) -> str:
+    """`join` would also close up the spaces inside quoted names and labels."""
+    joined = join(tokens)
+    return joined if tokenize(joined) == tokens else " ".join(map(str, tokens))
+
+
+def _with_old_binding(text: str) -> str:
+    respelled = _text([_AS_PYTHON.get(token, token) for token in tokenize(text)])
+    old = parse(respelled, "formula")
+    try:
+        new = parse(text, "formula")
+    except ValueError:
+        return respelled
+    return text if vars(new) | {"text": old.text} == vars(old) else respelled
+
+
+def _without_idle_links(text: str, markers: Collection[str]) -> str:
+    """A link that was only subtracted meant nothing, as does a subtracted name in backticks."""
+    formula = parse(text, "event")
+    used = {factor for term in formula.terms for factor in term if factor.operation in _LINK_NAMES}
+    harmless = {f"value({marker})" for marker in markers} if used else set()
+    tokens = tokenize(text)
+    changed = False
+    for at in reversed(range(len(tokens))):
+        if is_call(tokens, at) and tokens[at].text in _LINK_NAMES:
+            end = end_of_brackets(tokens, at + 1)
+            call = read_expression(tokens[at:end])
+            if call not in used and call.label not in harmless:
+                tokens[at:end] = [Token("quoted", call.label.replace("`", ""))]
+                changed = True
+    return _text(tokens) if changed else text
+
+
+def _with_links_stated(event: Any, markers: Collection[str]) -> Any:
+    """A formula that named a link left out every other marker."""
+    event = _each(lambda text: _without_idle_links(text, markers), event)
+    texts = event.values() if isinstance(event, Mapping) else [event]
+    forgotten = unmentioned([parse(text, "event") for text in texts], markers)
+
+    def stated(text: str) -> str:
+        return with_values(text, "-", forgotten) if links_in(parse(text, "event").terms, markers) else text
+
+    return _each(stated, event)
+
+
+def restated(kind: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    names = ("formula", "zero_inflation") if kind == "glmm" else ("markers", "event")
+    result = {**arguments, **{name: _each(_with_old_binding, arguments[name]) for name in names}}
+    if kind != "glmm":
+        markers = [name for name, _ in named_markers(result["markers"])]
+        result["event"] = _with_links_stated(result["event"], markers)
+    return result

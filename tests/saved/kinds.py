@@ -1,0 +1,139 @@
+"""The fits that are kept in this folder, and what must stay true of each.
+
+`python -m tests.saved.kinds NAME...` saves these with the jointmix that is installed, under its format's
+number, and records what the fit itself gave. A file that is already here is never written again.
+"""
+
+import json
+import sys
+import warnings
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import jointmix as jm
+
+FOLDER = Path(__file__).parent
+MARKER = "log(bili) ~ year + (1 | id)"
+EVENT = "Surv(years, status == 2) ~ "
+
+
+def sleep():
+    data = jm.datasets.load("sleepstudy").head(60).round(1)
+    return data.assign(w=1 + data.Subject % 3, dose=np.maximum(data.Days - 3, 0))
+
+
+def pbc():
+    data = jm.datasets.load("pbc").query("id <= 50").groupby("id").head(3)
+    return data.round(2).reset_index(drop=True)
+
+
+def late_visits():
+    """Ids 1 and 3 have visits only after their exit, and id 4 has its age only there."""
+    data = pbc()
+    late = data.id.isin([1, 3]) | ((data.id == 4) & (data.year > 0))
+    return data.assign(
+        year=data.year.mask(late, data.year + 20), age=data.age.mask((data.id == 4) & ~late)
+    ).eval("entry = trt / 100")
+
+
+def with_decimals(data, *names):
+    return data.assign(**{name: data[name].map(lambda value: Decimal(f"{value:.2f}")) for name in names})
+
+
+def with_tuples(data):
+    pairs = data.assign(
+        Subject=[("site", subject) for subject in data.Subject],
+        period=[("week", day // 5) if day else ("start",) for day in data.Days],
+    )
+    return pairs.set_axis(pd.MultiIndex.from_arrays([data.Subject, data.Days], names=["who", "when"]))
+
+
+def glmm(right, data=None, **options):
+    data = sleep() if data is None else data
+    return {"formula": f"Reaction ~ {right} + (1 | Subject)", "data": data, "reml": False, **options}
+
+
+def joint(event, markers=MARKER, data=None, baseline="exponential", **options):
+    data = pbc() if data is None else data
+    return {"markers": markers, "event": event, "data": data, "time": "year", "baseline": baseline, **options}
+
+
+def kinds():
+    two = [MARKER, "albumin ~ year + (1 | id)"]
+    causes = {"early": "Surv(years, status == 2 & years < 4) ~ age"}
+    causes["late"] = "Surv(years, status == 2 & years >= 4) ~ slope(bili) + value(bili) - slope(bili)"
+    subjects = pbc().drop_duplicates("id")[["id", "years", "status", "trt"]]
+    visits = late_visits()[["id", "year", "bili", "trt"]].assign(trt=lambda d: d.trt.mask(d.id == 5))
+    return {
+        "operators": glmm("I(2 * Days %% 3) + I(Days + 1 %in% c(1, 5)) + I(Days %% 2 == 0)"),
+        "knots": glmm("ns(dose, 4)"),
+        "weights": glmm("Days", weights="w"),
+        "decimals": glmm(
+            "Days + C(w) + code",
+            with_decimals(sleep(), "Reaction", "Days", "w").assign(code=["1", "2"] * 30),
+        ),
+        "tuples": glmm("Days + period", with_tuples(sleep())),
+        "unlinked": joint(EVENT + "age + value(bili)", two),
+        "causes": joint(causes, two),
+        "subtracted": joint(EVENT + "age * trt - value(bili)"),
+        "time-terms": joint(EVENT + "sex + sex:year + I(year > 3)", baseline="piecewise", knots=[2, 6]),
+        "late-visits": joint(EVENT + "age", data=late_visits(), after_event="drop"),
+        "late-entry": joint(
+            "Surv(entry, years, status == 2) ~ entry", data=late_visits(), after_event="drop"
+        ),
+        "two-tables": joint(
+            EVENT + "trt",
+            "log(bili) ~ year + trt + (1 | id)",
+            visits,
+            event_data=subjects,
+            after_event="drop",
+        ),
+        "decimal-times": joint(
+            EVENT + "age + strata(trt)", data=with_decimals(pbc(), "year", "years", "trt")
+        ),
+        "instants": joint(
+            EVENT + "trt * year + value(bili) - value(albumin)",
+            ["log(bili) ~ year + I(year == 0) + (1 | id)", two[1]],
+            with_decimals(pbc(), "bili").assign(id=lambda d: [("site", subject) for subject in d.id]),
+            baseline="gompertz",
+        ),
+    }
+
+
+def results(fit, arguments):
+    """Numbers that need only the saved model, and numbers that need its subjects."""
+    data, rows = arguments["data"], arguments.get("event_data")
+    if "formula" in arguments:
+        predicted = [fit.predict(data, "zero").head(10), fit.predict(data).head(10)]
+    else:
+        patient = data[data.id == data.id.iloc[3]]
+        rows = rows if rows is None else rows[rows.id == 2]
+        predicted = [fit.predict_risk(patient, 1, [4, 8], event_data=rows, interval=None).risk]
+    return {
+        "names": list(fit.params.index),
+        "estimates": np.nan_to_num([*fit.params, *fit.bse]).tolist(),
+        "predictions": np.concatenate(predicted).tolist(),
+        "effects": fit.ranef().select_dtypes(float).sum().tolist(),
+        "subjects": len(fit.ranef()),
+    }
+
+
+def write(name):
+    arguments = kinds()[name]
+    fit = (jm.glmm if "formula" in arguments else jm.joint)(**arguments)
+    draft = FOLDER / "draft.json"
+    fit.save(draft, include_subjects=True)
+    path = FOLDER / f"{name}-{json.loads(draft.read_text())['version']}.json"
+    with path.open("x") as file:
+        file.write(draft.read_text())
+    draft.unlink()
+    (FOLDER / "results" / path.name).write_text(json.dumps(results(fit, arguments)))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in sys.argv[1:]:
+        write(name)
