@@ -94,6 +94,10 @@ def kinds():
         "decimal-times": joint(
             EVENT + "age + strata(trt)", data=with_decimals(pbc(), "year", "years", "trt")
         ),
+        "intervals": joint(
+            "Surv(years, right, type='interval', event=died) ~ age",
+            data=pbc().assign(right=lambda d: d.years + 1, died=lambda d: 1 * (d.status == 2)),
+        ),
         "instants": joint(
             EVENT + "trt * year + value(bili) - value(albumin)",
             ["log(bili) ~ year + I(year == 0) + (1 | id)", two[1]],

@@ -228,3 +228,4 @@ LEARNED = {
 WIDE = ("poly", "ns", "bs")
 #: Other spellings of keywords, as in R.
 KEYWORDS = {"Boundary.knots": "bounds", "B": "bounds", "base_level": "ref", "reference": "ref"}
+KEYWORDS |= {"from": "first", "to": "last"}

@@ -14,8 +14,10 @@ from jointmix.storage.values import from_json, to_json
 
 
 def _value_label(fields: dict[str, Any]) -> Any:
-    """Two columns or markers may have these names too, but then `code` is no number."""
-    if fields.keys() == {"label", "code"} and isinstance(fields["code"], int | float):
+    """Two columns or markers may have these names too, but never hold a text and a number."""
+    if fields.keys() != {"label", "code"}:
+        return fields
+    if isinstance(fields["label"], str) and isinstance(fields["code"], int | float):
         return CodedLabel(fields["label"], fields["code"])
     return fields
 

@@ -1,6 +1,7 @@
 """The formulas of format 1, reworded wherever today's reading of them would differ."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from jointmix.formula.expression import is_call, read_expression
@@ -39,6 +40,19 @@ def _with_old_binding(text: str) -> str:
     return text if vars(new) | {"text": old.text} == vars(old) else respelled
 
 
+def _with_plain_status(text: str) -> str:
+    """Beside an interval, `event=` was another name for `status=`, and never held R's interval codes."""
+    response = parse(text, "event").response
+    keywords = dict(response.keywords) if response else {}
+    if "event" not in keywords or "type" not in keywords or keywords["type"].value != "interval":
+        return text
+    tokens = tokenize(text)
+    for at, (token, following) in enumerate(pairwise(tokens)):
+        if token.text == "event" and following == Token("symbol", "="):
+            tokens[at] = Token("name", "status")
+    return _text(tokens)
+
+
 def _without_idle_links(text: str, markers: Collection[str]) -> str:
     """A link that was only subtracted meant nothing, as does a subtracted name in backticks."""
     formula = parse(text, "event")
@@ -73,5 +87,5 @@ def restated(kind: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     result = {**arguments, **{name: _each(_with_old_binding, arguments[name]) for name in names}}
     if kind != "glmm":
         markers = [name for name, _ in named_markers(result["markers"])]
-        result["event"] = _with_links_stated(result["event"], markers)
+        result["event"] = _with_links_stated(_each(_with_plain_status, result["event"]), markers)
     return result
