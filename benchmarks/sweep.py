@@ -71,7 +71,11 @@ FITS = {
     ),
     "joint, binary marker too": (
         simulated.cohort,
-        joint([simulated.MARKER, "flag ~ time + (1 | id)"], family={"flag": "binomial"}),
+        joint(
+            [simulated.MARKER, "flag ~ time + (1 | id)"],
+            f"{simulated.EVENT} - value(flag)",
+            family={"flag": "binomial"},
+        ),
     ),
     "joint, late entry, two causes": (
         late,
