@@ -100,7 +100,7 @@ def _joint_kinds():
     late = simulated.cohort(200, 3, latest_entry=3, other_cause=0.05, visits=6)
     causes = {
         "first": "Surv(start, stop, ended == 1) ~ switched",
-        "second": "Surv(start, stop, ended == 2) ~ value(y1)",
+        "second": "Surv(start, stop, ended == 2) ~ value(y1) - value(flag)",
     }
 
     def kind(markers=simulated.MARKER, event=simulated.EVENT, data=data, **options):

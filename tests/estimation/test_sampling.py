@@ -57,7 +57,7 @@ def test_high_rank_is_sampled_the_same_way_each_time_and_says_what_it_reached():
     model = {
         "markers": [f"c{k} ~ time + (time | id)" for k in (1, 2, 3)],
         "family": "poisson",
-        "event": "Surv(exit, status) ~ value(c1)",
+        "event": "Surv(exit, status) ~ value(c1) - value(c2) - value(c3)",
     }
     one, again = (cohort_fit(data, **model, tolerance=0.05) for _ in range(2))
     assert (one.integration.method, one.integration.dimension, one.integration.ok) == ("qmc", 6, True)

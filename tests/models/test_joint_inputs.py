@@ -137,7 +137,8 @@ def test_covariance_patterns():
     np.testing.assert_allclose(factor @ factor.T, cov, atol=1e-12)
     assert (cov == 0).sum() == 4
     data, markers = simulated.cohort(100, 1, markers=2), [simulated.MARKER, "y2 ~ time + (1 | id)"]
-    apart = cohort_fit(data, markers=markers, covariance="by_marker")
+    event = f"{simulated.EVENT} - value(y2)"
+    apart = cohort_fit(data, markers=markers, event=event, covariance="by_marker")
     assert apart.llf == pytest.approx(cohort_fit(data).llf + jm.glmm(markers[1], data).llf, abs=1e-3)
 
 

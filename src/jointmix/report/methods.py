@@ -47,10 +47,11 @@ def _link(link: Link) -> str:
 
 def _hazard(model: JointModel, index: int) -> str:
     spec = model.hazards[index].spec
+    in_baseline = model.hazards[index].left_to_baseline
     plain = [
         ":".join(factor.label for factor in term)
         for term in spec.terms
-        if term and (len(term) > 1 or term[0] not in spec.links)
+        if term and term not in in_baseline and (len(term) > 1 or term[0] not in spec.links)
     ]
     parts = plain + [
         _link(spec.links[term[0]]) for term in spec.terms if len(term) == 1 and term[0] in spec.links
