@@ -29,6 +29,12 @@ def python(*arguments):
     return lambda data: partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
 
 
+def three_times(interval):
+    return lambda data: partial(
+        SIMULATED(data)().predict_survival, data, 3, [4, 6, 8], interval=interval, threads=1
+    )
+
+
 JOBS = [
     Job(
         "after: 1,000 bootstrap refits, PBC",
@@ -53,6 +59,12 @@ JOBS = [
         cohort(100_000),
         lambda data: partial(SIMULATED(data)().predict_survival, data, 3, [8], interval=None, threads=1),
         {"our fit to them": python_peer(SIMULATED)},
+    ),
+    Job(
+        "after: 10,000 patients, three times, own intervals",
+        cohort(10_000),
+        three_times("subject"),
+        {"intervals for the parameters alone": python_peer(three_times("parameters"))},
     ),
     Job(
         "process: jointmix fit on PBC",

@@ -113,6 +113,10 @@ def test_predict_and_evaluate(folder, pbc):
     fit, data = jm.load(folder / "pbc/model.json"), ("--data", "in/pbc.csv", "--landmark", "5")
     printed = run(folder, "predict", "pbc/model.json", *data, "--times", "6", "8").stdout
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), fit.predict_survival(pbc, 5, [6, 8]))
+    options = ("--kind", "marker", "--horizon", "1", "--interval", "observation")
+    printed = run(folder, "predict", "pbc/model.json", *data, *options).stdout
+    expected = fit.predict_marker(pbc, 5, horizon=1, interval="observation")
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), expected, check_dtype=False)
     rows = json.loads(run(folder, "evaluate", "pbc", *data, "--horizon", "3", "--json").stdout)
     assert rows[0]["auc"] == pytest.approx(fit.evaluate(pbc, 5, 3).auc[0])
     means = pd.read_csv(

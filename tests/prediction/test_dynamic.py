@@ -69,7 +69,7 @@ def predictions(fit, **options):
 
 
 def test_values_and_intervals_against_brute_force(competing):
-    found, params = predictions(competing), dict(competing.params)
+    found, params = predictions(competing, interval="parameters"), dict(competing.params)
     expected = by_grid(params)[0]
     np.testing.assert_allclose(found[0], expected, atol=2e-5)
 
@@ -288,3 +288,9 @@ def test_a_visit_in_single_precision_is_at_its_landmark():
     visits, fit = ONE.head(2).assign(time=[0, 0.1]), fit_of("weibull")
     risks = (fit.predict_risk(visits.astype({"time": kind}), 0.1, horizon=2).risk[0] for kind in ("f4", "f8"))
     assert next(risks) == pytest.approx(next(risks))
+
+
+def test_the_hazard_at_the_origin_is_the_same_when_asked_for_alone(pbc):
+    fit, patients = pbc_fit(baseline="spline"), pbc[pbc.id < 6]
+    alone, with_later = (fit.predict_hazard(patients, 0, times) for times in ([0], [0, 5]))
+    np.testing.assert_allclose(alone.hazard, with_later.hazard[::2], rtol=1e-5)

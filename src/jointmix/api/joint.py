@@ -36,7 +36,8 @@ _PREDICTION_ARGUMENTS = """
 
         `landmark` is a number, a column, a mapping by id, or by default each subject's last visit; later
         visits are ignored. Give `times` on the model's clock, or a `horizon` from the landmark. `interval`
-        allows for the `parameters`, for those and the `subject`'s own random effects, or is None.
+        allows for the parameters and the `subject`'s own random effects, for the `parameters` alone, or is
+        None. For a marker, `observation` adds the measurement error: it is the interval for the next value.
         """
 
 
@@ -49,7 +50,7 @@ def _prediction(predictor: dynamic.Predictor, description: str) -> Any:
         *,
         horizon: Any = None,
         event_data: Any = None,
-        interval: str | bool | None = "parameters",
+        interval: str | bool | None = "subject",
         confidence: float = 0.95,
         seed: int = 0,
         threads: int | None = None,
@@ -125,7 +126,7 @@ class JointFit(Fit[JointModel]):
         horizon: float | None = None,
         *,
         event_data: Any = None,
-        interval: str = "parameters",
+        interval: str = "subject",
     ) -> Any:
         """One subject's markers and fitted paths up to the landmark, then the risk curve with its band."""
         histories = read_histories(
@@ -133,7 +134,7 @@ class JointFit(Fit[JointModel]):
         )
         return plot_patient(
             *dynamic.patient_tables(
-                self._estimates, histories, horizon, dynamic.Band.of(interval or "parameters", 0.95, 0)
+                self._estimates, histories, horizon, dynamic.Band.of(interval or "subject", 0.95, 0)
             )
         )
 

@@ -7,7 +7,8 @@ from jointmix.api.joint import joint
 from jointmix.api.results import Evaluation
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference.estimates import critical_value
-from jointmix.prediction.scoring import read_grid, score_folds, score_risks
+from jointmix.prediction.outside import score_risks
+from jointmix.prediction.scoring import read_grid, score_folds
 
 
 @serial_blas()
@@ -26,6 +27,7 @@ def cross_validate(
 ) -> Evaluation:
     """As `evaluate`, with each subject's risk from a fit to the other folds.
 
+    The AUC, its curve and the calibration groups rank subjects within their fold.
     `options` are those of `joint`.
     """
     grid = read_grid(landmark, horizon)
@@ -45,15 +47,17 @@ def evaluate_risks(
     landmark: float,
     horizon: float,
     cause: Any = 1,
+    censored: Any = None,
     ids: Any = None,
     confidence: float = 0.95,
 ) -> Evaluation:
     """The same measures for any model's risks of `cause` within `horizon` of `landmark`.
 
-    Each has one value a subject, and Series are matched by their index. A status of 0 means censored.
+    Each has one value a subject, and Series are matched by their index. A status of 0 means censored,
+    unless `censored` names other codes or labels; all the rest are competing events.
     With `ids` as in the data of a joint model, `difference` can pair the two evaluations.
     """
     table: Evaluation = Evaluation.of(
-        [score_risks(risk, time, status, landmark, horizon, cause, ids)], False, confidence
+        [score_risks(risk, time, status, landmark, horizon, cause, censored, ids)], False, confidence
     )
     return table

@@ -18,6 +18,7 @@ from jointmix.cli.options import check_complete
 from jointmix.data.files import read
 from jointmix.data.writing import spreadsheet_csv, write_atomically
 from jointmix.errors import FormulaError, check_choice
+from jointmix.prediction.beliefs import INTERVALS
 
 OUTPUTS = ("model.json", "estimates.csv", "report.html")
 _READING = ("data", "event_data", "sheet", "event_sheet", "decimal", "text")
@@ -123,14 +124,16 @@ def predict(
     when: dict[str, Any],
     interval: str,
 ) -> pd.DataFrame:
-    check_choice("interval", interval, ("parameters", "subject", "none"))
+    check_choice("interval", interval, (*INTERVALS, "none"))
     if isinstance(fit, GlmmFit):
         if kind or "event_data" in tables or any(value is not None for value in when.values()):
             raise FormulaError(
                 "A GLMM predicts each row's mean; it takes `--level`, but no kind, landmark, times or "
                 "event data."
             )
-        means = fit.predict(tables["data"], level or "subject", interval=interval != "none")
+        means = fit.predict(
+            tables["data"], level or "subject", interval=False if interval == "none" else interval
+        )
         return pd.DataFrame(means).rename_axis("row").reset_index()
     if level:
         raise FormulaError("`--level` is for GLMMs. A joint model takes `--kind`.")

@@ -81,7 +81,7 @@ def predict(
     horizon: Numbers = None,
     kind: str | None = None,
     level: str | None = None,
-    interval: str = "parameters",
+    interval: str = "subject",
     out: Path | None = None,
     json: Switch = False,
     force: Switch = False,
@@ -109,7 +109,8 @@ def predict(
     level
         For a GLMM: subject (the default), zero or marginal.
     interval
-        What intervals allow for: parameters, subject or none.
+        What intervals allow for: subject (the parameters and the subject's own effects), parameters
+        (those alone), observation (also the error of a new measurement) or none.
     out
         A file to write instead of printing.
     json

@@ -1,5 +1,7 @@
 """The model's survival curve, with the random effects integrated out, beside the Kaplan-Meier curve."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,7 @@ from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.survival import NO_EVENT, joins
+from jointmix.prediction.inspections import placed_events
 
 _STEPS, _POINTS, _MOST_SUBJECTS = 40, 128, 4_000
 
@@ -43,12 +46,12 @@ def product_limit(
         )
 
 
-def _outcomes(cohort: Cohort) -> tuple[Array, ...]:
+def _outcomes(cohort: Cohort, placed: Array) -> tuple[Array, ...]:
     """By at-risk row."""
     outcomes, episodes = cohort.outcomes, cohort.episodes
     stop, happened = np.array(episodes.columns["stop"]), np.zeros(len(episodes), dtype=bool)
     last = episodes.bounds[1:] - 1
-    stop[last], happened[last] = outcomes.placed(), outcomes.cause != NO_EVENT
+    stop[last], happened[last] = placed, outcomes.cause != NO_EVENT
     return episodes.time, stop, happened, cohort.weights[episodes.subject]
 
 
@@ -70,12 +73,12 @@ def _falls(model: JointModel, natural: Array, grid: Array, cohort: Cohort) -> Ar
     )
 
 
-def _expected(model: JointModel, natural: Array, grid: Array, share: float, cohort: Cohort) -> Array:
+def _expected(
+    model: JointModel, natural: Array, grid: Array, share: float, cohort: Cohort, placed: Array
+) -> Array:
     """By step, sums over those at risk: exposure, a rough risk, and in a sample that and the true one."""
     (entry, *_), everyone = cohort.outcomes, np.arange(len(cohort.ids))
-    at_risk = cohort.weights[:, None] * (
-        (entry[:, None] <= grid[:-1]) & (cohort.outcomes.placed()[:, None] > grid[:-1])
-    )
+    at_risk = cohort.weights[:, None] * ((entry[:, None] <= grid[:-1]) & (placed[:, None] > grid[:-1]))
     subject, stop, start = joins(cohort.episodes)
     subject, stop, start = (part[start > stop] for part in (subject, stop, start))
     away = np.diff(np.clip(grid, stop[:, None], start[:, None])) / np.diff(grid)
@@ -97,12 +100,15 @@ def survival_curves(training: Training, model: JointModel) -> tuple[pd.DataFrame
 
     Both follow those who are at risk at each time.
     """
-    entry, exit, happened, weights = map(np.concatenate, zip(*training.study.run(_outcomes), strict=True))
+    pool, chunks = training.study.pool, training.study.chunks
+    placed = pool.keep(partial(placed_events, model, training.estimates.natural), chunks)
+    by_chunk = pool.run(_outcomes, chunks, placed)
+    entry, exit, happened, weights = map(np.concatenate, zip(*by_chunk, strict=True))
     observed = product_limit(entry, exit, happened, weights / training.design_effect)
     grid = model.origin + (model.last_exit - model.origin) * np.linspace(0, 1, _STEPS + 1) ** 1.5
     share = min(1.0, _MOST_SUBJECTS / training.estimates.counts["subjects"])
     exposure, rough, sampled, falls = np.sum(
-        training.study.run(_expected, model, training.estimates.natural, grid, share), axis=0
+        pool.run(partial(_expected, model, training.estimates.natural, grid, share), chunks, placed), axis=0
     )
     # The sample tells only how the risk compares with the rough one, which is known for everyone.
     rates = np.divide(falls * rough, sampled * exposure, out=np.zeros(_STEPS), where=sampled * exposure > 0)

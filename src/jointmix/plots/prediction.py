@@ -7,15 +7,29 @@ import pandas as pd
 
 from jointmix.plots.style import ACCENT, GREY, INK, LINES, MARKS, PALE, panels
 
+_BANDS = {
+    "parameters": "95% interval, parameters only",
+    "subject": "95% interval, this subject's own",
+    "observation": "95% interval, a new measurement",
+}
+
 
 def plot_patient(
-    markers: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]], risks: pd.DataFrame, time: str, title: str
+    markers: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]],
+    risks: pd.DataFrame,
+    time: str,
+    title: str,
+    bands: tuple[str, str],
 ) -> Any:
-    """For each marker's label: its visits (`time`, `value`) and its fitted path. Then the risks."""
+    """For each marker's label: its visits (`time`, `value`) and its fitted path. Then the risks.
+
+    `bands` are the kinds of interval around the markers and around the risks.
+    """
+    marker_band, risk_band = (_BANDS[kind] for kind in bands)
     landmark = float(risks.landmark.iloc[0])
     with panels(len(markers) + 1, columns=1, size=(6.4, 2.1), sharex=True) as (figure, axes):
         for ax, (label, (visits, path)) in zip(axes, markers.items(), strict=False):
-            ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label="95% interval")
+            ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label=marker_band)
             ax.plot(path.time, path["mean"], color=INK, label="Fitted")
             ax.plot(
                 visits.time,
@@ -29,13 +43,15 @@ def plot_patient(
             ax.set_ylabel(label)
         for index, (name, rows) in enumerate(risks.groupby("event", sort=False)):
             colour = (ACCENT, INK, GREY)[index % 3]
-            axes[-1].fill_between(rows.time, rows.ci_low, rows.ci_high, color=colour, alpha=0.18, linewidth=0)
+            axes[-1].fill_between(
+                rows.time, rows.ci_low, rows.ci_high, color=colour, alpha=0.18, linewidth=0, label=risk_band
+            )
             axes[-1].plot(
                 rows.time,
                 rows.risk,
                 LINES[index % 4],
                 color=colour,
-                label=f"Risk of {name}, with 95% interval",
+                label=f"Risk of {name}",
             )
         for ax in axes:
             ax.axvline(landmark, color=GREY, linestyle=":")
@@ -49,7 +65,7 @@ def plot_patient(
                 )
             ),
             loc="outside lower center",
-            ncols=4,
+            ncols=2,
         )
     return figure
 

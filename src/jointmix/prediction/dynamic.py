@@ -8,24 +8,37 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
+from jointmix.data.records import Records
 from jointmix.data.table import with_ids
 from jointmix.errors import DataError, FormulaError, check_choice, first_few
 from jointmix.estimation.levels import settle
 from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.inference.delta import with_slopes
 from jointmix.inference.estimates import critical_value
+from jointmix.integration.ladder import check_count
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Estimates
-from jointmix.prediction.events import THRESHOLD, Forecast, Sloped, history_block, history_spells, risk_band
+from jointmix.models.regression import Regression
+from jointmix.prediction.beliefs import INTERVALS, Belief
+from jointmix.prediction.events import (
+    THRESHOLD,
+    Forecast,
+    Sloped,
+    after_origin,
+    history_block,
+    history_spells,
+)
 from jointmix.prediction.histories import Histories, check_estimable, target_times
 from jointmix.prediction.means import Scale, observed_values, posterior_mean
+from jointmix.prediction.own import OwnEffects, Spread, intensity
 
 _UNITS_AT_ONCE, _MOST_TIMES = 3_000, 10_000
+_LARGEST_LOG_ERROR = 100
 
 
 class Band(NamedTuple):
-    """What an interval allows for: `parameters`, those and the `subject`'s own effects, or nothing."""
+    """What an interval allows for, if there is one: see `INTERVALS`."""
 
     interval: str | None = None
     confidence: float = 0.95
@@ -33,10 +46,11 @@ class Band(NamedTuple):
 
     @classmethod
     def of(cls, interval: str | bool | None, confidence: float, seed: int) -> "Band":
-        kind = "parameters" if interval is True else interval or None
+        kind = "subject" if interval is True else interval or None
         if kind is not None:
-            check_choice("interval", kind, ("parameters", "subject"))
+            check_choice("interval", kind, INTERVALS)
         critical_value(confidence)
+        check_count("seed", seed, least=0)
         return cls(kind, confidence, seed)
 
 
@@ -48,114 +62,124 @@ def _with_limits(name: str, value: Array, limits: Any) -> dict[str, Array]:
     return {name: value} | ({} if limits is None else {"ci_low": limits[0], "ci_high": limits[1]})
 
 
+def _positive_limits(band: Band, estimate: Sloped, own: Callable[[], Spread]) -> Array | None:
+    """Formed on the log scale. `own` gives the same quantity across the subject's random effects."""
+    if band.interval is None:
+        return None
+    errors = np.minimum(estimate.log_errors(), _LARGEST_LOG_ERROR)
+    if band.interval == "parameters":
+        reach = critical_value(band.confidence) * errors
+        return np.asarray(estimate.value * np.exp([-reach, reach]))
+    low, high = np.exp(own().log_limits(errors, band.confidence)) * (estimate.value > 0)
+    # A mean can lie beyond the quantiles of something very skewed.
+    return np.array([np.minimum(low, estimate.value), np.maximum(high, estimate.value)])
+
+
+def _own_effects(forecast: Forecast, band: Band) -> OwnEffects:
+    return OwnEffects(forecast.estimates, forecast.cohort, forecast.past, band.seed)
+
+
 def survival_columns(
     estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
 ) -> dict[str, Array]:
-    forecast, times = (
-        Forecast(estimates, cohort, band.interval is not None),
-        np.maximum(times, cohort.outcomes.exit[:, None]),
+    forecast = Forecast(estimates, cohort, band.interval is not None)
+    times = np.maximum(times, cohort.outcomes.exit[:, None])
+
+    def own() -> Spread:
+        by_cause = _own_effects(forecast, band).cumulative_hazards(times)
+        return by_cause._replace(values=by_cause.values.sum(axis=0))
+
+    hazard = forecast.cumulative_hazard(times)
+    limits = _positive_limits(band, hazard, own)
+    return _with_limits(
+        "survival", np.exp(-hazard.value)[None], None if limits is None else np.exp(-limits[::-1, None])
     )
-    hazard, limits = forecast.cumulative_hazard(times), None
-    if band.interval is not None:
-        draws = forecast.own_risks(times, band.seed).sum(axis=0) if band.interval == "subject" else None
-        risk = hazard.map(-np.expm1(-hazard.value), np.exp(-hazard.value))
-        limits = 1 - np.array(risk_band(risk, draws, band.confidence))[::-1, None]
-        # One less a risk is lost to rounding below 1e-16.
-        limits[0] = np.minimum(limits[0], np.exp(-hazard.value))
-    return _with_limits("survival", np.exp(-hazard.value)[None], limits)
 
 
 def risk_columns(
     estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
 ) -> dict[str, Array]:
-    forecast, times = (
-        Forecast(estimates, cohort, band.interval is not None),
-        np.maximum(times, cohort.outcomes.exit[:, None]),
+    forecast = Forecast(estimates, cohort, band.interval is not None)
+    times = np.maximum(times, cohort.outcomes.exit[:, None])
+    risks = forecast.risks(times)
+    limits = _positive_limits(
+        band,
+        risks.map(intensity(risks.value), 1 / np.maximum(1 - risks.value, 1e-16)),
+        lambda: _own_effects(forecast, band).intensities(times),
     )
-    risks, draws = (
-        forecast.risks(times),
-        forecast.own_risks(times, band.seed) if band.interval == "subject" else None,
-    )
-    return _with_limits("risk", risks.value, band.interval and risk_band(risks, draws, band.confidence))
+    return _with_limits("risk", risks.value, None if limits is None else -np.expm1(-limits))
 
 
 def hazard_columns(
     estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
 ) -> dict[str, Array]:
-    if band.interval == "subject":
-        raise FormulaError(
-            "Hazards are averaged over the random effects, so their interval is 'parameters' or None."
-        )
-    landmark = cohort.outcomes.exit[:, None]
-    hazard, cumulative = Forecast(estimates, cohort, band.interval is not None).hazards(
-        np.maximum(times, landmark)
-    )
+    forecast = Forecast(estimates, cohort, band.interval is not None)
+    early = times < cohort.outcomes.exit[:, None]
+    times = np.maximum(times, cohort.outcomes.exit[:, None])
+    hazard, cumulative = forecast.hazards(times)
 
-    def limits(one: Sloped) -> list[Array]:
-        return [
-            one.value * np.exp(sign * critical_value(band.confidence) * np.minimum(one.log_errors(), 100))
-            for sign in (-1, 1)
-        ]
+    def own_hazards() -> Spread:
+        """Like the estimate, they are given survival to each time."""
+        end = after_origin(estimates.model, times).ravel()
+        spells = forecast.past.take(np.repeat(np.arange(len(times)), times.shape[1]))
+        values, weights = OwnEffects(
+            estimates, cohort, spells._replace(left=end, end=end), band.seed
+        ).hazards()
+        return Spread(values.reshape(*hazard.value.shape, -1), weights.reshape(*times.shape, -1))
 
-    columns = _with_limits("hazard", hazard.value, band.interval and limits(hazard))
-    columns = {name: np.where(times < landmark, np.nan, values) for name, values in columns.items()}
+    columns = _with_limits("hazard", hazard.value, _positive_limits(band, hazard, own_hazards))
+    columns = {name: np.where(early, np.nan, values) for name, values in columns.items()}
     columns["cumulative_hazard"] = cumulative.value
-    return columns | (
-        dict(zip(["cumulative_low", "cumulative_high"], limits(cumulative), strict=True))
-        if band.interval
-        else {}
+    limits = _positive_limits(
+        band, cumulative, lambda: _own_effects(forecast, band).cumulative_hazards(times)
     )
+    return columns | ({} if limits is None else {"cumulative_low": limits[0], "cumulative_high": limits[1]})
+
+
+def _latest_trials(marker: Regression, cohort: Cohort, visits: Records) -> Array:
+    """By subject: the number of trials at the last visit, or one."""
+    trials = np.ones(len(cohort.ids))
+    if marker.spec.response.counted:
+        sizes = marker.spec.response.evaluate(visits.columns, marker.states, cohort.whose(visits.subject))[1]
+        seen = visits.counts > 0
+        trials[seen] = np.maximum(sizes[visits.bounds[1:][seen] - 1], 1)
+    return trials
 
 
 def marker_columns(
     estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
 ) -> dict[str, Array]:
     model, spells = estimates.model, history_spells(estimates.model, cohort)
-    block, subject = (
-        history_block(model, cohort, spells, estimates.natural),
-        np.repeat(spells.subject, times.shape[1]),
-    )
+    block = history_block(model, cohort, spells, estimates.natural)
+    subject = np.repeat(spells.subject, times.shape[1])
     scheme, state = settle(block, estimates.natural, model.log_concave, THRESHOLD)
     course = model.course(cohort, spells, 0, estimates.natural)
     designs = [
         course.paths[marker.name].at(subject, times.ravel(), inclusive=True) for marker in model.regressions
     ]
-    scales = [Scale.of(marker) for marker in model.regressions]
+    trials = [
+        _latest_trials(marker, cohort, visits)[subject]
+        for marker, visits in zip(model.regressions, cohort.responses, strict=True)
+    ]
 
-    def summaries(natural: Array) -> Iterator[list[Array]]:
-        """For each marker: the mean, and the centre and own variance of its band."""
+    def beliefs(natural: Array) -> Iterator[Belief]:
         clouds, factor = list(block.clouds(natural, scheme, state)), model.effects.factor(natural)
-        for marker, design, scale in zip(model.regressions, designs, scales, strict=True):
-            at, loadings = (
-                marker.predictors(natural, design, np.ones(len(subject))),
-                design.random @ factor[model.effects.of(marker.name)],
-            )
+        for marker, design, size in zip(model.regressions, designs, trials, strict=True):
+            scale, at = Scale.of(marker), marker.predictors(natural, design, size)
+            loadings = design.random @ factor[model.effects.of(marker.name)]
             main, variance, mean = posterior_mean(scale.mean, scale.link, at, loadings, subject, clouds)
-            own = band.interval == "subject"
-            yield [
-                mean,
-                *(
-                    scale.subject_centre(at._replace(main=main), variance)
-                    if own
-                    else (scale.unbounded(mean), 0 * mean)
-                ),
-            ]
+            yield Belief(marker, scale, at._replace(main=main), variance, mean)
 
-    if band.interval is None:
-        return {
-            "mean": np.array([mean for mean, _, _ in summaries(estimates.natural)]).reshape(-1, *times.shape)
-        }
-    values, slopes = with_slopes(estimates, lambda natural: np.array(list(summaries(natural))))
-    variances = values[:, 2] + np.square(slopes[:, 1]).sum(axis=-1)
-    limits = np.array(
-        [
-            scale.band(centre, variance, band.confidence)
-            for scale, centre, variance in zip(scales, values[:, 1], variances, strict=True)
+    fitted, limits = list(beliefs(estimates.natural)), None
+    if interval := band.interval:
+        slopes = with_slopes(
+            estimates, lambda natural: np.array([one.centre(interval) for one in beliefs(natural)])
+        )[1]
+        by_marker = [
+            one.limits(interval, own, band.confidence) for one, own in zip(fitted, slopes, strict=True)
         ]
-    )
-    return _with_limits(
-        "mean", values[:, 0].reshape(-1, *times.shape), np.moveaxis(limits, 1, 0).reshape(2, -1, *times.shape)
-    )
+        limits = np.stack(by_marker, axis=1).reshape(2, -1, *times.shape)
+    return _with_limits("mean", np.array([one.mean for one in fitted]).reshape(-1, *times.shape), limits)
 
 
 def _on_batch(
@@ -168,7 +192,7 @@ def _on_batch(
 ) -> Any:
     cohort, times = cohort.take(subjects), times[subjects]
     check_estimable(estimates.model, estimates.natural, cohort, times)
-    columns = predictor(estimates, band._replace(seed=band.seed + int(subjects[0])), cohort, times)
+    columns = predictor(estimates, band, cohort, times)
     # Only a hazard has no value before the landmark.
     lost = (np.isnan(next(iter(columns.values()))) & (times >= cohort.outcomes.exit[:, None])).any(
         axis=(0, 2)
@@ -194,11 +218,7 @@ def predict_columns(
             f"Predictions were asked for at {times.shape[1]:,} times; the limit is {_MOST_TIMES:,}."
         )
     causes = len(estimates.model.hazards)
-    size = max(
-        1,
-        _UNITS_AT_ONCE
-        // (times.shape[1] * (1 if causes == 1 else 5 * causes) * (4 if band.interval == "subject" else 1)),
-    )
+    size = max(1, _UNITS_AT_ONCE // (times.shape[1] * (1 if causes == 1 else 5 * causes)))
     batches = np.split(np.arange(len(times)), np.arange(size, len(times), size))
     with serial_blas():
         parts = pool.run(partial(_on_batch, predictor, estimates, band, cohort, times), batches)
@@ -216,6 +236,10 @@ def predict_table(
     """A row for each subject, cause or marker, and time."""
     model, cohort = estimates.model, histories.cohort
     landmark = cohort.outcomes.exit
+    if predictor is not marker_columns and band.interval == "observation":
+        raise FormulaError(
+            "Only a marker has a next measurement. For events, `interval` is 'subject' or 'parameters'."
+        )
     if predictor is not marker_columns and histories.shared and times[0, 0] < landmark[0]:
         raise FormulaError(
             f"The time {times[0, 0]:g} is before the landmark {landmark[0]:g}. "
@@ -238,8 +262,11 @@ def predict_table(
 
 def patient_tables(
     estimates: Estimates[JointModel], histories: Histories, horizon: float | None, band: Band
-) -> tuple[dict[str, tuple[pd.DataFrame, pd.DataFrame]], pd.DataFrame, str, str]:
-    """For one subject's plot: each marker's visits and path, the risks, the clock's name and a title."""
+) -> tuple[dict[str, tuple[pd.DataFrame, pd.DataFrame]], pd.DataFrame, str, str, tuple[Any, Any]]:
+    """For one subject's plot: each marker's visits and path, the risks, the clock's name and a title.
+
+    Last are the kinds of the markers' and the risks' bands.
+    """
     model, cohort = estimates.model, histories.cohort
     if len(cohort.ids) != 1:
         raise DataError(
@@ -254,13 +281,15 @@ def patient_tables(
     )
     future = target_times(histories, None, np.linspace(0, reach, 31))
     past = np.linspace(first, landmark, 41)[None]
-    paths, markers = predict_table(marker_columns, estimates, histories, past, Band("subject"), Pool(1)), {}
+    paths, markers = predict_table(marker_columns, estimates, histories, past, band, Pool(1)), {}
     for marker, records in zip(model.regressions, cohort.responses, strict=True):
         visits = pd.DataFrame({"time": records.time, "value": observed_values(marker, cohort, records)})
         markers[marker.spec.response.label] = visits, paths[paths.marker == marker.name]
+    of_risk = band._replace(interval="subject") if band.interval == "observation" else band
     return (
         markers,
-        predict_table(risk_columns, estimates, histories, future, band, Pool(1)),
+        predict_table(risk_columns, estimates, histories, future, of_risk, Pool(1)),
         model.spec.time,
         f"{model.spec.id} {cohort.ids[0]}",
+        (band.interval, of_risk.interval),
     )

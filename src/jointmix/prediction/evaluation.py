@@ -9,8 +9,7 @@ from scipy import special
 
 from jointmix.errors import DataError, DataWarning, first_few, warn
 from jointmix.inference.estimates import critical_value
-from jointmix.prediction.metrics import Measure, Window
-from jointmix.prediction.scoring import Scored
+from jointmix.prediction.metrics import FEWEST_AT_END, Measure, Scored, Window
 
 
 class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
@@ -23,59 +22,68 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
 
     @classmethod
     def of(cls, scored: Sequence[Scored], sampled: bool, confidence: float) -> Any:
-        rows = []
+        rows, thin = [], []
         for one in scored:
-            window = one.window(sampled)
-            row = one.key | {"n_at_risk": len(one.risk), "n_events": int(window.case.sum())}
-            row |= _limits("auc", window, window.auc(one.risk), confidence, 1.0) | _limits(
-                "brier", window, window.brier(one.risk), confidence, 1.0
-            )
-            rows.append(
-                row
-                | _limits(
-                    "observed_expected", window, window.observed_over_expected(one.risk), confidence, np.inf
-                )
-            )
+            window = Window(one, sampled)
+            row = one.key | {
+                "n_at_risk": window.count(),
+                "n_events": window.count(window.case),
+                "n_controls": window.count(window.control),
+            }
+            row |= _limits("auc", window, window.auc(), confidence, 1.0)
+            row |= _limits("brier", window, window.brier(), confidence, 1.0)
+            row |= _limits("observed_expected", window, window.observed_over_expected(), confidence, np.inf)
+            rows.append(row)
+            thin.append(window.thin)
         table = cls(rows)
         table._scored, table._sampled, table._confidence = scored, sampled, confidence
-        if (blank := table.auc.isna()).any():
-            where = first_few(f"{row.landmark:g} + {row.horizon:g}" for row in table[blank].itertuples())
-            warn(
-                f"At landmark + horizon = {where} there are no events, or nobody is followed that long; "
-                "some measures are missing.",
-                DataWarning,
-            )
+        blank = table.auc.isna()
+        unpaired = blank & table.brier.notna() & (table.n_events > 0) & (table.n_controls > 0)
+        _warn_at(
+            table[unpaired], "no fold has both a case and a control, so there is no AUC. Use fewer folds."
+        )
+        _warn_at(
+            table[blank & ~unpaired],
+            "there are no events, or nobody is followed that long; some measures are missing.",
+        )
+        _warn_at(
+            table[~blank & np.array(thin)],
+            f"censoring leaves fewer than {FEWEST_AT_END} subjects to speak for all who would get that far, "
+            "so the AUC and Brier score have no intervals. Choose a shorter horizon.",
+        )
         return table
 
     def _tables(self, make: Any) -> pd.DataFrame:
         return pd.concat(
-            [pd.DataFrame(one.key | make(one, one.window(self._sampled))) for one in self._scored],
+            [pd.DataFrame(one.key | make(one, Window(one, self._sampled))) for one in self._scored],
             ignore_index=True,
         )
 
     @property
     def risks(self) -> pd.DataFrame:
-        """Each subject's predicted risk, and the time and status (1 this event, 2 another) that followed."""
-        return self._tables(
-            lambda one, _: {"id": one.ids, "risk": one.risk, "time": one.time, "status": one.status}
-        )
+        """Each subject's predicted risk, and the time and status (1 this event, 2 another) that followed.
+
+        An event in an interval has a row for each piece of it, whose probability is the `share`.
+        """
+        names = ("risk", "time", "status", "share", "fold")
+        return self._tables(lambda one, _: {"id": one.ids} | {name: getattr(one, name) for name in names})
 
     @property
     def roc(self) -> pd.DataFrame:
-        return self._tables(lambda one, window: window.roc(one.risk))
+        return self._tables(lambda _, window: window.roc())
 
     @property
     def calibration(self) -> pd.DataFrame:
         """Observed against mean predicted risk, in groups of predicted risk."""
 
-        def bins(one: Scored, window: Window) -> dict[str, Any]:
+        def bins(_: Scored, window: Window) -> dict[str, Any]:
             rows = [
                 {
                     "n": count,
                     "predicted": predicted,
                     **_limits("observed", window, observed, self._confidence, 1.0),
                 }
-                for count, predicted, observed in window.bins(one.risk)
+                for count, predicted, observed in window.bins()
             ]
             return {
                 name: [row[name] for row in rows]
@@ -107,10 +115,15 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
                     f"At landmark {mine.landmark:g} the two evaluations differ in their subjects, ids, "
                     "outcomes or horizon."
                 )
-            window, their_risk = mine.window(self._sampled), theirs.risk[its][np.argsort(own)]
-            for name, measure in (("auc", window.auc), ("brier", window.brier)):
-                first, second = measure(mine.risk), measure(their_risk)
-                gap, error = first.value - second.value, window.error(first.influence - second.influence)
+            # Both are weighted as this one is, since other models' risks come with no weights.
+            alike = theirs._replace(weights=mine.weights[own][np.argsort(its)])
+            window, their_window = (Window(one, self._sampled) for one in (mine, alike))
+            for name, measure in (("auc", Window.auc), ("brier", Window.brier)):
+                first, second = measure(window), measure(their_window)
+                gap = first.value - second.value
+                error = window.error(first.influence - second.influence[its][np.argsort(own)])
+                if not (first.supported and second.supported):
+                    error = np.nan
                 reach, p_value = (
                     critical_value(self._confidence) * error,
                     2 * special.ndtr(-abs(gap) / error) if error else np.nan,
@@ -129,18 +142,29 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
         return pd.DataFrame(rows)
 
 
+def _warn_at(rows: pd.DataFrame, problem: str) -> None:
+    if len(rows):
+        where = first_few(f"{row.landmark:g} + {row.horizon:g}" for row in rows.itertuples())
+        warn(f"At landmark + horizon = {where} {problem}", DataWarning)
+
+
 def _limits(name: str, window: Window, measure: Measure, confidence: float, top: float) -> dict[str, float]:
     """Symmetric on the logit scale for a proportion (`top` is one), and on the log scale for a ratio."""
     value, error = measure.value, window.error(measure.influence)
     low = high = np.nan
-    if value in (0, top) and measure.size > 0:
+    if measure.supported and value in (0, top) and measure.size > 0:
         # The influence is zero here. These are Clopper and Pearson's limits.
         least = ((1 - confidence) / 2) ** (1 / measure.size)
         low, high = (least, 1.0) if value else (0.0, 1 - least)
-    if 0 < value < top:
+    if measure.supported and 0 < value < top:
         odds, stretch = (
             value / (1 - value / top),
             np.exp(min(critical_value(confidence) * error / (value * (1 - value / top)), 100)),
         )
         low, high = (end / (1 + end / top) for end in (odds / stretch, odds * stretch))
-    return {name: value, f"{name}_se": error, f"{name}_low": low, f"{name}_high": high}
+    return {
+        name: value,
+        f"{name}_se": np.nan if np.isnan(low) else error,
+        f"{name}_low": low,
+        f"{name}_high": high,
+    }

@@ -7,12 +7,10 @@ question, over the history alone. Both are terms of an ordinary block, which als
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from jointmix.arrays import Array, group_bounds, interval_sums
 from jointmix.estimation.levels import settle
 from jointmix.inference.delta import covariance_root
-from jointmix.inference.estimates import critical_value
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
@@ -23,7 +21,9 @@ from jointmix.models.model import Estimates
 
 #: The error allowed in the log of one integral, and the fineness of the time grid.
 THRESHOLD, TIME_LEVEL = 1e-5, 1
-_OWN_DRAWS, _OWN_STEPS = 400, 8
+# Shares of the follow-up. Over a shorter time, rounding makes a natural spline's columns collinear.
+_NEAR_ORIGIN = 1e-9
+_SPLINE_NEAR_ORIGIN = 1e-6
 
 
 class Sloped(NamedTuple):
@@ -59,6 +59,13 @@ def history_spells(model: JointModel, cohort: Cohort) -> Spells:
 
 def history_block(model: JointModel, cohort: Cohort, spells: Spells, natural: Array) -> FlatBlock:
     return model.spell_block(cohort, spells, np.ones(len(spells.end)), TIME_LEVEL, natural)
+
+
+def after_origin(model: JointModel, times: Array) -> Array:
+    """A Weibull hazard has no value at the origin itself."""
+    kinds = {one.kind for hazard in model.hazards for one in hazard.baselines.values() if one}
+    share = _SPLINE_NEAR_ORIGIN if "spline" in kinds else _NEAR_ORIGIN
+    return np.asarray(np.maximum(times, model.origin + share * (model.last_exit - model.origin)))
 
 
 class Forecast:
@@ -128,10 +135,7 @@ class Forecast:
     def hazards(self, times: Array) -> tuple[Sloped, Sloped]:
         """Each cause's hazard among survivors, and its integral: (causes, subjects, times)."""
         subject, total = self._subjects(times), self.cumulative_hazard(times)
-        # A Weibull hazard has no value at the origin itself.
-        hazard = self._hazards_at(
-            subject, np.maximum(times, self.model.origin + 1e-9 * (self.model.last_exit - self.model.origin))
-        )
+        hazard = self._hazards_at(subject, after_origin(self.model, times))
         if len(self.model.hazards) == 1 or not total.value.any():
             return hazard, self._by_cause([total] * len(self.model.hazards))
         steps = Spells.surviving(
@@ -149,42 +153,3 @@ class Forecast:
         return hazard, Sloped(*map(accumulate, self._hazards_at(nodes.subject, nodes.time))).shares().times(
             total
         )
-
-    def own_risks(self, times: Array, seed: int) -> Array:
-        """(causes, subjects, times, draws): the risks at posterior draws of the subject's own effects."""
-        natural, count = self.estimates.natural, len(self.landmark)
-        block = history_block(self.model, self.cohort, self.past, natural)
-        z = block.draws(natural, np.random.default_rng(seed), _OWN_DRAWS)[0]
-        steps = _OWN_STEPS if len(self.model.hazards) > 1 else 1
-        left = np.column_stack([self.landmark, times[:, :-1]])
-        inner = left[:, :, None] + (times - left)[:, :, None] * np.arange(1, steps + 1) / steps
-        course = self.model.course(self.cohort, self.past._replace(end=times[:, -1]), 0, natural)
-        edges = np.column_stack([self.landmark, inner.reshape(count, -1)])
-        hazards = course.cumulative_hazards(
-            natural, np.arange(count), edges, z @ self.model.effects.factor(natural).T
-        )
-        total = hazards.sum(axis=0)
-        survival = np.exp(-total.cumsum(axis=1))
-        falls = -np.diff(survival, axis=1, prepend=1)
-        return np.asarray(
-            (falls * hazards / np.maximum(total, 1e-300)).cumsum(axis=2)[:, :, steps - 1 :: steps]
-        )
-
-
-def risk_band(risk: Sloped, draws: Array | None, confidence: float) -> tuple[Array, Array]:
-    """Symmetric in log(-log(1 - risk)). With `draws` of a subject's own risk, their spread is included."""
-
-    def intensity(value: Array) -> Array:
-        return np.asarray(-np.log1p(-np.minimum(value, 1 - 1e-16)))
-
-    hazard = risk.map(intensity(risk.value), 1 / np.maximum(1 - risk.value, 1e-16))
-    errors = np.minimum(hazard.log_errors(), 100)
-    if draws is None:
-        low, high = (hazard.value * np.exp(sign * critical_value(confidence) * errors) for sign in (-1, 1))
-    else:
-        noise = special.ndtri((np.arange(draws.shape[-1]) + 0.5) / draws.shape[-1])
-        tail = special.ndtr(-critical_value(confidence))
-        low, high = np.quantile(
-            intensity(draws) * np.exp(errors[..., None] * noise), [tail, 1 - tail], axis=-1
-        )
-    return -np.expm1(-low), -np.expm1(-high)

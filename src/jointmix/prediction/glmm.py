@@ -24,6 +24,7 @@ from jointmix.models.glmm.grouping import read_groups
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates
 from jointmix.models.regression import Designs
+from jointmix.prediction.beliefs import INTERVALS, Belief
 from jointmix.prediction.means import Scale, normal_mean, posterior_mean
 
 LEVELS = ("subject", "zero", "marginal")
@@ -67,10 +68,14 @@ def read_rows(model: GlmmModel, table: Table, grouped: bool) -> NewRows:
     return found.take(np.flatnonzero(known))
 
 
+def _population_sd(model: GlmmModel, designs: Designs, level: str, natural: Array) -> Array:
+    sd = np.linalg.norm(designs.random @ model.effects.factor(natural), axis=1)
+    return np.asarray(sd * (level == "marginal"))
+
+
 def population_means(model: GlmmModel, scale: Scale, designs: Designs, level: str, natural: Array) -> Array:
     at = model.regression.predictors(natural, designs, np.ones(len(designs.offset)))
-    sd = np.linalg.norm(designs.random @ model.effects.factor(natural), axis=1)
-    return normal_mean(scale.mean, scale.link, at, sd * (level == "marginal"))
+    return normal_mean(scale.mean, scale.link, at, _population_sd(model, designs, level, natural))
 
 
 def chunk_means(
@@ -159,33 +164,33 @@ def scale_of(model: GlmmModel, category: int | None) -> Scale:
     return Scale.of(model.regression) if category is None else Scale(partial(_above, category), "logit", 0, 1)
 
 
-def _means(
-    estimates: Estimates[GlmmModel],
-    training: Training | None,
-    rows: NewRows,
-    level: str,
-    confidence: float | None,
-    category: int | None = None,
-) -> list[Array]:
-    """The means, and with `confidence` their lower and upper limits."""
-    model, scale = estimates.model, scale_of(estimates.model, category)
-    if training is None:
-        means = partial(population_means, model, scale, rows.designs, level)
-        if confidence is None:
-            return [means(estimates.natural)]
-        centre, slopes = with_slopes(estimates, lambda natural: scale.unbounded(means(natural)))
-        return [means(estimates.natural), *scale.band(centre, np.square(slopes).sum(axis=1), confidence)]
-    posterior = _subject_means(training, model, rows, category)
-    _, variance, mean = posterior(estimates.natural)
-    if confidence is None:
-        return [mean]
+def _beliefs(
+    model: GlmmModel, training: Training | None, rows: NewRows, level: str, category: int | None = None
+) -> Callable[[Array], Belief]:
+    """As a function of the natural parameters."""
+    scale = scale_of(model, category)
+    posterior = None if training is None else _subject_means(training, model, rows, category)
 
-    def centre_and_variance(natural: Array) -> Array:
-        at = model.regression.predictors(natural, rows.designs, np.ones(len(mean)))
-        return np.array(scale.subject_centre(at._replace(main=posterior(natural)[0]), variance))
+    def belief(natural: Array) -> Belief:
+        at = model.regression.predictors(natural, rows.designs, np.ones(len(rows.positions)))
+        if posterior is not None:
+            main, variance, mean = posterior(natural)
+            return Belief(model.regression, scale, at._replace(main=main), variance, mean)
+        sd = _population_sd(model, rows.designs, level, natural)
+        return Belief(model.regression, scale, at, sd**2, normal_mean(scale.mean, scale.link, at, sd))
 
-    (centre, own), slopes = with_slopes(estimates, centre_and_variance)
-    return [mean, *scale.band(centre, own + np.square(slopes[0]).sum(axis=1), confidence)]
+    return belief
+
+
+def _trials(model: GlmmModel, table: Table, rows: NewRows) -> Array:
+    """Of the new measurements: those of the rows' own `cbind()`, or one."""
+    regression, positions = model.regression, rows.positions
+    response = regression.spec.response
+    if not response.counted:
+        return np.ones(len(positions))
+    columns = take({key: table.column(key) for key in response.expression.variables}, positions)
+    sizes = response.evaluate(columns, regression.states, lambda mask: table.rows(positions[mask]))[1]
+    return np.asarray(np.maximum(sizes, 1))
 
 
 def _framed(table: Table, rows: NewRows, values: list[Array], names: Sequence[object]) -> pd.DataFrame:
@@ -200,12 +205,27 @@ def predict_means(
     table: Table,
     level: str,
     confidence: float | None,
+    interval: str | bool = True,
 ) -> pd.DataFrame:
-    """`training` is needed for the subject level, and must be None otherwise."""
+    """`training` is needed for the subject level, and must be None otherwise.
+
+    There are limits if there is a `confidence`. Only at that level has a mean any effects of its own.
+    """
     check_choice("level", level, LEVELS)
+    kind = interval if isinstance(interval, str) else "subject"
+    check_choice("interval", kind, INTERVALS)
+    if kind == "subject" and training is None:
+        kind = "parameters"
     rows = read_rows(estimates.model, table, level == "subject")
-    values = _means(estimates, training, rows, level, confidence)
-    return _framed(table, rows, values, ["mean", "ci_low", "ci_high"][: len(values)])
+    belief = _beliefs(estimates.model, training, rows, level)
+    fitted = belief(estimates.natural)
+    if confidence is None:
+        return _framed(table, rows, [fitted.mean], ["mean"])
+    if kind == "observation":
+        fitted = fitted._replace(at=fitted.at._replace(size=_trials(estimates.model, table, rows)))
+    slopes = with_slopes(estimates, lambda natural: belief(natural).centre(kind))[1]
+    limits = fitted.limits(kind, slopes, confidence)
+    return _framed(table, rows, [fitted.mean, *limits], ["mean", "ci_low", "ci_high"])
 
 
 def predict_categories(
@@ -217,7 +237,7 @@ def predict_categories(
         raise FormulaError("Only an ordinal model has categories. Use `predict` for the mean.")
     rows = read_rows(estimates.model, table, level == "subject")
     above = [
-        _means(estimates, training, rows, level, None, category)[0]
+        _beliefs(estimates.model, training, rows, level, category)(estimates.natural).mean
         for category in range(len(regression.thresholds))
     ]
     return _framed(table, rows, list(-np.diff(above, axis=0, prepend=1, append=0)), regression.levels)

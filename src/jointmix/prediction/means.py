@@ -110,13 +110,11 @@ class Scale(NamedTuple):
         reach = critical_value(level) * np.sqrt(variance)
         return self.bounded(centre - reach), self.bounded(centre + reach)
 
-    def subject_centre(self, at: Predictors, variance: Array) -> tuple[Array, Array]:
-        """The centre and variance, on the unbounded scale, when the main predictor has this variance."""
+    def unbounded_variance(self, at: Predictors, variance: Array) -> Array:
+        """The variance on the unbounded scale, when the main predictor has this one."""
         sd = np.sqrt(variance)
-        lower, centre, upper = (
-            self.unbounded(self.mean(at._replace(main=at.main + k * sd))) for k in (-1, 0, 1)
-        )
-        return centre, ((upper - lower) / 2) ** 2
+        lower, upper = (self.unbounded(self.mean(at._replace(main=at.main + k * sd))) for k in (-1, 1))
+        return np.asarray(((upper - lower) / 2) ** 2)
 
 
 def category_scores(regression: Regression) -> Array:

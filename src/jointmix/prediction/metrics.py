@@ -5,38 +5,74 @@ it; someone censored there counts as event-free; and an event comes before a cen
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array, group_sums, run_starts
 from jointmix.data.columns import as_labels
 
+CENSORED, EVENT, OTHER_EVENT = 0, 1, 2
 _MOST_BINS, _EVENTS_A_BIN = 10, 8
+# With fewer than these, 95% intervals cover less than about 93% of the time in simulations: the AUC's
+# cases or controls, and those who reach the end if censoring makes anyone stand for more than two.
+_FEWEST_COMPARED = 10
+FEWEST_AT_END = 20
+_HEAVY_WEIGHT = 2.0
+
+
+class Scored(NamedTuple):
+    """The subjects at risk at one landmark, with their predicted risks of one event and what happened.
+
+    An event that is known only to an interval has consecutive rows, each with a possible time and its
+    probability, the `share`. Risks of one `fold` come from one fit.
+    """
+
+    event: str
+    landmark: float
+    horizon: float
+    ids: Array
+    risk: Array
+    time: Array
+    status: Array
+    weights: Array
+    share: Array
+    #: Whether a row is its subject's first.
+    first: Array
+    fold: Array
+    clusters: Array | None = None
+
+    @property
+    def key(self) -> dict[str, Any]:
+        return {"event": self.event, "landmark": self.landmark, "horizon": self.horizon}
 
 
 class Measure(NamedTuple):
-    """An estimate, and how much each subject moves it per unit of weight."""
+    """An estimate, and how much each row moves it per unit of its subject's weight."""
 
     value: float
     influence: Array
     #: For a mean: how many equal, uncensored subjects would give one as precise.
     size: float = np.nan
+    #: Whether there are enough subjects behind it for an interval.
+    supported: bool = True
 
 
 class Window:
-    """Subjects at risk at a landmark, followed to `end`.
+    """The subjects, followed from the landmark to the horizon. `sampled` is for sampling weights."""
 
-    `status` is 0 if censored, 1 for the event, 2 for another.
-    """
-
-    def __init__(
-        self, time: Array, status: Array, end: float, weights: Array, sampled: bool, clusters: Array | None
-    ) -> None:
-        self.weights, self._sampled = weights, sampled
-        self._clusters = None if clusters is None else as_labels(clusters).codes
-        self.case = (status == 1) & (time <= end)
-        self._censored = (status == 0) & (time < end)
+    def __init__(self, scored: Scored, sampled: bool) -> None:
+        time, status, end = scored.time, scored.status, scored.landmark + scored.horizon
+        self.risk, self.share = scored.risk, scored.share
+        self.weights = weights = scored.weights * scored.share
+        self._sampled = sampled
+        self._subject = np.cumsum(scored.first) - 1
+        self._subject_weights = scored.weights[scored.first]
+        self._clusters = None if scored.clusters is None else as_labels(scored.clusters[scored.first]).codes
+        self._folds = [np.flatnonzero(scored.fold == fold) for fold in np.unique(scored.fold)]
+        self.case = (status == EVENT) & (time <= end)
+        self._censored = (status == CENSORED) & (time < end)
+        self.control = ~self.case & ~self._censored
         times, self._place = np.unique(np.minimum(time, end), return_inverse=True)
         lost = group_sums(weights * self._censored, self._place, len(times))
         self._at_risk = weights.sum() - np.cumsum(group_sums(weights, self._place, len(times))) + lost
@@ -44,10 +80,24 @@ class Window:
         uncensored = np.cumprod(np.append(1, 1 - self._rate[:-1]))[self._place]
         #: One over the probability of not being censored before the outcome is known.
         self.inverse = ~self._censored / uncensored
+        heavy = self.inverse.max(initial=1) > _HEAVY_WEIGHT
+        all_ended = not heavy and not self._censored[time == time.max(initial=-np.inf)].any()
         #: Whether anyone's follow-up reaches the end, without which later events cannot be seen.
-        self.covered = bool(
-            (time >= end).any() or not self._censored[time == time.max(initial=-np.inf)].any()
-        )
+        self.covered = bool((time >= end).any() or all_ended)
+        #: Whether censoring leaves so few at the end that they cannot speak for those whom they stand for.
+        self.thin = bool(heavy and self._known(self.control & (time >= end)) < FEWEST_AT_END)
+
+    def count(self, which: Array | bool = True) -> int:
+        """Of subjects, unweighted. One whose event is in an interval counts in part."""
+        return round(float(np.sum(self.share * which)))
+
+    def _size(self, values: Array) -> float:
+        """How many equal subjects are worth these, when their weights are multiplied by `values`."""
+        squares = float(self.weights @ (values**2 * self._subject_weights[self._subject] ** self._sampled))
+        return float(self.weights @ values) ** 2 / squares if squares else 0.0
+
+    def _known(self, which: Array) -> int:
+        return round(self._size(self.inverse * which))
 
     def _measure(self, value: float, direct: Array) -> Measure:
         """`direct` holds the censoring weights fixed; the rest is from estimating them."""
@@ -61,79 +111,114 @@ class Window:
         expected = (
             np.cumsum(later * self._rate)[self._place] - (later * self._rate)[self._place] * ~self._censored
         )
-        return Measure(value, direct + self._censored * later[self._place] - expected)
+        influence = direct + self._censored * later[self._place] - expected
+        return Measure(value, self.share * influence, supported=not self.thin)
 
     def undefined(self) -> Measure:
         return Measure(np.nan, np.full(len(self.case), np.nan))
 
     def error(self, influence: Array) -> float:
+        weights = self._subject_weights
+        influence = group_sums(influence, self._subject, len(weights))
         if self._clusters is not None:
-            totals = np.bincount(self._clusters, self.weights * influence)
+            totals = np.bincount(self._clusters, weights * influence)
             return (
                 float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1)))
                 if len(totals) > 1
                 else np.nan
             )
-        count = len(influence) if self._sampled else self.weights.sum()
-        return float(np.sqrt(self.weights ** (1 + self._sampled) @ influence**2 * count / max(count - 1, 1)))
+        count = len(influence) if self._sampled else weights.sum()
+        return float(np.sqrt(weights ** (1 + self._sampled) @ influence**2 * count / max(count - 1, 1)))
 
     def mean(self, values: Array, among: Array | bool = True) -> Measure:
         """Of something that depends on the outcome."""
-        share = self.inverse * among
-        total = float(self.weights @ share)
+        counted = self.inverse * among
+        total = float(self.weights @ counted)
         if total == 0 or not self.covered:
             return self.undefined()
-        value = float(self.weights @ (share * values)) / total
-        size = total**2 / float(self.weights ** (1 + self._sampled) @ share**2)
-        return self._measure(value, share * (values - value) / total)._replace(size=size)
+        value = float(self.weights @ (counted * values)) / total
+        return self._measure(value, counted * (values - value) / total)._replace(size=self._size(counted))
 
-    def brier(self, risk: Array) -> Measure:
-        return self.mean((self.case - risk) ** 2)
+    def brier(self) -> Measure:
+        return self.mean((self.case - self.risk) ** 2)
 
-    def _by_risk(self, risk: Array) -> tuple[Array, Array, Array, Array]:
-        """The distinct risks, each subject's place among them, and the cases and controls at each."""
-        values, place = np.unique(risk, return_inverse=True)
+    def _by_risk(self, rows: Array) -> tuple[Array, Array, Array, Array]:
+        """These rows' distinct risks, each row's place among them, and the cases and controls at each."""
+        values, place = np.unique(self.risk[rows], return_inverse=True)
         cases, controls = (
-            group_sums(self.weights * self.inverse * which, place, len(values))
-            for which in (self.case, ~self.case)
+            group_sums((self.weights[rows] * self.inverse[rows]) * which[rows], place, len(values))
+            for which in (self.case, self.control)
         )
         return values, place, cases, controls
 
-    def auc(self, risk: Array) -> Measure:
-        """Controls are all who have not had the event by the end, including those who had another."""
-        _, place, cases, controls = self._by_risk(risk)
-        if not (cases.any() and controls.any() and self.covered):
+    def auc(self) -> Measure:
+        """Controls are all who have not had the event by the end, including those who had another.
+
+        Cases meet the controls of their own fold only. A fit that lacked a fold's many events gives that
+        fold low risks, so pairs across folds are biased.
+        """
+        # For each row: the weight of those whom it is compared with, and of those ranked rightly against it.
+        met, right = np.zeros((2, len(self.risk)))
+        for rows in self._folds:
+            _, place, cases, controls = self._by_risk(rows)
+            below = np.cumsum(controls) - controls / 2
+            above = cases.sum() - np.cumsum(cases) + cases / 2
+            met[rows] = np.where(self.case[rows], controls.sum(), cases.sum())
+            right[rows] = np.where(self.case[rows], below[place], above[place])
+        case_weights = self.weights * self.inverse * self.case
+        pairs = float(case_weights @ met)
+        if not (pairs > 0 and self.covered):
             return self.undefined()
-        below = ((np.cumsum(controls) - controls / 2) / controls.sum())[place]
-        above = (1 - (np.cumsum(cases) - cases / 2) / cases.sum())[place]
-        value = float(self.weights @ (self.inverse * self.case * below)) / cases.sum()
-        return self._measure(
-            value,
-            self.inverse
-            * np.where(self.case, (below - value) / cases.sum(), (above - value) / controls.sum()),
+        # Rounding error must not pass for a ranking that is short of perfect.
+        value = round(float(case_weights @ right) / pairs, 12)
+        fewest = min(self._known(self.case * met), self._known(self.control * met))
+        measure = self._measure(value, self.inverse * (right - value * met) / pairs)
+        return measure._replace(supported=measure.supported and fewest >= _FEWEST_COMPARED)
+
+    def roc(self) -> dict[str, Array]:
+        """The folds' curves are averaged where they flag equally many, so that the area is the AUC."""
+        curves, pairs = [], []
+        for values, _, cases, controls in map(self._by_risk, self._folds):
+            if cases.any() and controls.any():
+                found, false = (
+                    np.cumsum(np.append(0, part[::-1])) / part.sum() for part in (cases, controls)
+                )
+                known = np.append(True, (cases + controls)[::-1] > 0)
+                curves.append(np.array([found + false, np.append(values[-1], values[::-1]), found])[:, known])
+                pairs.append(cases.sum() * controls.sum())
+        if not curves:
+            return dict.fromkeys(("threshold", "sensitivity", "specificity"), np.array([np.nan]))
+        flagged = np.unique(np.concatenate([curve[0] for curve in curves]))
+        threshold, sensitivity = np.average(
+            [[np.interp(flagged, own, part) for part in parts] for own, *parts in curves],
+            axis=0,
+            weights=np.divide(pairs, sum(pairs)),
         )
+        threshold[0] = np.inf
+        specificity = np.clip(1 - flagged + sensitivity, 0, 1)
+        return {"threshold": threshold, "sensitivity": sensitivity, "specificity": specificity}
 
-    def roc(self, risk: Array) -> dict[str, Array]:
-        values, _, cases, controls = self._by_risk(risk)
-        with np.errstate(invalid="ignore"):
-            found, false = (np.cumsum(np.append(0, part[::-1])) / part.sum() for part in (cases, controls))
-        return {"threshold": np.append(np.inf, values[::-1]), "sensitivity": found, "specificity": 1 - false}
-
-    def observed_over_expected(self, risk: Array) -> Measure:
-        observed, expected = self.mean(self.case * 1.0), float(self.weights @ risk)
+    def observed_over_expected(self) -> Measure:
+        observed, expected = self.mean(self.case * 1.0), float(self.weights @ self.risk)
         if not expected > 0:
             return self.undefined()
         total = self.weights.sum()
         value = observed.value * total / expected
-        return Measure(value, (observed.influence * total - value * (risk - expected / total)) / expected)
+        of_expected = self.share * (self.risk - expected / total)
+        influence = (observed.influence * total - value * of_expected) / expected
+        return Measure(value, influence)
 
-    def bins(self, risk: Array) -> Iterator[tuple[int, float, Measure]]:
-        """Groups by predicted risk: the number of subjects, their mean risk and their observed risk."""
-        count = int(np.clip(self.case.sum() // _EVENTS_A_BIN, 3, _MOST_BINS))
-        group = np.searchsorted(np.quantile(risk, np.arange(1, count) / count), risk) if len(risk) else risk
+    def bins(self) -> Iterator[tuple[int, float, Measure]]:
+        """Groups by predicted risk within each fold: their number, mean risk and observed risk."""
+        count = int(np.clip(self.count(self.case) // _EVENTS_A_BIN, 3, _MOST_BINS))
+        group = np.empty(len(self.risk), dtype=int)
+        for rows in self._folds:
+            risk, subject = self.risk[rows], self._subject[rows]
+            cuts = np.quantile(risk[run_starts(subject)], np.arange(1, count) / count)
+            group[rows] = np.searchsorted(cuts, risk)
         for member in (group == one for one in np.unique(group)):
             yield (
-                int(member.sum()),
-                float(np.average(risk[member], weights=self.weights[member])),
+                self.count(member),
+                float(np.average(self.risk[member], weights=self.weights[member])),
                 self.mean(self.case * 1.0, member),
             )

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Labels
 from jointmix.data.dropped import Dropped, merge_dropped, warn_of_dropped
 from jointmix.data.table import Table, first_with
-from jointmix.errors import DataError, FormulaError, first_few
+from jointmix.errors import FormulaError
 from jointmix.estimation.pool import Pool
 from jointmix.inference.refits import fold_estimates
 from jointmix.inference.training import Training
@@ -22,30 +22,12 @@ from jointmix.models.joint.survival import NO_EVENT, next_gap
 from jointmix.models.model import Estimates
 from jointmix.prediction.dynamic import Band, predict_columns, risk_columns
 from jointmix.prediction.histories import at_landmark, not_yet_seen
-from jointmix.prediction.metrics import Window
+from jointmix.prediction.inspections import piece_shares
+from jointmix.prediction.metrics import CENSORED, EVENT, OTHER_EVENT, Scored
 
-
-class Scored(NamedTuple):
-    """The subjects at risk at one landmark, with their predicted risks of one event and what happened."""
-
-    event: str
-    landmark: float
-    horizon: float
-    ids: Array
-    risk: Array
-    time: Array
-    status: Array
-    weights: Array
-    clusters: Array | None = None
-
-    @property
-    def key(self) -> dict[str, Any]:
-        return {"event": self.event, "landmark": self.landmark, "horizon": self.horizon}
-
-    def window(self, sampled: bool) -> Window:
-        return Window(
-            self.time, self.status, self.landmark + self.horizon, self.weights, sampled, self.clusters
-        )
+_PIECES_IN_WINDOW = 3
+# Risks that differ only by rounding error are ties.
+_RISK_DECIMALS = 10
 
 
 def join_scored(parts: Sequence[Scored]) -> Scored:
@@ -53,7 +35,7 @@ def join_scored(parts: Sequence[Scored]) -> Scored:
     arrays = [
         np.concatenate(column) for column in list(zip(*parts, strict=True))[3:] if column[0] is not None
     ]
-    order = np.argsort(pd.factorize(arrays[0], sort=True)[0])
+    order = np.argsort(pd.factorize(arrays[0], sort=True)[0], kind="stable")
     return Scored(*parts[0][:3], *(array[order] for array in arrays))
 
 
@@ -106,31 +88,59 @@ def score_tables(
 
 
 def _score_fold(
-    estimates: Estimates[JointModel], landmarks: Array, horizons: Array, cohort: Cohort, subjects: Array
+    estimates: Estimates[JointModel],
+    fold: int,
+    landmarks: Array,
+    horizons: Array,
+    cohort: Cohort,
+    subjects: Array,
 ) -> list[Scored]:
-    return list(_score_cohort(estimates, landmarks, horizons, Pool(1), cohort.take(subjects)))
+    scored = _score_cohort(estimates, landmarks, horizons, Pool(1), cohort.take(subjects))
+    return [one._replace(fold=one.fold + fold) for one in scored]
 
 
 def score_folds(training: Training, landmarks: Array, horizons: Array, folds: int, seed: int) -> list[Scored]:
     pool, parts = training.study.pool, []
-    for estimates, held_out in fold_estimates(training, folds, seed):
-        parts += pool.run(
-            partial(_score_fold, estimates, landmarks, horizons), training.study.chunks, pool.put(held_out)
-        )
+    for fold, (estimates, held_out) in enumerate(fold_estimates(training, folds, seed)):
+        score = partial(_score_fold, estimates, fold, landmarks, horizons)
+        parts += pool.run(score, training.study.chunks, pool.put(held_out))
     return [join_scored(alike) for alike in zip(*parts, strict=True)]
+
+
+def _possible_times(
+    estimates: Estimates[JointModel], cohort: Cohort, alive: Array, landmark: float, end: float
+) -> tuple[Array, Array, Array]:
+    """Rows for the times after the landmark at which follow-up may have ended.
+
+    Each has a position in `alive`, a time and a probability. An interval that overlaps the window is cut
+    at the window's ends, and within it too, since who was censored before an event matters.
+    """
+    left, exit = cohort.outcomes.left[alive], cohort.outcomes.exit[alive]
+    vague = (left < exit) & (left < end)
+    low, high = left[vague], exit[vague]
+    within = np.linspace(np.maximum(low, landmark), np.minimum(high, end), _PIECES_IN_WINDOW + 1, axis=1)
+    edges = np.column_stack([low, within, high])
+    shares = piece_shares(estimates.model, estimates.natural, cohort, alive[vague], edges)
+    kept = (edges[:, 1:] > edges[:, :-1]) & (edges[:, 1:] > landmark)
+    middles = (edges[:, 1:] + edges[:, :-1]) / 2
+    owner = np.append(np.flatnonzero(~vague), np.flatnonzero(vague)[np.nonzero(kept)[0]])
+    time = np.append(exit[~vague], middles[kept])
+    share = np.append(np.ones((~vague).sum()), shares[kept])
+    order = np.argsort(owner, kind="stable")
+    return owner[order], time[order], share[order]
 
 
 def _score_cohort(
     estimates: Estimates[JointModel], landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
 ) -> Iterator[Scored]:
-    model, exit, hazards = estimates.model, cohort.outcomes.placed(), estimates.model.hazards
+    model, outcomes, hazards = estimates.model, cohort.outcomes, estimates.model.hazards
     clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]
     for landmark in landmarks:
         # A risk is for someone who stays at risk, so a gap ends the follow-up.
         gap = next_gap(cohort.episodes, landmark)
-        time, cause = np.minimum(exit, gap), np.where(gap < exit, NO_EVENT, cohort.outcomes.cause)
-        scored = (cohort.outcomes.entry <= landmark) & (time > landmark) & (landmark >= model.origin)
-        for name, late in not_yet_seen(model.spec, cohort, np.full(len(time), landmark)).items():
+        scored = (outcomes.entry <= landmark) & (np.minimum(outcomes.exit, gap) > landmark)
+        scored &= landmark >= model.origin
+        for name, late in not_yet_seen(model.spec, cohort, np.full(len(gap), landmark)).items():
             reason = f"`{name}` has no value up to the landmark {landmark:g}"
             warn_of_dropped(merge_dropped([Dropped(reason, cohort.ids[scored & late])]), "")
             scored &= ~late
@@ -140,66 +150,23 @@ def _score_cohort(
             known = at_landmark(cohort.take(alive), np.full(len(alive), landmark))
             risks = predict_columns(
                 risk_columns, estimates, known, np.tile(landmark + horizons, (len(alive), 1)), Band(), pool
-            )["risk"]
+            )["risk"].round(_RISK_DECIMALS)
+        windows = [_possible_times(estimates, cohort, alive, landmark, end) for end in landmark + horizons]
         for index, hazard in enumerate(hazards):
-            status = np.select([cause[alive] == NO_EVENT, cause[alive] == index], [0, 1], 2)
-            for horizon, risk in zip(horizons, risks[index].T, strict=True):
+            for horizon, risk, (owner, time, share) in zip(horizons, risks[index].T, windows, strict=True):
+                subject = alive[owner]
+                cause = np.where(gap[subject] < time, NO_EVENT, outcomes.cause[subject])
                 yield Scored(
                     hazard.name,
                     float(landmark),
                     float(horizon),
-                    cohort.ids[alive],
-                    risk,
-                    time[alive],
-                    status,
-                    cohort.weights[alive],
-                    None if clusters is None else clusters[alive],
+                    ids=cohort.ids[subject],
+                    risk=risk[owner],
+                    time=np.minimum(time, gap[subject]),
+                    status=np.select([cause == NO_EVENT, cause == index], [CENSORED, EVENT], OTHER_EVENT),
+                    weights=cohort.weights[subject],
+                    share=share,
+                    first=run_starts(owner),
+                    fold=np.zeros(len(owner), dtype=int),
+                    clusters=None if clusters is None else clusters[subject],
                 )
-
-
-def _aligned(*columns: Any) -> list[Any]:
-    """Series are matched by their index. Anything else has only an order, which must not be in doubt."""
-    indexes = [column.index for column in columns if isinstance(column, pd.Series)]
-    if all(index.equals(indexes[0]) for index in indexes):
-        return list(columns)
-    same_labels = all(index.is_unique and set(index) == set(indexes[0]) for index in indexes)
-    if not same_labels or len(indexes) < sum(column is not None for column in columns):
-        raise DataError(
-            "The indexes of `risk`, `time`, `status` and `ids` differ, so their subjects cannot be matched. "
-            "Index them all by id, or pass arrays in one order."
-        )
-    return [None if column is None else column.loc[indexes[0]] for column in columns]
-
-
-def score_risks(
-    risk: Any, time: Any, status: Any, landmark: float, horizon: float, cause: Any, ids: Any
-) -> Scored:
-    landmarks, horizons = read_grid(landmark, horizon)
-    if len(landmarks) + len(horizons) > 2:
-        raise FormulaError("One set of risks belongs to one landmark and one horizon.")
-    risk, time, status, ids = _aligned(risk, time, status, ids)
-    risks, times, codes = np.asarray(risk, dtype=float), np.asarray(time, dtype=float), np.asarray(status)
-    names = np.arange(times.size) if ids is None else np.asarray(ids)
-    if not (risks.ndim == 1 and risks.shape == times.shape == codes.shape == names.shape):
-        raise DataError("`risk`, `time`, `status` and `ids` must each have one value a subject.")
-    if codes.dtype.kind not in "biuf" or np.isnan(times).any() or np.isnan(codes).any():
-        raise DataError(
-            "`time` and `status` must be numbers, with none missing; a status of 0 means censored."
-        )
-    alive = times > landmarks[0]
-    if (bad := alive & ~((risks >= 0) & (risks <= 1))).any():
-        raise DataError(
-            f"The risk is missing or outside 0 to 1 for {'subject' if ids is None else 'id'} "
-            f"{first_few(names[bad])}."
-        )
-    coded = np.select([codes == 0, codes == cause], [0, 1], 2)
-    return Scored(
-        "event",
-        float(landmarks[0]),
-        float(horizons[0]),
-        names[alive],
-        risks[alive],
-        times[alive],
-        coded[alive],
-        np.ones(alive.sum()),
-    )

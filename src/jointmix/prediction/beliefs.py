@@ -1,0 +1,43 @@
+"""What is known of a response at some rows, and each kind of interval around its mean."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.likelihood.families.family import Predictors
+from jointmix.models.regression import Regression
+from jointmix.prediction.means import Scale
+from jointmix.prediction.observations import observation_limits
+
+#: Each allows for more than the one before: the estimates' error, the subject's own random effects,
+#: and the error of a new measurement.
+INTERVALS = ("parameters", "subject", "observation")
+
+
+class Belief(NamedTuple):
+    """The main predictor is at its mean over the random effects, and has this `variance` over them."""
+
+    regression: Regression
+    scale: Scale
+    at: Predictors
+    variance: Array
+    mean: Array
+
+    def centre(self, interval: str) -> Array:
+        """What the parameters' error moves, on the scale on which it is added."""
+        if interval == "parameters":
+            return self.scale.unbounded(self.mean)
+        if interval == "subject":
+            return self.scale.unbounded(self.scale.mean(self.at))
+        # An ordinal model's intercept is in its thresholds.
+        intercept = -np.mean(self.at.auxiliary, axis=0) if self.regression.ordinal else 0
+        return np.asarray(self.at.main + intercept)
+
+    def limits(self, interval: str, slopes: Array, confidence: float) -> Array:
+        """(2, rows), given the slopes of the centre along independent errors of the parameters."""
+        error = np.square(slopes).sum(axis=-1)
+        if interval == "observation":
+            return observation_limits(self.regression, self.at, self.variance + error, confidence)
+        own = self.scale.unbounded_variance(self.at, self.variance) if interval == "subject" else 0
+        return np.array(self.scale.band(self.centre(interval), own + error, confidence))

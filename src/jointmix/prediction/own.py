@@ -1,0 +1,182 @@
+"""A subject's own hazards and risks, across the random effects that their history leaves plausible.
+
+Everyone's posterior is laid on the same quasi-random points, moved to its own centre and scale. So one
+matrix product gives the log hazards at all of them, and a subject's limits do not depend on who else is
+predicted.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from jointmix.arrays import Array, group_bounds
+from jointmix.inference.estimates import critical_value
+from jointmix.integration.ladder import Request
+from jointmix.integration.rules import Rule, sobol
+from jointmix.likelihood.scheme import Scheme
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.course import Course, Spells
+from jointmix.models.joint.hazard import Hazard, HazardDesigns
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Estimates
+from jointmix.prediction.events import history_block
+
+_POINTS_AN_EFFECT = 128
+# Limits lie about two standard deviations out, so the points get this much more variance in all.
+_EXTRA_VARIANCE = 4.0
+# The causes' shares of the risk are taken as constant within each of so many steps between two times.
+_STEPS = 8
+# Single precision is twice as quick, and far finer than the points. It holds sums of e^±70.
+_LARGEST_LOG = 70.0
+_CELLS_AT_ONCE = 200_000
+
+
+@lru_cache(maxsize=8)
+def _wide_points(dimension: int, size: int, seed: int) -> Rule:
+    rule = sobol(dimension, size, (seed,))
+    nodes = rule.nodes * np.sqrt(1 + _EXTRA_VARIANCE / dimension)
+    log_weights = rule.log_volumes - np.square(nodes).sum(axis=1) / 2
+    return Rule(rule.method, rule.size, nodes, log_weights - special.logsumexp(log_weights))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SharedPoints(Scheme):
+    """One sample for all units. The kernels get the directions that the history's hazard sees."""
+
+    points: Rule
+
+    def assign(self, dimension: int, levels: Array) -> Iterator[tuple[Rule, Array]]:
+        points = self.points
+        seen = Rule(points.method, points.size, points.nodes[:, :dimension], points.log_weights)
+        yield seen, np.arange(len(levels))
+
+
+class Spread(NamedTuple):
+    """A positive quantity at each point (the last axis), and the points' posterior weights."""
+
+    values: Array
+    weights: Array
+
+    def log_quantiles(self, probabilities: list[float]) -> list[Array]:
+        """A point's weight lies half on either side of it."""
+        order = np.argsort(self.values, axis=-1)
+        weights = np.take_along_axis(np.broadcast_to(self.weights, order.shape), order, axis=-1)
+        below = weights.cumsum(axis=-1) - weights / 2
+
+        def quantile(probability: float) -> Array:
+            after = np.clip((below < probability).sum(axis=-1, keepdims=True), 1, order.shape[-1] - 1)
+            pair = after + np.array([-1, 0])
+            start, stop = np.moveaxis(np.take_along_axis(below, pair, axis=-1), -1, 0)
+            values = np.take_along_axis(self.values, np.take_along_axis(order, pair, axis=-1), axis=-1)
+            low, high = np.moveaxis(np.log(np.maximum(values.astype(float), 1e-300)), -1, 0)
+            share = np.clip((probability - start) / np.maximum(stop - start, 1e-30), 0, 1)
+            return np.asarray(low + share * (high - low))
+
+        return [quantile(probability) for probability in probabilities]
+
+    def log_limits(self, log_errors: Array, confidence: float) -> tuple[Array, Array]:
+        """On each side of the median, the parameters' reach and the subject's own add in squares."""
+        tail = (1 - confidence) / 2
+        low, median, high = self.log_quantiles([tail, 0.5, 1 - tail])
+        reach = critical_value(confidence) * log_errors
+        return median - np.hypot(median - low, reach), median + np.hypot(high - median, reach)
+
+
+class OwnEffects:
+    """The random effects given each of some spells of survival, which end at the landmarks."""
+
+    def __init__(self, estimates: Estimates[JointModel], cohort: Cohort, spells: Spells, seed: int) -> None:
+        self._model = model = estimates.model
+        self._natural = natural = estimates.natural
+        self._cohort = cohort
+        self._spells = spells
+        factor = model.effects.factor(natural)
+        points = _wide_points(len(factor), _POINTS_AN_EFFECT * len(factor), seed)
+        self._points = np.vstack([np.ones(len(points.nodes)), points.nodes.T]).astype(np.float32)
+        #: A spell's effects b at a point are its frame times (1, point).
+        self._frames = np.empty((len(spells.end), len(factor), 1 + len(factor)))
+        self._weights = np.empty((len(spells.end), len(points.nodes)), dtype=np.float32)
+        block = history_block(model, cohort, spells, natural)
+        scheme = _SharedPoints(Request("qmc"), points=points)
+        for cloud in block.clouds(natural, scheme, block.start(np.ones(len(cohort.ids)))):
+            self._frames[cloud.units] = factor @ cloud.frames
+            self._weights[cloud.units] = cloud.weights
+
+    def _course(self, end: Array) -> Course:
+        return self._model.course(self._cohort, self._spells._replace(end=end), 0, self._natural)
+
+    def _coefficients(self, hazard: Hazard, designs: HazardDesigns, spell: Array) -> Array:
+        """Each row's log hazard is these times (1, point)."""
+        fixed, loadings = hazard.predictor(designs, self._natural)
+        coefficients = np.einsum("jq,jqk->jk", loadings, self._frames[spell])
+        coefficients[:, 0] += np.maximum(fixed, np.finfo(np.float32).min / 2)
+        return np.asarray(coefficients, dtype=np.float32)
+
+    def _rates(self, coefficients: Array) -> Array:
+        rates = coefficients @ self._points
+        return np.asarray(np.exp(np.minimum(rates, _LARGEST_LOG, out=rates), out=rates))
+
+    def _increments(self, times: Array, steps: int) -> Array:
+        """The hazards' integrals over equal steps between the times: (causes, spells, steps, points)."""
+        left = np.column_stack([self._spells.end, times[:, :-1]])
+        inner = left[:, :, None] + (times - left)[:, :, None] * np.arange(1, steps + 1) / steps
+        edges = np.column_stack([self._spells.end, inner.reshape(len(times), -1)])
+        spell = np.repeat(np.arange(len(times)), edges.shape[1] - 1)
+        pieces = Spells.surviving(self._spells.subject[spell], edges[:, :-1].ravel(), edges[:, 1:].ravel())
+        n_points = self._points.shape[1]
+        totals = np.empty((len(self._model.hazards), len(spell), n_points), dtype=np.float32)
+        by_cause = self._course(times[:, -1]).hazard_rows(pieces, np.repeat(times - left, steps))
+        for total, (hazard, rows) in zip(totals, by_cause, strict=True):
+            coefficients = self._coefficients(hazard, rows.designs, spell[rows.nodes.owner])
+            weights = rows.nodes.weight.astype(np.float32)
+            bounds = group_bounds(rows.nodes.owner, len(spell))
+            step = 1 + _CELLS_AT_ONCE * len(spell) // (n_points * max(len(weights), len(spell)))
+            for start in range(0, len(spell), step):
+                ends = bounds[start : start + step + 1]
+                some, count = slice(ends[0], ends[-1]), ends[-1] - ends[0]
+                adder = sparse.csr_array(
+                    (weights[some], np.arange(count), ends - ends[0]), shape=(len(ends) - 1, count)
+                )
+                total[start : start + step] = adder @ self._rates(coefficients[some])
+        return totals.reshape(len(totals), len(times), -1, n_points)
+
+    def hazards(self) -> Spread:
+        """At the end of each spell: (causes, spells, points)."""
+        subject, end = self._spells.subject, self._spells.end
+        course, rates = self._course(end), []
+        for hazard in self._model.hazards:
+            designs = hazard.designs(course.frame, course.paths, subject, end)
+            rates.append(self._rates(self._coefficients(hazard, designs, np.arange(len(end)))))
+        return Spread(np.array(rates), self._weights)
+
+    def cumulative_hazards(self, times: Array) -> Spread:
+        """(causes, spells, times, points)."""
+        return Spread(_running_sums(self._increments(times, 1)), self._weights[:, None])
+
+    def intensities(self, times: Array) -> Spread:
+        """-log(1 - risk): (causes, spells, times, points)."""
+        if len(self._model.hazards) == 1:
+            return self.cumulative_hazards(times)
+        hazards = self._increments(times, _STEPS)
+        total = np.maximum(hazards.sum(axis=0), np.finfo(np.float32).tiny)
+        survival = np.exp(-_running_sums(total.copy()))
+        falls = -np.expm1(-total)
+        falls[:, 1:] *= survival[:, :-1]
+        by_step = (hazards * (falls / total)).reshape(len(hazards), *times.shape, _STEPS, -1)
+        risks = _running_sums(by_step.sum(axis=3))
+        return Spread(intensity(risks.astype(float)), self._weights[:, None])
+
+
+def _running_sums(values: Array) -> Array:
+    """In place, along the last axis but one, where `cumsum` is several times slower."""
+    for index in range(1, values.shape[-2]):
+        values[..., index, :] += values[..., index - 1, :]
+    return values
+
+
+def intensity(risk: Array) -> Array:
+    return np.asarray(-np.log1p(-np.minimum(risk, 1 - 1e-16)))
