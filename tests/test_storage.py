@@ -48,7 +48,7 @@ def test_fit_save_load_predict_evaluate(kind, tmp_path):
 def test_format_one_still_opens(pbc):
     joint, glmm = jm.load(SAVED / "joint-1.json"), jm.load(SAVED / "glmm-1.json")
     expected = json.loads((SAVED / "expected-1.json").read_text())
-    risks = joint.predict_risk(pbc[pbc.id == 2], 5, [8])
+    risks = joint.predict_risk(pbc[pbc.id == 2], 5, [8], interval="parameters")
     np.testing.assert_allclose(risks[["risk", "ci_low", "ci_high"]], expected["risks"], atol=1e-5)
     np.testing.assert_allclose(glmm.predict(interval=True).head(2), expected["means"], atol=1e-4)
     np.testing.assert_allclose([*joint.bse, *glmm.bse], expected["errors"])

@@ -46,14 +46,25 @@ class GlmmFit(Fit[GlmmModel]):
 
     @serial_blas()
     def predict(
-        self, newdata: Any = None, level: str = "subject", *, interval: bool = False, confidence: float = 0.95
+        self,
+        newdata: Any = None,
+        level: str = "subject",
+        *,
+        interval: bool | str = False,
+        confidence: float = 0.95,
     ) -> Any:
         """The mean of each row: given its group's data, at `zero` effects, or `marginal` over them.
 
         A Series, or with `interval` a table of mean, ci_low and ci_high. A row with a missing value gets NaN.
+        The interval allows for the group's own effects; `"parameters"` leaves them out, and `"observation"`
+        is for a new response.
         """
         table = predict_means(
-            self._estimates, *self._prediction_inputs(newdata, level), level, confidence if interval else None
+            self._estimates,
+            *self._prediction_inputs(newdata, level),
+            level,
+            confidence if interval else None,
+            interval,
         )
         return table if interval else table["mean"]
 
