@@ -29,6 +29,14 @@ def rough_maxima(starts: Sequence[Array], climb: Callable[[Array], Evaluation]) 
     return sorted(peaks, key=lambda peak: -peak.value)[:_MOST_FINISHED]
 
 
+def _is_better(new: Solution, old: Solution) -> bool:
+    """Without convergence, a value counts only as far as its integrals can be trusted."""
+    mine, theirs = (
+        one.at.value - (0 if one.converged else SAME_HEIGHT + one.certificate.llf_error) for one in (new, old)
+    )
+    return mine > theirs
+
+
 def best_maximum(
     starts: Sequence[Array],
     climb: Callable[[Array], Evaluation],
@@ -38,19 +46,18 @@ def best_maximum(
     """`climb` goes to a maximum under a coarse rule, and `finish` makes a whole fit."""
     peaks = rough_maxima(starts, climb)
     best = finish(peaks[0].working if peaks else starts[0])
-    solutions = [best]
+    others = []
     for peak in peaks[1:]:
         if peak.value < peaks[0].value - _HOPELESS - _HOPELESS_A_TERM * n_terms:
-            break
+            others.append(Maximum(peak.value, peak.working))
+            continue
         try:
-            solutions.append(solution := finish(peak.working))
+            other = finish(peak.working)
         except FitError:
             continue
-        # A value is trusted only as far as its integrals are.
-        margin = SAME_HEIGHT + (0 if solution.converged else solution.certificate.llf_error)
-        if solution.at.value > best.at.value + margin or (
-            solution.converged and not best.converged and solution.at.value > best.at.value - SAME_HEIGHT
-        ):
-            best = solution
-    others = [one for one in solutions if one.converged and one.at.value < best.at.value - SAME_HEIGHT / 10]
-    return replace(best, other_maxima=tuple(Maximum(one.at.value, one.at.working) for one in others))
+        if _is_better(other, best):
+            best, other = other, best
+        if other.converged:
+            others.append(Maximum(other.at.value, other.at.working))
+    lower = [one for one in others if one.llf < best.at.value - SAME_HEIGHT / 10]
+    return replace(best, other_maxima=tuple(sorted(lower, key=lambda one: -one.llf)))

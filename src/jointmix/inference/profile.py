@@ -4,15 +4,17 @@ Maximising the log-likelihood less a quadratic penalty that pulls one quantity t
 a point exactly on that quantity's profile, along with the profile's slope there.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.errors import FitWarning, FormulaError, first_few, warn
-from jointmix.estimation.newton import is_finite, maximise
+from jointmix.errors import FitError, FitWarning, FormulaError, first_few, warn
+from jointmix.estimation.fitting import Fitter
+from jointmix.estimation.newton import Curvature, is_finite, maximise
 from jointmix.estimation.objective import Evaluation
 from jointmix.estimation.pool import Held
 from jointmix.inference.estimates import Reported, critical_value
@@ -22,7 +24,12 @@ from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Model
 from jointmix.models.quantities import gradients_of
 
+Result = TypeVar("Result")
+
 _STIFFNESS, _MOST_POINTS, _CLOSE = 400.0, 25, 2e-3
+# A rise of less than this may be the error of the rule.
+_HIGHER, _MOST_RISES = 0.02, 5
+_EXTREME = 1 - 1e-6
 _RANGES = {"log": (0.0, np.inf), "fisher": (-1.0, 1.0)}
 
 
@@ -35,21 +42,29 @@ class ProfilePoint(NamedTuple):
     at: Evaluation
 
 
+class _Higher(Exception):
+    """A point of a profile is above the maximum that it is measured from."""
+
+    def __init__(self, at: Evaluation) -> None:
+        self.at = at
+
+
 class Profiler:
-    def __init__(self, refitter: Refitter, model: Model, reported: Reported, cov: Array, index: int) -> None:
+    """One quantity's profile around the maximum `start`, measured from the best one, whose height is `top`."""
+
+    def __init__(
+        self, refitter: Refitter, model: Model, reported: Reported, index: int, start: Evaluation, top: float
+    ) -> None:
         self._refitter, self._model, self._index = refitter, model, index
-        self.start = refitter.start
-        self.estimate, self.range = (
-            self._value_and_gradient(refitter.start.working)[0],
-            _RANGES.get(reported.scales[index], (-np.inf, np.inf)),
-        )
+        self.start = start
+        self._top = top
+        self.root = float(np.sqrt(2 * (top - start.value)))
+        self.estimate, gradient = self._value_and_gradient(start.working)
+        self.range = _RANGES.get(reported.scales[index], (-np.inf, np.inf))
         self._curved = reported.scales[index] in _RANGES or reported.parts[index] == "baseline"
-        gradient = reported.gradients[index]
         # At a correlation of ±1 the delta method gives nothing.
-        self.error = max(
-            float(np.sqrt(gradient @ cov @ gradient)),
-            0.05 * reported.boundary[index] * (reported.scales[index] == "fisher"),
-        )
+        extreme = reported.scales[index] == "fisher" and abs(self.estimate) > _EXTREME
+        self.error = max(float(np.sqrt(gradient @ Curvature.of(start).inverse() @ gradient)), 0.05 * extreme)
 
     def _value_and_gradient(self, working: Array) -> tuple[float, Array]:
         point = self._model.parameters.at(working)
@@ -66,7 +81,7 @@ class Profiler:
                 refitter.objective.evaluate(working, refitter.scheme, states),
                 self._value_and_gradient(working),
             )
-            pull, hessian = stiffness * (value - target), (at.hessian if at.exact else refitter.start.hessian)
+            pull, hessian = stiffness * (value - target), (at.hessian if at.exact else self.start.hessian)
             if self._curved and at.exact:
                 bends = (
                     np.array(
@@ -90,13 +105,16 @@ class Profiler:
         at = maximise(penalised, at, 2e-3, longest=np.inf)[0] if is_finite(at) else at
         value = self._value_and_gradient(at.working)[0]
         pull = stiffness * (value - target)
-        root = float(np.sqrt(2 * max(refitter.start.value - at.value - pull**2 / stiffness / 2, 0)))
+        fall = self._top - at.value - pull**2 / stiffness / 2
+        if fall < -_HIGHER:
+            raise _Higher(at)
+        root = float(np.sqrt(2 * max(fall, 0)))
         return ProfilePoint(value, root, abs(pull) / max(root, 1e-3), at)
 
     def walk(self, side: int, critical: float) -> Iterator[ProfilePoint]:
         """Points that close in on one limit. It stops early at the end of the range."""
         edge, near = self.range[side > 0], self.start
-        inside, outside, distance = 0.0, np.inf, critical * self.error
+        inside, outside, distance = 0.0, np.inf, np.sqrt(critical**2 - self.root**2) * self.error
         for _ in range(_MOST_POINTS):
             at_edge = distance >= abs(edge - self.estimate)
             point = self.point(edge if at_edge else self.estimate + side * distance, near)
@@ -121,9 +139,7 @@ class Profiler:
         return self.range[side > 0] if last.root < critical else np.nan
 
 
-def profilers(
-    training: Training, reported: Reported, terms: str | Sequence[str] | None
-) -> dict[int, Profiler]:
+def _wanted(training: Training, reported: Reported, terms: str | Sequence[str] | None) -> list[int]:
     estimates, model = training.estimates, training.estimates.model
     if estimates.errors != "model":
         raise FormulaError(
@@ -143,16 +159,58 @@ def profilers(
             f"The data do not determine {first_few(np.array(reported.names)[wanted[~usable[wanted]]])}, so "
             "it has no profile."
         )
-    refitter = Refitter.of(training)
-    return {int(index): Profiler(refitter, model, reported, estimates.cov, int(index)) for index in wanted}
+    return [int(index) for index in wanted]
+
+
+def _for_each(
+    work: Callable[[list[Profiler]], Result],
+    training: Training,
+    reported: Reported,
+    wanted: Sequence[int],
+    critical: float,
+) -> list[Result]:
+    """`work` gets a quantity's profiles around the maxima within `critical` of the best, which is first."""
+    refitter, model = Refitter.of(training), training.estimates.model
+    objective, peaks = refitter.objective, [refitter.start]
+    starts = list(refitter.others)
+    for _ in range(_MOST_RISES):
+        for working in starts:
+            states = Fitter(objective, training.request).as_fitted(working)[1]
+            peaks.append(refitter.climb(objective, working, states)[0])
+        peaks = sorted(filter(is_finite, peaks), key=lambda peak: -peak.value)
+        top = peaks[0].value
+        near = [peak for peak in peaks if top - peak.value < critical**2 / 2]
+        try:
+            results = [
+                work([Profiler(refitter, model, reported, index, peak, top) for peak in near])
+                for index in wanted
+            ]
+        except _Higher as higher:
+            starts = [higher.at.working]
+            continue
+        if top > refitter.start.value + _HIGHER:
+            warn(
+                f"The profile found a maximum {top - refitter.start.value:.3g} higher than the fit's, so the "
+                "fit's estimates are not the best. The profile is measured from the higher maximum.",
+                FitWarning,
+            )
+        return results
+    raise FitError("The likelihood keeps rising along the profile, so it may have no maximum.")
+
+
+def _limits(profilers: Sequence[Profiler], critical: float) -> tuple[float, float]:
+    """They span the intervals around all the maxima."""
+    low, high = ([one.limit(side, critical) for one in profilers] for side in (-1, 1))
+    return float(np.min(low)), float(np.max(high))
 
 
 def profile_table(
     training: Training, reported: Reported, terms: str | Sequence[str] | None, confidence: float
 ) -> pd.DataFrame:
-    found, critical = profilers(training, reported, terms), critical_value(confidence)
-    low, high = ([profiler.limit(side, critical) for profiler in found.values()] for side in (-1, 1))
-    wald = reported.table(confidence).iloc[list(found)].reset_index(drop=True)
+    wanted, critical = _wanted(training, reported, terms), critical_value(confidence)
+    limits = _for_each(partial(_limits, critical=critical), training, reported, wanted, critical)
+    low, high = np.reshape(limits, (-1, 2)).T
+    wald = reported.table(confidence).iloc[wanted].reset_index(drop=True)
     table = wald[["part", "term", "estimate"]].assign(
         ci_low=low, ci_high=high, wald_low=wald.ci_low, wald_high=wald.ci_high
     )
@@ -164,24 +222,28 @@ def profile_table(
     return table
 
 
-def _curve(profiler: Profiler, confidence: float) -> pd.DataFrame:
-    """The deviance at values that span the interval and a little more."""
-    points, reach = [(profiler.estimate, 0.0)], critical_value(confidence) + 0.4
-    for side in (-1, 1):
-        limit, near = profiler.limit(side, reach), profiler.start
-        limit = limit if np.isfinite(limit) else profiler.estimate + side * 2 * reach * profiler.error
-        for target in np.linspace(profiler.estimate, limit, 9)[1:]:
-            value, root, _, near = profiler.point(target, near)
-            points.append((value, root**2))
-    return pd.DataFrame(sorted(points), columns=["value", "deviance"])
+def _curve(profilers: Sequence[Profiler], reach: float) -> tuple[pd.DataFrame, float, float]:
+    branches = []
+    for profiler in profilers:
+        points = [(profiler.estimate, profiler.root**2)]
+        for side in (-1, 1):
+            limit, near = profiler.limit(side, reach), profiler.start
+            limit = limit if np.isfinite(limit) else profiler.estimate + side * 2 * reach * profiler.error
+            for target in np.linspace(profiler.estimate, limit, 9)[1:]:
+                value, root, _, near = profiler.point(target, near)
+                points.append((value, root**2))
+        branches.append(np.transpose(sorted(points)))
+    # Where the profiles around two maxima overlap, the higher one counts.
+    values = np.unique(np.concatenate([own for own, _ in branches]))
+    deviances = np.min([np.interp(values, *branch, left=np.inf, right=np.inf) for branch in branches], axis=0)
+    best = profilers[0]
+    return pd.DataFrame({"value": values, "deviance": deviances}), best.estimate, best.error
 
 
 def profile_curves(
     training: Training, reported: Reported, terms: str | Sequence[str] | None, confidence: float
 ) -> dict[str, tuple[pd.DataFrame, float, float]]:
-    """By name: the curve, the estimate and its standard error."""
-    found = profilers(training, reported, terms)
-    return {
-        reported.names[index]: (_curve(one, confidence), one.estimate, one.error)
-        for index, one in found.items()
-    }
+    """By name: the deviance over the interval and a little more, the estimate and its standard error."""
+    wanted, reach = _wanted(training, reported, terms), critical_value(confidence) + 0.4
+    curves = _for_each(partial(_curve, reach=reach), training, reported, wanted, reach)
+    return {reported.names[index]: curve for index, curve in zip(wanted, curves, strict=True)}

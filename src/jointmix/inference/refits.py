@@ -11,9 +11,9 @@ import pandas as pd
 from jointmix.arrays import Array, bounds_of
 from jointmix.data.columns import as_labels, concatenate
 from jointmix.errors import DataError, FitError, FitWarning, FormulaError, check_choice, warn
-from jointmix.estimation.finishing import last_step
+from jointmix.estimation.finishing import last_step, maximise_by_differences
 from jointmix.estimation.fitting import Fitter, evaluator
-from jointmix.estimation.newton import Curvature, differenced, maximise
+from jointmix.estimation.newton import Curvature, differenced, is_finite, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
@@ -47,6 +47,8 @@ class Refitter:
     objective: Objective
     scheme: Scheme
     start: Evaluation
+    #: The working parameters of the fit's lower maxima. With other data, one of them may be the highest.
+    others: tuple[Array, ...]
 
     @classmethod
     def of(cls, training: Training) -> "Refitter":
@@ -55,7 +57,21 @@ class Refitter:
             raise FormulaError("A two-stage fit has no likelihood to refit or profile. Fit with method='ml'.")
         scheme, states = Fitter(objective, training.request).as_fitted(working)
         start = objective.evaluate(working, scheme, states)
-        return cls(objective, scheme, start if start.exact else start._replace(hessian=training.hessian))
+        start = start if start.exact else start._replace(hessian=training.hessian)
+        return cls(objective, scheme, start, tuple(one.working for one in training.estimates.other_maxima))
+
+    def climb(self, objective: Objective, working: Array, states: Sequence[Held]) -> tuple[Evaluation, bool]:
+        """From far off, where the fit's own Hessian is no guide. Says whether it reached a maximum."""
+        evaluate = evaluator(objective, self.scheme)
+        at = evaluate(working, states)
+        if not is_finite(at):
+            return at, False
+        if at.exact:
+            return maximise(evaluate, at, _PRECISION / 10)
+        everything = np.arange(len(working))
+        return maximise_by_differences(
+            evaluate, differenced(evaluate, at, everything), _PRECISION / 10, everything
+        )
 
     @cached_property
     def _trapped(self) -> Array:
@@ -80,6 +96,10 @@ class Refitter:
             return None
         at = at if at.exact else differenced(evaluate, at._replace(hessian=self.start.hessian), trapped)
         at, converged = maximise(evaluate, at, precision, longest=precision / 5)
+        for other in self.others:
+            end, reached = self.climb(objective, other, states)
+            if reached and end.value > at.value:
+                at, converged = end, True
         return (
             last_step(at).working if converged and self._runaways(at) <= self._runaways(self.start) else None
         )
@@ -219,8 +239,8 @@ def bootstrap(
             blocks=pool.get(old.blocks),
             states=pool.get(old.states),
         )
-        refitter = Refitter(
-            here, refitter.scheme, refitter.start._replace(states=pool.get(refitter.start.states))
+        refitter = replace(
+            refitter, objective=here, start=refitter.start._replace(states=pool.get(refitter.start.states))
         )
     else:
         pool = Pool(1)
