@@ -312,7 +312,8 @@ def test_frequency_weights_repeat_groups(formula, family, options):
     data = grouped().assign(w=lambda d: 1 + d.top % 2)
     repeated = pd.concat([data, data[data.w == 2].assign(top=lambda d: d.top + 100, g=lambda d: d.g + 100)])
     assert_same(
-        jm.glmm(formula, data, family, weights="w", **options), jm.glmm(formula, repeated, family, **options)
+        jm.glmm(formula, data, family, weights="w", weight_type="frequency", **options),
+        jm.glmm(formula, repeated, family, **options),
     )
 
 

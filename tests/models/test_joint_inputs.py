@@ -208,7 +208,8 @@ def test_split_rows_strata_and_weights_are_identities():
         {"markers": "y1 ~ ns(time, 2) + (time | id)", "baseline": "spline"},
     )
     repeated = pd.concat([data[data.w > 0], data[data.w == 2].assign(id=lambda d: -d.id)])
-    weighted, copied = cohort_fit(data, weights="w", **options), cohort_fit(repeated, **options)
+    weighted = cohort_fit(data, weights="w", weight_type="frequency", **options)
+    copied = cohort_fit(repeated, **options)
     assert_same(weighted, copied)
     assert weighted.bic == pytest.approx(copied.bic, abs=0.01)
 
@@ -281,6 +282,7 @@ def change(column, value, subject=7):
         (None, {"family": {"y9": "gaussian"}}, "y9"),
         (None, {"tolerance": 0}, "tolerance"),
         (lambda d: d.assign(w=0.5), {"weights": "w"}, "weight_type"),
+        (lambda d: d.assign(w=2000), {"weights": "w"}, "weight_type='sampling'.*weight_type='frequency'"),
         (None, {"event_data": DATA}, "more than one row"),
         (
             None,

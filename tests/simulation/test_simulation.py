@@ -95,7 +95,7 @@ def test_arithmetic_on_a_left_side_is_undone(pbc):
 
 def test_frequency_weights_are_refused(pbc):
     with pytest.raises(jm.FormulaError, match="stands for several"):
-        pbc_fit(pbc.assign(w=1 + pbc.id % 2), weights="w").simulate()
+        pbc_fit(pbc.assign(w=1 + pbc.id % 2), weights="w", weight_type="frequency").simulate()
 
 
 @pytest.mark.parametrize(

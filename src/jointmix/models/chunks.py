@@ -89,14 +89,9 @@ def check_weights(name: str, weights: Column, ids: Array) -> Array:
     return weights.astype(float)
 
 
-def _weight_summary(chunk: Chunk) -> tuple[int, float, bool, float]:
+def _weight_summary(chunk: Chunk) -> tuple[int, float, float]:
     rows = sum(float(records.counts @ chunk.weights) for records in chunk.responses)
-    return (
-        len(chunk.ids),
-        float(chunk.weights.sum()),
-        bool((chunk.weights == np.round(chunk.weights)).all()),
-        rows,
-    )
+    return len(chunk.ids), float(chunk.weights.sum()), rows
 
 
 def _scale_weights(scale: float, chunk: Chunk) -> Chunk:
@@ -141,16 +136,18 @@ class Study:
             if weight_type is not None:
                 raise DataError("`weight_type` was given without `weights`.")
             return self
-        counts, totals, whole, rows = zip(*self.run(_weight_summary), strict=True)
+        if weight_type is None:
+            raise DataError(
+                f"The weights `{name}` need a `weight_type`, because the standard errors depend on it. Pass "
+                "weight_type='sampling' for survey or inverse-probability weights, even if they are whole "
+                "numbers; or weight_type='frequency' if each counts that many identical subjects, all of "
+                "whom were observed."
+            )
+        counts, totals, rows = zip(*self.run(_weight_summary), strict=True)
         if weight_type == "sampling":
             # With a mean of one, nothing depends on the scale of the weights.
             scaled = self.pool.keep(partial(_scale_weights, sum(counts) / sum(totals)), self.chunks)
             return Study(self.pool, scaled, weight_type)
-        if weight_type is None and not all(whole):
-            raise DataError(
-                f"The weights `{name}` are not all whole numbers. Say what they are: "
-                "weight_type='sampling' (inverse probabilities) or weight_type='frequency'."
-            )
         return Study(self.pool, self.chunks, "frequency", min(1.0, _MOST_REPEATS / max(sum(rows), 1)))
 
     @cached_property
