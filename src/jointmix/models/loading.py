@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -162,4 +162,16 @@ def load_joint(spec: JointSpec, data: Any, event_data: Any, pool: Pool) -> Loade
         for name, table in (("data", data), ("event_data", event_data))
         if table is not None
     ]
-    return _load_spread(spec, pool, partial(read_cohort, spec), spread, [spec.id])
+    loaded = _load_spread(spec, pool, partial(read_cohort, spec), spread, [spec.id])
+    codes = loaded.study.run(attrgetter("censoring_codes"))
+    from_one = {label for part in codes for label, code in part.items() if code == 1}
+    for label in from_one:
+        if any(part.get(label) == 0 for part in codes):
+            raise DataError(
+                f"The status `{label}` must be coded 0/1 or 1/2, but holds 0 and 2. "
+                f"Say which code is the event, as in `{label} == 2`."
+            )
+    if all(from_one <= part.keys() for part in codes):
+        return loaded
+    # A partition that holds only ones took them for events.
+    return _load_spread(spec, pool, partial(read_cohort, spec, from_one=from_one), spread, [spec.id])

@@ -173,11 +173,9 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
     cohort, lacking = reader.cohort(
         Outcomes(entry, landmarks, landmarks, np.full(len(entry), NO_EVENT)), episodes
     )
-    for name, absent in lacking.items():
+    for reason, absent in lacking.items():
         if absent.any():
-            raise DataError(
-                f"`{name}` is missing for id {first_few(reader.ids[absent])}, and the prediction needs it."
-            )
+            raise DataError(f"{reason} for id {first_few(reader.ids[absent])}, and the prediction needs it.")
     warn_of_dropped(merge_dropped(reader.dropped), "")
     variables = [pair for part in model.spec.parts for pair in part.variables.items()]
     # Only start/stop rows state a path. What was carried from the visits is not known in advance.

@@ -1,6 +1,6 @@
 """From one or two tables to the subjects of a joint model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,11 +19,12 @@ from jointmix.models.joint.covariates import (
     Source,
     check_agreement,
     constant,
+    merge_lacking,
     read_covariates,
     source_of,
 )
 from jointmix.models.joint.spec import CauseSpec, JointSpec
-from jointmix.models.joint.survival import Outcomes, read_outcomes
+from jointmix.models.joint.survival import Outcomes, censoring_codes, read_outcomes
 from jointmix.models.regression import RegressionSpec
 
 _ONE_VALUE = "It must have one value for each subject."
@@ -39,6 +40,8 @@ class Cohort(Chunk):
     event_covariates: Covariates
     #: The labels of each text column in `Surv()`, over the whole table.
     status_labels: dict[str, list[Any]]
+    #: The code for no event, 0 or 1, of each status whose values show it.
+    censoring_codes: dict[str, int]
 
     def covariates_of(self, spec: JointSpec) -> list[tuple[Sequence[RegressionSpec | CauseSpec], Covariates]]:
         return [(spec.marker_specs, self.marker_covariates), (spec.causes, self.event_covariates)]
@@ -67,6 +70,7 @@ class CohortReader:
 
     def __init__(self, spec: JointSpec, data: Table, event_data: Table | None) -> None:
         self.spec, self.dropped, self.status_labels = spec, list[Dropped](), dict[str, list[Any]]()
+        self.censoring_codes: dict[str, int] = {}
         keys = self._keys(data)
         time = data.numbers(spec.time, "the visit time")
         if np.isinf(time).any():
@@ -113,17 +117,13 @@ class CohortReader:
             Dropped(reason, self.ids[visits.subject[rows]], visits.table.row_names[rows].to_numpy(), quiet)
         )
 
-    def ignore_visits(self, ignored: Array) -> None:
-        if ignored.any():
-            self.visits = self.visits._replace(subject=np.where(ignored, -1, self.visits.subject))
-
     def per_subject(self, name: str, keys: bool = False, remedy: str = _ONE_VALUE) -> Column:
         source = source_of(name, self.event_sources)
         return constant(
             name, source.table.keys(name) if keys else source.table.column(name), source, self.ids, remedy
         )
 
-    def outcomes(self) -> tuple[Outcomes, Records]:
+    def outcomes(self, from_one: Collection[str]) -> tuple[Outcomes, Records]:
         survivals, events = [cause.survival for cause in self.spec.causes], self.events
         rows = np.arange(len(self.ids)) if events is None else np.flatnonzero(events.subject >= 0)
         subject = rows if events is None else events.subject[rows]
@@ -137,25 +137,39 @@ class CohortReader:
                 columns[name] = self.per_subject(name, remedy=remedy)[subject]
             if isinstance(column := columns[name], Labels):
                 self.status_labels[name] = column.levels.tolist()
-        outcomes, episodes = read_outcomes(survivals, columns, subject, self.ids, self.spec.origin)
+        self.censoring_codes = censoring_codes(survivals, columns, len(subject), from_one)
+        outcomes, episodes = read_outcomes(
+            survivals, columns, subject, self.ids, self.spec.origin, self.censoring_codes
+        )
         if events is not None and len(rows) > len(self.ids):
             starts = np.full(events.table.n_rows, np.nan)
             starts[rows[episodes.rows]] = episodes.time
             self.events = events._replace(time=starts, intervals=True)
         return outcomes, episodes
 
+    def _measured(self) -> Array:
+        """Which visits hold a value of some marker."""
+        table = self.visits.table
+        complete = [
+            np.all([~is_missing(table.column(name)) for name in marker.response.expression.variables], axis=0)
+            for marker in self.spec.marker_specs
+        ]
+        return np.asarray(np.any(complete, axis=0))
+
     def check_late_visits(self, exit: Array) -> None:
         spec, visits = self.spec, self.visits
         limit = np.append(exit + ROUNDING * np.abs(exit), np.inf)[visits.subject]
         late = visits.time > limit
-        if late.any() and spec.after_event == "error":
+        if not late.any():
+            return
+        if spec.after_event == "error" and (measured := late & self._measured()).any():
             raise DataError(
                 f"The visit time `{spec.time}` is later than the exit for id "
-                f"{first_few(self.ids[visits.subject[late]])}. Check that both are on one clock and in one "
-                "unit, or pass after_event='drop' to leave those visits out."
+                f"{first_few(self.ids[visits.subject[measured]])}. Check that both are on one clock and in "
+                "one unit, or pass after_event='drop' to leave those visits out."
             )
         self.drop_visits(late, "the visit is after the exit", quiet=True)
-        self.ignore_visits(late)
+        self.visits = visits._replace(subject=np.where(late, -1, visits.subject), owner=visits.subject)
 
     def _marker_records(self, marker: RegressionSpec, covariates: Covariates, order: Array) -> Records:
         visits, clock = self.visits, self.spec.time
@@ -185,7 +199,7 @@ class CohortReader:
         return replace(records, columns={**records.columns, **at_visits})
 
     def cohort(self, outcomes: Outcomes, episodes: Records) -> tuple[Cohort, dict[str, Array]]:
-        """All subjects with weights of one; and for each covariate, those who lack it."""
+        """All subjects with weights of one; and by the reason, those who lack a covariate."""
         spec, sources = self.spec, self.event_sources
         tables = [source.table for source in sources]
         check_text([factor for cause in spec.causes for factor in cause.factors], tables, spec.time)
@@ -205,7 +219,7 @@ class CohortReader:
         for_event, also_lacking = read_covariates(variables, sources, self.ids, spec.time, True, variables)
         if self.events is not None:
             check_agreement(for_markers, for_event, self.ids)
-        lacking |= {name: absent | lacking.get(name, False) for name, absent in also_lacking.items()}
+        lacking = merge_lacking(lacking, also_lacking)
         incomplete = np.any([np.zeros(len(self.ids), dtype=bool), *lacking.values()], axis=0)
         visits = self.visits
         order = sorted_rows(visits.subject, visits.time, ~np.append(incomplete, True)[visits.subject])
@@ -220,15 +234,17 @@ class CohortReader:
             for_markers,
             for_event,
             self.status_labels,
+            self.censoring_codes,
             logical=frozenset().union(*(table.logical for table in tables)),
         ), lacking
 
 
 def read_cohort(
-    spec: JointSpec, data: Table, event_data: Table | None = None
+    spec: JointSpec, data: Table, event_data: Table | None = None, from_one: Collection[str] = ()
 ) -> tuple[Cohort, Sequence[Dropped]]:
+    """`from_one` names the statuses that other data have shown to be coded 1/2."""
     reader = CohortReader(spec, data, event_data)
-    outcomes, episodes = reader.outcomes()
+    outcomes, episodes = reader.outcomes(from_one)
     weights, clusters = np.ones(len(reader.ids)), None
     if spec.weights is not None:
         weights = check_weights(spec.weights, reader.per_subject(spec.weights), reader.ids)
@@ -243,8 +259,8 @@ def read_cohort(
     cohort, lacking = reader.cohort(outcomes, episodes)
     kept = weights > 0
     reader.dropped.append(Dropped(f"its weight `{spec.weights}` is zero", reader.ids[~kept], quiet=True))
-    for name, absent in lacking.items():
-        reader.dropped.append(Dropped(f"`{name}` is missing", reader.ids[absent & kept]))
+    for reason, absent in lacking.items():
+        reader.dropped.append(Dropped(reason, reader.ids[absent & kept]))
         kept &= ~absent
     cohort = replace(cohort, weights=weights, clusters=clusters)
     return cohort if kept.all() else cohort.take(np.flatnonzero(kept)), reader.dropped

@@ -24,6 +24,8 @@ class Source(NamedTuple):
     intervals: bool = False
     #: Whether each interval must state every value.
     complete: bool = True
+    #: Each row's subject, counting also the visits after the exit; None if there are none.
+    owner: Array | None = None
 
 
 def source_of(name: str, sources: Sequence[Source]) -> Source:
@@ -40,13 +42,39 @@ def _column_and_source(name: str, sources: Sequence[Source], n_subjects: int) ->
     absent = np.append(np.bincount(source.subject + 1, minlength=n_subjects + 1)[1:] == 0, False)
     if not absent.any():
         return source.table.column(name), source
-    subject, time = (
-        np.append(source.subject, np.where(absent[other.subject], other.subject, -1)),
-        np.append(source.time, other.time),
-    )
-    return concatenate([source.table.column(name), other.table.column(name)]), source._replace(
-        subject=subject, time=time
-    )
+    subject = np.append(source.subject, np.where(absent[other.subject], other.subject, -1))
+    column = concatenate([source.table.column(name), other.table.column(name)])
+    return column, source._replace(subject=subject, time=np.append(source.time, other.time))
+
+
+def _completed(name: str, values: Column, source: Source, ids: Array, remedy: str) -> Column:
+    """A constant is the same whenever it was written down, so a visit after the exit may supply it."""
+    blank = is_missing(values)
+    if source.owner is None or not blank.any():
+        return values
+    subject = np.where(np.append(blank, False)[source.owner], source.owner, -1)
+    found = constant(name, source.table.column(name), source._replace(subject=subject), ids, remedy)
+    return concatenate([values, found])[np.arange(len(ids)) + len(ids) * blank]
+
+
+def _why_no_steps(name: str, absent: Array, source: Source) -> dict[str, Array]:
+    """The subjects who have no value to carry, by the reason."""
+    if not absent.any():
+        return {}
+    owner = source.subject if source.owner is None else source.owner
+    written = np.isin(np.arange(len(absent)), owner[~is_missing(source.table.column(name))])
+    return {
+        f"`{name}` is missing": absent & ~written,
+        f"`{name}` has no value at a known time of follow-up": absent & written,
+    }
+
+
+def merge_lacking(*parts: Mapping[str, Array]) -> dict[str, Array]:
+    merged: dict[str, Array] = {}
+    for part in parts:
+        for reason, absent in part.items():
+            merged[reason] = absent | merged.get(reason, False)
+    return merged
 
 
 def constant(name: str, column: Column, source: Source, ids: Array, remedy: str) -> Column:
@@ -108,8 +136,8 @@ def read_covariates(
     for_event: bool,
     followed: Collection[str],
 ) -> tuple[Covariates, dict[str, Array]]:
-    """The covariates; and for each column, which subjects lack it. The hazard needs those `followed`."""
-    constants, steps, lacking = {}, {}, {}
+    """The covariates; and by the reason, which subjects lack one. The hazard needs those `followed`."""
+    constants, steps, lacking = {}, {}, []
     for key, variable in variables.items():
         name = variable.value
         if key == clock:
@@ -123,9 +151,10 @@ def read_covariates(
                 variable.carried and key in followed and not (source.intervals and source.complete)
             )
             steps[key] = _steps(key, column, source, ids, one_at_a_time)
-            lacking[name] = steps[key].counts == 0
+            lacking.append(_why_no_steps(name, steps[key].counts == 0, source_of(name, order)))
             if source.complete and not variable.carried:
-                lacking[name][source.subject[is_missing(column) & (source.subject >= 0)]] = True
+                blank_rows = np.isin(np.arange(len(ids)), source.subject[is_missing(column)])
+                lacking.append({f"`{name}` is missing": blank_rows})
             continue
         remedy = (
             f"Make it a marker and write `value({name})`, write `carry({name})` for its last value, or give "
@@ -134,9 +163,10 @@ def read_covariates(
             else f"If it is a function of `{clock}`, write that function in the formula. "
             f"To carry its last value forward between visits, write `carry({name})`."
         )
-        constants[key] = constant(name, column, source, ids, remedy)
-        lacking[name] = is_missing(constants[key])
-    return Covariates(constants, steps), lacking
+        values = constant(name, column, source, ids, remedy)
+        constants[key] = _completed(name, values, source_of(name, order), ids, remedy)
+        lacking.append({f"`{name}` is missing": is_missing(constants[key])})
+    return Covariates(constants, steps), merge_lacking(*lacking)
 
 
 def check_agreement(first: Covariates, second: Covariates, ids: Array) -> None:

@@ -1,6 +1,6 @@
 """`Surv(...)`: when each subject was at risk, and how that ended."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,23 +10,30 @@ from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Columns, Labels, decoded, is_missing
 from jointmix.data.records import ROUNDING, Records, sorted_rows
 from jointmix.errors import DataError, FormulaError, first_few
-from jointmix.formula.expression import Expression, numbers_of
+from jointmix.formula.expression import LOGICAL, Expression, numbers_of
 from jointmix.formula.parse import Formula
 
 NO_EVENT = -1
 # Any run of its multiples fills the unit interval evenly.
 _GOLDEN = (5**0.5 - 1) / 2
-_FORMS = "`Surv(exit, status)`, `Surv(entry, exit, status)` or `Surv(left, right, type='interval')`"
+_FORMS = (
+    "`Surv(exit, status)`, `Surv(entry, exit, status)`, `Surv(left, right, type='interval')` or "
+    "`Surv(time, time2, event, type='interval')`"
+)
+#: R's codes for `Surv(time, time2, event, type='interval')`.
+RIGHT_CENSORED, EXACT, LEFT_CENSORED, IN_INTERVAL = range(4)
+_INTERVAL_CODES = "0 right-censored, 1 exact, 2 left-censored, 3 in an interval"
 
 
 @dataclass(frozen=True)
 class Survival:
-    """With `right`, the event lies between `time` and it."""
+    """With `right`, the event lies between `time` and it; or with `codes` too, where R's codes put it."""
 
     time: Expression
     status: Expression | None
     entry: Expression | None
     right: Expression | None
+    codes: Expression | None = None
 
     @classmethod
     def of(cls, formula: Formula) -> "Survival":
@@ -37,14 +44,20 @@ class Survival:
         given += [named.pop(name) for name in ("time", "time2") if name in named]
         kind = named.pop("type").value if "type" in named else "right"
         interval = kind in ("interval", "interval2")
-        status, entry = named.pop("status", None) or named.pop("event", None), named.pop("entry", None)
+        if kind == "interval" and len(given) == 3 and "event" not in named:
+            named["event"] = given.pop()
+        # A comparison says who had the event, and is never one of R's codes.
+        coded = kind == "interval" and "event" in named and named["event"].operation not in LOGICAL
+        codes = named.pop("event") if coded else None
+        status = named.pop("status", None) or named.pop("event", None)
+        entry = named.pop("entry", None)
         if not interval and status is None and len(given) > 1:
             status = given.pop()
         if not interval and entry is None and len(given) == 2:
             entry = given.pop(0)
         if named or len(given) != 1 + interval or not (interval or kind in ("right", "counting")):
             raise FormulaError(f"Cannot read `{call.label}`. Write {_FORMS}.")
-        survival = cls(given[0], status, entry, given[1] if interval else None)
+        survival = cls(given[0], status, entry, given[1] if interval else None, codes)
         for part in survival.parts:
             part.check_functions()
             if part.learns or any(variable.carried for variable in part.variables.values()):
@@ -53,7 +66,8 @@ class Survival:
 
     @property
     def parts(self) -> list[Expression]:
-        return [part for part in (self.time, self.status, self.entry, self.right) if part is not None]
+        parts = (self.time, self.status, self.entry, self.right, self.codes)
+        return [part for part in parts if part is not None]
 
 
 class Outcomes(NamedTuple):
@@ -95,28 +109,111 @@ def _numbers(expression: Expression, columns: Columns, n_rows: int) -> Array:
     return np.where(missing, np.nan, numbers_of(value, n_rows))
 
 
-def _causes(survivals: Sequence[Survival], columns: Columns, ids: Array, possible: Array) -> Array:
-    cause = np.full(len(ids), NO_EVENT)
-    for index, survival in enumerate(survivals):
-        happened = possible
+def censoring_codes(
+    survivals: Sequence[Survival], columns: Columns, n_rows: int, from_one: Collection[str]
+) -> dict[str, int]:
+    """The code for no event, of each status whose values show it. As in R, it is 1 if they are 1 and 2.
+
+    Ones alone are all events, unless the status is among those known to count `from_one`.
+    """
+    codes = {}
+    for survival in survivals:
+        if (status := survival.status) is None or survival.right is not None:
+            continue
+        values = _numbers(status, columns, n_rows)
+        if (values == 0).any():
+            codes[status.label] = 0
+        elif status.label in from_one or (values == 2).any():
+            codes[status.label] = 1
+    return codes
+
+
+def _check_status(survival: Survival, label: str, status: Array, censored: int, ids: Array) -> None:
+    other = ~np.isnan(status) & (status != censored) & (status != censored + 1)
+    if not other.any():
+        return
+    found = np.unique(status[~np.isnan(status)])
+    remedy = f"Say which code is the event, as in `{label} == {found[-1]:g}`."
+    ends = (survival.time, survival.right) if survival.right else (survival.entry, survival.time)
+    if ends[0] and ends[1] and np.isin(found, range(IN_INTERVAL + 1)).all():
+        entry = f", entry={survival.entry.label}" if survival.entry and survival.right else ""
+        remedy = (
+            f"If these are R's interval codes ({_INTERVAL_CODES}), write "
+            f"`Surv({ends[0].label}, {ends[1].label}, {label}, type='interval'{entry})`. "
+            f"If they are causes, say which is the event, as in `{label} == {found[-1]:g}`."
+        )
+    allowed = "0 or 1" if survival.right else "coded 0/1 or 1/2"
+    raise DataError(
+        f"The status `{label}` must be {allowed}, but holds {first_few(f'{code:g}' for code in found)} "
+        f"(see id {first_few(ids[other & (status == status[other].max())])}). {remedy}"
+    )
+
+
+def _statuses(
+    survivals: Sequence[Survival], columns: Columns, ids: Array, censored: Mapping[str, int]
+) -> list[Array | None]:
+    """For each cause that has a status: one for the event, zero for none, or NaN."""
+    statuses: list[Array | None] = []
+    for survival in survivals:
+        status = None
         if survival.status is not None:
-            status, label = _numbers(survival.status, columns, len(ids)), survival.status.label
+            label = survival.status.label
+            status = _numbers(survival.status, columns, len(ids))
+            _check_status(survival, label, status, censored.get(label, 0), ids)
+            status = status - censored.get(label, 0)
+        statuses.append(status)
+    return statuses
+
+
+def _coded_ends(survival: Survival, columns: Columns, ids: Array) -> tuple[Array, Array]:
+    """The left and right ends that R's interval codes stand for; NaN where there is none."""
+    assert survival.right is not None
+    assert survival.codes is not None
+    time, second, codes = (
+        _numbers(part, columns, len(ids)) for part in (survival.time, survival.right, survival.codes)
+    )
+    label = survival.codes.label
+    both = f"{survival.time.label}, {survival.right.label}"
+    _refuse(
+        ~np.isin(codes, range(IN_INTERVAL + 1)),
+        ids,
+        f"`{label}` is missing, or is not one of R's interval codes ({_INTERVAL_CODES}),",
+        "Correct it.",
+    )
+    if not (codes > EXACT).any():
+        entry = f", entry={survival.entry.label}" if survival.entry else ""
+        _refuse(
+            (codes == EXACT) & np.isfinite(second) & (second > time),
+            ids,
+            f"`{label}` is 1, which in R's codes is an event exactly at `{survival.time.label}`, but "
+            f"`{survival.right.label}` is later",
+            f"If the event lies between the two, write `Surv({both}, type='interval', status={label}"
+            f"{entry})`. If it is exact, write `Surv({survival.time.label}, {label}{entry})`.",
+        )
+    _refuse(
+        (codes == IN_INTERVAL) & np.isnan(second),
+        ids,
+        f"`{label}` marks an interval, but `{survival.right.label}` is missing",
+        "Give the interval's end.",
+    )
+    left = np.where(codes == LEFT_CENSORED, np.nan, time)
+    return left, np.select([codes == RIGHT_CENSORED, codes == IN_INTERVAL], [np.nan, second], time)
+
+
+def _causes(
+    survivals: Sequence[Survival], statuses: Sequence[Array | None], ids: Array, possible: Array
+) -> Array:
+    cause = np.full(len(ids), NO_EVENT)
+    for index, (survival, status) in enumerate(zip(survivals, statuses, strict=True)):
+        happened = possible
+        if survival.status is not None and status is not None:
+            label = survival.status.label
             _refuse(
                 np.isnan(status) & possible,
                 ids,
                 f"The status `{label}` is missing",
                 "Fill it in or remove the subject.",
             )
-            other = ~np.isnan(status) & (status != 0) & (status != 1)
-            if other.any():
-                codes = first_few(f"{code:g}" for code in status[other])
-                problem = f"The status `{label}` must be 0 or 1, but is {codes}"
-                _refuse(
-                    other,
-                    ids,
-                    problem,
-                    f"Say which code is the event, as in `{label} == {status[other].max():g}`.",
-                )
             happened = status == 1
             _refuse(
                 happened & ~possible,
@@ -135,9 +232,19 @@ def _causes(survivals: Sequence[Survival], columns: Columns, ids: Array, possibl
 
 
 def _row_outcomes(
-    survivals: Sequence[Survival], columns: Columns, ids: Array, origin: float | None
+    survivals: Sequence[Survival],
+    columns: Columns,
+    ids: Array,
+    origin: float | None,
+    censored: Mapping[str, int],
 ) -> Outcomes:
     survival, n_rows = survivals[0], len(ids)
+    if len({one.codes for one in survivals}) > 1:
+        raise FormulaError(
+            "Competing causes must have the same interval codes, and differ only in `status=`."
+        )
+    # Codes of another kind also make the times look wrong, so they are named first.
+    statuses = _statuses(survivals, columns, ids, censored)
     entry, time = np.full(n_rows, origin or 0.0), _numbers(survival.time, columns, n_rows)
     if survival.entry is not None:
         entry = _numbers(survival.entry, columns, n_rows)
@@ -157,7 +264,10 @@ def _row_outcomes(
     right = time
     if survival.right is not None:
         right = _numbers(survival.right, columns, n_rows)
-        time = np.where(np.isfinite(right) & (np.isnan(time) | ((time == 0) & (entry > 0))), entry, time)
+        if survival.codes is not None:
+            time, right = _coded_ends(survival, columns, ids)
+        no_left = np.isnan(time) | np.isneginf(time) | ((time == 0) & (entry > 0))
+        time = np.where(np.isfinite(right) & no_left, entry, time)
         _refuse(
             right < time,
             ids,
@@ -179,7 +289,7 @@ def _row_outcomes(
         else "negative"
     )
     _refuse(time < entry, ids, f"The time `{label}` is {start}", "Correct it or remove the subject.")
-    cause = _causes(survivals, columns, ids, np.isfinite(right))
+    cause = _causes(survivals, statuses, ids, np.isfinite(right))
     return Outcomes(entry, time, np.where(cause >= 0, right, time), cause)
 
 
@@ -209,10 +319,15 @@ def next_gap(episodes: Records, time: float) -> Array:
 
 
 def read_outcomes(
-    survivals: Sequence[Survival], columns: Columns, subject: Array, ids: Array, origin: float | None
+    survivals: Sequence[Survival],
+    columns: Columns,
+    subject: Array,
+    ids: Array,
+    origin: float | None,
+    censored: Mapping[str, int],
 ) -> tuple[Outcomes, Records]:
     """From rows that each belong to a subject: the outcomes, and the at-risk rows with their `stop`."""
-    rows = _row_outcomes(survivals, columns, ids[subject], origin)
+    rows = _row_outcomes(survivals, columns, ids[subject], origin, censored)
     order = sorted_rows(subject, rows.entry, np.ones(len(subject), dtype=bool))
     if len(subject) > len(ids):
         order = np.lexsort((rows.exit, rows.entry, subject))
