@@ -14,6 +14,7 @@ from jointmix.estimation.certificate import Certificate
 from jointmix.likelihood.block import Block
 from jointmix.likelihood.parameters import ZERO, Group, Parameters, Point, Slots
 from jointmix.models.chunks import Study
+from jointmix.models.determined import check_residual_variation
 from jointmix.models.effects import Effects
 from jointmix.models.quantities import Quantity, gradients_of
 from jointmix.models.regression import Regression, Start
@@ -43,6 +44,10 @@ class Model(ABC):
 
     @abstractmethod
     def block(self, chunk: Any, time_level: int, natural: Array) -> Block: ...
+
+    @abstractmethod
+    def groupings(self, chunk: Any, index: int) -> list[tuple[Array, Array]]:
+        """For each grouping factor of a regression: the rows' groups, and its random columns."""
 
     @abstractmethod
     def quantities(self, natural: Array) -> Iterator[Quantity]: ...
@@ -77,6 +82,8 @@ class Model(ABC):
     def with_starting_values(self, study: Study) -> tuple[Self, list[Start]]:
         """The regressions and the random effects get working parameters, the first fixed effects first."""
         starts = [one.start(study.run(one.moments, index)) for index, one in enumerate(self.regressions)]
+        for index, regression in enumerate(self.regressions):
+            check_residual_variation(regression, index, self.groupings, study)
         triangles = [triangle for start in starts for triangle in start.random_triangles]
         scaling = self.effects.scaling(
             triangles, [start.n_rows for start in starts for _ in start.random_triangles]
@@ -123,7 +130,10 @@ AnyModel = TypeVar("AnyModel", bound=Model, covariant=True)
 
 @dataclass(frozen=True)
 class Estimates(Generic[AnyModel]):
-    """Everything of a fit that is saved. `cov` and the columns of `flat` are in the working parameters."""
+    """Everything of a fit that is saved. `cov` and the columns of `flat` are in the working parameters.
+
+    `flat` has the directions that the data do not determine, each longer the flatter it is.
+    """
 
     model: AnyModel
     working: Array

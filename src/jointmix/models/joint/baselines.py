@@ -18,6 +18,8 @@ _SPLINE_EVENTS, _PIECE_EVENTS, _BSPLINE_EVENTS = (
     (10, 25, 50, 100, 200, 400),
     (60, 120, 250),
 )
+# A cubic cannot be controlled over an empty stretch this many times as long as the events' range.
+_FAR_FROM_ORIGIN = 20.0
 
 
 class Baseline(NamedTuple):
@@ -42,9 +44,14 @@ class Baseline(NamedTuple):
         return np.eye(len(self.names))[0] if self.names[0] == "Intercept" else np.ones(len(self.names))
 
     @property
+    def stepped(self) -> bool:
+        """Whether it is constant between its cuts."""
+        return self.kind in ("piecewise", "exponential")
+
+    @property
     def cuts(self) -> list[float]:
         """Where it is not smooth."""
-        ends = {"spline": [self.lower, self.upper, self.last], "bspline": [self.last]}
+        ends = {"spline": [self.lower, self.upper, self.last], "bspline": [self.lower, self.last]}
         return [*self.knots, *ends.get(self.kind, [])]
 
     def quantities(self, part: str, prefix: str, indices: Array, natural: Array) -> Iterator[Quantity]:
@@ -69,6 +76,17 @@ def _with_constant(columns: Array) -> Array:
     return np.vstack([np.ones(len(columns)), columns.T]).T
 
 
+def _bspline_basis(baseline: Baseline, time: Array) -> Array:
+    """Before `lower` it goes on as a straight line."""
+    knots, lower, last = list(baseline.knots), baseline.lower, baseline.last
+    basis = spline_basis(np.clip(time, lower, last), knots, lower, last)
+    # Only the first two cubic B-splines have a slope at the boundary.
+    line = 3 * np.minimum(time - lower, 0) / ([*knots, last][0] - lower)
+    basis[:, 0] -= line
+    basis[:, 1] += line
+    return basis
+
+
 def _piece_names(baseline: Baseline) -> list[str]:
     ends = [f"{knot:.6g}" for knot in (baseline.lower, *baseline.knots, np.inf)]
     return [f"({start}, {stop}]" for start, stop in itertools.pairwise(ends)]
@@ -80,7 +98,7 @@ _KINDS = {
         lambda b: ["Intercept", *(f"spline[{k + 1}]" for k in range(len(b.knots) + 1))],
     ),
     "bspline": _Kind(
-        lambda b, t: spline_basis(np.minimum(t, b.last), list(b.knots), b.lower, b.last),
+        _bspline_basis,
         lambda b: [f"bspline[{k + 1}]" for k in range(len(b.knots) + 4)],
     ),
     "weibull": _Kind(lambda b, t: _with_constant(np.log(t)), lambda b: ["Intercept", "shape"]),
@@ -108,7 +126,9 @@ def choose_baseline(
         )
         # A piece that starts at the last event would hold none.
         inner = quantile_knots(events, count, origin, float(events.max())) if knots is None else knots
-        return Baseline(kind, inner, origin, last, last)
+        first = float(events.min())
+        far = 0 < _FAR_FROM_ORIGIN * np.ptp(events) < first - origin and first < min(inner, default=last)
+        return Baseline(kind, inner, first if far and kind == "bspline" else origin, last, last)
     lower, upper = (float(bound) for bound in np.quantile(events, _OUTER_QUANTILES))
     if knots is not None:
         lower, upper = (

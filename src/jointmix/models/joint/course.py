@@ -14,6 +14,7 @@ from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
 from jointmix.likelihood.rows import RowSet, Term
 from jointmix.models.joint.hazard import Hazard, HazardDesigns
 from jointmix.models.joint.paths import MarkerPath, Timeframe
+from jointmix.models.joint.steepness import Steepness
 from jointmix.models.joint.survival import NO_EVENT
 from jointmix.models.joint.timeline import Cuts, Intervals, Nodes
 from jointmix.models.regression import Regression
@@ -73,10 +74,23 @@ TermMaker = Callable[[Hazard, HazardRows], list[Term]]
 class Course:
     """The hazards and marker paths of one cohort, up to each subject's `end`."""
 
-    def __init__(self, frame: Timeframe, markers: Sequence[Regression], hazards: Sequence[Hazard]) -> None:
+    def __init__(
+        self,
+        frame: Timeframe,
+        markers: Sequence[Regression],
+        hazards: Sequence[Hazard],
+        steepness: Sequence[Steepness],
+    ) -> None:
         self.frame, self.cohort, self.clock, self.hazards = frame, frame.cohort, frame.clock, hazards
         self.paths = {marker.name: MarkerPath(marker, frame) for marker in markers}
         self.cuts = [hazard.cuts(frame, self.paths) for hazard in hazards]
+        self.steepness = steepness
+
+    def shared_nodes(self, intervals: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
+        """Nodes that suit every cause. `lengths` is the whole follow-up of each owner."""
+        pieces = Cuts.union(self.cuts).split(intervals)
+        steepness = Steepness([curve for one in self.steepness for curve in one.curves])
+        return self.clock.nodes(*steepness.split(pieces, lengths[pieces.owner]), crowding)
 
     def at_risk(self, subject: Array, start: Array, end: Array) -> Intervals:
         """Between `start` and `end`, less the gaps between start/stop rows."""
@@ -95,8 +109,7 @@ class Course:
         windows = self.at_risk(spells.subject, spells.left, spells.end)
         # Under a high hazard the event is close to the interval's start, so finer levels
         # crowd the nodes there.
-        pieces = Cuts.union(self.cuts).split(windows)
-        nodes = self.clock.nodes(pieces, (spells.end - spells.start)[pieces.owner], max(self.clock.level, 1))
+        nodes = self.shared_nodes(windows, spells.end - spells.start, max(self.clock.level, 1))
         exact = np.flatnonzero(np.bincount(nodes.owner, minlength=len(vague)) == 0)
         owner, end = np.append(nodes.owner, exact), np.append(nodes.time, spells.end[exact])
         log_weights = np.append(np.log(nodes.weight), np.zeros(len(exact)))
@@ -144,7 +157,7 @@ class Course:
             pieces = cuts.split(at_risk)
             early = pieces.stop <= entry[pieces.subject]
             whole = np.where(early, exit[pieces.subject] - self.frame.origin, lengths[pieces.owner])
-            nodes = self.clock.nodes(pieces, whole)
+            nodes = self.clock.nodes(*self.steepness[index].split(pieces, whole))
             ended = np.flatnonzero(units.cause == index)
             last = Nodes(ended, units.subject[ended], units.end[ended], np.zeros(len(ended)))
             order = np.argsort(np.append(nodes.owner, ended), kind="stable")

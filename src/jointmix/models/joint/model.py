@@ -17,6 +17,7 @@ from jointmix.models.joint.course import Course, Spells
 from jointmix.models.joint.hazard import Hazard
 from jointmix.models.joint.paths import Timeframe
 from jointmix.models.joint.spec import JointSpec
+from jointmix.models.joint.steepness import hazard_steepness
 from jointmix.models.joint.timeline import Clock
 from jointmix.models.model import Model
 from jointmix.models.quantities import Quantity
@@ -34,6 +35,8 @@ class JointModel(Model):
         slots = Slots()
         self.spec, self.origin, self.last_exit = spec, float(frozen["origin"]), float(frozen["last_exit"])
         self.status_labels: dict[str, list[Any]] = frozen.get("status_labels", {})
+        #: The statuses that were coded 1/2.
+        self.from_one: list[str] = frozen.get("from_one", [])
         pairs = zip(spec.marker_specs, frozen["markers"], strict=True)
         self.regressions = [Regression(marker, states, slots) for marker, states in pairs]
         terms = [
@@ -54,6 +57,7 @@ class JointModel(Model):
             "markers": [marker.states for marker in self.regressions],
             "hazards": [hazard.frozen() for hazard in self.hazards],
             "status_labels": self.status_labels,
+            "from_one": self.from_one,
         }
 
     def clock(self, level: int, natural: Array) -> Clock:
@@ -76,6 +80,10 @@ class JointModel(Model):
         start = np.full(len(entry), self.origin) if from_origin else entry
         return Spells(np.arange(len(entry)), start, left, exit, cause, np.ones(len(entry), dtype=bool))
 
+    def groupings(self, chunk: Cohort, index: int) -> list[tuple[Array, Array]]:
+        columns = np.arange(len(self.effects.of(self.regressions[index].name)))
+        return [(chunk.responses[index].subject, columns)]
+
     def marker_rows(self, cohort: Cohort, subject: Array, included: Array) -> tuple[list[RowSet], Array]:
         """For units of these subjects; and each subject's constant."""
         row_sets, constants = [], np.zeros(len(cohort.ids))
@@ -95,6 +103,7 @@ class JointModel(Model):
             Timeframe(cohort, self.spec.time, self.origin, end, self.clock(time_level, natural)),
             self.regressions,
             self.hazards,
+            [hazard_steepness(hazard, natural, self.origin, self.last_exit) for hazard in self.hazards],
         )
 
     def spell_block(

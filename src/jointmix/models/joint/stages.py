@@ -5,6 +5,7 @@ These two stages give the starting values of a joint fit, and are all of a two-s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -19,8 +20,9 @@ from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
 from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
-from jointmix.models.joint.hazard import Hazard
+from jointmix.models.joint.hazard import Hazard, strata_of
 from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.steepness import FollowUp, rough_baseline
 
 _ENOUGH_EVENTS = 50
 
@@ -92,12 +94,13 @@ class EventStage(_Stage):
 
 
 class Exposure(NamedTuple):
-    """For one cause: the triangle of its columns weighted by time at risk, that time, and the events."""
+    """For one cause: the triangle of its columns weighted by `time`, and the events."""
 
     triangle: Array
+    #: The integral of the starting baseline over the time at risk.
     time: float
     events: float
-    #: Time at risk times exp(offset).
+    #: That integral with exp(offset).
     expected: float
 
 
@@ -109,7 +112,8 @@ def _exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposu
     for hazard, rows in model.course(cohort, spells, 0, natural).hazard_rows(spells):
         design = hazard.plugged_in(rows.designs, natural, effects[rows.nodes.subject]).design
         weights = cohort.weights[rows.nodes.subject]
-        time = rows.nodes.weight * rows.designs.possible * weights
+        baseline = np.exp(rows.designs.plain @ natural[hazard.plain_indices])
+        time = rows.nodes.weight * rows.designs.possible * weights * baseline
         triangle = triangle_of((design.T * np.sqrt(time)).T)
         found.append(
             Exposure(
@@ -137,31 +141,59 @@ def _lasting_dependencies(hazard: Hazard, scaling: Scaling) -> Array:
     return np.asarray(vectors[[len(set(compress(owners, row))) <= 1 for row in involved]])
 
 
-def _hazard_start(hazard: Hazard, parts: Sequence[Exposure]) -> HazardStart:
-    """From a constant hazard. A column that repeats earlier ones gets no working parameter."""
+def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> HazardStart:
+    """From the baselines in `natural`. A column that repeats earlier ones gets no working parameter."""
     time, events, expected = (sum(part[place] for part in parts) for place in (1, 2, 3))
     scaling = scaling_of(triangle_of(np.vstack([part.triangle for part in parts])) / np.sqrt(time), 1)
     indices = np.append(hazard.plain_indices, hazard.link_indices)
     levels = np.concatenate([one.constant for one in hazard.baselines.values() if one]) * np.log(
         events / expected
     )
+    start = natural[indices] + np.append(levels, np.zeros(len(indices) - len(levels)))
     return HazardStart(
-        Group(indices, np.append(levels, np.zeros(len(indices) - len(levels))), scaling.forward),
+        Group(indices, start, scaling.forward),
         _lasting_dependencies(hazard, scaling),
     )
+
+
+def _follow_up(model: JointModel, index: int, cohort: Cohort) -> tuple[Array, ...]:
+    """Each subject's stratum at the exit, and the fields of their `FollowUp` for this cause."""
+    hazard, (entry, _, exit, cause) = model.hazards[index], cohort.outcomes
+    keys = {key for part in hazard.spec.strata for key in part.variables}
+    columns = cohort.event_covariates.at(keys, model.spec.time, np.arange(len(exit)), exit)
+    stratum = strata_of(hazard.spec, hazard.states, columns, len(exit)).codes_in(list(hazard.baselines))
+    return stratum, entry, exit, cause == index, cohort.weights
+
+
+def _with_rough_baselines(model: JointModel, natural: Array, study: Study) -> Array:
+    """The log baselines are left at zero, unless a cause's events are bunched."""
+    natural = natural.copy()
+    for index, hazard in enumerate(model.hazards):
+        stratum, *fields = map(np.concatenate, zip(*study.run(_follow_up, model, index), strict=True))
+        strata = [
+            (hazard.baseline_indices[level], baseline, FollowUp(*fields).where(stratum == code))
+            for code, (level, baseline) in enumerate(hazard.baselines.items())
+            if baseline is not None
+        ]
+        if any(seen.bunched for _, _, seen in strata):
+            for indices, baseline, seen in strata:
+                natural[indices] = rough_baseline(baseline, seen)
+    return natural
 
 
 def hazard_starts(model: JointModel, natural: Array, study: Study) -> list[HazardStart]:
     """The hazards' working parameters, from a few chunks if those identify every column."""
 
-    def starts_from(by_chunk: Sequence[list[Exposure]]) -> list[HazardStart]:
-        return list(map(_hazard_start, model.hazards, zip(*by_chunk, strict=True)))
+    def starts_from(rough: Array, by_chunk: Sequence[list[Exposure]]) -> list[HazardStart]:
+        return list(map(partial(_hazard_start, rough), model.hazards, zip(*by_chunk, strict=True)))
 
-    few = thin(study.chunks)
-    if len(few) < len(study.chunks):
-        by_chunk = replace(study, chunks=few).run(_exposures, model, natural)
+    few = replace(study, chunks=thin(study.chunks))
+    if len(few.chunks) < len(study.chunks):
+        rough = _with_rough_baselines(model, natural, few)
+        by_chunk = few.run(_exposures, model, rough)
         if np.sum([[part.events for part in parts] for parts in by_chunk], axis=0).min() >= _ENOUGH_EVENTS:
-            starts = starts_from(by_chunk)
+            starts = starts_from(rough, by_chunk)
             if all(group.matrix.shape[1] == len(group.indices) for group, _ in starts):
                 return starts
-    return starts_from(study.run(_exposures, model, natural))
+    rough = _with_rough_baselines(model, natural, study)
+    return starts_from(rough, study.run(_exposures, model, rough))

@@ -1,0 +1,104 @@
+"""Responses that their fixed and random terms reproduce exactly.
+
+The likelihood then grows without limit as the residual variation shrinks, so there is nothing to fit.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array, group_sums
+from jointmix.errors import DataError
+from jointmix.likelihood.scaling import triangle_of
+from jointmix.models.chunks import Chunk, Study
+from jointmix.models.regression import Regression
+
+#: From a chunk and a regression's index: for each grouping factor, the rows' groups and its random columns.
+Groupings = Callable[[Any, int], Sequence[tuple[Array, Array]]]
+
+# Residuals below this share of the variation about the fixed terms are rounding, as from single precision.
+_ROUNDING = 2e-6
+# A column that keeps less than this share of its length depends on the others.
+_DEPENDENT = 1e-9
+# Any residual among a few subjects settles the matter, so ordinary data cost almost nothing.
+_FEW_SUBJECTS = 40
+# Crossed factors are swept out in turn, for as long as that shrinks the residual to this share.
+_MOST_SWEEPS, _SHRINKING = 200, 0.9
+
+
+class _Remainder(NamedTuple):
+    """Triangles of the fixed columns and the response, `before` and `after` removing the random terms."""
+
+    before: Array
+    after: Array
+    #: The rows, less one for each effect that was taken out.
+    freedom: int
+
+
+def _orthonormal(group: Array, columns: Array) -> list[Array]:
+    """The columns, made orthonormal within each group; zero where one depends on those before it."""
+    basis: list[Array] = []
+    for column in columns.T:
+        floor = _DEPENDENT**2 * np.bincount(group, column**2)
+        rest = column
+        for earlier in basis:
+            rest = rest - earlier * np.bincount(group, earlier * rest)[group]
+        squares = np.bincount(group, rest**2)
+        basis.append(rest / np.sqrt(np.where(squares > floor, squares, np.inf))[group])
+    return basis
+
+
+def _residual(triangle: Array, lengths: Array) -> tuple[float, int]:
+    """The length of what the other columns leave of the last, and their rank. `lengths` are their scales."""
+    axes, sizes, _ = np.linalg.svd(triangle[:, :-1] / np.where(lengths > 0, lengths, 1))
+    rank = int((sizes > _DEPENDENT).sum())
+    return float(np.linalg.norm(axes[:, rank:].T @ triangle[:, -1])), rank
+
+
+def _remainder(regression: Regression, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
+    values, size, designs = regression.observe(chunk, index)
+    rest = np.column_stack([designs.fixed, regression.family.linearise(values, size) - designs.offset])
+    before = after = triangle_of(rest)
+    factors = groupings(chunk, index)
+    units = [
+        (group, unit)
+        for group, columns in factors
+        for unit in _orthonormal(group, designs.random[:, columns])
+    ]
+    lengths = np.linalg.norm(before[:, :-1], axis=0)
+    for _ in range(_MOST_SWEEPS if len(factors) > 1 else 1):
+        for group, unit in units:
+            rest -= unit[:, None] * group_sums(unit[:, None] * rest, group, group.max(initial=0) + 1)[group]
+        previous, after = after, triangle_of(rest)
+        if len(factors) > 1 and _residual(after, lengths)[0] >= _SHRINKING * _residual(previous, lengths)[0]:
+            break
+    return _Remainder(before, after, len(rest) - round(sum(float(unit @ unit) for _, unit in units)))
+
+
+def _first_few(regression: Regression, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
+    return _remainder(regression, index, groupings, chunk.take(slice(0, _FEW_SUBJECTS)))
+
+
+def _vanishes(parts: Sequence[_Remainder]) -> tuple[bool, int]:
+    """Whether no residual is left, and on how many degrees of freedom."""
+    before = triangle_of(np.vstack([part.before for part in parts]))
+    after = triangle_of(np.vstack([part.after for part in parts]))
+    lengths = np.linalg.norm(before[:, :-1], axis=0)
+    residual, rank = _residual(after, lengths)
+    return residual <= _ROUNDING * _residual(before, lengths)[0], sum(part.freedom for part in parts) - rank
+
+
+def check_residual_variation(regression: Regression, index: int, groupings: Groupings, study: Study) -> None:
+    if regression.family.discrete:
+        return
+    first = Study(study.pool, study.chunks[:1])
+    if not _vanishes(first.run(_first_few, regression, index, groupings))[0]:
+        return
+    vanishes, freedom = _vanishes(study.run(_remainder, regression, index, groupings))
+    if vanishes and freedom > 0:
+        raise DataError(
+            f"The fixed and random terms reproduce `{regression.spec.response.label}` exactly, so it has no "
+            "residual variation and the likelihood has no maximum. A column that is constant within a group, "
+            "or that the clock determines, as it does current age, can be a covariate but not a response."
+        )
