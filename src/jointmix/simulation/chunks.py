@@ -17,9 +17,12 @@ from jointmix.models.joint.survival import NO_EVENT, Outcomes
 from jointmix.models.model import Model
 from jointmix.models.regression import Regression
 from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.simulation.observing import censoring_times, last_visits, recorded
 
 # An event time is bracketed by repeated splitting, then interpolated within 4^-6 of the follow-up.
 _SPLITS, _ROUNDS = 4, 6
+# Under a steep baseline, all the events may lie within one such bracket.
+_STEEP_ROUNDS = 14
 _MOST_TRIES, _MOST_ADDED_VISITS = 2_000, 1_000
 
 
@@ -58,19 +61,6 @@ def _simulate_glmm(model: GlmmModel, natural: Array, chunk: Chunk, rng: np.rando
     )
 
 
-def _censoring_times(outcomes: Outcomes, rng: np.random.Generator) -> Array:
-    """As seen for the censored. After an event, drawn from the Kaplan-Meier curve of censoring."""
-    times, lost = np.unique(outcomes.exit[outcomes.cause == NO_EVENT], return_counts=True)
-    at_risk = np.searchsorted(np.sort(outcomes.entry), times, "right") - np.searchsorted(
-        np.sort(outcomes.exit), times
-    )
-    # The last censoring can have a share of one, whose log is not finite.
-    totals = np.append(0, np.cumsum(-np.log1p(-np.minimum(lost / at_risk, 1 - 1e-12))))
-    reached = totals[np.searchsorted(times, outcomes.exit)] + rng.exponential(size=len(outcomes.exit))
-    drawn = np.append(times, outcomes.exit.max())[np.searchsorted(totals, reached) - 1]
-    return np.where(outcomes.cause == NO_EVENT, outcomes.exit, drawn)
-
-
 def _entrants_effects(model: JointModel, natural: Array, course: Course, rng: np.random.Generator) -> Array:
     """Under marginal delayed entry, effects are drawn again until the subject survives to entry."""
     entry, factor = course.cohort.outcomes.entry, model.effects.factor(natural)
@@ -104,7 +94,7 @@ def _event_times(
         end,
         rng.exponential(size=len(end)),
     )
-    for round_ in range(_ROUNDS):
+    for round_ in range(_STEEP_ROUNDS if any(one.curves for one in course.steepness) else _ROUNDS):
         edges = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _SPLITS + 1)
         by_cause = course.cumulative_hazards(natural, subject, edges, effects[subject, None])[..., 0]
         totals = np.cumsum(by_cause.sum(axis=0), axis=1)
@@ -128,16 +118,6 @@ def _event_times(
     return exit, cause
 
 
-def _inspected(old: Outcomes, exit: Array, cause: Array, end: Array) -> Outcomes:
-    """If events were seen at inspections, new ones are too, at the usual spacing from entry."""
-    widths = (old.exit - old.left)[old.left < old.exit]
-    if not len(widths):
-        return Outcomes(old.entry, exit, exit, cause)
-    width = float(np.median(widths))
-    left = np.where(cause == NO_EVENT, exit, old.entry + np.floor((exit - old.entry) / width) * width)
-    return Outcomes(old.entry, left, np.minimum(left + width, end), cause)
-
-
 def _visits(records: Records, old: Outcomes, until: Array) -> tuple[Array, Array, Array]:
     """The subject, time and template row of each visit. A schedule that an event cut short goes on."""
     gaps = np.diff(records.time)[np.diff(records.subject) == 0]
@@ -157,12 +137,14 @@ def _visits(records: Records, old: Outcomes, until: Array) -> tuple[Array, Array
 
 
 def _simulate_joint(model: JointModel, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Cohort:
-    old, end = cohort.outcomes, _censoring_times(cohort.outcomes, rng)
+    old = cohort.outcomes
+    end = censoring_times(old, rng)
     course = model.course(cohort, Spells.surviving(np.arange(len(end)), old.entry, end), 0, natural)
     effects = _entrants_effects(model, natural, course, rng)
-    outcomes, responses = _inspected(old, *_event_times(natural, course, effects, end, rng), end), []
+    outcomes = recorded(old, cohort.episodes, *_event_times(natural, course, effects, end, rng), end, rng)
+    responses = []
     for marker, records in zip(model.regressions, cohort.responses, strict=True):
-        subject, time, template = _visits(records, old, outcomes.left)
+        subject, time, template = _visits(records, old, last_visits(old, records, outcomes))
         columns = cohort.marker_covariates.at(
             marker.spec.variables, model.spec.time, subject, time, inclusive=True
         )

@@ -17,7 +17,7 @@ from jointmix.models.joint.survival import NO_EVENT
 from jointmix.models.model import Model
 from jointmix.models.regression import Regression
 from jointmix.simulation.chunks import simulate_chunk
-from jointmix.simulation.undoing import response_columns, status_columns, undo, user_column
+from jointmix.simulation.undoing import response_columns, status_columns, time_columns, user_column
 
 
 def _glmm_table(
@@ -47,14 +47,11 @@ def _event_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
         np.arange(len(subject)) == episodes.bounds[subject + 1] - 1,
         np.asarray(episodes.columns["stop"]),
     )
-    columns = {spec.id: cohort.ids[subject]} | undo(survival.time, np.where(last, left[subject], stop))
-    if survival.entry is not None:
-        columns |= undo(survival.entry, episodes.time)
-    if survival.right is not None:
-        columns |= undo(survival.right, np.where(last & (cause[subject] != NO_EVENT), exit[subject], np.nan))
-    columns |= status_columns(
-        [one.survival.status for one in spec.causes], np.where(last, cause[subject], NO_EVENT)
-    )
+    row_cause = np.where(last, cause[subject], NO_EVENT)
+    row_left = np.where(last, left[subject], stop)
+    row_right = np.where(row_cause != NO_EVENT, exit[subject], np.nan)
+    columns = {spec.id: cohort.ids[subject]} | time_columns(survival, episodes.time, row_left, row_right)
+    columns |= status_columns([one.survival.status for one in spec.causes], row_cause, model.from_one)
     for parts, covariates in cohort.covariates_of(spec):
         keys = [
             key

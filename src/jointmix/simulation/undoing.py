@@ -1,6 +1,6 @@
 """From simulated responses and events back to the columns that their formulas read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, decoded
 from jointmix.formula.expression import LOGICAL, Expression, numbers_of
+from jointmix.models.joint.survival import EXACT, IN_INTERVAL, LEFT_CENSORED, RIGHT_CENSORED, Survival
 from jointmix.models.regression import Regression
 from jointmix.models.response import CODED, CODED_SIZE
 
@@ -123,11 +124,30 @@ def _coding_column(
     return {name: pd.Categorical(np.array(codes)[chosen], list(dict.fromkeys([*codes, *named])))}
 
 
-def status_columns(statuses: Sequence[Expression | None], cause: Array) -> dict[str, Any]:
-    """Columns in which each cause's status is true just where that cause happened."""
+def time_columns(survival: Survival, entry: Array, left: Array, right: Array) -> dict[str, Any]:
+    """The columns of `Surv()`, but for the status. `right` is NaN where there is no event."""
+    columns = undo(survival.time, left)
+    if survival.entry is not None:
+        columns |= undo(survival.entry, entry)
+    if survival.right is not None:
+        columns |= undo(survival.right, right)
+    if survival.codes is not None:
+        kinds = [np.isnan(right), left == right, left == entry]
+        codes = np.select(kinds, [RIGHT_CENSORED, EXACT, LEFT_CENSORED], IN_INTERVAL)
+        columns |= undo(survival.time, np.where(codes == LEFT_CENSORED, right, left))
+        columns |= undo(survival.codes, codes)
+    return columns
+
+
+def status_columns(
+    statuses: Sequence[Expression | None], cause: Array, from_one: Collection[str] = ()
+) -> dict[str, Any]:
+    """Columns in which each cause's status marks just where it happened; as 1/2 if it is `from_one`."""
     columns: dict[str, Any] = {}
     for index, status in enumerate(statuses):
-        if status is not None:
+        if status is not None and status.label in from_one:
+            columns |= undo(status, 1 + (cause == index))
+        elif status is not None:
             alike = [one if one and one.variables == status.variables else None for one in statuses]
             coded = _coding_column(alike, cause, ("event", "censored"))
             columns |= coded or {status.label: (cause == index) * 1}
