@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from jointmix.arrays import Array
 from jointmix.errors import FitError, FitWarning, first_few, warn
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
-from jointmix.estimation.newton import Curvature
+from jointmix.estimation.newton import FLAT, Curvature
 from jointmix.inference.estimates import Reported
 from jointmix.inference.sandwich import sandwich
 from jointmix.inference.training import Training
@@ -23,10 +24,19 @@ Fitted = TypeVar("Fitted", bound=Model)
 
 #: Laplace's error matters when it moves an estimate by this many standard errors.
 LAPLACE_MATTERS = 0.1
+# Less curvature than this cannot be told from what the last Newton step left undone.
+_LEAST_BEND = 1e-7
 _LIMITS = {
     "theta": "The counts are not overdispersed; use family='poisson'.",
     "df": "The tails are no heavier than the normal's; use family='gaussian'.",
 }
+
+
+def _flat_directions(curvature: Curvature) -> Array:
+    """Each is longer than one by as much as its standard error exceeds that of a barely flat direction."""
+    rounding = curvature.noise - FLAT + _LEAST_BEND
+    bends = np.clip(np.abs(curvature.bends), np.minimum(rounding, FLAT), FLAT)
+    return np.asarray((curvature.axes * np.sqrt(FLAT / bends))[:, curvature.flat])
 
 
 def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates[Fitted]:
@@ -41,9 +51,16 @@ def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str
     if clustered or study.weight_type == "sampling":
         (cov, n_clusters), errors = sandwich(cov, solution, study), "cluster" if clustered else "sandwich"
         counts = counts | {"clusters": n_clusters}
-    flat = curvature.axes[:, curvature.flat]
     return Estimates(
-        model, at.working, cov, flat, at.value, solution.converged, solution.certificate, errors, counts
+        model,
+        at.working,
+        cov,
+        _flat_directions(curvature),
+        at.value,
+        solution.converged,
+        solution.certificate,
+        errors,
+        counts,
     )
 
 
@@ -86,9 +103,10 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
             FitWarning,
         )
     if not estimates.converged:
-        pulls = np.nan_to_num(
-            np.abs(reported.gradients @ estimates.cov @ solution.at.gradient) / reported.errors
-        )
+        leverage = reported.gradients @ estimates.cov
+        errors = np.sqrt(np.abs((leverage * reported.gradients).sum(axis=1)))
+        known = ~(reported.aliased | reported.boundary | reported.undetermined) & (errors > 0)
+        pulls = np.abs(leverage @ solution.at.gradient) / np.where(known, errors, np.inf)
         moving = reported.undetermined | (pulls >= 0.7 * pulls.max())
         message = (
             f"The fit did not converge: {_named(reported, moving)} kept moving. The likelihood may have no "
@@ -97,7 +115,7 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
         )
         if not (reported.undetermined.any() or not estimates.certificate.ok):
             raise FitError(message, pd.Series(reported.values, index=reported.names))
-        warn(message, FitWarning)
+        warn(f"{message} Standard errors hold only at a maximum, so there are none.", FitWarning)
     elif reported.undetermined.any():
         terms = np.array(reported.terms)[reported.undetermined & (np.array(reported.parts) == "dispersion")]
         hints = [_LIMITS[name] for term in terms if (name := term.rpartition(": ")[2]) in _LIMITS]
@@ -111,6 +129,16 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
                     "a group."
                 ]
             ),
+            FitWarning,
+        )
+    impossible = (
+        (np.array(reported.parts) == "baseline") & (reported.scales == "log") & (reported.values <= 0)
+    )
+    if impossible.any():
+        warn(
+            f"{_named(reported, impossible)} is not positive: after entry the hazard falls faster than a "
+            "Weibull's can on this clock. It was fitted as a multiple of t^(shape - 1), so the other "
+            "estimates hold, but the baseline has no `Intercept`.",
             FitWarning,
         )
     if message_ := _accuracy_warning(estimates.certificate, request):

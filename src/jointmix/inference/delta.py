@@ -14,7 +14,7 @@ _STEP, _FLAT_STEP = 1e-4, 1e-6
 def covariance_root(estimates: Estimates[Model]) -> Array:
     """Columns are independent directions in the working parameters, each one standard error long.
 
-    The last are those that the data do not determine, with the least error that they can have.
+    The last are those that the data do not determine.
     """
     variances, axes = np.linalg.eigh(estimates.cov)
     kept = variances > 1e-14 * variances[-1]
@@ -29,7 +29,9 @@ def with_slopes(estimates: Estimates[Model], function: Callable[[Array], Array])
         covariance_root(estimates),
     )
     steps = np.full(root.shape[1], _STEP)
-    steps[len(steps) - estimates.flat.shape[1] :] = _FLAT_STEP * np.sqrt(FLAT)
+    steps[len(steps) - estimates.flat.shape[1] :] = (
+        _FLAT_STEP * np.sqrt(FLAT) / np.linalg.norm(estimates.flat, axis=0)
+    )
     moved = [function(parameters.at(estimates.working + step).natural) for step in (root * steps).T]
     return value, np.stack([other - value for other in moved], axis=-1) / steps
 

@@ -10,11 +10,14 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError, first_few, suggestion
+from jointmix.estimation.newton import FLAT
 from jointmix.models.model import Estimates, Model
 from jointmix.models.quantities import gradients_of, name_of
 
 # A quantity that moves by more than this share along a flat direction is not determined.
 _ALONG_FLAT = 0.02
+# Nor is one whose variance those directions would raise by this share, however little it moves along them.
+_FLAT_VARIANCE = 0.1
 _CERTAIN = 1 - 1e-6
 
 
@@ -42,8 +45,9 @@ def from_scale(values: Array, scales: Array) -> Array:
 
 
 def along_flat(gradients: Array, flat: Array) -> Array:
+    directions = flat / np.linalg.norm(flat, axis=0)
     return np.asarray(
-        np.linalg.norm(gradients @ flat, axis=1) > _ALONG_FLAT * np.linalg.norm(gradients, axis=1)
+        np.linalg.norm(gradients @ directions, axis=1) > _ALONG_FLAT * np.linalg.norm(gradients, axis=1)
     )
 
 
@@ -77,9 +81,13 @@ class Reported(NamedTuple):
             (lengths == 0) & ~random,
             vanished | ((scale == "fisher") & (np.abs(estimate) > _CERTAIN)),
         )
-        undetermined = ~boundary & along_flat(gradients, estimates.flat)
+        cov = gradients @ estimates.cov @ gradients.T
+        flat_variance = np.square(gradients @ estimates.flat).sum(axis=1) / FLAT
+        dragged = flat_variance > _FLAT_VARIANCE * np.abs(cov.diagonal())
+        undetermined = ~boundary & (along_flat(gradients, estimates.flat) | dragged)
         estimate[aliased | (vanished & (scale == "fisher"))] = np.nan
-        cov, unknown = gradients @ estimates.cov @ gradients.T, aliased | boundary | undetermined
+        # Away from a maximum, the curvature says nothing of the sampling error.
+        unknown = aliased | boundary | undetermined | (not estimates.converged)
         cov[unknown], cov[:, unknown] = np.nan, np.nan
         return cls(parts, terms, scale, estimate, gradients, cov, aliased, boundary, undetermined)
 

@@ -2,6 +2,9 @@
 
 from importlib.metadata import version
 
+import numpy as np
+
+from jointmix.inference.estimates import Reported
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.links import Link
 from jointmix.models.joint.model import JointModel
@@ -74,10 +77,33 @@ def model_in_words(estimates: Estimates[Model]) -> list[str]:
                 f"{'correlated' if model.spec.covariance == 'full' else 'independent'}."
             )
         sentences += [_hazard(model, index) for index in range(len(model.hazards))]
+        sentences += [f"In {label}, 2 was read as the event and 1 as censoring." for label in model.from_one]
         if estimates.counts["interval_events"]:
             sentences.append("Event times that were known only to an interval were integrated over it.")
         if words := wording.delayed_entry(model, estimates.counts["late_entries"]):
             sentences.append(f"Delayed entry was {words}.")
+    return sentences
+
+
+def _caveats(estimates: Estimates[Model]) -> list[str]:
+    """What the fit could not estimate."""
+    reported, sentences = Reported.of(estimates), []
+    names = np.array(reported.names)
+    if estimates.model.is_singular(estimates.natural):
+        sentences.append("The estimated random-effect covariance was singular.")
+    if reported.aliased.any():
+        sentences.append(
+            f"Terms left out as constant or collinear were {_listed(list(names[reported.aliased]))}."
+        )
+    if reported.undetermined.any():
+        sentences.append(
+            f"The data did not determine {_listed(list(names[reported.undetermined]))}: the likelihood was "
+            "flat there, as when an estimate runs to infinity, and no standard error is given."
+        )
+    if not estimates.converged:
+        sentences.append(
+            "The fit did not converge, so the estimates are not a maximum and have no standard errors."
+        )
     return sentences
 
 
@@ -106,9 +132,9 @@ def methods_paragraph(estimates: Estimates[Model]) -> str:
         f"The normal random effects were integrated out {integral}.",
         *[f"The estimated integration error was {wording.accuracy(certificate)}."]
         * (wording.accuracy(certificate) != "none"),
-        f"Standard errors are {wording.standard_errors(estimates)}, and intervals are Wald intervals.",
-        *["The estimated random-effect covariance was singular."] * model.is_singular(estimates.natural),
-        *["The fit did not converge."] * (not estimates.converged),
+        *[f"Standard errors are {wording.standard_errors(estimates)}, and intervals are Wald intervals."]
+        * estimates.converged,
+        *_caveats(estimates),
     ]
     return " ".join(sentences)
 
