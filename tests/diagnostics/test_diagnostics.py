@@ -201,7 +201,11 @@ def test_frequency_weights_raise_no_false_alarm(seed):
     y = rng.logistic(size=4500) < rng.normal(size=1500)[g] + 0.3 * t
     patterns, counts = np.unique(y.reshape(-1, 3), axis=0, return_counts=True)
     data = pd.DataFrame({"g": g[:24], "t": t[:24], "y": patterns.ravel(), "w": counts.repeat(3)})
-    assert not jm.glmm("y ~ t + (1 | g)", data, "binomial", weights="w").check_model().flagged.any()
+    assert (
+        not jm.glmm("y ~ t + (1 | g)", data, "binomial", weights="w", weight_type="frequency")
+        .check_model()
+        .flagged.any()
+    )
 
 
 def test_small_inner_groups_raise_no_false_alarm():

@@ -110,7 +110,7 @@ def test_a_bootstrap_replicate_is_the_fit_to_its_resample():
     data = simulated.cohort(150, 2)
     replicate = cohort_fit(data).bootstrap(2, seed=5).replicates.iloc[1]
     counts = np.bincount(np.random.default_rng((5, 1)).integers(150, size=150), minlength=150)
-    refit = cohort_fit(data.assign(w=counts[data.id - 1]), weights="w")
+    refit = cohort_fit(data.assign(w=counts[data.id - 1]), weights="w", weight_type="frequency")
     assert ((replicate - refit.params) / refit.bse).abs().max() < 0.02
 
 

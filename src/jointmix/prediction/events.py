@@ -16,7 +16,6 @@ from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.course import Spells
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.survival import NO_EVENT
-from jointmix.models.joint.timeline import Cuts
 from jointmix.models.model import Estimates
 
 #: The error allowed in the log of one integral, and the fineness of the time grid.
@@ -142,8 +141,8 @@ class Forecast:
             subject.ravel(), np.column_stack([self.landmark, times[:, :-1]]).ravel(), times.ravel()
         )
         course = self.model.course(self.cohort, steps, 0, self.estimates.natural)
-        pieces = Cuts.union(course.cuts).split(course.at_risk(steps.subject, steps.start, steps.end))
-        nodes = course.clock.nodes(pieces, (times - self.landmark[:, None]).ravel()[pieces.owner])
+        at_risk = course.at_risk(steps.subject, steps.start, steps.end)
+        nodes = course.shared_nodes(at_risk, (times - self.landmark[:, None]).ravel())
         bounds = group_bounds(nodes.owner, times.size)
 
         def accumulate(part: Array) -> Array:

@@ -81,7 +81,9 @@ def score_tables(
         name if name and any(name in table for table in tables) else None
         for name in (spec.weights, spec.cluster)
     )
-    cohort, dropped = read_cohort(replace(spec, weights=weights, cluster=cluster), data, event_data)
+    cohort, dropped = read_cohort(
+        replace(spec, weights=weights, cluster=cluster), data, event_data, estimates.model.from_one
+    )
     warn_of_dropped(merge_dropped(dropped), "")
     sampled = weights is not None and estimates.counts["weight_type"] == "sampling"
     return list(_score_cohort(estimates, *grid, pool, cohort)), sampled

@@ -56,6 +56,9 @@ class GlmmModel(Model):
             return {name: groups[name] for name in by_size}
         return groups
 
+    def groupings(self, chunk: Chunk, index: int) -> list[tuple[Array, Array]]:
+        return [(labels.codes, self.effects.of(name)) for name, labels in self.groups(chunk).items()]
+
     def block(self, chunk: Chunk, time_level: int, natural: Array) -> Block:
         records, n_subjects = chunk.responses[0], len(chunk.ids)
         if len(self.nesting.order) == 1 and not self.all_at_once:

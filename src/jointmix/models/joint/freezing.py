@@ -153,6 +153,7 @@ def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointM
         for index in range(len(spec.causes))
     ]
     labels = study.pool.run(attrgetter("status_labels"), study.chunks[:1])[0]
+    codes = study.pool.run(attrgetter("censoring_codes"), study.chunks[:1])[0]
     return JointModel(
         spec,
         {
@@ -161,5 +162,6 @@ def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointM
             "markers": markers,
             "hazards": hazards,
             "status_labels": labels,
+            "from_one": [label for label, code in codes.items() if code == 1],
         },
     )

@@ -43,7 +43,7 @@ def as_fitted(spec: JointSpec, frames: dict[str, pd.DataFrame]) -> dict[str, pd.
     """The tables, without the values that the fit did not see in the subjects that it left out."""
     reader = CohortReader(spec, *joint_tables(frames["data"], frames.get("event_data")))
     subjects = {source.table.name: source.subject for source in reader.event_sources}
-    reader.check_late_visits(reader.outcomes()[0].exit)
+    reader.check_late_visits(reader.outcomes(from_one=())[0].exit)
     outcomes = [name for cause in spec.causes for part in cause.survival.parts for name in part.variables]
     never_blank = {spec.id, spec.weights, spec.cluster, *outcomes}
     frames = {table: frame.copy() for table, frame in frames.items()}
