@@ -61,6 +61,7 @@ def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str
         solution.certificate,
         errors,
         counts,
+        solution.other_maxima,
     )
 
 

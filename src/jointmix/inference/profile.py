@@ -50,7 +50,7 @@ class _Higher(Exception):
 
 
 class Profiler:
-    """One quantity's profile around the maximum `start`, measured from the best one, whose height is `top`."""
+    """One quantity's profile around the maximum `start`, measured from the best one's height `top`."""
 
     def __init__(
         self, refitter: Refitter, model: Model, reported: Reported, index: int, start: Evaluation, top: float
@@ -235,7 +235,7 @@ def _curve(profilers: Sequence[Profiler], reach: float) -> tuple[pd.DataFrame, f
         branches.append(np.transpose(sorted(points)))
     # Where the profiles around two maxima overlap, the higher one counts.
     values = np.unique(np.concatenate([own for own, _ in branches]))
-    deviances = np.min([np.interp(values, *branch, left=np.inf, right=np.inf) for branch in branches], axis=0)
+    deviances = np.min([np.interp(values, at, own, np.inf, np.inf) for at, own in branches], axis=0)
     best = profilers[0]
     return pd.DataFrame({"value": values, "deviance": deviances}), best.estimate, best.error
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array
 from jointmix.errors import DataError
 from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.regression import Regression
+from jointmix.models.sketch import split_off
 
 #: From a chunk and a regression's index: for each grouping factor, the rows' groups and its random columns.
 Groupings = Callable[[Any, int], Sequence[tuple[Array, Array]]]
@@ -36,17 +37,13 @@ class _Remainder(NamedTuple):
     freedom: int
 
 
-def _orthonormal(group: Array, columns: Array) -> list[Array]:
-    """The columns, made orthonormal within each group; zero where one depends on those before it."""
-    basis: list[Array] = []
-    for column in columns.T:
-        floor = _DEPENDENT**2 * np.bincount(group, column**2)
-        rest = column
-        for earlier in basis:
-            rest = rest - earlier * np.bincount(group, earlier * rest)[group]
-        squares = np.bincount(group, rest**2)
-        basis.append(rest / np.sqrt(np.where(squares > floor, squares, np.inf))[group])
-    return basis
+def _take_out(rest: Array, group: Array, random: Array) -> int:
+    """Make the columns of `rest` residuals within each group, and count the effects that this took."""
+    order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
+    columns = np.take(np.vstack([random.T, rest.T]), order, axis=1)
+    triangles = split_off(columns, random.shape[1], sizes[sizes > 0])
+    rest[order] = columns[random.shape[1] :].T
+    return int(np.count_nonzero(triangles.diagonal()))
 
 
 def _residual(triangle: Array, lengths: Array) -> tuple[float, int]:
@@ -61,19 +58,13 @@ def _remainder(regression: Regression, index: int, groupings: Groupings, chunk: 
     rest = np.column_stack([designs.fixed, regression.family.linearise(values, size) - designs.offset])
     before = after = triangle_of(rest)
     factors = groupings(chunk, index)
-    units = [
-        (group, unit)
-        for group, columns in factors
-        for unit in _orthonormal(group, designs.random[:, columns])
-    ]
     lengths = np.linalg.norm(before[:, :-1], axis=0)
     for _ in range(_MOST_SWEEPS if len(factors) > 1 else 1):
-        for group, unit in units:
-            rest -= unit[:, None] * group_sums(unit[:, None] * rest, group, group.max(initial=0) + 1)[group]
+        used = sum(_take_out(rest, group, designs.random[:, columns]) for group, columns in factors)
         previous, after = after, triangle_of(rest)
         if len(factors) > 1 and _residual(after, lengths)[0] >= _SHRINKING * _residual(previous, lengths)[0]:
             break
-    return _Remainder(before, after, len(rest) - round(sum(float(unit @ unit) for _, unit in units)))
+    return _Remainder(before, after, len(rest) - used)
 
 
 def _first_few(regression: Regression, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:

@@ -11,10 +11,10 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.fitting import Maximum
 from jointmix.likelihood.block import Block
 from jointmix.likelihood.parameters import ZERO, Group, Parameters, Point, Slots
 from jointmix.models.chunks import Study
-from jointmix.models.determined import check_residual_variation
 from jointmix.models.effects import Effects
 from jointmix.models.quantities import Quantity, gradients_of
 from jointmix.models.regression import Regression, Start
@@ -82,8 +82,6 @@ class Model(ABC):
     def with_starting_values(self, study: Study) -> tuple[Self, list[Start]]:
         """The regressions and the random effects get working parameters, the first fixed effects first."""
         starts = [one.start(study.run(one.moments, index)) for index, one in enumerate(self.regressions)]
-        for index, regression in enumerate(self.regressions):
-            check_residual_variation(regression, index, self.groupings, study)
         triangles = [triangle for start in starts for triangle in start.random_triangles]
         scaling = self.effects.scaling(
             triangles, [start.n_rows for start in starts for _ in start.random_triangles]
@@ -146,6 +144,8 @@ class Estimates(Generic[AnyModel]):
     errors: str
     #: Numbers of subjects, responses, events and rows left out, for the summary.
     counts: dict[str, Any]
+    #: Lower maxima that the fit came upon, highest first.
+    other_maxima: tuple[Maximum, ...] = ()
 
     @cached_property
     def natural(self) -> Array:

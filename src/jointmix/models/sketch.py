@@ -12,9 +12,26 @@ import numpy as np
 from jointmix.arrays import Array
 
 # A column with less than this share of its sum of squares left in a group depends on the earlier ones there.
-_DEPENDENT = 1e-16
+_DEPENDENT = 1e-18
 # The share of a sample that goes to the most extreme groups.
 _EXTREME = 0.2
+
+
+def split_off(columns: Array, n_effects: int, sizes: Array) -> Array:
+    """Gram-Schmidt on the first `n_effects` of the `columns`, within groups of these positive `sizes`.
+
+    Columns are one a row. The later ones become residuals, and the result has the triangles' rows.
+    """
+    starts = np.cumsum(sizes) - sizes
+    between = np.zeros((n_effects, len(columns), len(sizes)))
+    floors = _DEPENDENT * np.add.reduceat(np.square(columns[:n_effects]), starts, axis=1)
+    for effect, floor in enumerate(floors):
+        own, rest = columns[effect], columns[effect + 1 :]
+        products = np.add.reduceat(columns[effect:] * own, starts, axis=1)
+        squares = np.where(products[0] > floor, products[0], np.inf)
+        between[effect, effect:] = products / np.sqrt(squares)
+        rest -= np.repeat(products[1:] / squares, sizes, axis=1) * own
+    return between
 
 
 class Sketch(NamedTuple):
@@ -31,16 +48,8 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, columns: Array, n_effects: int, sizes: Array, weights: Array, most_noise: float) -> "Sketch":
-        """By Gram-Schmidt within groups of these positive `sizes`. `columns`, one a row, is overwritten."""
-        starts = np.cumsum(sizes) - sizes
-        between = np.zeros((n_effects, len(columns), len(sizes)))
-        floors = _DEPENDENT * np.add.reduceat(np.square(columns[:n_effects]), starts, axis=1)
-        for effect, floor in enumerate(floors):
-            own, rest = columns[effect], columns[effect + 1 :]
-            products = np.add.reduceat(columns[effect:] * own, starts, axis=1)
-            squares = np.where(products[0] > floor, products[0], np.inf)
-            between[effect, effect:] = products / np.sqrt(squares)
-            rest -= np.repeat(products[1:] / squares, sizes, axis=1) * own
+        """`columns` is overwritten, as by `split_off`."""
+        between = split_off(columns, n_effects, sizes)
         rest = columns[n_effects:]
         weighted = rest if (weights == 1).all() else rest * np.repeat(weights, sizes)
         return cls(between, weights, weighted @ rest.T, float(weights @ sizes), most_noise)

@@ -4,17 +4,14 @@ Each response is put on the scale of its predictor and surveyed as a linear mixe
 factor at a time.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import as_labels
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.glmm.grouping import group_key
+from jointmix.models.determined import check_residual_variation
 from jointmix.models.model import Model
 from jointmix.models.other_factors import set_aside
 from jointmix.models.regression import Start
@@ -22,87 +19,89 @@ from jointmix.models.sketch import Sketch
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
+# Noise above this share of the variation about the fixed terms shows that the response has some.
+_QUIET = 0.01
 
 
-class Grouping(NamedTuple):
-    """Some effects of one regression. `factor` is None if they belong to the subjects of the chunks."""
+class _Part(NamedTuple):
+    """One grouping factor of one regression: its place among the model's effects, and its sketch."""
+
+    effects: Array
+    sketch: Sketch
+
+
+def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -> list[_Part]:
+    regression, records = model.regressions[index], chunk.responses[index]
+    family, factors = regression.family, model.groupings(chunk, index)
+    values, trials, designs = regression.observe(chunk, index)
+    fixed = start.fixed.forward.T @ designs.fixed.T
+    residuals = family.linearise(values, trials) - designs.offset - designs.fixed @ start.coefficients
+    earlier = sum(len(design.names) for one in model.regressions[:index] for design in one.random)
+    parts = []
+    for groups, own in factors:
+        effects = earlier + own
+        random = model.effect_scaling[effects[:, None], effects].T @ designs.random.T[own]
+        columns = np.vstack([random, fixed, residuals / start.unit])
+        for other, _ in factors:
+            if other is not groups:
+                set_aside(columns, groups, other)
+        if family.precision is not None:
+            columns *= np.sqrt(family.precision(values, trials))
+        if len(factors) > 1:
+            columns = np.take(columns, np.argsort(groups, kind="stable"), axis=1)
+        sizes = np.bincount(groups)
+        weights = np.zeros(len(sizes))
+        weights[groups] = chunk.weights[records.subject]
+        most_noise = np.inf if family.precision is None else 1.0
+        sketch = Sketch.of(columns, len(own), sizes[sizes > 0], weights[sizes > 0], most_noise)
+        parts.append(_Part(effects, sketch.sample(size)))
+    return parts
+
+
+class _Move(NamedTuple):
+    """A site for one regression and some of its effects."""
 
     regression: int
     effects: Array
-    #: Their columns in the regression's random design.
-    columns: Array
-    factor: str | None
+    site: Site
+
+    def applied(self, model: Model, starts: Sequence[Start], working: Array) -> Array:
+        working = working.copy()
+        regression, start = model.regressions[self.regression], starts[self.regression]
+        own = regression.working_for(start, self.site.coefficients, self.site.noise_sd)
+        first = sum(
+            group.matrix.shape[1] for one in starts[: self.regression] for group in one.groups
+        )
+        working[first : first + len(own)] = own
+        model.effects.place(working, self.effects, self.site.covariance)
+        return working
 
 
-def _regression_sketches(
-    model: Model, index: int, start: Start, groupings: Sequence[Grouping], chunk: Chunk
-) -> Iterator[Sketch]:
-    family, records = model.regressions[index].family, chunk.responses[index]
-    values, trials, designs = model.regressions[index].observe(chunk, index)
-    fixed = start.fixed.forward.T @ designs.fixed.T
-    residuals = family.linearise(values, trials) - designs.offset - designs.fixed @ start.coefficients
-    roots = None if family.precision is None else np.sqrt(family.precision(values, trials))
-    factors = {
-        one.factor: as_labels(records.columns[group_key(one.factor)]).codes for one in groupings if one.factor
-    }
-    for grouping in groupings:
-        scaling = model.effect_scaling[np.ix_(grouping.effects, grouping.effects)]
-        columns = np.vstack([scaling.T @ designs.random.T[grouping.columns], fixed, residuals / start.unit])
-        sizes, weights, order = records.counts, chunk.weights, None
-        if grouping.factor is not None:
-            codes = factors[grouping.factor]
-            for other in factors.values():
-                set_aside(columns, codes, other)
-            order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
-            weights = np.zeros(len(sizes))
-            weights[codes] = chunk.weights[records.subject]
-        if roots is not None:
-            columns *= roots
-        if order is not None:
-            columns = np.take(columns, order, axis=1)
-        seen = sizes > 0
-        yield Sketch.of(columns, len(scaling), sizes[seen], weights[seen], np.inf if roots is None else 1.0)
-
-
-def _sketches(
-    model: Model, starts: Sequence[Start], groupings: Sequence[Grouping], size: int, chunk: Chunk
-) -> list[Sketch]:
-    return [
-        sketch.sample(size)
-        for index, own in groupby(groupings, attrgetter("regression"))
-        for sketch in _regression_sketches(model, index, starts[index], list(own), chunk)
-    ]
-
-
-def _placed(model: Model, starts: Sequence[Start], grouping: Grouping, site: Site, working: Array) -> Array:
-    """`working`, with the site's values for its regression and its effects."""
-    working, index = working.copy(), grouping.regression
-    own = model.regressions[index].working_for(starts[index], site.coefficients, site.noise_sd)
-    first = sum(group.matrix.shape[1] for start in starts[:index] for group in start.groups)
-    working[first : first + len(own)] = own
-    model.effects.place(working, grouping.effects, site.covariance)
-    return working
+def _moves(model: Model, index: int, start: Start, study: Study, restricted: bool) -> list[list[_Move]]:
+    """By grouping factor, the most promising first."""
+    regression, size = model.regressions[index], max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
+    by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
+    exact, moves = len(by_factor) == 1 and regression.family.kernel is None, []
+    for parts in by_factor:
+        effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
+        with np.errstate(all="ignore"):
+            sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact)
+        moves.append([_Move(index, effects, site) for site in sites])
+    if len(by_factor) > 1 or not moves[0] or moves[0][0].site.noise_sd < _QUIET:
+        check_residual_variation(regression, index, model.groupings, study)
+    return [own for own in moves if own]
 
 
 def starting_points(
-    model: Model,
-    starts: Sequence[Start],
-    groupings: Sequence[Grouping],
-    study: Study,
-    restricted: bool = False,
+    model: Model, starts: Sequence[Start], study: Study, restricted: bool = False
 ) -> list[Array]:
-    """Working parameters, the most promising first. The others differ from it in one grouping."""
-    size = max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
-    by_grouping = zip(*study.run(_sketches, model, starts, groupings, size), strict=True)
+    """Working parameters, the most promising first. The others differ from it in one grouping factor."""
     first, others = np.zeros(model.parameters.n_working), []
-    for grouping, parts in zip(groupings, by_grouping, strict=True):
-        exact = grouping.factor is None and model.regressions[grouping.regression].family.kernel is None
-        free = model.effects.free[np.ix_(grouping.effects, grouping.effects)]
-        with np.errstate(all="ignore"):
-            sites = survey(Sketch.joined(parts), free, restricted, exact)
-        if sites:
-            first = _placed(model, starts, grouping, sites[0], first)
-        if len(sites) > 1:
-            # Another factor's site may take the place of this one's fixed effects in the first start.
-            others += [(grouping, site) for site in sites[grouping.factor is None :]]
-    return [first, *(_placed(model, starts, grouping, site, first) for grouping, site in others)]
+    for index, start in enumerate(starts):
+        by_factor = _moves(model, index, start, study, restricted)
+        for moves in by_factor:
+            first = moves[0].applied(model, starts, first)
+            if len(moves) > 1:
+                # The first start has the fixed effects of the last factor alone.
+                others += moves[1:] if moves is by_factor[-1] else moves
+    return [first, *(move.applied(model, starts, first) for move in others)]

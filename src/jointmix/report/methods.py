@@ -5,6 +5,7 @@ from importlib.metadata import version
 import numpy as np
 
 from jointmix.inference.estimates import Reported
+from jointmix.inference.other_maxima import rivals
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.links import Link
 from jointmix.models.joint.model import JointModel
@@ -101,6 +102,7 @@ def _caveats(estimates: Estimates[Model]) -> list[str]:
             f"The data did not determine {_listed(list(names[reported.undetermined]))}: the likelihood was "
             "flat there, as when an estimate runs to infinity, and no standard error is given."
         )
+    sentences += [wording.rival(one) for one in rivals(estimates, reported)]
     if not estimates.converged:
         sentences.append(
             "The fit did not converge, so the estimates are not a maximum and have no standard errors."

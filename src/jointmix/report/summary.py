@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.inference.estimates import Reported
+from jointmix.inference.other_maxima import rivals
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Estimates, Model
@@ -206,7 +207,8 @@ def fit_facts(estimates: Estimates[Model], reported: Reported) -> list[tuple[str
         f"Left out, as constant or collinear: {', '.join(names[reported.aliased])}.": reported.aliased.any(),
         f"Not determined by the data: {undetermined}.": reported.undetermined.any(),
     }
-    return facts + [("Note", note) for note, holds in notes.items() if holds]
+    facts += [("Note", note) for note, holds in notes.items() if holds]
+    return facts + [("Note", wording.rival(one)) for one in rivals(estimates, reported)]
 
 
 def summarise(estimates: Estimates[Model], reported: Reported) -> Summary:

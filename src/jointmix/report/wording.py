@@ -1,6 +1,7 @@
 """A fit in words: the sentences that the summary and the report share."""
 
 from jointmix.estimation.certificate import Certificate
+from jointmix.inference.other_maxima import Rival
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Estimates, Model
@@ -121,4 +122,12 @@ def accuracy(certificate: Certificate) -> str:
         return f"about {size}, by the next term of the expansion; not certified"
     return (
         f"{size}: {'within' if certificate.ok else 'NOT within'} the tolerance of {certificate.tolerance:g}"
+    )
+
+
+def rival(other: Rival) -> str:
+    estimates = ", ".join(f"{name} = {value:.3g}" for name, value in other.estimates.items())
+    return (
+        f"The log-likelihood has another maximum, only {other.fall:.2g} lower, with {estimates}. "
+        "Profile intervals allow for it, but Wald intervals do not."
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from jointmix.errors import DataError
 from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.fitting import Maximum
 from jointmix.estimation.pool import Pool
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
@@ -62,6 +63,7 @@ def fit_record(
             name: getattr(estimates, name)
             for name in ("working", "cov", "flat", "llf", "converged", "errors", "counts")
         },
+        "other_maxima": [one._asdict() for one in estimates.other_maxima],
         "certificate": dataclasses.asdict(estimates.certificate),
         "reported": {"names": reported.names, "values": reported.values},
         "fingerprint": fingerprint,
@@ -103,6 +105,7 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         certificate,
         content["errors"],
         content["counts"],
+        tuple(Maximum(one["llf"], np.array(one["working"], dtype=float)) for one in content["other_maxima"]),
     )
     reported, saved = Reported.of(estimates), content["reported"]
     if reported.names != saved["names"] or not np.allclose(

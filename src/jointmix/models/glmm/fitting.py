@@ -19,7 +19,7 @@ from jointmix.models.chunks import Chunk, Study, StudySample, response_records
 from jointmix.models.glmm.grouping import Nesting, group_key
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.starts import Grouping, starting_points
+from jointmix.models.starts import starting_points
 from jointmix.models.variances import better_variances
 
 # With more effects than this down a chain of nested factors, a row would need millions of nodes.
@@ -84,26 +84,16 @@ def _finish(model: GlmmModel, objective: Objective, request: Request, working: A
     return fit_laplace(objective, request, working, fixed_working(model), gaussian, quadrature)
 
 
-def _groupings(model: GlmmModel) -> list[Grouping]:
-    names = model.nesting.order
-    return [
-        Grouping(0, model.effects.of(name), model.effects.of(name), name if len(names) > 1 else None)
-        for name in names
-    ]
-
-
 def fit_glmm(
     spec: GlmmSpec, nesting: Nesting, study: Study, request: Request, progress: Progress
 ) -> tuple[GlmmModel, Solution]:
     model, (start,) = freeze_glmm(spec, nesting, study).with_starting_values(study)
+    starts = starting_points(model, [start], study, spec.reml)
     restriction = Restriction(start.groups[0].matrix.shape[1], start.log_scaling) if spec.reml else None
     model = model.changed(all_at_once=_all_at_once(model, request), restriction=restriction)
     objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.origin)
     objective = replace(objective, progress=progress)
-    starts = [
-        better_variances(model, objective, working)
-        for working in starting_points(model, [start], _groupings(model), study, spec.reml)
-    ]
+    starts = [better_variances(model, objective, working) for working in starts]
     climb = (
         partial(climb_laplace, objective, request) if model.all_at_once else Fitter(objective, request).climb
     )

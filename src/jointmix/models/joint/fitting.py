@@ -20,7 +20,7 @@ from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, hazard_starts
-from jointmix.models.starts import Grouping, starting_points
+from jointmix.models.starts import starting_points
 from jointmix.models.variances import better_variances
 
 
@@ -71,9 +71,7 @@ def _rough_events(events: Fitter) -> Array:
 
 def _marker_starts(model: JointModel, study: Study) -> tuple[JointModel, list[Array]]:
     model, starts = model.with_starting_values(study)
-    effects = [model.effects.of(marker.name) for marker in model.regressions]
-    groupings = [Grouping(index, own, np.arange(len(own)), None) for index, own in enumerate(effects)]
-    return model, starting_points(model, starts, groupings, study)
+    return model, starting_points(model, starts, study)
 
 
 def _search(fitter: Fitter, starts: Sequence[Array]) -> Solution:

@@ -39,6 +39,7 @@ def migrate(raw: bytes) -> dict[str, Any]:
     content["arguments"] = restated(content["kind"], content["arguments"])
     # Whole-number weights needed no type.
     content["arguments"]["weight_type"] = content["counts"]["weight_type"]
+    content["other_maxima"] = []
     content["frozen"] = with_tuple_levels(content["frozen"])
     for hazard in content["frozen"].get("hazards", []):
         # Every term in time had its own columns.
