@@ -16,9 +16,10 @@ from jointmix.errors import DataError
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference import profile, refits
+from jointmix.inference.comparison import Compared, Simulation, compare_fits
 from jointmix.inference.effects import predict_effects
 from jointmix.inference.estimates import Reported
-from jointmix.inference.tests import Compared, compare_fits, wald_test
+from jointmix.inference.tests import wald_test
 from jointmix.inference.training import Training
 from jointmix.models.model import AnyModel, Estimates
 from jointmix.plots import diagnostics as diagnostic_plots
@@ -53,6 +54,10 @@ class Fit(Generic[AnyModel]):
     @cached_property
     def _reported(self) -> Reported:
         return Reported.of(self._estimates)
+
+    def _compared(self, name: str) -> Compared:
+        at_hand = self._kept if self._kept and self._kept.tables else None
+        return Compared(name, self._estimates, self._reported, self._fingerprint, at_hand)
 
     def summary(self) -> Summary:
         """The model, the data used, the estimates and the integration error, as text (HTML in a notebook)."""
@@ -184,7 +189,7 @@ class Fit(Generic[AnyModel]):
 
     @serial_blas()
     def check_model(self, seed: int = 0) -> pd.DataFrame:
-        """Tests of the random effects' normality and of each family, link, trajectory and baseline.
+        """Tests of the random effects' normality and of each family, dispersion, link and baseline.
 
         They use random draws, so a p-value is valid for any `seed` but differs between seeds.
         """
@@ -198,7 +203,7 @@ class Fit(Generic[AnyModel]):
 
     @serial_blas()
     def residuals(self, kind: str = "subject", seed: int = 0) -> pd.DataFrame:
-        """`subject`, `marginal` or `quantile` for responses; `martingale` or `cox-snell` for events."""
+        """`subject`, `marginal`, `pearson` or `quantile`; for events, `martingale` or `cox-snell`."""
         return residuals.residual_table(self._training("residuals"), kind, seed)
 
     def plot_residuals(self, kind: str = "quantile", seed: int = 0) -> Any:
@@ -250,14 +255,14 @@ class Fit(Generic[AnyModel]):
         return f"<{type(self).__name__} of {self.nobs:,} responses; see .summary()>"
 
 
-def compare(*fits: Fit[Any], **named: Fit[Any]) -> pd.DataFrame:
+@serial_blas()
+def compare(*fits: Fit[Any], replicates: int | None = None, seed: int = 0, **named: Fit[Any]) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, each of a model against the largest that it contains.
 
-    Keywords name the fits.
+    Other keywords name the fits. A p-value for which no formula holds is simulated; with `replicates`,
+    every one is, from at most that many data sets.
     """
     everyone = {f"model {place + 1}": fit for place, fit in enumerate(fits)} | named
     if not all(isinstance(fit, Fit) for fit in everyone.values()):
         raise TypeError("`compare` takes the results of `glmm`, `joint` or `load`.")
-    return compare_fits(
-        [Compared(name, fit._estimates, fit._reported, fit._fingerprint) for name, fit in everyone.items()]
-    )
+    return compare_fits([fit._compared(name) for name, fit in everyone.items()], Simulation(replicates, seed))

@@ -20,7 +20,8 @@ class Certificate:
     `nodes` is the most that any subject has, per dimension for a grid and in all for a sample.
     `max_shift` is the largest move of an estimate under refinement, in standard errors, and
     `se_change` the largest relative change of a standard error. `ok` says that these are within
-    `tolerance`, and `llf_error` within `tolerance` for each 1,000 subjects.
+    `tolerance`, and `llf_error` within `tolerance` for each 1,000 subjects. Where only Laplace's method
+    can be used, `next_term` is its estimated error with its sign: the true log-likelihood less the fit's.
     """
 
     method: str
@@ -31,6 +32,7 @@ class Certificate:
     se_change: float
     tolerance: float
     ok: bool
+    next_term: float | None = None
 
 
 class Discrepancy(NamedTuple):

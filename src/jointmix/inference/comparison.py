@@ -1,0 +1,287 @@
+"""Likelihood-ratio tests between fits."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array
+from jointmix.errors import DataError, FitWarning, FormulaError, warn
+from jointmix.inference import rivals
+from jointmix.inference.estimates import Reported
+from jointmix.inference.forms import matching_orders, observed_form
+from jointmix.inference.nesting import Embedding, embed, same_kind, working_within
+from jointmix.inference.probes import Probe
+from jointmix.inference.training import Training
+from jointmix.integration.ladder import check_count
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Estimates, Model
+
+_VERDICT = 0.05
+# How far below zero a statistic may be from stopping short of a limit, and above it from rounding.
+_SHORTFALL, _ROUNDING = 0.01, 1e-6
+# Unless asked, a p-value is simulated this often, and for no more responses than this.
+_REPLICATES, _MOST_RESPONSES = 199, 10_000
+
+
+class Compared(NamedTuple):
+    name: str
+    estimates: Estimates[Model]
+    reported: Reported
+    #: Equal for fits to the same responses.
+    fingerprint: str
+    #: None if the data were not saved, or are on a cluster, which may have gone.
+    training: Training | None
+
+    @property
+    def size(self) -> int:
+        return len(self.estimates.working)
+
+    @property
+    def reml(self) -> bool:
+        return isinstance(self.estimates.model, GlmmModel) and self.estimates.model.spec.reml
+
+    @property
+    def fixed(self) -> set[frozenset[str]]:
+        """Without the order within an interaction."""
+        terms = zip(self.reported.parts, self.reported.terms, self.reported.aliased, strict=True)
+        return {
+            frozenset(term.split(":")) for part, term, aliased in terms if part == "fixed" and not aliased
+        }
+
+    @property
+    def log_scaling(self) -> float:
+        """A restricted likelihood depends on the units of the fixed terms, through this."""
+        model = self.estimates.model
+        return model.restriction.log_scaling if isinstance(model, GlmmModel) and model.restriction else 0.0
+
+    @property
+    def outcomes(self) -> tuple[str, list[int]]:
+        """The fingerprint does not tell causes apart."""
+        return self.fingerprint, sorted(self.estimates.counts.get("events", []))
+
+    @property
+    def n_discrete(self) -> int:
+        return sum(one.family.discrete for one in self.estimates.model.regressions)
+
+
+def _check_comparable(fits: Sequence[Compared]) -> None:
+    if len(fits) < 2:
+        raise FormulaError("`compare` needs two fits or more.")
+    first = fits[0]
+    for fit in fits:
+        if np.isnan(fit.estimates.llf):
+            raise FormulaError(
+                f"{fit.name} is a two-stage fit, which is not maximum likelihood and cannot be compared."
+            )
+        if fit.estimates.errors != "model":
+            raise FormulaError(
+                f"{fit.name} has sampling weights or clusters, under which a likelihood-ratio test fails. "
+                "Use `wald()`."
+            )
+        if fit.outcomes != first.outcomes:
+            rows = " and ".join(f"{sum(one.estimates.counts['responses']):,}" for one in (first, fit))
+            raise DataError(
+                f"{first.name} and {fit.name} were fitted to different data ({rows} responses): their "
+                "responses, events or weights differ. Missing covariates often cause this; "
+                "fit both to the rows that are complete for both."
+            )
+        if fit.n_discrete != first.n_discrete:
+            raise FormulaError(
+                f"One of {first.name} and {fit.name} gives a response a probability and the other a density, "
+                "so neither their likelihoods nor their AIC can be compared."
+            )
+        alike = fit.fixed == first.fixed and abs(fit.log_scaling - first.log_scaling) < _SHORTFALL / 10
+        if fit.reml != first.reml or (fit.reml and not alike):
+            raise FormulaError(
+                "REML fits can be compared only with each other, and with the same fixed effects. "
+                "Fit with reml=False."
+            )
+
+
+class Simulation(NamedTuple):
+    """`replicates` is None to simulate only where no formula holds."""
+
+    replicates: int | None
+    seed: int
+
+
+class _Null(NamedTuple):
+    """A fit that is nested in another."""
+
+    fit: Compared
+    embedding: Embedding
+    #: For each row of the other's first response, its place among this one's; None without the data.
+    source: Array | None
+
+
+class _Test(NamedTuple):
+    against: str = ""
+    statistic: float = np.nan
+    df: float = np.nan
+    p_value: float = np.nan
+    note: str = ""
+
+    def noting(self, note: str) -> "_Test":
+        return self._replace(note="; ".join(filter(None, (self.note, note))))
+
+
+def _nested(small: Compared, large: Compared) -> _Null | None:
+    if not same_kind(small.estimates, large.estimates):
+        return None
+    if small.training is None or large.training is None:
+        probe = Probe([small.estimates.model, large.estimates.model])
+        embedding = embed(probe.form(small.estimates.model), probe.form(large.estimates.model))
+        return embedding and _Null(small, embedding, None)
+    for mine, theirs in matching_orders(small.training, large.training):
+        if embedding := embed(observed_form(small.training, mine), observed_form(large.training, theirs)):
+            return _Null(small, embedding, mine[0][np.argsort(theirs[0])])
+    return None
+
+
+def _p_value(statistic: float, df: int, on_boundary: bool) -> float:
+    """One limit leaves the larger model half a space. More leave it less, so this is then an upper bound."""
+    tails = [
+        float(special.chdtrc(k, statistic)) if k else float(statistic <= 0)
+        for k in range(df - on_boundary, df + 1)
+    ]
+    return sum(tails) / len(tails)
+
+
+def _statistic(small: Estimates[Model], large: Estimates[Model]) -> tuple[float, float]:
+    """With its integration error."""
+    mine, theirs = small.certificate, large.certificate
+    if mine.next_term is None or theirs.next_term is None:
+        error = mine.llf_error + theirs.llf_error
+    else:
+        error = abs(theirs.next_term - mine.next_term)
+    return 2 * (large.llf - small.llf), 2 * error
+
+
+def _falls_short(small: Estimates[Model], large: Estimates[Model]) -> bool:
+    statistic, error = _statistic(small, large)
+    return statistic < -error - _SHORTFALL
+
+
+def _integrated_alike(fit: Compared, other: Compared) -> Estimates[Model]:
+    """Beside a model that only Laplace's method can fit, the same method makes most of the error cancel."""
+    model, certificate = fit.estimates.model, other.estimates.certificate
+    only_laplace = certificate.method == "laplace" and certificate.dimension == 0
+    if not only_laplace or fit.training is None or fit.estimates.certificate.next_term is not None:
+        return fit.estimates
+    return rivals.refitted_by_laplace(fit.training) if model.regressions[0].family.kernel else fit.estimates
+
+
+def _at_best_maximum(null: _Null, large: Compared) -> Compared:
+    """A smaller model with a higher likelihood proves that the larger fit stopped at a lower maximum."""
+    small = null.fit
+    if not _falls_short(small.estimates, large.estimates):
+        return large
+    found, remedy = large.estimates, "With its data, `compare` would refit it from there."
+    if large.training is not None:
+        start = working_within(null.embedding, small.estimates, large.estimates.model)
+        found = rivals.refitted_from(large.training, start)
+        remedy = f"A refit from there reached {found.llf:.2f}, which the table shows."
+    warn(
+        f"{large.name} is not at its best maximum, so do not use its estimates: its log-likelihood is "
+        f"{large.estimates.llf:.2f}, but {small.name}, a special case of it, has {small.estimates.llf:.2f}. "
+        + remedy,
+        FitWarning,
+    )
+    return large._replace(estimates=found)
+
+
+def _by_simulation(test: _Test, null: _Null, large: Compared, simulation: Simulation) -> _Test:
+    small, replicates = null.fit, simulation.replicates
+    if not isinstance(large.estimates.model, GlmmModel):
+        return test.noting("no p-value: only GLMMs are simulated")
+    if small.training is None or large.training is None or null.source is None:
+        return test.noting("no p-value: a simulation needs the data of both fits")
+    if small.training.study.weight_type:
+        return test.noting("no p-value: a simulation cannot mimic weights")
+    if replicates == 0 or (replicates is None and len(null.source) > _MOST_RESPONSES):
+        return test.noting(f"no p-value: pass replicates={_REPLICATES} to simulate one")
+    p_value, count = rivals.simulated_p_value(
+        small.training,
+        large.training,
+        null.source,
+        test.statistic,
+        replicates or _REPLICATES,
+        simulation.seed,
+    )
+    return test._replace(p_value=p_value).noting(f"from {count} simulated data sets" if count else "")
+
+
+def _by_formula(test: _Test, error: float, n_boundary: int, large: Compared) -> _Test:
+    least, p_value, most = (
+        _p_value(max(test.statistic + shift, 0), int(test.df), n_boundary > 0) for shift in (error, 0, -error)
+    )
+    if least < _VERDICT <= most:
+        warn(
+            f"The integration errors of {test.against} and {large.name} allow any p-value from {least:.2g} "
+            f"to {most:.2g}, so none is given. "
+            + (
+                f"Pass replicates={_REPLICATES} to simulate one."
+                if large.estimates.certificate.next_term is not None
+                else "Refit with a smaller `tolerance` and the default integration, or use `wald()`."
+            ),
+            FitWarning,
+        )
+        return test.noting("integration error could overturn the verdict")
+    notes = ("", "boundary corrected", f"conservative: {n_boundary} parameters on a boundary")
+    return test._replace(p_value=p_value).noting(notes[min(n_boundary, 2)])
+
+
+def _ratio_test(null: _Null, large: Compared, simulation: Simulation) -> _Test:
+    small, embedding = null.fit, null.embedding
+    if _falls_short(small.estimates, large.estimates):
+        return _Test(small.name, note=f"no test: it contains {small.name}, but stopped at a lower maximum")
+    if small.size == large.size:
+        return _Test(small.name, note=f"no test: it has no more parameters than {small.name}")
+    test = _Test(small.name, df=large.size - small.size)
+    simulated = bool(embedding.unidentified or simulation.replicates)
+    pair = small.estimates, large.estimates
+    if not simulated:
+        pair = _integrated_alike(small, large), _integrated_alike(large, small)
+    if pair[0] is not small.estimates or pair[1] is not large.estimates:
+        test = test.noting("statistic from Laplace fits of both")
+    statistic, error = _statistic(*pair)
+    test = test._replace(statistic=statistic if statistic > _ROUNDING else 0.0)
+    if embedding.unidentified:
+        test = test.noting(f"{embedding.unidentified} are not identified under {small.name}")
+    if simulated:
+        return _by_simulation(test, null, large, simulation)
+    return _by_formula(test, error, embedding.n_boundary, large)
+
+
+def _tested(large: Compared, earlier: Sequence[Compared], simulation: Simulation) -> tuple[Compared, _Test]:
+    """Against the largest earlier model that it contains. The fit comes back at its best known maximum."""
+    nulls = [null for small in reversed(earlier) if (null := _nested(small, large))]
+    if not nulls:
+        unsure = any(
+            same_kind(small.estimates, large.estimates) and None in (small.training, large.training)
+            for small in earlier
+        )
+        note = "the formulas show no nesting, and the data are not at hand" if unsure else "not nested"
+        return large, _Test(note=f"{note}: use AIC or BIC")
+    best = _at_best_maximum(max(nulls, key=lambda null: null.fit.estimates.llf), large)
+    null = next((null for null in nulls if null.fit.size < large.size), nulls[0])
+    test = _ratio_test(null, best, simulation)
+    refitted = best.estimates is not large.estimates
+    return best, test.noting("refitted, as the fit given was not at its best maximum" if refitted else "")
+
+
+def compare_fits(fits: Sequence[Compared], simulation: Simulation) -> pd.DataFrame:
+    """Smallest model first; `against` names the null model of each test."""
+    _check_comparable(fits)
+    check_count("replicates", simulation.replicates or 0, least=0)
+    check_count("seed", simulation.seed, least=0)
+    ordered, rows = list[Compared](), []
+    for given in sorted(fits, key=lambda fit: fit.size):
+        fit, test = _tested(given, ordered, simulation) if ordered else (given, _Test())
+        ordered.append(fit)
+        scores = {name: getattr(fit.estimates, name) for name in ("llf", "aic", "bic")}
+        rows.append({"n_parameters": fit.size} | scores | test._asdict())
+    return pd.DataFrame(rows, index=pd.Index([fit.name for fit in ordered], name="model"))

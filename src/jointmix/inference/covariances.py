@@ -1,0 +1,135 @@
+"""Whether one model's random effects can give the rows every covariance that another's can.
+
+The covariance of the rows' predictors is linear in that of the effects. Inner products between its basis
+matrices need only sums within groups, so a projection decides this, whatever the terms are called.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array, group_sums
+from jointmix.inference.forms import Form, paired_regressions
+from jointmix.likelihood.scaling import triangle_of
+from jointmix.models.model import Model
+
+# Shares of a squared length, and of the largest eigenvalue, that are only rounding.
+_LEFT_OVER, _NO_VARIANCE = 1e-10, 1e-7
+
+
+class _Owner(NamedTuple):
+    """A grouping factor or a marker, with its design for standardised effects."""
+
+    rows: int
+    groups: Array
+    effects: Array
+    design: Array
+
+
+def _scaling(form: Form) -> Array:
+    """Makes effects on orthonormal designs into the user's. Made-up rows need another than the fit's."""
+    designs = [
+        part
+        for regression, rows in zip(form.model.regressions, form.responses, strict=True)
+        for part in np.split(
+            rows.designs.random,
+            np.cumsum([len(one.names) for one in regression.random[:-1]], dtype=int),
+            axis=1,
+        )
+    ]
+    return form.model.effects.scaling(list(map(triangle_of, designs)), list(map(len, designs)))
+
+
+def _owners(form: Form, scaling: Array, places: list[int]) -> list[_Owner]:
+    """`places` numbers the regressions' rows alike in both models."""
+    found, first = [], 0
+    for place, (designs, groups) in zip(places, form.responses, strict=True):
+        for name, codes in groups.items():
+            own = form.model.effects.of(name)
+            design = designs.random[:, own - first] @ scaling[np.ix_(own, own)]
+            found.append(_Owner(place, codes, own, design))
+        first += designs.random.shape[1]
+    return found
+
+
+def _basis(model: Model) -> Array:
+    """A column for each free variance or covariance: the symmetric matrix that has only it, flattened."""
+    rows, columns = np.nonzero(np.tril(model.effects.free))
+    basis = np.zeros((*model.effects.free.shape, len(rows)))
+    basis[rows, columns, np.arange(len(rows))] = basis[columns, rows, np.arange(len(rows))] = 1.0
+    return basis.reshape(-1, len(rows))
+
+
+def _inner_products(mine: list[_Owner], theirs: list[_Owner], my_basis: Array, their_basis: Array) -> Array:
+    """Two rows covary in both models only within a cell: a group of mine and a group of theirs."""
+    pairs = [(one, other) for one, other in itertools.product(mine, theirs) if one.rows == other.rows]
+    n_mine, n_theirs = (sum(len(one.effects) for one in owners) for owners in (mine, theirs))
+    stride = 1 + max(int(other.groups.max(initial=0)) for other in theirs)
+    cells, sums = [], []
+    for one, other in pairs:
+        seen, cell = np.unique(one.groups * stride + other.groups, return_inverse=True)
+        cells.append(seen)
+        sums.append(
+            np.hstack(
+                [group_sums(column[:, None] * other.design, cell, len(seen)) for column in one.design.T]
+            )
+        )
+    products = np.zeros((n_mine, n_theirs, n_mine, n_theirs))
+    # Only a joint model's markers, which share their subjects, have covariances between owners.
+    for a, b in itertools.product(range(len(pairs)), repeat=2):
+        if a == b or pairs[a][0].rows != pairs[b][0].rows:
+            _, in_a, in_b = np.intersect1d(cells[a], cells[b], assume_unique=True, return_indices=True)
+            effects = [owner.effects for owner in (*pairs[a], *pairs[b])]
+            products[np.ix_(*effects)] = (sums[a][in_a].T @ sums[b][in_b]).reshape(list(map(len, effects)))
+    return np.asarray(my_basis.T @ products.transpose(0, 2, 1, 3).reshape(n_mine**2, -1) @ their_basis)
+
+
+def rank_of(cov: Array) -> int:
+    values = np.linalg.eigvalsh(cov)
+    return int((values > _NO_VARIANCE * values[-1]).sum())
+
+
+class CovarianceMap(NamedTuple):
+    """From the covariance of the smaller model's standardised effects to that of the larger's."""
+
+    matrix: Array
+    small_scaling: Array
+    large_scaling: Array
+
+    def __call__(self, cov: Array) -> Array:
+        return np.asarray((self.matrix @ cov.ravel()).reshape(self.large_scaling.shape))
+
+    @property
+    def interior(self) -> Array:
+        """The image of a covariance that is not singular."""
+        return self(np.eye(len(self.small_scaling)))
+
+
+def _stays_positive(found: CovarianceMap, small: Model) -> bool:
+    """Tried on single effects, and on the sums and differences of those that may be correlated."""
+    unit = np.eye(len(found.small_scaling))
+    for one, other in zip(*np.nonzero(small.effects.free), strict=True):
+        direction = unit[one] + np.sign(one - other) * unit[other]
+        values = np.linalg.eigvalsh(found(np.outer(direction, direction)))
+        if values[0] < -_NO_VARIANCE * values[-1]:
+            return False
+    return True
+
+
+def covariance_map(small: Form, large: Form) -> CovarianceMap | None:
+    """None if the smaller model has a covariance that the larger cannot give."""
+    my_scaling, their_scaling = _scaling(small), _scaling(large)
+    mine = _owners(small, my_scaling, paired_regressions(small.model, large.model))
+    theirs = _owners(large, their_scaling, list(range(len(large.responses))))
+    my_basis, their_basis = _basis(small.model), _basis(large.model)
+    lengths = _inner_products(mine, mine, my_basis, my_basis).diagonal()
+    between = _inner_products(theirs, mine, their_basis, my_basis)
+    within = _inner_products(theirs, theirs, their_basis, their_basis)
+    scales = np.sqrt(within.diagonal())[:, None] + 1e-300
+    solved = np.linalg.lstsq(within / scales / scales.T, between / scales, rcond=1e-13)[0] / scales
+    if (lengths - (between * solved).sum(axis=0) > _LEFT_OVER * lengths).any():
+        return None
+    matrix = their_basis @ solved @ (my_basis / my_basis.sum(axis=0)).T
+    found = CovarianceMap(matrix, my_scaling, their_scaling)
+    return found if _stays_positive(found, small.model) else None

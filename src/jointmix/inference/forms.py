@@ -1,0 +1,170 @@
+"""A model's designs on rows that another model shares, so that their spans can be compared."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Labels, concatenate
+from jointmix.formula.design import evaluate_numbers
+from jointmix.inference.training import Training
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.joint.cohort import Cohort
+from jointmix.models.joint.hazard import Hazard, strata_of
+from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Model
+from jointmix.models.regression import Designs
+
+# A hazard is looked at after these shares of each subject's follow-up.
+_SHARES = np.array([0.03, 0.29, 0.53, 0.79, 1.0])
+
+
+class ResponseRows(NamedTuple):
+    designs: Designs
+    #: For each owner of random effects, the group of each row.
+    groups: dict[str, Array]
+
+
+class EventRows(NamedTuple):
+    """`design` has each link as one, so that a link's column holds what multiplies it."""
+
+    baseline: Array
+    design: Array
+    offset: Array
+
+
+class Form(NamedTuple):
+    """Rows for each regression and for each hazard, in the model's order."""
+
+    model: Model
+    responses: list[ResponseRows]
+    events: list[EventRows]
+
+
+def hazards_of(model: Model) -> Sequence[Hazard]:
+    return model.hazards if isinstance(model, JointModel) else ()
+
+
+def paired(mine: Sequence[str], theirs: Sequence[str]) -> list[int]:
+    """Where each of my parts is among theirs: by name if the names agree, or else in order."""
+    return [theirs.index(name) for name in mine] if set(mine) <= set(theirs) else list(range(len(mine)))
+
+
+def paired_regressions(small: Model, large: Model) -> list[int]:
+    return paired(*([one.name for one in model.regressions] for model in (small, large)))
+
+
+def baseline_design(hazard: Hazard, stratum: Array, time: Array) -> Array:
+    """`stratum` has each row's place among the hazard's baselines."""
+    baselines = enumerate(hazard.baselines.values())
+    return np.hstack([one.basis(time) * (stratum == code)[:, None] for code, one in baselines if one])
+
+
+def _chunks(training: Training) -> list[Chunk]:
+    return training.study.pool.get(training.study.chunks)
+
+
+def _response_rows(training: Training, index: int, order: Array) -> ResponseRows:
+    model = training.estimates.model
+    regression = model.regressions[index]
+    designs, groups, n_earlier = [], [], 0
+    for chunk in _chunks(training):
+        designs.append(regression.observe(chunk, index)[2])
+        if isinstance(model, GlmmModel):
+            codes = {name: labels.codes for name, labels in model.groups(chunk).items()}
+        else:
+            codes = {regression.name: chunk.responses[index].subject}
+        groups.append({name: one + n_earlier for name, one in codes.items()})
+        n_earlier += len(chunk.responses[index]) if isinstance(model, GlmmModel) else len(chunk.ids)
+    return ResponseRows(
+        Designs(*(np.concatenate(parts)[order] for parts in zip(*designs, strict=True))),
+        {name: np.concatenate([one[name] for one in groups])[order] for name in groups[0]},
+    )
+
+
+def _event_rows(training: Training, hazard: Hazard) -> EventRows:
+    parts, times = [], []
+    for cohort in _chunks(training):
+        assert isinstance(cohort, Cohort)
+        entry, _, exit, _ = cohort.outcomes
+        subject = np.repeat(np.arange(len(entry)), len(_SHARES))
+        time = (entry[:, None] + np.outer(exit - entry, _SHARES)).ravel()
+        clock, whose = training.estimates.model.spec.time, cohort.whose(subject)
+        columns = cohort.event_covariates.at(hazard.spec.variables, clock, subject, time)
+        stratum = strata_of(hazard.spec, hazard.states, columns, len(time)).codes_in(list(hazard.baselines))
+        offsets = (
+            evaluate_numbers(one, columns, hazard.states, whose) for one in hazard.spec.formula.offsets
+        )
+        design = hazard.design.matrix(columns, len(time), whose)
+        parts.append((baseline_design(hazard, stratum, time), design, sum(offsets, np.zeros(len(time)))))
+        times.append(time)
+    order = np.argsort(np.concatenate(times), kind="stable")
+    return EventRows(*(np.concatenate(part)[order] for part in zip(*parts, strict=True)))
+
+
+def observed_form(training: Training, orders: Sequence[Array]) -> Form:
+    """On the fit's own rows, with each regression's taken in its order."""
+    model = training.estimates.model
+    return Form(
+        model,
+        [_response_rows(training, index, order) for index, order in enumerate(orders)],
+        [_event_rows(training, hazard) for hazard in hazards_of(model)],
+    )
+
+
+class _Table(NamedTuple):
+    """One regression's rows, in the order of the chunks."""
+
+    positions: Array
+    response: Array
+    columns: dict[str, Column]
+
+    @classmethod
+    def of(cls, training: Training, index: int) -> "_Table":
+        regression, chunks = training.estimates.model.regressions[index], _chunks(training)
+        records = [chunk.responses[index] for chunk in chunks]
+        responses = [
+            regression.spec.response.evaluate(one.columns, regression.states, chunk.whose(one.subject))
+            for chunk, one in zip(chunks, records, strict=True)
+        ]
+        columns = {name: concatenate([one.columns[name] for one in records]) for name in records[0].columns}
+        return cls(
+            np.concatenate([one.rows for one in records]),
+            np.concatenate([np.column_stack(one) for one in responses]).astype(np.float32),
+            columns,
+        )
+
+
+def _by_position(table: _Table, other: _Table) -> Array:
+    return np.argsort(table.positions, kind="stable")
+
+
+def _sortable(column: Column) -> Array:
+    if isinstance(column, Labels):
+        return np.asarray(pd.util.hash_array(column.levels.astype(str).astype(object))[column.codes])
+    return column
+
+
+def _by_content(table: _Table, other: _Table) -> Array:
+    """By the response, then by the columns that hold the same values in both."""
+    shared = sorted(table.columns.keys() & other.columns.keys())
+    pairs = [(_sortable(table.columns[name]), _sortable(other.columns[name])) for name in shared]
+    keys = [mine for mine, theirs in pairs if np.array_equal(np.sort(mine), np.sort(theirs))]
+    return np.lexsort([table.positions, *keys, *table.response.T])
+
+
+def matching_orders(small: Training, large: Training) -> Iterator[tuple[list[Array], list[Array]]]:
+    """Orders of each fit's rows in which their responses agree. The tables may be sorted differently."""
+    places = paired_regressions(small.estimates.model, large.estimates.model)
+    pairs = [(_Table.of(small, index), _Table.of(large, place)) for index, place in enumerate(places)]
+    sortings: list[Callable[[_Table, _Table], Array]] = [_by_position, _by_content]
+    for sorting in sortings:
+        orders = [(sorting(mine, theirs), sorting(theirs, mine)) for mine, theirs in pairs]
+        if all(
+            np.array_equal(mine.response[my_order], theirs.response[their_order])
+            for (mine, theirs), (my_order, their_order) in zip(pairs, orders, strict=True)
+        ):
+            yield [one for one, _ in orders], [orders[index][1] for index in np.argsort(places)]

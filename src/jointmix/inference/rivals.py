@@ -1,0 +1,113 @@
+"""Refits that a comparison needs: from another start, under another rule, and to simulated responses."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jointmix.arrays import Array, bounds_of
+from jointmix.errors import FitError
+from jointmix.estimation.fitting import Fitter, Solution
+from jointmix.estimation.laplace_fitting import fit_laplace
+from jointmix.estimation.objective import Objective
+from jointmix.estimation.pool import Held
+from jointmix.estimation.progress import Progress
+from jointmix.inference.training import Training
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.fitting import fixed_working, solve_glmm
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Estimates, Model
+from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.models.variances import better_variances
+from jointmix.simulation.chunks import simulate_chunk
+
+# Simulation stops once this many statistics have reached the observed one.
+_ENOUGH_AS_LARGE = 20
+# Statistics that are this close are tied; each is only as accurate as its fits.
+_TIED = 0.01
+
+
+def _solve(training: Training, chunks: Sequence[Held], working: Array | None) -> Solution:
+    """From `working`, or else from where a new fit would start."""
+    model = training.estimates.model
+    natural = model.parameters.origin if working is None else model.parameters.at(working).natural
+    objective = Objective.build(model, training.study.pool, chunks, training.time_level, natural)
+    working = better_variances(model, objective) if working is None else working
+    if isinstance(model, GlmmModel):
+        return solve_glmm(model, objective, training.request, working)
+    return Fitter(objective, training.request).fit(working)
+
+
+def _at(estimates: Estimates[Model], solution: Solution) -> Estimates[Model]:
+    """Only for its likelihood: the covariance is still that of the first fit."""
+    return replace(
+        estimates,
+        working=solution.at.working,
+        llf=solution.at.value,
+        converged=solution.converged,
+        certificate=solution.certificate,
+    )
+
+
+def refitted_from(training: Training, working: Array) -> Estimates[Model]:
+    """The better of the fit and one that starts here."""
+    try:
+        solution = _solve(training, training.study.chunks, working)
+    except FitError:
+        return training.estimates
+    better = solution.at.value > training.estimates.llf
+    return _at(training.estimates, solution) if better else training.estimates
+
+
+def refitted_by_laplace(training: Training) -> Estimates[Model]:
+    """With the signed estimate of its error that a crossed model has."""
+    estimates = training.estimates
+    assert isinstance(estimates.model, GlmmModel)
+    objective, n_fixed = training.objective_at_once, fixed_working(estimates.model)
+    return _at(estimates, fit_laplace(objective, training.request, estimates.working, n_fixed, False, None))
+
+
+def _with_responses(chunks: Sequence[Chunk], values: Array, sizes: Array) -> list[Chunk]:
+    bounds, changed = bounds_of(np.array([len(chunk.responses[0]) for chunk in chunks])), []
+    for chunk, start, end in zip(chunks, bounds, bounds[1:], strict=False):
+        columns = {**chunk.responses[0].columns, CODED: values[start:end], CODED_SIZE: sizes[start:end]}
+        changed.append(replace(chunk, responses=(replace(chunk.responses[0], columns=columns),)))
+    return changed
+
+
+def _simulated_statistic(small: Training, large: Training, source: Array, seed: tuple[int, ...]) -> float:
+    """Infinite if a fit fails, so that a failure never counts against the smaller model."""
+    model, natural, pool = small.estimates.model, small.estimates.natural, small.study.pool
+    drawn = [
+        simulate_chunk(model, natural, chunk, (*seed, index))
+        for index, chunk in enumerate(pool.get(small.study.chunks))
+    ]
+    values, sizes = (
+        np.concatenate([np.asarray(chunk.responses[0].columns[name]) for chunk in drawn])[source]
+        for name in (CODED, CODED_SIZE)
+    )
+    same = _with_responses(large.study.pool.get(large.study.chunks), values, sizes)
+    try:
+        null, wider = _solve(small, pool.put(drawn), None), _solve(large, large.study.pool.put(same), None)
+    except (FitError, np.linalg.LinAlgError):
+        return np.inf
+    return 2 * (wider.at.value - null.at.value)
+
+
+def simulated_p_value(
+    small: Training, large: Training, source: Array, statistic: float, most: int, seed: int
+) -> tuple[float, int]:
+    """Besag and Clifford's sequential p-value for two GLMMs, and the number of data sets that it took.
+
+    `source` has, for each of the larger fit's rows, its place among the smaller's.
+    """
+    if statistic <= _TIED:
+        return 1.0, 0
+    as_large = 0
+    with Progress(None, most) as bar:
+        for count in range(1, most + 1):
+            as_large += not _simulated_statistic(small, large, source, (seed, count)) < statistic - _TIED
+            bar.advance("Simulating", 1)
+            if as_large == _ENOUGH_AS_LARGE:
+                return as_large / count, count
+    return (as_large + 1) / (most + 1), most
