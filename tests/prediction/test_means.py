@@ -129,3 +129,54 @@ def test_a_cell_that_was_never_seen_has_no_mean(order, tmp_path):
     assert means["mean"].isna().tolist() == [False, False, False, True]
     with pytest.warns(jm.DataWarning, match="could not identify"):
         assert fit.predict(data).isna().equals(unseen)
+
+
+@pytest.mark.parametrize(
+    ("response", "quantity"),
+    [
+        ("log(y)", "y"),
+        ("log2(y)", "y"),
+        ("log10(y / 1000)", "y / 1000"),
+        ("log(y, base=3)", "y"),
+        ("I(100 * log(y))", "y"),
+        ("I(-log10(y) / 2 + 1)", "y"),
+        ("log1p(less)", "1 + less"),
+        ("I(log(twice) - log(two))", "(twice) / (two)"),
+    ],
+)
+def test_the_ratio_of_a_logged_response_is_of_geometric_means(response, quantity):
+    data = three_arms().assign(y=lambda d: d.positive, less=lambda d: d.y - 1, twice=lambda d: 2 * d.y, two=2)
+    row = jm.glmm(f"{response} ~ arm + (1 | g)", data).contrasts({"arm": ["A", "B"]}, "ratio").iloc[0]
+    logs = np.log(data.y).groupby(data.arm).mean()
+    assert row.estimate == pytest.approx(np.exp(logs["B"] - logs["A"]))
+    limits = jm.glmm("log(y) ~ arm + (1 | g)", data).conf_int().loc["arm[T.B]"]
+    assert [row.ci_low, row.ci_high] == pytest.approx(list(np.exp(limits)), rel=1e-4)
+    assert row.measure == f"ratio of geometric means of {quantity}"
+
+
+@pytest.mark.parametrize(
+    ("response", "kind"),
+    [
+        ("sqrt(positive)", "ratio"),
+        ("I(1 / positive)", "ratio"),
+        ("I(scale(positive) + 5)", "ratio"),
+        ("I(log(positive)^2)", "ratio"),
+        ("log1p(share)", "odds_ratio"),
+        ("grade", "ratio"),
+    ],
+)
+def test_a_ratio_with_no_meaning_is_refused(response, kind):
+    fit = jm.glmm(f"{response} ~ t + (1 | g)", grouped(), "ordinal" if response == "grade" else "gaussian")
+    with pytest.raises(jm.FormulaError, match="kind='difference'"):
+        fit.contrasts({"t": [0, 1]}, kind)
+
+
+def test_ratios_of_rescaled_and_logit_responses():
+    def contrast(response, kind):
+        fit = jm.glmm(f"{response} ~ t + (1 | g)", grouped())
+        return fit.contrasts({"t": [0, 1]}, kind).estimate[0]
+
+    assert contrast("I(share * 100)", "ratio") == pytest.approx(contrast("share", "ratio"))
+    assert np.log(contrast("logit(share)", "odds_ratio")) == pytest.approx(
+        contrast("logit(share)", "difference")
+    )

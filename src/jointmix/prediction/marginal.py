@@ -22,6 +22,7 @@ from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates
 from jointmix.prediction.glmm import population_means, scale_of, warn_not_estimable
 from jointmix.prediction.means import Scale
+from jointmix.prediction.ratios import geometric_ratio
 
 _MOST_CELLS = 2_000
 _LINKS: dict[str, Callable[[Array], Array]] = {
@@ -167,7 +168,11 @@ def contrasts(
     """Every pair of values of the grid's first covariate, within each combination of the others."""
     check_choice("kind", kind, _CONTRASTS)
     cells, means, slopes = _grid_means(estimates, study, grid, level)
-    if (kind != "difference" and (means <= 0).any()) or (kind == "odds_ratio" and (means >= 1).any()):
+    geometric = None if kind == "difference" else geometric_ratio(estimates.model.regression, kind)
+    impossible = (kind != "difference" and (means <= 0).any()) or (
+        kind == "odds_ratio" and (means >= 1).any()
+    )
+    if impossible and not geometric:
         raise FormulaError(
             f"These means run from {means.min():.3g} to {means.max():.3g}, so they have no "
             f"{kind.replace('_', ' ')}."
@@ -184,7 +189,8 @@ def contrasts(
         for a, b in combinations(range(count), 2)
     ]
     base, other = np.array(pairs).T
-    values, mapped = _through(_CONTRASTS[kind], means, slopes)
+    compared = partial(np.multiply, geometric.unit) if geometric else _CONTRASTS[kind]
+    values, mapped = _through(compared, means, slopes)
     columns = _wald_columns(
         values[other] - values[base], standard_errors(estimates, mapped[other] - mapped[base]), confidence
     )
@@ -192,4 +198,5 @@ def contrasts(
         columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}
         columns["std_error"] *= columns["estimate"]
     names = [f"{first[b]} {'-' if kind == 'difference' else '/'} {first[a]}" for a, b in pairs]
-    return cells.iloc[base, 1:].reset_index(drop=True).assign(contrast=names, **columns)
+    table = cells.iloc[base, 1:].reset_index(drop=True).assign(contrast=names, **columns)
+    return table.assign(measure=f"ratio of geometric means of {geometric.quantity}") if geometric else table
