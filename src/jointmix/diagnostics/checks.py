@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array, group_sums
+from jointmix.diagnostics.dispersion import Excess, excesses
 from jointmix.diagnostics.draws import Drawn
 from jointmix.inference.estimates import critical_value
 from jointmix.inference.training import Training
@@ -102,10 +103,8 @@ def _response_moments(drawn: Drawn) -> Iterator[Moments]:
         zip(drawn.model.regressions, drawn.chunk.responses, strict=True)
     ):
         lower, upper, at = drawn.cdf_limits(index)
-        part, rest = (
-            regression.name if drawn.model.integrates_time else regression.spec.response.label,
-            (records.subject, drawn.chunk.weights),
-        )
+        part = drawn.part(index)
+        rest = records.subject, drawn.chunk.weights
         # A 0/1 response with the right mean has the right distribution.
         if regression.family.name != "binomial" or regression.spec.response.counted:
             below = np.clip((_TAILS - lower[..., None]) / np.maximum(upper - lower, 1e-300)[..., None], 0, 1)
@@ -157,13 +156,14 @@ class Sums(NamedTuple):
 def _chunk_sums(
     estimates: Estimates[Model],
     effects_only: bool,
+    repeated: bool,
     natural: Array,
     scheme: Scheme,
     block: Block,
     state: State,
     chunk: Chunk,
     seed: tuple[int, ...],
-) -> list[Sums]:
+) -> tuple[list[Sums], list[Excess]]:
     model, weights = estimates.model, chunk.weights
     drawn = Drawn(model, natural, scheme, block, state, chunk, seed, _DRAWS)
     scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
@@ -174,7 +174,7 @@ def _chunk_sums(
             *(_event_moments(drawn, model) if isinstance(model, JointModel) else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
-    return [
+    sums = [
         Sums(
             one.check,
             one.part,
@@ -186,6 +186,7 @@ def _chunk_sums(
         )
         for one, table in zip(found, columns, strict=True)
     ]
+    return sums, [] if effects_only else list(excesses(drawn, repeated))
 
 
 def _with_shortfall(cov: Array, variations: Array) -> Array:
@@ -256,26 +257,30 @@ class Departure(NamedTuple):
         )
 
 
-def departures(training: Training, seed: int, effects_only: bool = False) -> list[Departure]:
-    by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only), seed)
+def departures(training: Training, seed: int, effects_only: bool = False) -> list[Departure | Excess]:
     repeated = training.study.weight_type == "frequency"
-    return [Departure.of(parts, training.design_effect, repeated) for parts in zip(*by_chunk, strict=True)]
+    by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only, repeated), seed)
+    sums, spreads = zip(*by_chunk, strict=True)
+    return [
+        *(Departure.of(parts, training.design_effect, repeated) for parts in zip(*sums, strict=True)),
+        *map(Excess.pooled, zip(*spreads, strict=True)),
+    ]
 
 
-def check_table(found: Sequence[Departure]) -> pd.DataFrame:
+def check_table(found: Sequence[Departure | Excess]) -> pd.DataFrame:
     rows = [(one.check, one.part, *one.test()) for one in found]
     table = pd.DataFrame(rows, columns=["check", "part", "statistic", "df", "p_value"])
     return table.assign(flagged=table.p_value < FALSE_ALARM / len(table))
 
 
 def gradient_table(
-    estimates: Estimates[Model], found: Sequence[Departure], confidence: float
+    estimates: Estimates[Model], found: Sequence[Departure | Excess], confidence: float
 ) -> pd.DataFrame:
     """Posterior over prior density, averaged over subjects and within bins of equal prior probability."""
     tables = []
     effects, edges = estimates.model.effects, special.ndtri(np.arange(BINS + 1) / BINS)
     sds = dict(zip(effects.labels, np.linalg.norm(effects.factor(estimates.natural), axis=1), strict=True))
-    for one in (one for one in found if one.check == NORMALITY):
+    for one in (one for one in found if isinstance(one, Departure) and one.check == NORMALITY):
         owner, counts = effects.owners[effects.labels.index(one.part)], estimates.counts
         levels = counts["groups"][owner] / counts["subjects"] if "groups" in counts else 1.0
         scale = BINS / (levels * counts["weighted_subjects"])

@@ -84,7 +84,8 @@ class Drawn:
             by_term = self._by_unit[chosen, np.arange(count)]
             self.factors = [FactorDraws(np.arange(len(factor)), by_term[:n_subjects], np.arange(n_subjects))]
             self.entrants = block.terms.subject[n_subjects:], by_term[n_subjects:]
-            self._levels = [[records.subject] for records in chunk.responses]
+            #: For each regression and factor, the level of each row.
+            self.levels = [[records.subject] for records in chunk.responses]
             return
         assert isinstance(model, GlmmModel)
         means = dict(zip(model.groups(chunk), block.posteriors(natural, scheme, state), strict=True))
@@ -94,13 +95,18 @@ class Drawn:
             at_once.groups(chunk),
         )
         assert isinstance(laplace, LaplaceBlock)
-        self.factors, self._levels = [], [[labels.codes for labels in groups.values()]]
+        self.factors, self.levels = [], [[labels.codes for labels in groups.values()]]
         centres = [means[name].mean for name in groups]
         draws = laplace.draws(natural, laplace.start(chunk.weights), centres, self.rng, count)
         for (name, labels), z in zip(groups.items(), draws, strict=True):
             own, subject = model.effects.of(name), np.empty(len(z), dtype=int)
             subject[labels.codes] = chunk.responses[0].subject
             self.factors.append(FactorDraws(own, z @ factor[np.ix_(own, own)].T, subject))
+
+    def part(self, index: int) -> str:
+        """What a table of checks calls a regression."""
+        regression = self.model.regressions[index]
+        return regression.name if self.model.integrates_time else regression.spec.response.label
 
     def response(self, index: int) -> tuple[Array, Predictors]:
         """A regression's responses, and its predictors with a column for each draw."""
@@ -113,7 +119,7 @@ class Drawn:
             if isinstance(self.model, JointModel)
             else np.arange(designs.random.shape[1])
         )
-        for factor, level in zip(self.factors, self._levels[index], strict=True):
+        for factor, level in zip(self.factors, self.levels[index], strict=True):
             for place, effect in enumerate(factor.effects):
                 if effect in own:
                     main += designs.random[:, effect - own[0], None] * factor.draws[level, :, place]

@@ -10,6 +10,7 @@ from scipy import special
 from jointmix.arrays import Array, group_sums
 from jointmix.data.table import with_ids
 from jointmix.diagnostics.draws import Drawn, observed_hazards, timed_block
+from jointmix.diagnostics.variances import response_variance
 from jointmix.errors import check_choice
 from jointmix.estimation.levels import settle
 from jointmix.inference.training import Training
@@ -27,7 +28,8 @@ from jointmix.models.model import Model
 from jointmix.prediction.glmm import NewRows, chunk_means, population_means
 from jointmix.prediction.means import Scale, observed_values, posterior_mean
 
-RESPONSE_KINDS, EVENT_KINDS = ("subject", "marginal", "quantile"), ("martingale", "cox-snell")
+RESPONSE_KINDS = ("subject", "marginal", "pearson", "quantile")
+EVENT_KINDS = ("martingale", "cox-snell")
 _THRESHOLD = 1e-3
 
 
@@ -53,26 +55,17 @@ def _fitted(
     block: Block,
     state: State,
     chunk: Chunk,
-) -> Array:
-    """Each response's mean, per trial."""
+) -> tuple[Array, Predictors]:
+    """Each response's mean, per trial, and the means of its predictors."""
     regression, records = model.regressions[index], chunk.responses[index]
     (_, size, designs), scale = regression.observe(chunk, index), Scale.of(regression)
+    at = regression.predictors(natural, designs, size)
     if isinstance(model, GlmmModel):
         if kind == "marginal":
-            return population_means(model, scale, designs, kind, natural)
-        return np.asarray(
-            chunk_means(
-                model,
-                None,
-                natural,
-                natural,
-                scheme,
-                block,
-                state,
-                chunk,
-                NewRows(records.rows, designs, model.groups(chunk)),
-            )[2]
-        )
+            return population_means(model, scale, designs, kind, natural), at
+        rows = NewRows(records.rows, designs, model.groups(chunk))
+        main, _, mean = chunk_means(model, None, natural, natural, scheme, block, state, chunk, rows)
+        return mean, at._replace(main=main)
     assert isinstance(model, JointModel)
     assert isinstance(chunk, Cohort)
     unit = records.subject
@@ -80,10 +73,9 @@ def _fitted(
         (block, scheme, state), unit = _among_survivors(model, natural, chunk, index), np.arange(len(records))
     assert isinstance(block, FlatBlock)
     loadings = designs.random @ model.effects.factor(natural)[model.effects.of(regression.name)]
-    at = regression.predictors(natural, designs, size)
-    return np.asarray(
-        posterior_mean(scale.mean, scale.link, at, loadings, unit, block.clouds(natural, scheme, state))[2]
-    )
+    clouds = block.clouds(natural, scheme, state)
+    main, _, mean = posterior_mean(scale.mean, scale.link, at, loadings, unit, clouds)
+    return mean, at._replace(main=main)
 
 
 def _response_residuals(
@@ -103,8 +95,10 @@ def _response_residuals(
     for index, (regression, records) in enumerate(zip(model.regressions, chunk.responses, strict=True)):
         observed = observed_values(regression, chunk, records)
         if drawn is None:
-            fitted = _fitted(model, kind, index, natural, scheme, block, state, chunk)
+            fitted, at = _fitted(model, kind, index, natural, scheme, block, state, chunk)
             residual = observed - fitted
+            if kind == "pearson":
+                residual /= np.sqrt(np.maximum(response_variance(regression, fitted, at), 1e-300))
         else:
             lower, upper, at = drawn.cdf_limits(index)
             fitted = Scale.of(regression).mean(at)[:, 0]
