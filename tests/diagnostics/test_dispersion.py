@@ -35,7 +35,10 @@ def test_overdispersion_in_few_groups_is_flagged(family):
 @pytest.mark.parametrize("family", FORMULAS)
 def test_the_p_value_is_uniform_under_the_model(family):
     fits = [jm.glmm(FORMULAS[family], trial(family, seed, 0), family) for seed in range(60)]
-    p_values = np.array([dispersion(fit).p_value for fit in fits])
+    tables = [fit.check_model().set_index("check") for fit in fits]
+    # A quarter of the rows go on fixed effects, so the residuals are too small for the other checks too.
+    assert sum(table.flagged.any() for table in tables) <= 2
+    p_values = np.array([table.p_value["dispersion"] for table in tables])
     assert (p_values < 0.01).sum() <= 2
     assert 0.3 < (p_values < 0.5).mean() < 0.7
 

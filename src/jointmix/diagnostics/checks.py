@@ -4,6 +4,7 @@ Each is averaged over posterior draws and summed by subject. The fit has already
 variation, so their variance is what is left after regressing them on the subjects' scores.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array, group_sums
-from jointmix.diagnostics.dispersion import Excess, excesses
+from jointmix.diagnostics.dispersion import Excess, excesses, has_fixed_spread
 from jointmix.diagnostics.draws import Drawn
 from jointmix.inference.estimates import critical_value
 from jointmix.inference.training import Training
@@ -31,6 +32,8 @@ _TAILS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _DRAWS, _SUBJECTS_A_COLUMN = 24, 5
 # A direction with less than this share of the largest variance is not tested.
 _NEGLIGIBLE = 1e-6
+# Beyond this variance of a predictor, as under separation, its error is far from normal.
+_MOST_DOUBT = 0.5
 
 
 class Moments(NamedTuple):
@@ -98,11 +101,27 @@ def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
                 yield moments._replace(variations=_bin_variations(moments, weights))
 
 
-def _response_moments(drawn: Drawn) -> Iterator[Moments]:
+def _fixed_doubt(drawn: Drawn, estimates: Estimates[Model], index: int) -> Array | float:
+    """Draws of the error in each row's fixed part.
+
+    Fitting shrinks residuals, and in a family with no spread of its own that would look like light tails.
+    """
+    regression = drawn.model.regressions[index]
+    if not has_fixed_spread(regression):
+        return 0.0
+    design = regression.observe(drawn.chunk, index)[2].fixed
+    within = drawn.within_groups(index, design, np.ones(len(design)))
+    slopes = estimates.jacobian[regression.coefficients]
+    variance = ((within @ (slopes @ estimates.cov @ slopes.T)) * within).sum(axis=1)
+    deviates = special.ndtri((np.arange(drawn.count) + 0.5) / drawn.count)
+    return np.outer(np.sqrt(np.clip(variance, 0, _MOST_DOUBT)), deviates)
+
+
+def _response_moments(drawn: Drawn, estimates: Estimates[Model]) -> Iterator[Moments]:
     for index, (regression, records) in enumerate(
         zip(drawn.model.regressions, drawn.chunk.responses, strict=True)
     ):
-        lower, upper, at = drawn.cdf_limits(index)
+        lower, upper, at = drawn.cdf_limits(index, _fixed_doubt(drawn, estimates, index))
         part = drawn.part(index)
         rest = records.subject, drawn.chunk.weights
         # A 0/1 response with the right mean has the right distribution.
@@ -153,6 +172,15 @@ class Sums(NamedTuple):
     n_subjects: int
 
 
+def _checksum(model: Model, chunk: Chunk) -> int:
+    """For the seed. Otherwise all studies of one size would share their draws' luck, good or bad."""
+    regression, records = model.regressions[0], chunk.responses[0]
+    values = regression.spec.response.evaluate(
+        records.columns, regression.states, chunk.whose(records.subject)
+    )
+    return zlib.crc32(values[0].astype("<f4").tobytes())
+
+
 def _chunk_sums(
     estimates: Estimates[Model],
     effects_only: bool,
@@ -165,12 +193,12 @@ def _chunk_sums(
     seed: tuple[int, ...],
 ) -> tuple[list[Sums], list[Excess]]:
     model, weights = estimates.model, chunk.weights
-    drawn = Drawn(model, natural, scheme, block, state, chunk, seed, _DRAWS)
+    drawn = Drawn(model, natural, scheme, block, state, chunk, (*seed, _checksum(model, chunk)), _DRAWS)
     scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
     found = list(_effect_moments(drawn))
     if not effects_only:
         found += [
-            *_response_moments(drawn),
+            *_response_moments(drawn, estimates),
             *(_event_moments(drawn, model) if isinstance(model, JointModel) else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]

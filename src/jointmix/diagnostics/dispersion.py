@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array
 from jointmix.diagnostics.draws import Drawn
 from jointmix.likelihood.families.family import Predictors
 from jointmix.models.regression import Regression
@@ -88,15 +88,6 @@ class Excess(NamedTuple):
         return float(statistic), df, float(special.chdtrc(df, statistic))
 
 
-def _within_groups(design: Array, weights: Array, levels: Sequence[Array]) -> Array:
-    """The random effects take up the rest, and their draws already allow for that."""
-    for level in levels:
-        count = int(level.max(initial=0)) + 1
-        totals = group_sums(weights, level, count)[:, None] + 1e-300
-        design = design - (group_sums(design * weights[:, None], level, count) / totals)[level]
-    return design
-
-
 def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
     regression, (values, at) = drawn.model.regressions[index], drawn.response(index)
     mean, variance, slope, pairs, prior, posterior = _Counts.of(regression, values, at)
@@ -110,7 +101,7 @@ def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
     spread = 1 + np.maximum(weights - 1, 0) / drawn.count if frequency else weights
     design = regression.observe(drawn.chunk, index)[2].fixed
     precision, counted = weights * (prior * variance).mean(axis=1), (pairs * share).mean(axis=1)
-    within = _within_groups(design, precision, drawn.levels[index])
+    within = drawn.within_groups(index, design, precision)
     return Excess(
         drawn.part(index),
         float(weights @ excess.mean(axis=1)),
@@ -127,8 +118,12 @@ def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
     )
 
 
+def has_fixed_spread(regression: Regression) -> bool:
+    """Whether it is a count whose mean sets its variance. A 0/1 response could have no other."""
+    return regression.family.name == "poisson" or regression.spec.response.counted
+
+
 def excesses(drawn: Drawn, frequency: bool) -> Iterator[Excess]:
-    """For each response whose family has no parameter for its spread. A 0/1 response cannot have any more."""
     for index, regression in enumerate(drawn.model.regressions):
-        if regression.family.name == "poisson" or regression.spec.response.counted:
+        if has_fixed_spread(regression):
             yield _excess(drawn, index, frequency)

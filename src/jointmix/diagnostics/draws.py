@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, group_sums
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.flat import FlatBlock
@@ -85,7 +85,7 @@ class Drawn:
             self.factors = [FactorDraws(np.arange(len(factor)), by_term[:n_subjects], np.arange(n_subjects))]
             self.entrants = block.terms.subject[n_subjects:], by_term[n_subjects:]
             #: For each regression and factor, the level of each row.
-            self.levels = [[records.subject] for records in chunk.responses]
+            self._levels = [[records.subject] for records in chunk.responses]
             return
         assert isinstance(model, GlmmModel)
         means = dict(zip(model.groups(chunk), block.posteriors(natural, scheme, state), strict=True))
@@ -95,7 +95,7 @@ class Drawn:
             at_once.groups(chunk),
         )
         assert isinstance(laplace, LaplaceBlock)
-        self.factors, self.levels = [], [[labels.codes for labels in groups.values()]]
+        self.factors, self._levels = [], [[labels.codes for labels in groups.values()]]
         centres = [means[name].mean for name in groups]
         draws = laplace.draws(natural, laplace.start(chunk.weights), centres, self.rng, count)
         for (name, labels), z in zip(groups.items(), draws, strict=True):
@@ -119,15 +119,24 @@ class Drawn:
             if isinstance(self.model, JointModel)
             else np.arange(designs.random.shape[1])
         )
-        for factor, level in zip(self.factors, self.levels[index], strict=True):
+        for factor, level in zip(self.factors, self._levels[index], strict=True):
             for place, effect in enumerate(factor.effects):
                 if effect in own:
                     main += designs.random[:, effect - own[0], None] * factor.draws[level, :, place]
         return values, take_rows(at, slice(None), main)
 
-    def cdf_limits(self, index: int) -> tuple[Array, Array, Predictors]:
-        """The distribution function just below each response, and at it."""
+    def within_groups(self, index: int, design: Array, weights: Array) -> Array:
+        """The part of a regression's columns that its random intercepts could not take up."""
+        for level in self._levels[index]:
+            count = int(level.max(initial=0)) + 1
+            totals = group_sums(weights, level, count)[:, None] + 1e-300
+            design = design - (group_sums(design * weights[:, None], level, count) / totals)[level]
+        return design
+
+    def cdf_limits(self, index: int, shift: Array | float = 0.0) -> tuple[Array, Array, Predictors]:
+        """The distribution function just below each response, and at it, with `shift` in the predictor."""
         (values, at), family = self.response(index), self.model.regressions[index].family
+        at = at._replace(main=at.main + shift)
         upper = family.cdf(values[:, None], at)
         return family.cdf(values[:, None] - 1, at) if family.discrete else upper, upper, at
 
