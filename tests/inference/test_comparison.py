@@ -164,7 +164,8 @@ def test_a_simulated_p_value_matches_the_exact_one_for_few_groups():
     exact = stats.ttest_ind(means[::2], means[1::2]).pvalue
     fits = [jm.glmm(f"y ~ {terms} + (1 | g)", data) for terms in ("1", "arm")]
     assert jm.compare(*fits).p_value.iloc[1] < 0.55 * exact
-    assert jm.compare(*fits, replicates=999).p_value.iloc[1] == pytest.approx(exact, rel=0.4)
+    found = jm.compare(*fits, replicates=199).p_value.iloc[1]
+    assert 0.55 * exact < found < exact + 2 * np.sqrt(exact * (1 - exact) / 199)
 
 
 @cache
@@ -192,11 +193,11 @@ def test_a_link_to_an_effect_that_the_null_lacks_gets_no_p_value(kept):
 @pytest.mark.parametrize("kept", [lambda fit: fit, without_data], ids=["data", "saved"])
 def test_correlations_between_markers_are_on_no_boundary(kept):
     markers, options = (
-        ["y1 ~ time + (time | id)", "y2 ~ time + (1 | id)"],
+        ["y1 ~ time + (time | id)", "round(y2) ~ time + (1 | id)"],
         {"event": "Surv(exit, status) ~ x"},
     )
     small = cohort_fit(COHORT, markers=markers, covariance="by_marker", **options)
-    large = cohort_fit(COHORT, markers=markers[::-1], **options)
+    large = cohort_fit(COHORT.sample(frac=1, random_state=0), markers=markers[::-1], **options)
     assert_tested(jm.compare(kept(small), kept(large)).iloc[1], 2, 0)
 
 

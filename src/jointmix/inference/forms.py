@@ -131,6 +131,8 @@ class _Table(NamedTuple):
             for chunk, one in zip(chunks, records, strict=True)
         ]
         columns = {name: concatenate([one.columns[name] for one in records]) for name in records[0].columns}
+        subjects = [chunk.ids[one.subject] for chunk, one in zip(chunks, records, strict=True)]
+        columns["| subject"] = Labels.of(np.concatenate(subjects))
         return cls(
             np.concatenate([one.rows for one in records]),
             np.concatenate([np.column_stack(one) for one in responses]).astype(np.float32),
