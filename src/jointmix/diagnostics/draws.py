@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, group_sums
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.flat import FlatBlock
@@ -84,6 +84,7 @@ class Drawn:
             by_term = self._by_unit[chosen, np.arange(count)]
             self.factors = [FactorDraws(np.arange(len(factor)), by_term[:n_subjects], np.arange(n_subjects))]
             self.entrants = block.terms.subject[n_subjects:], by_term[n_subjects:]
+            #: For each regression and factor, the level of each row.
             self._levels = [[records.subject] for records in chunk.responses]
             return
         assert isinstance(model, GlmmModel)
@@ -102,6 +103,11 @@ class Drawn:
             subject[labels.codes] = chunk.responses[0].subject
             self.factors.append(FactorDraws(own, z @ factor[np.ix_(own, own)].T, subject))
 
+    def part(self, index: int) -> str:
+        """What a table of checks calls a regression."""
+        regression = self.model.regressions[index]
+        return regression.name if self.model.integrates_time else regression.spec.response.label
+
     def response(self, index: int) -> tuple[Array, Predictors]:
         """A regression's responses, and its predictors with a column for each draw."""
         regression = self.model.regressions[index]
@@ -119,9 +125,18 @@ class Drawn:
                     main += designs.random[:, effect - own[0], None] * factor.draws[level, :, place]
         return values, take_rows(at, slice(None), main)
 
-    def cdf_limits(self, index: int) -> tuple[Array, Array, Predictors]:
-        """The distribution function just below each response, and at it."""
+    def within_groups(self, index: int, design: Array, weights: Array) -> Array:
+        """The part of a regression's columns that its random intercepts could not take up."""
+        for level in self._levels[index]:
+            count = int(level.max(initial=0)) + 1
+            totals = group_sums(weights, level, count)[:, None] + 1e-300
+            design = design - (group_sums(design * weights[:, None], level, count) / totals)[level]
+        return design
+
+    def cdf_limits(self, index: int, shift: Array | float = 0.0) -> tuple[Array, Array, Predictors]:
+        """The distribution function just below each response, and at it, with `shift` in the predictor."""
         (values, at), family = self.response(index), self.model.regressions[index].family
+        at = at._replace(main=at.main + shift)
         upper = family.cdf(values[:, None], at)
         return family.cdf(values[:, None] - 1, at) if family.discrete else upper, upper, at
 
