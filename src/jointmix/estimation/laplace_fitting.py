@@ -23,8 +23,8 @@ def _next_term(natural: Array, block: LaplaceBlock, state: State) -> float:
     return block.next_term(natural, state)
 
 
-def _expansion_error(fitter: Fitter, at: Evaluation) -> Discrepancy:
-    """What adding the next term of the expansion would do to the log-likelihood and the estimates."""
+def _expansion_error(fitter: Fitter, at: Evaluation) -> tuple[float, Discrepancy]:
+    """The next term of the expansion, and what adding it would do to the log-likelihood and the estimates."""
     objective = fitter.objective
 
     def term(working: Array) -> float:
@@ -41,7 +41,8 @@ def _expansion_error(fitter: Fitter, at: Evaluation) -> Discrepancy:
         np.array([term(at.working + step) - here for step in _DIFFERENCE * np.eye(len(at.working))])
         / _DIFFERENCE
     )
-    return compare(at, at._replace(value=at.value + here, gradient=at.gradient + slopes), fitter.watched(at))
+    corrected = at._replace(value=at.value + here, gradient=at.gradient + slopes)
+    return here, compare(at, corrected, fitter.watched(at))
 
 
 def _first(fitter: Fitter, working: Array) -> Evaluation:
@@ -76,7 +77,8 @@ def fit_laplace(
         certificate = Certificate("exact", 0, 0, *NO_DISCREPANCY, request.tolerance, True)
     elif quadrature is None:
         # An estimate from the next term proves nothing, so it never makes the result `ok`.
-        certificate = Certificate("laplace", 1, 0, *_expansion_error(fitter, at), request.tolerance, False)
+        next_term, error = _expansion_error(fitter, at)
+        certificate = Certificate("laplace", 1, 0, *error, request.tolerance, False, next_term)
     else:
         error = Fitter(quadrature, request).error_of(at)
         certificate = Certificate(
