@@ -16,7 +16,7 @@ from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.counts import count_study
-from jointmix.models.glmm.fitting import count_groups, fit_glmm
+from jointmix.models.glmm.fitting import count_groups, fit_glmm, freeze_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
 from jointmix.models.loading import load_glmm
@@ -134,7 +134,7 @@ def glmm(
     warn_of_dropped(loaded.dropped)
     with Progress(progress) as bar:
         groups = count_groups(nesting, loaded.study)
-        model, solution = fit_glmm(spec, nesting, loaded.study, request, bar)
+        model, solution = fit_glmm(freeze_glmm(spec, nesting, loaded.study), loaded.study, request, bar)
     return GlmmFit(
         *conclude(
             model, solution, loaded, request, count_study(loaded.study, loaded.dropped) | {"groups": groups}

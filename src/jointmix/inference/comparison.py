@@ -9,7 +9,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import DataError, FitWarning, FormulaError, warn
-from jointmix.inference import rivals
+from jointmix.inference.comparison_refits import refitted_by_laplace, refitted_from, simulated_p_value
 from jointmix.inference.estimates import Reported
 from jointmix.inference.forms import matching_orders, observed_form
 from jointmix.inference.nesting import Embedding, embed, same_kind, working_within
@@ -171,7 +171,7 @@ def _integrated_alike(fit: Compared, other: Compared) -> Estimates[Model]:
     only_laplace = certificate.method == "laplace" and certificate.dimension == 0
     if not only_laplace or fit.training is None or fit.estimates.certificate.next_term is not None:
         return fit.estimates
-    return rivals.refitted_by_laplace(fit.training) if model.regressions[0].family.kernel else fit.estimates
+    return refitted_by_laplace(fit.training) if model.regressions[0].family.kernel else fit.estimates
 
 
 def _at_best_maximum(null: _Null, large: Compared) -> Compared:
@@ -182,7 +182,7 @@ def _at_best_maximum(null: _Null, large: Compared) -> Compared:
     found, remedy = large.estimates, "With its data, `compare` would refit it from there."
     if large.training is not None:
         start = working_within(null.embedding, small.estimates, large.estimates.model)
-        found = rivals.refitted_from(large.training, start)
+        found = refitted_from(large.training, start)
         remedy = f"A refit from there reached {found.llf:.2f}, which the table shows."
     warn(
         f"{large.name} is not at its best maximum, so do not use its estimates: its log-likelihood is "
@@ -203,7 +203,7 @@ def _by_simulation(test: _Test, null: _Null, large: Compared, simulation: Simula
         return test.noting("no p-value: a simulation cannot mimic weights")
     if replicates == 0 or (replicates is None and len(null.source) > _MOST_RESPONSES):
         return test.noting(f"no p-value: pass replicates={_REPLICATES} to simulate one")
-    p_value, count = rivals.simulated_p_value(
+    p_value, count = simulated_p_value(
         small.training,
         large.training,
         null.source,

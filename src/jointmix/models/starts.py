@@ -69,9 +69,7 @@ class _Move(NamedTuple):
         working = working.copy()
         regression, start = model.regressions[self.regression], starts[self.regression]
         own = regression.working_for(start, self.site.coefficients, self.site.noise_sd)
-        first = sum(
-            group.matrix.shape[1] for one in starts[: self.regression] for group in one.groups
-        )
+        first = sum(group.matrix.shape[1] for one in starts[: self.regression] for group in one.groups)
         working[first : first + len(own)] = own
         model.effects.place(working, self.effects, self.site.covariance)
         return working

@@ -73,7 +73,8 @@ def fixed_working(model: GlmmModel) -> int:
     return int(model.parameters.matrix[regression.coefficients[regression.ordinal :]].any(axis=0).sum())
 
 
-def _finish(model: GlmmModel, objective: Objective, request: Request, working: Array) -> Solution:
+def finish_glmm(model: GlmmModel, objective: Objective, request: Request, working: Array) -> Solution:
+    """The maximum that this start leads to."""
     if not model.all_at_once:
         return Fitter(objective, request).fit(working)
     gaussian, quadrature = model.regression.family.kernel is None, None
@@ -85,9 +86,11 @@ def _finish(model: GlmmModel, objective: Objective, request: Request, working: A
 
 
 def fit_glmm(
-    spec: GlmmSpec, nesting: Nesting, study: Study, request: Request, progress: Progress
+    frozen: GlmmModel, study: Study, request: Request, progress: Progress
 ) -> tuple[GlmmModel, Solution]:
-    model, (start,) = freeze_glmm(spec, nesting, study).with_starting_values(study)
+    """The model with its working parameters, and its best maximum."""
+    spec = frozen.spec
+    model, (start,) = frozen.with_starting_values(study)
     starts = starting_points(model, [start], study, spec.reml)
     restriction = Restriction(start.groups[0].matrix.shape[1], start.log_scaling) if spec.reml else None
     model = model.changed(all_at_once=_all_at_once(model, request), restriction=restriction)
@@ -97,4 +100,5 @@ def fit_glmm(
     climb = (
         partial(climb_laplace, objective, request) if model.all_at_once else Fitter(objective, request).climb
     )
-    return model, best_maximum(starts, climb, partial(_finish, model, objective, request), objective.n_terms)
+    finish = partial(finish_glmm, model, objective, request)
+    return model, best_maximum(starts, climb, finish, objective.n_terms)

@@ -6,19 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from jointmix.arrays import Array, bounds_of
-from jointmix.errors import FitError
+from jointmix.errors import DataError, FitError
 from jointmix.estimation.fitting import Fitter, Solution
 from jointmix.estimation.laplace_fitting import fit_laplace
 from jointmix.estimation.objective import Objective
-from jointmix.estimation.pool import Held
 from jointmix.estimation.progress import Progress
 from jointmix.inference.training import Training
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.fitting import fixed_working, solve_glmm
+from jointmix.models.glmm.fitting import finish_glmm, fit_glmm, fixed_working
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates, Model
 from jointmix.models.response import CODED, CODED_SIZE
-from jointmix.models.variances import better_variances
 from jointmix.simulation.chunks import simulate_chunk
 
 # Simulation stops once this many statistics have reached the observed one.
@@ -27,15 +25,20 @@ _ENOUGH_AS_LARGE = 20
 _TIED = 0.01
 
 
-def _solve(training: Training, chunks: Sequence[Held], working: Array | None) -> Solution:
-    """From `working`, or else from where a new fit would start."""
-    model = training.estimates.model
-    natural = model.parameters.origin if working is None else model.parameters.at(working).natural
-    objective = Objective.build(model, training.study.pool, chunks, training.time_level, natural)
-    working = better_variances(model, objective) if working is None else working
+def _solve(training: Training, working: Array) -> Solution:
+    model, study = training.estimates.model, training.study
+    natural = model.parameters.at(working).natural
+    objective = Objective.build(model, study.pool, study.chunks, training.time_level, natural)
     if isinstance(model, GlmmModel):
-        return solve_glmm(model, objective, training.request, working)
+        return finish_glmm(model, objective, training.request, working)
     return Fitter(objective, training.request).fit(working)
+
+
+def _fresh_llf(training: Training, chunks: Sequence[Chunk]) -> float:
+    """Of the fit's model on these data, searched for as the fit's own was."""
+    model, study = training.estimates.model, training.study
+    study = replace(study, chunks=study.pool.put(chunks))
+    return fit_glmm(GlmmModel(model.spec, model.frozen()), study, training.request, Progress())[1].at.value
 
 
 def _at(estimates: Estimates[Model], solution: Solution) -> Estimates[Model]:
@@ -52,7 +55,7 @@ def _at(estimates: Estimates[Model], solution: Solution) -> Estimates[Model]:
 def refitted_from(training: Training, working: Array) -> Estimates[Model]:
     """The better of the fit and one that starts here."""
     try:
-        solution = _solve(training, training.study.chunks, working)
+        solution = _solve(training, working)
     except FitError:
         return training.estimates
     better = solution.at.value > training.estimates.llf
@@ -88,10 +91,9 @@ def _simulated_statistic(small: Training, large: Training, source: Array, seed: 
     )
     same = _with_responses(large.study.pool.get(large.study.chunks), values, sizes)
     try:
-        null, wider = _solve(small, pool.put(drawn), None), _solve(large, large.study.pool.put(same), None)
-    except (FitError, np.linalg.LinAlgError):
+        return 2 * (_fresh_llf(large, same) - _fresh_llf(small, drawn))
+    except (DataError, FitError, np.linalg.LinAlgError):
         return np.inf
-    return 2 * (wider.at.value - null.at.value)
 
 
 def simulated_p_value(
