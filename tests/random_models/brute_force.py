@@ -1,0 +1,117 @@
+"""A case's log-likelihood on dense grids, for up to two effects of one grouping factor."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from tests import brute
+from tests.random_models.hazards import KNOTS, Moment
+
+#: The step and reach of the grid, in posterior SDs, by its dimension.
+_GRIDS = {1: (0.1, 10.0), 2: (0.45, 7.5)}
+#: With second modes nothing is centred, so the step is in prior SDs.
+_FINE_GRID = (0.004, 7.0)
+_SEARCH_GRID = (1.0, 4.0)
+_SEARCHES = 7
+#: A search keeps this share of the last variance, so that it cannot collapse on one point.
+_KEPT = 0.08
+_TIME_NODES = 16
+
+
+def _log_integrals(log_integrand, n_subjects, dimension, log_concave):
+    """Against a standard normal. `log_integrand` maps (subjects, points, dimension) to (subjects, points)."""
+    centre = np.zeros((n_subjects, 1, dimension))
+    cov = np.tile(np.eye(dimension), (n_subjects, 1, 1))
+    for step, reach in [*[_SEARCH_GRID] * _SEARCHES, _GRIDS[dimension]] if log_concave else [_FINE_GRID]:
+        standard, log_mass = brute.grid(np.eye(dimension), step, reach)
+        z = centre + standard @ np.linalg.cholesky(cov).mT
+        moved = ((standard**2).sum(axis=1) - (z**2).sum(axis=2) + np.linalg.slogdet(cov)[1][:, None]) / 2
+        logs = log_integrand(z) + log_mass + moved
+        shares = special.softmax(logs, axis=1)[..., None]
+        centre = (shares * z).sum(axis=1, keepdims=True)
+        cov = (shares * (z - centre)).mT @ (z - centre) + _KEPT * cov
+    return special.logsumexp(logs, axis=1)
+
+
+class _Study:
+    def __init__(self, case, params):
+        self.plan = case.plan
+        self.params = params
+        needed = ["id", "arm"] if self.plan.joint else ["id", "arm", "time", "y1"]
+        self.data = case.plain.data.dropna(subset=needed)
+        outcomes = self.data if case.plain.event_data is None else case.plain.event_data.dropna(subset=needed)
+        self.subjects = outcomes.drop_duplicates("id")
+        labels = list(self.plan.effects.values())
+        sds = np.array([params[f"sd({label})"] for label in labels])
+        unit_sds = {f"sd({label})": 1.0 for label in labels}
+        variances, axes = np.linalg.eigh(brute.covariance(params | unit_sds, labels))
+        self.root = sds[:, None] * axes * np.sqrt(np.abs(variances))
+
+    def _effects(self, z):
+        return dict(zip(self.plan.effects, np.moveaxis(z @ self.root.T, -1, 0), strict=True))
+
+    def log_responses(self, z):
+        total = np.zeros(z.shape[:2])
+        for response in self.plan.responses:
+            seen = self.data.dropna(subset=["time", response.name])
+            subject = pd.Index(self.subjects.id).get_indexer(seen.id)
+            rows = {name: seen[name].to_numpy()[:, None] for name in seen}
+            np.add.at(total, subject, response.log_density(self.params, rows, self._effects(z[subject])))
+        return total
+
+    def _log_hazards(self, z, time):
+        constants = {name: self.subjects[name].to_numpy()[:, None, None] for name in self.subjects}
+        effects = self._effects(z[:, :, None])
+        moment = Moment(self.plan, self.params, effects, lambda t: constants | {"time": t}, time[:, None])
+        return [moment.log_hazard(cause) for cause in self.plan.causes]
+
+    def log_survival(self, z, start, stop):
+        cuts = [knot * self.plan.clock for knot in KNOTS] if "knots" in self.plan.options else []
+        ends = np.column_stack([start, *(np.clip(cut, start, stop) for cut in cuts), stop])
+        shares, weights = brute.time_nodes(0, 1, count=_TIME_NODES)
+        widths = np.diff(ends)[..., None]
+        time = (ends[:, :-1, None] + widths * shares).reshape(len(ends), -1)
+        weights = (widths * weights).reshape(len(ends), 1, -1)
+        # A piece of no width may lie at zero, where a Weibull is not defined.
+        time = np.where(time > 0, time, self.plan.clock)
+        return -sum((np.exp(one) * weights).sum(axis=2) for one in self._log_hazards(z, time))
+
+    def log_events(self, z, start):
+        exit = self.subjects.exit.to_numpy()
+        total = self.log_survival(z, start, exit)
+        for cause, log_hazard in zip(self.plan.causes, self._log_hazards(z, exit[:, None]), strict=True):
+            total = total + (self.subjects.status.to_numpy() == cause.code)[:, None] * log_hazard[..., 0]
+        return total
+
+
+def covers(case):
+    plan = case.plan
+    most = 2 if _log_concave(plan) else 1
+    # The time rule is not cut at visits or at a marker's knots.
+    smooth = not plan.joint or (plan.changing.keys() <= {"trials"} and "stated spline" not in case.names)
+    affordable = _log_concave(plan) or not plan.joint
+    return not case.forgoes("brute") and len(plan.effects) <= most and smooth and affordable
+
+
+def _log_concave(plan):
+    return all(one.family.log_concave and not one.zero_terms for one in plan.responses)
+
+
+def log_likelihood(case, params):
+    plan = case.plan
+    study = _Study(case, params)
+    subjects = study.subjects
+
+    def integrate(log_integrand):
+        return _log_integrals(log_integrand, len(subjects), len(plan.effects), _log_concave(plan))
+
+    if plan.joint:
+        entry = subjects.entry.to_numpy()
+        start = entry if plan.options.get("delayed_entry") == "conditional" else np.zeros(len(entry))
+        logs = integrate(lambda z: study.log_responses(z) + study.log_events(z, start))
+        if (start < entry).any():
+            logs -= integrate(lambda z: study.log_survival(z, start, entry))
+    else:
+        logs = integrate(study.log_responses)
+    weights = subjects.weight.to_numpy() if "weights" in plan.options else np.ones(len(subjects))
+    return logs @ weights / (weights.mean() if plan.options.get("weight_type") == "sampling" else 1)

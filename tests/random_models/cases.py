@@ -1,0 +1,103 @@
+"""A case: the model, tables and true parameters of one seed. Nothing here uses jointmix."""
+
+import copy
+from dataclasses import dataclass
+
+from tests.random_models.drawing import Tables, draw_tables
+from tests.random_models.features import FEATURES
+from tests.random_models.features.table import GLMM, JOINT, Stage, choose, stream
+from tests.random_models.plan import Plan
+
+_SUBJECTS = {GLMM: 40, JOINT: 80}
+#: Two seeds in this many give a joint model, which costs more.
+_CYCLE = 5
+
+
+@dataclass
+class Case:
+    seed: int
+    features: list
+    plan: Plan
+    truth: dict
+    tables: Tables
+    #: The same values, before any disguise.
+    plain: Tables
+
+    @property
+    def names(self):
+        return [one.name for one in self.features if one.chance < 1]
+
+    def forgoes(self, what):
+        return any(what in one.forgoes for one in self.features)
+
+    def truth_of(self, names):
+        """The true values of these parameters. Their names may depend on the data, as a spline's do."""
+        starts = sorted((key[:-1] for key in self.truth if key.endswith("*")), key=len, reverse=True)
+
+        def key_of(name):
+            matches = (f"{start}*" for start in starts if name.startswith(start))
+            return name if name in self.truth else next(matches, name)
+
+        return {name: self.truth[key_of(name)] for name in names}
+
+    def submodel(self):
+        """The plan of a model that this one contains, for the same rows; None if there is none."""
+        plans = list(_submodels(self.plan))
+        return plans[stream(self.seed, "submodel").integers(len(plans))] if plans else None
+
+
+def _submodels(plan):
+    def terms_of(plan):
+        return [part.terms for part in (*plan.responses, *plan.causes)]
+
+    # Restricted likelihoods with different fixed effects are not comparable.
+    for part, own in enumerate([] if plan.options.get("reml") else terms_of(plan)):
+        for place in (place for place, term in enumerate(own) if term.optional):
+            smaller = copy.deepcopy(plan)
+            del terms_of(smaller)[part][place]
+            yield smaller
+    bracket = plan.first.brackets[0]
+    if len(bracket.sds) > 1 and bracket.correlated:
+        smaller = copy.deepcopy(plan)
+        smaller.first.brackets[0].correlated = False
+        yield smaller
+    if len(bracket.sds) > 1 and not plan.joint:
+        smaller = copy.deepcopy(plan)
+        smaller.first.brackets[0].sds.popitem()
+        yield smaller
+    if len(plan.first.brackets) > 1 and plan.first.brackets[0].written is None:
+        smaller = copy.deepcopy(plan)
+        smaller.first.brackets.pop()
+        yield smaller
+    if plan.first.zero_terms:
+        smaller = copy.deepcopy(plan)
+        smaller.first.zero_terms.pop()
+        yield smaller
+    if plan.joint:
+        smaller = copy.deepcopy(plan)
+        smaller.options["association"] = False
+        yield smaller
+
+
+def draw(seed, *wanted, alone=False):
+    """The case of this seed. It has the `wanted` features, and if `alone`, only those that it must."""
+    by_chance = JOINT if seed % _CYCLE in (0, 2) else GLMM
+    model = next((FEATURES[name].only for name in wanted if FEATURES[name].only), by_chance)
+    features = choose(seed, model, wanted, alone)
+    plan = Plan(model == JOINT, _SUBJECTS[model])
+    for one in features:
+        if one.stage < Stage.DAMAGE:
+            one.apply(plan, stream(seed, one.name))
+    tables, truth = draw_tables(plan, stream(seed, "tables"))
+    for damage in plan.damages:
+        damage(tables, stream(seed, "damage"))
+    tables = _changed(tables, features, Stage.DAMAGE, seed).map(lambda table: table.reset_index(drop=True))
+    return Case(seed, features, plan, truth, _changed(tables, features, Stage.DISGUISE, seed), tables)
+
+
+def _changed(tables, features, stage, seed):
+    for one in features:
+        if one.stage == stage:
+            tables = tables.map(lambda table: table.copy())
+            one.apply(tables, stream(seed, one.name))
+    return tables

@@ -1,0 +1,181 @@
+"""What must hold of every fit. Each invariant is function(case, fit), and yields what it finds wrong."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import jointmix as jm
+from tests.random_models import accounting, brute_force
+from tests.random_models.drawing import Tables
+from tests.random_models.features.table import stream
+from tests.random_models.fitting import attempt, log_likelihood_at
+
+#: By how much a fit may fall short of its maximum, besides the error that it reports.
+_SHORTFALL = 0.01
+# Chance must pass neither limit in thousands of small studies.
+_MOST_ERRORS = 6.0
+_LEAST_P = 1e-7
+_PREDICTED_SUBJECTS = 3
+
+
+def _slack(*fits):
+    """Laplace's approximation is itself what a crossed model maximises, so its error excuses nothing."""
+    errors = [fit.integration.llf_error for fit in fits if fit.integration.method != "laplace"]
+    return _SHORTFALL + 2 * sum(errors)
+
+
+def has_numbers(case, fit, warned):
+    """It needs to know whether the fit warned, so it is not in the table."""
+    str(fit.summary())
+    fit.methods()
+    if warned:
+        return
+    errors = fit.bse[(fit.tidy().part != "random").to_numpy()]
+    if not (np.isfinite(fit.llf) and np.isfinite(fit.params).all() and np.isfinite(errors).all()):
+        yield "a number is missing, with no warning"
+    if not fit.converged:
+        yield "not converged, with no warning"
+    if not (fit.integration.ok or "crossed factors" in case.names):
+        yield "not certified, with no warning"
+
+
+def above_truth(case, fit):
+    at_truth = log_likelihood_at(fit, case.truth_of(fit.params.index))
+    if fit.converged and not fit.llf >= at_truth - _slack(fit):
+        yield f"{fit.llf:.3f} is below {at_truth:.3f} at the true parameters"
+
+
+def above_submodel(case, fit):
+    plan = case.submodel()
+    if plan is None or not fit.converged:
+        return
+    smaller = attempt(plan, case.tables).fit
+    if smaller is None:
+        return
+    # Without its second factor a crossed model is integrated exactly, and only then does Laplace's error count.
+    mixed = (fit.integration.method == "laplace") != (smaller.integration.method == "laplace")
+    if fit.llf < smaller.llf - _slack(fit, smaller) - mixed * 2 * fit.integration.llf_error:
+        yield f"{fit.llf:.3f} is below {smaller.llf:.3f} of {plan.arguments}"
+
+
+def _weight_range(case):
+    """Each subject was drawn once, so weights can inflate a likelihood ratio by as much as this."""
+    if "weights" not in case.plan.options:
+        return 1.0
+    weights = case.plain.data.weight
+    return weights.max() / (weights.mean() if case.plan.options["weight_type"] == "sampling" else 1)
+
+
+def standardised_errors(fit, params):
+    """How many standard errors each coefficient is from its value in `params`."""
+    tested = fit.pvalues.dropna().index
+    return (fit.params[tested] - pd.Series(params).reindex(tested)) / fit.bse[tested]
+
+
+def _near(case, fit, params, same_basis=True):
+    inflation = _weight_range(case)
+    errors = standardised_errors(fit, params).abs()
+    if errors.max() > _MOST_ERRORS * np.sqrt(inflation):
+        yield f"`{errors.idxmax()}` is {errors.max():.1f} standard errors off"
+    if same_basis:
+        ratio = 2 * (fit.llf - log_likelihood_at(fit, params)) / inflation
+        if not -2 * _slack(fit) <= ratio <= stats.chi2.isf(_LEAST_P, len(params)):
+            yield f"the likelihood ratio is {ratio:.1f} for {len(params)} parameters"
+
+
+def recovers_truth(case, fit):
+    if not case.forgoes("truth"):
+        yield from _near(case, fit, case.truth_of(fit.params.index))
+
+
+def recovers_simulated(case, fit):
+    if case.forgoes("simulate"):
+        return
+    study = fit.simulate(case.seed)
+    again, messages = attempt(case.plan, Tables(*study) if isinstance(study, tuple) else Tables(study))
+    if again is None:
+        yield messages[-1]
+    else:
+        same_basis = not (case.plan.joint and case.forgoes("basis"))
+        yield from _near(case, again, dict(fit.params.fillna(0.0)), same_basis)
+
+
+def _predictions(case, fit, model, with_subjects):
+    """By `model`, for some subjects whom `fit` used."""
+    used = accounting.used_rows(case, fit, case.plan.first)
+    chosen = used.id.drop_duplicates().head(_PREDICTED_SUBJECTS)
+    rows = used[accounting.is_among(used.id, chosen)]
+    if not case.plan.joint:
+        levels = ["zero", "marginal", "subject"] if with_subjects else ["zero", "marginal"]
+        return [model.predict(rows, level, interval=level == "zero") for level in levels]
+    events = case.tables.event_data
+    arguments = {
+        "landmark": 0.4 * case.plan.span,
+        "horizon": 0.2 * case.plan.span,
+        "event_data": None if events is None else events[accounting.is_among(events.id, chosen)],
+        "interval": None,
+        "threads": 1,
+    }
+    return [predict(rows, **arguments) for predict in (model.predict_risk, model.predict_marker)]
+
+
+def survives_saving(case, fit):
+    with_subjects = bool(stream(case.seed, "saving").integers(2))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.json"
+        fit.save(path, include_subjects=with_subjects)
+        loaded = jm.load(path)
+    pd.testing.assert_frame_equal(loaded.tidy(), fit.tidy(), rtol=1e-9, atol=0)
+    # Without a maximum there may be nothing to predict.
+    if not (
+        fit.converged
+        and np.isfinite(fit.bse[fit.params.notna() & ~fit.params.index.str.match("sd|cor")]).all()
+    ):
+        return
+    pairs = zip(*(_predictions(case, fit, model, with_subjects) for model in (fit, loaded)), strict=True)
+    for before, after in pairs:
+        before, after = pd.DataFrame(before), pd.DataFrame(after)
+        pd.testing.assert_frame_equal(after, before, rtol=1e-9, atol=0)
+        if before.empty or before.isna().any(axis=None):
+            yield "a prediction is missing"
+
+
+def is_brute_forced(case, fit):
+    return brute_force.covers(case) and fit.integration.ok and bool(np.isfinite(fit.params).all())
+
+
+def matches_brute_force(case, fit):
+    if is_brute_forced(case, fit):
+        expected = brute_force.log_likelihood(case, dict(fit.params))
+        if not abs(fit.llf - expected) <= 2 * fit.integration.llf_error + 1e-4:
+            yield f"{fit.llf:.5f} against {expected:.5f}"
+
+
+def ends_as_built(case, messages):
+    """It says what its features must make it say, and nothing that they do not allow."""
+    required = [one.must for one in case.features if one.must]
+    allowed = required + [one.may for one in case.features if one.may]
+    for message in messages:
+        if not any(re.match(pattern, message) for pattern in allowed):
+            yield f"unexpected {message}"
+    # An error may come before the warnings of other features.
+    refused = any(re.match(r"\w+Error", message) for message in messages)
+    for pattern in required:
+        excused = refused and "Error" not in pattern
+        if not (excused or any(re.match(pattern, message) for message in messages)):
+            yield f"nothing like {pattern}"
+
+
+INVARIANTS = {
+    "above the truth": above_truth,
+    "above a submodel": above_submodel,
+    "accounts for all": accounting.faults,
+    "survives saving": survives_saving,
+    "recovers the truth": recovers_truth,
+    "recovers what it simulates": recovers_simulated,
+    "matches brute force": matches_brute_force,
+}
