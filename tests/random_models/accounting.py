@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pandas as pd
 
 
 def _missing(tables, line, name):
@@ -73,7 +72,8 @@ def _count_subjects(case, fit):
 def faults(case, fit):
     for line in fit.dropped.itertuples():
         if not _is_true(case.tables, line):
-            yield f"{line.what} {line.id if pd.isna(line.row) else line.row} was dropped, but not because {line.reason}"
+            which = line.row if line.what == "row" else line.id
+            yield f"{line.what} {which} was dropped, but not because {line.reason}"
             break
     responses = sum(len(used_rows(case, fit, response)) for response in case.plan.responses)
     if fit.nobs != responses:

@@ -12,25 +12,42 @@ _GRIDS = {1: (0.1, 10.0), 2: (0.45, 7.5)}
 #: With second modes nothing is centred, so the step is in prior SDs.
 _FINE_GRID = (0.004, 7.0)
 _SEARCH_GRID = (1.0, 4.0)
-_SEARCHES = 7
+_MOST_SEARCHES = 200
 #: A search keeps this share of the last variance, so that it cannot collapse on one point.
-_KEPT = 0.08
+_KEPT = 0.1
+#: The search ends when no variance changes by more than this share.
+_SETTLED = 0.3
 _TIME_NODES = 16
+
+
+def _weighted_grid(log_integrand, centre, cov, step, reach):
+    """Points around each subject's centre, and the logs of their contributions."""
+    standard, log_mass = brute.grid(np.eye(cov.shape[1]), step, reach)
+    z = centre + standard @ np.linalg.cholesky(cov).mT
+    moved = ((standard**2).sum(axis=1) - (z**2).sum(axis=2) + np.linalg.slogdet(cov)[1][:, None]) / 2
+    return z, log_integrand(z) + log_mass + moved
+
+
+def _located(log_integrand, centre, cov):
+    """Roughly each subject's posterior mean and covariance."""
+    for _ in range(_MOST_SEARCHES):
+        z, logs = _weighted_grid(log_integrand, centre, cov, *_SEARCH_GRID)
+        shares = special.softmax(logs, axis=1)[..., None]
+        # Taken about the old centre, the grid stretches in the direction in which it is moving.
+        spread = (shares * (z - centre)).mT @ (z - centre) + _KEPT * cov
+        changes = np.linalg.eigvals(np.linalg.solve(cov, spread)) - 1
+        centre = (shares * z).sum(axis=1, keepdims=True)
+        cov = spread
+        if np.abs(changes).max() < _SETTLED:
+            return centre, cov
+    raise AssertionError("Brute force did not find every posterior.")
 
 
 def _log_integrals(log_integrand, n_subjects, dimension, log_concave):
     """Against a standard normal. `log_integrand` maps (subjects, points, dimension) to (subjects, points)."""
-    centre = np.zeros((n_subjects, 1, dimension))
-    cov = np.tile(np.eye(dimension), (n_subjects, 1, 1))
-    for step, reach in [*[_SEARCH_GRID] * _SEARCHES, _GRIDS[dimension]] if log_concave else [_FINE_GRID]:
-        standard, log_mass = brute.grid(np.eye(dimension), step, reach)
-        z = centre + standard @ np.linalg.cholesky(cov).mT
-        moved = ((standard**2).sum(axis=1) - (z**2).sum(axis=2) + np.linalg.slogdet(cov)[1][:, None]) / 2
-        logs = log_integrand(z) + log_mass + moved
-        shares = special.softmax(logs, axis=1)[..., None]
-        centre = (shares * z).sum(axis=1, keepdims=True)
-        cov = (shares * (z - centre)).mT @ (z - centre) + _KEPT * cov
-    return special.logsumexp(logs, axis=1)
+    prior = np.zeros((n_subjects, 1, dimension)), np.tile(np.eye(dimension), (n_subjects, 1, 1))
+    grid = (*_located(log_integrand, *prior), *_GRIDS[dimension]) if log_concave else (*prior, *_FINE_GRID)
+    return special.logsumexp(_weighted_grid(log_integrand, *grid)[1], axis=1)
 
 
 class _Study:

@@ -56,7 +56,7 @@ def above_submodel(case, fit):
     smaller = attempt(plan, case.tables).fit
     if smaller is None:
         return
-    # Without its second factor a crossed model is integrated exactly, and only then does Laplace's error count.
+    # Laplace's error counts against a submodel that lost its crossed factor, and is integrated exactly.
     mixed = (fit.integration.method == "laplace") != (smaller.integration.method == "laplace")
     if fit.llf < smaller.llf - _slack(fit, smaller) - mixed * 2 * fit.integration.llf_error:
         yield f"{fit.llf:.3f} is below {smaller.llf:.3f} of {plan.arguments}"

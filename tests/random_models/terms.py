@@ -8,7 +8,7 @@ from scipy.interpolate import BSpline
 
 
 class Term(NamedTuple):
-    """`columns(rows)` gives an array for each coefficient. A name in `truth` may end in `*`, for any ending."""
+    """`columns(rows)` gives an array for each coefficient. In `truth`, a final `*` matches any ending."""
 
     text: str
     truth: dict

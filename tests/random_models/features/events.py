@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from tests.random_models import hazards, terms
+from tests.random_models.families import BINARY
 from tests.random_models.features.table import JOINT, Stage, feature
 from tests.random_models.plan import Cause
 
@@ -14,6 +15,8 @@ joint_feature = partial(feature, only=JOINT)
 _LEVEL = -2.0
 _STRATA = {"low": -0.3, "high": 0.3}
 _SLOPES = ("random slope", "uncorrelated slope")
+#: A few visits of these say too little of a slope to determine a link to it.
+_COARSE = (*BINARY, "ordinal", "negative_binomial")
 
 
 def _add_cause(plan, name, rng):
@@ -94,7 +97,7 @@ def _lagged(plan, rng):
     _replace_link(plan, terms.computed(f"value({marker.name}, lag={lag:g})", 0.5 / marker.unit, column))
 
 
-@joint_feature("slope link", 0.1, group="link", needs=_SLOPES)
+@joint_feature("slope link", 0.1, group="link", needs=_SLOPES, bars=_COARSE)
 def _slope(plan, rng):
     marker = plan.first
     slope = terms.computed(f"slope({marker.name})", 2 * plan.clock / marker.unit, lambda at: at.slope(marker))
@@ -110,12 +113,13 @@ def _area(plan, rng):
     _replace_link(plan, terms.computed(f"area({marker.name})", coefficient, lambda at: at.area(marker)))
 
 
-@joint_feature("ranef link", 0.07, group="link", stage=Stage.LAST)
+@joint_feature("ranef link", 0.05, group="link", bars=("slope",))
+@joint_feature("ranef links", 0.05, group="link", stage=Stage.LAST, needs=_SLOPES, bars=_COARSE)
 def _ranef(plan, rng):
     marker = plan.first
     sds = marker.brackets[0].sds
     names = {f"ranef({marker.name})[{name}]": name for name in sds}
-    truth = {label: 0.3 / (sds[name] or 1.0) / marker.unit for label, name in names.items()}
+    truth = {label: 0.3 / sds[name] / marker.unit for label, name in names.items()}
 
     def columns(at):
         return {label: at.effects[marker.name, "id", name] for label, name in names.items()}
@@ -131,6 +135,19 @@ def _link_by_arm(plan, rng):
         return at["arm"] * at.value(marker, at.time)
 
     plan.causes[0].terms.append(terms.computed(f"arm:value({marker.name})", 0.2 / marker.unit, column))
+
+
+@joint_feature(
+    "link that changes with time",
+    0.06,
+    group="link",
+    needs=("spline", "bspline", "piecewise"),
+    bars=_COARSE,
+)
+def _changing_link(plan, rng):
+    """The terms in time alone are left to the baseline."""
+    link = f"value({plan.first.name})"
+    plan.causes[0].terms.append(terms.Term(f"{link} * ns(time, 2)", {f"{link}:ns(time, 2)*": 0.0}))
 
 
 @joint_feature("unlinked marker", 0.04, group="link", needs=("second marker",))

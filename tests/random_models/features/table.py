@@ -65,7 +65,7 @@ def feature(name, chance, **fields):
 
 
 def stream(seed, name):
-    """Random numbers of its own for each purpose, so that a new feature changes only the cases that get it."""
+    """Each purpose has its own numbers, so that a new feature changes only the cases that get it."""
     return np.random.default_rng([seed, zlib.crc32(name.encode())])
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import polars
 import pyarrow
 
+from tests.random_models.families import BINARY
 from tests.random_models.features.table import GLMM, JOINT, Stage, feature
 
 damage = partial(feature, stage=Stage.DAMAGE)
@@ -139,6 +140,17 @@ def _small_integers(tables, rng):
     for table in tables:
         for name in table.select_dtypes("integer").columns.drop("id", errors="ignore"):
             table[name] = pd.to_numeric(table[name], downcast="unsigned")
+
+
+@disguise("labelled outcome", 0.03, needs=BINARY, group="types")
+def _labelled_outcome(tables, rng):
+    tables.data["y1"] = tables.data.y1.map({0: "no", 1: "yes"})
+
+
+@disguise("categorical factor", 0.06, needs=("factor",), group="types")
+def _categorical_factor(tables, rng):
+    for table in tables:
+        table["site"] = pd.Categorical(table.site, ["abroad", "east", "north", "west"])
 
 
 @disguise("shuffled rows", 0.3, group="container")
