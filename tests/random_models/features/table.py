@@ -87,7 +87,8 @@ def choose(seed, model, wanted=(), alone=False):
     waits = {one.name: stream(seed, f"wait for {one.name}").exponential() / one.chance for one in suitable}
     ranked = sorted(suitable, key=lambda one: waits[one.name])
     chosen = [one for one in suitable if one.chance == 1]
-    for name in wanted:
+    # Those that need others come last, so that a wanted feature can meet the need.
+    for name in sorted(wanted, key=lambda name: bool(FEATURES[name].needs)):
         chosen = _joined(chosen, FEATURES[name], ranked)
         assert chosen, f"{name} cannot go with the rest of {wanted}"
     for one in ranked:
