@@ -19,7 +19,7 @@ from tests.random_models.features.hard import HARD
 from tests.random_models.fitting import fit_case, log_likelihood_at
 from tests.random_models.running import judge
 
-SEEDS = range(150)
+SEEDS = range(250)
 ORDINARY = [name for name, one in FEATURES.items() if one.group != HARD and one.chance < 1]
 
 
@@ -130,7 +130,7 @@ def test_a_low_likelihood_is_noticed(sound, name):
 
 
 def test_a_wrong_estimate_is_noticed(sound):
-    other = replace(sound.case, truth=sound.case.truth | {"dispersion: y1: sd": 0.6})
+    other = replace(sound.case, truth=sound.case.truth | {"dispersion: y1: sd": 0.8})
     assert list(invariants.recovers_truth(other, sound.fit))
 
 

@@ -128,7 +128,7 @@ def _decimals(tables, rng):
 def _nullable(backend, tables, rng):
     for table in tables:
         for name in table.columns.drop("id"):
-            table[name] = table[name].convert_dtypes(convert_integer=False, dtype_backend=backend)
+            table[name] = table[name].convert_dtypes(dtype_backend=backend)
 
 
 disguise("nullable columns", 0.06, group="types")(partial(_nullable, "numpy_nullable"))
