@@ -12,13 +12,15 @@ import jointmix as jm
 from tests.random_models import accounting, brute_force
 from tests.random_models.drawing import Tables
 from tests.random_models.features.table import stream
-from tests.random_models.fitting import attempt, log_likelihood_at
+from tests.random_models.fitting import attempt, fit_case, log_likelihood_at
 
 #: By how much a fit may fall short of its maximum, besides the error that it reports.
 _SHORTFALL = 0.01
 # Chance must pass neither limit in thousands of small studies.
 _MOST_ERRORS = 6.0
 _LEAST_P = 1e-7
+#: A few events cannot tell ten times as much of a marker as its own values do.
+_LEAST_ERROR_RATIO = 0.3
 _PREDICTED_SUBJECTS = 3
 
 
@@ -60,6 +62,18 @@ def above_submodel(case, fit):
     mixed = (fit.integration.method == "laplace") != (smaller.integration.method == "laplace")
     if fit.llf < smaller.llf - _slack(fit, smaller) - mixed * 2 * fit.integration.llf_error:
         yield f"{fit.llf:.3f} is below {smaller.llf:.3f} of {plan.arguments}"
+
+
+def keeps_other_errors(case, fit):
+    """When a hazard's estimate runs off, the markers' errors are absent, or like those without the hazard."""
+    if not case.plan.joint or not (fit.bse.isna() & fit.params.notna()).any():
+        return
+    unlinked = fit_case(case, association=False).fit
+    if unlinked is not None:
+        names = fit.params.index[fit.tidy().part.isin([one.name for one in case.plan.responses])]
+        ratios = fit.bse[names] / unlinked.bse[names]
+        if ratios.min() < _LEAST_ERROR_RATIO:
+            yield f"the standard error of `{ratios.idxmin()}` is {ratios.min():.2g} of that without the link"
 
 
 def _weight_range(case):
@@ -173,6 +187,7 @@ def ends_as_built(case, messages):
 INVARIANTS = {
     "above the truth": above_truth,
     "above a submodel": above_submodel,
+    "keeps the other errors": keeps_other_errors,
     "accounts for all": accounting.faults,
     "survives saving": survives_saving,
     "recovers the truth": recovers_truth,
