@@ -100,7 +100,7 @@ def _no_events(plan, rng):
 @hard(
     "one group",
     only=GLMM,
-    bars=("levels", "weights", "clusters"),
+    bars=("levels", "weights", "clusters", "missing covariate"),
     must="DataError: The grouping factor `id` has only one level",
 )
 def _one_group(plan, rng):
@@ -121,12 +121,11 @@ def _unexplained_late_visits(plan, rng):
     "marker that the clock determines",
     only=JOINT,
     needs=("gaussian",),
-    bars=("curve",),
+    bars=("curve", "late"),
     must="(Data|Fit)Error: .*`y1`",
 )
 def _determined_marker(plan, rng):
     plan.first.brackets[0].sds["time"] = 0.1 / plan.clock
-    plan.first.terms = plan.first.terms[:3]
     _overwrite(plan, "y1", lambda data, _: 40 + np.sin(data.id) + data.time / plan.clock)
 
 
