@@ -25,6 +25,11 @@ def test_reml_on_a_curved_ridge_is_not_taken_for_a_peak():
     assert judge(draw(0, "one row a group", "REML", alone=True)).broken == []
 
 
+@pytest.mark.parametrize("name", ["counts that are not overdispersed", "tails that are not heavy"])
+def test_an_infinite_dispersion_is_named_in_a_crossed_model(name):
+    assert judge(draw(1, name, "crossed factors", alone=True)).broken == []
+
+
 def test_a_variance_of_zero_is_an_ordinary_estimate():
     """About half of such data sets have their maximum on the boundary."""
     attempts = [fit_case(draw(seed, "zero variance", "gaussian", alone=True)) for seed in range(20)]

@@ -37,7 +37,9 @@ def has_numbers(case, fit, warned):
     if warned:
         return
     errors = fit.bse[(fit.tidy().part != "random").to_numpy()]
-    if not (np.isfinite(fit.llf) and np.isfinite(fit.params).all() and np.isfinite(errors).all()):
+    # An effect with no variance has no correlations.
+    estimates = fit.params[~(fit.params.index.str.startswith("cor(") & fit.singular)]
+    if not (np.isfinite(fit.llf) and np.isfinite(estimates).all() and np.isfinite(errors).all()):
         yield "a number is missing, with no warning"
     if not fit.converged:
         yield "not converged, with no warning"
