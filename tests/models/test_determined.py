@@ -16,7 +16,12 @@ DATA = grouped().assign(level=LEVEL, line=LEVEL + SLOPE * grouped().t + grouped(
 def test_a_marker_that_the_clock_determines(pbc, precision, method):
     data = pbc.assign(now=(pbc.age + pbc.year).astype(precision))
     with pytest.raises(jm.DataError, match="reproduce `now` exactly"):
-        pbc_fit(data, markers=["log(bili) ~ year + (1 | id)", "now ~ year + (year | id)"], method=method)
+        pbc_fit(
+            data,
+            markers=["log(bili) ~ year + (1 | id)", "now ~ year + (year | id)"],
+            event="Surv(years, status == 2) ~ age",
+            method=method,
+        )
 
 
 @pytest.mark.parametrize(

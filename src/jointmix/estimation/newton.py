@@ -17,6 +17,7 @@ FLAT = 1e-3
 NEARLY_FLAT = 1e-2
 #: A working parameter beyond this is on its way to infinity.
 FAR = 1e3
+_FAR_OUT = 7.0
 _MOST_STEPS, DIFFERENCE = 100, 1e-5
 
 
@@ -95,14 +96,23 @@ def _coming_change(before: Evaluation, at: Evaluation, curvature: Curvature, len
 
 def differenced(evaluate: Evaluate, at: Evaluation, which: Array, step: float = DIFFERENCE) -> Evaluation:
     """With these rows and columns of the Hessian from differences of the gradient."""
+
+    def row(index: int, length: float) -> Array:
+        working = at.working.copy()
+        working[index] += length
+        return np.asarray((evaluate(working, at.states).gradient - at.gradient) / length)
+
     hessian = at.hessian.copy()
     for index in which:
-        working = at.working.copy()
-        working[index] += step
-        hessian[index] = (evaluate(working, at.states).gradient - at.gradient) / step
+        hessian[index] = row(index, step)
     within = hessian[np.ix_(which, which)]
     hessian[:, which] = hessian[which].T
     hessian[np.ix_(which, which)] = (within + within.T) / 2
+    # Near infinity a parameter's gradient is mostly rounding, which a short step would take for curvature.
+    for index in which[np.abs(at.working[which]) > _FAR_OUT]:
+        long = row(index, float(np.copysign(1, at.working[index])))
+        if np.abs(long).max() < FLAT:
+            hessian[index] = hessian[:, index] = long
     return at._replace(hessian=hessian)
 
 

@@ -26,6 +26,8 @@ _MET, _SETTLED = 0.25, 0.003
 # A conflict raises the log of the variance between groups by this much, and the gain within them need be
 # only a `_SLACK`th of that loss.
 _CONFLICT, _SLACK = 0.5, 10.0
+# A stall: this far in a log SD, no more than this much lower, and gaining less than this share in a step.
+_FAR, _NEARLY, _STALLED = 1.0, 40.0, 0.1
 
 
 class Site(NamedTuple):
@@ -152,18 +154,36 @@ def _in_conflict(sketch: Sketch, pooled: Array, within: Array) -> bool:
     return bool(spreading > _CONFLICT and _SLACK * gain > n_groups * spreading)
 
 
+class _Stall(NamedTuple):
+    """Where a climber, far from the leader but nearly as high, made up the least `share` of that gap."""
+
+    share: float
+    site: Site | None
+
+    def updated(self, before: Climbers, after: Climbers) -> "_Stall":
+        leader = np.nan_to_num(after.values, nan=-np.inf).argmax()
+        gaps = after.values[leader] - after.values
+        far = np.abs(after.log_sds - after.log_sds[leader]).max(axis=1) > _FAR
+        shares = np.where(far & (gaps < _NEARLY), np.abs(after.values - before.values) / gaps, np.inf)
+        slowest = shares.argmin()
+        return _Stall(shares[slowest], after.sites()[slowest]) if shares[slowest] < self.share else self
+
+
 def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool) -> list[Site]:
     """The maxima, highest first. `free` says which effects may be correlated.
 
-    Unless the sketch is `exact`, the model may have maxima that it lacks, so both ends of a conflict follow.
+    Unless the sketch is `exact`, the model may have maxima that it lacks. So both ends of a conflict
+    follow, or else a place where a climber nearly stopped.
     """
     factors = _first_factors(sketch, free)
     climbers = _climbers(sketch, factors, restricted)
     ends = climbers._replace(factors=_stepped(climbers, free))
+    stall = _Stall(_STALLED, None)
     for step in range(_MOST_STEPS):
         before = climbers
         climbers = _climbers(sketch, _stepped(climbers, free) if step else ends.factors, restricted)
         settled = np.abs(climbers.log_sds - before.log_sds).max() < _SETTLED
+        stall = stall if exact else stall.updated(before, climbers)
         climbers = climbers.distinct()
         if settled or len(climbers.values) <= 1:
             break
@@ -173,5 +193,7 @@ def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool) -> list[S
     pooled, _, within, *_ = ends.sites()
     if _in_conflict(sketch, pooled.coefficients, within.coefficients):
         sites += [pooled, within]
+    if stall.site is not None and len(sites) == 1:
+        sites.append(stall.site)
     # The model may want a variance that the sketch does not, and could not leave zero.
     return [site._replace(covariance=site.covariance + (site.noise_sd * factors[0]) ** 2) for site in sites]
