@@ -135,7 +135,10 @@ class Fitter:
         """To a maximum of the cheapest rule, with all the data."""
         scheme = self.scheme_at(working)
         at = self.first(working, scheme, self.objective.states)
-        return maximise(evaluator(self.objective, scheme), at, CLIMB_PRECISION, np.inf, 3, _CLIMB_STEPS)[0]
+        at, converged = maximise(
+            evaluator(self.objective, scheme), at, CLIMB_PRECISION, np.inf, 3, _CLIMB_STEPS
+        )
+        return last_step(at) if converged else at
 
     def fit(self, working: Array) -> Solution:
         if self.request.method != "auto":

@@ -11,6 +11,8 @@ from jointmix.estimation.objective import Evaluation
 #: Log-likelihoods this close belong to one maximum. The parameters need not agree, since the signs of
 #: the random effects are arbitrary.
 SAME_HEIGHT = 0.005
+# A coarse rule's value at its maximum is only as good as the rule.
+_SAME_SHARE = 1e-6
 _MOST_FINISHED = 3
 # So far below the best, a rough maximum is not worth finishing. A coarse rule errs by a little for each term.
 _HOPELESS, _HOPELESS_A_TERM = 10.0, 0.02
@@ -24,7 +26,7 @@ def rough_maxima(starts: Sequence[Array], climb: Callable[[Array], Evaluation]) 
             end = climb(start)
         except FitError:
             continue
-        if all(abs(end.value - peak.value) > SAME_HEIGHT for peak in peaks):
+        if all(abs(end.value - peak.value) > SAME_HEIGHT + _SAME_SHARE * abs(peak.value) for peak in peaks):
             peaks.append(end)
     return sorted(peaks, key=lambda peak: -peak.value)[:_MOST_FINISHED]
 

@@ -19,8 +19,8 @@ from jointmix.models.sketch import Sketch
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
-# Noise above this share of the variation about the fixed terms shows that the response has some.
-_QUIET = 0.01
+# Noise above this share of the variation about the fixed terms is more than other factors could have left.
+_QUIET = 0.25
 
 
 class _Part(NamedTuple):
@@ -85,7 +85,7 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
         with np.errstate(all="ignore"):
             sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact)
         moves.append([_Move(index, effects, site) for site in sites])
-    if len(by_factor) > 1 or not moves[0] or moves[0][0].site.noise_sd < _QUIET:
+    if any(not own or own[0].site.noise_sd < _QUIET for own in moves):
         check_residual_variation(regression, index, model.groupings, study)
     return [own for own in moves if own]
 

@@ -140,14 +140,16 @@ def _first_factors(sketch: Sketch, free: Array) -> Array:
     return np.array(factors)
 
 
-def _in_conflict(sketch: Sketch, pooled: Array, within: Array) -> bool:
+def _in_conflict(sketch: Sketch, factor: Array, pooled: Array, within: Array) -> bool:
     """Whether these two fits of the fixed effects come anywhere near to making two maxima.
 
     The second is better within the groups, and pays for that with a larger variance between them.
+    Groups count as they do under `factor`.
     """
     to_residuals = np.column_stack([np.append(-pooled, 1), np.append(-within, 1)])
     size, n_groups = len(sketch.between), sketch.weights.sum()
-    between = np.square(to_residuals.T @ sketch.between[:, size:]).sum(axis=0) @ sketch.weights
+    rows = _whitened(sketch, factor[None])[0][0, size:]
+    between = np.square(np.tensordot(to_residuals.T, rows, 1)).sum(axis=1) @ sketch.weights
     inside = (to_residuals * (sketch.within @ to_residuals)).sum(axis=0)
     spreading = np.log(between[1] / between[0])
     gain = (inside[0] - inside[1]) / min(inside[1] / (sketch.n_rows - n_groups), sketch.most_noise)
@@ -191,7 +193,7 @@ def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool) -> list[S
     if exact:
         return sites
     pooled, _, within, *_ = ends.sites()
-    if _in_conflict(sketch, pooled.coefficients, within.coefficients):
+    if sites and _in_conflict(sketch, climbers.factors[0], pooled.coefficients, within.coefficients):
         sites += [pooled, within]
     if stall.site is not None and len(sites) == 1:
         sites.append(stall.site)
