@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Generic
 
 import numpy as np
@@ -16,7 +18,8 @@ from jointmix.errors import DataError
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference import profile, refits
-from jointmix.inference.comparison import Compared, Simulation, compare_fits
+from jointmix.inference.by_ml import refitted_by_ml, with_ml_llf
+from jointmix.inference.comparison import Compared, Simulation, compare_fits, need_ml
 from jointmix.inference.effects import predict_effects
 from jointmix.inference.estimates import Reported
 from jointmix.inference.tests import wald_test
@@ -58,6 +61,28 @@ class Fit(Generic[AnyModel]):
     def _compared(self, name: str) -> Compared:
         at_hand = self._kept if self._kept and self._kept.tables else None
         return Compared(name, self._estimates, self._reported, self._fingerprint, at_hand)
+
+    @cached_property
+    def _by_ml(self) -> "Fit[Any]":
+        if self._estimates.model.restriction is None:
+            return self
+        if self._estimates.ml_llf is not None and self._kept is None:
+            return Fit(with_ml_llf(self._estimates, self._estimates.ml_llf), None, self._fingerprint)
+        training = refitted_by_ml(self._training("compare"))
+        return Fit(training.estimates, training, self._fingerprint)
+
+    @property
+    def _ml_llf(self) -> float | None:
+        """What `compare` would need of a REML fit that is saved without its data."""
+        estimates = self._estimates
+        if self._kept is None or estimates.model.restriction is None or estimates.errors != "model":
+            return estimates.ml_llf
+        return self._by_ml.llf
+
+    def _profiled(self, method: str, wanted: Sequence[int]) -> list[profile.Task]:
+        """The restricted likelihood has no fixed effects, so theirs are profiles of the unrestricted one."""
+        runs = groupby(wanted, lambda index: self._by_ml if self._reported.parts[index] == "fixed" else self)
+        return [profile.Task(fit._training(method), fit._reported, list(own)) for fit, own in runs]
 
     def summary(self) -> Summary:
         """The model, the data used, the estimates and the integration error, as text (HTML in a notebook)."""
@@ -157,7 +182,8 @@ class Fit(Generic[AnyModel]):
     @serial_blas()
     def profile(self, terms: Terms | None = None, confidence: float = 0.95) -> pd.DataFrame:
         """Profile-likelihood intervals beside the Wald ones; by default for all but the baseline."""
-        return profile.profile_table(self._training("profile"), self._reported, terms, confidence)
+        wanted = profile.wanted(self._training("profile"), self._reported, terms)
+        return profile.profile_table(self._reported, self._profiled("profile", wanted), confidence)
 
     @serial_blas()
     def bootstrap(
@@ -224,10 +250,9 @@ class Fit(Generic[AnyModel]):
 
     @serial_blas()
     def plot_profile(self, terms: Terms | None = None, confidence: float = 0.95) -> Any:
-        return estimate_plots.plot_profiles(
-            profile.profile_curves(self._training("plot_profile"), self._reported, terms, confidence),
-            confidence,
-        )
+        wanted = profile.wanted(self._training("plot_profile"), self._reported, terms)
+        curves = profile.profile_curves(self._reported, self._profiled("plot_profile", wanted), confidence)
+        return estimate_plots.plot_profiles(curves, confidence)
 
     def methods(self) -> str:
         """A paragraph for a paper's methods section."""
@@ -241,11 +266,12 @@ class Fit(Generic[AnyModel]):
         """Write one self-contained HTML page. It names no subject unless `show_ids`."""
         write_atomically(path, self._page(show_ids))
 
+    @serial_blas()
     def save(self, path: str | os.PathLike[str], include_subjects: bool = False) -> None:
         """Write the fit as JSON. With `include_subjects`, the columns that it used go in too."""
         save_fit(
             path,
-            self._estimates,
+            replace(self._estimates, ml_llf=self._ml_llf),
             self._reported,
             self._fingerprint,
             self._training("include_subjects") if include_subjects else None,
@@ -256,13 +282,20 @@ class Fit(Generic[AnyModel]):
 
 
 @serial_blas()
+@serial_blas()
 def compare(*fits: Fit[Any], replicates: int | None = None, seed: int = 0, **named: Fit[Any]) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, each of a model against the largest that it contains.
 
     Other keywords name the fits. A p-value for which no formula holds is simulated; with `replicates`,
-    every one is, from at most that many data sets.
+    every one is, from at most that many data sets. REML fits whose fixed effects differ are refitted by ML.
     """
     everyone = {f"model {place + 1}": fit for place, fit in enumerate(fits)} | named
     if not all(isinstance(fit, Fit) for fit in everyone.values()):
         raise TypeError("`compare` takes the results of `glmm`, `joint` or `load`.")
-    return compare_fits([fit._compared(name) for name, fit in everyone.items()], Simulation(replicates, seed))
+    compared = [fit._compared(name) for name, fit in everyone.items()]
+    if need_ml(compared):
+        compared = [
+            fit._by_ml._compared(one.name)._replace(note="refitted by ML") if one.reml else one
+            for one, fit in zip(compared, everyone.values(), strict=True)
+        ]
+    return compare_fits(compared, Simulation(replicates, seed))

@@ -15,6 +15,7 @@ from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
+from jointmix.likelihood.families import find_family
 from jointmix.models.counts import count_study
 from jointmix.models.glmm.fitting import count_groups, fit_glmm, freeze_glmm
 from jointmix.models.glmm.model import GlmmModel
@@ -112,7 +113,8 @@ def glmm(
     *,
     link: str | None = None,
     zero_inflation: str | None = None,
-    reml: bool = False,
+    reml: bool | None = None,
+    df: str = "auto",
     integration: str = "auto",
     tolerance: float = 0.01,
     nodes: int | None = None,
@@ -124,19 +126,24 @@ def glmm(
     client: Any = None,
     progress: bool | None = None,
 ) -> GlmmFit:
-    """Fit a generalised linear mixed model, written in lme4's notation, by maximum likelihood.
+    """Fit a generalised linear mixed model, written in lme4's notation.
+
+    A linear Gaussian model is fitted by REML unless `reml=False`, and any other by maximum likelihood.
 
     >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
     """
-    spec = GlmmSpec(formula, family, link, zero_inflation, reml, weights, weight_type, cluster)
+    if reml is None:
+        reml = find_family(family, link, zero_inflation is not None).kernel is None
+    spec = GlmmSpec(formula, family, link, zero_inflation, reml, weights, weight_type, cluster, df)
     request = Request(integration, nodes, tolerance, seed)
     loaded, nesting = load_glmm(spec, data, make_pool(threads, client))
     warn_of_dropped(loaded.dropped)
     with Progress(progress) as bar:
         groups = count_groups(nesting, loaded.study)
         model, solution = fit_glmm(freeze_glmm(spec, nesting, loaded.study), loaded.study, request, bar)
-    return GlmmFit(
-        *conclude(
-            model, solution, loaded, request, count_study(loaded.study, loaded.dropped) | {"groups": groups}
-        )
-    )
+    counts = count_study(loaded.study, loaded.dropped) | {"groups": groups}
+    fit = GlmmFit(*conclude(model, solution, loaded, request, counts))
+    if client is not None:
+        # Saving needs this, and must work after the cluster has gone.
+        _ = fit._ml_llf
+    return fit

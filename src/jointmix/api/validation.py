@@ -6,7 +6,7 @@ from typing import Any
 from jointmix.api.joint import joint
 from jointmix.api.results import Evaluation
 from jointmix.estimation.pool import serial_blas
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.prediction.outside import score_risks
 from jointmix.prediction.scoring import read_grid, score_folds
 

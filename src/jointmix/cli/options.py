@@ -31,7 +31,7 @@ _JOINT_ONLY = (
     "association",
     "method",
 )
-_GLMM_ONLY = ("formula", "zero_inflation", "reml")
+_GLMM_ONLY = ("formula", "zero_inflation", "reml", "df")
 
 
 @Parameter(name="*", group="Data")
@@ -69,7 +69,9 @@ class ModelOptions:
     zero_inflation: str | None = None
     "A one-sided formula for extra zeros, such as '~ 1'."
     reml: bool | None = None
-    "Fit a Gaussian GLMM by REML."
+    "REML is the default for a Gaussian GLMM; --no-reml gives maximum likelihood."
+    df: str | None = None
+    "auto (the default) for t and F tests with estimated degrees of freedom, or normal."
     baseline: Repeated = None
     "spline, bspline, weibull, piecewise, exponential or gompertz; or CAUSE=BASELINE."
     knots: Numbers = None

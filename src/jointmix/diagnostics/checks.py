@@ -16,7 +16,7 @@ from scipy import special
 from jointmix.arrays import Array, group_sums
 from jointmix.diagnostics.dispersion import Excess, excesses, has_fixed_spread
 from jointmix.diagnostics.draws import Drawn
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme

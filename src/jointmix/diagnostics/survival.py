@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array, group_sums
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
 from jointmix.integration.rules import sobol
 from jointmix.models.joint.cohort import Cohort

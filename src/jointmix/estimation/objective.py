@@ -9,8 +9,9 @@ import numpy as np
 
 from jointmix.arrays import Array, added
 from jointmix.estimation.levels import climb
-from jointmix.estimation.pool import Held, Pool
+from jointmix.estimation.pool import Held, Pool, quietly
 from jointmix.estimation.progress import Progress
+from jointmix.estimation.restriction import Restriction, restricted
 from jointmix.integration.ladder import MOST_LEVELS
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.parameters import Parameters, Point
@@ -30,6 +31,10 @@ class Problem(Protocol):
 
     @property
     def integrates_time(self) -> bool: ...
+
+    @property
+    def restriction(self) -> Restriction | None:
+        """For REML."""
 
     def watched(self, point: Point) -> Array:
         """The gradients, in the working parameters, of the quantities that the certificate is about."""
@@ -56,6 +61,8 @@ class Evaluation(NamedTuple):
     change: float
     #: The Hessian as the blocks gave it, before a guess was improved.
     own_hessian: Array
+    #: Under REML: those of the fixed effects' information, in the other working parameters.
+    information_slopes: Array | None = None
 
 
 class _Recipe(NamedTuple):
@@ -83,12 +90,12 @@ def _start(block: Block, chunk: Any) -> tuple[State, tuple[int, int, int]]:
 def _evaluate(
     point: Point, scheme: Scheme, bump: int, block: Block, state: State
 ) -> tuple[State, tuple[Any, ...]]:
-    values, scores, hessian, guesses, exact = built(block).derivatives(
+    values, scores, hessian, guesses, exact, slopes = built(block).derivatives(
         point, scheme, state._replace(levels=state.levels + bump)
     )
     hessian = np.zeros((scores.shape[1],) * 2) if hessian is None else hessian
     change = np.abs(state.weights) @ np.abs(values - state.values)
-    return state._replace(values=values, guesses=guesses), (
+    return state._replace(values=values, guesses=guesses, information_slopes=slopes), (
         state.weights @ values,
         state.weights @ scores,
         hessian,
@@ -130,6 +137,7 @@ class Objective:
     rank: int
     n_terms: int
     n_subjects: int
+    restriction: Restriction | None
     progress: Progress = field(default_factory=Progress)
 
     @classmethod
@@ -139,7 +147,8 @@ class Objective:
         blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_level, natural), chunks))
         states, counts = pool.step(_start, blocks, chunks)
         ranks, terms, subjects = zip(*counts, strict=True)
-        return cls(problem, pool, chunks, blocks, time_level, states, max(ranks), sum(terms), sum(subjects))
+        sizes = max(ranks), sum(terms), sum(subjects)
+        return cls(problem, pool, chunks, blocks, time_level, states, *sizes, problem.restriction)
 
     def natural(self, working: Array) -> Array:
         return self.problem.parameters.at(working).natural
@@ -162,6 +171,8 @@ class Objective:
             states=thin(self.states, count),
             n_terms=n_terms,
             n_subjects=n_subjects,
+            # A part may lack a rare level, and then has no restricted likelihood.
+            restriction=None,
         )
 
     def growing_parts(self) -> list["Objective"]:
@@ -178,15 +189,24 @@ class Objective:
 
     def evaluate(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int = 0) -> Evaluation:
         """With `bump`, every term is taken that many levels up the ladder, for this pass only."""
-        work = partial(_evaluate, self.problem.parameters.at(working), scheme, bump)
-        states, results = self.pool.step(work, self.blocks, states)
-        value, gradient, hessian, change, exact = added(results)
+        point = self.problem.parameters.at(working)
+        states, results = self.pool.step(partial(_evaluate, point, scheme, bump), self.blocks, states)
+        value, gradient, hessian, change, n_exact = added(results)
+        slopes = None
+        if self.restriction is not None:
+            *extra, slopes = quietly(
+                restricted, self.restriction, point, hessian, self.pool, self.blocks, states
+            )
+            value, gradient, hessian = added([(value, gradient, hessian), extra])
         self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
+        exact = n_exact == len(results)
         return Evaluation(
-            working, float(value), gradient, hessian, exact == len(results), states, float(change), hessian
+            working, float(value), gradient, hessian, exact, states, float(change), hessian, slopes
         )
 
     def value(self, working: Array, scheme: Scheme) -> float:
+        if self.restriction is not None:
+            return self.evaluate(working, scheme, self.states).value
         return float(
             sum(self.pool.run(partial(_value, self.natural(working), scheme), self.blocks, self.states))
         )

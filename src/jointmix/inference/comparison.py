@@ -34,6 +34,8 @@ class Compared(NamedTuple):
     fingerprint: str
     #: None if the data were not saved, or are on a cluster, which may have gone.
     training: Training | None
+    #: What was done to the fit that was given.
+    note: str = ""
 
     @property
     def size(self) -> int:
@@ -41,7 +43,7 @@ class Compared(NamedTuple):
 
     @property
     def reml(self) -> bool:
-        return isinstance(self.estimates.model, GlmmModel) and self.estimates.model.spec.reml
+        return self.estimates.model.restriction is not None
 
     @property
     def fixed(self) -> set[frozenset[str]]:
@@ -54,8 +56,8 @@ class Compared(NamedTuple):
     @property
     def log_scaling(self) -> float:
         """A restricted likelihood depends on the units of the fixed terms, through this."""
-        model = self.estimates.model
-        return model.restriction.log_scaling if isinstance(model, GlmmModel) and model.restriction else 0.0
+        restriction = self.estimates.model.restriction
+        return restriction.log_scaling if restriction else 0.0
 
     @property
     def outcomes(self) -> tuple[str, list[int]]:
@@ -93,12 +95,16 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
                 f"One of {first.name} and {fit.name} gives a response a probability and the other a density, "
                 "so neither their likelihoods nor their AIC can be compared."
             )
-        alike = fit.fixed == first.fixed and abs(fit.log_scaling - first.log_scaling) < _SHORTFALL / 10
-        if fit.reml != first.reml or (fit.reml and not alike):
-            raise FormulaError(
-                "REML fits can be compared only with each other, and with the same fixed effects. "
-                "Fit with reml=False."
-            )
+
+
+def need_ml(fits: Sequence[Compared]) -> bool:
+    """Restricted likelihoods can be compared only with each other, and with the same fixed effects."""
+    _check_comparable(fits)
+    first = fits[0]
+    return any(fit.reml for fit in fits) and not all(
+        fit.reml and fit.fixed == first.fixed and abs(fit.log_scaling - first.log_scaling) < _SHORTFALL / 10
+        for fit in fits
+    )
 
 
 class Simulation(NamedTuple):
@@ -275,7 +281,6 @@ def _tested(large: Compared, earlier: Sequence[Compared], simulation: Simulation
 
 def compare_fits(fits: Sequence[Compared], simulation: Simulation) -> pd.DataFrame:
     """Smallest model first; `against` names the null model of each test."""
-    _check_comparable(fits)
     check_count("replicates", simulation.replicates or 0, least=0)
     check_count("seed", simulation.seed, least=0)
     ordered, rows = list[Compared](), []
@@ -283,5 +288,5 @@ def compare_fits(fits: Sequence[Compared], simulation: Simulation) -> pd.DataFra
         fit, test = _tested(given, ordered, simulation) if ordered else (given, _Test())
         ordered.append(fit)
         scores = {name: getattr(fit.estimates, name) for name in ("llf", "aic", "bic")}
-        rows.append({"n_parameters": fit.size} | scores | test._asdict())
+        rows.append({"n_parameters": fit.size} | scores | test.noting(fit.note)._asdict())
     return pd.DataFrame(rows, index=pd.Index([fit.name for fit in ordered], name="model"))

@@ -13,7 +13,7 @@ from jointmix.estimation.objective import Objective
 from jointmix.estimation.progress import Progress
 from jointmix.inference.training import Training
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.fitting import finish_glmm, fit_glmm, fixed_working
+from jointmix.models.glmm.fitting import finish_glmm, fit_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates, Model
 from jointmix.models.response import CODED, CODED_SIZE
@@ -66,7 +66,7 @@ def refitted_by_laplace(training: Training) -> Estimates[Model]:
     """With the signed estimate of its error that a crossed model has."""
     estimates = training.estimates
     assert isinstance(estimates.model, GlmmModel)
-    objective, n_fixed = training.objective_at_once, fixed_working(estimates.model)
+    objective, n_fixed = training.objective_at_once, estimates.model.fixed_effects.n_fixed
     return _at(estimates, fit_laplace(objective, training.request, estimates.working, n_fixed, False, None))
 
 

@@ -11,6 +11,7 @@ from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
+from jointmix.estimation.restriction import restricted
 from jointmix.inference.estimates import Reported
 from jointmix.inference.sandwich import sandwich
 from jointmix.inference.training import Training
@@ -39,11 +40,28 @@ def _flat_directions(curvature: Curvature) -> Array:
     return np.asarray((curvature.axes * np.sqrt(FLAT / bends))[:, curvature.flat])
 
 
-def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates[Fitted]:
+def _cov_changes(model: GlmmModel, solution: Solution, cov: Array) -> Array:
+    """A linear model's, from the slopes of its information."""
+    at, objective, n_fixed = solution.at, solution.objective, model.fixed_effects.n_fixed
+    slopes = at.information_slopes
+    if slopes is None:
+        point = model.parameters.at(at.working)
+        found = restricted(
+            model.fixed_effects, point, at.hessian, objective.pool, objective.blocks, at.states
+        )
+        slopes = found.information_slopes
+    variances, axes = np.linalg.eigh(cov[n_fixed:, n_fixed:])
+    fixed = np.linalg.inv(-at.hessian[:n_fixed, :n_fixed])
+    return np.asarray(fixed @ np.tensordot((axes * np.sqrt(np.maximum(variances, 0))).T, slopes, 1) @ fixed)
+
+
+def estimates_of(
+    model: Fitted, solution: Solution, study: Study, counts: dict[str, Any]
+) -> Estimates[Fitted]:
     clustered = model.spec.cluster is not None
     at, curvature = solution.at, Curvature.of(solution.at)
-    cov, errors = curvature.inverse(), "model"
-    if isinstance(model, GlmmModel) and model.restriction is not None:
+    cov, errors, changes = curvature.inverse(), "model", np.zeros((0, 0, 0))
+    if model.restriction is not None:
         # The fixed effects are not parameters of the restricted likelihood: theirs is the GLS covariance.
         n_fixed = model.restriction.n_fixed
         cov[:n_fixed], cov[:, :n_fixed] = 0.0, 0.0
@@ -51,6 +69,8 @@ def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str
     if clustered or study.weight_type == "sampling":
         (cov, n_clusters), errors = sandwich(cov, solution, study), "cluster" if clustered else "sandwich"
         counts = counts | {"clusters": n_clusters}
+    elif isinstance(model, GlmmModel) and model.spec.df == "auto" and model.regression.family.kernel is None:
+        changes = _cov_changes(model, solution, cov)
     return Estimates(
         model,
         at.working,
@@ -62,6 +82,7 @@ def _estimates(model: Fitted, solution: Solution, study: Study, counts: dict[str
         errors,
         counts,
         solution.other_maxima,
+        changes,
     )
 
 
@@ -149,7 +170,7 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
 def conclude(
     model: Fitted, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
 ) -> tuple[Estimates[Fitted], Training]:
-    estimates = _estimates(model, solution, loaded.study, counts)
+    estimates = estimates_of(model, solution, loaded.study, counts)
     _review(estimates, Reported.of(estimates), solution, request)
     level = solution.objective.time_level
     study, dropped, tables, positions = loaded

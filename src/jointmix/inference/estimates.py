@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError, first_few, suggestion
 from jointmix.estimation.newton import FLAT
+from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
 from jointmix.models.model import Estimates, Model
 from jointmix.models.quantities import gradients_of, name_of
 
@@ -19,12 +19,6 @@ _ALONG_FLAT = 0.02
 # Nor is one whose variance those directions would raise by this share, however little it moves along them.
 _FLAT_VARIANCE = 0.1
 _CERTAIN = 1 - 1e-6
-
-
-def critical_value(level: float) -> float:
-    if not 0 < level < 1:
-        raise FormulaError(f"The confidence level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-    return float(special.ndtri((1 + level) / 2))
 
 
 def to_scale(values: Array, scales: Array) -> tuple[Array, Array]:
@@ -67,6 +61,8 @@ class Reported(NamedTuple):
     aliased: Array
     boundary: Array
     undetermined: Array
+    #: Infinite where inference is normal.
+    df: Array
 
     @classmethod
     def of(cls, estimates: Estimates[Model]) -> "Reported":
@@ -89,7 +85,8 @@ class Reported(NamedTuple):
         # Away from a maximum, the curvature says nothing of the sampling error.
         unknown = aliased | boundary | undetermined | (not estimates.converged)
         cov[unknown], cov[:, unknown] = np.nan, np.nan
-        return cls(parts, terms, scale, estimate, gradients, cov, aliased, boundary, undetermined)
+        df = np.where(unknown, np.nan, degrees_of_freedom(estimates, gradients))
+        return cls(parts, terms, scale, estimate, gradients, cov, aliased, boundary, undetermined, df)
 
     @property
     def names(self) -> list[str]:
@@ -123,7 +120,8 @@ class Reported(NamedTuple):
     def table(self, level: float = 0.95) -> pd.DataFrame:
         centre, slope = to_scale(self.values, self.scales)
         with np.errstate(all="ignore"):
-            reach, z = critical_value(level) * self.errors * slope, np.abs(self.values) / self.errors
+            reach = critical_values(level, self.df) * self.errors * slope
+            statistics = np.where(self.scales == "tested", self.values / self.errors, np.nan)
             low, high = (from_scale(centre + sign * reach, self.scales) for sign in (-1, 1))
         return pd.DataFrame(
             {
@@ -133,6 +131,8 @@ class Reported(NamedTuple):
                 "std_error": self.errors,
                 "ci_low": low,
                 "ci_high": high,
-                "p_value": np.where(self.scales == "tested", 2 * special.ndtr(-z), np.nan),
+                "p_value": p_values(statistics, self.df),
+                "statistic": statistics,
+                "df": self.df,
             }
         )

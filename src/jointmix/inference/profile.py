@@ -17,10 +17,10 @@ from jointmix.estimation.fitting import Fitter
 from jointmix.estimation.newton import Curvature, is_finite, maximise
 from jointmix.estimation.objective import Evaluation
 from jointmix.estimation.pool import Held
-from jointmix.inference.estimates import Reported, critical_value
+from jointmix.inference.estimates import Reported
+from jointmix.inference.freedom import critical_value
 from jointmix.inference.refits import Refitter
 from jointmix.inference.training import Training
-from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Model
 from jointmix.models.quantities import gradients_of
 
@@ -139,37 +139,36 @@ class Profiler:
         return self.range[side > 0] if last.root < critical else np.nan
 
 
-def _wanted(training: Training, reported: Reported, terms: str | Sequence[str] | None) -> list[int]:
-    estimates, model = training.estimates, training.estimates.model
-    if estimates.errors != "model":
+def wanted(training: Training, reported: Reported, terms: str | Sequence[str] | None) -> list[int]:
+    if training.estimates.errors != "model":
         raise FormulaError(
             "A profile does not allow for sampling weights or clusters. Use `tidy()` or `bootstrap()`."
         )
-    fixed = (np.array(reported.parts) == "fixed") & (isinstance(model, GlmmModel) and model.spec.reml)
     usable = ~(reported.aliased | reported.undetermined | np.isnan(reported.values))
-    wanted = (
-        np.flatnonzero(usable & ~fixed & (np.array(reported.parts) != "baseline"))
+    chosen = (
+        np.flatnonzero(usable & (np.array(reported.parts) != "baseline"))
         if terms is None
         else reported.find(terms)
     )
-    if fixed[wanted].any():
-        raise FormulaError("The restricted likelihood has no fixed effects to profile. Fit with reml=False.")
-    if not usable[wanted].all():
+    if not usable[chosen].all():
         raise FormulaError(
-            f"The data do not determine {first_few(np.array(reported.names)[wanted[~usable[wanted]]])}, so "
+            f"The data do not determine {first_few(np.array(reported.names)[chosen[~usable[chosen]]])}, so "
             "it has no profile."
         )
-    return [int(index) for index in wanted]
+    return [int(index) for index in chosen]
 
 
-def _for_each(
-    work: Callable[[list[Profiler]], Result],
-    training: Training,
-    reported: Reported,
-    wanted: Sequence[int],
-    critical: float,
-) -> list[Result]:
+class Task(NamedTuple):
+    """Some of a fit's quantities to profile."""
+
+    training: Training
+    reported: Reported
+    indices: Sequence[int]
+
+
+def _for_each(work: Callable[[list[Profiler]], Result], task: Task, critical: float) -> list[Result]:
     """`work` gets a quantity's profiles around the maxima within `critical` of the best, which is first."""
+    training, reported, indices = task
     refitter, model = Refitter.of(training), training.estimates.model
     objective, peaks = refitter.objective, [refitter.start]
     starts = list(refitter.others)
@@ -183,7 +182,7 @@ def _for_each(
         try:
             results = [
                 work([Profiler(refitter, model, reported, index, peak, top) for peak in near])
-                for index in wanted
+                for index in indices
             ]
         except _Higher as higher:
             starts = [higher.at.working]
@@ -204,13 +203,14 @@ def _limits(profilers: Sequence[Profiler], critical: float) -> tuple[float, floa
     return float(np.min(low)), float(np.max(high))
 
 
-def profile_table(
-    training: Training, reported: Reported, terms: str | Sequence[str] | None, confidence: float
-) -> pd.DataFrame:
-    wanted, critical = _wanted(training, reported, terms), critical_value(confidence)
-    limits = _for_each(partial(_limits, critical=critical), training, reported, wanted, critical)
+def profile_table(reported: Reported, tasks: Sequence[Task], confidence: float) -> pd.DataFrame:
+    critical = critical_value(confidence)
+    limits = [
+        pair for task in tasks for pair in _for_each(partial(_limits, critical=critical), task, critical)
+    ]
     low, high = np.reshape(limits, (-1, 2)).T
-    wald = reported.table(confidence).iloc[wanted].reset_index(drop=True)
+    indices = [index for task in tasks for index in task.indices]
+    wald = reported.table(confidence).iloc[indices].reset_index(drop=True)
     table = wald[["part", "term", "estimate"]].assign(
         ci_low=low, ci_high=high, wald_low=wald.ci_low, wald_high=wald.ci_high
     )
@@ -241,9 +241,14 @@ def _curve(profilers: Sequence[Profiler], reach: float) -> tuple[pd.DataFrame, f
 
 
 def profile_curves(
-    training: Training, reported: Reported, terms: str | Sequence[str] | None, confidence: float
+    reported: Reported, tasks: Sequence[Task], confidence: float
 ) -> dict[str, tuple[pd.DataFrame, float, float]]:
     """By name: the deviance over the interval and a little more, the estimate and its standard error."""
-    wanted, reach = _wanted(training, reported, terms), critical_value(confidence) + 0.4
-    curves = _for_each(partial(_curve, reach=reach), training, reported, wanted, reach)
-    return {reported.names[index]: curve for index, curve in zip(wanted, curves, strict=True)}
+    reach = critical_value(confidence) + 0.4
+    return {
+        reported.names[index]: curve
+        for task in tasks
+        for index, curve in zip(
+            task.indices, _for_each(partial(_curve, reach=reach), task, reach), strict=True
+        )
+    }

@@ -17,7 +17,8 @@ from jointmix.estimation.newton import Curvature, differenced, is_finite, maximi
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
-from jointmix.inference.estimates import Reported, along_flat, critical_value
+from jointmix.inference.estimates import Reported, along_flat
+from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import check_count
 from jointmix.likelihood.block import Block, State

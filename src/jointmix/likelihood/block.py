@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_sums, log_sums
+from jointmix.likelihood.information import InformationChange
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.rows import Rows
@@ -24,6 +25,8 @@ class State(NamedTuple):
     weights: Array
     values: Array
     guesses: tuple[Array, ...] = ()
+    #: As in `Derivatives`, from the latest pass.
+    information_slopes: Array | None = None
 
 
 class Terms(NamedTuple):
@@ -65,6 +68,8 @@ class Derivatives(NamedTuple):
     hessian: Array | None
     guesses: tuple[Array, ...]
     exact: bool = True
+    #: Of a linear model's Xᵀ V⁻¹ X, in each entry of the loadings, if they come cheaply with the rest.
+    information_slopes: Array | None = None
 
 
 class Shrinkage(NamedTuple):
@@ -103,6 +108,10 @@ class Block(ABC):
         """For a block whose rows are all Gaussian."""
         raise NotImplementedError
 
+    def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
+        """For one set of Gaussian rows, after a pass at this point that gave the fixed effects this `cov`."""
+        raise NotImplementedError
+
     def strengths(self, natural: Array) -> Array:
         """How strongly the rows of a demanding unit load on each direction."""
         return np.full(self.rank, np.inf)
@@ -125,11 +134,13 @@ class Block(ABC):
 
     def derivatives(self, point: Point, scheme: Scheme, state: State) -> Derivatives:
         """Whole values, and derivatives in the working parameters."""
-        values, scores, hessian, guesses, exact = self.entry_derivatives(point.natural, scheme, state)
-        jacobian, curvature = self.rows.chain(point, state.weights @ scores)
-        scores = scores @ jacobian - self.gaussian_counts(state) @ point.jacobian[self.rows.log_sds]
-        hessian = None if hessian is None else jacobian.T @ hessian @ jacobian + curvature
-        return Derivatives(values + self.constants(point.natural, state), scores, hessian, guesses, exact)
+        found = self.entry_derivatives(point.natural, scheme, state)
+        jacobian, curvature = self.rows.chain(point, state.weights @ found.scores)
+        return found._replace(
+            values=found.values + self.constants(point.natural, state),
+            scores=found.scores @ jacobian - self.gaussian_counts(state) @ point.jacobian[self.rows.log_sds],
+            hessian=None if found.hessian is None else jacobian.T @ found.hessian @ jacobian + curvature,
+        )
 
     def by_subject(self, values: Array) -> Array:
         signed = (values.T * self.terms.sign).T

@@ -1,16 +1,20 @@
 """A block with one level of random effects: a joint model, or a GLMM with one grouping factor."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import Block, Derivatives, Mixture, Shrinkage, State, Terms
+from jointmix.likelihood.information import InformationChange, from_groups
 from jointmix.likelihood.moving import score_corrections
+from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Cloud, Posterior, pick
 from jointmix.likelihood.rows import Rows, RowSet
 from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.units import Units, identity_frames, most_rows
 
 # A direction whose loadings are this small, next to the largest, is one that no row sees.
@@ -100,6 +104,15 @@ class FlatBlock(Block):
             by_set[:, 0],
             weights @ self._counts - by_set[:, 1:].sum(axis=1),
         )
+
+    @cached_property
+    def _sketch(self) -> Sketch:
+        first, end = self.rows.spans[:, 0].T
+        size = int(self.rows.sets["fixed"][0, 0])
+        return Sketch.of(self.rows.design.copy(), size, end - first, np.ones(len(first)), np.inf)
+
+    def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
+        return from_groups(self.rows, point, self._sketch._replace(weights=state.weights), cov)
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
         units, _ = self._placed(natural, scheme, state.guesses)

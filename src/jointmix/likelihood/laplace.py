@@ -9,10 +9,12 @@ import numpy as np
 from jointmix.arrays import Array, group_sums
 from jointmix.likelihood.block import Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.information import InformationChange, from_entries
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS
 from jointmix.likelihood.metropolis import sweep
+from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.rows import Rows, RowSet
 from jointmix.likelihood.scheme import Scheme
@@ -24,13 +26,6 @@ _SPACING = 2e-3
 _OFFSETS = _SPACING * np.array([0.0, 1, -1, 2, -2, 0, 0, 0])
 _SLOPE = np.array([0.0, 8, -8, -1, 1, 0, 0, 0]) / (12 * _SPACING)
 _BEND = np.array([-30.0, 16, 16, -1, -1, 0, 0, 0]) / (12 * _SPACING**2)
-
-
-class Restriction(NamedTuple):
-    """For REML: the number of fixed effects, and the log determinant that scales their design."""
-
-    n_fixed: int
-    log_scaling: float
 
 
 class _Mode(NamedTuple):
@@ -65,11 +60,10 @@ class LaplaceBlock(Block):
         effects: Sequence[Array],
         row_terms: Array,
         terms: Terms,
-        restriction: Restriction | None,
     ) -> None:
         sizes, self._places = [len(own) for own in effects], np.argsort(np.concatenate(effects))
         self.rows, self.terms, self.rank = Rows([row_set], sum(sizes)), terms, 0
-        self._structure, self._row_terms, self._restriction = Structure(groups, sizes), row_terms, restriction
+        self._structure, self._row_terms = Structure(groups, sizes), row_terms
         self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
         self._effect_terms[self._structure.index] = row_terms[:, None]
         self._gaussian, self._groups = row_set.kernel is None, groups
@@ -83,10 +77,7 @@ class LaplaceBlock(Block):
         return np.ascontiguousarray(self.rows.design[self._bounds[0] : self._bounds[1]].T)
 
     def gaussian_counts(self, state: State) -> Array:
-        # REML gives back one degree of freedom for each fixed effect, shared among the terms.
-        return np.asarray(
-            self._counts - (self._restriction.n_fixed / state.weights.sum() if self._restriction else 0)
-        )
+        return self._counts
 
     def _mode(self, natural: Array, state: State) -> _Mode:
         coefficients, structure = self.rows.coefficients(natural), self._structure
@@ -184,8 +175,6 @@ class LaplaceBlock(Block):
         row_weights = state.weights[self._row_terms]
         fixed = self._profiled(mode, self._fixed_design, row_weights)
         information = fixed.weighted.T @ fixed.residual
-        if self._restriction is not None:
-            values = values + self._restrict(fixed, information, solved) / state.weights.sum()
         slope, bend = cells[1, :, 0], cells[2, :, 0]
         by_predictor, by_loading = [slope], bend[:, None] * solved
         if not self._gaussian:
@@ -213,19 +202,22 @@ class LaplaceBlock(Block):
                 design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
             )
         hessian = self._hessian(mode, fixed, information, row_weights)
-        return Derivatives(values, scores, hessian, (mode.effects,), exact=False)
+        slopes = self._information_slopes(fixed, row_weights) if self._gaussian else None
+        return Derivatives(values, scores, hessian, (mode.effects,), False, slopes)
 
-    def _restrict(self, fixed: _Profile, information: Array, solved: Array) -> float:
-        """REML integrates over the fixed effects too. Returns what that adds, and updates `solved` for it."""
-        assert self._restriction is not None
-        n_fixed, log_scaling = self._restriction
-        information = information[:n_fixed, :n_fixed]
-        if not np.isfinite(information).all() or (determinant := np.linalg.slogdet(information))[0] <= 0:
-            return float("nan")
-        scaled = fixed.absorbed[:, :n_fixed] @ np.linalg.inv(information)
-        for place, index in enumerate(self._structure.index.T):
-            solved[:, place] -= np.einsum("jp,jp->j", scaled[index], fixed.residual[:, :n_fixed])
-        return float(log_scaling - determinant[1] / 2 + n_fixed * np.log(2 * np.pi) / 2)
+    def _information_slopes(self, fixed: _Profile, row_weights: Array) -> Array:
+        """With D the derivative of C in an entry, Xᵀ V⁻¹ X moves by −Xᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ X."""
+        halves = np.empty((len(self._random), *fixed.absorbed.shape[1:] * 2))
+        for half, (column, place, _) in zip(halves, self.rows.entries[self._random], strict=True):
+            moved = self._structure.to_place(
+                place - 1, self.rows.design[column] * row_weights, fixed.residual
+            )
+            half[:] = moved.T @ fixed.absorbed
+        return -halves - halves.transpose(0, 2, 1)
+
+    def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
+        assert state.information_slopes is not None
+        return from_entries(self.rows, point, state.information_slopes, len(cov))
 
     def _deviations(self, mode: _Mode, rng: np.random.Generator, count: int) -> Array:
         """Draws from N(0, H⁻¹), as H⁻¹ times noise whose covariance is H."""

@@ -91,6 +91,11 @@ class Structure:
         """Cᵀ @ values."""
         return _product(loadings, self.index, values, self.n_effects, True)
 
+    def to_place(self, place: int, loading: Array, values: Array) -> Array:
+        """The same, for a C whose only loadings are these, on one of each row's effects."""
+        index = np.ascontiguousarray(self.index[:, place : place + 1])
+        return _product(loading[:, None], index, values, self.n_effects, True)
+
 
 class Precision:
     """A factorisation of H. `log_roots`, one an effect, add up to -log|H| / 2, or to NaN if it failed."""

@@ -11,9 +11,9 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.errors import DataError
 from jointmix.likelihood.scaling import triangle_of
+from jointmix.likelihood.sketch import split_off
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.regression import Regression
-from jointmix.models.sketch import split_off
 
 #: From a chunk and a regression's index: for each grouping factor, the rows' groups and its random columns.
 Groupings = Callable[[Any, int], Sequence[tuple[Array, Array]]]

@@ -68,16 +68,11 @@ def _others(spec: GlmmSpec | JointSpec, *others: str) -> set[str]:
     return {name for name in (spec.weights, spec.cluster, *others) if name}
 
 
-def _check_divisible(spec: GlmmSpec, nesting: Nesting) -> None:
-    if spec.reml or not nesting.nested:
-        why = (
-            "REML"
-            if nesting.nested
-            else f"The crossing of {' and '.join(f'`{name}`' for name in nesting.order)}"
-        )
+def _check_divisible(nesting: Nesting) -> None:
+    if not nesting.nested:
         raise FormulaError(
-            f"{why} ties all rows together, so the likelihood does not factorise over a cluster. "
-            "Fit it without `client`."
+            f"The crossing of {' and '.join(f'`{name}`' for name in nesting.order)} ties all rows together, "
+            "so the likelihood does not factorise over a cluster. Fit it without `client`."
         )
 
 
@@ -113,8 +108,8 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         table = Table(data)
         chunk, (nesting, dropped) = read_chunk(spec, table)
         if isinstance(pool, ClusterPool):
-            _check_divisible(spec, nesting)
-        chunks = [chunk] if (spec.reml or not nesting.nested) and len(chunk.responses[0]) else split(chunk)
+            _check_divisible(nesting)
+        chunks = [chunk] if not nesting.nested and len(chunk.responses[0]) else split(chunk)
         return _loaded(
             spec, pool, pool.put([one for one in chunks if len(one.responses[0])]), dropped, [table]
         ), nesting
@@ -140,7 +135,7 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
             tuple(order),
             count_distinct(client, spread.frame, pairs) == [counts[inner] for inner in order[1:]],
         )
-    _check_divisible(spec, nesting)
+    _check_divisible(nesting)
     read = partial(_read_groups, spec, nesting)
     return _load_spread(spec, pool, read, [spread], spec.groupings[nesting.order[0]]), nesting
 

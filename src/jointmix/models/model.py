@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.fitting import Maximum
+from jointmix.estimation.restriction import Restriction
 from jointmix.likelihood.block import Block
 from jointmix.likelihood.parameters import ZERO, Group, Parameters, Point, Slots
 from jointmix.models.chunks import Study
@@ -59,6 +60,10 @@ class Model(ABC):
     @property
     def log_concave(self) -> bool:
         return all(regression.family.log_concave for regression in self.regressions)
+
+    @property
+    def restriction(self) -> Restriction | None:
+        return None
 
     def changed(self, **attributes: Any) -> Self:
         other = copy.copy(self)
@@ -146,6 +151,11 @@ class Estimates(Generic[AnyModel]):
     counts: dict[str, Any]
     #: Lower maxima that the fit came upon, highest first.
     other_maxima: tuple[Maximum, ...] = ()
+    #: How the covariance of the first working parameters changes with one standard error in each independent
+    #: direction of the variances. It gives the degrees of freedom; with no direction, inference is normal.
+    cov_changes: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
+    #: In a saved REML fit, the maximum of the unrestricted likelihood, for comparing fixed effects.
+    ml_llf: float | None = None
 
     @cached_property
     def natural(self) -> Array:

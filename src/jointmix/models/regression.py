@@ -103,7 +103,6 @@ class Start(NamedTuple):
     unit: float
     random_triangles: list[Array]
     n_rows: int
-    log_scaling: float
     fixed: Scaling
     #: Of least squares on the linearised response.
     coefficients: Array
@@ -244,8 +243,7 @@ class Regression:
             triangle_of(random[:, end - len(design.names) : end])
             for design, end in zip(self.random, ends, strict=True)
         ]
-        log_scaling = float(np.log(np.abs(forward[forward.any(axis=1)].diagonal())).sum())
-        return Start(groups, unit, triangles, n_rows, log_scaling, scaling, coefficients)
+        return Start(groups, unit, triangles, n_rows, scaling, coefficients)
 
     def working_for(self, start: Start, coefficients: Array, sd: float) -> Array:
         """Its working parameters, from a fit of the scaled design to what least squares left, in `unit`s."""

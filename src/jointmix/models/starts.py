@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.likelihood.sketch import Sketch
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.determined import check_residual_variation
 from jointmix.models.model import Model
 from jointmix.models.other_factors import set_aside
 from jointmix.models.regression import Start
-from jointmix.models.sketch import Sketch
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.models.sketch import Sketch
+from jointmix.likelihood.sketch import Sketch
 
 # The variance that effects add to a row of the sketch, next to the noise: at the low end for the most
 # informative group, and otherwise for an average one.
@@ -68,26 +68,9 @@ class Climbers(NamedTuple):
         return self.take(np.array(kept, dtype=int))
 
 
-def _whitened(sketch: Sketch, factors: Array) -> tuple[Array, Array]:
-    """The groups' rows made independent, as (climbers, columns, rows, groups); and their log SDs."""
-    size, n_columns, n_groups = sketch.between.shape
-    loadings = factors.transpose(0, 2, 1)[:, None] @ sketch.between[:, :size]
-    table = np.empty((len(factors), size + n_columns, size, n_groups))
-    table[:, :size] = np.einsum("kieg,kjeg->kijg", loadings, loadings) + np.eye(size)[:, :, None]
-    table[:, size:] = sketch.between.transpose(1, 0, 2)
-    sds = np.empty((len(factors), size, n_groups))
-    for row in range(size):
-        # Rounding aside, no variance is below the noise's.
-        sds[:, row] = np.sqrt(np.maximum(table[:, row, row], 1))
-        own = table[:, row + 1 :, row]
-        own /= sds[:, None, row]
-        table[:, row + 1 :, row + 1 :] -= own[:, :, None] * own[:, None, : size - row - 1]
-    return table[:, size:], np.log(sds)
-
-
 def _climbers(sketch: Sketch, factors: Array, restricted: bool) -> Climbers:
     count, size = factors.shape[:2]
-    rows, log_sds = _whitened(sketch, factors)
+    rows, log_sds = sketch.whitened(factors)
     flat = rows.reshape(count, rows.shape[1], -1)
     products = (rows * sketch.weights).reshape(flat.shape) @ flat.transpose(0, 2, 1)
     information, products = products[:, :size, :size], products[:, size:, size:] + sketch.within
@@ -148,7 +131,7 @@ def _in_conflict(sketch: Sketch, factor: Array, pooled: Array, within: Array) ->
     """
     to_residuals = np.column_stack([np.append(-pooled, 1), np.append(-within, 1)])
     size, n_groups = len(sketch.between), sketch.weights.sum()
-    rows = _whitened(sketch, factor[None])[0][0, size:]
+    rows = sketch.whitened(factor[None])[0][0, size:]
     between = np.square(np.tensordot(to_residuals.T, rows, 1)).sum(axis=1) @ sketch.weights
     inside = (to_residuals * (sketch.within @ to_residuals)).sum(axis=0)
     spreading = np.log(between[1] / between[0])

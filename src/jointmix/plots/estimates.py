@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.inference.effects import Predicted
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.plots.style import ACCENT, GREY, INK, PALE, panels, thinned
 
 _MOST_LABELS = 40

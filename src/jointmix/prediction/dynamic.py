@@ -14,7 +14,7 @@ from jointmix.errors import DataError, FormulaError, check_choice, first_few
 from jointmix.estimation.levels import settle
 from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.inference.delta import with_slopes
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.integration.ladder import check_count
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from jointmix.errors import DataError, DataWarning, first_few, warn
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.prediction.metrics import FEWEST_AT_END, Measure, Scored, Window
 
 

@@ -15,7 +15,7 @@ from jointmix.data.columns import Column, Columns
 from jointmix.data.table import Table
 from jointmix.errors import DataError, FormulaError, check_choice, first_few, suggestion
 from jointmix.inference.delta import standard_errors, with_slopes
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.glmm.model import GlmmModel

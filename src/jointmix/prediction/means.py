@@ -8,7 +8,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.data.records import Records
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.posterior import Cloud
 from jointmix.models.chunks import Chunk

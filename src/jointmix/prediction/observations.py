@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import Predictors
 from jointmix.models.regression import Regression
 from jointmix.prediction.means import Scale, category_scores, take_rows

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse, special
 
 from jointmix.arrays import Array, group_bounds
-from jointmix.inference.estimates import critical_value
+from jointmix.inference.freedom import critical_value
 from jointmix.integration.ladder import Request
 from jointmix.integration.rules import Rule, sobol
 from jointmix.likelihood.scheme import Scheme

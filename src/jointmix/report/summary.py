@@ -109,7 +109,7 @@ def _interval(low: float, high: float, error: float) -> str:
 
 def _estimates_section(heading: str, table: pd.DataFrame, ratio: str | None) -> Section:
     tested, rows = table.p_value.notna().any(), []
-    for term, estimate, error, low, high, p_value in table.iloc[:, 1:].itertuples(index=False):
+    for term, estimate, error, low, high, p_value in table.iloc[:, 1:7].itertuples(index=False):
         row = [term, number(estimate, error) or "missing", number(error, error), _interval(low, high, error)]
         if tested:
             row.append("" if math.isnan(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}")

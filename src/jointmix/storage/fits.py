@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jointmix.arrays import Array
 from jointmix.errors import DataError
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.fitting import Maximum
@@ -13,7 +14,6 @@ from jointmix.estimation.pool import Pool
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.laplace import Restriction
 from jointmix.likelihood.parameters import Parameters
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
@@ -26,6 +26,12 @@ from jointmix.storage.tables import table_from, table_record
 
 def _number(value: Any) -> float:
     return float("nan") if value is None else float(value)
+
+
+def _stack(matrices: list[Any]) -> Array:
+    """JSON does not keep the shape of an empty array."""
+    size = len(matrices[0]) if matrices else 0
+    return np.array(matrices, dtype=float).reshape(len(matrices), size, size)
 
 
 def _subjects_record(training: Training) -> dict[str, Any]:
@@ -50,9 +56,7 @@ def fit_record(
             field.name: getattr(model.spec, field.name) for field in dataclasses.fields(model.spec)
         },
         "frozen": model.frozen(),
-        "method": {name: getattr(model, name) for name in ("all_at_once", "restriction")}
-        if isinstance(model, GlmmModel)
-        else {},
+        "all_at_once": isinstance(model, GlmmModel) and model.all_at_once,
         "parameters": {
             "origin": model.parameters.origin,
             "matrix": model.parameters.matrix,
@@ -61,7 +65,17 @@ def fit_record(
         },
         **{
             name: getattr(estimates, name)
-            for name in ("working", "cov", "flat", "llf", "converged", "errors", "counts")
+            for name in (
+                "working",
+                "cov",
+                "cov_changes",
+                "flat",
+                "llf",
+                "ml_llf",
+                "converged",
+                "errors",
+                "counts",
+            )
         },
         "other_maxima": [one._asdict() for one in estimates.other_maxima],
         "certificate": dataclasses.asdict(estimates.certificate),
@@ -74,12 +88,8 @@ def fit_record(
 def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
     model: Model
     if content["kind"] == "glmm":
-        restriction = content["method"]["restriction"]
-        method = {
-            "all_at_once": bool(content["method"]["all_at_once"]),
-            "restriction": restriction and Restriction(*restriction),
-        }
-        model = GlmmModel(GlmmSpec(**content["arguments"]), content["frozen"]).changed(**method)
+        model = GlmmModel(GlmmSpec(**content["arguments"]), content["frozen"])
+        model = model.changed(all_at_once=bool(content["all_at_once"]))
     else:
         model = JointModel(JointSpec(**content["arguments"]), content["frozen"])
     origin, matrix, scaling = (
@@ -106,6 +116,8 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         content["errors"],
         content["counts"],
         tuple(Maximum(one["llf"], np.array(one["working"], dtype=float)) for one in content["other_maxima"]),
+        _stack(content["cov_changes"]),
+        content["ml_llf"],
     )
     reported, saved = Reported.of(estimates), content["reported"]
     if reported.names != saved["names"] or not np.allclose(

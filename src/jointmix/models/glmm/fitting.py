@@ -14,7 +14,6 @@ from jointmix.estimation.objective import Objective
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.search import best_maximum
 from jointmix.integration.ladder import SAMPLING, Request
-from jointmix.likelihood.laplace import Restriction
 from jointmix.models.chunks import Chunk, Study, StudySample, response_records
 from jointmix.models.glmm.grouping import Nesting, group_key
 from jointmix.models.glmm.model import GlmmModel
@@ -49,7 +48,7 @@ def by_quadrature(model: GlmmModel) -> bool:
 def _all_at_once(model: GlmmModel, request: Request) -> bool:
     several = len(model.nesting.order) > 1
     if model.regression.family.kernel is None:
-        return several or model.spec.reml
+        return several
     if request.method not in ("auto", "laplace") and not by_quadrature(model):
         raise FormulaError(
             f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, can only be "
@@ -67,12 +66,6 @@ def freeze_glmm(spec: GlmmSpec, nesting: Nesting, study: Study) -> GlmmModel:
     return GlmmModel(spec, {"states": states, "order": nesting.order, "nested": nesting.nested})
 
 
-def fixed_working(model: GlmmModel) -> int:
-    """How many working parameters, at the front, are the fixed effects'."""
-    regression = model.regression
-    return int(model.parameters.matrix[regression.coefficients[regression.ordinal :]].any(axis=0).sum())
-
-
 def finish_glmm(model: GlmmModel, objective: Objective, request: Request, working: Array) -> Solution:
     """The maximum that this start leads to."""
     if not model.all_at_once:
@@ -82,7 +75,7 @@ def finish_glmm(model: GlmmModel, objective: Objective, request: Request, workin
         quadrature = Objective.build(
             model.changed(all_at_once=False), objective.pool, objective.chunks, 0, objective.natural(working)
         )
-    return fit_laplace(objective, request, working, fixed_working(model), gaussian, quadrature)
+    return fit_laplace(objective, request, working, model.fixed_effects.n_fixed, gaussian, quadrature)
 
 
 def fit_glmm(
@@ -92,8 +85,7 @@ def fit_glmm(
     spec = frozen.spec
     model, (start,) = frozen.with_starting_values(study)
     starts = starting_points(model, [start], study, spec.reml)
-    restriction = Restriction(start.groups[0].matrix.shape[1], start.log_scaling) if spec.reml else None
-    model = model.changed(all_at_once=_all_at_once(model, request), restriction=restriction)
+    model = model.changed(all_at_once=_all_at_once(model, request))
     objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.origin)
     objective = replace(objective, progress=progress)
     starts = [better_variances(model, objective, working) for working in starts]

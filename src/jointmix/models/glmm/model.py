@@ -9,9 +9,10 @@ import numpy as np
 
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Labels, as_labels
+from jointmix.estimation.restriction import Restriction
 from jointmix.likelihood.block import Block, Terms
 from jointmix.likelihood.flat import FlatBlock
-from jointmix.likelihood.laplace import LaplaceBlock, Restriction
+from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.nested import NestedBlock
 from jointmix.likelihood.parameters import Slots
 from jointmix.models.chunks import Chunk
@@ -27,7 +28,6 @@ class GlmmModel(Model):
     spec: GlmmSpec
     #: Whether all effects are taken at once, by Laplace, rather than a group at a time.
     all_at_once = False
-    restriction: Restriction | None = None
 
     def __init__(self, spec: GlmmSpec, frozen: dict[str, Any]) -> None:
         slots = Slots()
@@ -38,6 +38,18 @@ class GlmmModel(Model):
         terms = [EffectTerm(":".join(term.group), design.names, term.correlated) for term, design in pairs]
         self.effects = Effects(terms, False, slots)
         self._hold_all(slots)
+
+    @property
+    def fixed_effects(self) -> Restriction:
+        """How many working parameters, at the front, are the fixed effects', and how they are scaled."""
+        regression = self.regression
+        jacobian = self.parameters.matrix[regression.coefficients[regression.ordinal :]]
+        triangle = jacobian[np.ix_(jacobian.any(axis=1), jacobian.any(axis=0))]
+        return Restriction(triangle.shape[1], float(np.log(np.abs(triangle.diagonal())).sum()))
+
+    @property
+    def restriction(self) -> Restriction | None:
+        return self.fixed_effects if self.spec.reml else None
 
     def frozen(self) -> dict[str, Any]:
         return {"states": self.regression.states, "order": self.nesting.order, "nested": self.nesting.nested}
@@ -81,7 +93,6 @@ class GlmmModel(Model):
                 [self.effects.of(name) for name in groups],
                 records.subject[order],
                 terms,
-                self.restriction,
             )
         starts = [np.searchsorted(one, np.arange(one[-1] + 2)) for one in codes]
         children = [np.searchsorted(inner, outer) for outer, inner in itertools.pairwise(starts)]

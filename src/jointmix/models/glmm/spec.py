@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from jointmix.errors import FormulaError
+from jointmix.errors import FormulaError, check_choice
 from jointmix.formula.parse import parse
 from jointmix.likelihood.families import find_family
 from jointmix.models.regression import RegressionSpec
@@ -19,8 +19,10 @@ class GlmmSpec:
     weights: str | None = None
     weight_type: str | None = None
     cluster: str | None = None
+    df: str = "auto"
 
     def __post_init__(self) -> None:
+        check_choice("df", self.df, ("auto", "normal"))
         if self.reml not in (True, False):
             raise FormulaError(f"`reml` must be true or false, not {self.reml!r}.")
         if self.reml and self.regression.family.kernel is not None:

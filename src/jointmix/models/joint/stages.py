@@ -32,6 +32,8 @@ def _one_term_each(constants: Array) -> Terms:
 
 
 class _Stage:
+    restriction = None
+
     def watched(self, point: Point) -> Array:
         return point.jacobian
 

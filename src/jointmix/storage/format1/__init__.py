@@ -39,7 +39,11 @@ def migrate(raw: bytes) -> dict[str, Any]:
     content["arguments"] = restated(content["kind"], content["arguments"])
     # Whole-number weights needed no type.
     content["arguments"]["weight_type"] = content["counts"]["weight_type"]
-    content["other_maxima"] = []
+    if content["kind"] == "glmm":
+        # Its p-values and intervals were normal.
+        content["arguments"]["df"] = "normal"
+    content |= {"other_maxima": [], "cov_changes": [], "ml_llf": None}
+    content["all_at_once"] = content["method"].get("all_at_once", False)
     content["frozen"] = with_tuple_levels(content["frozen"])
     for hazard in content["frozen"].get("hazards", []):
         # Every term in time had its own columns.

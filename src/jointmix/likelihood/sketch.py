@@ -63,6 +63,25 @@ class Sketch(NamedTuple):
             n_rows=sum(part.n_rows for part in parts),
         )
 
+    def whitened(self, factors: Array) -> tuple[Array, Array]:
+        """Under each of the relative `factors`: the groups' rows made independent, and their log SDs.
+
+        The rows are (factors, columns, rows, groups).
+        """
+        size, n_columns, n_groups = self.between.shape
+        loadings = factors.transpose(0, 2, 1)[:, None] @ self.between[:, :size]
+        table = np.empty((len(factors), size + n_columns, size, n_groups))
+        table[:, :size] = np.einsum("kieg,kjeg->kijg", loadings, loadings) + np.eye(size)[:, :, None]
+        table[:, size:] = self.between.transpose(1, 0, 2)
+        sds = np.empty((len(factors), size, n_groups))
+        for row in range(size):
+            # Rounding aside, no variance is below the noise's.
+            sds[:, row] = np.sqrt(np.maximum(table[:, row, row], 1))
+            own = table[:, row + 1 :, row]
+            own /= sds[:, None, row]
+            table[:, row + 1 :, row + 1 :] -= own[:, :, None] * own[:, None, : size - row - 1]
+        return table[:, size:], np.log(sds)
+
     def sample(self, size: int) -> "Sketch":
         """Weighted to stand for all the groups. It holds the extreme ones, since one can make a maximum."""
         n_groups, n_extreme = len(self.weights), int(_EXTREME * size)

@@ -1,0 +1,29 @@
+"""The maximum-likelihood fit behind a REML one, for the questions that are about its fixed effects."""
+
+from dataclasses import replace
+
+from jointmix.estimation.progress import Progress
+from jointmix.inference.conclusion import estimates_of
+from jointmix.inference.training import Training
+from jointmix.models.glmm.fitting import fit_glmm
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Estimates, Model
+
+
+def _unrestricted(model: Model) -> GlmmModel:
+    assert isinstance(model, GlmmModel)
+    return model.changed(spec=replace(model.spec, reml=False))
+
+
+def refitted_by_ml(training: Training) -> Training:
+    old = _unrestricted(training.estimates.model)
+    model, solution = fit_glmm(
+        GlmmModel(old.spec, old.frozen()), training.study, training.request, Progress()
+    )
+    estimates = estimates_of(model, solution, training.study, training.estimates.counts)
+    return replace(training, estimates=estimates, hessian=solution.at.hessian)
+
+
+def with_ml_llf(estimates: Estimates[Model], llf: float) -> Estimates[Model]:
+    """Only for its likelihood: the parameters are still REML's."""
+    return replace(estimates, model=_unrestricted(estimates.model), llf=llf)

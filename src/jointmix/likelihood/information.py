@@ -1,0 +1,76 @@
+"""How a linear model's information on its fixed effects changes with the variances.
+
+REML needs this for its derivatives, and Satterthwaite's degrees of freedom for theirs. The information is
+Xᵀ V⁻¹ X / σ², where V = I + Z Λ Zᵀ. When Λ moves by E, Xᵀ V⁻¹ X moves by −Hᵀ E H, with H = Zᵀ V⁻¹ X; and
+H moves by −A E H, with A = Zᵀ V⁻¹ Z.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.likelihood.parameters import Point
+from jointmix.likelihood.rows import Rows
+from jointmix.likelihood.sketch import Sketch
+
+
+class InformationChange(NamedTuple):
+    """Derivatives of the information at a fixed σ, in the working parameters after the fixed effects."""
+
+    #: (parameters, fixed effects, fixed effects).
+    slopes: Array
+    #: The second derivatives, each traced against the fixed effects' covariance; None if they are unknown.
+    bends: Array | None
+    #: The derivatives of log σ.
+    log_sd_slopes: Array
+
+
+def _fixed_jacobian(rows: Rows, jacobian: Array, n_fixed: int) -> Array:
+    """Of the fixed columns' coefficients, from that of the entries."""
+    column, place, _ = rows.entries.T
+    first = int(rows.sets["fixed"][0, 0])
+    found = np.zeros((rows.n_columns - first, n_fixed))
+    found[column[place == 0] - first] = jacobian[place == 0, :n_fixed]
+    return found
+
+
+def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> InformationChange:
+    """From the slopes of the fixed columns' Xᵀ V⁻¹ X in each entry of the loadings."""
+    jacobian = rows.chain(point, np.zeros(len(rows.entries)))[0]
+    fixed = _fixed_jacobian(rows, jacobian, n_fixed)
+    slopes = np.tensordot(jacobian[rows.entries[:, 1] > 0, n_fixed:].T, fixed.T @ by_entry @ fixed, 1)
+    return InformationChange(slopes, None, point.jacobian[rows.log_sds[0], n_fixed:])
+
+
+def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> InformationChange:
+    """For one grouping factor. `cov` is the inverse of the information from all the blocks."""
+    n_fixed, size = len(cov), len(sketch.between)
+    jacobian = rows.chain(point, np.zeros(len(rows.entries)))[0]
+    column, place, _ = rows.entries.T
+    cells = column[place > 0], place[place > 0] - 1
+    factor = rows.coefficients(point.natural)[:size, 1:]
+    factor_slopes = np.zeros((jacobian.shape[1] - n_fixed, *factor.shape))
+    factor_slopes[:, *cells] = jacobian[place > 0, n_fixed:].T
+    moves = factor_slopes @ factor.T
+    moves = (moves + moves.transpose(0, 2, 1)).reshape(len(moves), size**2)
+
+    whitened = sketch.whitened(factor[None])[0][0]
+    own = np.einsum("aig,big->abg", whitened[:size], whitened[:size])
+    shared = _fixed_jacobian(rows, jacobian, n_fixed).T @ np.einsum(
+        "aig,cig->acg", whitened[:size], whitened[size:]
+    )
+    weighted, n_groups = shared * sketch.weights, len(sketch.weights)
+    products = weighted.reshape(size * n_fixed, n_groups) @ shared.reshape(size * n_fixed, n_groups).T
+    products = products.reshape(size, n_fixed, size, n_fixed).transpose(0, 2, 1, 3)
+    slopes = -np.tensordot(moves, products.reshape(size**2, n_fixed, n_fixed), 1)
+
+    spreads = np.einsum("apg,bpg->abg", weighted, cov @ shared)
+    pairs = np.tensordot(spreads, own, (2, 2)).transpose(1, 2, 3, 0).reshape(size**2, size**2)
+    spread = spreads.sum(axis=2)
+    gradient = np.zeros(len(rows.entries))
+    gradient[place > 0] = -2 * (spread @ factor)[cells]
+    bends = 2 * moves @ pairs @ moves.T
+    bends -= 2 * np.tensordot(spread @ factor_slopes, factor_slopes, ([1, 2], [1, 2]))
+    bends += rows.chain(point, gradient)[1][n_fixed:, n_fixed:]
+    return InformationChange(slopes, bends, point.jacobian[rows.log_sds[0], n_fixed:])
