@@ -8,6 +8,7 @@ import pandas as pd
 from jointmix.api.fit import Fit
 from jointmix.data.dropped import warn_of_dropped
 from jointmix.data.table import Table
+from jointmix.diagnostics import shares
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import serial_blas
 from jointmix.estimation.progress import Progress
@@ -31,8 +32,13 @@ Grid = Mapping[str, Sequence[Any]]
 class GlmmFit(Fit[GlmmModel]):
     @property
     def n_subjects(self) -> int:
-        """The levels of the outermost grouping factor, or if they are crossed, of the first."""
+        """The levels of the outermost grouping factor, or if they are crossed, of the first.
+
+        With no random term each row is a subject.
+        """
         model, groups = self._estimates.model, self._estimates.counts["groups"]
+        if not groups:
+            return self.nobs
         return int(
             groups[model.nesting.order[0] if model.nesting.nested else next(iter(model.spec.groupings))]
         )
@@ -43,7 +49,8 @@ class GlmmFit(Fit[GlmmModel]):
 
     def _prediction_inputs(self, newdata: Any, level: str) -> tuple[Training | None, Table]:
         table = self._training("predict").own_table() if newdata is None else Table(newdata, "newdata")
-        return self._training("predict(level='subject')") if level == "subject" else None, table
+        own_effects = level == "subject" and self._estimates.model.effects.names
+        return self._training("predict(level='subject')") if own_effects else None, table
 
     @serial_blas()
     def predict(
@@ -96,6 +103,16 @@ class GlmmFit(Fit[GlmmModel]):
         return marginal.contrasts(
             self._estimates, lambda: self._training("contrasts").study, grid, kind, level, confidence
         )
+
+    @serial_blas()
+    def icc(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Each grouping factor's share of the variance that the fixed terms leave, on the link's scale."""
+        return shares.icc(self._estimates, lambda: self._training("icc").study, confidence)
+
+    @serial_blas()
+    def r_squared(self) -> pd.Series:
+        """The share of variance that the fixed terms explain (`marginal`), or all terms (`conditional`)."""
+        return shares.r_squared(self._estimates, lambda: self._training("r_squared").study)
 
     def simulate(self, seed: int = 0) -> pd.DataFrame:
         """The rows of the fit with new random effects and responses."""

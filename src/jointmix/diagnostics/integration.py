@@ -18,7 +18,6 @@ from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.model import JointModel
 
 _COUNTS, _MOST_NODES, _SAMPLES = (3, 5, 7, 11, 15, 21), 10_000, (256, 2048)
 # Beyond the smaller sample's size, a rule is left out if all subjects together would have more nodes.
@@ -109,13 +108,7 @@ def _hardness(natural: Array, scheme: Scheme, block: Block, state: State, chunk:
 def hardest_subjects(training: Training, count: int) -> pd.DataFrame:
     check_count("n", count, least=1)
     settled, model = training.given_all, training.estimates.model
-    name = (
-        model.spec.id
-        if isinstance(model, JointModel)
-        else model.nesting.order[0]
-        if isinstance(model, GlmmModel)
-        else None
-    )
+    name = next(iter(model.nesting.order), None) if isinstance(model, GlmmModel) else model.spec.id
     table = pd.concat(settled.run(_hardness, settled.objective.chunks)).rename_axis(name)
     order = np.lexsort((-table.coarse_grid_error.abs(), -table.nodes))
     return table.iloc[order[: count if settled.objective.rank else 0]]

@@ -61,7 +61,7 @@ def _fitted(
     (_, size, designs), scale = regression.observe(chunk, index), Scale.of(regression)
     at = regression.predictors(natural, designs, size)
     if isinstance(model, GlmmModel):
-        if kind == "marginal":
+        if kind == "marginal" or not model.effects.names:
             return population_means(model, scale, designs, kind, natural), at
         rows = NewRows(records.rows, designs, model.groups(chunk))
         main, _, mean = chunk_means(model, None, natural, natural, scheme, block, state, chunk, rows)

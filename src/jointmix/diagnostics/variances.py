@@ -18,7 +18,7 @@ def _student(mean: Array, at: Predictors) -> Array:
     if (df <= 2).any():
         raise FormulaError(
             f"With {df.min():.2g} degrees of freedom the response has no variance, and so no Pearson "
-            "residuals. Use residuals('quantile')."
+            "residuals or shares of variance. For residuals, use residuals('quantile')."
         )
     return np.asarray(scale**2 * df / (df - 2))
 

@@ -128,6 +128,11 @@ class Design:
         self.columns = [parts[::-1] for term in coded for parts in product(*term[::-1])]
         self.names = [":".join(part.name for part in parts) or "Intercept" for parts in self.columns]
 
+    def extend(self, other: "Design", names: Sequence[str]) -> None:
+        """Add these columns of another design on the same states."""
+        self.columns += [other.columns[other.names.index(name)] for name in names]
+        self.names += names
+
     def _is_factor(self, factor: Expression) -> bool:
         return "levels" in self.states.get(factor.label, {})
 

@@ -33,10 +33,8 @@ def _scaling(form: Form) -> Array:
         part
         for regression, rows in zip(form.model.regressions, form.responses, strict=True)
         for part in np.split(
-            rows.designs.random,
-            np.cumsum([len(one.names) for one in regression.random[:-1]], dtype=int),
-            axis=1,
-        )
+            rows.designs.random, np.cumsum([len(one.names) for one in regression.random], dtype=int), axis=1
+        )[:-1]
     ]
     return form.model.effects.scaling(list(map(triangle_of, designs)), list(map(len, designs)))
 
@@ -87,7 +85,7 @@ def _inner_products(mine: list[_Owner], theirs: list[_Owner], my_basis: Array, t
 
 def rank_of(cov: Array) -> int:
     values = np.linalg.eigvalsh(cov)
-    return int((values > _NO_VARIANCE * values[-1]).sum())
+    return int((values > _NO_VARIANCE * values.max(initial=0)).sum())
 
 
 class CovarianceMap(NamedTuple):
@@ -122,6 +120,10 @@ def covariance_map(small: Form, large: Form) -> CovarianceMap | None:
     my_scaling, their_scaling = _scaling(small), _scaling(large)
     mine = _owners(small, my_scaling, paired_regressions(small.model, large.model))
     theirs = _owners(large, their_scaling, list(range(len(large.responses))))
+    if not mine:
+        return CovarianceMap(np.zeros((their_scaling.size, 0)), my_scaling, their_scaling)
+    if not theirs:
+        return None
     my_basis, their_basis = _basis(small.model), _basis(large.model)
     lengths = _inner_products(mine, mine, my_basis, my_basis).diagonal()
     between = _inner_products(theirs, mine, their_basis, my_basis)

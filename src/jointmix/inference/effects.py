@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
+from jointmix.errors import FormulaError
 from jointmix.inference.training import Settled
 from jointmix.likelihood.posterior import Posterior
 from jointmix.models.chunks import Chunk
@@ -44,6 +45,8 @@ def to_effects(posterior: Posterior, factor: Array) -> Posterior:
 
 def predict_effects(model: Model, settled: Settled) -> dict[str, Predicted]:
     factor, effects = model.effects.factor(settled.natural), model.effects
+    if not effects.names:
+        raise FormulaError("The model has no random term, so there are no random effects to predict.")
     levels = settled.objective.pool.run(partial(_levels, model), settled.objective.chunks)
     found: dict[str, list[tuple[Array, ...]]] = {}
     for named, posteriors in zip(levels, settled.posteriors(), strict=True):

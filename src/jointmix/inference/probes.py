@@ -132,7 +132,7 @@ class Probe:
         return combine_labels([as_labels(self._labels(key)) for key in keys]).codes
 
     def _response_rows(self, model: Model, regression: Regression) -> ResponseRows:
-        random = np.hstack([self._matrix(design) for design in regression.random])
+        random = np.hstack([np.empty((self._size, 0)), *map(self._matrix, regression.random)])
         fixed, zero = self._matrix(regression.fixed), self._matrix(regression.zero)
         groupings = model.spec.groupings if isinstance(model, GlmmModel) else {regression.name: ("| id",)}
         return ResponseRows(

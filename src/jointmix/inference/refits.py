@@ -82,12 +82,12 @@ class Refitter:
         """
         model, natural = self.objective.problem, self.objective.natural(self.start.working)
         assert isinstance(model, Model)
-        near = np.linalg.svd(model.standardised_factor(natural), compute_uv=False)[-1] < _NEAR_ZERO
+        near = (np.linalg.svd(model.standardised_factor(natural), compute_uv=False) < _NEAR_ZERO).any()
         moved = model.parameters.matrix[model.effects.indices[model.effects.indices != ZERO]].any(axis=0)
         return np.flatnonzero(moved & near & (not self.start.exact))
 
-    def maximum(self, objective: Objective, states: Sequence[Held]) -> Array | None:
-        """None if it is not found, or if some estimate runs away."""
+    def maximum(self, objective: Objective, states: Sequence[Held], finite: bool = True) -> Array | None:
+        """None if it is not found, or if it must be `finite` and some estimate runs away."""
         evaluate, trapped = evaluator(objective, self.scheme), self._trapped
         working, precision = self.start.working.copy(), _PRECISION / 10 if len(trapped) else _PRECISION
         # Working parameters are zero at the starting values, whose variances are of ordinary size.
@@ -101,9 +101,9 @@ class Refitter:
             end, reached = self.climb(objective, other, states)
             if reached and end.value > at.value:
                 at, converged = end, True
-        return (
-            last_step(at).working if converged and self._runaways(at) <= self._runaways(self.start) else None
-        )
+        if not converged or (finite and self._runaways(at) > self._runaways(self.start)):
+            return None
+        return last_step(at).working
 
     def _runaways(self, at: Evaluation) -> int:
         """How many coefficients the data do not determine.
@@ -122,12 +122,13 @@ class Refitter:
             else 0
         )
 
-    def weighted(self, weights: Sequence[Array]) -> Array | None:
+    def weighted(self, weights: Sequence[Array], finite: bool = True) -> Array | None:
         """With these weights for each chunk's subjects."""
         pool = self.objective.pool
         return self.maximum(
             self.objective,
             pool.keep(_reweighted, self.objective.blocks, self.start.states, pool.put(weights)),
+            finite,
         )
 
     def simulated(self, seed: tuple[int, ...]) -> Array | None:
@@ -289,12 +290,10 @@ def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Esti
         )
     fold = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % folds
     for index in range(folds):
-        working = refitter.weighted(resampling.by_chunk(resampling.weights * (fold != index)))
+        # A rare level may have no event outside the fold. Its risk is then zero, as a new fit would say.
+        working = refitter.weighted(resampling.by_chunk(resampling.weights * (fold != index)), finite=False)
         if working is None:
-            raise FitError(
-                f"The fit without fold {index + 1} failed: a level or cause may be too rare. "
-                "Use more folds or a simpler model."
-            )
+            raise FitError(f"The fit without fold {index + 1} did not converge. Try a simpler model.")
         found.append(
             (
                 replace(training.estimates, working=working),

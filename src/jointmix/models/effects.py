@@ -33,7 +33,7 @@ class Effects:
     """
 
     def __init__(self, terms: Sequence[EffectTerm], linked: bool, slots: Slots) -> None:
-        self.terms, self.bounds = terms, bounds_of(np.array([len(term.names) for term in terms]))
+        self.terms, self.bounds = terms, bounds_of(np.array([len(term.names) for term in terms], dtype=int))
         self.owners = np.array([term.owner for term in terms for _ in term.names], dtype=object)
         self.names = [name for term in terms for name in term.names]
         self._check()

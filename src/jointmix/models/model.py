@@ -104,7 +104,7 @@ class Model(ABC):
         return np.asarray(np.linalg.solve(self.effect_scaling, self.effects.factor(natural)) / noise[:, None])
 
     def is_singular(self, natural: Array) -> bool:
-        return bool(np.linalg.svd(self.standardised_factor(natural), compute_uv=False)[-1] < _SINGULAR)
+        return bool((np.linalg.svd(self.standardised_factor(natural), compute_uv=False) < _SINGULAR).any())
 
     def of_vanished(self, natural: Array, quantities: Sequence[Quantity]) -> Array:
         """Which quantities are the SD, or a correlation, of an effect whose variance is zero."""

@@ -38,8 +38,6 @@ class RegressionSpec:
     zero: Formula | None = None
 
     def __post_init__(self) -> None:
-        if not self.formula.random:
-            raise FormulaError(f"`{self.formula.text}` has no random term. Add one, such as `(1 | id)`.")
         if self.zero is not None and (
             self.zero.response or self.zero.random or self.zero.offsets or not self.zero.terms
         ):
@@ -135,7 +133,9 @@ class Regression:
         return Designs(
             self.fixed.matrix(columns, n_rows, whose, dtype),
             offset,
-            random[0] if len(random) == 1 else np.vstack([part.T for part in random]).T,
+            random[0]
+            if len(random) == 1
+            else np.vstack([np.empty((0, n_rows)), *(part.T for part in random)]).T,
             self.zero.matrix(columns, n_rows, whose) if zero else np.empty((n_rows, 0)),
         )
 

@@ -21,6 +21,8 @@ from jointmix.models.survey import Site, survey
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
 # Noise above this share of the variation about the fixed terms is more than other factors could have left.
 _QUIET = 0.25
+# In working units, a variance that lets an effect take all that it can.
+_AMPLE = 100.0
 
 
 class _Part(NamedTuple):
@@ -103,3 +105,20 @@ def starting_points(
                 # The first start has the fixed effects of the last factor alone.
                 others += moves[1:] if moves is by_factor[-1] else moves
     return [first, *(move.applied(model, starts, first) for move in others)]
+
+
+def ample_starts(model: Model) -> list[Array]:
+    """Every variance large at once, and then those of each grouping factor alone.
+
+    A survey of one factor at a time misses a maximum that needs two, or where two compete for a slope.
+    """
+    owners, starts = list(dict.fromkeys(model.effects.owners)), []
+    for large in [owners, *([owner] for owner in owners)]:
+        working = np.zeros(model.parameters.n_working)
+        for owner in owners:
+            effects = model.effects.of(owner)
+            model.effects.place(
+                working, effects, (_AMPLE if owner in large else 1 / _AMPLE) * np.eye(len(effects))
+            )
+        starts.append(working)
+    return starts

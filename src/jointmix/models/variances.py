@@ -31,7 +31,7 @@ def _power(matrix: Array, exponent: float, least: float, most: float = np.inf) -
 def better_variances(model: Model, objective: Objective, working: Array) -> Array:
     """A start that allows for several grouping factors or markers together, if all rows are Gaussian."""
     parameters, effects, part = model.parameters, model.effects, objective.thinned()
-    if len(set(effects.owners)) == 1 or any(one.family.kernel is not None for one in model.regressions):
+    if len(set(effects.owners)) <= 1 or any(one.family.kernel is not None for one in model.regressions):
         return working
     present, log_sds = effects.indices != ZERO, np.concatenate([one.dispersions for one in model.regressions])
     matrix = parameters.matrix[np.append(effects.indices[present], log_sds)]

@@ -62,6 +62,8 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
                 figure=diagnostics.plot_gradient(gradient),
             )
         )
+    if not model.effects.names:
+        return exhibits
     return [
         *exhibits,
         Exhibit(

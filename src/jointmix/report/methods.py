@@ -32,7 +32,7 @@ def _regression(regression: Regression) -> str:
     ] * regression.family.zero_inflated
     parts = [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random + zeros
     response = regression.spec.response.label
-    return f"{response} was modelled as {wording.family(regression)}, with {_listed(parts)}."
+    return f"{response} was modelled as {wording.family(regression)}, with {_listed(parts or ['an intercept alone'])}."
 
 
 def _link(link: Link) -> str:
@@ -132,7 +132,7 @@ def methods_paragraph(estimates: Estimates[Model]) -> str:
     sentences = [
         f"{opening}{weights}, using jointmix {version('jointmix')}.",
         *model_in_words(estimates),
-        f"The normal random effects were integrated out {integral}.",
+        *[f"The normal random effects were integrated out {integral}."] * bool(model.effects.names),
         *[f"The estimated integration error was {wording.accuracy(certificate)}."]
         * (wording.accuracy(certificate) != "none"),
         *[f"Standard errors are {wording.standard_errors(estimates)}, and intervals are Wald intervals."]
@@ -145,7 +145,7 @@ def methods_paragraph(estimates: Estimates[Model]) -> str:
 def assumptions(estimates: Estimates[Model]) -> list[str]:
     model, units = estimates.model, "Clusters" if estimates.errors == "cluster" else "Subjects"
     shared = [
-        "The random effects are normal, and independent of the covariates.",
+        *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
         "Each response's family, link and terms are right.",
     ]
     if not isinstance(model, JointModel):

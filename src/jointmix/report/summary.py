@@ -156,7 +156,7 @@ def model_facts(estimates: Estimates[Model]) -> list[tuple[str, str]]:
         groups = ", ".join(f"{plural(count, 'level')} of {name}" for name, count in counts["groups"].items())
         facts = [("Formula", model.spec.formula), ("Family", wording.family(model.regression))]
         facts += [("Extra zeros", model.spec.zero_inflation)] if model.spec.zero_inflation else []
-        facts.append(("Data", f"{plural(counts['responses'][0], 'row')}; {groups}"))
+        facts.append(("Data", "; ".join(filter(None, (plural(counts["responses"][0], "row"), groups)))))
     else:
         assert isinstance(model, JointModel)
         facts = [

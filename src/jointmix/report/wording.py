@@ -34,7 +34,7 @@ def title(model: Model) -> str:
     if isinstance(model, GlmmModel):
         kind = "Linear" if model.regression.family.kernel is None else "Generalised linear"
         method = "restricted maximum likelihood (REML)" if model.spec.reml else "maximum likelihood"
-        return f"{kind} mixed model, fitted by {method}"
+        return f"{kind} {'mixed ' * bool(model.effects.names)}model, fitted by {method}"
     assert isinstance(model, JointModel)
     if model.spec.method == "two-stage":
         return "Two-stage plug-in fit of a joint model: not maximum likelihood"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jointmix.arrays import Array, expand, group_bounds
+from jointmix.arrays import Array, group_bounds
 from jointmix.data.records import Records, sorted_rows
 from jointmix.errors import DataError, first_few
 from jointmix.likelihood.posterior import pick
@@ -23,7 +23,7 @@ from jointmix.simulation.observing import censoring_times, last_visits, recorded
 _SPLITS, _ROUNDS = 4, 6
 # Under a steep baseline, all the events may lie within one such bracket.
 _STEEP_ROUNDS = 14
-_MOST_TRIES, _MOST_ADDED_VISITS = 2_000, 1_000
+_MOST_TRIES = 2_000
 
 
 def _with_responses(
@@ -118,22 +118,28 @@ def _event_times(
     return exit, cause
 
 
-def _visits(records: Records, old: Outcomes, until: Array) -> tuple[Array, Array, Array]:
-    """The subject, time and template row of each visit. A schedule that an event cut short goes on."""
-    gaps = np.diff(records.time)[np.diff(records.subject) == 0]
-    gap = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else np.inf
+def _visits(
+    records: Records, old: Outcomes, until: Array, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """The subject, time and template row of each visit.
+
+    A schedule that an event cut short goes on as that of someone who was followed for long enough.
+    """
     cut_short = np.flatnonzero((old.cause != NO_EVENT) & (records.counts > 0))
-    last = records.bounds[cut_short + 1] - 1
-    owner, count = expand(
-        np.clip((until[cut_short] - records.time[last]) / gap, 0, _MOST_ADDED_VISITS).astype(int)
-    )
-    added = records.time[last][owner] + (count + 1) * gap
-    subject, time = np.append(records.subject, cut_short[owner]), np.append(records.time, added)
-    wanted = (time <= until[subject]) & np.append(
-        np.ones(len(records), dtype=bool), added > old.left[cut_short[owner]]
-    )
-    order = sorted_rows(subject, time, wanted)
-    return subject[order], time[order], np.append(np.arange(len(records)), last[owner])[order]
+    lengths = old.left - old.entry
+    donors = np.flatnonzero(records.counts)
+    donors = donors[np.argsort(lengths[donors], kind="stable")]
+    first = np.minimum(np.searchsorted(lengths[donors], (until - old.entry)[cut_short]), len(donors) - 1)
+    donor = donors[rng.integers(first, max(len(donors), 1))]
+    rows, owner = records.rows_of(donor)
+    borrower = cut_short[owner]
+    added = records.time[rows] + (old.entry[borrower] - old.entry[donor[owner]])
+    subject, time = np.append(records.subject, borrower), np.append(records.time, added)
+    own = np.ones(len(records), dtype=bool)
+    last = records.bounds[borrower + 1] - 1
+    later = added > np.maximum(old.left[borrower], records.time[last])
+    order = sorted_rows(subject, time, (time <= until[subject]) & np.append(own, later))
+    return subject[order], time[order], np.append(np.arange(len(records)), last)[order]
 
 
 def _simulate_joint(model: JointModel, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Cohort:
@@ -144,7 +150,7 @@ def _simulate_joint(model: JointModel, natural: Array, cohort: Cohort, rng: np.r
     outcomes = recorded(old, cohort.episodes, *_event_times(natural, course, effects, end, rng), end, rng)
     responses = []
     for marker, records in zip(model.regressions, cohort.responses, strict=True):
-        subject, time, template = _visits(records, old, last_visits(old, records, outcomes))
+        subject, time, template = _visits(records, old, last_visits(old, records, outcomes), rng)
         columns = cohort.marker_covariates.at(
             marker.spec.variables, model.spec.time, subject, time, inclusive=True
         )

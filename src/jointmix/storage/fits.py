@@ -97,7 +97,7 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
     )
     model = model.changed(
         parameters=Parameters(origin, matrix, model.effects.constraints),
-        effect_scaling=scaling,
+        effect_scaling=scaling.reshape(model.effects.free.shape),
         dependencies=[np.array(part, dtype=float) for part in content["parameters"].get("dependencies", [])],
     )
     working, cov, flat = (np.array(content[name], dtype=float) for name in ("working", "cov", "flat"))

@@ -18,11 +18,13 @@ from jointmix.models.chunks import Chunk, Study, StudySample, response_records
 from jointmix.models.glmm.grouping import Nesting, group_key
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.starts import starting_points
+from jointmix.models.starts import ample_starts, starting_points
 from jointmix.models.variances import better_variances
 
 # With more effects than this down a chain of nested factors, a row would need millions of nodes.
 _MOST_NESTED = 6
+# Up to this many rows, a second search is cheap.
+_FEW_ROWS = 10_000
 
 
 def _count_groups(names: tuple[str, ...], chunk: Chunk) -> list[int]:
@@ -31,7 +33,7 @@ def _count_groups(names: tuple[str, ...], chunk: Chunk) -> list[int]:
 
 def count_groups(nesting: Nesting, study: Study) -> dict[str, int]:
     totals = np.sum(study.run(_count_groups, nesting.order), axis=0)
-    if totals.min() < 2:
+    if (totals < 2).any():
         raise DataError(
             f"The grouping factor `{nesting.order[totals.argmin()]}` has only one level, so its variance "
             "cannot be estimated."
@@ -41,7 +43,7 @@ def count_groups(nesting: Nesting, study: Study) -> dict[str, int]:
 
 def by_quadrature(model: GlmmModel) -> bool:
     return model.nesting.nested and (
-        len(model.nesting.order) == 1 or len(model.effects.names) <= _MOST_NESTED
+        len(model.nesting.order) <= 1 or len(model.effects.names) <= _MOST_NESTED
     )
 
 
@@ -78,6 +80,14 @@ def finish_glmm(model: GlmmModel, objective: Objective, request: Request, workin
     return fit_laplace(objective, request, working, model.fixed_effects.n_fixed, gaussian, quadrature)
 
 
+def _may_have_lost_a_slope(model: GlmmModel, solution: Solution) -> bool:
+    """Where several factors could explain a trend, a fit can settle with the wrong one's variance at zero."""
+    slopes = len(model.nesting.order) > 1 and set(model.effects.names) != {"Intercept"}
+    return (
+        slopes and solution.converged and model.is_singular(model.parameters.at(solution.at.working).natural)
+    )
+
+
 def fit_glmm(
     frozen: GlmmModel, study: Study, request: Request, progress: Progress
 ) -> tuple[GlmmModel, Solution]:
@@ -88,9 +98,15 @@ def fit_glmm(
     model = model.changed(all_at_once=_all_at_once(model, request))
     objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.origin)
     objective = replace(objective, progress=progress)
-    starts = [better_variances(model, objective, working) for working in starts]
     climb = (
         partial(climb_laplace, objective, request) if model.all_at_once else Fitter(objective, request).climb
     )
-    finish = partial(finish_glmm, model, objective, request)
-    return model, best_maximum(starts, climb, finish, objective.n_terms)
+
+    def search(starts: list[Array]) -> Solution:
+        return best_maximum(starts, climb, partial(finish_glmm, model, objective, request), objective.n_terms)
+
+    solution = search([better_variances(model, objective, working) for working in starts])
+    if start.n_rows <= _FEW_ROWS and _may_have_lost_a_slope(model, solution):
+        known = [solution.at.working, *(one.working for one in solution.other_maxima)]
+        solution = search(known + [better_variances(model, objective, one) for one in ample_starts(model)])
+    return model, solution

@@ -25,11 +25,13 @@ def group_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class GroupedRows(Chunk):
-    """`factor` is the grouping factor that messages name rows by."""
+    """`factor` is the grouping factor that messages name rows by. With none, each row is a subject."""
 
-    factor: str
+    factor: str | None
 
     def whose(self, subject: Array) -> Whose:
+        if self.factor is None:
+            return lambda mask: f"the row labelled {first_few(self.ids[subject[mask]].reshape(-1))}"
         labels = as_labels(self.responses[0].columns[group_key(self.factor)])
         return lambda mask: f"`{self.factor}` = {first_few(labels.levels[labels.codes[mask]].reshape(-1))}"
 
@@ -59,7 +61,8 @@ def _nesting(groups: Mapping[str, Labels]) -> Nesting:
 def _complete_rows(
     spec: GlmmSpec, table: Table, columns: Mapping[str, Column], groups: Mapping[str, Labels]
 ) -> tuple[Array, list[Dropped]]:
-    first, responses = next(iter(groups.values())), spec.regression.response.expression.variables
+    first = next(iter(groups.values()), Labels(np.full(table.n_rows, -1), np.empty(0)))
+    responses = spec.regression.response.expression.variables
     kept, dropped = np.ones(table.n_rows, dtype=bool), []
     for name, column in (*columns.items(), *groups.items()):
         missing = is_missing(column)
@@ -98,11 +101,12 @@ def read_chunk(
     rows = np.flatnonzero(kept)
     groups = {name: labels[rows].compact() if dropped else labels for name, labels in groups.items()}
     nesting = nesting or _nesting(groups)
-    subject = (
-        groups[nesting.order[0]]
-        if nesting.nested
-        else Labels(np.zeros(len(rows), dtype=int), np.array(["any"]))
-    )
+    if not groups:
+        subject = Labels(np.arange(len(rows)), table.row_names[rows].to_numpy())
+    elif nesting.nested:
+        subject = groups[nesting.order[0]]
+    else:
+        subject = Labels(np.zeros(len(rows), dtype=int), np.array(["any"]))
     if not nesting.nested and (spec.weights or spec.cluster):
         raise DataError(
             "`weights` and `cluster` need independent groups, but "
@@ -135,7 +139,7 @@ def read_chunk(
         weights,
         clusters,
         (Records(bounds, np.zeros(len(rows)), columns, rows[order]),),
-        next(iter(groups)),
+        next(iter(groups), None),
         logical=table.logical,
     )
     if not weights.all():

@@ -73,7 +73,7 @@ class GlmmModel(Model):
 
     def block(self, chunk: Chunk, time_level: int, natural: Array) -> Block:
         records, n_subjects = chunk.responses[0], len(chunk.ids)
-        if len(self.nesting.order) == 1 and not self.all_at_once:
+        if len(self.nesting.order) <= 1 and not self.all_at_once:
             rows, constants = self.regression.rows(chunk, 0, self.effects.indices, records.spans)
             terms = Terms(np.arange(n_subjects), np.ones(n_subjects), constants)
             return FlatBlock([rows], len(self.effects.names), terms, self.parameters.generic())

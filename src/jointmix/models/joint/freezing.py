@@ -19,7 +19,7 @@ from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.hazard import strata_of
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.spec import CauseSpec, JointSpec
-from jointmix.models.joint.time_terms import left_to_baseline
+from jointmix.models.joint.time_terms import beyond_baseline, left_to_baseline
 
 # Months against years is one twelfth.
 _LEAST_COVERAGE = 0.1
@@ -93,7 +93,10 @@ def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, las
         )
     fitted = [Baseline(**fields) for fields in baselines.values() if fields]
     in_baseline = left_to_baseline(cause, states, fitted, spec.time, (origin, last))
-    return {"states": states, "baselines": baselines, "in_baseline": in_baseline}
+    by_label = {factor.label: factor for factor in cause.factors}
+    products = [tuple(by_label[label] for label in labels) for labels in in_baseline]
+    beyond = beyond_baseline(products, states, fitted, spec.time, times) if products else []
+    return {"states": states, "baselines": baselines, "in_baseline": in_baseline, "beyond_baseline": beyond}
 
 
 def _ranges(spec: JointSpec, cohort: Cohort) -> tuple[float, float, float, float, list[int]]:

@@ -69,7 +69,11 @@ class Hazard:
         by_label = {factor.label: factor for factor in spec.factors}
         in_baseline = [tuple(by_label[label] for label in labels) for labels in self._in_baseline]
         self.design = Design(spec.terms, self.states, suffixes, in_baseline)
-        #: What the formula asks for in time alone, and gets no column for.
+        self._beyond_baseline: list[str] = frozen["beyond_baseline"]
+        #: The design's columns from here on are time terms that the baseline gains.
+        self.n_own = len(self.design.names)
+        self.design.extend(Design([(), *in_baseline], self.states), self._beyond_baseline)
+        #: What the formula asks for in time alone.
         self.left_to_baseline = list(filter(self.design.asks_for, in_baseline))
         #: For each design column that has a link: the link, and which of its columns.
         self.link_columns: dict[int, tuple[Link, int]] = {
@@ -96,6 +100,7 @@ class Hazard:
             "states": self.states,
             "baselines": {level: one and one._asdict() for level, one in self.baselines.items()},
             "in_baseline": self._in_baseline,
+            "beyond_baseline": self._beyond_baseline,
         }
 
     def weibull_shapes(self, natural: Array) -> list[float]:
@@ -192,10 +197,14 @@ class Hazard:
         return np.where(designs.possible, fixed, -np.inf), loadings
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:
-        return linear(self.name, self.design.names[1:], self.coefficients[1:], natural)
+        return linear(
+            self.name, self.design.names[1 : self.n_own], self.coefficients[1 : self.n_own], natural
+        )
 
     def baseline_quantities(self, natural: Array, causes: Sequence[Any]) -> Iterator[Quantity]:
         for level, baseline in self.baselines.items():
             if baseline is not None:
                 prefix = "".join(f"{part}: " for part in (self.name * (len(causes) > 1), level) if part)
                 yield from baseline.quantities("baseline", prefix, self.baseline_indices[level], natural)
+        gained = [f"{self.name}: " * (len(causes) > 1) + name for name in self._beyond_baseline]
+        yield from linear("baseline", gained, self.coefficients[self.n_own :], natural, "linear")

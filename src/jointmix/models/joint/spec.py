@@ -126,6 +126,10 @@ class JointSpec:
             for (name, formula), family in zip(named, families, strict=True)
         ]
         for spec in specs:
+            if not spec.formula.random:
+                raise FormulaError(
+                    f"The marker `{spec.formula.text}` has no random term. Add one, such as `(1 | id)`."
+                )
             check_defined_between_visits(spec.factors, self.time)
         return specs
 

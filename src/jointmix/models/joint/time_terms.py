@@ -7,6 +7,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.formula.breaks import switches
+from jointmix.formula.design import Design
 from jointmix.formula.functions import State
 from jointmix.formula.parse import Product
 from jointmix.models.joint.baselines import WITH_KNOTS, Baseline
@@ -15,6 +16,8 @@ from jointmix.models.joint.spec import CauseSpec
 #: Shares of the follow-up at which a term is compared with a baseline.
 _SHARES = np.linspace(0.01, 1, 25)
 _ROUNDING = 1e-9
+#: A baseline follows a column if it leaves less than this share of its variance.
+_UNFOLLOWED = 1e-3
 
 
 def _in_time_alone(cause: CauseSpec, time: str) -> Iterator[Product]:
@@ -56,3 +59,25 @@ def left_to_baseline(
         for product in dict.fromkeys(_in_time_alone(cause, time))
         if any(_is_flexible(one) or _repeats(one, product, states, time, grid) for one in baselines)
     ]
+
+
+def beyond_baseline(
+    products: Sequence[Product],
+    states: dict[str, State],
+    baselines: Sequence[Baseline],
+    time: str,
+    event_times: Array,
+) -> list[str]:
+    """The columns of these products that the baselines cannot follow over the event times, and so gain.
+
+    Without them `x:f(time)` stands in for `f(time)`, and its estimate depends on where `x` has its zero.
+    """
+    design = Design([(), *products], states)
+    columns = design.matrix({time: event_times}, len(event_times), lambda _: "an event time")
+    bases, lacking = [one.basis(event_times) for one in baselines], []
+    for name, column in zip(design.names[1:], columns.T[1:], strict=True):
+        misfit = min(np.var(column - basis @ np.linalg.lstsq(basis, column)[0]) for basis in bases)
+        if misfit > _UNFOLLOWED * np.var(column) + (_ROUNDING * column.mean()) ** 2:
+            lacking.append(name)
+            bases = [np.column_stack([basis, column]) for basis in bases]
+    return lacking

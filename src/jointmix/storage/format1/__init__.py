@@ -47,7 +47,7 @@ def migrate(raw: bytes) -> dict[str, Any]:
     content["frozen"] = with_tuple_levels(content["frozen"])
     for hazard in content["frozen"].get("hazards", []):
         # Every term in time had its own columns.
-        hazard["in_baseline"] = []
+        hazard["in_baseline"] = hazard["beyond_baseline"] = []
     if content["subjects"]:
         content["subjects"]["tables"] = _tables(content)
     return dict(json.loads(json.dumps(to_json(content)), object_hook=from_json))

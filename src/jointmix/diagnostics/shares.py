@@ -1,0 +1,135 @@
+"""Shares of a GLMM's variance on the scale of its predictor: intraclass correlations, and Nakagawa's R²."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jointmix.arrays import Array, added
+from jointmix.diagnostics.variances import response_variance
+from jointmix.errors import FormulaError
+from jointmix.inference.delta import standard_errors, with_slopes
+from jointmix.inference.freedom import critical_value
+from jointmix.likelihood.families.family import Predictors
+from jointmix.likelihood.parameters import values_at
+from jointmix.models.chunks import Chunk, Study
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Estimates
+
+# Of the latent variable whose sign, or category, is the response.
+_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+
+
+class _Averages(NamedTuple):
+    """Over the rows: of the response, of each design, and of the cross-products of two."""
+
+    response: float
+    fixed: Array
+    zero: Array
+    fixed_products: Array
+    random_products: Array
+
+
+def _totals(model: GlmmModel, chunk: Chunk) -> tuple[float, _Averages]:
+    values, _, designs = model.regression.observe(chunk, 0)
+    weights = chunk.weights[chunk.responses[0].subject]
+    return float(weights.sum()), _Averages(
+        float(weights @ values),
+        weights @ designs.fixed,
+        weights @ designs.zero,
+        (designs.fixed.T * weights) @ designs.fixed,
+        (designs.random.T * weights) @ designs.random,
+    )
+
+
+class _Variances:
+    """Each is a function of the natural parameters. The data are read only if one needs them."""
+
+    def __init__(self, model: GlmmModel, study: Callable[[], Study]) -> None:
+        self._model, self._study = model, study
+
+    @cached_property
+    def _averages(self) -> _Averages:
+        weights, totals = zip(*self._study().run(_totals, self._model), strict=True)
+        return _Averages(*(total / sum(weights) for total in added(totals)))
+
+    def fixed(self, natural: Array) -> float:
+        coefficients, averages = values_at(natural, self._model.regression.coefficients), self._averages
+        mean_square = coefficients @ averages.fixed_products @ coefficients
+        return float(max(mean_square - (averages.fixed @ coefficients) ** 2, 0))
+
+    def by_factor(self, natural: Array) -> Array:
+        """With random slopes, that of an average row."""
+        effects = self._model.effects
+        factor = effects.factor(natural)
+        plain = set(effects.names) <= {"Intercept"}
+        by_effect = (factor @ factor.T * (1.0 if plain else self._averages.random_products)).sum(axis=1)
+        return np.array([by_effect[effects.of(name)].sum() for name in self._model.spec.groupings])
+
+    def residual(self, natural: Array) -> float:
+        regression = self._model.regression
+        family, dispersions = regression.family, natural[regression.dispersions]
+        if family.name in ("binomial", "ordinal"):
+            return _LATENT_VARIANCES[family.link]
+        if family.link == "logit":
+            shares = np.array([self._averages.response, 1 - self._averages.response])
+            return float(special.polygamma(1, shares * np.exp(dispersions[0])).sum())
+        mean = np.array([self._averages.response if family.discrete else 1.0])
+        zero = [self._averages.zero @ natural[regression.zero_coefficients]] if family.zero_inflated else []
+        auxiliary = tuple(np.array([value]) for value in (*dispersions, *zero))
+        variance = response_variance(regression, mean, Predictors(np.log(mean), np.ones(1), auxiliary))
+        # Under a log link it is that of the log of a lognormal with the response's mean and variance.
+        return float((variance if family.link == "identity" else np.log1p(variance / mean**2))[0])
+
+
+def r_squared(estimates: Estimates[GlmmModel], study: Callable[[], Study]) -> pd.Series:
+    variances, natural = _Variances(estimates.model, study), estimates.natural
+    fixed, random = variances.fixed(natural), variances.by_factor(natural).sum()
+    total = fixed + random + variances.residual(natural)
+    return pd.Series({"marginal": fixed / total, "conditional": (fixed + random) / total})
+
+
+def _odds_limits(
+    root: Array, error: Array, sizes: Array, n_groups: Array, confidence: float
+) -> tuple[Array, Array]:
+    """For a factor's variance over all the rest, from its square `root` and that one's standard `error`.
+
+    One plus the group size times it behaves as an F statistic, as it does exactly in a balanced design.
+    """
+    statistic = 1 + sizes * root**2
+    with np.errstate(divide="ignore"):
+        df = np.minimum(2 * (statistic / (2 * sizes * root * error)) ** 2, n_groups - 1)
+    low, high = (
+        (statistic * df / special.chdtri(df, tail) - 1) / sizes
+        for tail in ((1 - confidence) / 2, (1 + confidence) / 2)
+    )
+    # At a variance of zero only the curvature tells how little a group's rows may say of its effect.
+    return np.maximum(low, 0), np.maximum(high, (root + critical_value(confidence) * error) ** 2)
+
+
+def icc(estimates: Estimates[GlmmModel], study: Callable[[], Study], confidence: float) -> pd.DataFrame:
+    critical_value(confidence)
+    model, counts = estimates.model, estimates.counts
+    if not model.spec.groupings:
+        raise FormulaError("A model with no random term has no intraclass correlation.")
+    variances = _Variances(model, study)
+
+    def odds(natural: Array) -> Array:
+        own = variances.by_factor(natural)
+        return np.asarray(own / (own.sum() - own + variances.residual(natural)))
+
+    root, slopes = with_slopes(estimates, lambda natural: np.sqrt(odds(natural)))
+    error = standard_errors(estimates, slopes) if estimates.converged else np.full(len(root), np.nan)
+    n_groups = np.array([counts["groups"][name] for name in model.spec.groupings], dtype=float)
+    sizes = counts["responses"][0] / n_groups
+    if counts["weight_type"] == "frequency":
+        n_groups *= counts["weighted_subjects"] / counts["subjects"]
+    low, high = _odds_limits(root, error, sizes, n_groups, confidence)
+    columns = {"estimate": root**2, "ci_low": low, "ci_high": high}
+    return pd.DataFrame(
+        {name: 1 - 1 / (1 + value) for name, value in columns.items()},
+        index=pd.Index(list(model.spec.groupings), name="factor"),
+    )
