@@ -1,8 +1,8 @@
 """What the commands do. Importing this loads the whole library."""
 
 import json
-import shutil
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from jointmix.api.glmm import GlmmFit, glmm
 from jointmix.api.joint import JointFit, joint
 from jointmix.api.loading import load
 from jointmix.cli.options import check_complete
+from jointmix.cli.spreadsheet import spreadsheet_csv
 from jointmix.data.files import read
-from jointmix.data.writing import spreadsheet_csv, write_atomically
 from jointmix.errors import FormulaError, check_choice
 from jointmix.prediction.beliefs import INTERVALS
+from jointmix.writing import check_writable, is_stream, write_atomically, write_together
 
 OUTPUTS = ("model.json", "estimates.csv", "report.html")
 _READING = ("data", "event_data", "sheet", "event_sheet", "decimal", "text")
@@ -27,19 +28,15 @@ _READING = ("data", "event_data", "sheet", "event_sheet", "decimal", "text")
 def check_free(paths: list[Path], force: bool) -> None:
     """Before any work is done, so that none is lost."""
     for path in paths:
-        if (
-            path.is_dir()
-            or (blocker := next(one for one in path.resolve().parents if one.exists())).is_file()
-        ):
-            raise FileExistsError(
-                f"Cannot write {path}: {'it is a folder' if path.is_dir() else f'{blocker} is a file'}."
-            )
-        if path.exists() and not force:
+        if (blocker := next(one for one in path.absolute().parents if one.exists())).is_file():
+            raise FileExistsError(f"Cannot write {path}: {blocker} is a file.")
+        if path.is_file() and not is_stream(path) and not force:
             raise FileExistsError(
                 f"{path} exists already. Choose another `--out`, or pass `--force` to replace it."
             )
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(path)
 
 
 def stays_on_cluster(keys: dict[str, Any], table: str) -> bool:
@@ -90,12 +87,26 @@ def print_fit(fit: GlmmFit | JointFit, as_json: bool) -> None:
     print(json.dumps(facts | {"integration": integration, "terms": _records(fit.tidy())}, indent=2))
 
 
+def _ensure_temporary_folder(spare: Path) -> None:
+    """Matplotlib needs somewhere to write, and in a read-only container only the output folder may do."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        tempfile.tempdir = str(spare.absolute())
+
+
+def write_report(fit: GlmmFit | JointFit, path: Path, show_ids: bool) -> None:
+    _ensure_temporary_folder(path.parent)
+    fit.report(path, show_ids)
+    print(f"Wrote {path}", file=sys.stderr)
+
+
 def write_outputs(fit: GlmmFit | JointFit, folder: Path, include_subjects: bool) -> None:
+    _ensure_temporary_folder(folder)
     model, estimates, report = (folder / name for name in OUTPUTS)
-    page = fit._page()
-    fit.save(model, include_subjects)
-    write_atomically(estimates, spreadsheet_csv(fit.tidy()))
-    write_atomically(report, page)
+    write_together(
+        {model: fit._document(include_subjects), estimates: spreadsheet_csv(fit.tidy()), report: fit._page()}
+    )
     print(f"Wrote {', '.join(OUTPUTS)} in {folder}", file=sys.stderr)
 
 
@@ -177,8 +188,7 @@ def write_example(name: str, folder: Path, force: bool) -> None:
     check_choice("name", name, ("pbc", "toenail"))
     sources = [datasets.path(name).with_suffix(".toml"), datasets.path(name)]
     check_free([folder / source.name for source in sources], force)
-    for source in sources:
-        shutil.copyfile(source, folder / source.name)
+    write_together({folder / source.name: source.read_bytes().decode() for source in sources})
     print(
         f"Wrote {name}.toml and {name}.csv. Next: jointmix fit {folder / sources[0].name} --out results",
         file=sys.stderr,

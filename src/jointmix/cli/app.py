@@ -66,9 +66,12 @@ def fit(
         raise FormulaError("A folder stays on the cluster, so `--include-subjects` cannot save its rows.")
     with ExitStack() as stack:
         result = actions.fit_model(keys, stack)
-        actions.print_fit(result, json)
-        if out:
-            actions.write_outputs(result, out, include_subjects)
+        try:
+            actions.print_fit(result, json)
+        finally:
+            # A closed pipe must not cost the fit.
+            if out:
+                actions.write_outputs(result, out, include_subjects)
 
 
 @app.command(sort_key=2)
@@ -250,8 +253,7 @@ def report(
 
     actions.check_free([out], force)
     with ExitStack() as stack:
-        _fitted(model, tables, options, stack).report(out, show_ids)
-    print(f"Wrote {out}", file=sys.stderr)
+        actions.write_report(_fitted(model, tables, options, stack), out, show_ids)
 
 
 @app.command(sort_key=6)
@@ -283,7 +285,6 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main() -> int:
     """Exits with 2 for a mistake in the input, and with 1 for a fit that failed."""
     warnings.showwarning = _show_warning
-    os.environ.setdefault("MPLBACKEND", "agg")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

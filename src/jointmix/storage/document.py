@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jointmix.data.writing import write_atomically
 from jointmix.errors import DataError
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
@@ -23,16 +22,13 @@ def checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def save_fit(
-    path: str | os.PathLike[str],
-    estimates: Estimates[Model],
-    reported: Reported,
-    fingerprint: str,
-    subjects: Training | None,
-) -> None:
+def fit_document(
+    estimates: Estimates[Model], reported: Reported, fingerprint: str, subjects: Training | None
+) -> str:
+    """The text of the file."""
     content = to_json(fit_record(estimates, reported, fingerprint, subjects))
     document = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), "fit": content}
-    write_atomically(path, json.dumps(document, allow_nan=False))
+    return json.dumps(document, allow_nan=False)
 
 
 def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates[Any], Training | None, str]:
