@@ -7,21 +7,21 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba import types
 from numba.core import event
+from numba.core.ccallback import CFunc
 
+from jointmix.caching import Function, cache_of, compiled
 from jointmix.likelihood.kernels.lanes import Pointer, advanced
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than
 # the arithmetic of a small subject.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _DOUBLES = types.CPointer(types.float64)
-_ROWS_SIGNATURE = types.void(_DOUBLES, _DOUBLES, *[types.intp] * 5)
+_ROWS_ARGUMENTS = (_DOUBLES, _DOUBLES, *[types.intp] * 5)
 _LOCK = threading.Lock()
 
 # Numba's cache does not notice a change to a function that is inlined from another file. So the
@@ -33,7 +33,7 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 def kernel(function: Function) -> Function:
     """A loop that Python calls: cached on disk, and run without the GIL."""
     function.__qualname__ += f"_{_DIGEST}"
-    return cast(Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return compiled(function, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 def inline(function: Function) -> Function:
@@ -60,7 +60,10 @@ def _compile_family(function: Callable[..., None]) -> Any:
     # A closure would miss the cache, so the loop is copied with other globals and a name of its own.
     loop = FunctionType(_over_rows.__code__, globals() | {"_row_kernel": inline(function)})
     loop.__qualname__ = f"{function.__module__.rpartition('.')[2]}{function.__name__}_{_DIGEST}"
-    return numba.cfunc(_ROWS_SIGNATURE, cache=True, **_OPTIONS)(loop)
+    callback = CFunc(loop, (_ROWS_ARGUMENTS, types.void), locals={}, options=dict(_OPTIONS))
+    callback._cache = cache_of(loop)
+    callback.compile()
+    return callback
 
 
 def address_of(function: Callable[..., None]) -> int:
@@ -76,7 +79,12 @@ class _Notice(event.Listener):  # type: ignore[misc]
     def on_start(self, compiling: Any) -> None:
         if not self.shown and str(compiling.data["dispatcher"].py_func.__module__).startswith("jointmix."):
             self.shown = True
-            print("jointmix: compiling for this kind of model; later fits will not wait.", file=sys.stderr)
+            outlook = (
+                "later fits will not wait"
+                if cache_of(_over_rows).cache_path
+                else "set NUMBA_CACHE_DIR to a writable folder to keep the result for later runs"
+            )
+            print(f"jointmix: compiling for this kind of model; {outlook}.", file=sys.stderr)
 
     def on_end(self, compiling: Any) -> None:
         """Nothing is said when a function is ready."""
