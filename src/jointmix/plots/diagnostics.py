@@ -12,7 +12,20 @@ from jointmix.diagnostics.plugin import Contributions
 from jointmix.diagnostics.survival import product_limit
 from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Model
-from jointmix.plots.style import ACCENT, GREY, INK, LINES, MARKS, PALE, log_axis, panels, scatter, thinned
+from jointmix.plots.style import (
+    ACCENT,
+    GREY,
+    INK,
+    LINES,
+    MARKS,
+    PALE,
+    add_legend,
+    add_title,
+    log_axis,
+    panels,
+    scatter,
+    thinned,
+)
 
 _FLOOR = 1e-7
 
@@ -23,74 +36,69 @@ def plot_integration(table: pd.DataFrame, tolerance: float, rank: int) -> Any:
         "llf_difference": "Error in the log-likelihood",
         "max_shift": "Largest shift of an estimate (SE)",
     }
-    with panels(2, size=(4.2, 3.2)) as (figure, axes):
-        for ax, (column, label) in zip(axes, measures.items(), strict=True):
-            for index, (method, rows) in enumerate(rules.groupby("method", sort=False)):
-                total = np.maximum(rows.nodes.to_numpy(dtype=float), 1) ** (
-                    1 if method in ("qmc", "monte-carlo") else rank
-                )
-                style = {
-                    "marker": MARKS[index % 6],
-                    "linestyle": LINES[index % 4],
-                    "color": (INK, ACCENT, GREY)[index % 3],
-                }
-                ax.loglog(total, np.maximum(rows[column].abs(), _FLOOR), markersize=4, label=method, **style)
-            ax.axhline(tolerance, color=PALE, linewidth=3, zorder=0, label="tolerance")
-            ax.set(xlabel="Nodes for each subject", ylabel=label)
-            log_axis(ax.xaxis)
-            log_axis(ax.yaxis)
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    figure, axes = panels(2, size=(4.2, 3.2))
+    for ax, (column, label) in zip(axes, measures.items(), strict=True):
+        for index, (method, rows) in enumerate(rules.groupby("method", sort=False)):
+            total = np.maximum(rows.nodes.to_numpy(dtype=float), 1) ** (
+                1 if method in ("qmc", "monte-carlo") else rank
+            )
+            style = {
+                "marker": MARKS[index % 6],
+                "linestyle": LINES[index % 4],
+                "color": (INK, ACCENT, GREY)[index % 3],
+            }
+            ax.loglog(total, np.maximum(rows[column].abs(), _FLOOR), markersize=4, label=method, **style)
+        ax.axhline(tolerance, color=PALE, linewidth=3, zorder=0, label="tolerance")
+        ax.set(xlabel="Nodes for each subject", ylabel=label)
+        log_axis(ax.xaxis)
+        log_axis(ax.yaxis)
+    add_legend(figure, *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return figure
 
 
 def plot_contributions(found: Contributions, title: str) -> Any:
-    with panels(1, size=(5.4, 3.6)) as (figure, (ax,)):
-        scatter(
-            ax,
-            found.log_hazard_ratio[:-1],
-            found.contribution[:-1],
-            label="Effects that the markers leave plausible",
-        )
-        ax.axhline(found.integrated, color=INK, label=f"Integrated: {found.integrated:.3g}")
-        ax.axhline(
-            found.contribution[-1],
-            color=ACCENT,
-            linestyle="--",
-            label=f"Plug-in: {found.contribution[-1]:.3g}",
-        )
-        ax.plot(0, found.contribution[-1], "D", color=ACCENT)
-        ax.set(
-            xlabel="Log hazard at exit, relative to the predicted effects",
-            ylabel="Event contribution",
-            title=title,
-            ylim=(0, None),
-        )
-        figure.legend(loc="outside lower center", ncols=3, markerscale=3)
+    figure, (ax,) = panels(1, size=(5.4, 3.6))
+    scatter(
+        ax,
+        found.log_hazard_ratio[:-1],
+        found.contribution[:-1],
+        label="Effects that the markers leave plausible",
+    )
+    ax.axhline(found.integrated, color=INK, label=f"Integrated: {found.integrated:.3g}")
+    ax.axhline(
+        found.contribution[-1],
+        color=ACCENT,
+        linestyle="--",
+        label=f"Plug-in: {found.contribution[-1]:.3g}",
+    )
+    ax.plot(0, found.contribution[-1], "D", color=ACCENT)
+    ax.set(
+        xlabel="Log hazard at exit, relative to the predicted effects",
+        ylabel="Event contribution",
+        ylim=(0, None),
+    )
+    add_title(ax, title)
+    add_legend(figure, loc="outside lower center", ncols=3, markerscale=3)
     return figure
 
 
 def plot_plugin_errors(table: pd.DataFrame) -> Any:
-    with panels(1, size=(5.0, 3.2)) as (figure, (ax,)):
-        scatter(
-            ax, table.log_integrated.to_numpy(), (table.log_plugin_mean - table.log_integrated).to_numpy()
-        )
-        ax.axhline(0, color=INK, linewidth=0.8)
-        ax.set(
-            xlabel="Log event contribution, integrated",
-            ylabel="Plug-in less integrated",
-            title="A point for each subject",
-        )
+    figure, (ax,) = panels(1, size=(5.0, 3.2))
+    scatter(ax, table.log_integrated.to_numpy(), (table.log_plugin_mean - table.log_integrated).to_numpy())
+    ax.axhline(0, color=INK, linewidth=0.8)
+    ax.set(xlabel="Log event contribution, integrated", ylabel="Plug-in less integrated")
+    add_title(ax, "A point for each subject")
     return figure
 
 
 def plot_gradient(table: pd.DataFrame) -> Any:
-    with panels(table.effect.nunique()) as (figure, axes):
-        for ax, (effect, rows) in zip(axes, table.groupby("effect", sort=False), strict=False):
-            ax.fill_between(rows.value, rows.band_low, rows.band_high, color=PALE, label="Band if normal")
-            ax.axhline(1, color=GREY, linewidth=0.8)
-            ax.plot(rows.value, rows.gradient, "o-", color=INK, markersize=4, label="Observed")
-            ax.set(xlabel=f"Random effect {effect}", ylabel="Gradient function")
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    figure, axes = panels(table.effect.nunique())
+    for ax, (effect, rows) in zip(axes, table.groupby("effect", sort=False), strict=False):
+        ax.fill_between(rows.value, rows.band_low, rows.band_high, color=PALE, label="Band if normal")
+        ax.axhline(1, color=GREY, linewidth=0.8)
+        ax.plot(rows.value, rows.gradient, "o-", color=INK, markersize=4, label="Observed")
+        ax.set(xlabel=f"Random effect {effect}", ylabel="Gradient function")
+    add_legend(figure, *axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure
 
 
@@ -109,43 +117,44 @@ def _against(ax: Any, x: Array, residual: Array, label: str) -> None:
 
 def _response_residuals(tables: Mapping[str, pd.DataFrame], kind: str, time: str | None) -> Any:
     columns = 2 + (time is not None)
-    with panels(columns * len(tables), columns) as (figure, axes):
-        for start, (name, table) in zip(range(0, len(axes), columns), tables.items(), strict=False):
-            table, row = table.dropna(), axes[start : start + columns]
-            residual, ranks = table.residual.to_numpy(), thinned(len(table))
-            _against(row[0], table.fitted.to_numpy(), residual, "Fitted mean")
-            row[0].set(ylabel=f"{kind.capitalize()} residual", title=name)
-            if time is not None:
-                _against(row[1], table.time.to_numpy(), residual, time)
-                row[1].set_ylabel(f"{kind.capitalize()} residual")
-            scatter(row[-1], special.ndtri((ranks + 0.5) / len(table)), np.sort(residual)[ranks])
-            row[-1].axline(
-                (0, 0), slope=1 if kind == "quantile" else residual.std(), color=INK, linewidth=0.8
-            )
-            row[-1].set(xlabel="Normal quantile", ylabel="Ordered residual")
+    figure, axes = panels(columns * len(tables), columns)
+    for start, (name, table) in zip(range(0, len(axes), columns), tables.items(), strict=False):
+        table, row = table.dropna(), axes[start : start + columns]
+        residual, ranks = table.residual.to_numpy(), thinned(len(table))
+        _against(row[0], table.fitted.to_numpy(), residual, "Fitted mean")
+        row[0].set(ylabel=f"{kind.capitalize()} residual")
+        add_title(row[0], name)
+        if time is not None:
+            _against(row[1], table.time.to_numpy(), residual, time)
+            row[1].set_ylabel(f"{kind.capitalize()} residual")
+        scatter(row[-1], special.ndtri((ranks + 0.5) / len(table)), np.sort(residual)[ranks])
+        row[-1].axline((0, 0), slope=1 if kind == "quantile" else residual.std(), color=INK, linewidth=0.8)
+        row[-1].set(xlabel="Normal quantile", ylabel="Ordered residual")
     return figure
 
 
 def _event_residuals(table: pd.DataFrame, kind: str) -> Any:
-    with panels(table.event.nunique(), size=(4.0, 3.2)) as (figure, axes):
-        for ax, (name, rows) in zip(axes, table.groupby("event", sort=False), strict=False):
-            if kind == "martingale":
-                _against(
-                    ax, np.arange(len(rows)) + 1, rows.residual.to_numpy(), "Subject, in the order of the ids"
-                )
-                ax.set(ylabel="Martingale residual", title=name)
-                continue
-            curve = product_limit(
-                np.zeros(len(rows)),
-                rows.residual.to_numpy(),
-                rows.observed.to_numpy() > 0,
-                np.ones(len(rows)),
+    figure, axes = panels(table.event.nunique(), size=(4.0, 3.2))
+    for ax, (name, rows) in zip(axes, table.groupby("event", sort=False), strict=False):
+        if kind == "martingale":
+            _against(
+                ax, np.arange(len(rows)) + 1, rows.residual.to_numpy(), "Subject, in the order of the ids"
             )
-            _kaplan_meier(ax, curve, 0.0, curve.time.max())
-            grid = np.linspace(0, curve.time.max(), 100)
-            ax.plot(grid, np.exp(-grid), "--", color=ACCENT, label="Unit exponential")
-            ax.set(xlabel="Cox-Snell residual", ylabel="Survival", title=name)
-            ax.legend()
+            ax.set(ylabel="Martingale residual")
+            add_title(ax, name)
+            continue
+        curve = product_limit(
+            np.zeros(len(rows)),
+            rows.residual.to_numpy(),
+            rows.observed.to_numpy() > 0,
+            np.ones(len(rows)),
+        )
+        _kaplan_meier(ax, curve, 0.0, curve.time.max())
+        grid = np.linspace(0, curve.time.max(), 100)
+        ax.plot(grid, np.exp(-grid), "--", color=ACCENT, label="Unit exponential")
+        ax.set(xlabel="Cox-Snell residual", ylabel="Survival")
+        add_title(ax, name)
+        add_legend(ax)
     return figure
 
 
@@ -169,9 +178,9 @@ def _kaplan_meier(ax: Any, curve: pd.DataFrame, start: float, end: float) -> Non
 
 
 def plot_survival(fitted: pd.DataFrame, observed: pd.DataFrame, time: str) -> Any:
-    with panels(1, size=(5.0, 3.4)) as (figure, (ax,)):
-        _kaplan_meier(ax, observed, fitted.time.iloc[0], fitted.time.iloc[-1])
-        ax.plot(fitted.time, fitted.fitted, "--", color=ACCENT, linewidth=2, label="Fitted, marginal")
-        ax.set(xlabel=time, ylabel="Probability of no event")
-        ax.legend()
+    figure, (ax,) = panels(1, size=(5.0, 3.4))
+    _kaplan_meier(ax, observed, fitted.time.iloc[0], fitted.time.iloc[-1])
+    ax.plot(fitted.time, fitted.fitted, "--", color=ACCENT, linewidth=2, label="Fitted, marginal")
+    ax.set(xlabel=time, ylabel="Probability of no event")
+    add_legend(ax)
     return figure

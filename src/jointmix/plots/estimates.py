@@ -8,70 +8,67 @@ import pandas as pd
 
 from jointmix.inference.effects import Predicted
 from jointmix.inference.estimates import critical_value
-from jointmix.plots.style import ACCENT, GREY, INK, PALE, panels, thinned
+from jointmix.plots.style import ACCENT, GREY, INK, LITERAL, PALE, add_legend, add_title, panels, thinned
 
 _MOST_LABELS = 40
 
 
 def plot_ranef(predicted: Mapping[str, Predicted], show_ids: bool) -> Any:
     effects = [(factor, one, place) for factor, one in predicted.items() for place in range(len(one.names))]
-    with panels(len(effects), size=(3.6, 3.6)) as (figure, axes):
-        for ax, (factor, one, place) in zip(axes, effects, strict=False):
-            ranks = thinned(len(one.mean))
-            order = np.argsort(one.mean[:, place])[ranks]
-            mean, reach = (
-                one.mean[order, place],
-                critical_value(0.95) * np.sqrt(np.maximum(one.cov[order, place, place], 0)),
-            )
-            ax.hlines(
-                ranks + 1,
-                mean - reach,
-                mean + reach,
-                color=GREY if len(ranks) <= 100 else PALE,
-                linewidth=0.8,
-            )
-            ax.plot(mean, ranks + 1, ".", color=INK, markersize=5 if len(ranks) <= 100 else 2)
-            ax.axvline(0, color=INK, linestyle="--", linewidth=0.8)
-            ax.set(
-                xlabel="Posterior mean, with 95% interval",
-                ylabel=f"{factor}, in rank order",
-                title=one.names[place],
-            )
-            if show_ids and len(order) <= _MOST_LABELS:
-                ax.set_yticks(ranks + 1, map(str, one.levels[order]), fontsize=7)
+    figure, axes = panels(len(effects), size=(3.6, 3.6))
+    for ax, (factor, one, place) in zip(axes, effects, strict=False):
+        ranks = thinned(len(one.mean))
+        order = np.argsort(one.mean[:, place])[ranks]
+        mean, reach = (
+            one.mean[order, place],
+            critical_value(0.95) * np.sqrt(np.maximum(one.cov[order, place, place], 0)),
+        )
+        ax.hlines(
+            ranks + 1,
+            mean - reach,
+            mean + reach,
+            color=GREY if len(ranks) <= 100 else PALE,
+            linewidth=0.8,
+        )
+        ax.plot(mean, ranks + 1, ".", color=INK, markersize=5 if len(ranks) <= 100 else 2)
+        ax.axvline(0, color=INK, linestyle="--", linewidth=0.8)
+        ax.set(xlabel="Posterior mean, with 95% interval", ylabel=f"{factor}, in rank order")
+        add_title(ax, one.names[place])
+        if show_ids and len(order) <= _MOST_LABELS:
+            ax.set_yticks(ranks + 1, map(str, one.levels[order]), fontsize=7, **LITERAL)
     return figure
 
 
 def plot_profiles(curves: Mapping[str, tuple[pd.DataFrame, float, float]], confidence: float) -> Any:
     """Each curve comes with its estimate and standard error."""
-    with panels(len(curves)) as (figure, axes):
-        for ax, (name, (curve, estimate, error)) in zip(axes, curves.items(), strict=False):
-            values = np.linspace(curve.value.min(), curve.value.max(), 100)
-            ax.plot(curve.value, curve.deviance, color=INK, label="Profile")
-            ax.plot(values, ((values - estimate) / error) ** 2, "--", color=GREY, label="Wald")
-            ax.axhline(
-                critical_value(confidence) ** 2, color=ACCENT, linestyle=":", label=f"{confidence:.0%} limit"
-            )
-            ax.set(xlabel=name, ylabel="Deviance", ylim=(0, 1.7 * critical_value(confidence) ** 2))
-        axes[0].legend(loc="upper center")
+    figure, axes = panels(len(curves))
+    for ax, (name, (curve, estimate, error)) in zip(axes, curves.items(), strict=False):
+        values = np.linspace(curve.value.min(), curve.value.max(), 100)
+        ax.plot(curve.value, curve.deviance, color=INK, label="Profile")
+        ax.plot(values, ((values - estimate) / error) ** 2, "--", color=GREY, label="Wald")
+        ax.axhline(
+            critical_value(confidence) ** 2, color=ACCENT, linestyle=":", label=f"{confidence:.0%} limit"
+        )
+        ax.set(xlabel=name, ylabel="Deviance", ylim=(0, 1.7 * critical_value(confidence) ** 2))
+    add_legend(axes[0], loc="upper center")
     return figure
 
 
 def plot_replicates(table: pd.DataFrame, replicates: pd.DataFrame, chosen: list[int]) -> Any:
-    with panels(len(chosen), size=(3.4, 2.4)) as (figure, axes):
-        for ax, index in zip(axes, chosen, strict=False):
-            row, values = table.iloc[index], replicates.iloc[:, index].dropna()
-            ax.hist(values, bins=30 if values.std() > 1e-12 else 1, color=PALE, edgecolor=GREY, linewidth=0.4)
-            ax.axvline(row.estimate, color=INK, label="Estimate")
-            ax.vlines(
-                [row.ci_low, row.ci_high],
-                0,
-                1,
-                transform=ax.get_xaxis_transform(),
-                color=INK,
-                linestyle="--",
-                label="Interval",
-            )
-            ax.set(xlabel=replicates.columns[index], ylabel="Replicates")
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    figure, axes = panels(len(chosen), size=(3.4, 2.4))
+    for ax, index in zip(axes, chosen, strict=False):
+        row, values = table.iloc[index], replicates.iloc[:, index].dropna()
+        ax.hist(values, bins=30 if values.std() > 1e-12 else 1, color=PALE, edgecolor=GREY, linewidth=0.4)
+        ax.axvline(row.estimate, color=INK, label="Estimate")
+        ax.vlines(
+            [row.ci_low, row.ci_high],
+            0,
+            1,
+            transform=ax.get_xaxis_transform(),
+            color=INK,
+            linestyle="--",
+            label="Interval",
+        )
+        ax.set(xlabel=replicates.columns[index], ylabel="Replicates")
+    add_legend(figure, *axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure

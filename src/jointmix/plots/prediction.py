@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from jointmix.plots.style import ACCENT, GREY, INK, LINES, MARKS, PALE, panels
+from jointmix.plots.style import ACCENT, GREY, INK, LINES, MARKS, PALE, add_legend, add_title, panels
 
 _BANDS = {
     "parameters": "95% interval, parameters only",
@@ -27,65 +27,65 @@ def plot_patient(
     """
     marker_band, risk_band = (_BANDS[kind] for kind in bands)
     landmark = float(risks.landmark.iloc[0])
-    with panels(len(markers) + 1, columns=1, size=(6.4, 2.1), sharex=True) as (figure, axes):
-        for ax, (label, (visits, path)) in zip(axes, markers.items(), strict=False):
-            ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label=marker_band)
-            ax.plot(path.time, path["mean"], color=INK, label="Fitted")
-            ax.plot(
-                visits.time,
-                visits.value,
-                "o",
-                color=INK,
-                markerfacecolor="white",
-                markersize=5,
-                label="Observed",
-            )
-            ax.set_ylabel(label)
-        for index, (name, rows) in enumerate(risks.groupby("event", sort=False)):
-            colour = (ACCENT, INK, GREY)[index % 3]
-            axes[-1].fill_between(
-                rows.time, rows.ci_low, rows.ci_high, color=colour, alpha=0.18, linewidth=0, label=risk_band
-            )
-            axes[-1].plot(
-                rows.time,
-                rows.risk,
-                LINES[index % 4],
-                color=colour,
-                label=f"Risk of {name}",
-            )
-        for ax in axes:
-            ax.axvline(landmark, color=GREY, linestyle=":")
-        axes[0].set_title(title)
-        axes[-1].set(xlabel=time, ylabel="Cumulative risk", ylim=(0, 1))
-        figure.legend(
-            *(
-                first + last
-                for first, last in zip(
-                    *(ax.get_legend_handles_labels() for ax in (axes[0], axes[-1])), strict=True
-                )
-            ),
-            loc="outside lower center",
-            ncols=2,
+    figure, axes = panels(len(markers) + 1, columns=1, size=(6.4, 2.1), sharex=True)
+    for ax, (label, (visits, path)) in zip(axes, markers.items(), strict=False):
+        ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label=marker_band)
+        ax.plot(path.time, path["mean"], color=INK, label="Fitted")
+        ax.plot(
+            visits.time,
+            visits.value,
+            "o",
+            color=INK,
+            markerfacecolor="white",
+            markersize=5,
+            label="Observed",
         )
+        ax.set_ylabel(label)
+    for index, (name, rows) in enumerate(risks.groupby("event", sort=False)):
+        colour = (ACCENT, INK, GREY)[index % 3]
+        axes[-1].fill_between(
+            rows.time, rows.ci_low, rows.ci_high, color=colour, alpha=0.18, linewidth=0, label=risk_band
+        )
+        axes[-1].plot(
+            rows.time,
+            rows.risk,
+            LINES[index % 4],
+            color=colour,
+            label=f"Risk of {name}",
+        )
+    for ax in axes:
+        ax.axvline(landmark, color=GREY, linestyle=":")
+    add_title(axes[0], title)
+    axes[-1].set(xlabel=time, ylabel="Cumulative risk", ylim=(0, 1))
+    add_legend(
+        figure,
+        *(
+            first + last
+            for first, last in zip(
+                *(ax.get_legend_handles_labels() for ax in (axes[0], axes[-1])), strict=True
+            )
+        ),
+        loc="outside lower center",
+        ncols=2,
+    )
     return figure
 
 
 def _by_window(table: pd.DataFrame, draw: Any, xlabel: str, ylabel: str) -> Any:
-    with panels(table.event.nunique(), size=(4.0, 3.9)) as (figure, axes):
-        for ax, (name, rows) in zip(axes, table.groupby("event", sort=False), strict=False):
-            ax.axline((0, 0), slope=1, color=PALE, zorder=0)
-            for index, ((landmark, horizon), own) in enumerate(rows.groupby(["landmark", "horizon"])):
-                style = {
-                    "color": (INK, ACCENT, GREY)[index % 3],
-                    "linestyle": LINES[index % 4],
-                    "label": f"From {landmark:g} to {landmark + horizon:g}",
-                }
-                draw(ax, own, MARKS[index % 6], style)
-            top = min(1.0, max(*ax.get_xlim(), *ax.get_ylim()))
-            ax.set(
-                xlabel=xlabel, ylabel=ylabel, title=name, xlim=(0, top), ylim=(0, 1.01 * top), aspect="equal"
-            )
-            ax.legend(loc="lower right")
+    figure, axes = panels(table.event.nunique(), size=(4.0, 3.9))
+    for ax, (name, rows) in zip(axes, table.groupby("event", sort=False), strict=False):
+        ax.axline((0, 0), slope=1, color=PALE, zorder=0)
+        for index, ((landmark, horizon), own) in enumerate(rows.groupby(["landmark", "horizon"])):
+            style = {
+                "color": (INK, ACCENT, GREY)[index % 3],
+                "linestyle": LINES[index % 4],
+                "label": f"From {landmark:g} to {landmark + horizon:g}",
+            }
+            draw(ax, own, MARKS[index % 6], style)
+        top = min(1.0, max(*ax.get_xlim(), *ax.get_ylim()))
+        ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, top), ylim=(0, 1.01 * top), aspect="equal")
+        add_title(ax, name)
+        add_legend(ax, loc="lower right")
     return figure
 
 

@@ -1,52 +1,54 @@
-"""What all figures share."""
+"""What all figures share. Each artist is styled directly, since all threads share Matplotlib's settings."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.plots.figures import new_figure
 
 INK, GREY, PALE, ACCENT = "#1a1a1a", "#7a7a7a", "#d9d9d9", "#0b5394"
 LINES, MARKS = ("-", "--", ":", "-."), ("o", "s", "^", "D", "v", "P")
 _MOST_POINTS, _MOST_PANELS = 4_000, 36
-_SETTINGS = {
-    # A dollar sign in a user's label is not mathematics.
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": 10,
-    "axes.titlelocation": "left",
-    "font.size": 9,
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-    "figure.dpi": 110,
-}
+_DPI = 110
+_TITLE_SIZE, _LABEL_SIZE, _LEGEND_SIZE = 10, 9, 8
+#: A dollar sign in a user's label is not mathematics.
+LITERAL = {"parse_math": False}
 
 
-@contextmanager
+def _style(axes: Any) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(which="both", labelsize=_LABEL_SIZE)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set(fontsize=_LABEL_SIZE, **LITERAL)
+        axis.get_offset_text().set_fontsize(_LABEL_SIZE)
+
+
 def panels(
     count: int, columns: int = 3, size: tuple[float, float] = (3.6, 2.9), **options: Any
-) -> Iterator[tuple[Any, list[Any]]]:
+) -> tuple[Any, list[Any]]:
     """A figure with this many axes."""
-    from matplotlib import pyplot
-
     count = min(max(count, 1), _MOST_PANELS)
-    columns, rows = min(count, columns), math.ceil(count / columns)
-    with pyplot.rc_context(_SETTINGS):
-        figure, axes = pyplot.subplots(
-            rows,
-            columns,
-            figsize=(size[0] * columns, size[1] * rows),
-            layout="constrained",
-            squeeze=False,
-            **options,
-        )
-        for spare in axes.flat[count:]:
-            spare.remove()
-        yield figure, list(axes.flat[:count])
+    rows = math.ceil(count / columns)
+    columns = min(count, columns)
+    figure = new_figure(figsize=(size[0] * columns, size[1] * rows), dpi=_DPI, layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False, **options)
+    for spare in grid.flat[count:]:
+        spare.remove()
+    for axes in figure.axes:
+        _style(axes)
+    return figure, list(grid.flat[:count])
+
+
+def add_title(axes: Any, title: str) -> None:
+    axes.set_title(title, loc="left", fontsize=_TITLE_SIZE, **LITERAL)
+
+
+def add_legend(owner: Any, *entries: Any, **options: Any) -> None:
+    """To a figure or to axes."""
+    for text in owner.legend(*entries, frameon=False, fontsize=_LEGEND_SIZE, **options).get_texts():
+        text.set(**LITERAL)
 
 
 def thinned(count: int) -> Array:
@@ -72,5 +74,5 @@ def log_axis(axis: Any) -> None:
     """Plain numbers on a log axis, whose usual labels are written as mathematics."""
     from matplotlib import ticker
 
-    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(ticker.NullFormatter())

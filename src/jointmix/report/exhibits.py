@@ -13,6 +13,7 @@ from jointmix.inference.effects import predict_effects
 from jointmix.inference.training import Training
 from jointmix.models.joint.model import JointModel
 from jointmix.plots import diagnostics, estimates
+from jointmix.plots.figures import off_screen
 from jointmix.report.page import Exhibit
 
 _MOST_LISTED = 200
@@ -71,6 +72,7 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
     ]
 
 
+@off_screen()
 def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Exhibit]]:
     if training is None:
         return {

@@ -43,11 +43,8 @@ def _image(figure: Any) -> tuple[str, int] | None:
     """As base64 PNG, and its width on the page."""
     if figure is None:
         return None
-    from matplotlib import pyplot
-
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=150)
-    pyplot.close(figure)
     return base64.b64encode(buffer.getvalue()).decode(), round(figure.get_figwidth() * 96)
 
 
