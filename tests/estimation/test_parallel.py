@@ -1,7 +1,9 @@
 """Threads, processes and a real Dask cluster on loopback all give the one answer."""
 
+import copy
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -211,6 +213,33 @@ def test_a_fit_can_be_saved_after_its_client_closes(client, tmp_path):
     assert jm.load(tmp_path / "model.json").llf == fit.llf
     with pytest.raises(jm.DataError, match="client is closed"):
         fit.ranef()
+
+
+def test_a_copy_of_a_fit_needs_no_cluster(client):
+    data = simulated.cohort(150, 2).assign(x=lambda d: d.x.mask(d.id == 3), weight=lambda d: 1 + d.id % 3)
+    with Client(client.scheduler.address, set_as_default=False) as second:
+        with pytest.warns(jm.DataWarning):
+            joint = cohort_fit(data, weights="weight", weight_type="sampling", client=second)
+        fits = [joint, jm.glmm(FORMULA, grouped(), "binomial", client=second)]
+        expected = [fit.residuals() for fit in fits]
+    for fit, residuals in zip(fits, expected, strict=True):
+        for twin in (pickle.loads(pickle.dumps(fit)), copy.deepcopy(fit)):
+            assert twin.summary() == fit.summary()
+            pd.testing.assert_frame_equal(twin.residuals(), residuals)
+
+
+def test_a_copy_takes_spread_data_along_while_it_can(client, small_partitions):
+    with Client(client.scheduler.address, set_as_default=False) as second:
+        fit = jm.glmm(FORMULA, dd.from_pandas(grouped(), npartitions=3), "binomial", client=second)
+        residuals = fit.residuals()
+        early = pickle.dumps(fit)
+    pd.testing.assert_frame_equal(pickle.loads(early).residuals(), residuals)
+    late = copy.deepcopy(pickle.loads(pickle.dumps(fit)))
+    assert late.summary() == fit.summary()
+    assert late.predict(grouped(), "marginal").equals(fit.predict(grouped(), "marginal"))
+    for needs_data in (late.ranef, late.residuals, late.check_model, lambda: late.bootstrap(2)):
+        with pytest.raises(jm.DataError, match="cluster had gone"):
+            needs_data()
 
 
 def test_a_nested_glmm_from_a_dask_frame(client, small_partitions):

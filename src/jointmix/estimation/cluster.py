@@ -42,8 +42,14 @@ class ClusterPool(Pool):
             warn("The Dask cluster has no workers yet. The fit will wait for one.", RuntimeWarning)
             self.threads = 1
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A connection cannot be copied."""
+        return vars(self) | {"_client": None}
+
     @property
     def client(self) -> Any:
+        if self._client is None:
+            raise DataError(f"This fit was copied after its Dask cluster had gone with the data. {_REFIT}")
         if self._client.status in ("closing", "closed"):
             raise DataError(f"The Dask client is closed. {_REFIT}")
         return self._client

@@ -1,7 +1,7 @@
 """The data of a fit, kept for what is computed afterwards."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ from jointmix.arrays import Array
 from jointmix.data.dropped import Dropped
 from jointmix.data.table import Table
 from jointmix.errors import DataError
+from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Fitter
 from jointmix.estimation.objective import Objective, Problem
-from jointmix.estimation.pool import Held
+from jointmix.estimation.pool import Held, Pool
 from jointmix.integration.ladder import Request, check_count
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.posterior import Posterior
@@ -26,6 +27,7 @@ from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.stages import MarkerStage
+from jointmix.models.loading import load_glmm, load_joint
 from jointmix.models.model import Estimates, Model
 
 
@@ -50,6 +52,11 @@ def _fingerprint(model: Model, chunk: Chunk) -> int:
         for table in tables
     )
     return sum(int(one.to_numpy().sum()) for one in hashes)
+
+
+def _frame(used: Mapping[str, pd.Series]) -> pd.DataFrame:
+    columns = {name: series.array for name, series in used.items()}
+    return pd.DataFrame(columns, index=next(iter(used.values())).index)
 
 
 class Settled(NamedTuple):
@@ -89,17 +96,37 @@ class Training:
     tables: Mapping[str, Mapping[str, pd.Series]]
     positions: Sequence[Held] = ()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no blocks, which it can build again, and no tie to a cluster."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        if isinstance(self.study.pool, ClusterPool):
+            study, positions = (self._read_again(), ()) if self.tables else self._fetched()
+            state.update(study=study, positions=positions, fingerprint=self.fingerprint)
+        return state
+
+    def _read_again(self) -> Study:
+        frames = {name: _frame(used) for name, used in self.tables.items()}
+        model = self.estimates.model
+        if isinstance(model, JointModel):
+            return load_joint(model.spec, frames["data"], frames.get("event_data"), Pool()).study
+        assert isinstance(model, GlmmModel)
+        return load_glmm(model.spec, frames["data"], Pool())[0].study
+
+    def _fetched(self) -> tuple[Study, Sequence[Held]]:
+        """The chunks and positions that the cluster holds; none if it has gone."""
+        pool = self.study.pool
+        try:
+            chunks = pool.get(self.study.chunks)
+            return replace(self.study, pool=Pool(), chunks=chunks), pool.get(self.positions)
+        except DataError:
+            return replace(self.study, chunks=()), ()
+
     def own_table(self) -> Table:
         if not self.tables:
             raise DataError(
                 "The data of this fit are spread over a cluster. Pass the rows to predict as `newdata`."
             )
-        used = self.tables["data"]
-        return Table(
-            pd.DataFrame(
-                {name: series.array for name, series in used.items()}, index=next(iter(used.values())).index
-            )
-        )
+        return Table(_frame(self.tables["data"]))
 
     def row_names(self, rows: Array) -> pd.Index:
         if not self.tables:
