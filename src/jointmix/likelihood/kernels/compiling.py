@@ -60,7 +60,7 @@ def _compile_family(function: Callable[..., None]) -> Any:
     # A closure would miss the cache, so the loop is copied with other globals and a name of its own.
     loop = FunctionType(_over_rows.__code__, globals() | {"_row_kernel": inline(function)})
     loop.__qualname__ = f"{function.__module__.rpartition('.')[2]}{function.__name__}_{_DIGEST}"
-    callback = CFunc(loop, (_ROWS_ARGUMENTS, types.void), locals={}, options=dict(_OPTIONS))
+    callback: Any = CFunc(loop, (_ROWS_ARGUMENTS, types.void), locals={}, options=dict(_OPTIONS))
     callback._cache = cache_of(loop)
     callback.compile()
     return callback
