@@ -8,7 +8,7 @@ import pyreadstat
 import pytest
 
 import jointmix as jm
-from jointmix.data.writing import spreadsheet_csv
+from jointmix.cli.spreadsheet import spreadsheet_csv
 from tests import simulated
 from tests.support import assert_same, cohort_fit, grouped
 

@@ -12,7 +12,6 @@ import pandas as pd
 
 from jointmix.api.results import Bootstrap
 from jointmix.data.dropped import dropped_table
-from jointmix.data.writing import write_atomically
 from jointmix.diagnostics import checks, integration, residuals
 from jointmix.errors import DataError
 from jointmix.estimation.certificate import Certificate
@@ -31,7 +30,8 @@ from jointmix.report.exhibits import chapters
 from jointmix.report.methods import methods_paragraph
 from jointmix.report.page import render_page
 from jointmix.report.summary import Summary, summarise
-from jointmix.storage import save_fit
+from jointmix.storage import fit_document
+from jointmix.writing import write_atomically
 
 Terms = str | Sequence[str]
 
@@ -267,15 +267,14 @@ class Fit(Generic[AnyModel]):
         write_atomically(path, self._page(show_ids))
 
     @serial_blas()
+    def _document(self, include_subjects: bool) -> str:
+        subjects = self._training("include_subjects") if include_subjects else None
+        estimates = replace(self._estimates, ml_llf=self._ml_llf)
+        return fit_document(estimates, self._reported, self._fingerprint, subjects)
+
     def save(self, path: str | os.PathLike[str], include_subjects: bool = False) -> None:
         """Write the fit as JSON. With `include_subjects`, the columns that it used go in too."""
-        save_fit(
-            path,
-            replace(self._estimates, ml_llf=self._ml_llf),
-            self._reported,
-            self._fingerprint,
-            self._training("include_subjects") if include_subjects else None,
-        )
+        write_atomically(path, self._document(include_subjects))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.nobs:,} responses; see .summary()>"

@@ -35,6 +35,13 @@ class Bootstrap:
 class Evaluation(EvaluationTable):
     """A pandas table of the AUC, the Brier score and observed over expected risk, with more behind it."""
 
+    # pandas would return a plain table, without what is behind it.
+    def __copy__(self) -> Any:
+        return Evaluation(self.copy(deep=False)).__finalize__(self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return Evaluation(self.copy()).__finalize__(self)
+
     def plot_roc(self) -> Any:
         return prediction.plot_roc(self.roc)
 

@@ -4,10 +4,10 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.caching import compiled
 
 #: A knot on a boundary moves this share of the way to the next knot, as in R.
 _INWARDS = 1 / 8
@@ -54,7 +54,7 @@ class _Pieces(NamedTuple):
 
 
 # SciPy's own evaluation holds the GIL, and a hazard needs a spline at every time node.
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled
 def _fill(origins: Array, coefficients: Array, x: Array, values: Array) -> None:
     for row in range(len(x)):
         piece = 0
