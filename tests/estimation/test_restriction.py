@@ -20,7 +20,7 @@ def unbalanced(n_groups=12):
 
 
 def dense(data, fit, sds_and_correlations):
-    """The restricted log-likelihood and the fixed effects' covariance, from the covariance of all the rows."""
+    """The restricted log-likelihood and the fixed effects' covariance, from that of all the rows."""
     p = dict(zip(fit.params.index[4:], sds_and_correlations, strict=True))
     cov = p["dispersion: sd"] ** 2 * np.eye(len(data))
     for label in fit.cov_re.index:

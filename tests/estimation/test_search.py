@@ -156,3 +156,31 @@ def test_student_t_with_precise_rows_and_outliers(size, noise, share, seed):
     by_group = rows.reshape(100, size, -1).sum(axis=1) + stats.norm.logpdf(z) + np.log(z[1] - z[0])
     assert fit.llf == approx(special.logsumexp(by_group, axis=1).sum(), abs=0.005)
     assert slope == approx(0.5, abs=0.03)
+
+
+def test_a_covariate_that_varies_between_the_groups_of_two_crossed_factors():
+    rng = np.random.default_rng(0)
+    a, b = np.indices((20, 12)).reshape(2, -1)
+    between, within = rng.normal(size=20)[a] + rng.normal(size=12)[b], rng.normal(0, 0.12, 240)
+    y = (
+        between
+        + 3 * within
+        + 0.05 * (rng.normal(size=20)[a] + rng.normal(size=12)[b])
+        + rng.normal(0, 0.1, 240)
+    )
+    data = pd.DataFrame({"a": a, "b": b, "x": between + within, "y": y})
+    fit, near_one = (
+        jm.glmm(f"y ~ {x} + (1 | a) + (1 | b)", data, reml=False) for x in ("x", "offset(1.005 * x)")
+    )
+    assert fit.llf > near_one.llf + 50
+    assert fit.params["x"] == approx(3, abs=0.2)
+
+
+def test_markers_whose_variances_are_large_only_together():
+    data = conflict(80, 0.065).assign(t=lambda d: d.index % 5 / 5, exit=1.0, died=lambda d: d.g % 2)
+    rng = np.random.default_rng(1)
+    data["z"] = data.groupby("g").y.transform("mean") + rng.normal(0, 0.1, len(data))
+    assert lmm(data).params["x"] > 1.9
+    markers = [f"{name} ~ carry(x) + (1 | g)" for name in "yz"]
+    fit = jm.joint(markers, "Surv(exit, died) ~ 1", data, "t", baseline="exponential", association=False)
+    assert fit.params["y: carry(x)"] < 0.5

@@ -169,7 +169,7 @@ def test_many_nested_gaussian_groups_are_split_into_blocks():
     data = simulated.groups(900, 4, seed=2).assign(top=lambda d: d.g // 3)
     rng = np.random.default_rng(0)
     data["y"] = data.eta + rng.normal(size=300)[data.top] + rng.normal(size=len(data))
-    fit = jm.glmm("y ~ t + x + (1 | top/g)", data)
+    fit = jm.glmm("y ~ t + x + (1 | top/g)", data, reml=False)
     outer, inner = fit.random_sd**2
     cov = outer + inner * np.kron(np.eye(3), np.ones((4, 4))) + fit.params["dispersion: sd"] ** 2 * np.eye(12)
     assert fit.llf == pytest.approx(
@@ -184,7 +184,7 @@ def test_linear_mixed_models_against_lme4():
     # lme4 2.0: lmer() with REML = FALSE, with ||, and by REML without every seventh row.
     data = jm.datasets.load("sleepstudy")
     np.testing.assert_allclose(
-        jm.glmm("Reaction ~ Days + (Days | Subject)", data).ranef().loc[308],
+        jm.glmm("Reaction ~ Days + (Days | Subject)", data, reml=False).ranef().loc[308],
         [2.8158, 9.0755, 11.8729, 2.2711],
         atol=2e-3,
     )

@@ -139,7 +139,9 @@ def test_covariance_patterns():
     data, markers = simulated.cohort(100, 1, markers=2), [simulated.MARKER, "y2 ~ time + (1 | id)"]
     event = f"{simulated.EVENT} - value(y2)"
     apart = cohort_fit(data, markers=markers, event=event, covariance="by_marker")
-    assert apart.llf == pytest.approx(cohort_fit(data).llf + jm.glmm(markers[1], data).llf, abs=1e-3)
+    assert apart.llf == pytest.approx(
+        cohort_fit(data).llf + jm.glmm(markers[1], data, reml=False).llf, abs=1e-3
+    )
 
 
 def test_a_subject_may_lack_a_marker():

@@ -10,6 +10,7 @@ from jointmix.arrays import Array
 from jointmix.errors import FitError
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare, pool_replicates
 from jointmix.estimation.finishing import MOST_POLISHES, last_step, maximise_by_differences, polished
+from jointmix.estimation.holding import maximise_holding
 from jointmix.estimation.levels import SAMPLE_SIZES, cheapest_scheme
 from jointmix.estimation.newton import Curvature, Evaluate, is_finite, maximise
 from jointmix.estimation.objective import Evaluation, Objective
@@ -131,13 +132,14 @@ class Fitter:
             states=at.states if scale == 1 else self.objective.states,
         )
 
-    def climb(self, working: Array) -> Evaluation:
-        """To a maximum of the cheapest rule, with all the data."""
+    def climb(self, working: Array, n_held: int = 0) -> Evaluation:
+        """To a maximum of the cheapest rule, with all the data. The last `n_held` parameters move last."""
         scheme = self.scheme_at(working)
+        evaluate = evaluator(self.objective, scheme)
         at = self.first(working, scheme, self.objective.states)
-        at, converged = maximise(
-            evaluator(self.objective, scheme), at, CLIMB_PRECISION, np.inf, 3, _CLIMB_STEPS
-        )
+        if n_held:
+            at = maximise_holding(evaluate, at, n_held)
+        at, converged = maximise(evaluate, at, CLIMB_PRECISION, np.inf, 3, _CLIMB_STEPS)
         return last_step(at) if converged else at
 
     def fit(self, working: Array) -> Solution:

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, group_sums
 
-_SWEEPS = 3
+_SWEEPS = 2
 
 
-def _means(values: Array, codes: Array) -> Array:
-    """Each row's group mean."""
-    return np.asarray((np.bincount(codes, values) / np.maximum(np.bincount(codes), 1))[codes])
+def _means(columns: Array, codes: Array) -> Array:
+    """Each row's group mean, in each of the columns."""
+    counts = np.maximum(np.bincount(codes), 1)
+    return np.take(group_sums(columns.T, codes, len(counts)).T / counts, codes, axis=-1)
 
 
 def _is_within(inner: Array, outer: Array) -> bool:
@@ -25,16 +26,16 @@ def _decorrelate(columns: Array, outer: Array, inner: Array) -> None:
     within = np.square(response - inner_means).sum() / max(len(response) - n_inner, 1)
     between = np.square(inner_means - _means(response, outer)).sum() / (n_inner - n_outer)
     if 0 < within < between:
-        for column in columns:
-            column -= (1 - np.sqrt(within / between)) * _means(column, inner)
+        columns -= (1 - np.sqrt(within / between)) * _means(columns, inner)
 
 
-def set_aside(columns: Array, own: Array, other: Array) -> None:
-    """In place. `columns` are one a row, with the response last; `own` and `other` are the factors' codes."""
+def set_aside(columns: Array, n_effects: int, own: Array, other: Array) -> None:
+    """In place, on the columns of a sketch. `own` and `other` are the factors' codes."""
     if _is_within(own, other):
         return
     if _is_within(other, own):
         _decorrelate(columns, own, other)
         return
+    rest = columns[n_effects:]
     for _ in range(_SWEEPS):
-        columns[-1] -= _means(columns[-1] - _means(columns[-1], own), other)
+        rest -= _means(rest - _means(rest, own), other)

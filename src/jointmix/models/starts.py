@@ -4,7 +4,7 @@ Each response is put on the scale of its predictor and surveyed as a linear mixe
 factor at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,7 @@ def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -
         columns = np.vstack([random, fixed, residuals / start.unit])
         for other, _ in factors:
             if other is not groups:
-                set_aside(columns, groups, other)
+                set_aside(columns, len(own), groups, other)
         if family.precision is not None:
             columns *= np.sqrt(family.precision(values, trials))
         if len(factors) > 1:
@@ -81,7 +81,9 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
     """By grouping factor, the most promising first."""
     regression, size = model.regressions[index], max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
-    exact, moves = len(by_factor) == 1 and regression.family.kernel is None, []
+    # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
+    exact = len(by_factor) == len(model.regressions) == 1 and regression.family.kernel is None
+    moves = []
     for parts in by_factor:
         effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
         with np.errstate(all="ignore"):
@@ -95,16 +97,33 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
 def starting_points(
     model: Model, starts: Sequence[Start], study: Study, restricted: bool = False
 ) -> list[Array]:
-    """Working parameters, the most promising first. The others differ from it in one grouping factor."""
-    first, others = np.zeros(model.parameters.n_working), []
+    """Working parameters, the most promising first."""
+
+    def after(moves: Iterable[_Move], working: Array) -> Array:
+        for move in moves:
+            working = move.applied(model, starts, working)
+        return working
+
+    leading, others, choices = [], [], []
     for index, start in enumerate(starts):
         by_factor = _moves(model, index, start, study, restricted)
         for moves in by_factor:
-            first = moves[0].applied(model, starts, first)
+            leading.append(moves[0])
             if len(moves) > 1:
                 # The first start has the fixed effects of the last factor alone.
-                others += moves[1:] if moves is by_factor[-1] else moves
-    return [first, *(move.applied(model, starts, first) for move in others)]
+                others += [[move] for move in (moves[1:] if moves is by_factor[-1] else moves)]
+                choices.append(sorted(moves, key=lambda move: float(move.site.covariance.trace())))
+    if len(choices) > 1:
+        # A maximum may need the variances of several factors or markers to be small, or large, together.
+        others += [[moves[end] for moves in choices] for end in (0, -1)]
+    first = after(leading, np.zeros(model.parameters.n_working))
+    return [first, *(after(moves, first) for moves in others)]
+
+
+def n_held_at_first(model: Model) -> int:
+    """The working parameters of the random effects, unless the survey needed no linearising."""
+    linear = all(one.family.kernel is None for one in model.regressions)
+    return 0 if linear else int(np.tril(model.effects.free).sum())
 
 
 def ample_starts(model: Model) -> list[Array]:

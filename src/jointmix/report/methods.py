@@ -31,8 +31,8 @@ def _regression(regression: Regression) -> str:
         f"extra zeros with a logit in {_listed(regression.zero.names)}"
     ] * regression.family.zero_inflated
     parts = [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random + zeros
-    response = regression.spec.response.label
-    return f"{response} was modelled as {wording.family(regression)}, with {_listed(parts or ['an intercept alone'])}."
+    response, terms = regression.spec.response.label, _listed(parts or ["an intercept alone"])
+    return f"{response} was modelled as {wording.family(regression)}, with {terms}."
 
 
 def _link(link: Link) -> str:

@@ -18,7 +18,7 @@ from jointmix.models.chunks import Chunk, Study, StudySample, response_records
 from jointmix.models.glmm.grouping import Nesting, group_key
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.starts import ample_starts, starting_points
+from jointmix.models.starts import ample_starts, n_held_at_first, starting_points
 from jointmix.models.variances import better_variances
 
 # With more effects than this down a chain of nested factors, a row would need millions of nodes.
@@ -99,7 +99,9 @@ def fit_glmm(
     objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.origin)
     objective = replace(objective, progress=progress)
     climb = (
-        partial(climb_laplace, objective, request) if model.all_at_once else Fitter(objective, request).climb
+        partial(climb_laplace, objective, request)
+        if model.all_at_once
+        else partial(Fitter(objective, request).climb, n_held=n_held_at_first(model))
     )
 
     def search(starts: list[Array]) -> Solution:

@@ -20,7 +20,7 @@ from jointmix.models.chunks import Study
 from jointmix.models.joint.cohort import Cohort
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, hazard_starts
-from jointmix.models.starts import starting_points
+from jointmix.models.starts import n_held_at_first, starting_points
 from jointmix.models.variances import better_variances
 
 
@@ -74,12 +74,12 @@ def _marker_starts(model: JointModel, study: Study) -> tuple[JointModel, list[Ar
     return model, starting_points(model, starts, study)
 
 
-def _search(fitter: Fitter, starts: Sequence[Array]) -> Solution:
+def _search(fitter: Fitter, starts: Sequence[Array], n_held: int = 0) -> Solution:
     def finish(working: Array) -> Solution:
         # A fit refines its own time grid.
         return Fitter(fitter.objective, fitter.request).fit(working)
 
-    return best_maximum(starts, fitter.climb, finish, fitter.objective.n_terms)
+    return best_maximum(starts, partial(fitter.climb, n_held=n_held), finish, fitter.objective.n_terms)
 
 
 def fit_joint(
@@ -91,7 +91,8 @@ def fit_joint(
     part = replace(study, chunks=thin(study.chunks)) if len(starts) == 1 else study
     markers = _marker_fitter(model, part, request, progress)
     starts = [better_variances(model, markers.objective, working) for working in starts]
-    first, *others = rough_maxima(starts, markers.climb) or [markers.rough(starts[0])]
+    climb = partial(markers.climb, n_held=n_held_at_first(model))
+    first, *others = rough_maxima(starts, climb) or [markers.rough(starts[0])]
     model, events = _event_fitter(model, study, markers, first, markers.scheme_at(first.working))
     hazards = _rough_events(events)
     starts = [np.append(one.working, hazards) for one in (first, *others)]
@@ -105,7 +106,8 @@ def fit_two_stage(
     """The information has no part between the stages, which is what makes the errors too small."""
     model, starts = _marker_starts(model, study)
     markers = _marker_fitter(model, study, request, progress)
-    first = _search(markers, [better_variances(model, markers.objective, working) for working in starts])
+    starts = [better_variances(model, markers.objective, working) for working in starts]
+    first = _search(markers, starts, n_held_at_first(model))
     model, events = _event_fitter(model, study, markers, first.at, first.scheme)
     second = events.fit(_rough_events(events))
     at = first.at._replace(
