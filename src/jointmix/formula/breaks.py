@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from jointmix.errors import FormulaError
+from jointmix.errors import FormulaError, spelled
 from jointmix.formula.expression import LOGICAL, MATCHES, Expression
-from jointmix.formula.functions import State
+from jointmix.formula.functions import OF_LABELS, State
 from jointmix.formula.instants import is_instant
 
 _KINKS = ("<", "<=", ">", ">=", "maximum", "minimum")
-_ONLY_AT_VISITS = ("C", *MATCHES, "floor", "ceil", "round", "%", "//")
+_ONLY_AT_VISITS = (*OF_LABELS, *MATCHES, "floor", "ceil", "round", "%", "//")
 
 
 def _is_step(expression: Expression) -> bool:
@@ -22,10 +22,11 @@ def check_defined_between_visits(factors: Iterable[Expression], time: str) -> No
         for part in factor.walk():
             moves = any(time in one.variables and not _is_step(one) for one in part.arguments)
             if part.operation in _ONLY_AT_VISITS and moves and not is_instant(part, time):
+                clock = spelled(time)
                 raise FormulaError(
                     f"`{factor.label}` has no value between visits, where the hazard needs one. Say what "
-                    f"happens there: `I({time} > 2)` is a step that lasts, and in a marker `I({time} == 2)` "
-                    "is a shift at that visit alone."
+                    f"happens there: `I({clock} > 2)` is a step that lasts, and in a marker "
+                    f"`I({clock} == 2)` is a shift at that visit alone."
                 )
 
 

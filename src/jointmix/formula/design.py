@@ -135,7 +135,7 @@ class Design:
         return "logical" in self.states.get(factor.label, {})
 
     def _is_categorical(self, factor: Expression) -> bool:
-        return self._is_factor(factor) or self._is_logical(factor)
+        return factor.operation != "dummy" and (self._is_factor(factor) or self._is_logical(factor))
 
     def asks_for(self, product: Product) -> bool:
         """Whether its terms span this product, be it here or elsewhere."""
@@ -150,6 +150,9 @@ class Design:
             return [
                 Part(factor, which, label + suffix) for which, suffix in enumerate(self._stand_ins[factor])
             ]
+        if factor.operation == "dummy" and (kept := self.states[label]["kept"]):
+            levels = self.states[label]["levels"]
+            return [Part(factor, code, f"{label}[{levels[code]}]" if kept[1:] else label) for code in kept]
         if self._is_factor(factor):
             levels = self.states[label]["levels"]
             if len(levels) < 2:

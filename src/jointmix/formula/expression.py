@@ -1,6 +1,7 @@
 """A factor of a formula, such as `log(bili)`, as a small tree that is interpreted and never executed."""
 
 import ast
+import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +12,12 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Columns, Labels, are_coded, decoded
-from jointmix.errors import DataError, FormulaError, first_few, suggestion
-from jointmix.formula.functions import ALIASES, KEYWORDS, LEARNED, PLAIN, WIDE, State
+from jointmix.errors import DataError, FormulaError, choices, first_few, spelled
+from jointmix.formula.functions import LEARNED, OF_LABELS, PLAIN, WHOLE_TERMS, State
+from jointmix.formula.logic import TESTS, with_undefined
 from jointmix.formula.precedence import with_brackets
-from jointmix.formula.tokens import OPEN, Token, join
+from jointmix.formula.r_calls import ALIASES, LEVELS_SECOND, OUR_WAYS, R_ARGUMENTS, our_keyword
+from jointmix.formula.tokens import OPEN, PI, Token, join
 
 # R's spellings, in Python's grammar.
 _SYMBOLS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
@@ -49,7 +52,11 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 MATCHES = ("==", "!=", "in", "not in")
 _COMPARISONS = (*MATCHES, "<", "<=", ">", ">=")
 LOGICAL = (*_COMPARISONS, "and", "or", "not")
+_LISTS = ("c", "seq")
 _MOST_TOKENS = 400
+#: Around a term of a format-1 model, it keeps the tests of that time: an undefined value compares as false,
+#: and `in` may look through a column. It is no part of the term's name.
+AS_SAVED = "as_saved"
 
 
 def carried(name: str) -> str:
@@ -67,6 +74,12 @@ class Expression:
     keywords: tuple[tuple[str, "Expression"], ...] = ()
     value: Any = None
     carried: bool = False
+    as_saved: bool = False
+
+    @property
+    def written(self) -> str:
+        """As it can be pasted into a formula. The label of a column has no backticks."""
+        return spelled(self.label) if self.operation == "column" else self.label
 
     def walk(self) -> Iterator["Expression"]:
         yield self
@@ -95,15 +108,52 @@ class Expression:
         for part in self.walk():
             name = part.operation
             if name not in {"column", "constant", "c", *PLAIN, *LEARNED, *_OPERATIONS, *MATCHES}:
-                hint = suggestion(name, [*PLAIN, *LEARNED, *ALIASES])
-                raise FormulaError(f"`{name}` cannot be used in `{self.label}`. {hint}")
+                raise FormulaError(f"`{name}` cannot be used in `{self.label}`. {part._our_way()}")
+            part._check_keywords()
+            part._check_lists()
             if name == "seq" and part.variables:
                 raise FormulaError(
                     f"In `{self.label}`, `:` or `seq` makes a range of numbers, so its ends cannot be "
                     "columns. For a product inside a function, write `*`."
                 )
-            if name in WIDE and part is not self:
+            if name in WHOLE_TERMS and part is not self:
                 raise FormulaError(f"`{name}` gives several columns, so it cannot be inside `{self.label}`.")
+
+    def _our_way(self) -> str:
+        if self.operation in OUR_WAYS:
+            return OUR_WAYS[self.operation].format(x=self.arguments[0].written if self.arguments else "x")
+        return choices(self.operation, sorted([*PLAIN, *LEARNED, *ALIASES, "offset"], key=str.lower))
+
+    def _check_keywords(self) -> None:
+        if not self.keywords or self.operation not in (*PLAIN, *LEARNED):
+            return
+        function = PLAIN.get(self.operation) or LEARNED[self.operation].learn
+        known = list(inspect.signature(function).parameters)
+        for keyword, _ in self.keywords:
+            if keyword not in known:
+                raise FormulaError(
+                    f"`{self.label}` cannot take `{keyword}=`. Its arguments are: {first_few(known, 10)}."
+                )
+
+    def _check_lists(self) -> None:
+        """R looks through a whole column, or recycles a list, so a row would depend on the other rows."""
+        if self.operation not in MATCHES or self.as_saved:
+            return
+        left, right = self.arguments
+        negated = self.operation in ("!=", "not in")
+        if self.operation.endswith("in") and right.variables:
+            items = right.arguments if right.operation == "c" else [right]
+            sign, joiner = ("!=", " & ") if negated else ("==", " | ")
+            tests = joiner.join(f"{_operand(left)} {sign} {_operand(item)}" for item in items)
+            raise FormulaError(
+                f"`{self.label}` looks through all of a column, so a row's value would depend on the other "
+                f"rows. List the values, with text in quotes; or to compare within a row, write `{tests}`."
+            )
+        if not self.operation.endswith("in") and right.operation in _LISTS and len(right.arguments) > 1:
+            raise FormulaError(
+                f"`{self.label}` compares with a list. For membership, write "
+                f"`{'!' * negated}{_operand(left)} %in% {right.label}`."
+            )
 
     def evaluate(self, columns: Columns, states: dict[str, State], learn: bool = False) -> Any:
         """Its value on complete rows. With `learn`, knots and levels are found and put in `states`."""
@@ -117,13 +167,16 @@ class Expression:
         keywords = {name: part.evaluate(columns, states, learn) for name, part in self.keywords}
         try:
             with np.errstate(all="ignore"):
-                return self._apply(arguments, keywords, states, learn)
+                result = self._apply(arguments, keywords, states, learn)
         except (TypeError, IndexError, AttributeError):
             raise FormulaError(f"The arguments of `{self.label}` do not suit `{self.operation}`.") from None
         except LookupError as error:
             raise DataError(f"In `{self.label}`, {error}.") from None
         except ValueError as error:
             raise DataError(f"Cannot compute `{self.label}`: {error}.") from None
+        if self.operation in TESTS and not self.as_saved:
+            return with_undefined(self.operation, arguments, result)
+        return result
 
     def _with_codes(self, column: Column, states: dict[str, State], learn: bool) -> Column:
         """Value labels keep the codes that they had in the fit, even when they come as plain text."""
@@ -155,17 +208,25 @@ class Expression:
             left, right = arguments
             self._check_labels(arguments, states, learn)
             return _matches(left, right, name.endswith("in"), strict=learn) ^ (name in ("!=", "not in"))
-        if name not in ("C", "I", "carry"):
+        if name in OF_LABELS and not self.as_saved:
+            self._check_defined(arguments[0])
+        if name not in (*OF_LABELS, "I", "carry"):
             arguments = [
                 _as_number(value, part) for value, part in zip(arguments, self.arguments, strict=True)
             ]
         if name in LEARNED:
             if learn and self.label not in states:
-                if name != "C" and not np.isfinite(arguments[0]).all():
+                if name not in OF_LABELS and not np.isfinite(arguments[0]).all():
                     raise ValueError(f"`{self.arguments[0].label}` is not always finite")
                 states[self.label] = LEARNED[name].learn(*arguments, **keywords)
             return LEARNED[name].apply(arguments[0], states[self.label])
         return (PLAIN.get(name) or _OPERATIONS[name])(*arguments, **keywords)
+
+    def _check_defined(self, labels: Any) -> None:
+        """An undefined value would pass for the reference level."""
+        if isinstance(labels, np.ndarray) and labels.dtype.kind == "f" and np.isnan(labels).any():
+            columns = ", ".join(f"`{name}`" for name in self.variables)
+            raise ValueError(f"it is undefined for some values of {columns}")
 
     def _check_labels(self, arguments: list[Any], states: dict[str, State], learn: bool) -> None:
         """A misspelt label in new data would just compare as false, so the labels are frozen too."""
@@ -176,6 +237,10 @@ class Expression:
                     states.setdefault(key, frozen.learn(value))
                 elif key in states:
                     frozen.apply(value, states[key])
+
+
+def _operand(expression: Expression) -> str:
+    return f"({expression.label})" if expression.operation in LOGICAL else expression.written
 
 
 def _as_number(value: Any, source: Expression) -> Any:
@@ -238,11 +303,14 @@ class _Reader:
     def _name(self, stand_in: str) -> str:
         return self._names[int(stand_in.strip("_"))].text
 
+    def _is_pi(self, stand_in: str) -> bool:
+        return self._names[int(stand_in.strip("_"))] == Token("name", PI)
+
     def _label(self, node: ast.expr) -> str:
         named = ast.parse(ast.unparse(node), mode="eval")
         for part in ast.walk(named):
             if isinstance(part, ast.Name):
-                part.id = str(self._names[int(part.id.strip("_"))])
+                part.id = "pi" if self._is_pi(part.id) else str(self._names[int(part.id.strip("_"))])
             elif isinstance(part, ast.keyword) and part.arg:
                 part.arg = self._name(part.arg)
         return ast.unparse(named).replace(" ** ", " ^ " if self._caret else " ** ")
@@ -256,6 +324,10 @@ class _Reader:
     def _convert(self, node: ast.expr, carry: bool) -> Expression:
         keywords: list[ast.keyword] = []
         match node:
+            case ast.Name(id=stand_in) if self._is_pi(stand_in):
+                return Expression("pi", "constant", value=np.pi)
+            case ast.Call(func=ast.Name(id=stand_in), args=[inner]) if self._name(stand_in) == AS_SAVED:
+                return _as_saved(self._convert(inner, carry))
             case ast.Name(id=stand_in):
                 return Expression(self._name(stand_in), "column", value=self._name(stand_in), carried=carry)
             case ast.Constant(value=value):
@@ -278,19 +350,37 @@ class _Reader:
                 name = "c"
             case ast.Call(func=ast.Name(id=stand_in), args=parts, keywords=keywords):
                 name = self._name(stand_in).removeprefix("np.")
-                name = ALIASES.get(name, name)
             case _:
                 raise SyntaxError
         carry = carry or name == "carry"
         if any(keyword.arg is None for keyword in keywords):
             raise SyntaxError
         named = {self._name(str(keyword.arg)): self._convert(keyword.value, carry) for keyword in keywords}
-        return Expression(
-            self._label(node),
-            name,
-            tuple(self._convert(part, carry) for part in parts),
-            tuple((KEYWORDS.get(keyword, keyword), value) for keyword, value in named.items()),
-        )
+        return _call(self._label(node), name, [self._convert(part, carry) for part in parts], named)
+
+
+def _call(label: str, name: str, arguments: list[Expression], named: dict[str, Expression]) -> Expression:
+    """With our names for the function and its keywords."""
+    function = ALIASES.get(name, name)
+    keywords = {our_keyword(function, keyword): value for keyword, value in named.items()}
+    if len(keywords) < len(named):
+        raise FormulaError(f"`{label}` gives one of its arguments twice.")
+    if not arguments and function in R_ARGUMENTS and R_ARGUMENTS[function][0] in keywords:
+        arguments = [keywords.pop(R_ARGUMENTS[function][0])]
+    if name in LEVELS_SECOND and len(arguments) == 2 and arguments[1].operation in _LISTS:
+        keywords.setdefault("levels", arguments.pop())
+    return Expression(label, function, tuple(arguments), tuple(keywords.items()))
+
+
+def _as_saved(expression: Expression) -> Expression:
+    if not expression.arguments:
+        return expression
+    return replace(
+        expression,
+        arguments=tuple(map(_as_saved, expression.arguments)),
+        keywords=tuple((name, _as_saved(value)) for name, value in expression.keywords),
+        as_saved=True,
+    )
 
 
 def read_expression(tokens: Sequence[Token]) -> Expression:
@@ -299,18 +389,11 @@ def read_expression(tokens: Sequence[Token]) -> Expression:
     return _Reader(tokens).read()
 
 
-def spelled(name: str) -> str:
-    """A name as it must be written in a formula."""
-    if name.replace(".", "_").isidentifier() and not name.startswith(".") and name not in _WORDS:
-        return name
-    return repr(name) if "`" in name or not name else f"`{name}`"
-
-
 def as_factor(expression: Expression) -> Expression:
     """The expression as a factor with frozen levels, under its own label."""
     return (
         expression
-        if expression.operation == "C"
+        if expression.operation in OF_LABELS
         else replace(expression, operation="C", arguments=(expression,), keywords=())
     )
 

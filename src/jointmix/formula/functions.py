@@ -67,17 +67,6 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "ceil": lambda x: np.ceil(x),
     "round": lambda x, digits=0: np.round(x, int(digits)),
 }
-ALIASES = {
-    "factor": "C",
-    "as.factor": "C",
-    "relevel": "C",
-    "pmax": "maximum",
-    "pmin": "minimum",
-    "ifelse": "where",
-    "ceiling": "ceil",
-    "qlogis": "logit",
-    "plogis": "expit",
-}
 
 
 def _degrees(name: str, value: float, least: int) -> int:
@@ -144,7 +133,14 @@ def _learn_knots(
         inner = sorted(float(knot) for knot in np.atleast_1d(knots))
         if not all(lower < knot < upper for knot in inner):
             raise ValueError(f"the knots must lie strictly between {lower:g} and {upper:g}")
+        if len(inner) > _MOST_DEGREES:
+            raise ValueError(f"it has {len(inner):,} knots; the limit is {_MOST_DEGREES}")
     return {"width": len(inner) + without_knots, "knots": inner, "lower": lower, "upper": upper}
+
+
+def _check_no_intercept(intercept: bool) -> None:
+    if intercept:
+        raise ValueError("a spline here leaves the constant to the formula's intercept, so drop `intercept`")
 
 
 def _learn_ns(
@@ -154,7 +150,9 @@ def _learn_ns(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
     bounds: Sequence[float] | None = None,
+    intercept: bool = False,
 ) -> State:
+    _check_no_intercept(intercept)
     return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), 1)
 
 
@@ -166,12 +164,17 @@ def _learn_bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
     bounds: Sequence[float] | None = None,
+    intercept: bool = False,
 ) -> State:
+    _check_no_intercept(intercept)
     degree = _degrees("degree", degree, 1)
     return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), degree) | {"degree": degree}
 
 
-def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = None) -> State:
+def _learn_levels(
+    x: Column, ref: Any = None, levels: Sequence[Any] | None = None, ordered: bool = False
+) -> State:
+    """`ordered` changes only R's contrasts, and so not the model."""
     present = as_labels(x).compact().levels.tolist()
     if are_coded(present):
         by_code = {level.code: level for level in present}
@@ -184,6 +187,22 @@ def _learn_levels(x: Column, ref: Any = None, levels: Sequence[Any] | None = Non
     return {
         "levels": sorted(present, key=lambda level: wanted.index(level) if level in wanted else len(wanted))
     }
+
+
+def _learn_dummy(f: Column, keep: Any = None) -> State:
+    """lme4's indicators of some levels, by default all but the first. They count as numbers."""
+    levels = _learn_levels(f)["levels"]
+    if keep is None:
+        return {"levels": levels, "kept": list(range(1, len(levels)))}
+    codes = {
+        name: code
+        for code, level in enumerate(levels)
+        for name in (getattr(level, "code", level), str(level), level)
+    }
+    wanted = keep if isinstance(keep, list) else [keep]
+    if absent := [level for level in wanted if level not in codes]:
+        raise ValueError(f"{absent[0]!r} is not among the levels {first_few(map(repr, levels))}")
+    return {"levels": levels, "kept": [codes[level] for level in wanted]}
 
 
 def _level_codes(labels: Labels, levels: Array) -> Array:
@@ -216,6 +235,7 @@ def _apply_levels(x: Column, state: State) -> Labels:
 
 LEARNED = {
     "C": Learned(_learn_levels, _apply_levels),
+    "dummy": Learned(_learn_dummy, _apply_levels),
     "scale": Learned(_learn_scale, _apply_scale),
     "center": Learned(lambda x: _learn_scale(x, scale=False), _apply_scale),
     "poly": Learned(_learn_poly, _apply_poly),
@@ -226,6 +246,6 @@ LEARNED = {
 }
 #: Functions that give several columns, and so must be a whole term.
 WIDE = ("poly", "ns", "bs")
-#: Other spellings of keywords, as in R.
-KEYWORDS = {"Boundary.knots": "bounds", "B": "bounds", "base_level": "ref", "reference": "ref"}
-KEYWORDS |= {"from": "first", "to": "last"}
+WHOLE_TERMS = (*WIDE, "dummy")
+#: Functions that take labels, and give them.
+OF_LABELS = ("C", "dummy")

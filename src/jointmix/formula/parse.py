@@ -1,17 +1,21 @@
 """Read a formula in lme4's notation."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from jointmix.errors import FormulaError
 from jointmix.formula.expansion import MOST_FACTORS, expand
 from jointmix.formula.expression import Expression, is_call, read_expression
-from jointmix.formula.tokens import OPEN, Token, end_of_brackets, find_outside_brackets, join, tokenize
+from jointmix.formula.tokens import CLOSE, OPEN, Token, end_of_brackets, find_outside_brackets, join, tokenize
 
 #: The factors that are multiplied in a term; none for the intercept.
 Product: TypeAlias = tuple[Expression, ...]
+
+#: glmmTMB's names for a random term, and whether its effects are correlated.
+_STRUCTURES = {"us": True, "diag": False}
+_INTERCEPT_BY = [Token("number", "1"), Token("symbol", "|")]
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,25 @@ class _Expanded(NamedTuple):
     removed: list[tuple[Expression | tuple[RandomTerm, ...], ...]]
 
 
+def _has_one_bar(tokens: Sequence[Token], opening: int) -> bool:
+    return len(find_outside_brackets(tokens[opening + 1 : end_of_brackets(tokens, opening) - 1], "|")) == 1
+
+
+def _bracketed(tokens: Sequence[Token], bar: int) -> str:
+    """lme4 takes all that is before a bare bar as random and none as fixed, which is seldom meant."""
+    before, after = tokens[:bar], tokens[bar + 1 :]
+    if not before or not after or find_outside_brackets(after, "|", "||"):
+        return "A random intercept is `(1 | id)`."
+    group_ends = next(iter(find_outside_brackets(after, "+", "-")), len(after))
+    group = join(after[:group_ends])
+    rest = f" {join(after[group_ends:])}".rstrip()
+    fixed = join(before).removesuffix(" + 1")
+    intercept = f"For a random intercept, write `{fixed} + (1 | {group}){rest}`"
+    if before[-1] == _INTERCEPT_BY[0] or _INTERCEPT_BY[1] in before:
+        return f"{intercept}."
+    return f"{intercept}; for random slopes too, `{fixed} + ({fixed} {tokens[bar]} {group}){rest}`."
+
+
 def _expand(tokens: Sequence[Token]) -> _Expanded:
     """The terms of a right side, simplest first. A bracket with a bar in it counts as one factor."""
     factors: dict[Expression | tuple[RandomTerm, ...], int] = {}
@@ -56,7 +79,12 @@ def _expand(tokens: Sequence[Token]) -> _Expanded:
     while at < len(tokens):
         token, end = tokens[at], at + 1
         factor: Expression | tuple[RandomTerm, ...] | None = None
-        if token.kind in ("name", "quoted"):
+        if token.text in _STRUCTURES and is_call(tokens, at) and _has_one_bar(tokens, at + 1):
+            end = end_of_brackets(tokens, at + 1)
+            inside = tokens[at + 2 : end - 1]
+            terms = _read_random(inside, find_outside_brackets(inside, "|"))
+            factor = tuple(replace(term, correlated=_STRUCTURES[token.text]) for term in terms)
+        elif token.kind in ("name", "quoted"):
             end = end_of_brackets(tokens, at + 1) if is_call(tokens, at) else end
             factor = read_expression(tokens[at:end])
         elif token == OPEN:
@@ -64,7 +92,7 @@ def _expand(tokens: Sequence[Token]) -> _Expanded:
             if bars := find_outside_brackets(tokens[at + 1 : closed - 1], "|", "||"):
                 factor, end = _read_random(tokens[at + 1 : closed - 1], bars), closed
         elif token.text in ("|", "||"):
-            raise FormulaError(f"Put each random term in brackets, as in `(1 | id)`; got `{join(tokens)}`.")
+            raise FormulaError(f"Put each random term in brackets. {_bracketed(tokens, at)}")
         elif token.text == "%in%":
             raise FormulaError(
                 f"`%in%` cannot stand between terms in `{join(tokens)}`. For `b` nested in `a`, write `a:b`. "
@@ -134,6 +162,8 @@ def _parse(text: str) -> Formula:
     if len(tildes) != 1 or tildes[0] == len(tokens) - 1:
         raise FormulaError(f"The formula `{text}` needs one `~`, with terms on its right (`1` for none).")
     left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
+    if right[:2] == _INTERCEPT_BY and not find_outside_brackets(right, "+", "-"):
+        right = [OPEN, *right, CLOSE]
     terms: list[Product] = []
     random: list[RandomTerm] = []
     offsets: list[Expression] = []

@@ -2,22 +2,31 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from jointmix.errors import FormulaError
+from jointmix.errors import PLAIN_NAME, FormulaError
 
+#: The constant, even where a column is called `pi`.
+PI = "base::pi"
+_ESCAPE = r"""\\[\\'"nrtxuU]"""
+# R's packages may be named before their functions, and its whole numbers may end in L.
 _TOKEN = re.compile(
-    r"""\s*(?:
-    (?P<text>"[^"\\]*"|'[^'\\]*')
+    rf"""\s*(?:
+    (?P<text>"(?:[^"\\]|{_ESCAPE})*"|'(?:[^'\\]|{_ESCAPE})*')
     |`(?P<quoted>[^`]+)`
-    |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
-    |(?P<name>[^\W\d][\w.]*)
+    |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?:L\b)?
+    |(?:(?:base|stats|splines|survival|lme4)::(?!pi\b))?(?P<name>(?:\w+::)?{PLAIN_NAME})
     |(?P<symbol>%in%|%/%|%%|\*\*|\|\||&&|//|[=!<>]=|[-+*/^:~|&!<>=%,()\[\]])
     )""",
     re.VERBOSE,
 )
 _LONGEST = 100_000
 _DEEPEST = 30
+_REMEDIES = {
+    "$": "Name the column alone, without its table and `$`.",
+    ".": "Write out the columns that `.` stands for, or put a name that begins with a dot between backticks.",
+}
 
 
 class Token(NamedTuple):
@@ -40,10 +49,9 @@ def tokenize(text: str) -> list[Token]:
     while at < len(text):
         match = _TOKEN.match(text, at)
         if match is None or match.lastgroup is None:
-            raise FormulaError(
-                f"Cannot read `{text[at:].strip()}` in the formula `{text}`. "
-                "Put a column name with unusual characters between backticks."
-            )
+            rest = text[at:].strip()
+            remedy = _REMEDIES.get(rest[0], "Put a column name with unusual characters between backticks.")
+            raise FormulaError(f"Cannot read `{rest}` in the formula `{text}`. {remedy}")
         tokens.append(Token(match.lastgroup, match[match.lastgroup]))
         at = match.end()
     levels = depths(tokens)
@@ -75,5 +83,9 @@ def end_of_brackets(tokens: Sequence[Token], opening: int) -> int:
 
 
 def join(tokens: Sequence[Token]) -> str:
-    text = " ".join(map(str, tokens))
-    return re.sub(r"(?<=\w) (?=\()|(?<=\() | (?=[),])", "", text)
+    """Text that gives the same tokens."""
+    pieces = []
+    for previous, token in pairwise([OPEN, *tokens]):
+        touches = previous == OPEN or token in (CLOSE, COMMA) or (previous.kind == "name" and token == OPEN)
+        pieces.append(str(token) if touches else f" {token}")
+    return "".join(pieces)

@@ -19,6 +19,8 @@ REPLICATES, ERROR_MULTIPLE = 8, 3.5
 #: No rule may have more nodes than this in all.
 MOST_NODES = 2_000_000
 MOST_LEVELS = 24
+# A fit keeps 32 samples, each of nodes times dimensions numbers.
+_MOST_SAMPLED = 3_000_000
 
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
 _LATER_COUNTS, _FEWEST_WEAK = (5, 6, 7, 9, 12), 3
@@ -139,12 +141,16 @@ class Request:
             raise FormulaError(
                 f"nodes={self.size} in {dimension} dimensions makes {total:,} nodes an integral. The limits "
                 f"are {MOST_NODES:,} in all and {_MOST_HERMITE} a dimension. "
-                "Use fewer, or integration='auto'."
+                "Use fewer, or drop both `nodes` and `integration`."
             )
         if not sampled:
             return rules.gauss_hermite((self.size,) * dimension)
         if self.size < 4 * dimension:
             raise FormulaError(f"A sample in {dimension} dimensions needs nodes={4 * dimension} or more.")
+        if self.size * dimension > _MOST_SAMPLED:
+            raise FormulaError(
+                f"A sample in {dimension} dimensions can have at most nodes={_MOST_SAMPLED // dimension}."
+            )
         sampler = rules.sobol if self.method == "qmc" else rules.monte_carlo
         return sampler(dimension, self.size, (int(self.seed), *stream))
 

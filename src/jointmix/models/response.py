@@ -10,7 +10,7 @@ from jointmix.data.columns import Columns, Labels, are_coded, as_labels, decoded
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.design import Sample, Whose, evaluate_numbers, learn
 from jointmix.formula.expression import Expression, as_factor
-from jointmix.formula.functions import WIDE, State
+from jointmix.formula.functions import WHOLE_TERMS, State
 from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family
 
@@ -34,7 +34,7 @@ class Response:
         self.parts: Sequence[Expression] = self.expression.arguments if self.counted else [self.expression]
         for part in self.parts:
             part.check_functions()
-            if part.operation in WIDE or any(variable.carried for variable in part.variables.values()):
+            if part.operation in WHOLE_TERMS or any(variable.carried for variable in part.variables.values()):
                 raise FormulaError(f"`{self.label}` cannot be a response.")
         self.key = f"response {self.label}"
 
@@ -45,24 +45,37 @@ class Response:
         # Value labels are categories only for a family that has any.
         categorical = levels and (self.family.name == "binomial" or not are_coded(levels))
         if categorical or self.family.name == "ordinal":
-            values = self.expression.evaluate({key: sample[key] for key in self.expression.variables}, own)
-
-            self._check_categories(values)
+            columns = {key: sample[key] for key in self.expression.variables}
+            values = self.expression.evaluate(columns, own)
+            self._check_categories(values, columns)
             own[self.key] = {"levels": as_labels(values).compact().levels.tolist()}
         states.update(own)
 
-    def _check_categories(self, values: Any) -> None:
+    def _check_categories(self, values: Any, columns: Columns) -> None:
         levels, name = as_labels(values).compact().levels.tolist(), self.family.name
         if name not in ("binomial", "ordinal"):
             raise DataError(
                 f"`{self.label}` holds labels ({first_few(levels)}), but a {name} response must be numbers."
             )
+        column = self.expression
+        while column.operation == "C":
+            column = column.arguments[0]
         if name == "binomial" and len(levels) != 2:
+            remedy = f" Say which is a success, as in `I({column.written} == {levels[-1]!r})`."
             raise DataError(
                 f"A binomial response needs two labels, but `{self.label}` has {len(levels)}: "
-                f"{first_few(levels)}. Say which is a success, as in `I({self.label} == {levels[-1]!r})`."
+                f"{first_few(levels)}.{remedy if len(levels) > 2 else ''}"
+            )
+        if not 2 <= len(levels) <= _MOST_CATEGORIES:
+            raise DataError(
+                f"An ordinal response needs 2 to {_MOST_CATEGORIES} categories; "
+                f"`{self.label}` has {len(levels)}."
             )
         stated = self.expression.operation == "C" and "levels" in dict(self.expression.keywords)
+        # `ordered(y)` and `factor(y)` keep the order that y has.
+        releveled = self.expression.arguments[1:] or "ref" in dict(self.expression.keywords)
+        if column.operation == "column" and not releveled:
+            values = columns[column.key]
         if (
             name == "ordinal"
             and isinstance(values, Labels)
@@ -71,12 +84,8 @@ class Response:
         ):
             raise DataError(
                 f"The labels of `{self.label}` have no order. Store it as an ordered categorical or as "
-                f"numbers, or write `C({self.label}, levels=[...])` with the labels from lowest to highest."
-            )
-        if not 2 <= len(levels) <= _MOST_CATEGORIES:
-            raise DataError(
-                f"An ordinal response needs 2 to {_MOST_CATEGORIES} categories; "
-                f"`{self.label}` has {len(levels)}."
+                f"numbers, or write `C({column.written}, levels={levels!r})` with the labels rearranged from "
+                "lowest to highest."
             )
 
     def levels(self, states: dict[str, State]) -> list[Any]:

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from jointmix.errors import FormulaError
 from jointmix.formula.parse import parse
-from jointmix.likelihood.families import find_family
+from jointmix.formula.rewording import ClusterTerms, each_formula
+from jointmix.models.family_names import read_family
 from jointmix.models.regression import RegressionSpec
 
 
@@ -20,7 +21,12 @@ class GlmmSpec:
     weight_type: str | None = None
     cluster: str | None = None
 
+    FORMULAS = ("formula", "zero_inflation")
+
     def __post_init__(self) -> None:
+        clusters = ClusterTerms(self.cluster)
+        object.__setattr__(self, "formula", each_formula(clusters.taken_from, self.formula))
+        object.__setattr__(self, "cluster", clusters.column)
         if self.reml not in (True, False):
             raise FormulaError(f"`reml` must be true or false, not {self.reml!r}.")
         if self.reml and self.regression.family.kernel is not None:
@@ -33,7 +39,7 @@ class GlmmSpec:
     @cached_property
     def regression(self) -> RegressionSpec:
         zero = None if self.zero_inflation is None else parse(self.zero_inflation, "zero_inflation")
-        family = find_family(self.family, self.link, zero is not None)
+        family = read_family(self.family, self.link, zero is not None)
         return RegressionSpec("fixed", parse(self.formula, "formula"), family, zero)
 
     @cached_property

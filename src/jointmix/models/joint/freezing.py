@@ -24,6 +24,7 @@ from jointmix.models.joint.time_terms import left_to_baseline
 # Months against years is one twelfth.
 _LEAST_COVERAGE = 0.1
 _MOST_STRATA = 200
+_MOST_IN_BASELINES = 1_000
 
 
 def _event_records(spec: JointSpec, cause: CauseSpec, cohort: Cohort) -> Records:
@@ -92,6 +93,11 @@ def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, las
             FitWarning,
         )
     fitted = [Baseline(**fields) for fields in baselines.values() if fields]
+    if (size := sum(len(one.names) for one in fitted)) > _MOST_IN_BASELINES:
+        raise DataError(
+            f"The {len(fitted)} baselines of `{cause.name}` have {size:,} parameters in all; the limit is "
+            f"{_MOST_IN_BASELINES:,}. Give fewer `knots`, or merge some strata."
+        )
     in_baseline = left_to_baseline(cause, states, fitted, spec.time, (origin, last))
     return {"states": states, "baselines": baselines, "in_baseline": in_baseline}
 
@@ -116,6 +122,25 @@ def _ranges(spec: JointSpec, cohort: Cohort) -> tuple[float, float, float, float
     )
 
 
+def _last_seen(cohort: Cohort) -> tuple[float, float]:
+    """The last time at which anyone was known to be at risk; and anyone whose event is in an interval."""
+    entry, left, exit, _ = cohort.outcomes
+    return float(left.max()), float(left[(entry < left) & (left < exit)].max(initial=-np.inf))
+
+
+def _check_clocks(spec: JointSpec, study: Study, origin: float, last_visit: float) -> None:
+    """Intervals are judged by their starts: an event may be found at any distance from the last visit."""
+    anyone, before_interval = np.max(study.run(_last_seen), axis=0)
+    last = before_interval if before_interval > origin else anyone
+    if last_visit != origin and last_visit - origin < _LEAST_COVERAGE * (last - origin):
+        warn(
+            f"The visits end at `{spec.time}` = {last_visit:g}, but follow-up runs from {origin:g} to "
+            f"{anyone:g}. The two are probably in different units or on different clocks; "
+            "they must be on the same one.",
+            DataWarning,
+        )
+
+
 def _all_ended(index: int, cohort: Cohort) -> Cohort:
     return replace(cohort, outcomes=cohort.outcomes._replace(cause=np.full(len(cohort.ids), index)))
 
@@ -137,13 +162,7 @@ def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointM
     for marker, count in zip(spec.marker_specs, np.sum(counts, axis=0), strict=True):
         if count == 0:
             raise DataError(f"`{marker.response.label}` has no usable value at any visit.")
-    if last_visit != origin and last_visit - origin < _LEAST_COVERAGE * (last - origin):
-        warn(
-            f"The visits end at `{spec.time}` = {last_visit:g}, but follow-up runs from {origin:g} to "
-            f"{last:g}. The two are probably in different units or on different clocks; "
-            "they must be on the same one.",
-            DataWarning,
-        )
+    _check_clocks(spec, study, origin, last_visit)
     markers = [
         marker.learn(StudySample(study, partial(response_records, index)))
         for index, marker in enumerate(spec.marker_specs)

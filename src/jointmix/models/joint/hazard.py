@@ -7,6 +7,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
+from jointmix.data.records import time_keys
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Design, evaluate_numbers
 from jointmix.formula.functions import State
@@ -23,12 +24,17 @@ from jointmix.models.regression import Designs, Regression
 
 #: The one stratum of a model without `strata()`.
 EVERYONE = ""
+# With more strata than this, cutting everyone's follow-up at all their knots makes too many rows.
+_FEW_STRATA = 10
 
 
 def strata_of(spec: CauseSpec, states: dict[str, State], columns: Columns, n_rows: int) -> Labels:
     if not spec.strata:
         return Labels(np.zeros(n_rows, dtype=int), np.array([EVERYONE], dtype=object))
     labels = combine_labels([as_labels(part.evaluate(columns, states)) for part in spec.strata])
+    if (labels.codes < 0).any():
+        names = ", ".join(part.written for part in spec.strata)
+        raise DataError(f"`strata({names})` is undefined for some rows. Correct them, or change the term.")
     return Labels(labels.codes, labels.levels.astype(str).astype(object))
 
 
@@ -108,11 +114,31 @@ class Hazard:
 
     def cuts(self, frame: Timeframe, paths: Mapping[str, MarkerPath]) -> Cuts:
         parts = [frame.cuts(self.spec.factors, self.states, frame.cohort.event_covariates)]
-        parts += [Cuts.of(one.cuts) for one in self.baselines.values() if one]
+        if len(self.baselines) > _FEW_STRATA:
+            parts.append(self._own_baseline_cuts(frame))
+        else:
+            parts += [Cuts.of(one.cuts) for one in self.baselines.values() if one]
         for link in self.spec.links.values():
             if link.kind != "ranef":
                 parts += [paths[link.marker].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
         return Cuts.union(parts)
+
+    def _own_baseline_cuts(self, frame: Timeframe) -> Cuts:
+        """For each subject, the cuts of the strata that they pass through."""
+        covariates = frame.cohort.event_covariates
+        changes = frame.cuts(self.spec.strata, self.states, covariates).own
+        changes = changes[changes.imag < frame.end[changes.real.astype(int)]]
+        subject = np.append(changes.real.astype(int), np.arange(len(frame.end)))
+        time = np.append(changes.imag, frame.end)
+        keys = {key for part in self.spec.strata for key in part.variables}
+        columns = covariates.at(keys, frame.time, subject, time)
+        codes = strata_of(self.spec, self.states, columns, len(time)).codes_in(list(self.baselines))
+        own = []
+        for code, baseline in enumerate(self.baselines.values()):
+            members = subject[codes == code]
+            cuts = baseline.cuts if baseline else []
+            own += [time_keys(members, np.full(len(members), cut)) for cut in cuts]
+        return Cuts.of(own=own)
 
     def _baseline_design(self, columns: Columns, time: Array) -> tuple[list[Array], Array]:
         if not self.spec.strata:

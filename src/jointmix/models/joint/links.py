@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.errors import FormulaError, suggestion
-from jointmix.formula.expression import Expression, spelled
+from jointmix.errors import FormulaError, choices, spelled
+from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
 from jointmix.models.regression import Designs
 
@@ -69,15 +69,13 @@ def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
     keywords = dict(factor.keywords)
     lag = keywords.pop("lag").value if "lag" in keywords and factor.operation == "value" else 0.0
     if len(factor.arguments) != 1 or factor.arguments[0].operation not in ("column", "constant") or keywords:
+        example = f"{factor.operation}({spelled(next(iter(markers)))})"
         raise FormulaError(
-            f"`{factor.label}` must name one marker, as in `{factor.operation}({next(iter(markers))})`. "
-            "Only `value` takes `lag=`."
+            f"`{factor.label}` must name one marker, as in `{example}`. Only `value` takes `lag=`."
         )
     name = str(factor.arguments[0].value)
     if name not in markers:
-        raise FormulaError(
-            f"`{factor.label}`: there is no marker called `{name}`. {suggestion(name, markers)}"
-        )
+        raise FormulaError(f"`{factor.label}`: there is no marker called `{name}`. {choices(name, markers)}")
     if not isinstance(lag, float) or not 0 <= lag < np.inf:
         raise FormulaError(f"The lag in `{factor.label}` must be a number, zero or more.")
     return Link(factor.operation, name, lag)

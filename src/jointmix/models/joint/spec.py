@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jointmix.errors import FormulaError, check_choice, first_few, suggestion
+from jointmix.errors import FormulaError, check_choice, choices, first_few, spelled
 from jointmix.formula.breaks import check_defined_between_visits, check_no_instants
 from jointmix.formula.expression import Expression
+from jointmix.formula.functions import WHOLE_TERMS
 from jointmix.formula.parse import Formula, Product, parse
-from jointmix.likelihood.families import find_family
+from jointmix.formula.rewording import ClusterTerms, each_formula
+from jointmix.models.family_names import read_family
 from jointmix.models.joint.baselines import BASELINES, WITH_KNOTS
 from jointmix.models.joint.links import Link, check_all_mentioned, default_links, links_in
 from jointmix.models.joint.survival import Survival
@@ -21,6 +23,16 @@ from jointmix.models.regression import RegressionSpec, with_intercept
 
 _OWN_PARTS = ("baseline", "random", "dispersion", "threshold")
 _MOST_KNOTS = 200
+#: For JM's methods, and other names in use.
+_OUR_BASELINES = {
+    **{
+        f"{theirs}-ph-{rule}": f"Write baseline={ours!r}."
+        for theirs, ours in (("weibull", "weibull"), ("spline", "bspline"), ("piecewise", "piecewise"))
+        for rule in ("gh", "agh")
+    },
+    "constant": "Write baseline='exponential'.",
+    "cox": "An unspecified baseline is not offered.",
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,7 @@ def _per_name(option: str, value: Any, names: Sequence[str], default: Any) -> li
     for name in value:
         if name not in names:
             raise FormulaError(
-                f"`{option}` names `{name}`, which the model does not have. {suggestion(str(name), names)}"
+                f"`{option}` names `{name}`, which the model does not have. {choices(str(name), names)}"
             )
     return [value.get(name, default) for name in names]
 
@@ -87,7 +99,13 @@ class JointSpec:
     weight_type: str | None = None
     cluster: str | None = None
 
+    FORMULAS = ("markers", "event")
+
     def __post_init__(self) -> None:
+        clusters = ClusterTerms(self.cluster)
+        for field in self.FORMULAS:
+            object.__setattr__(self, field, each_formula(clusters.taken_from, getattr(self, field)))
+        object.__setattr__(self, "cluster", clusters.column)
         check_choice("covariance", self.covariance, ("full", "by_marker"))
         check_choice("after_event", self.after_event, ("error", "drop"))
         check_choice("delayed_entry", self.delayed_entry, ("marginal", "conditional"))
@@ -104,9 +122,10 @@ class JointSpec:
             *_OWN_PARTS,
         ]
         if twice := [name for name in names if names.count(name) > 1]:
+            argument = "markers" if twice[0] in names[: len(self.marker_specs)] else "event"
             raise FormulaError(
                 f"The name `{twice[0]}` is taken by another marker, event or part of the results. "
-                "Choose names with a mapping, as in markers={'name': 'formula'}."
+                f"Give `{argument}` as a mapping from names of your own to formulas."
             )
         _ = self.id
 
@@ -122,7 +141,7 @@ class JointSpec:
             strict=True,
         )
         specs = [
-            RegressionSpec(name, formula, find_family(*family))
+            RegressionSpec(name, formula, read_family(*family))
             for (name, formula), family in zip(named, families, strict=True)
         ]
         for spec in specs:
@@ -136,7 +155,8 @@ class JointSpec:
             raise FormulaError(
                 "Every random term of a joint model must be grouped by the one subject id, but the markers "
                 f"use {first_few(sorted(':'.join(group) for group in groups))}. "
-                "For centres, use `strata()` or `cluster=`."
+                "Random effects of centres are not offered; `strata()` gives each centre a baseline, and "
+                "`cluster=` allows for centres in the standard errors."
             )
         return next(iter(groups))[0]
 
@@ -171,11 +191,12 @@ class JointSpec:
         return self.baseline.get(cause, "spline") if isinstance(self.baseline, Mapping) else self.baseline
 
     def _cause(self, name: str, formula: Formula, knots: list[float] | None) -> CauseSpec:
+        markers = [marker.name for marker in self.marker_specs]
         if formula.random:
             raise FormulaError(
-                f"The event formula `{formula.text}` cannot have a random term. Use `ranef(marker)`."
+                f"The event formula `{formula.text}` cannot have a random term: a frailty of its own is not "
+                f"offered. If you mean the marker's random effects, write `ranef({spelled(markers[0])})`."
             )
-        markers = [marker.name for marker in self.marker_specs]
         stratified = [term for term in formula.terms if any(factor.operation == "strata" for factor in term)]
         if any(len(term) > 1 or not term[0].arguments or term[0].keywords for term in stratified):
             raise FormulaError(
@@ -193,6 +214,8 @@ class JointSpec:
         if not self.association:
             terms = [term for term in terms if not any(factor in links for factor in term)]
         strata = tuple(part for term in stratified for part in term[0].arguments)
+        if wide := [part.label for part in strata if part.operation in WHOLE_TERMS]:
+            raise FormulaError(f"`{wide[0]}` gives several columns, so it cannot be inside `strata()`.")
         cause = CauseSpec(
             name,
             formula,
@@ -224,7 +247,7 @@ class JointSpec:
 
 
 def _read_knots(kind: str, knots: Any) -> list[float] | None:
-    check_choice("baseline", kind, BASELINES)
+    check_choice("baseline", kind, BASELINES, _OUR_BASELINES)
     if knots is None:
         return None
     if kind not in WITH_KNOTS:

@@ -101,7 +101,7 @@ def _numbers(expression: Expression, columns: Columns, n_rows: int) -> Array:
         raise DataError(
             f"`{expression.label}` must be numbers in `Surv()`, but holds "
             f"{first_few(map(repr, value.levels.tolist()))}. For a status, write a comparison such as "
-            f"`{expression.label} == {value.levels.tolist()[-1]!r}`."
+            f"`{expression.written} == {value.levels.tolist()[-1]!r}`."
         )
     missing = np.any(
         [np.zeros(n_rows, dtype=bool), *(is_missing(columns[key]) for key in expression.variables)], axis=0
@@ -128,19 +128,22 @@ def censoring_codes(
     return codes
 
 
-def _check_status(survival: Survival, label: str, status: Array, censored: int, ids: Array) -> None:
+def _check_status(survival: Survival, status: Array, censored: int, ids: Array) -> None:
+    assert survival.status is not None
     other = ~np.isnan(status) & (status != censored) & (status != censored + 1)
     if not other.any():
         return
     found = np.unique(status[~np.isnan(status)])
-    remedy = f"Say which code is the event, as in `{label} == {found[-1]:g}`."
+    label, written = survival.status.label, survival.status.written
+    comparison = f"{written} == {found[-1]:.15g}"
+    remedy = f"Say which code is the event, as in `{comparison}`."
     ends = (survival.time, survival.right) if survival.right else (survival.entry, survival.time)
     if ends[0] and ends[1] and np.isin(found, range(IN_INTERVAL + 1)).all():
-        entry = f", entry={survival.entry.label}" if survival.entry and survival.right else ""
+        entry = f", entry={survival.entry.written}" if survival.entry and survival.right else ""
         remedy = (
             f"If these are R's interval codes ({_INTERVAL_CODES}), write "
-            f"`Surv({ends[0].label}, {ends[1].label}, {label}, type='interval'{entry})`. "
-            f"If they are causes, say which is the event, as in `{label} == {found[-1]:g}`."
+            f"`Surv({ends[0].written}, {ends[1].written}, {written}, type='interval'{entry})`. "
+            f"If they are causes, say which is the event, as in `{comparison}`."
         )
     allowed = "0 or 1" if survival.right else "coded 0/1 or 1/2"
     raise DataError(
@@ -159,7 +162,7 @@ def _statuses(
         if survival.status is not None:
             label = survival.status.label
             status = _numbers(survival.status, columns, len(ids))
-            _check_status(survival, label, status, censored.get(label, 0), ids)
+            _check_status(survival, status, censored.get(label, 0), ids)
             status = status - censored.get(label, 0)
         statuses.append(status)
     return statuses
@@ -173,7 +176,7 @@ def _coded_ends(survival: Survival, columns: Columns, ids: Array) -> tuple[Array
         _numbers(part, columns, len(ids)) for part in (survival.time, survival.right, survival.codes)
     )
     label = survival.codes.label
-    both = f"{survival.time.label}, {survival.right.label}"
+    both = f"{survival.time.written}, {survival.right.written}"
     _refuse(
         ~np.isin(codes, range(IN_INTERVAL + 1)),
         ids,
@@ -181,14 +184,15 @@ def _coded_ends(survival: Survival, columns: Columns, ids: Array) -> tuple[Array
         "Correct it.",
     )
     if not (codes > EXACT).any():
-        entry = f", entry={survival.entry.label}" if survival.entry else ""
+        status = survival.codes.written
+        entry = f", entry={survival.entry.written}" if survival.entry else ""
         _refuse(
             (codes == EXACT) & np.isfinite(second) & (second > time),
             ids,
             f"`{label}` is 1, which in R's codes is an event exactly at `{survival.time.label}`, but "
             f"`{survival.right.label}` is later",
-            f"If the event lies between the two, write `Surv({both}, type='interval', status={label}"
-            f"{entry})`. If it is exact, write `Surv({survival.time.label}, {label}{entry})`.",
+            f"If the event lies between the two, write `Surv({both}, type='interval', status={status}"
+            f"{entry})`. If it is exact, write `Surv({survival.time.written}, {status}{entry})`.",
         )
     _refuse(
         (codes == IN_INTERVAL) & np.isnan(second),

@@ -1,12 +1,14 @@
 """The formulas of format 1, reworded wherever today's reading of them would differ."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from jointmix.formula.expression import is_call, read_expression
+from jointmix.formula.expression import AS_SAVED, LOGICAL, Expression, is_call, read_expression
+from jointmix.formula.logic import TESTS
 from jointmix.formula.parse import parse
-from jointmix.formula.tokens import Token, end_of_brackets, join, tokenize
+from jointmix.formula.rewording import each_formula
+from jointmix.formula.tokens import CLOSE, OPEN, Token, end_of_brackets, find_outside_brackets, join, tokenize
 from jointmix.models.joint.links import links_in, unmentioned, with_values
 from jointmix.models.joint.spec import named_markers
 
@@ -15,23 +17,8 @@ _LINK_NAMES = ("value", "slope", "area", "ranef")
 _AS_PYTHON = {Token("symbol", "%%"): Token("symbol", "%"), Token("symbol", "%in%"): Token("name", "in")}
 
 
-def _each(change: Callable[[str], str], formulas: Any) -> Any:
-    """An argument holds no formula, one, a list of them, or a mapping to them."""
-    if isinstance(formulas, Mapping):
-        return {name: change(text) for name, text in formulas.items()}
-    if isinstance(formulas, list):
-        return list(map(change, formulas))
-    return formulas and change(formulas)
-
-
-def _text(tokens: Sequence[Token]) -> str:
-    """`join` would also close up the spaces inside quoted names and labels."""
-    joined = join(tokens)
-    return joined if tokenize(joined) == tokens else " ".join(map(str, tokens))
-
-
 def _with_old_binding(text: str) -> str:
-    respelled = _text([_AS_PYTHON.get(token, token) for token in tokenize(text)])
+    respelled = join([_AS_PYTHON.get(token, token) for token in tokenize(text)])
     old = parse(respelled, "formula")
     try:
         new = parse(text, "formula")
@@ -50,7 +37,7 @@ def _with_plain_status(text: str) -> str:
     for at, (token, following) in enumerate(pairwise(tokens)):
         if token.text == "event" and following == Token("symbol", "="):
             tokens[at] = Token("name", "status")
-    return _text(tokens)
+    return join(tokens)
 
 
 def _without_idle_links(text: str, markers: Collection[str]) -> str:
@@ -67,25 +54,55 @@ def _without_idle_links(text: str, markers: Collection[str]) -> str:
             if call not in used and call.label not in harmless:
                 tokens[at:end] = [Token("quoted", call.label.replace("`", ""))]
                 changed = True
-    return _text(tokens) if changed else text
+    return join(tokens) if changed else text
 
 
 def _with_links_stated(event: Any, markers: Collection[str]) -> Any:
     """A formula that named a link left out every other marker."""
-    event = _each(lambda text: _without_idle_links(text, markers), event)
+    event = each_formula(lambda text: _without_idle_links(text, markers), event)
     texts = event.values() if isinstance(event, Mapping) else [event]
     forgotten = unmentioned([parse(text, "event") for text in texts], markers)
 
     def stated(text: str) -> str:
         return with_values(text, "-", forgotten) if links_in(parse(text, "event").terms, markers) else text
 
-    return _each(stated, event)
+    return each_formula(stated, event)
+
+
+def _is_read_differently(part: Expression) -> bool:
+    """Whether it looks through a column or a list, or tests or labels a value that may be undefined."""
+    if part.operation in ("in", "not in"):
+        return bool(part.arguments[1].variables)
+    tested = part.arguments[:1] if part.operation in ("C", "where") else part.arguments
+    never_undefined = ("column", "constant", "C", "carry", *LOGICAL)
+    return part.operation in (*TESTS, "C") and any(
+        one.operation not in never_undefined and (one.variables or one.operation in ("c", "seq"))
+        for one in tested
+    )
+
+
+def _as_saved(term: Sequence[Token]) -> list[Token]:
+    if any(map(_is_read_differently, read_expression(term).walk())):
+        return [Token("name", AS_SAVED), OPEN, *term, CLOSE]
+    return list(term)
+
+
+def _with_old_tests(text: str) -> str:
+    """A test of an undefined value was true or false, and `in` could look through a column."""
+    tokens = tokenize(text)
+    (at,) = find_outside_brackets(tokens, "~")
+    result = _as_saved(tokens[:at]) if at else []
+    while at < len(tokens):
+        end = end_of_brackets(tokens, at + 1) if is_call(tokens, at) else at + 1
+        result += _as_saved(tokens[at:end]) if end > at + 1 else [tokens[at]]
+        at = end
+    return text if result == tokens else join(result)
 
 
 def restated(kind: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     names = ("formula", "zero_inflation") if kind == "glmm" else ("markers", "event")
-    result = {**arguments, **{name: _each(_with_old_binding, arguments[name]) for name in names}}
+    result = {**arguments, **{name: each_formula(_with_old_binding, arguments[name]) for name in names}}
     if kind != "glmm":
         markers = [name for name, _ in named_markers(result["markers"])]
-        result["event"] = _with_links_stated(_each(_with_plain_status, result["event"]), markers)
-    return result
+        result["event"] = _with_links_stated(each_formula(_with_plain_status, result["event"]), markers)
+    return result | {name: each_formula(_with_old_tests, result[name]) for name in names}
