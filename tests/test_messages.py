@@ -4,9 +4,11 @@ import re
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jointmix as jm
+from jointmix.likelihood import units
 from jointmix.models.family_names import read_family
 from jointmix.models.joint import hazard
 from tests import simulated
@@ -148,3 +150,25 @@ def test_too_large_a_baseline_is_refused():
     assert "at most 200" in message_of(joint, baseline="spline", knots=np.linspace(1, 9, 201))
     options = {"baseline": "piecewise", "knots": np.linspace(1, 9, 100)}
     assert "limit is 1,000" in message_of(joint, f"{EVENT} + strata(id % 10)", data, **options)
+
+
+def test_too_many_crossed_effects_are_refused():
+    first = np.repeat(np.arange(12_002), 2)
+    data = pd.DataFrame({"a": first, "b": np.roll(first, 1) % 12_001, "y": np.sin(np.arange(len(first)))})
+    assert "limit is 12,000" in message_of(jm.glmm, "y ~ (1 | a) + (1 | b)", data)
+
+
+def test_too_large_a_grid_is_refused():
+    fit, new = joint(), simulated.cohort(1_001).query("time == 0")
+    assert "limit is 10,000." in message_of(fit.predict_risk, new[:1], 0, np.linspace(1, 9, 10_001))
+    assert "limit is 10,000,000" in message_of(fit.predict_risk, new, 0, np.linspace(1, 9, 10_000))
+    means = jm.glmm("y ~ x + (1 | g)", GROUPS).marginal_means
+    assert "to 2,000" in message_of(means, {"x": np.arange(2_001)})
+
+
+def test_a_few_subjects_at_a_time_give_the_same_fit(monkeypatch):
+    whole = joint(markers=simulated.MARKER)
+    monkeypatch.setattr(units, "_MOMENTS_AT_ONCE", 500)
+    parts = joint(markers=simulated.MARKER)
+    pd.testing.assert_frame_equal(parts.tidy(), whole.tidy(), rtol=1e-8)
+    pd.testing.assert_frame_equal(parts.ranef(), whole.ranef(), rtol=1e-8)
