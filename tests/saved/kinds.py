@@ -69,6 +69,10 @@ def kinds():
     visits = late_visits()[["id", "year", "bili", "trt"]].assign(trt=lambda d: d.trt.mask(d.id == 5))
     return {
         "operators": glmm("I(2 * Days %% 3) + I(Days + 1 %in% c(1, 5)) + I(Days %% 2 == 0)"),
+        "undefined": glmm("I(log(Days - 2.5) > 1) + I(Days %in% dose) + ifelse(sqrt(Days - 1) < 2, Days, 0)"),
+        "undefined-status": joint(
+            "Surv(years, sqrt(status - 1) > 0) ~ C(log(age - 45) > 2) + strata(log(age - 50) > 1)"
+        ),
         "knots": glmm("ns(dose, 4)"),
         "weights": glmm("Days", weights="w"),
         "decimals": glmm(

@@ -16,8 +16,9 @@ from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.families import find_family
+from jointmix.models.constants import for_tables
 from jointmix.models.counts import count_study
+from jointmix.models.family_names import read_family
 from jointmix.models.glmm.fitting import count_groups, fit_glmm, freeze_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
@@ -150,8 +151,9 @@ def glmm(
     >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
     """
     if reml is None:
-        reml = find_family(family, link, zero_inflation is not None).kernel is None
+        reml = read_family(family, link, zero_inflation is not None).kernel is None
     spec = GlmmSpec(formula, family, link, zero_inflation, reml, weights, weight_type, cluster, df)
+    spec = for_tables(spec, data)
     request = Request(integration, nodes, tolerance, seed)
     loaded, nesting = load_glmm(spec, data, make_pool(threads, client))
     warn_of_dropped(loaded.dropped)

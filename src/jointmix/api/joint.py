@@ -16,6 +16,7 @@ from jointmix.estimation.progress import Progress
 from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
+from jointmix.models.constants import for_tables
 from jointmix.models.counts import count_study
 from jointmix.models.joint.fitting import fit_joint, fit_two_stage
 from jointmix.models.joint.freezing import freeze_joint
@@ -206,6 +207,7 @@ def joint(
         method,
     )
     spec = JointSpec(markers, event, time, *options, weights, weight_type, cluster)
+    spec = for_tables(spec, data, event_data)
     request = Request(integration, nodes, tolerance, seed)
     loaded = load_joint(spec, data, event_data, make_pool(threads, client))
     warn_of_dropped(loaded.dropped)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jointmix.errors import FormulaError
+from jointmix.models.constants import for_tables
 from jointmix.models.glmm.spec import GlmmSpec
 from jointmix.models.joint.spec import JointSpec
 from jointmix.simulation.stated import natural_from, planned_glmm, planned_joint
@@ -32,6 +33,7 @@ def simulate(
         raise FormulaError(
             f"`simulate` needs the arguments of `glmm` or of `joint`: {str(error).partition('() ')[2]}."
         ) from None
+    spec = for_tables(spec, data, event_data)
     planned, loaded = (
         planned_glmm(spec, data, values)
         if isinstance(spec, GlmmSpec)

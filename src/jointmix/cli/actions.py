@@ -1,6 +1,7 @@
 """What the commands do. Importing this loads the whole library."""
 
 import json
+import shlex
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -121,8 +122,8 @@ def print_table(table: pd.DataFrame, as_json: bool, out: Path | None) -> None:
 def load_saved(path: Path) -> GlmmFit | JointFit:
     if path.suffix.lower() == ".toml":
         raise FormulaError(
-            f"{path} describes a model but is not a fit. Run `jointmix fit {path} --out DIR`, then use "
-            "DIR/model.json."
+            f"{path} describes a model but is not a fit. Run `jointmix fit {shlex.quote(str(path))} "
+            "--out DIR`, then use DIR/model.json."
         )
     return load(path / OUTPUTS[0] if path.is_dir() else path)
 
@@ -189,7 +190,8 @@ def write_example(name: str, folder: Path, force: bool) -> None:
     sources = [datasets.path(name).with_suffix(".toml"), datasets.path(name)]
     check_free([folder / source.name for source in sources], force)
     write_together({folder / source.name: source.read_bytes().decode() for source in sources})
+    model = shlex.quote(str(folder / sources[0].name))
     print(
-        f"Wrote {name}.toml and {name}.csv. Next: jointmix fit {folder / sources[0].name} --out results",
+        f"Wrote {name}.toml and {name}.csv. Next: jointmix fit {model} --out results",
         file=sys.stderr,
     )

@@ -13,7 +13,7 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, as_labels, concatenate, decoded
-from jointmix.errors import DataError, first_few, suggestion
+from jointmix.errors import DataError, first_few, spelled, suggestion
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*")
@@ -188,7 +188,7 @@ class Table:
         if kind in "mM" or dated:
             raise DataError(
                 f"`{name}` holds dates or durations, such as {first}. Give the time since each subject's "
-                f"start as a number instead, as in `({name} - start).dt.days / 365.25`."
+                f"start as a number instead, as in `(data[{name!r}] - start).dt.days / 365.25`."
             )
         return labels
 
@@ -203,7 +203,8 @@ class Table:
             raise DataError(
                 f"`{name}` is mostly numbers, but has "
                 f"{first_few(map(repr, column.levels[~numeric].tolist()))} in {self.rows(is_text)}. "
-                f"Replace these by numbers or leave them blank. If `{name}` is a factor, write `C({name})`."
+                f"Replace these by numbers or leave them blank. If `{name}` is a factor, write "
+                f"`C({spelled(name)})`."
             )
         fractions = any(mark in str(level) for level in column.levels[: most_codes + 1] for mark in ".,")
         last = column.codes.max(initial=-1)
@@ -211,7 +212,8 @@ class Table:
             raise DataError(
                 f"`{name}` holds numbers stored as text, such as {column.levels[last]!r} in "
                 f"{self.rows(column.codes == last)}. Convert it, or for a factor write "
-                f"`C({name})`. If it comes from a file, `decimal` says whether 1,234 has a decimal comma."
+                f"`C({spelled(name)})`. If it comes from a file, `decimal` says whether 1,234 has a decimal "
+                "comma."
             )
 
     def check_not_merged(self, name: str) -> None:

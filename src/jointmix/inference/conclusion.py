@@ -28,8 +28,8 @@ LAPLACE_MATTERS = 0.1
 # Less curvature than this cannot be told from what the last Newton step left undone.
 _LEAST_BEND = 1e-7
 _LIMITS = {
-    "theta": "The counts are not overdispersed; use family='poisson'.",
-    "df": "The tails are no heavier than the normal's; use family='gaussian'.",
+    "theta": ("The counts are not overdispersed", "poisson"),
+    "df": ("The tails are no heavier than the normal's", "gaussian"),
 }
 
 
@@ -90,6 +90,14 @@ def _named(reported: Reported, which: Any) -> str:
     return first_few((f"`{name}`" for name in np.array(reported.names)[which]), 8)
 
 
+def _simpler_family(term: str) -> str:
+    """One family given to `joint` would be that of all its markers."""
+    marker, _, name = term.rpartition(": ")
+    reason, family = _LIMITS[name]
+    remedy = f"in `family`, use {{{marker!r}: {family!r}}}" if marker else f"use family={family!r}"
+    return f"{reason}; {remedy}."
+
+
 def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
     if certificate.ok or request.method != "auto":
         return None
@@ -140,7 +148,7 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
         warn(f"{message} Standard errors hold only at a maximum, so there are none.", FitWarning)
     elif reported.undetermined.any():
         terms = np.array(reported.terms)[reported.undetermined & (np.array(reported.parts) == "dispersion")]
-        hints = [_LIMITS[name] for term in terms if (name := term.rpartition(": ")[2]) in _LIMITS]
+        hints = [_simpler_family(term) for term in terms if term.rpartition(": ")[2] in _LIMITS]
         warn(
             f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat "
             "there, so the estimate runs to infinity or is not identified, and has no standard error. "

@@ -25,6 +25,7 @@ from jointmix.likelihood.posterior import Cloud
 # A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
 _LONGEST_TILE, _MOST_CELLS = 120, 2**19
 _CELLS_A_CALL = 20_000_000
+_MOMENTS_AT_ONCE = 2**24
 _PRIOR_REACH = 10.0
 _PACKED: WeakKeyDictionary[Rule, tuple[Array, Array]] = WeakKeyDictionary()
 
@@ -120,7 +121,7 @@ class Units:
         sums = Sums(
             np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube, node_weights, cube
         )
-        self._sum(rules, self.placement, sums)
+        self._sum(self.layout, rules, self.placement, sums)
         return sums.log_integrals
 
     def log_integrals(self, rules: Iterable[tuple[Rule, Array]]) -> Array:
@@ -158,7 +159,7 @@ class Units:
         moments: bool = False,
         placement: Placement | None = None,
     ) -> Sums:
-        """Scores; with `weights`, the weighted sum of Hessians; and if asked, the moments of (ω, pulls)."""
+        """Scores; with `weights`, the weighted sum of Hessians; and if asked, E (ω, pulls) ωᵀ."""
         layout, placement = self.layout, placement or self.placement
         n_units, n_effects, width = placement.frames.shape
         n_entries, n_features = len(layout.entries), n_effects + len(placement.coefficients)
@@ -171,41 +172,60 @@ class Units:
         sums = Sums(
             np.zeros(n_units),
             np.zeros((n_units, n_entries)),
-            np.zeros((n_units, n_moments, n_moments)),
+            np.empty((0, 0, 0)),
             roomy,
             np.zeros(n_units) if weights is None else weights,
             self.gaussian_pulls(placement),
             np.empty((0, 0)),
             np.zeros((self._channels - 2, n_pairs, n_rows + WIDTH)),
         )
-        self._sum(rules, placement, sums)
+        # The moments grow with the square of the columns, so a wide design takes a few units at a time.
+        step = 1 + _MOMENTS_AT_ONCE // max(n_moments, 1) ** 2
+        rules, kept = list(rules), []
+        for start in range(0, max(n_units, 1), step):
+            found = self._add_some(slice(start, start + step), rules, placement, sums, n_moments)
+            kept.append(found[:, :, : n_effects * moments].copy())
         if n_rows and n_hessian:
             add_row_curvature(layout, n_effects, sums.row_moments, roomy)
-        if hidden:
-            scratch = np.zeros((n_features, n_features)), np.zeros((1 + n_effects, 4, padded(n_entries)))
-            inputs = (
-                layout.entries,
-                placement.frames,
-                sums.gaussian_pulls,
-                sums.moments,
-                self.rank,
-                sums.weights,
-            )
-            add_hidden_directions(*inputs, sums.scores, roomy, *scratch)
-        if layout.n_gaussian and n_hessian:
-            add_gaussian_curvature(
-                layout, sums.moments, sums.weights, roomy, np.empty((len(layout.design),) * 2)
-            )
         square = roomy[:, :n_hessian]
-        return sums._replace(hessian=np.where(np.tri(n_hessian, dtype=bool), square, square.T))
+        hessian = np.where(np.tri(n_hessian, dtype=bool), square, square.T)
+        return sums._replace(hessian=hessian, moments=np.concatenate(kept))
 
-    def _sum(self, rules: Iterable[tuple[Rule, Array]], placement: Placement, sums: Sums) -> None:
+    def _add_some(
+        self, some: slice, rules: list[tuple[Rule, Array]], placement: Placement, sums: Sums, n_moments: int
+    ) -> Array:
+        """Add these units to `sums`, and give their moments."""
+        layout = self.layout._replace(spans=self.layout.spans[some])
+        placement = Placement(placement.coefficients, *(part[some] for part in placement[1:]))
+        n_units, n_effects, width = placement.frames.shape
+        sums = sums._replace(
+            log_integrals=sums.log_integrals[some],
+            scores=sums.scores[some],
+            moments=np.zeros((n_units, n_moments, n_moments)),
+            weights=sums.weights[some],
+            gaussian_pulls=sums.gaussian_pulls[some],
+        )
+        if n_units < len(self.layout.spans):
+            rules = [(rule, at[(some.start <= at) & (at < some.stop)] - some.start) for rule, at in rules]
+        self._sum(layout, rules, placement, sums)
+        if width > 1 + self.rank:
+            scratch = np.zeros((n_moments,) * 2), np.zeros((1 + n_effects, 4, padded(len(layout.entries))))
+            inputs = (layout.entries, placement.frames, sums.gaussian_pulls, sums.moments, self.rank)
+            add_hidden_directions(*inputs, sums.weights, sums.scores, sums.hessian, *scratch)
+        if layout.n_gaussian and len(sums.hessian):
+            gram = np.empty((len(layout.design),) * 2)
+            add_gaussian_curvature(layout, sums.moments, sums.weights, sums.hessian, gram)
+        return sums.moments
+
+    def _sum(
+        self, layout: Layout, rules: Iterable[tuple[Rule, Array]], placement: Placement, sums: Sums
+    ) -> None:
         rows, n_effects = self._other_rows, placement.frames.shape[1]
         n_features = (n_effects + len(placement.coefficients)) * (len(sums.scores) > 0)
         n_pairs = sums.row_moments.shape[1]
         n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
         loadings, row_moments = np.empty((1 + self.rank, rows)), np.empty((self._channels, n_pairs, rows))
-        mean_rows = WIDTH + self.layout.design.shape[1] / max(len(placement.frames), 1)
+        mean_rows = WIDTH + layout.design.shape[1] / max(len(self.layout.spans), 1)
         for rule, units in rules:
             nodes, log_volumes = _pack(rule)
             count = nodes.shape[1]
@@ -226,4 +246,4 @@ class Units:
             for start in range(0, len(units), step + 1):
                 check_stop()
                 some = units[start : start + step + 1]
-                sum_nodes(self.layout, placement, some, nodes, log_volumes, sums, scratch)
+                sum_nodes(layout, placement, some, nodes, log_volumes, sums, scratch)

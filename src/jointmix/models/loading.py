@@ -162,9 +162,11 @@ def load_joint(spec: JointSpec, data: Any, event_data: Any, pool: Pool) -> Loade
     from_one = {label for part in codes for label, code in part.items() if code == 1}
     for label in from_one:
         if any(part.get(label) == 0 for part in codes):
+            statuses = filter(None, (cause.survival.status for cause in spec.causes))
+            written = next(status.written for status in statuses if status.label == label)
             raise DataError(
                 f"The status `{label}` must be coded 0/1 or 1/2, but holds 0 and 2. "
-                f"Say which code is the event, as in `{label} == 2`."
+                f"Say which code is the event, as in `{written} == 2`."
             )
     if all(from_one <= part.keys() for part in codes):
         return loaded

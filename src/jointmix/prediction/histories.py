@@ -21,6 +21,8 @@ from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.spec import JointSpec
 from jointmix.models.joint.survival import NO_EVENT, Outcomes, check_overlaps
 
+_MOST_PREDICTIONS = 10_000_000
+
 
 def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()) -> Cohort:
     """The cohort as survivors to their landmarks, with nothing later but the covariates named in `future`."""
@@ -236,4 +238,9 @@ def target_times(histories: Histories, times: Any, horizon: Any) -> Array:
         given = np.array([np.nan])
     if not len(given) or not np.isfinite(given).all() or (times is None and given[0] < 0):
         raise FormulaError("`times` and `horizon` must be finite numbers, and a horizon cannot be negative.")
+    if len(landmark) * len(given) > _MOST_PREDICTIONS:
+        raise FormulaError(
+            f"{len(landmark):,} subjects at {len(given):,} times make too many predictions; the limit is "
+            f"{_MOST_PREDICTIONS:,}. Ask for fewer times, or for some of the subjects at a time."
+        )
     return np.asarray(landmark[:, None] * (times is None) + given)

@@ -11,7 +11,7 @@ import pandas as pd
 from jointmix.arrays import Array
 from jointmix.data.dropped import warn_of_dropped
 from jointmix.data.table import Table
-from jointmix.errors import FormulaError, first_few, suggestion
+from jointmix.errors import FormulaError, first_few, spelled, suggestion
 from jointmix.estimation.pool import Pool
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.glmm.fitting import freeze_glmm
@@ -61,7 +61,7 @@ def _with_placeholders(
             if name not in table:
                 raise FormulaError(
                     f"`{spec.response.label}` does not say how many trials there are without `{name}`. "
-                    f"Write `cbind({name}, n - {name})`, with the trials in a column `n`."
+                    f"Write `cbind({spelled(name)}, n - {spelled(name)})`, with the trials in a column `n`."
                 )
             continue
         if family.name == "ordinal":
