@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import jointmix as jm
-from jointmix.formula.functions import ALIASES, PLAIN
+from jointmix.formula.functions import PLAIN
+from jointmix.formula.r_calls import ALIASES
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
