@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from jointmix.api.joint import joint as joint
     from jointmix.api.loading import load as load
     from jointmix.api.planning import simulate as simulate
+    from jointmix.api.pooling import PooledFit as PooledFit
+    from jointmix.api.pooling import pool as pool
     from jointmix.api.validation import cross_validate as cross_validate
     from jointmix.api.validation import evaluate_risks as evaluate_risks
     from jointmix.data.files import read as read
@@ -29,6 +31,8 @@ _HOMES = {
     "cross_validate": "api.validation",
     "evaluate_risks": "api.validation",
     "load": "api.loading",
+    "pool": "api.pooling",
+    "PooledFit": "api.pooling",
     "simulate": "api.planning",
     "GlmmFit": "api.glmm",
     "JointFit": "api.joint",

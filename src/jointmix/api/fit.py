@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.api.results import Bootstrap
+from jointmix.api.tables import Tables
 from jointmix.data.dropped import dropped_table
 from jointmix.data.writing import write_atomically
 from jointmix.diagnostics import checks, integration, residuals
@@ -22,7 +23,6 @@ from jointmix.inference.by_ml import refitted_by_ml, with_ml_llf
 from jointmix.inference.comparison import Compared, Simulation, compare_fits, need_ml
 from jointmix.inference.effects import predict_effects
 from jointmix.inference.estimates import Reported
-from jointmix.inference.tests import wald_test
 from jointmix.inference.training import Training
 from jointmix.models.model import AnyModel, Estimates
 from jointmix.plots import diagnostics as diagnostic_plots
@@ -36,7 +36,7 @@ from jointmix.storage import save_fit
 Terms = str | Sequence[str]
 
 
-class Fit(Generic[AnyModel]):
+class Fit(Tables, Generic[AnyModel]):
     def __init__(
         self, estimates: Estimates[AnyModel], training: Training | None, fingerprint: str | None = None
     ) -> None:
@@ -87,35 +87,6 @@ class Fit(Generic[AnyModel]):
     def summary(self) -> Summary:
         """The model, the data used, the estimates and the integration error, as text (HTML in a notebook)."""
         return summarise(self._estimates, self._reported)
-
-    def tidy(self, confidence: float = 0.95) -> pd.DataFrame:
-        """A row for each parameter: part, term, estimate, std_error, ci_low, ci_high and p_value."""
-        return self._reported.table(confidence)
-
-    @property
-    def params(self) -> pd.Series:
-        return pd.Series(self._reported.values, index=self._reported.names, copy=True)
-
-    @property
-    def bse(self) -> pd.Series:
-        return pd.Series(self._reported.errors, index=self._reported.names)
-
-    @property
-    def pvalues(self) -> pd.Series:
-        return self.tidy().p_value.set_axis(self._reported.names)
-
-    def cov_params(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            self._reported.cov, index=self._reported.names, columns=self._reported.names, copy=True
-        )
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Lower and upper limits, in columns 0 and 1."""
-        return (
-            self.tidy(1 - alpha)[["ci_low", "ci_high"]]
-            .set_axis(self._reported.names)
-            .set_axis([0, 1], axis=1)
-        )
 
     @property
     def _likelihood(self) -> Estimates[AnyModel]:
@@ -174,10 +145,6 @@ class Fit(Generic[AnyModel]):
     def singular(self) -> bool:
         """Whether a variance is zero, or some effects are perfectly correlated."""
         return self._estimates.model.is_singular(self._estimates.natural)
-
-    def wald(self, terms: Terms) -> pd.Series:
-        """Test that all these coefficients are zero. A factor or spline stands for all its columns."""
-        return wald_test(self._reported, terms)
 
     @serial_blas()
     def profile(self, terms: Terms | None = None, confidence: float = 0.95) -> pd.DataFrame:
@@ -281,7 +248,6 @@ class Fit(Generic[AnyModel]):
         return f"<{type(self).__name__} of {self.nobs:,} responses; see .summary()>"
 
 
-@serial_blas()
 @serial_blas()
 def compare(*fits: Fit[Any], replicates: int | None = None, seed: int = 0, **named: Fit[Any]) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, each of a model against the largest that it contains.

@@ -11,6 +11,7 @@ from jointmix.arrays import Array
 from jointmix.errors import FormulaError, first_few, suggestion
 from jointmix.estimation.newton import FLAT
 from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
+from jointmix.inference.spreads import correlation_limits, effect_sample, residual_sample, sd_limits
 from jointmix.models.model import Estimates, Model
 from jointmix.models.quantities import gradients_of, name_of
 
@@ -23,19 +24,18 @@ _CERTAIN = 1 - 1e-6
 
 def to_scale(values: Array, scales: Array) -> tuple[Array, Array]:
     """The values on the scales on which their intervals are symmetric, and the slopes of those maps."""
-    log, fisher = scales == "log", scales == "fisher"
+    kinds = [scales == "log", scales == "fisher", scales == "square"]
     with np.errstate(all="ignore"):
         return (
-            np.where(log, np.log(values), np.where(fisher, np.arctanh(values), values)),
-            np.where(log, 1 / values, np.where(fisher, 1 / (1 - values**2), 1.0)),
+            np.select(kinds, [np.log(values), np.arctanh(values), values**2], values),
+            np.select(kinds, [1 / values, 1 / (1 - values**2), 2 * values], 1.0),
         )
 
 
 def from_scale(values: Array, scales: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return np.where(
-            scales == "log", np.exp(values), np.where(scales == "fisher", np.tanh(values), values)
-        )
+    kinds = [scales == "log", scales == "fisher", scales == "square"]
+    with np.errstate(all="ignore"):
+        return np.select(kinds, [np.exp(values), np.tanh(values), np.sqrt(values)], values)
 
 
 def along_flat(gradients: Array, flat: Array) -> Array:
@@ -45,7 +45,15 @@ def along_flat(gradients: Array, flat: Array) -> Array:
     )
 
 
-def _key(name: str) -> frozenset[str]:
+def are_undetermined(estimates: Estimates[Model], gradients: Array) -> Array:
+    variances = ((gradients @ estimates.cov) * gradients).sum(axis=1)
+    flat_variances = np.square(gradients @ estimates.flat).sum(axis=1) / FLAT
+    dragged = flat_variances > _FLAT_VARIANCE * np.abs(variances)
+    return np.asarray(along_flat(gradients, estimates.flat) | dragged)
+
+
+def name_key(name: str) -> frozenset[str]:
+    """The same for any spacing, and any order within an interaction."""
     return frozenset(name.replace(" ", "").split(":"))
 
 
@@ -63,6 +71,7 @@ class Reported(NamedTuple):
     undetermined: Array
     #: Infinite where inference is normal.
     df: Array
+    estimates: Estimates[Model]
 
     @classmethod
     def of(cls, estimates: Estimates[Model]) -> "Reported":
@@ -78,15 +87,18 @@ class Reported(NamedTuple):
             vanished | ((scale == "fisher") & (np.abs(estimate) > _CERTAIN)),
         )
         cov = gradients @ estimates.cov @ gradients.T
-        flat_variance = np.square(gradients @ estimates.flat).sum(axis=1) / FLAT
-        dragged = flat_variance > _FLAT_VARIANCE * np.abs(cov.diagonal())
-        undetermined = ~boundary & (along_flat(gradients, estimates.flat) | dragged)
+        undetermined = ~boundary & are_undetermined(estimates, gradients)
         estimate[aliased | (vanished & (scale == "fisher"))] = np.nan
         # Away from a maximum, the curvature says nothing of the sampling error.
         unknown = aliased | boundary | undetermined | (not estimates.converged)
         cov[unknown], cov[:, unknown] = np.nan, np.nan
         df = np.where(unknown, np.nan, degrees_of_freedom(estimates, gradients))
-        return cls(parts, terms, scale, estimate, gradients, cov, aliased, boundary, undetermined, df)
+        if estimates.errors == "model":
+            # Their intervals allow for the number of groups in their own way.
+            df[random & ~unknown] = np.inf
+        return cls(
+            parts, terms, scale, estimate, gradients, cov, aliased, boundary, undetermined, df, estimates
+        )
 
     @property
     def names(self) -> list[str]:
@@ -96,9 +108,9 @@ class Reported(NamedTuple):
         """Positions by name or bare term. A factor or spline, as `C(period)`, stands for all its columns."""
         found = []
         for text in [wanted] if isinstance(wanted, str) else wanted:
-            key, spellings = _key(text), (self.names, self.terms)
+            key, spellings = name_key(text), (self.names, self.terms)
             matches = [
-                [index for index, label in enumerate(labels) if _key(re.sub(pattern, "", label)) == key]
+                [index for index, label in enumerate(labels) if name_key(re.sub(pattern, "", label)) == key]
                 for labels in spellings
                 for pattern in ("^$", r"\[[^]]*\]")
             ]
@@ -117,12 +129,27 @@ class Reported(NamedTuple):
     def errors(self) -> Array:
         return np.sqrt(np.maximum(self.cov.diagonal(), 0))
 
-    def table(self, level: float = 0.95) -> pd.DataFrame:
+    def _limits(self, level: float) -> Array:
+        errors, critical = self.errors, critical_values(level, self.df)
         centre, slope = to_scale(self.values, self.scales)
+        reach = critical * errors * slope
+        limits = from_scale(centre + np.array([-reach, reach]), self.scales)
+        parts = np.array(self.parts)
+        residual = (parts == "dispersion") & [term.rpartition(": ")[2] == "sd" for term in self.terms]
+        limits[:, residual] = sd_limits(
+            self.values[residual], errors[residual], critical[residual], residual_sample(residual.sum())
+        )
+        if (random := parts == "random").any():
+            sample = effect_sample(self.estimates, self.gradients[(self.scales == "tested") & (errors > 0)])
+            known = (self.values[random], errors[random], critical[random], sample)
+            is_sd = self.scales[random] == "log"
+            limits[:, random] = np.where(is_sd, sd_limits(*known), correlation_limits(*known))
+        return limits
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
         with np.errstate(all="ignore"):
-            reach = critical_values(level, self.df) * self.errors * slope
             statistics = np.where(self.scales == "tested", self.values / self.errors, np.nan)
-            low, high = (from_scale(centre + sign * reach, self.scales) for sign in (-1, 1))
+            low, high = self._limits(level)
         return pd.DataFrame(
             {
                 "part": self.parts,

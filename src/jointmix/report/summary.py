@@ -11,6 +11,8 @@ import pandas as pd
 
 from jointmix.inference.estimates import Reported
 from jointmix.inference.other_maxima import rivals
+from jointmix.inference.ratios import with_ratios
+from jointmix.inference.tests import term_tests
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Estimates, Model
@@ -25,12 +27,11 @@ _OTHER_PARTS = {
     "dispersion": "Dispersion",
     "baseline": "Baseline log hazard",
 }
-_RATIOS = {
-    ("binomial", "logit"): "Odds ratio",
-    ("ordinal", "logit"): "Odds ratio",
-    ("poisson", "log"): "Rate ratio",
-}
-_RATIOS |= {("negative_binomial", "log"): "Rate ratio", ("gamma", "log"): "Mean ratio"}
+# With more degrees of freedom than this, decimals say nothing.
+_MANY_DF = 100
+# A ratio outside these bounds is written with an exponent.
+_SMALLEST_RATIO, _LARGEST_RATIO = 1e-4, 1e6
+_MOST_DECIMALS = 12
 
 
 class Section(NamedTuple):
@@ -103,51 +104,82 @@ def number(value: float, error: float = math.nan) -> str:
     return f"{value:.{max(2 - math.floor(math.log10(error)), 0)}f}"
 
 
-def _interval(low: float, high: float, error: float) -> str:
-    return "" if math.isnan(low) else f"{number(low, error)} to {number(high, error)}"
+def _interval(low: float, high: float, error: float, bounded: bool) -> str:
+    """Near the end of a `bounded` range, the standard error can be far larger than the interval."""
+    precision = min(error, high - low) if bounded else error
+    return "" if math.isnan(low) else f"{number(low, precision)} to {number(high, precision)}"
 
 
-def _estimates_section(heading: str, table: pd.DataFrame, ratio: str | None) -> Section:
-    tested, rows = table.p_value.notna().any(), []
-    for term, estimate, error, low, high, p_value in table.iloc[:, 1:7].itertuples(index=False):
-        row = [term, number(estimate, error) or "missing", number(error, error), _interval(low, high, error)]
-        if tested:
-            row.append("" if math.isnan(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}")
-        if ratio:
-            with np.errstate(over="ignore"):
-                centre, lower, upper = np.exp([estimate, low, high])
-            shown = term != "Intercept" and not math.isnan(low)
-            row.append(
-                f"{number(centre, 10 * centre * error)} ({_interval(lower, upper, 10 * centre * error)})"
-                if shown
-                else ""
-            )
-        rows.append(row)
-    return Section(
-        heading,
-        ["Estimate", "SE", "95% CI", *["p"] * int(tested), *([f"{ratio} (95% CI)"] if ratio else [])],
-        rows,
-    )
+def ratio_text(ratio: float, low: float, high: float) -> str:
+    """Two decimals, but three digits from 10 and two below 0.1; more if the interval's width needs them."""
+    width = high - low
+    needed = 1 - math.floor(math.log10(width)) if 0 < width < math.inf else 0
+
+    def written(value: float) -> str:
+        if not _SMALLEST_RATIO <= value < _LARGEST_RATIO:
+            return f"{value:.2g}"
+        magnitude = math.floor(math.log10(float(f"{value:.3g}")))
+        usual = 2 - magnitude if magnitude >= 0 else 1 - magnitude
+        return f"{value:.{min(max(usual, needed, 0), _MOST_DECIMALS)}f}"
+
+    return f"{written(ratio)} ({written(low)} to {written(high)})"
+
+
+def _p_value(p_value: float) -> str:
+    return "" if math.isnan(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def _df(df: float) -> str:
+    return "" if math.isnan(df) else f"{df:.{1 if df < _MANY_DF else 0}f}"
+
+
+def _statistic(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.2f}"
+
+
+def _estimates_section(heading: str, table: pd.DataFrame) -> Section:
+    rows = list(table.itertuples())
+    columns = {
+        heading: [row.term for row in rows],
+        "Estimate": [number(row.estimate, row.std_error) or "missing" for row in rows],
+        "SE": [number(row.std_error, row.std_error) for row in rows],
+        "95% CI": [_interval(row.ci_low, row.ci_high, row.std_error, row.part == "random") for row in rows],
+    }
+    if table.p_value.notna().any():
+        if np.isfinite(table.df).any():
+            columns["df"] = [_df(row.df) for row in rows]
+            columns["t"] = [_statistic(row.statistic) for row in rows]
+        columns["p"] = [_p_value(row.p_value) for row in rows]
+    if kind := max(table.ratio_kind):
+        columns[f"{kind.capitalize()} (95% CI)"] = [
+            ratio_text(row.ratio, row.ratio_low, row.ratio_high) if row.ratio_kind else "" for row in rows
+        ]
+    return Section(heading, list(columns)[1:], list(zip(*columns.values(), strict=True)))
 
 
 def estimate_sections(model: Model, reported: Reported) -> Iterator[Section]:
-    table, joint = reported.table(), isinstance(model, JointModel)
-    headings: dict[str, tuple[str, str | None]] = {
-        one.name: (
-            f"Marker {one.name}" if joint else "Fixed effects",
-            _RATIOS.get((one.family.name, one.family.link)),
-        )
-        for one in model.regressions
-    }
+    table, joint = with_ratios(model, reported.table()), isinstance(model, JointModel)
+    headings = {one.name: f"Marker {one.name}" if joint else "Fixed effects" for one in model.regressions}
     if isinstance(model, JointModel):
         headings |= {
-            one.name: ("Event" if one.name == "event" else f"Event {one.name}", "Hazard ratio")
-            for one in model.hazards
+            one.name: "Event" if one.name == "event" else f"Event {one.name}" for one in model.hazards
         }
-    headings |= {part: (heading, None) for part, heading in _OTHER_PARTS.items() if part not in headings}
-    for part, (heading, ratio) in headings.items():
+    headings |= {part: heading for part, heading in _OTHER_PARTS.items() if part not in headings}
+    for part, heading in headings.items():
         if (table.part == part).any():
-            yield _estimates_section(heading, table[table.part == part], ratio)
+            yield _estimates_section(heading, table[table.part == part])
+
+
+def anova_sections(reported: Reported) -> Iterator[Section]:
+    """None for a model with no terms."""
+    outcomes = term_tests([reported])
+    noted = any(one.obstacle for one in outcomes.values())
+    rows = []
+    for name, ((f_value, df_num, df_den, p_value), obstacle) in outcomes.items():
+        cells = [_statistic(f_value) or "missing", number(df_num), _df(df_den), _p_value(p_value)]
+        rows.append([name, *cells, *[obstacle] * noted])
+    if rows:
+        yield Section("Type III tests", ["F", "df", "Denominator df", "p", *["Note"] * noted], rows)
 
 
 def model_facts(estimates: Estimates[Model]) -> list[tuple[str, str]]:
@@ -218,3 +250,20 @@ def summarise(estimates: Estimates[Model], reported: Reported) -> Summary:
         Section("", (), fit_facts(estimates, reported)),
     ]
     return Summary.of(wording.title(estimates.model), sections)
+
+
+def summarise_pooled(pooled: Reported, n_fits: int) -> Summary:
+    estimates = pooled.estimates
+    facts = [
+        ("Pooling", f"Rubin's rules over {n_fits:,} fits, with Barnard and Rubin's degrees of freedom"),
+        ("Counts", "those above are of the first fit"),
+    ]
+    if (lacking := np.isnan(pooled.errors)).any():
+        names = ", ".join(np.array(pooled.names)[lacking])
+        facts.append(("Note", f"Some of the fits have no standard error for {names}."))
+    sections = [
+        Section("", (), model_facts(estimates)),
+        *estimate_sections(estimates.model, pooled),
+        Section("", (), facts),
+    ]
+    return Summary.of(f"{wording.title(estimates.model)}, pooled over imputations", sections)

@@ -1,0 +1,62 @@
+"""Intervals for standard deviations and correlations, which hold up near the ends of their range.
+
+What a group shows is its effect plus noise. The variance of that sum is a scaled chi-square, and Fisher's z
+of its correlations is normal, even when the effect's own variance is near zero. How much is noise follows
+from the standard error and the number of groups.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jointmix.arrays import Array
+from jointmix.inference.freedom import degrees_of_freedom
+from jointmix.models.model import Estimates, Model
+
+# A residual SD that is known less well than from this many values is taken as a difference of variances.
+_FEWEST_RESIDUALS = 5.0
+
+
+class Sample(NamedTuple):
+    """For each quantity, how many values it is the spread of, and how many of them the mean has used."""
+
+    size: Array
+    used: Array
+
+
+def effect_sample(estimates: Estimates[Model], coefficients: Array) -> Sample:
+    """For the random effects' SDs and then their correlations, given the gradients of the coefficients."""
+    counts, effects = estimates.counts, estimates.model.effects
+    repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
+    levels = counts.get("groups", {})
+    groups = repeats * np.array([levels.get(owner, counts["subjects"]) for owner in effects.owners], float)
+    groups = np.append(groups, groups[np.nonzero(np.triu(effects.free, 1))[0]])
+    # A coefficient that varies only between groups has the degrees of freedom that they have left.
+    left = np.nanmin(degrees_of_freedom(estimates, coefficients), initial=np.inf)
+    used = np.minimum(np.clip(groups - left, 1, max(len(coefficients), 1)), groups - 1)
+    # REML has already allowed for those that were used.
+    return Sample(groups - used, 0 * used) if estimates.model.restriction else Sample(groups, used)
+
+
+def residual_sample(count: int) -> Sample:
+    return Sample(np.full(count, _FEWEST_RESIDUALS), np.zeros(count))
+
+
+def sd_limits(values: Array, errors: Array, critical: Array, sample: Sample) -> Array:
+    variances, variance_errors = values**2, 2 * values * errors
+    size = np.maximum(sample.size, 2 * (variances / variance_errors) ** 2)
+    totals = variance_errors * np.sqrt(size / 2)
+    quantiles = special.chdtri(size - sample.used, special.ndtr(np.array([-critical, critical])))
+    return np.asarray(np.sqrt(np.maximum(variances + totals * (size / quantiles - 1), 0)))
+
+
+def correlation_limits(values: Array, errors: Array, critical: Array, sample: Sample) -> Array:
+    # Noise shrinks a correlation r to s·r, whose error s·e is (1 - s²r²) / √size.
+    scaled = errors * np.sqrt(sample.size)
+    shrinkage = np.minimum(2 / (scaled + np.sqrt(scaled**2 + 4 * values**2)), 1)
+    seen = shrinkage * values
+    # Fisher's z has the variance of two values fewer.
+    inflation = np.sqrt(sample.size / np.maximum(sample.size - sample.used - 2, 1))
+    reach = critical * inflation * shrinkage * errors / (1 - seen**2)
+    return np.asarray(np.clip(np.tanh(np.arctanh(seen) + np.array([-reach, reach])) / shrinkage, -1, 1))
