@@ -71,7 +71,7 @@ class Tables(ABC):
     def wald(self, terms: str | Sequence[str] | ArrayLike) -> pd.Series:
         """Test that all these terms or coefficients are zero, or every row of a matrix over `params`.
 
-        A term is tested as in `anova()`. `statistic` is the chi-square, `f_value` times `df`.
+        A term is tested as in `anova()`. `statistic` is the chi-square on `df`; `p_value` is that of F.
         """
         return wald_test(self._sources, terms)
 

@@ -46,6 +46,8 @@ def along_flat(gradients: Array, flat: Array) -> Array:
 
 
 def are_undetermined(estimates: Estimates[Model], gradients: Array) -> Array:
+    if not estimates.flat.size:
+        return np.zeros(len(gradients), dtype=bool)
     variances = ((gradients @ estimates.cov) * gradients).sum(axis=1)
     flat_variances = np.square(gradients @ estimates.flat).sum(axis=1) / FLAT
     dragged = flat_variances > _FLAT_VARIANCE * np.abs(variances)

@@ -42,10 +42,6 @@ def _estimable(weights: Array, predictor: Predictor) -> Array:
     return np.asarray(axes[:, (sizes > _ROUNDING).sum() :].T / lengths)
 
 
-def _rank(term: ModelTerm, predictor: Predictor) -> int:
-    return len(_estimable(term.weights, predictor))
-
-
 def _beyond(term: ModelTerm, above: list[ModelTerm], predictor: Predictor, root: Array | None) -> Array:
     """Functions are orthogonal if their weights times `root` are; with None, if balance would make them."""
     weights = np.concatenate([one.weights for one in (*above, term)])
@@ -59,6 +55,15 @@ def _beyond(term: ModelTerm, above: list[ModelTerm], predictor: Predictor, root:
     axes = np.linalg.qr((theirs @ vectors[:n_above]).T)[0]
     rest = np.linalg.qr(units @ axes, mode="complete")[0][:, len(theirs) :]
     return np.asarray((rest.T / lengths) @ every @ weights)
+
+
+def _averaged_over(term: ModelTerm, predictor: Predictor) -> list[ModelTerm]:
+    """The terms that cross it with further categorical factors."""
+    return [one for one in predictor.terms if term.factors < one.factors and one.numeric == term.numeric]
+
+
+def _rank(term: ModelTerm, predictor: Predictor) -> int:
+    return len(_beyond(term, _averaged_over(term, predictor), predictor, None))
 
 
 def _lacks_cells(term: ModelTerm, predictor: Predictor) -> bool:
@@ -88,9 +93,9 @@ def _identified(weights: Array, term: ModelTerm, predictor: Predictor) -> Hypoth
 def type_3(term: ModelTerm, predictor: Predictor) -> Hypothesis:
     if not predictor.aliased:
         return Hypothesis(term.weights)
-    if _rank(term, predictor) == len(term.weights):
+    if len(_estimable(term.weights, predictor)) == len(term.weights):
         return _identified(term.weights, term, predictor)
-    above = [one for one in predictor.terms if term.factors < one.factors and one.numeric == term.numeric]
+    above = _averaged_over(term, predictor)
     for one in above:
         if _lacks_cells(one, predictor):
             return Hypothesis(term.weights, f"`{one.label}` has empty cells, which only type 2 allows")

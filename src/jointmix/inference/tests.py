@@ -30,6 +30,11 @@ class Outcome(NamedTuple):
     obstacle: str = ""
 
 
+def _values(reported: Reported, weights: Array) -> Array:
+    """A coefficient that was left out is held at zero."""
+    return np.asarray(weights @ np.where(np.isfinite(reported.values), reported.values, 0.0))
+
+
 def _test(fits: Sequence[Reported], hypothesis: Hypothesis) -> Outcome:
     if hypothesis.obstacle:
         return Outcome(obstacle=hypothesis.obstacle)
@@ -38,10 +43,9 @@ def _test(fits: Sequence[Reported], hypothesis: Hypothesis) -> Outcome:
         gradients = hypothesis.weights @ fit.gradients
         if not fit.estimates.converged:
             return Outcome(obstacle="the fit did not converge")
-        if fit.estimates.flat.size and are_undetermined(fit.estimates, gradients).any():
+        if are_undetermined(fit.estimates, gradients).any():
             return Outcome(obstacle="an estimate that it needs is infinite or not determined")
-        values = hypothesis.weights @ np.where(np.isfinite(fit.values), fit.values, 0.0)
-        parts.append((fit.estimates, values, gradients))
+        parts.append((fit.estimates, _values(fit, hypothesis.weights), gradients))
     return Outcome(f_test(*parts[0]) if len(parts) == 1 else pooled_test(parts))
 
 
@@ -111,6 +115,11 @@ def _independent(weights: Array, reported: Reported) -> Array:
     return np.asarray(weights[np.sort(order[: (np.abs(triangle.diagonal()) > _REDUNDANT).sum()])])
 
 
+def _chi_square(reported: Reported, weights: Array) -> float:
+    values, gradients = _values(reported, weights), weights @ reported.gradients
+    return float(values @ np.linalg.solve(gradients @ reported.estimates.cov @ gradients.T, values))
+
+
 def wald_test(fits: Sequence[Reported], wanted: Any) -> pd.Series:
     reported = fits[0]
     if is_text(wanted):
@@ -120,16 +129,20 @@ def wald_test(fits: Sequence[Reported], wanted: Any) -> pd.Series:
     else:
         hypotheses = {"the matrix": _of_matrix(reported, wanted)}
     outcomes = {name: Outcome(obstacle=one.obstacle) for name, one in hypotheses.items() if one.obstacle}
+    weights = np.concatenate([one.weights for one in hypotheses.values()])
     if not outcomes:
-        weights, name = np.concatenate([one.weights for one in hypotheses.values()]), first_few(hypotheses)
+        name = first_few(hypotheses)
         if not weights.any():
             raise FormulaError(f"There is nothing to test: {name} has no coefficient that was estimated.")
-        outcomes = {name: _test(fits, Hypothesis(_independent(weights, reported)))}
+        weights = _independent(weights, reported)
+        outcomes = {name: _test(fits, Hypothesis(weights))}
     warn_of_obstacles(outcomes)
     f_value, df_num, df_den, p_value = next(iter(outcomes.values())).numbers
+    # With robust errors, F is less than the chi-square over its degrees of freedom.
+    plain = len(fits) == 1 and np.isfinite(f_value)
     return pd.Series(
         {
-            "statistic": f_value * df_num,
+            "statistic": _chi_square(reported, weights) if plain else f_value * df_num,
             "df": df_num,
             "p_value": p_value,
             "f_value": f_value,
