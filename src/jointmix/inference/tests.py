@@ -69,7 +69,8 @@ def term_tests(fits: Sequence[Reported], kind: int = 3) -> dict[str, Outcome]:
 
 def anova_table(outcomes: dict[str, Outcome]) -> pd.DataFrame:
     numbers = np.array([one.numbers for one in outcomes.values()], dtype=float).reshape(-1, len(_COLUMNS))
-    return pd.DataFrame(numbers, index=pd.Index(list(outcomes), name="term"), columns=_COLUMNS.copy())
+    index = pd.Index(list(outcomes), dtype=object, name="term")
+    return pd.DataFrame(numbers, index=index, columns=_COLUMNS.copy(), copy=False)
 
 
 def warn_of_obstacles(outcomes: dict[str, Outcome]) -> None:
