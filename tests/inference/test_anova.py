@@ -71,6 +71,11 @@ def test_no_coding_changes_an_ordinal_test():
     assert_same_tests(one, other)
 
 
+def test_a_covariate_may_be_called_intercept():
+    data = DATA.assign(Intercept=DATA.x)
+    assert_same_tests(*(fit_of(f"grade ~ {name}", data, "ordinal") for name in ("Intercept", "x")))
+
+
 def test_nested_levels_are_averaged_equally():
     """The values are car's, with sum-to-zero contrasts."""
     table = fit_of("y ~ a / b").anova()

@@ -67,8 +67,11 @@ class Predictor:
         self._dependencies, self._unit = dependencies, unit
         self._elsewhere = {Piece(), *map(_labels, elsewhere)}
         self._positions = [place for place, own in enumerate(reported.parts) if own == part]
-        # An intercept that is held in thresholds or a baseline is not reported.
-        self._first = len(design.columns) - len(self._positions)
+        # Columns that belong to thresholds or a baseline, as an intercept may, are not in this part.
+        own = {reported.terms[position] for position in self._positions}
+        named = [column for column, name in enumerate(design.names) if name in own]
+        # A covariate may be called Intercept too.
+        self._columns = named[len(named) - len(self._positions) :]
         self._n_levels = {
             label: len(state["levels"]) if "levels" in state else 2
             for label, state in design.states.items()
@@ -85,8 +88,8 @@ class Predictor:
     def _functions(self) -> dict[Piece, Array]:
         """Each piece's share of every column."""
         blocks: dict[Piece, dict[tuple[int | None, ...], dict[int, list[float]]]] = {}
-        for position, parts in zip(self._positions, self._design.columns[self._first :], strict=True):
-            chosen = sorted((part.factor.label, part.which) for part in parts)
+        for position, column in zip(self._positions, self._columns, strict=True):
+            chosen = sorted((part.factor.label, part.which) for part in self._design.columns[column])
             numeric = {label: which for label, which in chosen if label not in self._n_levels}
             shares = {Piece(numeric): [1.0]}
             for label, which in chosen:
@@ -134,7 +137,7 @@ class Predictor:
         """Over the reported quantities, and cleared of rounding."""
         vectors = np.zeros((len(self._dependencies), len(self._reported.parts)))
         if len(vectors):
-            own = self._dependencies[:, self._first :]
+            own = self._dependencies[:, self._columns]
             steps = np.linalg.norm(self._reported.gradients[self._positions], axis=1)
             vectors[:, self._positions] = np.where(np.abs(own) * self._unit > _ROUNDING * steps, own, 0.0)
         return vectors
