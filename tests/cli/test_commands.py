@@ -54,7 +54,12 @@ def test_every_argument_is_a_key():
 def test_fit_prints_and_writes_the_librarys_result(folder):
     expected, done = pbc_fit(baseline="spline"), run(folder, "fit", "in/pbc.toml")
     assert (done.stdout.strip(), done.stderr) == (expected.summary(), "")
-    pd.testing.assert_frame_equal(pd.read_csv(folder / "pbc/estimates.csv"), expected.tidy(), atol=1e-7)
+    estimates, tests = pd.read_csv(folder / "pbc/estimates.csv"), pd.read_csv(folder / "pbc/anova.csv")
+    pd.testing.assert_frame_equal(estimates.loc[:, :"df"], expected.tidy(), atol=1e-7)
+    ratios = expected.tidy(exponentiate=True).query("part == 'event'")
+    assert estimates.ratio_low.dropna().tolist() == pytest.approx(ratios.ci_low.tolist())
+    assert tests.set_index("term").f_value.to_dict() == pytest.approx(expected.anova().f_value.to_dict())
+    assert "Type III tests" in (folder / "pbc/report.html").read_text(encoding="utf-8")
     assert "Hazard ratio" in (folder / "pbc/report.html").read_text(encoding="utf-8")
 
 

@@ -23,7 +23,7 @@ def test_a_failed_write_keeps_all_the_old_outputs(plain, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fail_for_the_report)
     with pytest.raises(OSError, match=r"report\.html: No space left"):
         actions.write_outputs(plain, tmp_path, False)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * 3
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * len(actions.OUTPUTS)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="uses a pipe")

@@ -22,7 +22,7 @@ from jointmix.errors import FormulaError, check_choice
 from jointmix.prediction.beliefs import INTERVALS
 from jointmix.writing import check_writable, is_stream, write_atomically, write_together
 
-OUTPUTS = ("model.json", "estimates.csv", "report.html")
+OUTPUTS = ("model.json", "estimates.csv", "anova.csv", "report.html")
 _READING = ("data", "event_data", "sheet", "event_sheet", "decimal", "text")
 
 
@@ -104,9 +104,14 @@ def write_report(fit: GlmmFit | JointFit, path: Path, show_ids: bool) -> None:
 
 def write_outputs(fit: GlmmFit | JointFit, folder: Path, include_subjects: bool) -> None:
     _ensure_temporary_folder(folder)
-    model, estimates, report = (folder / name for name in OUTPUTS)
+    model, estimates, anova, report = (folder / name for name in OUTPUTS)
     write_together(
-        {model: fit._document(include_subjects), estimates: spreadsheet_csv(fit.tidy()), report: fit._page()}
+        {
+            model: fit._document(include_subjects),
+            estimates: spreadsheet_csv(fit._estimates_sheet()),
+            anova: spreadsheet_csv(fit._anova_sheet()),
+            report: fit._page(),
+        }
     )
     print(f"Wrote {', '.join(OUTPUTS)} in {folder}", file=sys.stderr)
 

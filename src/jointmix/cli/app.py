@@ -50,7 +50,7 @@ def fit(
     model
         A TOML file with the model's keys; its paths are relative to it. Flags override it.
     out
-        A folder for model.json, estimates.csv and report.html.
+        A folder for model.json, estimates.csv, anova.csv and report.html.
     json
         Print the log-likelihood and the estimates as JSON.
     force

@@ -11,7 +11,7 @@ import pandas as pd
 from jointmix.inference.estimates import Reported
 from jointmix.models.model import Estimates, Model
 from jointmix.report import methods, wording
-from jointmix.report.summary import Section, estimate_sections, fit_facts, model_facts
+from jointmix.report.summary import Section, anova_sections, estimate_sections, fit_facts, model_facts
 
 
 class Exhibit(NamedTuple):
@@ -61,7 +61,7 @@ def render_page(
         title=wording.title(estimates.model),
         words=methods.model_in_words(estimates),
         data=model_facts(estimates),
-        estimates=list(estimate_sections(estimates.model, reported)),
+        estimates=[*estimate_sections(estimates.model, reported), *anova_sections(reported)],
         fit=fit_facts(estimates, reported),
         chapters={
             title: [(one.caption, _section(one.table), _image(one.figure)) for one in exhibits]
