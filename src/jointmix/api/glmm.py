@@ -1,11 +1,10 @@
 """`glmm` and its result."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from jointmix.api.fit import Fit
+from jointmix.api.means import FitWithMeans
 from jointmix.data.dropped import warn_of_dropped
 from jointmix.data.table import Table
 from jointmix.estimation.cluster import make_pool
@@ -21,14 +20,12 @@ from jointmix.models.glmm.fitting import count_groups, fit_glmm, freeze_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
 from jointmix.models.loading import load_glmm
-from jointmix.prediction import marginal
 from jointmix.prediction.glmm import predict_categories, predict_means
+from jointmix.prediction.marginal.coefficients import marginal_coefficients
 from jointmix.simulation.tables import simulated_tables
 
-Grid = Mapping[str, Sequence[Any]]
 
-
-class GlmmFit(Fit[GlmmModel]):
+class GlmmFit(FitWithMeans[GlmmModel]):
     @property
     def n_subjects(self) -> int:
         """The levels of the outermost grouping factor, or if they are crossed, of the first."""
@@ -77,24 +74,8 @@ class GlmmFit(Fit[GlmmModel]):
     @serial_blas()
     def marginal_coefficients(self, confidence: float = 0.95) -> pd.DataFrame:
         """Population-averaged coefficients: those that best give the link of the marginal means."""
-        return marginal.marginal_coefficients(
+        return marginal_coefficients(
             self._estimates, self._training("marginal_coefficients").study, confidence
-        )
-
-    @serial_blas()
-    def marginal_means(self, grid: Grid, level: str = "marginal", confidence: float = 0.95) -> pd.DataFrame:
-        """The mean at each combination in `grid`, averaged over the data's values of the other covariates."""
-        return marginal.marginal_means(
-            self._estimates, lambda: self._training("marginal_means").study, grid, level, confidence
-        )
-
-    @serial_blas()
-    def contrasts(
-        self, grid: Grid, kind: str = "difference", level: str = "marginal", confidence: float = 0.95
-    ) -> pd.DataFrame:
-        """The `difference`, `ratio` or `odds_ratio` of those means, along the grid's first covariate."""
-        return marginal.contrasts(
-            self._estimates, lambda: self._training("contrasts").study, grid, kind, level, confidence
         )
 
     def simulate(self, seed: int = 0) -> pd.DataFrame:

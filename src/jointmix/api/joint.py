@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from jointmix.api.fit import Fit
+from jointmix.api.means import FitWithMeans
 from jointmix.api.results import Evaluation
 from jointmix.data.dropped import warn_of_dropped
 from jointmix.diagnostics import plugin, survival
@@ -64,7 +64,7 @@ def _prediction(predictor: dynamic.Predictor, description: str) -> Any:
     return predict
 
 
-class JointFit(Fit[JointModel]):
+class JointFit(FitWithMeans[JointModel]):
     predict_survival = _prediction(
         dynamic.survival_columns, "The probability of no event by each time, given survival to the landmark."
     )

@@ -1,14 +1,22 @@
 """Uncertainty of any smooth function of the parameters, by the delta method."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.estimation.newton import FLAT
+from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
 from jointmix.models.model import Estimates, Model
 
 _STEP, _FLAT_STEP = 1e-4, 1e-6
+
+
+def _axes(estimates: Estimates[Model]) -> tuple[Array, Array, Array]:
+    """The covariance's variances and axes, and which of them have any variance."""
+    variances, axes = np.linalg.eigh(estimates.cov)
+    return variances, axes, variances > 1e-14 * variances[-1]
 
 
 def covariance_root(estimates: Estimates[Model]) -> Array:
@@ -16,8 +24,7 @@ def covariance_root(estimates: Estimates[Model]) -> Array:
 
     The last are those that the data do not determine.
     """
-    variances, axes = np.linalg.eigh(estimates.cov)
-    kept = variances > 1e-14 * variances[-1]
+    variances, axes, kept = _axes(estimates)
     return np.hstack([axes[:, kept] * np.sqrt(variances[kept]), estimates.flat / np.sqrt(FLAT)])
 
 
@@ -36,6 +43,20 @@ def with_slopes(estimates: Estimates[Model], function: Callable[[Array], Array])
     return value, np.stack([other - value for other in moved], axis=-1) / steps
 
 
+def with_gradients(
+    estimates: Estimates[Model], function: Callable[[Array], Array]
+) -> tuple[Array, Array, Array]:
+    """The value, those slopes, and the gradients in the working parameters."""
+    value, slopes = with_slopes(estimates, function)
+    variances, axes, kept = _axes(estimates)
+    gradients = slopes[..., : kept.sum()] @ (axes[:, kept] / np.sqrt(variances[kept])).T
+    # Few clusters leave axes with no variance, and the degrees of freedom still depend on those.
+    for axis in axes[:, ~kept].T:
+        moved = function(estimates.model.parameters.at(estimates.working + _FLAT_STEP * axis).natural)
+        gradients += (moved - value)[..., None] * axis / _FLAT_STEP
+    return value, slopes, gradients
+
+
 def standard_errors(estimates: Estimates[Model], slopes: Array) -> Array:
     """Missing where most of the error is along directions that the data do not determine."""
     squares = np.square(slopes)
@@ -44,3 +65,55 @@ def standard_errors(estimates: Estimates[Model], slopes: Array) -> Array:
         squares[..., slopes.shape[-1] - estimates.flat.shape[1] :].sum(axis=-1),
     )
     return np.where(flat > total / 2, np.nan, np.sqrt(total))
+
+
+class Wald(NamedTuple):
+    """Estimates with their standard errors and degrees of freedom, and their slopes along the root."""
+
+    values: Array
+    errors: Array
+    df: Array
+    slopes: Array
+
+    @classmethod
+    def of(
+        cls, estimates: Estimates[Model], values: Array, gradients: Array, slopes: Array | None = None
+    ) -> "Wald":
+        """From gradients in the working parameters."""
+        if slopes is None:
+            slopes = gradients @ covariance_root(estimates)
+        # Away from a maximum, the curvature says nothing of the sampling error.
+        errors = np.where(
+            np.isfinite(values) & estimates.converged, standard_errors(estimates, slopes), np.nan
+        )
+        df, known = np.full(len(values), np.nan), np.isfinite(errors)
+        df[known] = degrees_of_freedom(estimates, gradients[known])
+        return cls(values, errors, df, slopes)
+
+    @property
+    def statistics(self) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.values / self.errors)
+
+    def _reach(self, critical: Array) -> Array:
+        """A value that the model fixes has no error, and no degrees of freedom."""
+        return np.where(self.errors == 0, 0.0, critical * self.errors)
+
+    def limits(self, confidence: float) -> tuple[Array, Array]:
+        reach = self._reach(critical_values(confidence, self.df))
+        return self.values - reach, self.values + reach
+
+    def columns(self, critical: Array) -> dict[str, Array]:
+        """With limits this many standard errors away."""
+        return {
+            "estimate": self.values,
+            "std_error": self.errors,
+            "ci_low": self.values - self._reach(critical),
+            "ci_high": self.values + self._reach(critical),
+            "p_value": p_values(self.statistics, self.df),
+            "statistic": self.statistics,
+            "df": self.df,
+        }
+
+    def table(self, confidence: float) -> dict[str, Array]:
+        return self.columns(critical_values(confidence, self.df))

@@ -1,6 +1,7 @@
 """The mean of a response, integrated over the random effects, and bands around it."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +116,20 @@ class Scale(NamedTuple):
         sd = np.sqrt(variance)
         lower, upper = (self.unbounded(self.mean(at._replace(main=at.main + k * sd))) for k in (-1, 1))
         return np.asarray(((upper - lower) / 2) ** 2)
+
+
+def _above(category: int, at: Predictors) -> Array:
+    return np.asarray(special.expit(at.main - at.auxiliary[category]))
+
+
+def scale_of(regression: Regression, category: int | None) -> Scale:
+    """For the response, or for the probability of being above an ordinal category."""
+    return Scale.of(regression) if category is None else Scale(partial(_above, category), "logit", 0, 1)
+
+
+def link_scales(regression: Regression) -> list[Scale]:
+    """The means whose links are averaged: an ordinal response has one for each cumulative logit."""
+    return [scale_of(regression, category) for category in range(len(regression.thresholds)) or [None]]
 
 
 def category_scores(regression: Regression) -> Array:

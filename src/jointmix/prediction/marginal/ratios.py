@@ -30,18 +30,22 @@ class Geometric(NamedTuple):
     quantity: str
 
 
-def _number(expression: Expression) -> float:
+def constant_of(expression: Expression) -> float:
     return float(expression.evaluate({}, {}))
+
+
+def log_unit(expression: Expression) -> float | None:
+    """If it is a logarithm, the natural logarithm of its base."""
+    bases = [*expression.arguments[1:], *dict(expression.keywords).values()]
+    if expression.operation not in _LOG_UNITS or any(base.variables for base in bases):
+        return None
+    return math.log(constant_of(bases[0])) if bases else _LOG_UNITS[expression.operation]
 
 
 def _logarithm(expression: Expression) -> Geometric | None:
     name, parts = expression.operation, expression.arguments
     varying = [part for part in parts if part.variables]
-    if name in _LOG_UNITS:
-        bases = [*parts[1:], *dict(expression.keywords).values()]
-        if any(base.variables for base in bases):
-            return None
-        unit = math.log(_number(bases[0])) if bases else _LOG_UNITS[name]
+    if unit := log_unit(expression):
         return Geometric(unit, f"1 + {parts[0].label}" if name == "log1p" else parts[0].label)
     inner = [found for part in varying if (found := _logarithm(part))]
     if not inner or len(inner) < len(varying):
@@ -57,8 +61,8 @@ def _logarithm(expression: Expression) -> Geometric | None:
     if name in ("negative", "-"):
         return first._replace(unit=-first.unit)
     if name == "*":
-        return first._replace(unit=first.unit / _number(parts[leading]))
-    return first._replace(unit=first.unit * _number(parts[1])) if name == "/" and leading else None
+        return first._replace(unit=first.unit / constant_of(parts[leading]))
+    return first._replace(unit=first.unit * constant_of(parts[1])) if name == "/" and leading else None
 
 
 def _keeps_proportions(expression: Expression) -> bool:

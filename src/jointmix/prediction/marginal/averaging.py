@@ -1,0 +1,140 @@
+"""The mean in each cell of a grid, averaged over the other covariates and the random effects."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from jointmix.arrays import Array, added
+from jointmix.errors import check_choice
+from jointmix.models.chunks import Chunk
+from jointmix.models.regression import Designs, Regression
+from jointmix.prediction.marginal.designs import Cells
+from jointmix.prediction.marginal.gradients import Total, mean_total, predictor_total
+from jointmix.prediction.marginal.grid import Axes, cells_of, columns_of, count_cells, usual_values
+from jointmix.prediction.marginal.linearised import Linearised
+from jointmix.prediction.marginal.population import Rows, StudyFor, Target, rows_of, subject_factor
+from jointmix.prediction.marginal.scales import LINKS, SCALES, Affine
+from jointmix.prediction.means import Scale, link_scales
+
+
+@dataclass(frozen=True)
+class Averaging:
+    """What the user asked to be averaged, and on which scale to see it."""
+
+    target: Target
+    over: str
+    level: str
+    scale: str
+
+    @classmethod
+    def of(cls, target: Target, over: str, level: str | None, scale: str) -> "Averaging":
+        check_choice("over", over, ("data", "subjects", "balanced"))
+        check_choice("scale", scale, SCALES)
+        if level is None:
+            level = "zero" if over == "balanced" else "marginal"
+        check_choice("level", level, ("marginal", "zero"))
+        return cls(target, over, level, scale)
+
+    @property
+    def scales(self) -> list[Scale]:
+        regression = self.target.regression
+        return link_scales(regression) if self.scale == "link" else [Scale.of(regression)]
+
+
+def _stacked(totals: Iterable[Total]) -> list[Array]:
+    return [np.array(part) for part in zip(*totals, strict=True)]
+
+
+def _linked(averaging: Averaging, by_scale: Sequence[Sequence[Array]]) -> Linearised:
+    """From the means to the link's scale, on which their intervals are symmetric."""
+    parts = []
+    for scale, means in zip(averaging.scales, by_scale, strict=True):
+        found = Linearised._make([*means, np.ones(len(means[0]))])
+        if averaging.target.regression.ordinal:
+            width = scale.high - scale.low
+            found = found.through(Affine(1 / width, -scale.low / width))
+        parts.append(found.through(LINKS[scale.link]))
+    mean = Linearised._make(total / len(parts) for total in added(parts))
+    return mean._replace(unit=np.ones(len(mean.values)))
+
+
+def _at_designs(averaging: Averaging, designs: Designs) -> Linearised:
+    """Each row of the designs is a cell."""
+    target, family, weight = averaging.target, averaging.target.regression.family, np.ones(1)
+    rows = [Designs(*(part[cell : cell + 1] for part in designs)) for cell in range(len(designs.offset))]
+    plain = averaging.level == "zero" and not (family.zero_inflated or target.regression.ordinal)
+    if family.link == "identity" or plain:
+        predictors = _stacked(predictor_total(target, row, weight) for row in rows)
+        return Linearised._make([*predictors, np.ones(len(rows))])
+    by_scale = [
+        _stacked(mean_total(target, scale, averaging.level, row, weight) for row in rows)
+        for scale in averaging.scales
+    ]
+    return _linked(averaging, by_scale)
+
+
+def _design_totals(averaging: Averaging, cells: Cells, chunk: Chunk) -> tuple[Array, ...]:
+    rows = rows_of(averaging.target, averaging.over, cells.others, chunk)
+    return rows.weights.sum(), *cells.totals(rows.only)
+
+
+def _mean_totals(averaging: Averaging, cells: Cells, chunk: Chunk) -> tuple[Array, ...]:
+    """The weight, then each part of a `Total` as (scales, cells, ...)."""
+    target, scales = averaging.target, averaging.scales
+    rows = rows_of(target, averaging.over, cells.others, chunk).distinct()
+    by_cell = [
+        _stacked(mean_total(target, scale, averaging.level, designs, rows.weights) for scale in scales)
+        for designs in (cells.designs(cell, rows) for cell in range(cells.n_cells))
+    ]
+    return rows.weights.sum(), *(np.stack(part, axis=1) for part in zip(*by_cell, strict=True))
+
+
+def _over_data(averaging: Averaging, study: StudyFor, cells: Cells) -> Linearised:
+    linear = cells.regression.family.link == "identity"
+    weight, *totals = added(
+        study(cells.others).run(_design_totals if linear else _mean_totals, averaging, cells)
+    )
+    means = [total / weight for total in totals]
+    if linear:
+        return _at_designs(averaging, Designs(*means))
+    return _linked(averaging, list(zip(*means, strict=True)))
+
+
+def _balanced_rows(regression: Regression, values: Axes, keys: Collection[str]) -> Rows:
+    rows = cells_of({key: values[key] for key in keys})
+    return Rows(columns_of(regression, rows), np.full(len(rows), 1 / len(rows)))
+
+
+def _balanced_words(regression: Regression, values: Axes) -> str:
+    factors = ", ".join(key for key, found in values.items() if len(found) > 1)
+    numbers = ", ".join(f"{key} = {found[0]:.6g}" for key, found in values.items() if _is_mean(found))
+    where = "" if regression.family.link == "identity" else f" on the {regression.family.link} scale"
+    parts = [factors and f"equally{where} over the levels of {factors}", numbers and f"at the mean {numbers}"]
+    return "; ".join(filter(None, parts))
+
+
+def _is_mean(values: list[object]) -> bool:
+    return len(values) == 1 and isinstance(values[0], int | float)
+
+
+def _data_words(averaging: Averaging, others: list[str]) -> str:
+    factor = subject_factor(averaging.target.estimates.model)
+    if averaging.target.joint:
+        return f"over all subjects' {', '.join(others)}"
+    equally = f", with each {factor} counting equally" if averaging.over == "subjects" and factor else ""
+    return f"over the rows' {', '.join(others)}{equally}"
+
+
+def cell_means(
+    averaging: Averaging, study: StudyFor, axes: Axes, moving: Collection[str] = ()
+) -> tuple[Linearised, str]:
+    """On the link's scale; and in words, what was averaged."""
+    target, regression = averaging.target, averaging.target.regression
+    cells = Cells(regression, columns_of(regression, cells_of(axes)), count_cells(axes), moving)
+    if cells.others and averaging.over != "balanced":
+        return _over_data(averaging, study, cells), _data_words(averaging, cells.others)
+    values = usual_values(target, study, averaging.over, cells.others)
+    designs = cells.totals(partial(_balanced_rows, regression, values))
+    return _at_designs(averaging, designs), _balanced_words(regression, values) or "over no covariate"

@@ -1,0 +1,98 @@
+"""The designs of a grid's cells, at each row of the other covariates or averaged over them.
+
+For a slope, one covariate gains a tiny imaginary part, and the designs' imaginary parts are its derivatives.
+"""
+
+import copy
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.data.columns import Column, Columns, Labels, comparable, decoded, take
+from jointmix.errors import DataError
+from jointmix.formula.design import Design, evaluate_numbers
+from jointmix.formula.expression import Expression
+from jointmix.models.regression import Designs, Regression
+from jointmix.prediction.marginal.population import Rows
+
+NUDGE = 1e-100
+
+#: The rows to average over, for some of the covariates that the grid leaves out.
+RowsFor = Callable[[Collection[str]], Rows]
+
+
+def _whose(mask: Array) -> str:
+    return "a value of the grid"
+
+
+class Cells(NamedTuple):
+    """`moving` names the covariate of a slope, under each of its keys."""
+
+    regression: Regression
+    columns: Columns
+    n_cells: int
+    moving: Collection[str]
+
+    @property
+    def others(self) -> list[str]:
+        return [key for key in self.regression.spec.variables if key not in self.columns]
+
+    @property
+    def _dtype(self) -> type:
+        return complex if self.moving else float
+
+    def _at(self, cell: int, keys: Iterable[str], rows: Rows) -> dict[str, Column]:
+        own = take({key: self.columns[key] for key in keys}, np.full(len(rows.weights), cell))
+        columns = {**rows.columns, **own}
+        for key in columns.keys() & set(self.moving):
+            if isinstance(numbers := decoded(columns[key]), Labels):
+                raise DataError(f"A slope in `{key}` needs numbers as its values, not text.")
+            columns[key] = numbers + NUDGE * 1j
+        return columns
+
+    def designs(self, cell: int, rows: Rows) -> Designs:
+        columns, n_rows = self._at(cell, self.columns, rows), len(rows.weights)
+        zero = self.regression.zero.matrix(columns, n_rows, _whose, self._dtype)
+        return self.regression.designs(columns, n_rows, _whose, self._dtype, zero=False)._replace(zero=zero)
+
+    def _total(self, keys: Collection[str], rows_for: RowsFor, of: Callable[[Columns, int], Array]) -> Array:
+        """Of something that reads only `keys`, so that cells which agree in those share the work."""
+        rows = rows_for([key for key in self.others if key in keys])
+        own = [key for key in self.columns if key in keys]
+        values = np.column_stack([np.zeros(self.n_cells), *(comparable(self.columns[key]) for key in own)])
+        _, firsts, place = np.unique(values, axis=0, return_index=True, return_inverse=True)
+        totals = [rows.weights @ of(self._at(cell, own, rows), len(rows.weights)) for cell in firsts]
+        return np.asarray(np.array(totals)[place.ravel()])
+
+    def _design_total(self, design: Design, rows_for: RowsFor) -> Array:
+        alike: dict[frozenset[str], list[int]] = {}
+        for place, parts in enumerate(design.columns):
+            keys = frozenset(key for part in parts for key in part.factor.variables)
+            alike.setdefault(keys, []).append(place)
+        totals: Array = np.empty((self.n_cells, len(design.columns)), dtype=self._dtype)
+        for keys, places in alike.items():
+            narrow = copy.copy(design)
+            narrow.columns = [design.columns[place] for place in places]
+            matrix = partial(narrow.matrix, whose=_whose, dtype=self._dtype)
+            totals[:, places] = self._total(keys, rows_for, matrix)
+        return totals
+
+    def _offset(self, expression: Expression, columns: Columns, n_rows: int) -> Array:
+        return np.broadcast_to(evaluate_numbers(expression, columns, self.regression.states, _whose), n_rows)
+
+    def totals(self, rows_for: RowsFor) -> Designs:
+        """A row a cell: weighted sums, a term at a time, so that many factors need no table of them all."""
+        regression = self.regression
+        offset: Array = np.zeros(self.n_cells, dtype=self._dtype)
+        for expression in regression.spec.formula.offsets:
+            offset += self._total(expression.variables, rows_for, partial(self._offset, expression))
+        random = [self._design_total(design, rows_for) for design in regression.random]
+        return Designs(
+            self._design_total(regression.fixed, rows_for),
+            offset,
+            np.hstack([np.empty((self.n_cells, 0)), *random]),
+            self._design_total(regression.zero, rows_for),
+        )

@@ -1,0 +1,123 @@
+"""From the names and values that a user gives to the cells of a table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from jointmix.data.columns import Columns
+from jointmix.data.table import Table
+from jointmix.errors import DataError, FormulaError, first_few, suggestion
+from jointmix.models.regression import Regression
+from jointmix.prediction.marginal.population import StudyFor, Target, typical_values
+
+#: A covariate's name, several, or a mapping from names to values. None stands for the usual values.
+Grid = str | Sequence[str] | Mapping[str, Any]
+#: Each covariate's values; the cells are their combinations, with the first changing most slowly.
+Axes = dict[str, list[Any]]
+Asked = dict[str, list[Any] | None]
+
+_MOST_CELLS = 2_000
+
+
+def keys_of(regression: Regression, name: str) -> list[str]:
+    """The names under which designs look a column up: `dose` also sets `carry(dose)`."""
+    variables = regression.spec.variables
+    keys = [key for key, variable in variables.items() if name in (key, variable.value)]
+    if not keys:
+        hint = suggestion(str(name), variables) if variables else "It has none."
+        raise FormulaError(f"`{name}` is not a covariate of the model. {hint}")
+    return keys
+
+
+def levels_of(regression: Regression, key: str) -> list[Any] | None:
+    """A factor's levels, the reference first. None for a number."""
+    for factor in regression.spec.factors:
+        bare = factor
+        while bare.operation in ("C", "I", "carry") and bare.arguments:
+            bare = bare.arguments[0]
+        if bare.operation == "column" and bare.key == key:
+            state = regression.states.get(factor.label, {})
+            if "levels" in state or "logical" in state:
+                return list(state.get("levels", [False, True]))
+    compared = (
+        regression.states.get(f"labels of {part.label}")
+        for factor in regression.spec.factors
+        for part in factor.walk()
+        if list(part.variables) == [key]
+    )
+    return next((list(state["levels"]) for state in compared if state), None)
+
+
+def _listed(name: str, given: Any) -> list[Any] | None:
+    if given is None:
+        return None
+    values = list(given) if is_list_like(given) else [given]
+    if not values or any(map(is_list_like, values)):
+        raise FormulaError(f"The values of `{name}` must be a flat list of one or more, not {given!r}.")
+    if any(map(pd.isna, values)):
+        raise DataError(f"The grid has a missing value of `{name}`.")
+    return values
+
+
+def read_names(option: str, grid: Grid | None) -> Asked:
+    if grid is None:
+        return {}
+    if isinstance(grid, Mapping):
+        return {name: _listed(name, given) for name, given in grid.items()}
+    names = [grid] if isinstance(grid, str) else grid
+    if not isinstance(names, list | tuple | pd.Index) or not all(isinstance(name, str) for name in names):
+        raise FormulaError(
+            f"`{option}` must be a covariate's name, a list of names, or a mapping from names to values "
+            "such as {'time': [0, 6, 12]}."
+        )
+    return dict.fromkeys(names)
+
+
+def usual_values(target: Target, study: StudyFor, over: str, keys: Iterable[str]) -> Axes:
+    levels = {key: levels_of(target.regression, key) for key in keys}
+    numeric = [key for key, found in levels.items() if found is None]
+    typical = dict(zip(numeric, typical_values(target, study, over, numeric), strict=True))
+    return {key: found or typical[key] for key, found in levels.items()}
+
+
+def _check_changing(target: Target, given: Mapping[str, Any]) -> None:
+    for key in target.changing:
+        if given.get(key) is None and not (key in given and levels_of(target.regression, key)):
+            name = target.regression.spec.variables[key].value
+            example = levels_of(target.regression, key) or [0, 1]
+            raise FormulaError(
+                f"`{name}` changes during follow-up, and the data show it only for those who stayed. "
+                f"Give its values, as in by={{{name!r}: {example}}}."
+            )
+
+
+def resolve(target: Target, study: StudyFor, over: str, *parts: Asked) -> list[Axes]:
+    """Each part with values for all its names."""
+    named = [(name, values) for part in parts for name, values in part.items()]
+    keys = [(key, values) for name, values in named for key in keys_of(target.regression, name)]
+    if twice := [key for key, _ in keys if sum(key == other for other, _ in keys) > 1]:
+        raise FormulaError(f"`{first_few(twice)}` is named twice in `grid` and `by`. Keep one.")
+    _check_changing(target, dict(keys))
+    bare = {name: keys_of(target.regression, name)[0] for name, values in named if values is None}
+    usual = usual_values(target, study, over, bare.values())
+    axes = [{name: values or usual[bare[name]] for name, values in part.items()} for part in parts]
+    if (count := prod(map(count_cells, axes))) > _MOST_CELLS:
+        raise FormulaError(f"The grid has {count:,} cells; the limit is {_MOST_CELLS:,}.")
+    return axes
+
+
+def count_cells(axes: Axes) -> int:
+    return prod(map(len, axes.values()))
+
+
+def cells_of(axes: Axes) -> pd.DataFrame:
+    return pd.DataFrame(list(product(*axes.values())), columns=list(axes))
+
+
+def columns_of(regression: Regression, cells: pd.DataFrame) -> Columns:
+    table = Table(cells, "grid")
+    return {key: table.column(name) for name in cells for key in keys_of(regression, name)}
