@@ -10,9 +10,17 @@ from jointmix.arrays import Array, added
 from jointmix.errors import check_choice
 from jointmix.models.chunks import Chunk
 from jointmix.models.regression import Designs, Regression
-from jointmix.prediction.marginal.designs import Cells
+from jointmix.prediction.marginal.designs import Cells, covariates_with, is_straight
 from jointmix.prediction.marginal.gradients import Total, mean_total, predictor_total
-from jointmix.prediction.marginal.grid import Axes, cells_of, columns_of, count_cells, usual_values
+from jointmix.prediction.marginal.grid import (
+    Axes,
+    cells_of,
+    check_not_changing,
+    columns_of,
+    count_cells,
+    keys_of,
+    usual_values,
+)
 from jointmix.prediction.marginal.linearised import Linearised
 from jointmix.prediction.marginal.population import Rows, StudyFor, Target, rows_of, subject_factor
 from jointmix.prediction.marginal.scales import LINKS, SCALES, Affine
@@ -42,6 +50,13 @@ class Averaging:
         regression = self.target.regression
         return link_scales(regression) if self.scale == "link" else [Scale.of(regression)]
 
+    @property
+    def linear(self) -> bool:
+        """Whether the link of a mean is the main predictor at some design."""
+        regression = self.target.regression
+        plain = not (regression.family.zero_inflated or regression.ordinal)
+        return regression.family.link == "identity" or (plain and self.level == "zero")
+
 
 def _stacked(totals: Iterable[Total]) -> list[Array]:
     return [np.array(part) for part in zip(*totals, strict=True)]
@@ -51,7 +66,7 @@ def _linked(averaging: Averaging, by_scale: Sequence[Sequence[Array]]) -> Linear
     """From the means to the link's scale, on which their intervals are symmetric."""
     parts = []
     for scale, means in zip(averaging.scales, by_scale, strict=True):
-        found = Linearised._make([*means, np.ones(len(means[0]))])
+        found = Linearised.of(*means)
         if averaging.target.regression.ordinal:
             width = scale.high - scale.low
             found = found.through(Affine(1 / width, -scale.low / width))
@@ -62,12 +77,11 @@ def _linked(averaging: Averaging, by_scale: Sequence[Sequence[Array]]) -> Linear
 
 def _at_designs(averaging: Averaging, designs: Designs) -> Linearised:
     """Each row of the designs is a cell."""
-    target, family, weight = averaging.target, averaging.target.regression.family, np.ones(1)
+    target = averaging.target
+    weight = np.ones(1)
     rows = [Designs(*(part[cell : cell + 1] for part in designs)) for cell in range(len(designs.offset))]
-    plain = averaging.level == "zero" and not (family.zero_inflated or target.regression.ordinal)
-    if family.link == "identity" or plain:
-        predictors = _stacked(predictor_total(target, row, weight) for row in rows)
-        return Linearised._make([*predictors, np.ones(len(rows))])
+    if averaging.linear:
+        return Linearised.of(*_stacked(predictor_total(target, row, weight) for row in rows))
     by_scale = [
         _stacked(mean_total(target, scale, averaging.level, row, weight) for row in rows)
         for scale in averaging.scales
@@ -107,34 +121,61 @@ def _balanced_rows(regression: Regression, values: Axes, keys: Collection[str]) 
     return Rows(columns_of(regression, rows), np.full(len(rows), 1 / len(rows)))
 
 
-def _balanced_words(regression: Regression, values: Axes) -> str:
-    factors = ", ".join(key for key, found in values.items() if len(found) > 1)
+def _balanced_words(regression: Regression, values: Axes) -> list[str]:
+    factors = ", ".join(key for key, found in values.items() if len(found) > 1 or isinstance(found[0], str))
     numbers = ", ".join(f"{key} = {found[0]:.6g}" for key, found in values.items() if _is_mean(found))
     where = "" if regression.family.link == "identity" else f" on the {regression.family.link} scale"
-    parts = [factors and f"equally{where} over the levels of {factors}", numbers and f"at the mean {numbers}"]
-    return "; ".join(filter(None, parts))
+    return [factors and f"equally{where} over the levels of {factors}", numbers and f"at the mean {numbers}"]
 
 
 def _is_mean(values: list[object]) -> bool:
-    return len(values) == 1 and isinstance(values[0], int | float)
+    return len(values) == 1 and not isinstance(values[0], str)
 
 
-def _data_words(averaging: Averaging, others: list[str]) -> str:
+def _data_words(averaging: Averaging, others: list[str]) -> list[str]:
     factor = subject_factor(averaging.target.estimates.model)
     if averaging.target.joint:
-        return f"over all subjects' {', '.join(others)}"
+        return [f"over all subjects' {', '.join(others)}"]
     equally = f", with each {factor} counting equally" if averaging.over == "subjects" and factor else ""
-    return f"over the rows' {', '.join(others)}{equally}"
+    return [f"over the rows' {', '.join(others)}{equally}"]
+
+
+def _cells(averaging: Averaging, axes: Axes, moving: Collection[str], varying: Collection[str]) -> Cells:
+    """With only the covariates that the table depends on, so that it needs the data no more than it must."""
+    regression = averaging.target.regression
+    columns = dict(columns_of(regression, cells_of(axes)))
+    others = [key for key in regression.spec.variables if key not in columns]
+    if regression.family.link == "identity" or (averaging.linear and averaging.over == "balanced"):
+        straight = [key for key in others if varying and key in moving and is_straight(regression, key)]
+        columns |= {key: np.zeros(count_cells(axes)) for key in straight}
+        needed = covariates_with(regression, varying)
+        others = [key for key in others if key in needed and key not in straight]
+    check_not_changing(averaging.target, others)
+    return Cells(regression, columns, count_cells(axes), others, moving)
 
 
 def cell_means(
-    averaging: Averaging, study: StudyFor, axes: Axes, moving: Collection[str] = ()
+    averaging: Averaging,
+    study: StudyFor,
+    axes: Axes,
+    moving: Collection[str] = (),
+    varying: Collection[str] = (),
 ) -> tuple[Linearised, str]:
-    """On the link's scale; and in words, what was averaged."""
+    """On the link's scale; and in words, what was averaged.
+
+    `moving` is the covariate of a slope. If the table takes only differences on this scale between values
+    of some `varying` covariates, the means may lack terms that cancel.
+    """
     target, regression = averaging.target, averaging.target.regression
-    cells = Cells(regression, columns_of(regression, cells_of(axes)), count_cells(axes), moving)
+    cells = _cells(averaging, axes, moving, varying)
     if cells.others and averaging.over != "balanced":
-        return _over_data(averaging, study, cells), _data_words(averaging, cells.others)
-    values = usual_values(target, study, averaging.over, cells.others)
-    designs = cells.totals(partial(_balanced_rows, regression, values))
-    return _at_designs(averaging, designs), _balanced_words(regression, values) or "over no covariate"
+        means = _over_data(averaging, study, cells)
+        words = _data_words(averaging, cells.others)
+    else:
+        values = usual_values(target, study, averaging.over, cells.others)
+        means = _at_designs(averaging, cells.totals(partial(_balanced_rows, regression, values)))
+        words = _balanced_words(regression, values)
+    named = {key for name in axes for key in keys_of(regression, name)}
+    idle = ", ".join(key for key in regression.spec.variables if key not in {*named, *cells.others})
+    said = "; ".join(filter(None, [*words, idle and f"the same at any {idle}"]))
+    return means, f"{averaging.over} ({said or 'no other covariate'})"

@@ -28,17 +28,32 @@ def _whose(mask: Array) -> str:
     return "a value of the grid"
 
 
+def covariates_with(regression: Regression, varying: Collection[str]) -> set[str]:
+    """Those that a difference in the `varying` ones depends on, on the main predictor's scale.
+
+    With none varying, those of the main predictor itself.
+    """
+    formula = regression.spec.formula
+    terms = [*formula.terms, *((offset,) for offset in formula.offsets)]
+    reads = [{key for factor in term for key in factor.variables} for term in terms]
+    return {key for keys in reads if not varying or not keys.isdisjoint(varying) for key in keys}
+
+
+def is_straight(regression: Regression, key: str) -> bool:
+    """Whether the main predictor has one slope at all values of this covariate."""
+    formula = regression.spec.formula
+    factors = [*(factor for term in formula.terms for factor in term), *formula.offsets]
+    return all(factor.operation == "column" for factor in factors if key in factor.variables)
+
+
 class Cells(NamedTuple):
-    """`moving` names the covariate of a slope, under each of its keys."""
+    """`others` are the covariates to average over. `moving` names that of a slope, by each of its keys."""
 
     regression: Regression
     columns: Columns
     n_cells: int
+    others: list[str]
     moving: Collection[str]
-
-    @property
-    def others(self) -> list[str]:
-        return [key for key in self.regression.spec.variables if key not in self.columns]
 
     @property
     def _dtype(self) -> type:
@@ -60,12 +75,15 @@ class Cells(NamedTuple):
 
     def _total(self, keys: Collection[str], rows_for: RowsFor, of: Callable[[Columns, int], Array]) -> Array:
         """Of something that reads only `keys`, so that cells which agree in those share the work."""
+        if not {*self.columns, *self.others}.issuperset(keys):
+            # The table has no use for this term.
+            return np.zeros((self.n_cells, 1))
         rows = rows_for([key for key in self.others if key in keys])
         own = [key for key in self.columns if key in keys]
         values = np.column_stack([np.zeros(self.n_cells), *(comparable(self.columns[key]) for key in own)])
         _, firsts, place = np.unique(values, axis=0, return_index=True, return_inverse=True)
         totals = [rows.weights @ of(self._at(cell, own, rows), len(rows.weights)) for cell in firsts]
-        return np.asarray(np.array(totals)[place.ravel()])
+        return np.asarray(np.vstack(totals)[place.ravel()])
 
     def _design_total(self, design: Design, rows_for: RowsFor) -> Array:
         alike: dict[frozenset[str], list[int]] = {}
@@ -88,7 +106,7 @@ class Cells(NamedTuple):
         regression = self.regression
         offset: Array = np.zeros(self.n_cells, dtype=self._dtype)
         for expression in regression.spec.formula.offsets:
-            offset += self._total(expression.variables, rows_for, partial(self._offset, expression))
+            offset += self._total(expression.variables, rows_for, partial(self._offset, expression))[:, 0]
         random = [self._design_total(design, rows_for) for design in regression.random]
         return Designs(
             self._design_total(regression.fixed, rows_for),

@@ -80,18 +80,19 @@ def read_names(option: str, grid: Grid | None) -> Asked:
 def usual_values(target: Target, study: StudyFor, over: str, keys: Iterable[str]) -> Axes:
     levels = {key: levels_of(target.regression, key) for key in keys}
     numeric = [key for key, found in levels.items() if found is None]
+    check_not_changing(target, numeric)
     typical = dict(zip(numeric, typical_values(target, study, over, numeric), strict=True))
     return {key: found or typical[key] for key, found in levels.items()}
 
 
-def _check_changing(target: Target, given: Mapping[str, Any]) -> None:
-    for key in target.changing:
-        if given.get(key) is None and not (key in given and levels_of(target.regression, key)):
+def check_not_changing(target: Target, averaged: Iterable[str]) -> None:
+    for key in averaged:
+        if key in target.changing:
             name = target.regression.spec.variables[key].value
             example = levels_of(target.regression, key) or [0, 1]
             raise FormulaError(
                 f"`{name}` changes during follow-up, and the data show it only for those who stayed. "
-                f"Give its values, as in by={{{name!r}: {example}}}."
+                f"Give its values in `grid` or `by`, as in {{{name!r}: {example}}}."
             )
 
 
@@ -101,7 +102,6 @@ def resolve(target: Target, study: StudyFor, over: str, *parts: Asked) -> list[A
     keys = [(key, values) for name, values in named for key in keys_of(target.regression, name)]
     if twice := [key for key, _ in keys if sum(key == other for other, _ in keys) > 1]:
         raise FormulaError(f"`{first_few(twice)}` is named twice in `grid` and `by`. Keep one.")
-    _check_changing(target, dict(keys))
     bare = {name: keys_of(target.regression, name)[0] for name, values in named if values is None}
     usual = usual_values(target, study, over, bare.values())
     axes = [{name: values or usual[bare[name]] for name, values in part.items()} for part in parts]

@@ -20,6 +20,12 @@ class Linearised(NamedTuple):
     rate_gradients: Array
     #: What one unit of the link is worth on this scale; a gradient is small or large next to it.
     unit: Array
+    #: Above zero where it rests on a link that runs to infinity, though its own gradient no longer shows it.
+    unsure: Array
+
+    @classmethod
+    def of(cls, values: Array, gradients: Array, rates: Array, rate_gradients: Array) -> "Linearised":
+        return cls(values, gradients, rates, rate_gradients, np.ones(len(values)), np.zeros(len(values)))
 
     def through(self, *curves: Curve) -> "Linearised":
         found = self
@@ -31,12 +37,20 @@ class Linearised(NamedTuple):
                 slope * found.rates,
                 slope[:, None] * found.rate_gradients + (bend * found.rates)[:, None] * found.gradients,
                 np.abs(slope) * found.unit,
+                found.unsure,
             )
         return found
 
     def combined(self, weights: Any) -> "Linearised":
         """A sum for each row of a sparse matrix, in which an estimate with no weight may be missing."""
-        return Linearised._make([*(weights @ part for part in self[:-1]), abs(weights) @ self.unit])
+        return Linearised(
+            weights @ self.values,
+            weights @ self.gradients,
+            weights @ self.rates,
+            weights @ self.rate_gradients,
+            abs(weights) @ self.unit,
+            abs(weights) @ self.unsure,
+        )
 
     def trend(self) -> "Linearised":
         return self._replace(values=self.rates, gradients=self.rate_gradients)

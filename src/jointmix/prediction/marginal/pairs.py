@@ -13,8 +13,12 @@ from jointmix.errors import FormulaError, check_choice, first_few
 from jointmix.prediction.marginal.grid import Axes, count_cells
 
 _PAIRS = ("all", "reference", "consecutive", "interaction")
-# The weights of a ratio may miss a sum of zero by this share of their size, as thirds typed out do.
-_ROUNDING = 1e-3
+# Weights such as thirds miss a sum of zero by this share of their size, at most.
+_ROUNDING = 1e-12
+
+
+def _sum_to_zero(weights: Any) -> bool:
+    return bool((np.abs(weights.sum(axis=1)) <= _ROUNDING * abs(weights).sum(axis=1)).all())
 
 
 class Comparisons(NamedTuple):
@@ -24,6 +28,11 @@ class Comparisons(NamedTuple):
     compared: Axes
     names: list[str]
     weights: Any
+
+    @property
+    def differenced(self) -> list[str]:
+        """The compared covariates, if whatever does not change with them cancels."""
+        return list(self.compared) if _sum_to_zero(self.weights) else []
 
     @property
     def matrix(self) -> Any:
@@ -72,8 +81,10 @@ def _own(pairs: Any, first: list[Any]) -> tuple[list[str], Array]:
     try:
         weights = np.atleast_2d(np.asarray(pairs, dtype=float))
     except (TypeError, ValueError) as error:
-        raise FormulaError(f"`pairs` must be one of {first_few(_PAIRS)}, or rows of weights.") from error
-    if weights.ndim > 2 or not (np.isfinite(weights).all() and weights.any(axis=1).all()):
+        raise FormulaError(
+            f"`pairs` must be {first_few(_PAIRS)}, or equally long rows of weights."
+        ) from error
+    if weights.ndim > 2 or not (weights.size and np.isfinite(weights).all() and weights.any(axis=1).all()):
         raise FormulaError("Each row of `pairs` must be finite weights, and not all zero.")
     if names and len(names) != len(weights):
         raise FormulaError("A mapping in `pairs` must give each contrast's name a list of weights.")
@@ -102,7 +113,7 @@ def comparisons(grid: Axes, by: Axes, pairs: Any, ratio: bool) -> Comparisons:
                 f"Each row of `pairs` has {weights.shape[1]} weights. It needs {len(grid[name])}, for "
                 f"`{name}` = {first_few(grid[name], 25)}{whole}."
             )
-        if ratio and (np.abs(weights.sum(axis=1)) > _ROUNDING * np.abs(weights).sum(axis=1)).any():
+        if ratio and not _sum_to_zero(weights):
             raise FormulaError("For a ratio, the weights in each row of `pairs` must add up to zero.")
     within = {key: values for key, values in (by | grid).items() if key not in compared}
     return Comparisons(within, compared, names, sparse.csr_array(weights))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -21,12 +22,17 @@ SCALES = ("formula", "response", "link")
 Derivatives = tuple[Array, Array, Array]
 
 
-class Affine(NamedTuple):
+@dataclass(frozen=True)
+class Affine:
     factor: float = 1.0
     shift: float = 0.0
 
     def __call__(self, x: Array) -> Derivatives:
         return self.factor * x + self.shift, np.full(len(x), self.factor), np.zeros(len(x))
+
+
+def are_affine(curves: list[Curve]) -> bool:
+    return all(isinstance(curve, Affine) for curve in curves)
 
 
 def exponential(x: Array) -> Derivatives:
@@ -58,7 +64,8 @@ def _power(exponent: float, x: Array) -> Derivatives:
     return value, slope, (exponent - 1) * slope / x
 
 
-class Link(NamedTuple):
+@dataclass(frozen=True)
+class Link:
     """Called, it is the curve from a mean to its predictor."""
 
     forward: Callable[[Array], Array]
@@ -146,7 +153,8 @@ def _as_written(regression: Regression) -> Measure:
         scale = Scale.of(regression)
         return Measure([inverse, Affine(scale.high - scale.low, scale.low)], "mean score", label)
     if regression.family.name == "binomial":
-        success = f"{label} = {regression.levels[-1]}" if regression.levels else label
+        counted = regression.spec.response.parts[0].label
+        success = f"{label} = {regression.levels[-1]}" if regression.levels else counted
         return Measure([inverse], "probability", success)
     return Measure([inverse], "mean", label)
 

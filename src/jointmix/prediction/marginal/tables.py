@@ -8,18 +8,18 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError, check_choice, first_few
-from jointmix.inference.delta import Wald
+from jointmix.inference.delta import Wald, covariance_root, standard_errors
 from jointmix.inference.multiplicity import ADJUSTMENTS, adjusted
 from jointmix.likelihood.parameters import values_at
 from jointmix.prediction.glmm import warn_not_estimable
 from jointmix.prediction.marginal.averaging import Averaging, cell_means
-from jointmix.prediction.marginal.grid import Asked, Axes, cells_of, count_cells, keys_of, levels_of, resolve
+from jointmix.prediction.marginal.grid import Asked, cells_of, count_cells, keys_of, levels_of, resolve
 from jointmix.prediction.marginal.labelled import LabelledTable
 from jointmix.prediction.marginal.linearised import Curve, Linearised
 from jointmix.prediction.marginal.pairs import Comparisons, comparisons
 from jointmix.prediction.marginal.population import StudyFor, Target
 from jointmix.prediction.marginal.ratios import geometric_ratio
-from jointmix.prediction.marginal.scales import LINKS, Affine, Measure, measure_of
+from jointmix.prediction.marginal.scales import LINKS, Affine, Measure, are_affine, measure_of
 
 #: The scale on which each kind of contrast is a difference.
 _KINDS = {"difference": "identity", "ratio": "log", "odds_ratio": "logit"}
@@ -52,7 +52,7 @@ def _identified(target: Target, found: Linearised) -> Array:
 
 def _wald(target: Target, found: Linearised, rows: pd.DataFrame, what: str) -> Wald:
     """`rows` name the estimates, should any be beyond what the design identifies."""
-    known = _identified(target, found) | np.isnan(found.gradients).any(axis=1)
+    known = _identified(target, found)
     if not known.all():
         named = (
             ", ".join(f"{key} = {value}" for key, value in row.items())
@@ -60,7 +60,8 @@ def _wald(target: Target, found: Linearised, rows: pd.DataFrame, what: str) -> W
         )
         warn_not_estimable(first_few((f"({name})" for name in named), 3) or "the population", what)
     values = np.where(known, found.values, np.nan)
-    return Wald.of(target.estimates, values, found.gradients @ target.estimates.jacobian)
+    gradients = np.where(found.unsure[:, None], np.nan, found.gradients @ target.estimates.jacobian)
+    return Wald.of(target.estimates, values, gradients)
 
 
 def _labels(averaging: Averaging, measure: str, averaged: str) -> dict[str, str]:
@@ -84,6 +85,9 @@ def _check_range(target: Target, before: Linearised, after: Linearised, lacking:
 
 def _measured(target: Target, linked: Linearised, measure: Measure) -> Linearised:
     found = linked.through(*measure.curves)
+    if not are_affine(measure.curves):
+        slopes = linked.gradients @ target.estimates.jacobian @ covariance_root(target.estimates)
+        found = found._replace(unsure=np.isnan(standard_errors(target.estimates, slopes)).astype(float))
     if target.regression.family.link == "identity":
         _check_range(target, linked, found, "they cannot all be back-transformed. Use scale='formula'")
     return found
@@ -130,33 +134,49 @@ def _tested(
     return cells, {"contrast": names, **wald.columns(critical), "p_value": p_values}, words
 
 
-def _on_scale_of(
-    kind: str, averaging: Averaging, study: StudyFor, axes: Axes
-) -> tuple[Linearised, dict[str, str]]:
-    """The cells' means on the scale on which this kind of contrast is their difference."""
-    target, regression = averaging.target, averaging.target.regression
-    wanted, scale = kind.replace("_", " "), _KINDS[kind]
+class _Comparing(NamedTuple):
+    """How a kind of contrast becomes a difference. Without `curves`, it is by a link of the table's means."""
+
+    averaging: Averaging
+    curves: list[Curve] | None
+    words: str
+
+
+def _comparing(kind: str, averaging: Averaging) -> _Comparing:
+    regression, wanted = averaging.target.regression, kind.replace("_", " ")
     written, measure = (measure_of(regression, one) for one in ("formula", averaging.scale))
-    if kind != "difference" and averaging.scale == "link":
-        raise FormulaError(f"On the link's scale a contrast is a difference. For the {wanted}, drop `scale`.")
-    curves: list[Curve] | None = None
     words = f"{wanted} of {measure.several}"
+    if kind == "difference":
+        return _Comparing(averaging, measure.curves if are_affine(measure.curves) else None, words)
+    if averaging.scale == "link":
+        raise FormulaError(f"On the link's scale a contrast is a difference. For the {wanted}, drop `scale`.")
     if kind == "odds_ratio" and regression.ordinal:
-        averaging, curves = replace(averaging, scale="link"), []
-        words = f"cumulative odds ratio of {written.subject}"
-    elif kind != "difference" and len(measure.curves) == len(written.curves):
-        if geometric := geometric_ratio(regression, kind):
-            curves = [*written.curves, Affine(geometric.unit)]
-            words = f"ratio of geometric means of {geometric.quantity}"
-        elif scale == regression.family.link:
-            curves = []
-    linked, averaged = cell_means(averaging, study, axes)
+        return _Comparing(replace(averaging, scale="link"), [], f"cumulative odds ratio of {written.subject}")
+    if kind == "odds_ratio" and measure.noun == "probability":
+        words = f"odds ratio of {measure.subject}"
+    if len(measure.curves) > len(written.curves):
+        return _Comparing(averaging, None, words)
+    if geometric := geometric_ratio(regression, kind):
+        curves: list[Curve] = [*written.curves, Affine(geometric.unit)]
+        return _Comparing(averaging, curves, f"ratio of geometric means of {geometric.quantity}")
+    return _Comparing(averaging, [] if _KINDS[kind] == regression.family.link else None, words)
+
+
+def _on_scale_of(
+    kind: str, asked: Averaging, study: StudyFor, compared: Comparisons
+) -> tuple[Linearised, dict[str, str]]:
+    """The cells' means on the scale on which this kind of contrast is their difference; and their labels."""
+    target = asked.target
+    averaging, curves, words = _comparing(kind, asked)
+    differenced = compared.differenced if curves is not None and are_affine(curves) else []
+    varying = [key for name in differenced for key in keys_of(target.regression, name)]
+    linked, averaged = cell_means(averaging, study, compared.within | compared.compared, varying=varying)
     labels = _labels(averaging, words, averaged)
     if curves is not None:
         return linked.through(*curves), labels
-    means = _measured(target, linked, measure)
-    found = means.through(LINKS[scale])
-    _check_range(target, means, found, f"they have no {wanted}")
+    means = _measured(target, linked, measure_of(target.regression, averaging.scale))
+    found = means.through(LINKS[_KINDS[kind]])
+    _check_range(target, means, found, f"they have no {kind.replace('_', ' ')}")
     return found, labels
 
 
@@ -167,7 +187,7 @@ def contrasts(
     _need_grid(grid)
     own, within = resolve(averaging.target, study, averaging.over, grid, by)
     compared = comparisons(own, within, testing.pairs, ratio=kind != "difference")
-    found, labels = _on_scale_of(kind, averaging, study, compared.within | compared.compared)
+    found, labels = _on_scale_of(kind, averaging, study, compared)
     cells, columns, adjustment = _tested(averaging.target, found, compared, testing)
     if kind != "difference":
         columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}
@@ -190,7 +210,9 @@ def slopes(
         compared = comparisons(axes, {}, testing.pairs, ratio=False)
         axes = compared.within | compared.compared
     measure = measure_of(regression, averaging.scale)
-    linked, averaged = cell_means(averaging, study, axes, moving)
+    linked, averaged = cell_means(
+        averaging, study, axes, moving, moving if are_affine(measure.curves) else ()
+    )
     found, words = _measured(target, linked, measure).trend(), f"in {x} of the {measure.one}"
     if testing is None or compared is None:
         cells = cells_of(axes)
