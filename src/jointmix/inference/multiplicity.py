@@ -31,7 +31,9 @@ _LARGEST = 12.0
 _RANGE_KNOTS = np.linspace(0, _LARGEST, 241)
 _RANGE_NODES = np.linspace(-8, 18, 521)
 _SAMPLED_KNOTS = np.append(np.linspace(0, 5, 21), [5.5, 6, 7, 8, 10, _LARGEST])
-_LOG2_DRAWS, _LEAST_LOG2_DRAWS, _SEED = 16, 8, 0
+_LOG2_DRAWS, _LEAST_LOG2_DRAWS = 16, 9
+_BITS = 30
+_SEED = 0
 _MOST_SAMPLED = 500
 # Normal scores of the quantiles of the estimated standard error.
 _SCORES = np.linspace(-6, 6, 81)
@@ -70,14 +72,14 @@ def _of_correlated(slopes: Array) -> Inflation:
     # The symmetric root does not depend on the axes' signs, so neither do the draws.
     root = (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T
     log2_draws = max(_LOG2_DRAWS - count.bit_length(), _LEAST_LOG2_DRAWS)
-    sampler = qmc.Sobol(count + 1, rng=_SEED)
-    # The middle of each cell of the sampler's lattice is never 0 or 1.
-    uniform = sampler.random_base2(log2_draws) + 0.5 / sampler.maxn
-    draws = root @ special.ndtri(uniform[:, 1:]).T
-    beyond = -special.ndtri(special.ndtr(-_SAMPLED_KNOTS)[:, None] * uniform[:, 0])
+    sampler = qmc.Sobol(count + 1, bits=_BITS, rng=_SEED)
     inflation = np.zeros(len(_SAMPLED_KNOTS))
-    for own, along in zip(draws, correlation[:, :, None], strict=True):
-        rest = draws - along * own
+    for own, along in enumerate(correlation[:, :, None]):
+        # The middle of a cell of the sampler's lattice is never 0 or 1.
+        uniform = sampler.random(2**log2_draws) + 0.5 / 2**_BITS
+        draws = root @ special.ndtri(uniform[:, 1:]).T
+        rest = draws - along * draws[own]
+        beyond = -special.ndtri(special.ndtr(-_SAMPLED_KNOTS)[:, None] * uniform[:, 0])
         for place, limit in enumerate(_SAMPLED_KNOTS):
             exceeding = (np.abs(rest + along * beyond[place]) >= limit).sum(axis=0)
             inflation[place] += np.mean(1 / np.maximum(exceeding, 1))

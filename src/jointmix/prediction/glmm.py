@@ -11,8 +11,7 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Labels, is_missing, take
 from jointmix.data.table import Table
 from jointmix.errors import DataError, DataWarning, FormulaError, check_choice, first_few, warn
-from jointmix.inference.delta import with_gradients
-from jointmix.inference.freedom import critical_value, critical_values, degrees_of_freedom
+from jointmix.inference.delta import covariance_root
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.flat import FlatBlock
@@ -24,6 +23,7 @@ from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates
 from jointmix.models.regression import Designs
 from jointmix.prediction.beliefs import INTERVALS, Belief
+from jointmix.prediction.limits import limits_of, mean_limits
 from jointmix.prediction.means import Scale, normal_mean, posterior_mean, scale_of
 
 LEVELS = ("subject", "zero", "marginal")
@@ -189,50 +189,6 @@ def _framed(table: Table, rows: NewRows, values: list[Array], names: Sequence[ob
     return pd.DataFrame(full, index=table.row_names, columns=names)
 
 
-def _has_normal_noise(belief: Belief, kind: str) -> bool:
-    return kind == "observation" and belief.regression.family.kernel is None
-
-
-def _own_variance(belief: Belief, kind: str) -> Array:
-    """What an interval adds to the variance of its centre."""
-    if kind == "parameters":
-        return np.zeros(len(belief.mean))
-    if kind == "subject":
-        return belief.scale.unbounded_variance(belief.at, belief.variance)
-    noise = np.exp(2 * belief.at.auxiliary[0]) if _has_normal_noise(belief, kind) else 0
-    return np.asarray(belief.variance + noise)
-
-
-def _limits(
-    estimates: Estimates[GlmmModel],
-    belief: Callable[[Array], Belief],
-    fitted: Belief,
-    kind: str,
-    confidence: float,
-) -> Array:
-    """Normal limits, with every SD widened to those of t."""
-
-    def centre_and_variance(natural: Array) -> Array:
-        moved = belief(natural)
-        return np.array([moved.centre(kind), _own_variance(moved, kind)])
-
-    (_, own), (slopes, own_slopes), (gradients, _) = with_gradients(estimates, centre_and_variance)
-    error, df = np.square(slopes).sum(axis=1), degrees_of_freedom(estimates, gradients)
-    with np.errstate(all="ignore"):
-        # Satterthwaite's rule for the sum. Both parts grow with the same variances, so their errors add.
-        own_error = np.linalg.norm(own_slopes[:, : slopes.shape[1] - estimates.flat.shape[1]], axis=1)
-        pooled = 2 * np.square((error + own) / (error * np.sqrt(2 / df) + own_error))
-    # An own variance that is barely above zero is known to no share of itself, but still to the centre's df.
-    df = np.where(np.isfinite(df), np.fmax(pooled, df), np.inf)
-    widening = critical_values(confidence, df) / critical_value(confidence)
-    widened = fitted._replace(variance=fitted.variance * widening**2)
-    if _has_normal_noise(fitted, kind):
-        widened = widened._replace(
-            at=fitted.at._replace(auxiliary=(fitted.at.auxiliary[0] + np.log(widening),))
-        )
-    return widened.limits(kind, slopes * widening[:, None], confidence)
-
-
 def predict_means(
     estimates: Estimates[GlmmModel],
     training: Training | None,
@@ -257,7 +213,12 @@ def predict_means(
         return _framed(table, rows, [fitted.mean], ["mean"])
     if kind == "observation":
         fitted = fitted._replace(at=fitted.at._replace(size=_trials(estimates.model, table, rows)))
-    limits = _limits(estimates, belief, fitted, kind, confidence)
+    regression = estimates.model.regression
+    if kind == "parameters" and training is None and regression.family.link == "identity":
+        gradients = rows.designs.fixed @ estimates.jacobian[regression.coefficients]
+        limits = mean_limits(estimates, fitted, gradients @ covariance_root(estimates), gradients, confidence)
+    else:
+        limits = limits_of(estimates, belief, fitted, kind, confidence)
     return _framed(table, rows, [fitted.mean, *limits], ["mean", "ci_low", "ci_high"])
 
 

@@ -1,0 +1,85 @@
+"""Student's t limits for a GLMM's predictions: normal limits, with every SD widened."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.inference.delta import with_gradients
+from jointmix.inference.freedom import critical_value, critical_values, degrees_of_freedom
+from jointmix.models.model import Estimates, Model
+from jointmix.prediction.beliefs import Belief
+
+# Predictions have as many degrees of freedom as rows, and t's quantiles are slow. Their ratio to the
+# normal's is smooth in 1 / df, so beyond this many rows it is interpolated.
+_EXACT_ROWS = 1_000
+
+
+def _widening(df: Array, confidence: float) -> Array:
+    # A mean that the model fixes has no degrees of freedom, and no width to widen.
+    inverse = np.nan_to_num(1 / df)
+    if len(df) <= _EXACT_ROWS:
+        with np.errstate(divide="ignore"):
+            return critical_values(confidence, 1 / inverse) / critical_value(confidence)
+    knots = np.linspace(inverse.min(), inverse.max(), _EXACT_ROWS)
+    with np.errstate(divide="ignore"):
+        return np.exp(np.interp(inverse, knots, np.log(_widening(1 / knots, confidence))))
+
+
+def mean_limits(
+    estimates: Estimates[Model], fitted: Belief, slopes: Array, gradients: Array, confidence: float
+) -> Array:
+    """That allow for the parameters alone."""
+    widening = _widening(degrees_of_freedom(estimates, gradients), confidence)
+    return fitted.limits("parameters", slopes * widening[:, None], confidence)
+
+
+def _has_normal_noise(belief: Belief, kind: str) -> bool:
+    return kind == "observation" and belief.regression.family.kernel is None
+
+
+def _own_variance(belief: Belief, kind: str) -> Array:
+    """What an interval adds to the variance of its centre."""
+    if kind == "subject":
+        return belief.scale.unbounded_variance(belief.at, belief.variance)
+    noise = np.exp(2 * belief.at.auxiliary[0]) if _has_normal_noise(belief, kind) else 0
+    return np.asarray(belief.variance + noise)
+
+
+def _pooled_df(df: Array, error: Array, own: Array, own_error: Array) -> Array:
+    """Satterthwaite's, for the centre's variance plus an own one. Both grow with the same variances."""
+    with np.errstate(all="ignore"):
+        pooled = 2 * np.square((error + own) / (error * np.sqrt(2 / df) + own_error))
+    # A variance near zero has a large relative error, which must not cost the centre its degrees of freedom.
+    return np.where(np.isfinite(df), np.fmax(pooled, df), np.inf)
+
+
+def limits_of(
+    estimates: Estimates[Model],
+    belief: Callable[[Array], Belief],
+    fitted: Belief,
+    kind: str,
+    confidence: float,
+) -> Array:
+    """`belief` is a function of the natural parameters, and `fitted` its value at the estimates."""
+    if kind == "parameters":
+        _, slopes, gradients = with_gradients(estimates, lambda natural: belief(natural).centre(kind))
+        return mean_limits(estimates, fitted, slopes, gradients, confidence)
+
+    def centre_and_variance(natural: Array) -> Array:
+        moved = belief(natural)
+        return np.array([moved.centre(kind), _own_variance(moved, kind)])
+
+    (_, own), (slopes, own_slopes), (gradients, _) = with_gradients(estimates, centre_and_variance)
+    n_determined = slopes.shape[1] - estimates.flat.shape[1]
+    df = _pooled_df(
+        degrees_of_freedom(estimates, gradients),
+        np.square(slopes).sum(axis=1),
+        own,
+        np.linalg.norm(own_slopes[:, :n_determined], axis=1),
+    )
+    widening, at = _widening(df, confidence), fitted.at
+    if _has_normal_noise(fitted, kind):
+        at = at._replace(auxiliary=(at.auxiliary[0] + np.log(widening),))
+    widened = fitted._replace(at=at, variance=fitted.variance * widening**2)
+    return widened.limits(kind, slopes * widening[:, None], confidence)
