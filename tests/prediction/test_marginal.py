@@ -228,7 +228,8 @@ def test_tables_are_the_same_on_a_cluster(monkeypatch):
     monkeypatch.setattr("jointmix.data.partitions._FEWEST_ROWS", 1)
     data, formula = trial(), "count ~ arm + site + male + age + (1 | id)"
     here = jm.glmm(formula, data, "poisson")
-    with Client(processes=False, n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, n_workers=1, protocol="tcp://", **addresses) as client:
         there = jm.glmm(formula, dd.from_pandas(data, npartitions=3), "poisson", client=client)
         for over in ("data", "subjects", "balanced"):
             found, expected = (fit.slopes("age", "arm", over=over) for fit in (there, here))
