@@ -36,13 +36,14 @@ def keys_of(regression: Regression, name: str) -> list[str]:
 def levels_of(regression: Regression, key: str) -> list[Any] | None:
     """A factor's levels, the reference first. None for a number."""
     for factor in regression.spec.factors:
-        bare = factor
+        state = regression.states.get(factor.label, {})
+        if "levels" not in state and "logical" not in state:
+            continue
+        bare = factor.arguments[0] if "levels" in state and factor.arguments else factor
         while bare.operation in ("C", "I", "carry") and bare.arguments:
             bare = bare.arguments[0]
         if bare.operation == "column" and bare.key == key:
-            state = regression.states.get(factor.label, {})
-            if "levels" in state or "logical" in state:
-                return list(state.get("levels", [False, True]))
+            return list(state.get("levels", [False, True]))
     compared = (
         regression.states.get(f"labels of {part.label}")
         for factor in regression.spec.factors
