@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Labels, is_missing, take
 from jointmix.data.table import Table
 from jointmix.errors import DataError, DataWarning, FormulaError, check_choice, first_few, warn
-from jointmix.inference.delta import with_slopes
+from jointmix.inference.delta import covariance_root
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, State
-from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.scheme import Scheme
@@ -25,7 +23,8 @@ from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Estimates
 from jointmix.models.regression import Designs
 from jointmix.prediction.beliefs import INTERVALS, Belief
-from jointmix.prediction.means import Scale, normal_mean, posterior_mean
+from jointmix.prediction.limits import limits_of, mean_limits
+from jointmix.prediction.means import Scale, normal_mean, posterior_mean, scale_of
 
 LEVELS = ("subject", "zero", "marginal")
 
@@ -42,9 +41,9 @@ class NewRows(NamedTuple):
         return NewRows(self.positions[rows], Designs(*(part[rows] for part in self.designs)), groups)
 
 
-def warn_not_estimable(where: str) -> None:
+def warn_not_estimable(where: str, what: str = "mean") -> None:
     warn(
-        f"The mean for {where} needs a term that the data could not identify, as when a combination of "
+        f"The {what} for {where} needs a term that the data could not identify, as when a combination of "
         "levels was never seen. It is missing.",
         DataWarning,
     )
@@ -92,7 +91,7 @@ def chunk_means(
     """The mean and variance of the main predictor, and the response's mean, given each group's data."""
     if not len(rows.positions):
         return np.empty((3, 0))
-    natural, scale = at_natural, scale_of(model, category)
+    natural, scale = at_natural, scale_of(model.regression, category)
     at = model.regression.predictors(natural, rows.designs, np.ones(len(rows.positions)))
     loadings = rows.designs.random @ model.effects.factor(natural)
 
@@ -155,20 +154,11 @@ def _subject_means(
     )[:, back]
 
 
-def _above(category: int, at: Predictors) -> Array:
-    return np.asarray(special.expit(at.main - at.auxiliary[category]))
-
-
-def scale_of(model: GlmmModel, category: int | None) -> Scale:
-    """For the response, or for the probability of being above an ordinal category."""
-    return Scale.of(model.regression) if category is None else Scale(partial(_above, category), "logit", 0, 1)
-
-
 def _beliefs(
     model: GlmmModel, training: Training | None, rows: NewRows, level: str, category: int | None = None
 ) -> Callable[[Array], Belief]:
     """As a function of the natural parameters."""
-    scale = scale_of(model, category)
+    scale = scale_of(model.regression, category)
     posterior = None if training is None else _subject_means(training, model, rows, category)
 
     def belief(natural: Array) -> Belief:
@@ -223,8 +213,12 @@ def predict_means(
         return _framed(table, rows, [fitted.mean], ["mean"])
     if kind == "observation":
         fitted = fitted._replace(at=fitted.at._replace(size=_trials(estimates.model, table, rows)))
-    slopes = with_slopes(estimates, lambda natural: belief(natural).centre(kind))[1]
-    limits = fitted.limits(kind, slopes, confidence)
+    regression = estimates.model.regression
+    if kind == "parameters" and training is None and regression.family.link == "identity":
+        gradients = rows.designs.fixed @ estimates.jacobian[regression.coefficients]
+        limits = mean_limits(estimates, fitted, gradients @ covariance_root(estimates), gradients, confidence)
+    else:
+        limits = limits_of(estimates, belief, fitted, kind, confidence)
     return _framed(table, rows, [fitted.mean, *limits], ["mean", "ci_low", "ci_high"])
 
 
