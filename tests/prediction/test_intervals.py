@@ -81,7 +81,7 @@ def test_a_new_groups_response_has_the_quantiles_of_simulated_ones(kind, respons
 
 
 def test_a_gaussian_observation_adds_the_residual_variance():
-    fit = jm.glmm("Reaction ~ Days + (Days | Subject)", jm.datasets.load("sleepstudy"))
+    fit = jm.glmm("Reaction ~ Days + (Days | Subject)", jm.datasets.load("sleepstudy"), df="normal")
     fixed, own, new = (
         np.ptp(fit.predict(interval=kind)[LIMITS], axis=1) / 2 / stats.norm.ppf(0.975) for kind in KINDS
     )

@@ -234,3 +234,14 @@ def test_tables_are_the_same_on_a_cluster(monkeypatch):
         for over in ("data", "subjects", "balanced"):
             found, expected = (fit.slopes("age", "arm", over=over) for fit in (there, here))
             pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+
+
+def test_a_model_with_no_random_term_has_the_textbooks_tukey_table():
+    data = trial()
+    table = jm.glmm("y ~ arm", data).contrasts("arm", adjust="tukey")
+    expected = stats.tukey_hsd(*(rows.y for _, rows in data.groupby("arm")))
+    later, earlier = [1, 2, 2], [0, 0, 1]
+    np.testing.assert_allclose(table.p_value, expected.pvalue[later, earlier], rtol=1e-3)
+    np.testing.assert_allclose(table.ci_low, expected.confidence_interval().low[later, earlier], rtol=1e-4)
+    shares = jm.glmm("cbind(cured, 5 - cured) ~ arm + age", data, "binomial").marginal_means(over="subjects")
+    assert shares["mean"][0] == approx(data.cured.mean() / 5, rel=1e-4)

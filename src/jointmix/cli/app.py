@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from jointmix.cli.options import DataOptions, ModelOptions, Numbers, gather, numbers
+from jointmix.cli.options import DataOptions, MeansOptions, ModelOptions, Numbers, Repeated, gather, numbers
 from jointmix.errors import DataError, FitError, FormulaError
 
 Switch = Annotated[bool, Parameter(negative=())]
@@ -257,6 +257,156 @@ def report(
 
 
 @app.command(sort_key=6)
+def means(
+    model: Path | None = None,
+    /,
+    *,
+    grid: Repeated = None,
+    out: Path | None = None,
+    json: Switch = False,
+    force: Switch = False,
+    averaging: MeansOptions | None = None,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Print marginal means, as CSV.
+
+    Example:
+
+        jointmix means toenail.toml --grid treatment --by time=3,12
+
+    Parameters
+    ----------
+    model
+        A TOML model file, which is fitted first, or a saved fit.
+    grid
+        A covariate, as NAME or NAME=1,2. Repeat for more.
+    out
+        A file to write instead of printing.
+    json
+        JSON instead of CSV.
+    force
+        Replace that file.
+    """
+    from jointmix.cli import actions
+    from jointmix.cli.means import read_grid, shared_arguments
+
+    actions.check_free([out] if out else [], force)
+    with ExitStack() as stack:
+        fit = _fitted(model, tables, options, stack)
+        shared = shared_arguments(fit, averaging or MeansOptions())
+        table = fit.marginal_means(read_grid("grid", grid, fit, shared["marker"]), **shared)
+    actions.print_table(table, json, out)
+
+
+@app.command(sort_key=7)
+def contrasts(
+    model: Path | None = None,
+    /,
+    *,
+    grid: Repeated,
+    kind: str = "difference",
+    pairs: Repeated = None,
+    adjust: str = "none",
+    out: Path | None = None,
+    json: Switch = False,
+    force: Switch = False,
+    averaging: MeansOptions | None = None,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Print contrasts of marginal means, as CSV.
+
+    Example:
+
+        jointmix contrasts toenail.toml --grid treatment --by time=3,12 --kind odds_ratio
+
+    Parameters
+    ----------
+    model
+        A TOML model file, which is fitted first, or a saved fit.
+    grid
+        The covariate whose values are compared, as NAME or NAME=1,2. Repeat for an interaction.
+    kind
+        difference, ratio or odds_ratio.
+    pairs
+        all, reference, consecutive or interaction; or weights, as --pairs=-1,0.5,0.5, once for each contrast.
+    adjust
+        none, tukey, dunnett, holm or bonferroni.
+    out
+        A file to write instead of printing.
+    json
+        JSON instead of CSV.
+    force
+        Replace that file.
+    """
+    from jointmix.cli import actions
+    from jointmix.cli.means import read_grid, read_pairs, shared_arguments
+
+    actions.check_free([out] if out else [], force)
+    with ExitStack() as stack:
+        fit = _fitted(model, tables, options, stack)
+        shared = shared_arguments(fit, averaging or MeansOptions())
+        table = fit.contrasts(
+            read_grid("grid", grid, fit, shared["marker"]),
+            kind,
+            pairs=read_pairs(pairs),
+            adjust=adjust,
+            **shared,
+        )
+    actions.print_table(table, json, out)
+
+
+@app.command(sort_key=8)
+def slopes(
+    model: Path | None = None,
+    /,
+    *,
+    x: str,
+    pairs: Repeated = None,
+    adjust: str = "none",
+    out: Path | None = None,
+    json: Switch = False,
+    force: Switch = False,
+    averaging: MeansOptions | None = None,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Print the slopes of marginal means in a numeric covariate, as CSV.
+
+    Example:
+
+        jointmix slopes toenail.toml --x time --by treatment --scale link
+
+    Parameters
+    ----------
+    model
+        A TOML model file, which is fitted first, or a saved fit.
+    x
+        The covariate.
+    pairs
+        Compare the slopes along the first `--by`, as `contrasts` does.
+    adjust
+        none, tukey, dunnett, holm or bonferroni.
+    out
+        A file to write instead of printing.
+    json
+        JSON instead of CSV.
+    force
+        Replace that file.
+    """
+    from jointmix.cli import actions
+    from jointmix.cli.means import read_pairs, shared_arguments
+
+    actions.check_free([out] if out else [], force)
+    with ExitStack() as stack:
+        fit = _fitted(model, tables, options, stack)
+        shared = shared_arguments(fit, averaging or MeansOptions())
+        table = fit.slopes(x, pairs=read_pairs(pairs), adjust=adjust, **shared)
+    actions.print_table(table, json, out)
+
+
+@app.command(sort_key=9)
 def example(name: str = "pbc", /, *, out: Path = Path(), force: Switch = False) -> None:
     """Write a starter model file with its data.
 

@@ -110,6 +110,23 @@ class ModelOptions:
     "Show progress on stderr."
 
 
+@Parameter(name="*", group="Averaging")
+@dataclass
+class MeansOptions:
+    by: Repeated = None
+    "A covariate to split the table by, as NAME or NAME=1,2. Repeat for more."
+    over: str = "data"
+    "What the other covariates are averaged over: data, subjects or balanced (as in emmeans)."
+    scale: str = "formula"
+    "formula (the response as it is written), response (back-transformed) or link."
+    level: str | None = None
+    "The random effects: marginal, or zero (the default if balanced)."
+    marker: str | None = None
+    "For a joint model with several markers, which."
+    confidence: float = 0.95
+    "The level of the intervals."
+
+
 def numbers(flag: str, texts: list[str] | None) -> list[float] | None:
     """From `6 8 10` or `6,8,10`."""
     try:

@@ -1,0 +1,46 @@
+"""From the flags of `means`, `contrasts` and `slopes` to the arguments of their methods."""
+
+from typing import Any
+
+from jointmix.api.means import FitWithMeans
+from jointmix.cli.options import MeansOptions, numbers
+from jointmix.errors import FormulaError, suggestion
+from jointmix.models.regression import Regression
+from jointmix.prediction.marginal.grid import keys_of, levels_of
+from jointmix.prediction.marginal.population import Target
+
+
+def _values(flag: str, regression: Regression, name: str, text: str) -> list[Any]:
+    """A factor's levels as they print, or else numbers."""
+    levels = levels_of(regression, keys_of(regression, name)[0])
+    if levels is None:
+        return [int(one) if one.is_integer() else one for one in numbers(f"{flag} {name}=", [text]) or []]
+    spelt = {str(level): level for level in levels}
+    wanted = [text] if text in spelt else text.split(",")
+    for one in wanted:
+        if one not in spelt:
+            raise FormulaError(f"`{name}` has no level {one!r}. {suggestion(one, spelt)}")
+    return [spelt[one] for one in wanted]
+
+
+def read_grid(
+    flag: str, texts: list[str] | None, fit: FitWithMeans[Any], marker: str | None
+) -> dict[str, list[Any] | None]:
+    """From `NAME` or `NAME=1,2`. A name that is repeated gains the values."""
+    regression = Target.of(fit._estimates, marker).regression
+    grid: dict[str, list[Any]] = {}
+    for text in texts or []:
+        name, equals, values = text.partition("=")
+        grid.setdefault(name, []).extend(_values(flag, regression, name, values) if equals else [])
+    return {name: values or None for name, values in grid.items()}
+
+
+def read_pairs(texts: list[str] | None) -> Any:
+    """A word, or rows of weights."""
+    if texts is None:
+        return None
+    return texts[0] if len(texts) == 1 and texts[0].isalpha() else [numbers("pairs", [row]) for row in texts]
+
+
+def shared_arguments(fit: FitWithMeans[Any], options: MeansOptions) -> dict[str, Any]:
+    return vars(options) | {"by": read_grid("by", options.by, fit, options.marker)}
