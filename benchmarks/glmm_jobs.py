@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 import jointmix as jm
 from benchmarks.timing import Job, R, python_peer, r_data
 from tests import simulated
@@ -74,8 +76,28 @@ def large(effects, slope):
     )
 
 
+def with_anova(name, data, formula):
+    def fit(data):
+        return lambda: jm.glmm(formula, data, threads=1).anova()
+
+    peer = R("lmerTest", f"anova(lmer({formula}, d))")
+    return Job(f"anova: {name}", data, fit, {"lmerTest": peer})
+
+
+def rows_of_a_trial(n_groups):
+    data, rng = simulated.groups(n_groups), np.random.default_rng(1)
+    item = rng.integers(200, size=len(data))
+    y = data.eta + rng.normal(size=200)[item] / 2 + rng.normal(size=len(data))
+    return data.assign(y=y, item=item, arm=np.array(list("abc"))[data.g % 3])
+
+
+def normal_tests(formula, family):
+    return python_peer(lambda data: partial(jm.glmm, formula, data, family, threads=1, df="normal"))
+
+
 SALAMANDERS, WINE = "count ~ mined + spp + (1 | site)", "rating ~ temp + contact + (1 | judge)"
 INSTEVAL = "y ~ service * dept + (1 | s) + (1 | d)"
+TRIAL = "y ~ arm * t + x + (t | g)"
 
 JOBS = [
     large("1", 0.0),
@@ -116,5 +138,32 @@ JOBS = [
         partial(r_data, "lme4", "InstEval"),
         ours(INSTEVAL, "gaussian", reml=True),
         {"lme4": lme4(INSTEVAL, "gaussian", reml=True), "glmm": pypi_glmm(INSTEVAL, "gaussian")},
+    ),
+    with_anova("sleepstudy", partial(r_data, "lme4", "sleepstudy"), "Reaction ~ Days + (Days | Subject)"),
+    with_anova(
+        "cake, split plot",
+        partial(r_data, "lme4", "cake"),
+        "angle ~ recipe * temperature + (1 | replicate) + (1 | recipe:replicate)",
+    ),
+    with_anova(
+        "ham, crossed",
+        partial(r_data, "lmerTest", "ham"),
+        "Informed.liking ~ Product * Information + (1 | Consumer/Product) + (1 | Consumer:Information)",
+    ),
+    with_anova("100,000 rows", partial(rows_of_a_trial, 12_500), TRIAL),
+    with_anova(
+        "100,000 rows, crossed", partial(rows_of_a_trial, 12_500), "y ~ arm * t + x + (1 | g) + (1 | item)"
+    ),
+    Job(
+        "df: a million rows",
+        partial(rows_of_a_trial, 125_000),
+        ours(TRIAL, "gaussian"),
+        {"with normal tests": normal_tests(TRIAL, "gaussian")},
+    ),
+    Job(
+        "df: a million binary rows",
+        partial(simulated.groups, 125_000),
+        ours("y ~ t + x + (1 | g)", "binomial"),
+        {"with normal tests": normal_tests("y ~ t + x + (1 | g)", "binomial")},
     ),
 ]

@@ -91,6 +91,7 @@ FITS = {
     ),
     "GLMM, nested": (clustered, glmm("y ~ t + x + (1 | top/g)")),
     "GLMM, crossed": (clustered, glmm("y ~ t + x + (1 | g) + (1 | item)")),
+    "GLM, no random term": (simulated.groups, glmm("y ~ t + x")),
     "LMM, nested, REML": (clustered, glmm("normal ~ t + x + (1 | top/g)", "gaussian", reml=True)),
 }
 USES = {
@@ -136,6 +137,8 @@ USES = {
             fit.predict(data, level) for level in ("subject", "zero", "marginal")
         ],
         "marginal_coefficients": lambda fit, data, folder: fit.marginal_coefficients(),
+        "anova, icc and r_squared": lambda fit, data, folder: (fit.anova(), fit.icc(), fit.r_squared()),
+        "contrasts over the data": lambda fit, data, folder: fit.contrasts({"t": [-1, 0, 1]}),
     },
 }
 

@@ -65,7 +65,9 @@ def _submodels(plan):
         smaller = copy.deepcopy(plan)
         smaller.first.brackets[0].sds.popitem()
         yield smaller
-    if len(plan.first.brackets) > 1 and plan.first.brackets[0].written is None:
+    # With no random term left, a row is a subject and sampling weights are scaled otherwise.
+    alone = not plan.joint and plan.options.get("weight_type") != "sampling"
+    if (alone or len(plan.first.brackets) > 1) and plan.first.brackets[0].written is None:
         smaller = copy.deepcopy(plan)
         smaller.first.brackets.pop()
         yield smaller

@@ -160,6 +160,24 @@ def survives_saving(case, fit):
             yield "a prediction is missing"
 
 
+def tables_agree(case, fit):
+    """Every table that has the treatment's effect alone gives it the test that `tidy()` does."""
+    name = f"{case.plan.first.prefix}arm"
+    if not (fit.converged and np.isfinite(fit.bse).all() and name in fit.params):
+        return
+    found = {"estimate": fit.estimate(f"`{name}`").p_value.iloc[0]}
+    if not fit.params.index.str.contains(r"\w:arm|arm:").any():
+        found |= {f"anova {kind}": fit.anova(kind).p_value[name] for kind in (2, 3)}
+    for table, p_value in found.items():
+        if not np.isclose(p_value, fit.pvalues[name], rtol=1e-3, atol=1e-12):
+            yield f"{table} has p = {p_value}, not {fit.pvalues[name]}"
+    if not case.plan.joint and "dispersion: df" not in fit.params:
+        shares, (marginal, conditional) = fit.icc(), fit.r_squared()
+        ordered = shares.eval("0 <= ci_low <= estimate <= ci_high <= 1").all()
+        if not (ordered and 0 <= marginal <= conditional <= 1):
+            yield "the shares of variance are out of order"
+
+
 def is_brute_forced(case, fit):
     return brute_force.covers(case) and fit.integration.ok and bool(np.isfinite(fit.params).all())
 
@@ -192,6 +210,7 @@ INVARIANTS = {
     "keeps the other errors": keeps_other_errors,
     "accounts for all": accounting.faults,
     "survives saving": survives_saving,
+    "tables agree": tables_agree,
     "recovers the truth": recovers_truth,
     "recovers what it simulates": recovers_simulated,
     "matches brute force": matches_brute_force,

@@ -50,8 +50,8 @@ class Response:
 
     @property
     def formula(self):
-        random = " + ".join(bracket.text for bracket in self.brackets)
-        return f"{self.family.left_side.format(y=self.name)} ~ {terms.right_side(self.terms)} + {random}"
+        right = " + ".join([terms.right_side(self.terms), *(bracket.text for bracket in self.brackets)])
+        return f"{self.family.left_side.format(y=self.name)} ~ {right}"
 
     @property
     def truth(self):

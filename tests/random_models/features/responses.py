@@ -54,7 +54,7 @@ def _core(plan, rng):
         plan.options["reml"] = False
 
 
-@feature("REML", 0.4, only=GLMM, needs=("gaussian",), bars=("weights", "clusters"), forgoes=("brute",))
+@feature("REML", 0.4, only=GLMM, needs=("gaussian",), forgoes=("brute",))
 def _reml(plan, rng):
     plan.options["reml"] = True
 
