@@ -96,8 +96,10 @@ def test_cells_keep_their_meaning(tmp_path):
     assert (table.late.iloc[-1], table.long.iloc[0], table.wide.iloc[0]) == (2.5, 9007199254740993, 1234.5)
 
 
-def test_a_doubtful_decimal_mark_is_settled_by_other_columns_or_asked_for(tmp_path):
-    assert list(jm.read(written(tmp_path, "a;b\n1.234;0,5\n2.500;3\n")).a) == [1234, 2500]
+def test_a_doubtful_decimal_mark_is_settled_by_the_delimiter_or_asked_for(tmp_path):
+    path = written(tmp_path, "a;b\n1.234;0,5\n2.500;3\n")
+    assert list(jm.read(path).a) == ["1.234", "2.500"]
+    assert list(jm.read(path, decimal=",").a) == [1234, 2500]
     assert list(jm.read(written(tmp_path, "a,b\n1.234,5\n2.500,3\n")).a) == [1.234, 2.5]
     path = written(tmp_path, "y;g\n1,234;1\n2,500;1\n7,100;2\n3,900;2\n")
     with pytest.raises(jm.DataError, match="decimal"):
@@ -203,7 +205,7 @@ def test_a_bad_parquet_folder_is_named(tmp_path):
 def test_ids_that_are_the_same_as_numbers_are_not_merged(first, tmp_path):
     rows = [f"{name},{y}" for name in (first, "3.10", "4.2") for y in ("1.5", "1.50", name[0])]
     (path := tmp_path / "data.csv").write_text("\n".join(["id,y", *rows]))
-    with pytest.raises(jm.DataError, match=r"made 3.10? and 3.100? the same.*text='id'"):
+    with pytest.raises(jm.DataError, match=r"made codes like 3.1 and 3.10 the same.*text='id'"):
         jm.glmm("y ~ (1 | id)", jm.read(path).query("y > 0"))
     with pytest.raises(jm.DataError, match="text='id'"):
         jm.glmm("y ~ C(id) + (1 | g)", jm.read(path).assign(g=[1, 2, 3] * 3))

@@ -22,6 +22,8 @@ _JOINT_ONLY = (
     "time",
     "event_data",
     "event_sheet",
+    "event_header",
+    "event_encoding",
     "baseline",
     "knots",
     "covariance",
@@ -45,8 +47,16 @@ class DataOptions:
     "The sheet of `data`, if its workbook has several."
     event_sheet: str | None = None
     "The sheet of `event_data`."
+    header: int | None = None
+    "The row of `data` that holds the columns' names, counted from 1."
+    event_header: int | None = None
+    "That row of `event_data`."
+    encoding: str | None = None
+    "The code page, such as cp1250, if it is not UTF-8, UTF-16 or Western Windows."
+    event_encoding: str | None = None
+    "The code page of `event_data`, if it is not `encoding`."
     decimal: str | None = None
-    "The decimal mark, `.` or `,`, if the file leaves it in doubt."
+    "The decimal mark, `.` or `,`, if a column leaves it in doubt."
     text: Repeated = None
     "A column to keep as text, such as ids like 3.10. Repeat for several."
 
@@ -132,7 +142,7 @@ def _flag_value(key: str, value: Any) -> Any:
 
 
 def _read_model_file(path: Path, known: list[str]) -> dict[str, Any]:
-    from jointmix.data.files import read_text
+    from jointmix.data.delimited import read_text
 
     try:
         keys = tomllib.loads(read_text(path))

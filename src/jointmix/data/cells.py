@@ -1,29 +1,68 @@
-"""From a grid of text cells, as a spreadsheet holds them, to a table of numbers and labels."""
+"""From a grid of text cells, as a spreadsheet holds them, to a table. Each column is typed on its own."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from statistics import median_low
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jointmix.arrays import Array
-from jointmix.data.table import MERGED
+from jointmix.data.table import MergedNumbers, matching
 from jointmix.errors import DataError, first_few
 
-_MISSING = pa.array(["", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
-_GROUPERS = "'’ \u00a0\u202f"
-_WHOLE = r"[-+]?\d+"
-_OTHER_MARK = {".": ",", ",": "."}
-#: How many rows are looked at to find the header.
+#: How many rows are looked at to find the layout.
 HEAD = 100
+#: The cells in which a doubtful mark is a decimal point: any; or those of a column with a point in each.
+ANY_POINT, FIXED_POINT = r"[^,]*", r"[^,]*\.\d+"
+_MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+_GROUPERS = "'’ \u00a0\u202f"
+_OTHER_MARK = {".": ",", ",": "."}
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+_CELLS_IN_TITLE = 2
 
 
-def _number_pattern(decimal: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
-    return rf"[-+]?((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|[-+]?[iI]nf"
+class Grid(NamedTuple):
+    """Columns of text, with their rows' numbers in the file and each column's rule for a doubtful point."""
+
+    names: Sequence[str]
+    columns: Sequence[Any]
+    rows: Array
+    points: Sequence[str]
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"\s*[-+<>]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", cell) is not None
+
+
+def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> int:
+    """The position of the first row that is over half full. Titles above it are sparse."""
+    filled = [sum(cell.strip() not in _MISSING for cell in row) for row in rows]
+    if not any(filled):
+        raise DataError("it is empty")
+    if stated:
+        if not any(filled[stated - 1 : stated]):
+            raise DataError(f"`header` is {stated}, but that row is empty")
+        return stated - 1
+    half = max(filled) / 2
+    numbers = {place: sum(map(is_number, row)) for place, row in enumerate(rows) if filled[place] > half}
+    usual = median_low(list(numbers.values())[1:] or [0])
+    first, *later = numbers
+    if numbers[first] == filled[first] or (any(filled[:first]) and numbers[first] >= usual > 0):
+        raise DataError(f"row {first + 1} holds numbers where the column names should be. Give `header`")
+    data = next((place for place in later if numbers[place] >= usual), first)
+    rivals = [
+        place for place in later if place < data and not numbers[place] and filled[place] >= filled[first]
+    ]
+    if not (rivals and filled[first] <= _CELLS_IN_TITLE < filled[rivals[-1]]):
+        rivals.insert(0, first)
+    if len(rivals) > 1:
+        choices = " or ".join(f"header={place + 1}" for place in rivals)
+        raise DataError(f"more than one row could hold the column names. Say which, with {choices}")
+    return rivals[0]
 
 
 def _all_match(cells: Any, pattern: str) -> bool:
@@ -32,55 +71,30 @@ def _all_match(cells: Any, pattern: str) -> bool:
     return all(pc.all(found, min_count=0).as_py() for found in matches)
 
 
-def _is_number(cell: str) -> bool:
-    return cell.lstrip("+-").replace(".", "").replace(",", "").isdigit()
+def _number_pattern(decimal: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
+    return rf"[-+]?((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|[-+]?[iI]nf"
 
 
-def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that names about as many columns as the table has. Titles above it are sparse."""
-    counts = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    if not any(counts):
-        raise DataError("it is empty")
-    widest = max(counts)
-    # The header may lack a name for a column of row labels.
-    header = next(
-        index
-        for index, count in enumerate(counts)
-        if count >= max(widest - 1, min(widest, 2)) or count > 0.75 * widest
-    )
-    following = next((index for index in range(header + 1, len(rows)) if counts[index]), header)
+def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
+    """Numbers or truth values, if all the cells are. A doubtful column, as of 1,234, stays text."""
+    if _all_match(cells, r"0|[1-9]\d{0,17}|[-+]\d{1,17}"):
+        return pc.utf8_ltrim(cells, "+").cast(pa.int64())
+    if _all_match(cells, "(?i)true|false"):
+        return pc.equal(pc.utf8_upper(cells), "TRUE")
+    marks = [mark for mark in decimal or ".," if _all_match(cells, _number_pattern(mark))]
+    # Leading zeros make codes, such as the id 007, and so do more digits than an integer holds.
     if (
-        counts[following] > counts[header]
-        and counts[header] <= 2
-        and not any(_is_number(cell.strip()) for cell in rows[following])
+        not marks
+        or _all_match(cells, r"[-+]?\d+")
+        or pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
     ):
-        header = following
-    if all(_is_number(cell.strip()) for cell in rows[header] if cell.strip()):
-        raise DataError(f"row {header + 1} holds numbers where the column names should be")
-    return header
-
-
-def _possible_marks(cells: Any, decimal: str | None) -> set[str]:
-    """The decimal marks under which every cell is a number."""
-    if _all_match(cells, _WHOLE):
-        return set(_OTHER_MARK)
-    return {mark for mark in decimal or _OTHER_MARK if _all_match(cells, _number_pattern(mark))}
-
-
-def _typed(cells: Any, marks: set[str], file_mark: str | None) -> Any:
-    if marks and pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py():
-        # Leading zeros make codes, such as the id 007.
         return cells
-    if len(marks) == 2 and _all_match(cells, _WHOLE):
-        fits = (pc.max(pc.utf8_length(cells)).as_py() or 0) <= 18
-        return pc.utf8_ltrim(cells, "+").cast(pa.int64()) if fits else cells
-    if len(marks) == 2 and not _all_match(cells, "[^.,]*"):
-        marks = {file_mark} if file_mark else set()
-    if not marks:
-        return pc.equal(pc.utf8_upper(cells), "TRUE") if _all_match(cells, "(?i)true|false") else cells
-    if "." in marks and _all_match(cells, "[-+.0-9eE]*"):
+    if len(marks) > 1 and not (_all_match(cells, "[^.,]*") or _all_match(cells, point)):
+        return cells
+    if marks[0] == "." and _all_match(cells, "[-+.0-9eE]*"):
         return cells.cast(pa.float64())
-    bare = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[max(marks)]}{_GROUPERS}]", "")
+    bare = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[marks[0]]}{_GROUPERS}]", "")
     return pc.replace_substring(bare, ",", ".").cast(pa.float64())
 
 
@@ -90,60 +104,31 @@ def to_pandas(column: Any, nullable: bool = False) -> pd.Series:
 
 
 def _tidied(cells: Any) -> Any:
-    trimmed = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
-    return pc.if_else(pc.is_in(trimmed, _MISSING), pa.scalar(None, trimmed.type), trimmed)
+    trimmed = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(trimmed, pa.array(_MISSING)), pa.scalar(None, trimmed.type), trimmed)
 
 
-def _two_spellings(cells: Any) -> list[str]:
-    """Two cells such as 3.1 and 3.10, if there are any."""
+def _has_two_spellings(cells: Any) -> bool:
     padded = pc.unique(cells.filter(pc.ends_with(cells, "0")))
-    padded = padded.filter(pc.match_substring_regex(padded, r"^\d*[.,]\d*[1-9]0+$"))
-    if not len(padded):
-        return []
-    spellings = pa.concat_arrays(
-        [padded, pc.unique(cells.filter(pc.is_in(cells, pc.utf8_rtrim(padded, "0"))))]
-    )
-    bare = pc.utf8_rtrim(spellings, "0").to_pandas()
-    twice = bare[bare.duplicated()]
-    return sorted(spellings.filter(pa.array(bare == twice.iloc[0])).to_pylist())[:2] if len(twice) else []
+    bare = pc.utf8_rtrim(padded.filter(pc.match_substring_regex(padded, r"^\d*[.,]\d*[1-9]0+$")), "0")
+    return len(bare) > 0 and (len(pc.unique(bare)) < len(bare) or pc.any(pc.is_in(cells, bare)).as_py())
 
 
-def typed_column(texts: Sequence[str]) -> Any:
-    """From text that a program wrote, with a decimal point."""
-    cells = pa.array([text or None for text in texts], pa.string())
-    return _typed(cells, _possible_marks(cells, "."), ".")
+def _series(cells: Any, decimal: str | None, point: str) -> pd.Series:
+    values = typed(pc.replace_substring(cells, "−", "-"), decimal, point)
+    if values.type == pa.float64() and _has_two_spellings(cells):
+        return pd.Series(MergedNumbers(values.to_numpy(False).copy(), values.is_null().to_numpy(False)))
+    return to_pandas(cells if values.type == cells.type else values)
 
 
-def table_of(
-    header: Sequence[str],
-    columns: Sequence[Any],
-    rows: Array,
-    decimal: str | None,
-    likely: str | None,
-    text: Collection[str],
-) -> pd.DataFrame:
-    """From text columns. `rows`, the cells' row numbers in the file, become the index.
-
-    A column such as 1,234 takes the decimal mark that the others show, or else the `likely` one,
-    or else stays text.
-    """
-    names, tidy = [name.strip() for name in header], [_tidied(column) for column in columns]
-    named = [
-        (name or f"column {place + 1}", cells)
-        for place, (name, cells) in enumerate(zip(names, tidy, strict=True))
-        if name or cells.null_count < len(cells)
-    ]
-    if twice := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
-        raise DataError(
-            f"more than one column is called {first_few(f'`{name}`' for name in twice)}; rename or delete one"
-        )
-    marks = [set() if name in text else _possible_marks(cells, decimal) for name, cells in named]
-    shown = {next(iter(one)) for one in marks if len(one) == 1}
-    file_mark = decimal or (next(iter(shown)) if len(shown) == 1 else None if shown else likely)
-    pairs = zip(named, marks, strict=True)
-    table = pd.DataFrame({name: to_pandas(_typed(cells, own, file_mark)) for (name, cells), own in pairs})
-    table.index = pd.Index(rows, name="file row")
-    spelt = {name: _two_spellings(cells) for name, cells in named if table[name].dtype.kind == "f"}
-    if any(spelt.values()):
-        table.attrs[MERGED] = {name: pair for name, pair in spelt.items() if pair}
-    return table.dropna(how="all")
+def table_of(grid: Grid, decimal: str | None, text: Collection[str]) -> pd.DataFrame:
+    names = [name.strip() for name in grid.names]
+    if twice := [f"`{name}`" for name, count in Counter(filter(None, names)).items() if count > 1]:
+        raise DataError(f"more than one column is called {first_few(twice)}; rename one, or give `header`")
+    as_text = {own for name in text for own in matching(name, names)}
+    columns = {}
+    for place, (name, cells) in enumerate(zip(names, map(_tidied, grid.columns), strict=True)):
+        if name or cells.null_count < len(cells):
+            series = to_pandas(cells) if name in as_text else _series(cells, decimal, grid.points[place])
+            columns[name or f"column {place + 1}"] = series
+    return pd.DataFrame(columns).set_axis(pd.Index(grid.rows, name="file row")).dropna(how="all")

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jointmix.data.columns import Labels
-from jointmix.data.parquet import Parquet, read_piece
-from jointmix.data.table import Table, Tally, no_such_column
+from jointmix.data.parquet import Parquet, read_row_groups
+from jointmix.data.table import Table, Tally, matching
 from jointmix.errors import DataError, suggestion
 
 # Smaller partitions cost more to schedule than to compute, and are too small to start a fit from.
@@ -55,11 +55,12 @@ def _as_dask(data: Any, wanted: Collection[str]) -> Any:
     if isinstance(data, str | os.PathLike) and is_spread(data):
         try:
             folder = Parquet(Path(data))
-            read = partial(read_piece, folder.schema(_kept(folder.names, wanted)))
+            read = partial(read_row_groups, folder.schema(_kept(list(folder.types), wanted)))
         except DataError as error:
             raise DataError(f"Cannot read {data}: {error}.") from None
-        pieces: list[Any] = folder.pieces
-        return dd.from_map(read, pieces or [None], meta=read(None), enforce_metadata=False)
+        parts = [[group] for group in folder.row_groups] or [[]]
+        firsts = np.cumsum([0, *(group.count_rows() for group in folder.row_groups[:-1])]).tolist()
+        return dd.from_map(read, parts, firsts, meta=read([]), enforce_metadata=False)
     if not is_spread(data):
         table = Table(data)
         return dd.from_pandas(table.to_pandas(_kept(table.names, wanted)), npartitions=1, sort=False)
@@ -68,7 +69,7 @@ def _as_dask(data: Any, wanted: Collection[str]) -> Any:
 
 def _survey(frame: pd.DataFrame, name: str, columns: Collection[str]) -> tuple[int, dict[str, Tally]]:
     table = Table(frame, name)
-    text = [key for key in columns if key in table and isinstance(table.column(key), Labels)]
+    text = [key for key in columns if isinstance(table.column(key), Labels)]
     return table.n_rows, {key: table.tally(key) for key in text}
 
 
@@ -95,9 +96,10 @@ def spread_table(
     import dask
 
     frame = _as_dask(data, {*variables, *others})
-    for column in key:
-        if column not in frame.columns:
-            raise no_such_column(column, f"`{name}`", frame.columns, [frame.index.name])
+    # Tables are shuffled by the key, so they must spell it alike.
+    empty = Table(frame._meta, name)
+    frame = frame.assign(**{column: frame[empty.own_name(column)] for column in key})
+    variables = [own for column in variables for own in matching(column, frame.columns)]
     tasks = [dask.delayed(_survey)(part, name, list(variables)) for part in frame.to_delayed()]
     sizes, found = zip(*client.gather(client.compute(tasks)), strict=True)
     parts = {column: [one[column] for one in found if column in one] for column in variables}

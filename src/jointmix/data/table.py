@@ -3,7 +3,7 @@
 import datetime
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,12 +20,28 @@ _NUMBER = re.compile(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 _DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
 # Text that is all digits may be codes; with more levels than this it is surely a number.
 _MOST_CODES = 12
-#: Where a table that was read from text notes columns in which two spellings became one number.
-MERGED = "jointmix: merged"
+#: Ends the text that stands for a workbook's error cell or uncomputed formula.
+NO_VALUE = " [no value]"
 _VIEWS_CHANGE = int(pd.__version__.split(".")[0]) < 3
 
 
+class MergedNumbers(pd.arrays.FloatingArray):  # type: ignore[misc]
+    """Numbers of which a file spelt one in two ways, as 3.1 and 3.10. They cannot serve as ids."""
+
+
+def matching(name: str, names: Iterable[Any]) -> list[Any]:
+    """The columns of this name; failing that, those that differ from it only in letter case."""
+    alike = [other for other in names if str(other).casefold() == str(name).casefold()]
+    return [other for other in alike if other == name] or alike
+
+
+def in_formula(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def _to_pandas(series: Any) -> pd.Series:
+    if series.dtype in (nw.Int128, nw.UInt128) or series.dtype.is_nested():
+        return pd.Series(series.to_list(), dtype=object)
     if series.dtype == nw.Enum:
         return pd.Series(
             pd.Categorical(series.cast(nw.String).to_numpy(), series.dtype.categories, ordered=True)
@@ -52,13 +68,6 @@ def _not_a_table(name: str, data: Any) -> DataError:
         f"`{name}` must be a pandas, polars or pyarrow table, not {kind}. "
         "Collect or compute a lazy frame first."
     )
-
-
-def no_such_column(name: str, place: str, known: Iterable[Any], indexes: Collection[Any]) -> DataError:
-    hint = (
-        "It is an index; use `reset_index()`." if name in indexes else suggestion(name, list(map(str, known)))
-    )
-    return DataError(f"There is no column `{name}` in {place}. {hint}")
 
 
 class Tally(NamedTuple):
@@ -102,20 +111,22 @@ class Table:
         self.used: dict[str, pd.Series] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.names
+        return bool(matching(name, self.names))
 
-    def require(self, name: str) -> None:
-        if name not in self.names:
-            raise no_such_column(name, f"`{self.name}`", self.names, self.row_names.names)
-        if self.names.count(name) > 1:
-            raise DataError(f"`{self.name}` has more than one column called `{name}`. Rename or drop one.")
+    def own_name(self, name: str) -> Any:
+        found = matching(name, first_with(name, [self]).names)
+        if len(found) > 1:
+            called = " or ".join(dict.fromkeys(f"`{one}`" for one in found))
+            raise DataError(f"`{self.name}` has more than one column called {called}. Rename or drop one.")
+        return found[0]
 
     def series(self, name: str) -> pd.Series:
         if name not in self.used:
-            self.require(name)
-            own = self._frame[name]
+            own = self._frame[self.own_name(name)]
             # A fit keeps these, and must not change when the user's table does.
-            self.used[name] = own.copy(deep=_VIEWS_CHANGE) if isinstance(own, pd.Series) else _to_pandas(own)
+            own = own.copy(deep=_VIEWS_CHANGE) if isinstance(own, pd.Series) else _to_pandas(own)
+            swapped = isinstance(own.dtype, np.dtype) and not own.dtype.isnative
+            self.used[name] = own.astype(own.dtype.newbyteorder()) if swapped else own
         return self.used[name]
 
     def to_pandas(self, names: Iterable[str]) -> pd.DataFrame:
@@ -138,13 +149,30 @@ class Table:
         if isinstance(series.dtype, pd.CategoricalDtype):
             order = Labels.of(series.array.categories.array)
             return Labels(np.append(order.codes, -1)[series.array.codes], order.levels).compact()
-        return Labels.of(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
+        return self._labels(name)
+
+    def _labels(self, name: str) -> Labels:
+        series = self.series(name)
+        try:
+            labels = Labels.of(series.array)
+        except (TypeError, NotImplementedError) as error:
+            example = series.dropna().head(1).tolist()[0]
+            raise DataError(
+                f"`{name}` must hold one number or label in each row, not {example!r}."
+            ) from error
+        texts = labels.levels if labels.levels.dtype == object else ()
+        if void := [code for code, text in enumerate(texts) if str(text).endswith(NO_VALUE)]:
+            raise DataError(
+                f"`{name}` has {first_few(labels.levels[void])} in {self.rows(np.isin(labels.codes, void))}. "
+                "Correct or clear those cells, and save the workbook from a spreadsheet program."
+            )
+        return labels
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
             self._columns[name] = self._convert(name, self.series(name))
-            if name in self._tallies:
-                self.widen(name, self._tallies[name].labels)
+            if whole := self._tallies.get(self.own_name(name)):
+                self.widen(name, whole.labels)
         return self._columns[name]
 
     def widen(self, name: str, wider: Labels) -> None:
@@ -155,7 +183,7 @@ class Table:
             self._columns[name] = replace(wider, codes=codes)
 
     def tally(self, name: str) -> Tally:
-        return self._tallies.get(name) or Tally.of(as_labels(self.column(name)))
+        return self._tallies.get(self.own_name(name)) or Tally.of(as_labels(self.column(name)))
 
     @property
     def logical(self) -> frozenset[str]:
@@ -182,13 +210,13 @@ class Table:
             return np.asarray(series.to_numpy(dtype=bool))
         if kind in "biuf" or (kind == "O" and pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS):
             return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
-        labels = Labels.of(series.array)
+        labels = self._labels(name)
         first = labels.levels[0] if len(labels.levels) else ""
         dated = isinstance(first, datetime.date | datetime.timedelta) or _DATE.fullmatch(str(first))
         if kind in "mM" or dated:
             raise DataError(
                 f"`{name}` holds dates or durations, such as {first}. Give the time since each subject's "
-                f"start as a number instead, as in `({name} - start).dt.days / 365.25`."
+                f"start as a number instead, as in `(data[{name!r}] - start).dt.days / 365.25`."
             )
         return labels
 
@@ -199,29 +227,26 @@ class Table:
             return
         numeric = np.array([_NUMBER.fullmatch(str(level)) is not None for level in column.levels], dtype=bool)
         counts, is_text = self.tally(name).counts, np.append(~numeric, False)[column.codes]
+        as_factor = f" If it is a factor, write C({in_formula(name)})." if most_codes else ""
         if is_text.any() and counts[numeric].sum() > counts[~numeric].sum():
             raise DataError(
                 f"`{name}` is mostly numbers, but has "
                 f"{first_few(map(repr, column.levels[~numeric].tolist()))} in {self.rows(is_text)}. "
-                f"Replace these by numbers or leave them blank. If `{name}` is a factor, write `C({name})`."
+                f"Replace these by numbers or leave them blank.{as_factor}"
             )
         fractions = any(mark in str(level) for level in column.levels[: most_codes + 1] for mark in ".,")
         last = column.codes.max(initial=-1)
         if last >= 0 and not counts[~numeric].any() and (numeric.sum() > most_codes or fractions):
             raise DataError(
                 f"`{name}` holds numbers stored as text, such as {column.levels[last]!r} in "
-                f"{self.rows(column.codes == last)}. Convert it, or for a factor write "
-                f"`C({name})`. If it comes from a file, `decimal` says whether 1,234 has a decimal comma."
+                f"{self.rows(column.codes == last)}. Convert it, or if it comes from a file, "
+                f"give its decimal mark with decimal='.' or decimal=','.{as_factor}"
             )
 
     def check_not_merged(self, name: str) -> None:
-        """Refuse numbers that serve as labels, if reading made two of them one."""
-        series = self.series(name)
-        pair = series.attrs.get(MERGED, {}).get(name)
-        # The column may have been replaced since.
-        if pair and series.dtype.kind == "f" and (series == float(pair[0].replace(",", "."))).any():
+        if isinstance(self.series(name).array, MergedNumbers):
             raise DataError(
-                f"`{name}` was read as numbers, which made {' and '.join(pair)} the same. If they differ, "
+                f"`{name}` was read as numbers, which made codes like 3.1 and 3.10 the same. If they differ, "
                 f"read it with text={name!r} (`--text` on the command line). If not, write them alike."
             )
 
@@ -242,14 +267,19 @@ class Table:
                 )
 
 
+def having(name: str, tables: Sequence[Table]) -> list[Table]:
+    """The tables that have this column. Another letter case counts only if none has the name itself."""
+    return [table for table in tables if name in table.names] or [table for table in tables if name in table]
+
+
 def first_with(name: str, tables: Sequence[Table]) -> Table:
-    """The first table that has this column."""
-    for table in tables:
-        if name in table:
-            return table
-    known = [other for table in tables for other in table.names]
+    if found := having(name, tables):
+        return found[0]
     places = " or ".join(dict.fromkeys(f"`{table.name}`" for table in tables))
-    raise no_such_column(name, places, known, [index for table in tables for index in table.row_names.names])
+    hint = suggestion(name, [str(other) for table in tables for other in table.names])
+    if any(name in table.row_names.names for table in tables):
+        hint = "It is an index; use `reset_index()`."
+    raise DataError(f"There is no column `{name}` in {places}. {hint}")
 
 
 def with_ids(name: str, ids: Array, columns: dict[str, Any]) -> dict[str, Any]:

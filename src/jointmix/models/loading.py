@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter, itemgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from jointmix.data.dropped import Dropped, merge_dropped
+from jointmix.data.parquet import Parquet
 from jointmix.data.partitions import Spread, Whole, by_key, count_distinct, is_spread, spread_table
-from jointmix.data.table import Table
+from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.pool import Held, Pool
@@ -66,6 +68,12 @@ def _variables(expressions: Iterable[Expression]) -> set[str]:
 
 def _others(spec: GlmmSpec | JointSpec, *others: str) -> set[str]:
     return {name for name in (spec.weights, spec.cluster, *others) if name}
+
+
+def column_names(data: Any) -> list[Any]:
+    if not is_spread(data):
+        return Table(data).names
+    return list(data.columns if hasattr(data, "columns") else Parquet(Path(data)).types)
 
 
 def _check_divisible(spec: GlmmSpec, nesting: Nesting) -> None:
@@ -147,6 +155,17 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
 
 def joint_tables(data: Any, event_data: Any, name: str = "data") -> tuple[Table, Table | None]:
     return Table(data, name), None if event_data is None else Table(event_data, "event_data")
+
+
+def with_formulas_clock(spec: JointSpec, data: Any) -> JointSpec:
+    """`time` as the formulas spell it, if they name the same column in another letter case."""
+    variables = _variables(factor for part in (*spec.marker_specs, *spec.causes) for factor in part.factors)
+    spellings = matching(spec.time, sorted(variables))
+    if spellings in ([], [spec.time]):
+        return spec
+    names = column_names(data)
+    same = [name for name in spellings if matching(name, names) == matching(spec.time, names)]
+    return replace(spec, time=same[0]) if same else spec
 
 
 def load_joint(spec: JointSpec, data: Any, event_data: Any, pool: Pool) -> Loaded:

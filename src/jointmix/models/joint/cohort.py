@@ -11,7 +11,7 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, as_labels, is_missing
 from jointmix.data.dropped import Dropped
 from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
-from jointmix.data.table import Table
+from jointmix.data.table import Table, having
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_codes, check_text, check_weights
 from jointmix.models.joint.covariates import (
@@ -111,6 +111,9 @@ class CohortReader:
     def event_sources(self) -> list[Source]:
         return [self.visits] if self.events is None else [self.events, self.visits]
 
+    def _has(self, table: Table, name: str) -> bool:
+        return table in having(name, [source.table for source in self.event_sources])
+
     def drop_visits(self, rows: Array, reason: str, quiet: bool = False) -> None:
         visits = self.visits
         self.dropped.append(
@@ -130,7 +133,7 @@ class CohortReader:
         columns, parts = {}, [part for survival in survivals for part in survival.parts]
         check_text(parts, [source.table for source in self.event_sources])
         for name in dict.fromkeys(key for part in parts for key in part.variables):
-            if events is not None and name in events.table:
+            if events is not None and self._has(events.table, name):
                 columns[name] = events.table.column(name)[rows]
             else:
                 remedy = "`Surv()` needs one value for each subject. Pass start/stop rows as `event_data`."
@@ -175,7 +178,7 @@ class CohortReader:
         visits, clock = self.visits, self.spec.time
         table, rows = visits.table, order
         columns = {name: table.column(name) for name in marker.response.expression.variables}
-        own = {key: table.column(key) for key in marker.variables if key in table and key != clock}
+        own = {key: table.column(key) for key in marker.variables if self._has(table, key) and key != clock}
         for name, column in (*columns.items(), (clock, visits.time), *own.items()):
             missing = is_missing(column)[rows]
             if missing.any():
@@ -189,7 +192,7 @@ class CohortReader:
         at_visits = covariates.at(marker.variables, clock, records.subject, records.time, inclusive=True)
         for key, variable in marker.variables.items():
             # Two visits at one time each keep their own value.
-            if variable.carried and variable.value in table:
+            if variable.carried and self._has(table, variable.value):
                 steps = covariates.steps[key]
                 known = ~is_missing(table.column(variable.value))[rows]
                 latest = np.append(steps.rows, -1)[

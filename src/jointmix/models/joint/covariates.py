@@ -9,7 +9,7 @@ import numpy as np
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Column, Labels, comparable, concatenate, decoded, is_missing, take
 from jointmix.data.records import ROUNDING, Records, per_subject, sorted_rows, with_blanks
-from jointmix.data.table import Table, first_with
+from jointmix.data.table import Table, first_with, having, in_formula
 from jointmix.errors import DataError, first_few
 from jointmix.formula.expression import Expression
 
@@ -36,7 +36,8 @@ def source_of(name: str, sources: Sequence[Source]) -> Source:
 def _column_and_source(name: str, sources: Sequence[Source], n_subjects: int) -> tuple[Column, Source]:
     """From the first table that has the column. A subject with no row there gets it from the other table."""
     source = source_of(name, sources)
-    other = next((one for one in sources if one is not source and name in one.table), None)
+    tables = having(name, [one.table for one in sources])
+    other = next((one for one in sources if one is not source and one.table in tables), None)
     if other is None:
         return source.table.column(name), source
     absent = np.append(np.bincount(source.subject + 1, minlength=n_subjects + 1)[1:] == 0, False)
@@ -157,11 +158,11 @@ def read_covariates(
                 lacking.append({f"`{name}` is missing": blank_rows})
             continue
         remedy = (
-            f"Make it a marker and write `value({name})`, write `carry({name})` for its last value, or give "
-            "start/stop rows."
+            f"Make it a marker and write value({in_formula(name)}), write carry({in_formula(name)}) "
+            "for its last value, or give start/stop rows."
             if for_event
             else f"If it is a function of `{clock}`, write that function in the formula. "
-            f"To carry its last value forward between visits, write `carry({name})`."
+            f"To carry its last value forward between visits, write carry({in_formula(name)})."
         )
         values = constant(name, column, source, ids, remedy)
         constants[key] = _completed(name, values, source_of(name, order), ids, remedy)
