@@ -32,7 +32,7 @@ _CLOCKS = {
 def _catalog(path: Path, encoding: str | None) -> dict[str, Any]:
     """The formats beside a SAS file. Its own catalog overrides the folder's."""
     beside = {file.name.lower(): file for file in path.parent.iterdir()}
-    formats = {}
+    formats: dict[str, Any] = {}
     for catalog in filter(None, map(beside.get, ("formats.sas7bcat", f"{path.stem.lower()}.sas7bcat"))):
         try:
             formats |= pyreadstat.read_sas7bcat(str(catalog), encoding=encoding)[1].value_labels

@@ -159,8 +159,9 @@ def joint_tables(data: Any, event_data: Any, name: str = "data") -> tuple[Table,
 
 def with_formulas_clock(spec: JointSpec, data: Any) -> JointSpec:
     """`time` as the formulas spell it, if they name the same column in another letter case."""
-    variables = _variables(factor for part in (*spec.marker_specs, *spec.causes) for factor in part.factors)
-    spellings = matching(spec.time, sorted(variables))
+    factors = [factor for marker in spec.marker_specs for factor in marker.factors]
+    factors += [factor for cause in spec.causes for factor in cause.factors]
+    spellings = matching(spec.time, sorted(_variables(factors)))
     if spellings in ([], [spec.time]):
         return spec
     names = column_names(data)
