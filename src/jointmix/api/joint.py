@@ -22,7 +22,7 @@ from jointmix.models.joint.fitting import fit_joint, fit_two_stage
 from jointmix.models.joint.freezing import freeze_joint
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.spec import JointSpec
-from jointmix.models.loading import joint_tables, load_joint
+from jointmix.models.loading import joint_tables, load_joint, with_formulas_clock
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
@@ -208,6 +208,7 @@ def joint(
     )
     spec = JointSpec(markers, event, time, *options, weights, weight_type, cluster)
     spec = for_tables(spec, data, event_data)
+    spec = with_formulas_clock(spec, data)
     request = Request(integration, nodes, tolerance, seed)
     loaded = load_joint(spec, data, event_data, make_pool(threads, client))
     warn_of_dropped(loaded.dropped)

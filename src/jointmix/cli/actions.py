@@ -5,6 +5,7 @@ import shlex
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from jointmix import datasets
 from jointmix.api.glmm import GlmmFit, glmm
 from jointmix.api.joint import JointFit, joint
 from jointmix.api.loading import load
-from jointmix.cli.options import check_complete
+from jointmix.cli.options import DataOptions, check_complete
 from jointmix.cli.spreadsheet import spreadsheet_csv
 from jointmix.data.files import read
 from jointmix.errors import FormulaError, check_choice
@@ -23,7 +24,7 @@ from jointmix.prediction.beliefs import INTERVALS
 from jointmix.writing import check_writable, is_stream, write_atomically, write_together
 
 OUTPUTS = ("model.json", "estimates.csv", "anova.csv", "report.html")
-_READING = ("data", "event_data", "sheet", "event_sheet", "decimal", "text")
+_READING = [field.name for field in fields(DataOptions)]
 
 
 def check_free(paths: list[Path], force: bool) -> None:
@@ -47,14 +48,13 @@ def stays_on_cluster(keys: dict[str, Any], table: str) -> bool:
 def read_tables(keys: dict[str, Any]) -> dict[str, Any]:
     if "data" not in keys:
         raise FormulaError("Give the table with `--data FILE`.")
-    sheets = {"data": keys.get("sheet"), "event_data": keys.get("event_sheet")}
-    return {
-        name: keys[name]
-        if stays_on_cluster(keys, name)
-        else read(keys[name], sheet=sheet, decimal=keys.get("decimal"), text=keys.get("text", ()))
-        for name, sheet in sheets.items()
-        if name in keys
-    }
+    shared = {key: keys[key] for key in ("encoding", "decimal", "text") if key in keys}
+    tables = {}
+    for name, prefix in (("data", ""), ("event_data", "event_")):
+        own = {key: keys[prefix + key] for key in ("sheet", "header", "encoding") if prefix + key in keys}
+        if name in keys:
+            tables[name] = keys[name] if stays_on_cluster(keys, name) else read(keys[name], **shared | own)
+    return tables
 
 
 def fit_model(keys: dict[str, Any], stack: ExitStack) -> GlmmFit | JointFit:

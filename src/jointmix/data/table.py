@@ -13,7 +13,7 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, as_labels, concatenate, decoded
-from jointmix.errors import DataError, first_few, spelled, suggestion
+from jointmix.errors import DataError, first_few, suggestion
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*")

@@ -11,7 +11,7 @@ import pandas as pd
 from jointmix.arrays import Array, run_starts
 from jointmix.data.dropped import merge_dropped, warn_of_dropped
 from jointmix.data.records import Records, sorted_rows
-from jointmix.data.table import Table
+from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
 from jointmix.models.joint.cohort import Cohort, CohortReader
@@ -79,7 +79,7 @@ def _table_of(column: pd.Series, reader: CohortReader) -> Source | None:
 
 def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
     ids, visits = reader.ids, reader.visits
-    not_by_id = isinstance(landmark, pd.Series) and landmark.index.name != reader.spec.id
+    not_by_id = isinstance(landmark, pd.Series) and not matching(reader.spec.id, [landmark.index.name])
     if landmark is None:
         values, used = np.full(len(ids), origin), (visits.subject >= 0) & ~np.isnan(visits.time)
         np.maximum.at(values, visits.subject[used], visits.time[used])
