@@ -111,3 +111,15 @@ def test_fixed_effects_are_compared_and_profiled_by_ml(tmp_path):
     limits = [fit.profile(["Days", "sd(Intercept)"])[["ci_low", "ci_high"]] for fit in (by_reml[1], by_ml[1])]
     assert limits[0].iloc[0].tolist() == approx(limits[1].iloc[0])
     assert (limits[0].iloc[1] > limits[1].iloc[1]).all()
+
+
+@pytest.mark.parametrize("random", [" + (t | g)", " + (1 | top/g)", ""])
+def test_reml_on_a_cluster(random, tmp_path):
+    dd, distributed = pytest.importorskip("dask.dataframe"), pytest.importorskip("distributed")
+    data, formulas = unbalanced(60), [f"y ~ {fixed}{random}" for fixed in ("t + x", "t + x + arm")]
+    here = [jm.glmm(formula, data) for formula in formulas]
+    with distributed.Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0") as client:
+        there = [jm.glmm(formula, dd.from_pandas(data, npartitions=3), client=client) for formula in formulas]
+    pd.testing.assert_frame_equal(there[1].tidy(), here[1].tidy(), rtol=2e-3)
+    assert jm.compare(*there).statistic.iloc[1] == approx(jm.compare(*here).statistic.iloc[1], abs=1e-4)
+    there[1].save(tmp_path / "fit.json")

@@ -36,7 +36,7 @@ def quietly(function, *arguments, **options):
 
 @cache
 def linear(right):
-    return quietly(jm.glmm, f"normal ~ {right}", DATA)
+    return quietly(jm.glmm, f"normal ~ {right}", DATA, reml=False)
 
 
 def without_data(fit):
@@ -101,7 +101,7 @@ def test_the_data_show_what_names_hide():
     assert_tested(jm.compare(linear("year + (1 | subject)"), linear("t + (t | g)")).iloc[1], 2, 1)
     assert_tested(jm.compare(linear("f + (1 | g) + (1 | cell)"), linear("f + (0 + f | g)")).iloc[1], 4, 0)
     assert "no more parameters" in jm.compare(linear("t + (t | g)"), linear("year + (year | g)")).note.iloc[1]
-    other = jm.glmm("normal ~ x + t + (1 | g)", DATA.assign(x=DATA.z))
+    other = jm.glmm("normal ~ x + t + (1 | g)", DATA.assign(x=DATA.z), reml=False)
     assert jm.compare(linear("x + (1 | g)"), other).note.iloc[1].startswith("not nested")
 
 
@@ -109,16 +109,17 @@ def test_the_data_show_what_names_hide():
 @given(st.integers(0, 1000), st.floats(1e-3, 1e3), st.floats(-100, 100))
 def test_order_and_units_change_no_test(seed, unit, origin):
     data = DATA.assign(u=(DATA.t + origin) * unit).sample(frac=1, random_state=seed).reset_index(drop=True)
-    row = jm.compare(linear("x + (1 | g)"), jm.glmm("normal ~ x + u + (u | g)", data)).iloc[1]
+    row = jm.compare(linear("x + (1 | g)"), jm.glmm("normal ~ x + u + (u | g)", data, reml=False)).iloc[1]
     assert_tested(row, 3, 1)
     expected = 2 * (linear("x + t + (t | g)").llf - linear("x + (1 | g)").llf)
     assert row.statistic == pytest.approx(expected, abs=1e-3)
 
 
-def test_reml_fits_need_their_fixed_terms_in_the_same_units():
+def test_reml_fits_with_fixed_terms_in_other_units_are_compared_by_ml():
     small = jm.glmm("normal ~ x + (1 | g)", DATA, reml=True)
-    with pytest.raises(jm.FormulaError, match="REML"):
-        jm.compare(small, jm.glmm("normal ~ x + (t | g)", DATA.assign(x=DATA.x / 10), reml=True))
+    row = jm.compare(small, jm.glmm("normal ~ x + (t | g)", DATA.assign(x=DATA.x / 10), reml=True)).iloc[1]
+    assert "refitted by ML" in row.note
+    assert row.statistic == pytest.approx(2 * (linear("x + (t | g)").llf - linear("x + (1 | g)").llf))
 
 
 @pytest.mark.parametrize(

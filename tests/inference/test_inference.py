@@ -15,7 +15,17 @@ def sleep(formula="Reaction ~ Days + (Days | Subject)", data=SLEEP, **options):
 
 def test_the_statsmodels_names_agree(plain):
     table = plain.tidy()
-    assert list(table.columns) == ["part", "term", "estimate", "std_error", "ci_low", "ci_high", "p_value"]
+    assert list(table.columns) == [
+        "part",
+        "term",
+        "estimate",
+        "std_error",
+        "ci_low",
+        "ci_high",
+        "p_value",
+        "statistic",
+        "df",
+    ]
     np.testing.assert_allclose(np.diag(plain.cov_params()), plain.bse**2)
     np.testing.assert_allclose(plain.conf_int(), table[["ci_low", "ci_high"]])
     assert plain.conf_int(0.1).loc["event: age", 1] == pytest.approx(
@@ -36,7 +46,7 @@ def test_profile_intervals_against_lme4():
         [3.801165, 8.753385],
         [-0.481501, 0.684986],
     ]
-    np.testing.assert_allclose(sleep().profile()[["ci_low", "ci_high"]], expected, rtol=5e-4)
+    np.testing.assert_allclose(sleep(reml=False).profile()[["ci_low", "ci_high"]], expected, rtol=5e-4)
 
 
 def test_a_profile_reaches_a_boundary():
@@ -71,8 +81,6 @@ def test_likelihood_ratio_tests(plain):
         (lambda: (sleep(), sleep(data=SLEEP.iloc[1:])), "different data"),
         (lambda: (sleep(), sleep("log(Reaction) ~ Days + (1 | Subject)")), "different data"),
         (lambda: (pbc_fit(), pbc_fit(event="Surv(years, status > 0) ~ trt")), "different data"),
-        (lambda: (sleep(reml=True), sleep("Reaction ~ 1 + (Days | Subject)", reml=True)), "REML"),
-        (lambda: (sleep(reml=True), sleep()), "REML"),
         (lambda: (pbc_fit(), pbc_fit(method="two-stage")), "two-stage"),
         (lambda: (sleep(), sleep(cluster="Subject")), "clusters"),
     ],
@@ -145,7 +153,7 @@ def test_the_bootstrap_is_seeded_and_counts_failures():
 
 def test_two_stage_is_the_survival_fit_at_predicted_effects():
     data = simulated.cohort(150, 2)
-    fit, first = cohort_fit(data, method="two-stage"), jm.glmm(simulated.MARKER, data)
+    fit, first = cohort_fit(data, method="two-stage"), jm.glmm(simulated.MARKER, data, reml=False)
     level, trend = (
         first.params[name] + first.ranef()[name].loc[data.id].to_numpy() for name in ("Intercept", "time")
     )

@@ -188,7 +188,9 @@ def test_linear_mixed_models_against_lme4():
         [2.8158, 9.0755, 11.8729, 2.2711],
         atol=2e-3,
     )
-    assert jm.glmm("Reaction ~ Days + (Days || Subject)", data).llf == pytest.approx(-876.0016276, abs=1e-5)
+    assert jm.glmm("Reaction ~ Days + (Days || Subject)", data, reml=False).llf == pytest.approx(
+        -876.0016276, abs=1e-5
+    )
     fit = jm.glmm("Reaction ~ Days + (Days | Subject)", data[data.index % 7 > 0], reml=True)
     np.testing.assert_allclose(
         [fit.llf, *fit.params[:2], *fit.bse[:2]],

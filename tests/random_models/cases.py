@@ -34,11 +34,14 @@ class Case:
         """The true values of these parameters. Their names may depend on the data, as a spline's do."""
         starts = sorted((key[:-1] for key in self.truth if key.endswith("*")), key=len, reverse=True)
 
+        gained = {name: 0.0 for name in names if name.startswith("baseline: ") and "ns(time, 2)" in name}
+
         def key_of(name):
             matches = (f"{start}*" for start in starts if name.startswith(start))
             return name if name in self.truth else next(matches, name)
 
-        return {name: self.truth[key_of(name)] for name in names}
+        # What a baseline gains from a link that changes with time is truly nothing.
+        return {name: gained[name] if name in gained else self.truth[key_of(name)] for name in names}
 
     def submodel(self):
         """The plan of a model that this one contains, for the same rows; None if there is none."""

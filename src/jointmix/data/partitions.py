@@ -118,7 +118,8 @@ def by_key(client: Any, tables: Sequence[Spread], key: Sequence[str]) -> list[li
         raise DataError(
             f"`{key[0]}` is a number in one table and text in the other. Give both the same type."
         )
-    return [client.compute(frame.shuffle(on=list(key), npartitions=count).to_delayed()) for frame in frames]
+    frames = [frame.shuffle(on=list(key), npartitions=count) if key else frame for frame in frames]
+    return [client.compute(frame.to_delayed()) for frame in frames]
 
 
 def count_distinct(client: Any, table: Any, keys: Sequence[Sequence[str]]) -> list[int]:

@@ -145,7 +145,8 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         )
     _check_divisible(nesting)
     read = partial(_read_groups, spec, nesting)
-    return _load_spread(spec, pool, read, [spread], spec.groupings[nesting.order[0]]), nesting
+    outermost = spec.groupings[nesting.order[0]] if nesting.order else ()
+    return _load_spread(spec, pool, read, [spread], outermost), nesting
 
 
 def joint_tables(data: Any, event_data: Any, name: str = "data") -> tuple[Table, Table | None]:
