@@ -1,5 +1,6 @@
 """From a maximum to estimates with their covariance, and to warnings about what cannot be trusted."""
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from jointmix.estimation.newton import FLAT, Curvature
 from jointmix.estimation.restriction import restricted
 from jointmix.inference.estimates import Reported
 from jointmix.inference.sandwich import sandwich
+from jointmix.inference.shortfall import changes_and_shortfall, has_ample_groups
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.chunks import Study
@@ -60,18 +62,13 @@ def estimates_of(
 ) -> Estimates[Fitted]:
     clustered = model.spec.cluster is not None
     at, curvature = solution.at, Curvature.of(solution.at)
-    cov, errors, changes = curvature.inverse(), "model", np.zeros((0, 0, 0))
+    cov = curvature.inverse()
     if model.restriction is not None:
         # The fixed effects are not parameters of the restricted likelihood: theirs is the GLS covariance.
         n_fixed = model.restriction.n_fixed
         cov[:n_fixed], cov[:, :n_fixed] = 0.0, 0.0
         cov[:n_fixed, :n_fixed] = np.linalg.inv(-at.hessian[:n_fixed, :n_fixed])
-    if clustered or study.weight_type == "sampling":
-        (cov, n_clusters), errors = sandwich(cov, solution, study), "cluster" if clustered else "sandwich"
-        counts = counts | {"clusters": n_clusters}
-    elif isinstance(model, GlmmModel) and model.spec.df == "auto" and model.regression.family.kernel is None:
-        changes = _cov_changes(model, solution, cov)
-    return Estimates(
+    estimates = Estimates(
         model,
         at.working,
         cov,
@@ -79,11 +76,28 @@ def estimates_of(
         at.value,
         solution.converged,
         solution.certificate,
-        errors,
+        "model",
         counts,
         solution.other_maxima,
-        changes,
     )
+    if clustered or study.weight_type == "sampling":
+        robust = sandwich(model, cov, solution, study)
+        return replace(
+            estimates,
+            cov=robust.cov,
+            errors="cluster" if clustered else "sandwich",
+            counts=counts | {"clusters": robust.n_clusters},
+            cov_changes=robust.changes,
+            expected_cov=robust.expected,
+        )
+    if not isinstance(model, GlmmModel) or model.spec.df == "normal":
+        return estimates
+    if model.regression.family.kernel is None:
+        return replace(estimates, cov_changes=_cov_changes(model, solution, cov))
+    if has_ample_groups(model, counts) or not solution.converged:
+        return estimates
+    changes, shortfall = changes_and_shortfall(model, solution, cov, counts["weighted_responses"])
+    return replace(estimates, cov_changes=changes, cov_shortfall=shortfall)
 
 
 def _named(reported: Reported, which: Any) -> str:

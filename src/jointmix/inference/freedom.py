@@ -3,6 +3,7 @@
 Satterthwaite's are twice the square of an estimate's variance, over the variance of that variance.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,16 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import DataError, FormulaError
+from jointmix.inference.leverage import mean_spread
 from jointmix.models.model import Estimates, Model
 
 # A standard error that is known better than this is taken as exact.
 _MOST = 1e12
+# The level at which a biased variance is exactly made up for. Stricter tests are then a little cautious.
+_MATCHED_LEVEL = 0.05
+_MOST_SHORTFALL = 0.9
+# From the normal to half a degree of freedom.
+_INVERSE_DFS = np.linspace(0, 2, 401)
 
 
 def critical_value(level: float) -> float:
@@ -45,12 +52,50 @@ def _from_spread(spread: Array) -> Array:
     return np.where(spread < 2 / _MOST, np.inf, 2 / np.maximum(spread, 2 / _MOST))
 
 
-def degrees_of_freedom(estimates: Estimates[Model], gradients: Array) -> Array:
-    """For each row of gradients in the working parameters. Infinite where inference is normal."""
+def _reference(estimates: Estimates[Model]) -> Array:
+    """The covariance that the changes are relative to."""
+    return estimates.cov if estimates.expected_cov is None else estimates.expected_cov
+
+
+def _variances(cov: Array, gradients: Array) -> Array:
+    own = gradients[:, : len(cov)]
+    return np.asarray(((own @ cov) * own).sum(axis=1))
+
+
+def _satterthwaite(estimates: Estimates[Model], gradients: Array) -> Array:
     own, moved = _changes(estimates, gradients)
-    variances = ((gradients @ estimates.cov) * gradients).sum(axis=1)
+    variances = _variances(_reference(estimates), gradients)
     with np.errstate(all="ignore"):
         return _from_spread(np.square((moved * own).sum(axis=2) / variances).sum(axis=0))
+
+
+@cache
+def _log_critical_values(count: int) -> Array:
+    """Of F at `_MATCHED_LEVEL`, with `count` and each of 1 / `_INVERSE_DFS` degrees of freedom."""
+    limit = special.chdtri(count, _MATCHED_LEVEL) / count
+    others = special.fdtri(count, 1 / _INVERSE_DFS[1:], 1 - _MATCHED_LEVEL)
+    return np.asarray(np.log(np.append(limit, others)))
+
+
+def _with_shortfall(df: Array, shortfall: Array, count: int) -> Array:
+    """Allows for a variance that falls short by this share, in a test of `count` values.
+
+    In a balanced linear design that share of the degrees of freedom went on fixed effects, and the exact
+    test has the rest and a larger variance. The result gives the plain statistic that test's critical value.
+    """
+    left, table = 1 - np.clip(shortfall, 0, _MOST_SHORTFALL), _log_critical_values(count)
+    critical = np.interp(1 / (df * left), _INVERSE_DFS, table) - np.log(left)
+    return _from_spread(2 * np.interp(critical, table, _INVERSE_DFS))
+
+
+def degrees_of_freedom(estimates: Estimates[Model], gradients: Array) -> Array:
+    """For each row of gradients in the working parameters. Infinite where inference is normal."""
+    df = _satterthwaite(estimates, gradients)
+    if estimates.cov_shortfall is None:
+        return df
+    with np.errstate(all="ignore"):
+        shortfall = _variances(estimates.cov_shortfall, gradients) / _variances(estimates.cov, gradients)
+        return _with_shortfall(df, shortfall, 1)
 
 
 class FTest(NamedTuple):
@@ -68,10 +113,23 @@ def _denominator(estimates: Estimates[Model], whitened: Array) -> float:
     own, moved = _changes(estimates, whitened)
     changes = moved @ own.T
     directions = np.linalg.eigh((changes @ changes).sum(axis=0))[1]
-    each = degrees_of_freedom(estimates, directions.T @ whitened)
+    each = _satterthwaite(estimates, directions.T @ whitened)
     if each.min() <= 2 or np.isinf(each).all():
         return float(each.min())
     return float(2 + 2 * len(each) / (2 / (each - 2)).sum())
+
+
+def _hotelling(estimates: Estimates[Model], gradients: Array) -> tuple[float, float]:
+    """For robust errors: what the mean square is multiplied by to make it F, and its degrees of freedom.
+
+    The covariance is taken as a Wishart matrix, whose variances vary as much as its own do on average.
+    """
+    count = len(gradients)
+    root = np.linalg.cholesky(gradients @ _reference(estimates) @ gradients.T)
+    own, moved = _changes(estimates, np.linalg.solve(root, gradients))
+    wishart_df = 2 / mean_spread(moved @ own.T)
+    df = max(wishart_df - count + 1, min(wishart_df, 1.0))
+    return df / (df + count - 1), df
 
 
 def f_test(estimates: Estimates[Model], values: Array, gradients: Array) -> FTest:
@@ -82,7 +140,15 @@ def f_test(estimates: Estimates[Model], values: Array, gradients: Array) -> FTes
     if sizes[0] < 1e-10:
         raise DataError(f"There are too few clusters to test {len(values)} coefficients at once.")
     whitening = (axes / np.sqrt(sizes)).T / errors
-    count, df = len(values), _denominator(estimates, whitening @ gradients)
+    count, whitened = len(values), whitening @ gradients
     f_value = float(np.square(whitening @ values).mean())
+    if estimates.expected_cov is None:
+        df = _denominator(estimates, whitened)
+    else:
+        scale, df = _hotelling(estimates, gradients)
+        f_value *= scale
+    if estimates.cov_shortfall is not None:
+        shortfall = _variances(estimates.cov_shortfall, whitened).mean()
+        df = float(_with_shortfall(np.array(df), shortfall, count))
     tail = special.chdtrc(count, count * f_value) if np.isinf(df) else special.fdtrc(count, df, f_value)
     return FTest(f_value, count, df, float(tail))

@@ -1,57 +1,168 @@
 """Standard errors that do not assume the model's variances: for sampling weights and for clusters."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array, added, group_sums
 from jointmix.data.columns import Labels, as_labels, concatenate
-from jointmix.errors import DataError, FitWarning, warn
+from jointmix.errors import DataError
 from jointmix.estimation.fitting import Solution
+from jointmix.estimation.pool import Held
+from jointmix.inference.leverage import LEADING, Meat, from_leverages, from_shares, shares_of
+from jointmix.inference.whitening import in_shares, root_of
+from jointmix.inference.working_model import WorkingModel, fixed_directions, scaled_factor
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk, Study
+from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Model
 
-_FEW_CLUSTERS = 15
+# With more clusters than this, a matrix of leverages for each would slow the fit.
+_MANY_CLUSTERS = 500
+# So would more cells than this, in those matrices and their pairs.
+_MOST_CELLS = 20_000_000
+_MANY_SUBJECTS = 5000
+# What each cluster is given of the information, as a share of its size, where the scores show none.
+_RIDGE = 1e-7
+
+
+class Robust(NamedTuple):
+    """In the working parameters: `Estimates.cov`, `expected_cov` and `cov_changes`."""
+
+    cov: Array
+    expected: Array | None
+    changes: Array
+    n_clusters: int
+
+
+class _Clusters(NamedTuple):
+    """For the clusters of each chunk in turn, their numbers in the whole study."""
+
+    codes: Array
+    size: int
+
+    def totals(self, by_chunk: Sequence[Array]) -> Array:
+        return group_sums(np.concatenate(by_chunk), self.codes, self.size)
 
 
 def _subject_scores(point: Point, scheme: Scheme, block: Block, state: State) -> Array:
     return block.by_subject(block.derivatives(point, scheme, state).scores)
 
 
-def _summed(chunk: Chunk, *stages: Array) -> tuple[Labels | None, Array, int]:
-    """The chunk's weighted scores by cluster, or if each subject is its own, their sum of squares."""
-    scores = np.hstack(stages) * chunk.weights[:, None]
-    if chunk.clusters is None:
-        return None, scores.T @ scores, len(scores)
-    clusters = chunk.clusters.compact()
+def _whitened_scores(root: Array, chunk: Chunk, *stages: Array) -> Array:
+    return np.asarray(np.hstack(stages) @ root * chunk.weights[:, None])
+
+
+def _own_clusters(chunk: Chunk) -> Labels:
+    """Without `cluster`, each subject is one."""
     return (
-        Labels(np.arange(len(clusters.levels)), clusters.levels),
-        group_sums(scores, clusters.codes, len(clusters.levels)),
-        0,
+        Labels(np.arange(len(chunk.ids)), chunk.ids) if chunk.clusters is None else chunk.clusters.compact()
     )
 
 
-def sandwich(bread: Array, solution: Solution, study: Study) -> tuple[Array, int]:
-    """The robust covariance, with the usual factor G / (G - 1), and the number G of clusters."""
+def _levels(chunk: Chunk) -> Labels:
+    levels = _own_clusters(chunk).levels
+    return Labels(np.arange(len(levels)), levels)
+
+
+def _by_cluster(chunk: Chunk, values: Array) -> Array:
+    clusters = _own_clusters(chunk)
+    return group_sums(values, clusters.codes, len(clusters.levels))
+
+
+def _weight_sums(chunk: Chunk) -> Array:
+    return _by_cluster(chunk, np.column_stack([chunk.weights, np.square(chunk.weights)]))
+
+
+def _products(chunk: Chunk, subjects: Array, left: Array, right: Array) -> Array:
+    """For each of the chunk's clusters, leftᵀ right over its rows."""
+    codes = _own_clusters(chunk).codes[subjects]
+    parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return np.array([left.take(rows, axis=0).T @ right.take(rows, axis=0) for rows in parts])
+
+
+def _fixed_information(model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State) -> Array:
+    rows = WorkingModel.of(model, working, chunk, block, state)
+    whitened = rows.whitened(scaled_factor(model, model.parameters.at(working).natural), rows.fixed)
+    return _products(chunk, rows.subjects, rows.fixed * chunk.weights[rows.subjects, None], whitened)
+
+
+def _score_information(chunk: Chunk, scores: Array) -> Array:
+    return _products(chunk, np.arange(len(scores)), scores / chunk.weights[:, None], scores)
+
+
+def _leverages(
+    model: Model, root: Array, solution: Solution, scores: Sequence[Held], clusters: _Clusters, sizes: Array
+) -> Array:
+    """A GLMM's are those of its working model, and for its other parameters the clusters' `sizes`.
+
+    In a joint model, or with many subjects, the squares of their scores show where the information is.
+    """
+    objective, identity = solution.objective, np.eye(root.shape[1])
+    by_size = (sizes / sizes.sum())[:, None, None]
+    if isinstance(model, GlmmModel) and objective.n_subjects <= _MANY_SUBJECTS:
+        work = partial(_fixed_information, model, solution.at.working)
+        parts = clusters.totals(
+            objective.pool.run(work, objective.chunks, objective.blocks, solution.at.states)
+        )
+        shares = in_shares(root, fixed_directions(model), parts.sum(axis=0))
+    else:
+        chunks = (solution.stages or (solution,))[0].objective.chunks
+        parts = (
+            clusters.totals(objective.pool.run(_score_information, chunks, scores))
+            + _RIDGE * by_size * identity
+        )
+        shares = in_shares(identity, identity, parts.sum(axis=0))
+    leverages = shares @ parts @ shares.T
+    return np.asarray(leverages + by_size * (identity - leverages.sum(axis=0)))
+
+
+def _squares(scores: Array) -> tuple[Array, Array]:
+    return scores.T @ scores, scores.sum(axis=0)
+
+
+def _candidates(squares: Array, scores: Array) -> Array:
+    return np.asarray(scores[np.argsort(-shares_of(squares, scores))[: LEADING + 1]])
+
+
+def _in_working(root: Array, meat: Meat, count: int) -> Robust:
+    cov, expected, changes = (root @ part @ root.T for part in meat)
+    return Robust(cov, expected, changes, count)
+
+
+def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Robust:
+    """Corrected for leverage; or with df="normal", only by the factor G / (G - 1) for G clusters."""
+    pool, root = study.pool, root_of(bread)
     stages: list[Any] = []
     for stage in solution.stages or (solution,):
         work = partial(_subject_scores, stage.objective.problem.parameters.at(stage.at.working), stage.scheme)
-        stages.append(study.pool.keep(work, stage.objective.blocks, stage.at.states))
-    labels, sums, counts = zip(*study.pool.run(_summed, study.chunks, *stages), strict=True)
-    if labels[0] is None:
-        meat, count = sum(sums), sum(counts)
-    else:
-        clusters = as_labels(concatenate(labels))
-        totals = group_sums(np.vstack(sums), clusters.codes, len(clusters.levels))
-        meat, count = totals.T @ totals, len(totals)
+        stages.append(pool.keep(work, stage.objective.blocks, stage.at.states))
+    scores = pool.keep(partial(_whitened_scores, root), study.chunks, *stages)
+
+    count = solution.objective.n_subjects
+    # Many subjects that are their own clusters stay where they are.
+    gathered = model.spec.cluster is not None or count <= _MANY_CLUSTERS
+    if gathered:
+        labels = as_labels(concatenate(study.run(_levels)))
+        count = len(labels.levels)
+        clusters = _Clusters(labels.codes, count)
+        totals = clusters.totals(pool.run(_by_cluster, study.chunks, scores))
     if count < 2:
         raise DataError("Robust standard errors need at least two clusters, but `cluster` has one value.")
-    if count < _FEW_CLUSTERS:
-        warn(
-            f"There are only {count} clusters, so the robust standard errors are likely to be too small.",
-            FitWarning,
+    squares, total = _squares(totals) if gathered else added(pool.run(_squares, scores))
+
+    if model.spec.df == "normal":
+        return Robust(root @ squares @ root.T * count / (count - 1), None, np.zeros((0, 0, 0)), count)
+    if count > _MANY_CLUSTERS or (count + min(count, LEADING) ** 2 / 2) * squares.size > _MOST_CELLS:
+        candidates = totals if gathered else np.vstack(pool.run(partial(_candidates, squares), scores))
+        return _in_working(
+            root, from_shares(squares - np.outer(total, total) / count, count, candidates), count
         )
-    return bread @ meat @ bread * count / (count - 1), count
+    sizes, weight_squares = clusters.totals(study.run(_weight_sums)).T
+    inflations = weight_squares / sizes if study.weight_type == "sampling" else np.ones(count)
+    leverages = _leverages(model, root, solution, scores, clusters, sizes)
+    return _in_working(root, from_leverages(totals, leverages, inflations), count)

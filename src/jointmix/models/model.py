@@ -156,6 +156,10 @@ class Estimates(Generic[AnyModel]):
     cov_changes: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
     #: In a saved REML fit, the maximum of the unrestricted likelihood, for comparing fixed effects.
     ml_llf: float | None = None
+    #: How far maximum likelihood's variances are expected to leave that covariance short.
+    cov_shortfall: Array | None = None
+    #: For robust errors: what `cov` is expected to be, which is what `cov_changes` are relative to.
+    expected_cov: Array | None = None
 
     @cached_property
     def natural(self) -> Array:

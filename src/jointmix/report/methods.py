@@ -135,7 +135,10 @@ def methods_paragraph(estimates: Estimates[Model]) -> str:
         f"The normal random effects were integrated out {integral}.",
         *[f"The estimated integration error was {wording.accuracy(certificate)}."]
         * (wording.accuracy(certificate) != "none"),
-        *[f"Standard errors are {wording.standard_errors(estimates)}, and intervals are Wald intervals."]
+        *[
+            f"Standard errors are {wording.standard_errors(estimates)}, and intervals are Wald intervals.",
+            f"The reference distributions were {wording.tests(estimates)}.",
+        ]
         * estimates.converged,
         *_caveats(estimates),
     ]

@@ -94,9 +94,25 @@ def standard_errors(estimates: Estimates[Model]) -> str:
             f"cluster-robust, over {estimates.counts.get('clusters', 0):,} values of {model.spec.cluster}"
         ),
     }[estimates.errors]
+    if estimates.expected_cov is not None:
+        words = f"bias-corrected {words}"
     if isinstance(model, JointModel) and model.spec.method == "two-stage":
         return f"{words} of each stage; they ignore the uncertainty of the first stage"
     return words
+
+
+def tests(estimates: Estimates[Model]) -> str:
+    """The distribution that tests and intervals refer to."""
+    if estimates.expected_cov is not None:
+        return "t and F, with Satterthwaite's degrees of freedom for the robust errors"
+    if estimates.cov_shortfall is not None:
+        return (
+            "t and F, with Satterthwaite's degrees of freedom from the linearised model, lowered to allow "
+            "for the bias of its estimated variances"
+        )
+    if estimates.cov_changes.size:
+        return "t and F, with Satterthwaite's degrees of freedom"
+    return "normal and chi-squared"
 
 
 def rule(certificate: Certificate) -> str:

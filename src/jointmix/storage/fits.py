@@ -34,6 +34,10 @@ def _stack(matrices: list[Any]) -> Array:
     return np.array(matrices, dtype=float).reshape(len(matrices), size, size)
 
 
+def _matrix(rows: list[Any] | None) -> Array | None:
+    return None if rows is None else _stack([rows])[0]
+
+
 def _subjects_record(training: Training) -> dict[str, Any]:
     if not training.tables:
         raise DataError("The data of this fit are spread over a cluster, so they cannot be saved with it.")
@@ -69,6 +73,8 @@ def fit_record(
                 "working",
                 "cov",
                 "cov_changes",
+                "cov_shortfall",
+                "expected_cov",
                 "flat",
                 "llf",
                 "ml_llf",
@@ -118,6 +124,8 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         tuple(Maximum(one["llf"], np.array(one["working"], dtype=float)) for one in content["other_maxima"]),
         _stack(content["cov_changes"]),
         content["ml_llf"],
+        _matrix(content.get("cov_shortfall")),
+        _matrix(content.get("expected_cov")),
     )
     reported, saved = Reported.of(estimates), content["reported"]
     if reported.names != saved["names"] or not np.allclose(

@@ -1,0 +1,106 @@
+"""The linear mixed model that approximates a GLMM at the mode of its effects.
+
+Its covariance is V = W⁻¹ + Z Λ Zᵀ, where W has the curvatures of the rows' log densities. Z and Λ are those
+of the scaled effects. It serves only for degrees of freedom and leverages, never for an estimate.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.nested import NestedBlock
+from jointmix.likelihood.parameters import ZERO
+from jointmix.likelihood.sketch import Sketch
+from jointmix.likelihood.sparse import Precision, Structure
+from jointmix.models.chunks import Chunk
+from jointmix.models.glmm.model import GlmmModel
+
+
+def fixed_directions(model: GlmmModel) -> Array:
+    """In the working parameters, a column for each fixed effect. An ordinal intercept moves every cut."""
+    n_fixed, n_cuts = model.fixed_effects.n_fixed, len(model.regression.thresholds)
+    directions = np.eye(model.parameters.n_working, n_fixed + bool(n_cuts))
+    directions[n_fixed : n_fixed + n_cuts, n_fixed:] = 1.0
+    return directions
+
+
+def scaled_factor(model: GlmmModel, natural: Array) -> Array:
+    """A square root of Λ."""
+    return np.asarray(np.linalg.solve(model.effect_scaling, model.effects.factor(natural)))
+
+
+class WorkingModel(NamedTuple):
+    """One chunk's rows. The columns of `random` are in the block's order: `effects` gives the model's."""
+
+    fixed: Array
+    random: Array
+    effects: Array
+    #: None if the model has no random term.
+    structure: Structure | None
+    subjects: Array
+    #: The first derivatives of the rows' log densities, and W.
+    slopes: Array
+    curvatures: Array
+
+    @classmethod
+    def of(cls, model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State) -> "WorkingModel":
+        point = model.parameters.at(working)
+        if isinstance(block, NestedBlock):
+            model = model.changed(all_at_once=True)
+            block = model.block(chunk, 0, point.natural)
+            state = block.start(chunk.weights)
+        rows, at_mode = block.rows, block.at_mode(point.natural, state)
+
+        directions = fixed_directions(model)
+        column, place, predictor = rows.entries.T
+        main = (place == 0) & (predictor == 0)
+        jacobian = np.zeros((rows.n_columns, directions.shape[1]))
+        jacobian[column[main]] = rows.chain(point, np.zeros(len(column)))[0][main] @ directions
+        fixed = rows.design.T @ jacobian
+        if model.regression.ordinal:
+            fixed -= point.jacobian[model.regression.thresholds[0]] @ directions
+
+        # The loadings are Z itself where the factor is the scaling.
+        unit, present = point.natural.copy(), model.effects.indices != ZERO
+        unit[model.effects.indices[present]] = model.effect_scaling[present]
+        return cls(
+            fixed,
+            rows.design.T @ rows.coefficients(unit)[:, 1:],
+            at_mode.effects,
+            at_mode.structure,
+            at_mode.terms,
+            at_mode.slopes,
+            # A density that is not log-concave bends the wrong way at some rows.
+            np.maximum(at_mode.curvatures, 0),
+        )
+
+    def sketched(self, subject_weights: Array) -> tuple["WorkingModel", Array]:
+        """With one grouping factor, as many rows a group as it has effects; and the others' information.
+
+        The `slopes` are not kept.
+        """
+        if self.structure is None or len(self.structure.sizes) > 1:
+            return self, np.zeros((self.fixed.shape[1],) * 2)
+        size, columns = len(self.effects), np.vstack([self.random.T, self.fixed.T])
+        columns *= np.sqrt(self.curvatures)
+        sketch = Sketch.of(columns, size, np.bincount(self.subjects), subject_weights, np.inf)
+        rows = sketch.between.transpose(2, 0, 1).reshape(-1, len(columns))
+        subjects, ones = np.arange(len(rows)) // size, np.ones(len(rows))
+        fixed, random = rows[:, size:].copy(), rows[:, :size].copy()
+        structure = Structure([subjects], [size])
+        return WorkingModel(fixed, random, self.effects, structure, subjects, 0 * ones, ones), sketch.within
+
+    def whitened(self, factor: Array, columns: Array) -> Array:
+        """V⁻¹ times the columns, where `factor` is a square root of Λ in the model's order."""
+        weighted = columns * self.curvatures[:, None]
+        if self.structure is None:
+            return np.asarray(weighted)
+        loadings = np.dot(self.random, factor[np.ix_(self.effects, self.effects)])
+        precision = Precision(self.structure, loadings, self.curvatures)
+        absorbed = precision.solve(self.structure.to_effects(loadings, weighted))
+        residuals = self.structure.to_rows(loadings, -absorbed)
+        residuals += columns
+        residuals *= self.curvatures[:, None]
+        return residuals
