@@ -131,7 +131,7 @@ def _candidates(squares: Array, scores: Array) -> Array:
 
 def _in_working(root: Array, meat: Meat, count: int) -> Robust:
     cov, expected, changes = (root @ part @ root.T for part in meat)
-    return Robust(cov, expected, changes, count)
+    return Robust(cov, (expected + expected.T) / 2, changes, count)
 
 
 def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Robust:

@@ -214,4 +214,5 @@ def changes_and_shortfall(
     carrier = (root @ in_shares(root, directions, fixed.information))[
         : np.count_nonzero(directions.any(axis=1))
     ]
-    return carrier @ falls @ carrier.T, carrier @ shortfall @ carrier.T
+    shortfall = carrier @ shortfall @ carrier.T
+    return carrier @ falls @ carrier.T, (shortfall + shortfall.T) / 2

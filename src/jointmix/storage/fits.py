@@ -1,6 +1,7 @@
 """What is saved of a fit, and the fit rebuilt from it."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,8 +35,17 @@ def _stack(matrices: list[Any]) -> Array:
     return np.array(matrices, dtype=float).reshape(len(matrices), size, size)
 
 
-def _matrix(rows: list[Any] | None) -> Array | None:
-    return None if rows is None else _stack([rows])[0]
+def _triangle(symmetric: Array | None) -> Array | None:
+    return None if symmetric is None else symmetric[np.tril_indices(len(symmetric))]
+
+
+def _symmetric(triangle: list[float] | None) -> Array | None:
+    if triangle is None:
+        return None
+    size = math.isqrt(2 * len(triangle))
+    matrix, (rows, columns) = np.empty((size, size)), np.tril_indices(size)
+    matrix[rows, columns] = matrix[columns, rows] = np.array(triangle, dtype=float)
+    return matrix
 
 
 def _subjects_record(training: Training) -> dict[str, Any]:
@@ -73,8 +83,6 @@ def fit_record(
                 "working",
                 "cov",
                 "cov_changes",
-                "cov_shortfall",
-                "expected_cov",
                 "flat",
                 "llf",
                 "ml_llf",
@@ -83,6 +91,8 @@ def fit_record(
                 "counts",
             )
         },
+        "cov_shortfall": _triangle(estimates.cov_shortfall),
+        "expected_cov": _triangle(estimates.expected_cov),
         "other_maxima": [one._asdict() for one in estimates.other_maxima],
         "certificate": dataclasses.asdict(estimates.certificate),
         "reported": {"names": reported.names, "values": reported.values},
@@ -124,8 +134,8 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         tuple(Maximum(one["llf"], np.array(one["working"], dtype=float)) for one in content["other_maxima"]),
         _stack(content["cov_changes"]),
         content["ml_llf"],
-        _matrix(content.get("cov_shortfall")),
-        _matrix(content.get("expected_cov")),
+        _symmetric(content.get("cov_shortfall")),
+        _symmetric(content.get("expected_cov")),
     )
     reported, saved = Reported.of(estimates), content["reported"]
     if reported.names != saved["names"] or not np.allclose(
