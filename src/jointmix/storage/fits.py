@@ -1,6 +1,7 @@
 """What is saved of a fit, and the fit rebuilt from it."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,19 @@ def _stack(matrices: list[Any]) -> Array:
     """JSON does not keep the shape of an empty array."""
     size = len(matrices[0]) if matrices else 0
     return np.array(matrices, dtype=float).reshape(len(matrices), size, size)
+
+
+def _triangle(symmetric: Array | None) -> Array | None:
+    return None if symmetric is None else symmetric[np.tril_indices(len(symmetric))]
+
+
+def _symmetric(triangle: list[float] | None) -> Array | None:
+    if triangle is None:
+        return None
+    size = math.isqrt(2 * len(triangle))
+    matrix, (rows, columns) = np.empty((size, size)), np.tril_indices(size)
+    matrix[rows, columns] = matrix[columns, rows] = np.array(triangle, dtype=float)
+    return matrix
 
 
 def _subjects_record(training: Training) -> dict[str, Any]:
@@ -77,6 +91,8 @@ def fit_record(
                 "counts",
             )
         },
+        "cov_shortfall": _triangle(estimates.cov_shortfall),
+        "expected_cov": _triangle(estimates.expected_cov),
         "other_maxima": [one._asdict() for one in estimates.other_maxima],
         "certificate": dataclasses.asdict(estimates.certificate),
         "reported": {"names": reported.names, "values": reported.values},
@@ -118,6 +134,8 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         tuple(Maximum(one["llf"], np.array(one["working"], dtype=float)) for one in content["other_maxima"]),
         _stack(content["cov_changes"]),
         content["ml_llf"],
+        _symmetric(content.get("cov_shortfall")),
+        _symmetric(content.get("expected_cov")),
     )
     reported, saved = Reported.of(estimates), content["reported"]
     if reported.names != saved["names"] or not np.allclose(
