@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/jointmix fit examples/pbc.toml
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -336,7 +336,9 @@ def test_cluster_errors_against_brute_force():
     )
     expected = np.sqrt(np.square(fit.cov_params().to_numpy() @ scores).sum(axis=1) * 15 / 14)
     np.testing.assert_allclose(
-        jm.glmm("positive ~ t + x + (1 | g)", data, "gamma", cluster="top").bse, expected, rtol=2e-3
+        jm.glmm("positive ~ t + x + (1 | g)", data, "gamma", cluster="top", df="normal").bse,
+        expected,
+        rtol=2e-3,
     )
 
 

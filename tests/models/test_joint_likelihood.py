@@ -37,7 +37,10 @@ def small():
 
 def test_value_maximum_and_sandwich(small):
     data = small.assign(site=small.id % 15)
-    fit, robust = cohort_fit(data, tolerance=1e-3), cohort_fit(data, cluster="site", tolerance=1e-3)
+    fit, robust = (
+        cohort_fit(data, tolerance=1e-3),
+        cohort_fit(data, cluster="site", df="normal", tolerance=1e-3),
+    )
     assert fit.llf == pytest.approx(subject_terms(data, dict(fit.params), by_value).sum(), abs=1e-4)
     scores = brute.slopes(lambda params: subject_terms(data, params, by_value), dict(fit.params), fit.bse)
     np.testing.assert_allclose(scores.sum(axis=1), 0, atol=2e-3)

@@ -179,6 +179,7 @@ def joint(
     origin: float | None = None,
     association: bool = True,
     method: str = "ml",
+    df: str = "auto",
     integration: str = "auto",
     tolerance: float = 0.01,
     nodes: int | None = None,
@@ -206,7 +207,7 @@ def joint(
         association,
         method,
     )
-    spec = JointSpec(markers, event, time, *options, weights, weight_type, cluster)
+    spec = JointSpec(markers, event, time, *options, weights, weight_type, cluster, df)
     spec = for_tables(spec, data, event_data)
     spec = with_formulas_clock(spec, data)
     request = Request(integration, nodes, tolerance, seed)

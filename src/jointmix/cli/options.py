@@ -33,7 +33,7 @@ _JOINT_ONLY = (
     "association",
     "method",
 )
-_GLMM_ONLY = ("formula", "zero_inflation", "reml", "df")
+_GLMM_ONLY = ("formula", "zero_inflation", "reml")
 
 
 @Parameter(name="*", group="Data")

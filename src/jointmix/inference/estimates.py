@@ -136,6 +136,8 @@ class Reported(NamedTuple):
         centre, slope = to_scale(self.values, self.scales)
         reach = critical * errors * slope
         limits = from_scale(centre + np.array([-reach, reach]), self.scales)
+        if self.estimates.model.spec.df == "normal":
+            return limits
         parts = np.array(self.parts)
         residual = (parts == "dispersion") & [term.rpartition(": ")[2] == "sd" for term in self.terms]
         limits[:, residual] = sd_limits(

@@ -16,6 +16,7 @@ from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.rows import Rows
 from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.sparse import Structure
 
 
 class State(NamedTuple):
@@ -86,6 +87,19 @@ class Shrinkage(NamedTuple):
     freedom: Array
 
 
+class AtMode(NamedTuple):
+    """A GLMM's rows at the mode of their effects."""
+
+    #: None if there are no effects.
+    structure: Structure | None
+    #: For each of the block's effects, its place in the model's order.
+    effects: Array
+    #: By row: its term, the slope of its log density in the main predictor, and minus the second derivative.
+    terms: Array
+    slopes: Array
+    curvatures: Array
+
+
 class Block(ABC):
     rows: Rows
     terms: Terms
@@ -110,6 +124,10 @@ class Block(ABC):
 
     def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
         """For one set of Gaussian rows, after a pass at this point that gave the fixed effects this `cov`."""
+        raise NotImplementedError
+
+    def at_mode(self, natural: Array, state: State) -> AtMode:
+        """For one set of rows."""
         raise NotImplementedError
 
     def strengths(self, natural: Array) -> Array:

@@ -7,14 +7,18 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import Block, Derivatives, Mixture, Shrinkage, State, Terms
+from jointmix.likelihood.block import AtMode, Block, Derivatives, Mixture, Shrinkage, State, Terms
+from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.information import InformationChange, from_groups
+from jointmix.likelihood.kernels.lanes import WIDTH, aligned
+from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
 from jointmix.likelihood.moving import score_corrections
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Cloud, Posterior, pick
 from jointmix.likelihood.rows import Rows, RowSet
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sketch import Sketch
+from jointmix.likelihood.sparse import Structure
 from jointmix.likelihood.units import Units, identity_frames, most_rows
 
 # A direction whose loadings are this small, next to the largest, is one that no row sees.
@@ -113,6 +117,23 @@ class FlatBlock(Block):
 
     def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
         return from_groups(self.rows, point, self._sketch._replace(weights=state.weights), cov)
+
+    def at_mode(self, natural: Array, state: State) -> AtMode:
+        units, _ = self._placed(natural, Scheme(), state.guesses)
+        layout, (coefficients, frames, *_), size = units.layout, units.placement, self.rows.n_effects
+        sizes = np.diff(self.rows.spans[:, 0])[:, 0]
+        terms = np.repeat(np.arange(len(sizes)), sizes)
+        by_column = np.repeat(
+            (coefficients[:, 1:] @ frames[:, 1:, 0].T)[: layout.sets["fixed"][0, 0]], sizes, 1
+        )
+        predictor = layout.given[PREDICTOR] + (by_column * layout.design[: len(by_column)]).sum(axis=0)
+        structure = Structure([terms], [size]) if size else None
+        if layout.n_gaussian:
+            return AtMode(structure, np.arange(size), terms, -predictor, np.ones(len(terms)))
+        cells = aligned(n_channels(int(layout.sets["n_predictors"][0])), len(terms), WIDTH)
+        cells[0] = predictor[:, None]
+        evaluate_rows(layout.sets["kernel"][0], layout.given, cells)
+        return AtMode(structure, np.arange(size), terms, cells[1, :, 0].copy(), -cells[2, :, 0])
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
         units, _ = self._placed(natural, scheme, state.guesses)

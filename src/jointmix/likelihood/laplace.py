@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
-from jointmix.likelihood.block import Block, Derivatives, Shrinkage, State, Terms
+from jointmix.likelihood.block import AtMode, Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.information import InformationChange, from_entries
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
@@ -136,6 +136,10 @@ class LaplaceBlock(Block):
         squares = -2 * state.weights[self._row_terms] @ mode.cells[0]
         spread, explained = (part[np.ix_(self._places, self._places)] for part in (spread, explained))
         return Shrinkage(spread, explained, squares, state.weights @ self._counts - explained.trace())
+
+    def at_mode(self, natural: Array, state: State) -> AtMode:
+        cells = self._mode(natural, state).cells[:, :, 0]
+        return AtMode(self._structure, np.argsort(self._places), self._row_terms, cells[1], -cells[2])
 
     def _profiled(self, mode: _Mode, columns: Array, row_weights: Array) -> _Profile:
         weighted = columns if self._gaussian else columns * -mode.cells[2, :, :1]

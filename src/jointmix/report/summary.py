@@ -224,6 +224,7 @@ def fit_facts(estimates: Estimates[Model], reported: Reported) -> list[tuple[str
         )
         facts.append((name, f"{estimates.llf:.3f} ({criteria})"))
     facts.append(("Standard errors", wording.standard_errors(estimates)))
+    facts.append(("Tests", wording.tests(estimates)))
     facts.append(
         ("Integration", wording.rule(certificate) + "; Gauss-Legendre over time" * model.integrates_time)
     )

@@ -132,7 +132,6 @@ def _determined_marker(plan, rng):
 @hard(
     "few clusters",
     bars=("clusters", "levels", "REML"),
-    must="FitWarning: There are only 5 clusters",
     forgoes=_UNTRUE,
 )
 def _few_clusters(plan, rng):

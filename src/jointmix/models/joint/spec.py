@@ -98,6 +98,7 @@ class JointSpec:
     weights: str | None = None
     weight_type: str | None = None
     cluster: str | None = None
+    df: str = "auto"
 
     FORMULAS = ("markers", "event")
 
@@ -106,6 +107,7 @@ class JointSpec:
         for field in self.FORMULAS:
             object.__setattr__(self, field, each_formula(clusters.taken_from, getattr(self, field)))
         object.__setattr__(self, "cluster", clusters.column)
+        check_choice("df", self.df, ("auto", "normal"))
         check_choice("covariance", self.covariance, ("full", "by_marker"))
         check_choice("after_event", self.after_event, ("error", "drop"))
         check_choice("delayed_entry", self.delayed_entry, ("marginal", "conditional"))

@@ -39,9 +39,8 @@ def migrate(raw: bytes) -> dict[str, Any]:
     content["arguments"] = restated(content["kind"], content["arguments"])
     # Whole-number weights needed no type.
     content["arguments"]["weight_type"] = content["counts"]["weight_type"]
-    if content["kind"] == "glmm":
-        # Its p-values and intervals were normal.
-        content["arguments"]["df"] = "normal"
+    # Its p-values and intervals were normal.
+    content["arguments"]["df"] = "normal"
     content |= {"other_maxima": [], "cov_changes": [], "ml_llf": None}
     content["all_at_once"] = content["method"].get("all_at_once", False)
     content["frozen"] = with_tuple_levels(content["frozen"])
