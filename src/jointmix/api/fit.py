@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,12 @@ class Fit(Tables, Generic[AnyModel]):
         self, estimates: Estimates[AnyModel], training: Training | None, fingerprint: str | None = None
     ) -> None:
         self._estimates, self._kept, self._saved_fingerprint = estimates, training, fingerprint
+
+    @classmethod
+    def _concluded(cls, estimates: Estimates[Any], training: Training, reported: Reported) -> Self:
+        fit = cls(estimates, training)
+        fit._reported = reported
+        return fit
 
     @property
     def _fingerprint(self) -> str:

@@ -142,7 +142,7 @@ def glmm(
         groups = count_groups(nesting, loaded.study)
         model, solution = fit_glmm(freeze_glmm(spec, nesting, loaded.study), loaded.study, request, bar)
     counts = count_study(loaded.study, loaded.dropped) | {"groups": groups}
-    fit = GlmmFit(*conclude(model, solution, loaded, request, counts))
+    fit = GlmmFit._concluded(*conclude(model, solution, loaded, request, counts))
     if client is not None:
         # Saving needs this, and must work after the cluster has gone.
         _ = fit._ml_llf

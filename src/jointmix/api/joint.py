@@ -217,6 +217,6 @@ def joint(
     with Progress(progress) as bar:
         model = freeze_joint(spec, study)
         model, solution = (fit_two_stage if method == "two-stage" else fit_joint)(model, study, request, bar)
-    return JointFit(
+    return JointFit._concluded(
         *conclude(model, solution, loaded, request, count_study(study, loaded.dropped, model.origin))
     )

@@ -191,13 +191,14 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
 
 def conclude(
     model: Fitted, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
-) -> tuple[Estimates[Fitted], Training]:
+) -> tuple[Estimates[Fitted], Training, Reported]:
     estimates = estimates_of(model, solution, loaded.study, counts)
-    _review(estimates, Reported.of(estimates), solution, request)
+    reported = Reported.of(estimates)
+    _review(estimates, reported, solution, request)
     level = solution.objective.time_level
     study, dropped, tables, positions = loaded
     training = Training(estimates, study, request, level, solution.at.hessian, dropped, tables, positions)
     if isinstance(study.pool, ClusterPool):
         # Saving needs this, and must work after the cluster has gone.
         _ = training.fingerprint
-    return estimates, training
+    return estimates, training, reported

@@ -57,7 +57,7 @@ class WorkingModel(NamedTuple):
         column, place, predictor = rows.entries.T
         main = (place == 0) & (predictor == 0)
         jacobian = np.zeros((rows.n_columns, directions.shape[1]))
-        jacobian[column[main]] = rows.chain(point, np.zeros(len(column)))[0][main] @ directions
+        jacobian[column[main]] = rows.jacobian(point)[main] @ directions
         fixed = rows.design.T @ jacobian
         if model.regression.ordinal:
             fixed -= point.jacobian[model.regression.thresholds[0]] @ directions

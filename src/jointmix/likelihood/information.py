@@ -37,7 +37,7 @@ def _fixed_jacobian(rows: Rows, jacobian: Array, n_fixed: int) -> Array:
 
 def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> InformationChange:
     """From the slopes of the fixed columns' Xᵀ V⁻¹ X in each entry of the loadings."""
-    jacobian = rows.chain(point, np.zeros(len(rows.entries)))[0]
+    jacobian = rows.jacobian(point)
     fixed = _fixed_jacobian(rows, jacobian, n_fixed)
     slopes = np.tensordot(jacobian[rows.entries[:, 1] > 0, n_fixed:].T, fixed.T @ by_entry @ fixed, 1)
     return InformationChange(slopes, None, point.jacobian[rows.log_sds[0], n_fixed:])
@@ -46,7 +46,7 @@ def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> Inf
 def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> InformationChange:
     """For one grouping factor. `cov` is the inverse of the information from all the blocks."""
     n_fixed, size = len(cov), len(sketch.between)
-    jacobian = rows.chain(point, np.zeros(len(rows.entries)))[0]
+    jacobian = rows.jacobian(point)
     column, place, _ = rows.entries.T
     cells = column[place > 0], place[place > 0] - 1
     factor = rows.coefficients(point.natural)[:size, 1:]

@@ -176,14 +176,25 @@ class Rows:
             given[PREDICTOR + predictor, within] = fixed if predictor else fixed + given[PREDICTOR, within]
         return Layout(self.design, given, self.spans, sets, len(self.log_sds), self.pooled, self.entries)
 
+    def _natural_jacobian(self, natural: Array, multipliers: Array) -> Array:
+        multiplier, parameter = self._products.multiplier, self._products.parameter
+        size, (factor, slope, _) = len(natural), multipliers
+        cells = np.concatenate([self._entry * size + parameter, self._entry * size + multiplier])
+        slopes = np.concatenate([factor, slope * natural[parameter]])
+        return np.bincount(cells, slopes, len(self.entries) * size).reshape(-1, size)
+
+    def jacobian(self, point: Point) -> Array:
+        """Of the entries, in the working parameters."""
+        return np.asarray(
+            self._natural_jacobian(point.natural, self._multipliers(point.natural)) @ point.jacobian
+        )
+
     def chain(self, point: Point, gradient: Array) -> tuple[Array, Array]:
         """The entries' Jacobian in the working parameters, and their Hessians summed against `gradient`."""
         multiplier, parameter = self._products.multiplier, self._products.parameter
         size, values = len(point.natural), point.natural[parameter]
-        factor, slope, bend = self._multipliers(point.natural)
-        cells = np.concatenate([self._entry * size + parameter, self._entry * size + multiplier])
-        jacobian = np.bincount(cells, np.concatenate([factor, slope * values]), len(gradient) * size)
-        jacobian = jacobian.reshape(-1, size)
+        _, slope, bend = multipliers = self._multipliers(point.natural)
+        jacobian = self._natural_jacobian(point.natural, multipliers)
         cells = np.concatenate([multiplier * size + parameter, multiplier * (size + 1)])
         pulls = gradient[self._entry]
         half = np.bincount(cells, np.concatenate([pulls * slope, pulls * bend * values / 2]), size * size)

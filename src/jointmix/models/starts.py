@@ -83,11 +83,13 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
     # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
     exact = len(by_factor) == len(model.regressions) == 1 and regression.family.kernel is None
+    # With several factors the variances are worked on again before the fit.
+    rough = len(by_factor) > 1 and regression.family.kernel is None
     moves = []
     for parts in by_factor:
         effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
         with np.errstate(all="ignore"):
-            sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact)
+            sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact, rough)
         moves.append([_Move(index, effects, site) for site in sites])
     if any(not own or own[0].site.noise_sd < _QUIET for own in moves):
         check_residual_variation(regression, index, model.groupings, study)

@@ -6,6 +6,7 @@ information. A step multiplies F by the square root of I⁻¹ U. That crosses ma
 EM, can turn a covariance of rank one.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ _MOST_SINGLED_OUT, _ODD_GROUPS = 4, 2
 # It holds fixed effects that the sample does not determine at their starting values.
 _RIDGE = 1e-13
 _TINY = 1e-300
+# Groups are alike if the best informed has at most this many times the information of the least.
+_ALIKE = 3.0
 _MOST_STEPS = 40
 # Climbers have met, or stopped, when no row's log SD differs by more than this.
 _MET, _SETTLED = 0.25, 0.003
@@ -154,15 +157,35 @@ class _Stall(NamedTuple):
         return _Stall(shares[slowest], after.sites()[slowest]) if shares[slowest] < self.share else self
 
 
-def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool) -> list[Site]:
+def _has_like_groups(sketch: Sketch) -> bool:
+    """With one effect that all groups tell about as much of, only a conflict can make two maxima."""
+    strengths = np.square(sketch.between[0, 0])
+    return len(sketch.between) == 1 and bool(strengths.max() <= _ALIKE * strengths.min())
+
+
+def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool, rough: bool) -> list[Site]:
     """The maxima, highest first. `free` says which effects may be correlated.
 
     Unless the sketch is `exact`, the model may have maxima that it lacks. So both ends of a conflict
-    follow, or else a place where a climber nearly stopped.
+    follow, or else a place where a climber nearly stopped. A lone site may be `rough`.
     """
     factors = _first_factors(sketch, free)
     climbers = _climbers(sketch, factors, restricted)
     ends = climbers._replace(factors=_stepped(climbers, free))
+    pooled, middle, within, *_ = ends.sites()
+    conflicts = partial(_in_conflict, sketch, pooled=pooled.coefficients, within=within.coefficients)
+
+    def off_zero(site: Site) -> Site:
+        # The model may want a variance that the sketch does not, and could not leave zero.
+        return site._replace(covariance=site.covariance + (site.noise_sd * factors[0]) ** 2)
+
+    if (
+        rough
+        and np.isfinite(climbers.values).all()
+        and _has_like_groups(sketch)
+        and not conflicts(factors[1])
+    ):
+        return [off_zero(middle)]
     stall = _Stall(_STALLED, None)
     for step in range(_MOST_STEPS):
         before = climbers
@@ -175,10 +198,8 @@ def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool) -> list[S
     sites = climbers.sites()
     if exact:
         return sites
-    pooled, _, within, *_ = ends.sites()
-    if sites and _in_conflict(sketch, climbers.factors[0], pooled.coefficients, within.coefficients):
+    if sites and conflicts(climbers.factors[0]):
         sites += [pooled, within]
     if stall.site is not None and len(sites) == 1:
         sites.append(stall.site)
-    # The model may want a variance that the sketch does not, and could not leave zero.
-    return [site._replace(covariance=site.covariance + (site.noise_sd * factors[0]) ** 2) for site in sites]
+    return list(map(off_zero, sites))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,10 +45,8 @@ class Nesting(NamedTuple):
 
 
 def read_groups(spec: GlmmSpec, table: Table) -> dict[str, Labels]:
-    return {
-        name: combine_labels([table.keys(column) for column in columns])
-        for name, columns in spec.groupings.items()
-    }
+    keys = cache(table.keys)
+    return {name: combine_labels(list(map(keys, columns))) for name, columns in spec.groupings.items()}
 
 
 def _nesting(groups: Mapping[str, Labels]) -> Nesting:
