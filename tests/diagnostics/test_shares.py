@@ -77,3 +77,12 @@ def test_the_interval_covers_with_ten_groups(family, sd):
         _, low, high = jm.glmm("y ~ 1 + (1 | g)", pd.DataFrame({"g": g, "y": y}), family).icc().iloc[0]
         covered.append(low <= truth <= high)
     assert np.mean(covered) >= 0.91
+
+
+def test_frequency_weights_give_the_interval_of_repeated_groups():
+    often = SLEEP.Subject.isin(SLEEP.Subject.unique()[:9])
+    data = SLEEP.assign(Subject=SLEEP.Subject.astype(str), w=1 + often)[often | (SLEEP.Days < 3)]
+    copies = data[data.w == 2].assign(Subject=lambda rows: rows.Subject + " again")
+    formula = "Reaction ~ Days + (1 | Subject)"
+    found = jm.glmm(formula, data, weights="w", weight_type="frequency").icc()
+    pd.testing.assert_frame_equal(found, jm.glmm(formula, pd.concat([data, copies])).icc())

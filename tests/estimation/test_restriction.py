@@ -107,7 +107,7 @@ def test_fixed_effects_are_compared_and_profiled_by_ml(tmp_path):
     for pair in (by_reml, loaded, [by_ml[0], by_reml[1]]):
         table = jm.compare(*pair)
         pd.testing.assert_frame_equal(table.drop(columns="note"), expected)
-        assert table.note.iloc[1] == "refitted by ML"
+        assert table.note.iloc[1] == "p-value from F(1, 161.0); refitted by ML"
     limits = [fit.profile(["Days", "sd(Intercept)"])[["ci_low", "ci_high"]] for fit in (by_reml[1], by_ml[1])]
     assert limits[0].iloc[0].tolist() == approx(limits[1].iloc[0])
     assert (limits[0].iloc[1] > limits[1].iloc[1]).all()

@@ -45,6 +45,12 @@ def without_data(fit):
 
 def assert_tested(row, df, n_boundary):
     assert row.df == df
+    if row.note.startswith(f"p-value from F({df}, "):
+        assert n_boundary == 0
+        left = float(row.note.partition(", ")[2].rstrip(")").replace(",", ""))
+        chi_square = stats.chi2.sf(row.statistic, df)
+        assert np.log(row.p_value) == pytest.approx(np.log(chi_square), rel=20 / left)
+        return
     tails = [
         stats.chi2.sf(row.statistic, k) if k else row.statistic == 0 for k in (df - (n_boundary > 0), df)
     ]

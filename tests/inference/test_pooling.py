@@ -101,3 +101,9 @@ def test_what_is_not_several_fits_is_refused(fits, plain):
         jm.pool(fits[:1])
     with pytest.raises(TypeError, match="list of the results"):
         jm.pool(fits[0])
+
+
+def test_pooling_copies_of_a_robust_fit_keeps_its_f_values():
+    fit = jm.glmm("y ~ b + x", DATA, cluster="g")
+    assert fit.anova().df_num.max() > 1
+    assert jm.pool([fit] * 3).anova().f_value.tolist() == pytest.approx(fit.anova().f_value.tolist())

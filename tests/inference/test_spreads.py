@@ -56,3 +56,13 @@ def test_frequency_weights_count_as_groups():
     weighted = jm.glmm("y ~ (1 | g)", data.assign(w=2), weights="w", weight_type="frequency")
     repeated = jm.glmm("y ~ (1 | g)", pd.concat([data, data.assign(g=data.g + 6)]))
     np.testing.assert_allclose(weighted.conf_int(), repeated.conf_int(), rtol=1e-3)
+
+
+def test_terms_within_groups_cost_an_sd_no_degrees_of_freedom():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(len(GROUP), 4)), columns=list("pqrs")).assign(g=GROUP, arm=GROUP % 2)
+    data["y"] = rng.poisson(np.exp(4 + rng.normal(size=6)[GROUP]))
+    few, many = (jm.glmm(f"y ~ arm {more} + (1 | g)", data, "poisson") for more in ("", "+ p + q + r + s"))
+    expected = few.params["sd(Intercept)"] * np.sqrt(6 / stats.chi2.ppf([0.975, 0.025], 4))
+    for fit in (few, many):
+        assert limits(fit, "sd(Intercept)") == pytest.approx(expected, rel=0.03)

@@ -66,7 +66,7 @@ class Fit(Tables, Generic[AnyModel]):
 
     def _compared(self, name: str) -> Compared:
         at_hand = self._kept if self._kept and self._kept.tables else None
-        return Compared(name, self._estimates, self._reported, self._fingerprint, at_hand)
+        return Compared(name, self._estimates, self._reported, self._fingerprint, at_hand, self._estimates)
 
     @cached_property
     def _by_ml(self) -> "Fit[Any]":
@@ -266,7 +266,9 @@ def compare(*fits: Fit[Any], replicates: int | None = None, seed: int = 0, **nam
     compared = [fit._compared(name) for name, fit in everyone.items()]
     if need_ml(compared):
         compared = [
-            fit._by_ml._compared(one.name)._replace(note="refitted by ML") if one.reml else one
+            fit._by_ml._compared(one.name)._replace(given=one.given, note="refitted by ML")
+            if one.reml
+            else one
             for one, fit in zip(compared, everyone.values(), strict=True)
         ]
     return compare_fits(compared, Simulation(replicates, seed))

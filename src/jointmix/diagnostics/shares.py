@@ -124,10 +124,11 @@ def icc(estimates: Estimates[GlmmModel], study: Callable[[], Study], confidence:
     root, slopes = with_slopes(estimates, lambda natural: np.sqrt(odds(natural)))
     error = standard_errors(estimates, slopes) if estimates.converged else np.full(len(root), np.nan)
     n_groups = np.array([counts["groups"][name] for name in model.spec.groupings], dtype=float)
-    sizes = counts["responses"][0] / n_groups
+    n_rows = counts["responses"][0]
     if counts["weight_type"] == "frequency":
         n_groups *= counts["weighted_subjects"] / counts["subjects"]
-    low, high = _odds_limits(root, error, sizes, n_groups, confidence)
+        n_rows = counts["weighted_responses"]
+    low, high = _odds_limits(root, error, n_rows / n_groups, n_groups, confidence)
     columns = {"estimate": root**2, "ci_low": low, "ci_high": high}
     return pd.DataFrame(
         {name: 1 - 1 / (1 + value) for name, value in columns.items()},

@@ -1,6 +1,7 @@
 """Likelihood-ratio tests between fits."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import DataError, FitWarning, FormulaError, warn
+from jointmix.inference.calibration import calibration
 from jointmix.inference.comparison_refits import refitted_by_laplace, refitted_from, simulated_p_value
 from jointmix.inference.estimates import Reported
 from jointmix.inference.forms import matching_orders, observed_form
@@ -34,6 +36,8 @@ class Compared(NamedTuple):
     fingerprint: str
     #: None if the data were not saved, or are on a cluster, which may have gone.
     training: Training | None
+    #: The estimates before any refit, whose degrees of freedom a saved model has too.
+    given: Estimates[Model]
     #: What was done to the fit that was given.
     note: str = ""
 
@@ -220,10 +224,13 @@ def _by_simulation(test: _Test, null: _Null, large: Compared, simulation: Simula
     return test._replace(p_value=p_value).noting(f"from {count} simulated data sets" if count else "")
 
 
-def _by_formula(test: _Test, error: float, n_boundary: int, large: Compared) -> _Test:
-    least, p_value, most = (
-        _p_value(max(test.statistic + shift, 0), int(test.df), n_boundary > 0) for shift in (error, 0, -error)
+def _by_formula(test: _Test, error: float, null: _Null, large: Compared) -> _Test:
+    n_boundary = null.embedding.n_boundary
+    calibrated = calibration(null.fit.given, large.given, null.embedding)
+    tail = (
+        calibrated.p_value if calibrated else partial(_p_value, df=int(test.df), on_boundary=n_boundary > 0)
     )
+    least, p_value, most = (tail(max(test.statistic + shift, 0)) for shift in (error, 0, -error))
     if least < _VERDICT <= most:
         warn(
             f"The integration errors of {test.against} and {large.name} allow any p-value from {least:.2g} "
@@ -236,6 +243,8 @@ def _by_formula(test: _Test, error: float, n_boundary: int, large: Compared) -> 
             FitWarning,
         )
         return test.noting("integration error could overturn the verdict")
+    if calibrated:
+        test = test.noting(f"p-value from F({calibrated.n_added}, {calibrated.left:,.1f})")
     notes = ("", "boundary corrected", f"conservative: {n_boundary} parameters on a boundary")
     return test._replace(p_value=p_value).noting(notes[min(n_boundary, 2)])
 
@@ -259,7 +268,7 @@ def _ratio_test(null: _Null, large: Compared, simulation: Simulation) -> _Test:
         test = test.noting(f"{embedding.unidentified} are not identified under {small.name}")
     if simulated:
         return _by_simulation(test, null, large, simulation)
-    return _by_formula(test, error, embedding.n_boundary, large)
+    return _by_formula(test, error, null, large)
 
 
 def _tested(large: Compared, earlier: Sequence[Compared], simulation: Simulation) -> tuple[Compared, _Test]:

@@ -12,6 +12,7 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.errors import DataError, FormulaError
 from jointmix.inference.leverage import mean_spread
+from jointmix.inference.whitening import symmetric_power
 from jointmix.models.model import Estimates, Model
 
 # A standard error that is known better than this is taken as exact.
@@ -117,6 +118,23 @@ def _denominator(estimates: Estimates[Model], whitened: Array) -> float:
     if each.min() <= 2 or np.isinf(each).all():
         return float(each.min())
     return float(2 + 2 * len(each) / (2 / (each - 2)).sum())
+
+
+def values_and_left(estimates: Estimates[Model], gradients: Array) -> tuple[float, float]:
+    """How many independent values judge these fixed effects, and how many all the fixed effects leave.
+
+    Under ML Satterthwaite's degrees of freedom are the first, and under REML the second.
+    """
+    changes = estimates.cov_changes
+    cov = estimates.cov[: changes.shape[1], : changes.shape[1]]
+    whitened = symmetric_power(gradients @ estimates.cov @ gradients.T, -0.5) @ gradients
+    df = _denominator(estimates, whitened)
+    # As a share of those, the number that the fixed effects use is the bias that REML removes.
+    biases = np.tensordot(changes, symmetric_power(cov, -1), 2) / 2
+    used = max(float(_variances(np.tensordot(biases, changes, 1), whitened).mean()), 0)
+    if estimates.model.restriction is not None:
+        return df * (1 + used), df
+    return df, df * (1 - min(used, _MOST_SHORTFALL))
 
 
 def _hotelling(estimates: Estimates[Model], gradients: Array) -> tuple[float, float]:

@@ -54,6 +54,9 @@ def pooled_test(parts: Sequence[tuple[Estimates[Model], Array, Array]]) -> FTest
     mean, count = values.mean(axis=0), values.shape[1]
     increase = np.trace(np.linalg.solve(within, _between(values))) / count
     f_value = float(mean @ np.linalg.solve(within, mean) / (count * (1 + increase)))
+    if parts[0][0].expected_cov is not None:
+        # With robust errors the test is Hotelling's, as it is in each fit.
+        f_value *= float(1 / (1 + (count - 1) / complete))
     freedom = count * (len(parts) - 1)
     with np.errstate(divide="ignore"):
         if count > 1 and freedom > _FEWEST_BETWEEN:

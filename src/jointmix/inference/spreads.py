@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.inference.freedom import degrees_of_freedom
+from jointmix.inference.freedom import degrees_of_freedom, values_and_left
 from jointmix.models.model import Estimates, Model
 
 # A residual SD that is known less well than from this many values is taken as a difference of variances.
@@ -33,8 +33,13 @@ def effect_sample(estimates: Estimates[Model], coefficients: Array) -> Sample:
     groups = repeats * np.array([levels.get(owner, counts["subjects"]) for owner in effects.owners], float)
     groups = np.append(groups, groups[np.nonzero(np.triu(effects.free, 1))[0]])
     # A coefficient that varies only between groups has the degrees of freedom that they have left.
-    left = np.nanmin(degrees_of_freedom(estimates, coefficients), initial=np.inf)
-    used = np.minimum(np.clip(groups - left, 1, max(len(coefficients), 1)), groups - 1)
+    df = degrees_of_freedom(estimates, coefficients)
+    used = groups - np.nanmin(df, initial=np.inf)
+    if estimates.cov_shortfall is not None and np.isfinite(df).any():
+        # Those have been lowered to make up for a short variance, and would count too many as used.
+        size, left = values_and_left(estimates, coefficients[[np.nanargmin(df)]])
+        used = np.minimum(used, size - left)
+    used = np.minimum(np.clip(used, 1, max(len(coefficients), 1)), groups - 1)
     # REML has already allowed for those that were used.
     return Sample(groups - used, 0 * used) if estimates.model.restriction else Sample(groups, used)
 
@@ -48,7 +53,9 @@ def sd_limits(values: Array, errors: Array, critical: Array, sample: Sample) -> 
     size = np.maximum(sample.size, 2 * (variances / variance_errors) ** 2)
     totals = variance_errors * np.sqrt(size / 2)
     quantiles = special.chdtri(size - sample.used, special.ndtr(np.array([-critical, critical])))
-    return np.asarray(np.sqrt(np.maximum(variances + totals * (size / quantiles - 1), 0)))
+    low, high = np.sqrt(np.maximum(variances + totals * (size / quantiles - 1), 0))
+    # Allowing for the bias of maximum likelihood could lift the lower limit past the estimate.
+    return np.array([np.minimum(low, values), high])
 
 
 def correlation_limits(values: Array, errors: Array, critical: Array, sample: Sample) -> Array:
