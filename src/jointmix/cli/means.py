@@ -17,10 +17,14 @@ def _values(flag: str, regression: Regression, name: str, text: str) -> list[Any
         return [int(one) if one.is_integer() else one for one in numbers(f"{flag} {name}=", [text]) or []]
     spelt = {str(level): level for level in levels}
     wanted = [text] if text in spelt else text.split(",")
+    # The file may have 0 for a level that prints as 0.0.
+    spelt_short = {
+        name.removesuffix(".0"): level for name, level in spelt.items() if isinstance(level, float)
+    }
     for one in wanted:
-        if one not in spelt:
+        if one not in spelt_short | spelt:
             raise FormulaError(f"`{name}` has no level {one!r}. {suggestion(one, spelt)}")
-    return [spelt[one] for one in wanted]
+    return [(spelt_short | spelt)[one] for one in wanted]
 
 
 def read_grid(

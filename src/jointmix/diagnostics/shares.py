@@ -10,7 +10,7 @@ from scipy import special
 
 from jointmix.arrays import Array, added
 from jointmix.diagnostics.variances import response_variance
-from jointmix.errors import FormulaError
+from jointmix.errors import FitWarning, FormulaError, first_few, warn
 from jointmix.inference.delta import standard_errors, with_slopes
 from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import Predictors
@@ -21,6 +21,8 @@ from jointmix.models.model import Estimates
 
 # Of the latent variable whose sign, or category, is the response.
 _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+# A latent residual variance is known exactly; it is given this error, as a share of the largest SD.
+_LEAST_ERROR = 1e-6
 
 
 class _Averages(NamedTuple):
@@ -85,11 +87,25 @@ class _Variances:
         return float((variance if family.link == "identity" else np.log1p(variance / mean**2))[0])
 
 
+def _determined(estimates: Estimates[GlmmModel], values: Array, slopes: Array, names: list[str]) -> Array:
+    """Missing where a share rests on an infinite estimate, or on variances that cannot be told apart."""
+    lost = np.isnan(standard_errors(estimates, slopes))
+    if lost.any():
+        named = first_few(f"`{name}`" for name in np.array(names)[lost])
+        warn(f"The share for {named} needs an estimate that is not determined. It is missing.", FitWarning)
+    return np.where(lost, np.nan, values)
+
+
 def r_squared(estimates: Estimates[GlmmModel], study: Callable[[], Study]) -> pd.Series:
-    variances, natural = _Variances(estimates.model, study), estimates.natural
-    fixed, random = variances.fixed(natural), variances.by_factor(natural).sum()
-    total = fixed + random + variances.residual(natural)
-    return pd.Series({"marginal": fixed / total, "conditional": (fixed + random) / total})
+    variances, names = _Variances(estimates.model, study), ["marginal", "conditional"]
+
+    def shares(natural: Array) -> Array:
+        fixed, random = variances.fixed(natural), variances.by_factor(natural).sum()
+        return np.asarray(np.array([fixed, fixed + random]) / (fixed + random + variances.residual(natural)))
+
+    if not estimates.flat.size:
+        return pd.Series(shares(estimates.natural), index=names)
+    return pd.Series(_determined(estimates, *with_slopes(estimates, shares), names), index=names)
 
 
 def _odds_limits(
@@ -110,6 +126,43 @@ def _odds_limits(
     return np.maximum(low, 0), np.maximum(high, (root + critical_value(confidence) * error) ** 2)
 
 
+def _limits_among_several(
+    estimates: Estimates[GlmmModel], variances: _Variances, wanted: Array, n_groups: Array, confidence: float
+) -> Array:
+    """For a factor's variance over all the rest, when the rest has other factors and is uncertain too.
+
+    These are Zou and Donner's: each variance enters with its distance to the limit that matters.
+    """
+    from scipy.optimize import brentq
+
+    sds, slopes = with_slopes(
+        estimates, lambda natural: np.sqrt([*variances.by_factor(natural), variances.residual(natural)])
+    )
+    errors = np.maximum(np.linalg.norm(slopes, axis=1), _LEAST_ERROR * sds.max())
+    correlation = slopes @ slopes.T / np.outer(errors, errors)
+    size = np.maximum(np.append(n_groups - 1, 1), (sds / errors) ** 2 / 2)
+    totals, tail = sds * errors * np.sqrt(2 * size), (1 - confidence) / 2
+    # At a variance of zero only the curvature tells how large it may be.
+    reach = (sds + critical_value(confidence) * errors) ** 2 - sds**2
+    down = totals * (1 - size / special.chdtri(size, tail))
+    up = np.maximum(totals * (size / special.chdtri(size, 1 - tail) - 1), reach)
+
+    def bound(share: float, own: int, side: int) -> float:
+        """A limit of the factor's variance less this share of the total."""
+        weights = (np.arange(len(sds)) == own) - share
+        moves = weights * np.where(side * weights > 0, up, down)
+        return float(weights @ sds**2 + side * np.sqrt(max(moves @ correlation @ moves, 0)))
+
+    def limit(own: int, side: int) -> float:
+        estimate, end = sds[own] ** 2 / (sds**2).sum(), max(side, 0)
+        crosses = side * bound(end, own, side) < 0
+        return float(brentq(bound, estimate, end, (own, side))) if crosses else end
+
+    shares = np.array([[limit(own, side) for own in wanted] for side in (-1, 1)])
+    with np.errstate(divide="ignore"):
+        return np.asarray(shares / (1 - shares))
+
+
 def icc(estimates: Estimates[GlmmModel], study: Callable[[], Study], confidence: float) -> pd.DataFrame:
     critical_value(confidence)
     model, counts = estimates.model, estimates.counts
@@ -122,6 +175,7 @@ def icc(estimates: Estimates[GlmmModel], study: Callable[[], Study], confidence:
         return np.asarray(own / (own.sum() - own + variances.residual(natural)))
 
     root, slopes = with_slopes(estimates, lambda natural: np.sqrt(odds(natural)))
+    root = _determined(estimates, root, slopes, list(model.spec.groupings))
     error = standard_errors(estimates, slopes) if estimates.converged else np.full(len(root), np.nan)
     n_groups = np.array([counts["groups"][name] for name in model.spec.groupings], dtype=float)
     n_rows = counts["responses"][0]
@@ -129,6 +183,9 @@ def icc(estimates: Estimates[GlmmModel], study: Callable[[], Study], confidence:
         n_groups *= counts["weighted_subjects"] / counts["subjects"]
         n_rows = counts["weighted_responses"]
     low, high = _odds_limits(root, error, n_rows / n_groups, n_groups, confidence)
+    if len(root) > 1:
+        known = np.flatnonzero(np.isfinite(error))
+        low[known], high[known] = _limits_among_several(estimates, variances, known, n_groups, confidence)
     columns = {"estimate": root**2, "ci_low": low, "ci_high": high}
     return pd.DataFrame(
         {name: 1 - 1 / (1 + value) for name, value in columns.items()},

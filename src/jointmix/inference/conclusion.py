@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from jointmix.arrays import Array
 from jointmix.errors import FitError, FitWarning, first_few, warn
@@ -29,6 +30,8 @@ Fitted = TypeVar("Fitted", bound=Model)
 LAPLACE_MATTERS = 0.1
 # Less curvature than this cannot be told from what the last Newton step left undone.
 _LEAST_BEND = 1e-7
+# A log-likelihood or a log variance that moves by less than this has not moved.
+_UNMOVED = 1e-4
 _LIMITS = {
     "theta": ("The counts are not overdispersed", "poisson"),
     "df": ("The tails are no heavier than the normal's", "gaussian"),
@@ -40,6 +43,22 @@ def _flat_directions(curvature: Curvature) -> Array:
     rounding = curvature.noise - FLAT + _LEAST_BEND
     bends = np.clip(np.abs(curvature.bends), np.minimum(rounding, FLAT), FLAT)
     return np.asarray((curvature.axes * np.sqrt(FLAT / bends))[:, curvature.flat])
+
+
+def _resting_on_flat(solution: Solution, flat: Array, n_fixed: int) -> list[Array]:
+    """Directions of the fixed effects whose variance is arbitrary, as when each arm is a single group.
+
+    The restricted likelihood is then the same at any variance of the groups, but the information is not.
+    """
+    at, found = solution.at, []
+    for direction in flat.T:
+        step = direction / np.linalg.norm(direction)
+        moved = solution.objective.evaluate(at.working + step, solution.scheme, at.states)
+        if abs(moved.value - at.value) < _UNMOVED:
+            ratios, axes = linalg.eigh(*(-one.hessian[:n_fixed, :n_fixed] for one in (moved, at)))
+            changed = np.pad(axes[:, np.abs(ratios - 1) > _UNMOVED], ((0, len(flat) - n_fixed), (0, 0)))
+            found.append(changed / np.linalg.norm(changed, axis=0))
+    return found
 
 
 def _cov_changes(model: GlmmModel, solution: Solution, cov: Array) -> Array:
@@ -62,17 +81,18 @@ def estimates_of(
 ) -> Estimates[Fitted]:
     clustered = model.spec.cluster is not None
     at, curvature = solution.at, Curvature.of(solution.at)
-    cov = curvature.inverse()
+    cov, flat = curvature.inverse(), _flat_directions(curvature)
     if model.restriction is not None:
         # The fixed effects are not parameters of the restricted likelihood: theirs is the GLS covariance.
         n_fixed = model.restriction.n_fixed
         cov[:n_fixed], cov[:, :n_fixed] = 0.0, 0.0
         cov[:n_fixed, :n_fixed] = np.linalg.inv(-at.hessian[:n_fixed, :n_fixed])
+        flat = np.hstack([flat, *_resting_on_flat(solution, flat, n_fixed)])
     estimates = Estimates(
         model,
         at.working,
         cov,
-        _flat_directions(curvature),
+        flat,
         at.value,
         solution.converged,
         solution.certificate,
@@ -85,6 +105,7 @@ def estimates_of(
         return replace(
             estimates,
             cov=robust.cov,
+            flat=np.hstack([flat, robust.alone]),
             errors="cluster" if clustered else "sandwich",
             counts=counts | {"clusters": robust.n_clusters},
             cov_changes=robust.changes,
@@ -170,7 +191,7 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
                 hints
                 or [
                     "Look for a term that separates the outcomes, a level with no events, or too few rows "
-                    "a group."
+                    "a group. A level that is a single group or cluster has no standard error either."
                 ]
             ),
             FitWarning,

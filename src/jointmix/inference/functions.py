@@ -13,8 +13,10 @@ from jointmix.formula.functions import LEARNED
 from jointmix.formula.tokens import tokenize
 from jointmix.inference.estimates import Reported, are_undetermined
 from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
+from jointmix.inference.hypotheses import is_estimable
 from jointmix.inference.ratios import exponentiated
 from jointmix.inference.rubin import combine
+from jointmix.inference.terms import predictors_of
 
 # The imaginary part of f(x + ih), over h, is the derivative to within rounding.
 _COMPLEX_STEP = 1e-40
@@ -83,10 +85,15 @@ def _read(reported: Reported, text: str) -> Expression:
     return expression
 
 
+def _held(reported: Reported) -> Array:
+    """The values, with zero for a coefficient that was left out."""
+    return np.where(reported.aliased, 0.0, reported.values)
+
+
 def _of_expression(reported: Reported, expression: Expression) -> _Linearised:
     names = list(expression.variables)
     positions = [_position(reported, name) for name in names]
-    values = reported.values[positions, None]
+    values = _held(reported)[positions, None]
     value = expression.evaluate(dict(zip(names, values, strict=True)), {})
     stepped = values + 1j * _COMPLEX_STEP * np.eye(len(names))
     moved = expression.evaluate(dict(zip(names, stepped, strict=True)), {})
@@ -97,7 +104,7 @@ def _of_expression(reported: Reported, expression: Expression) -> _Linearised:
 
 def _of_weights(reported: Reported, weights: Array) -> _Linearised:
     used = weights != 0
-    return _Linearised(float(weights[used] @ reported.values[used]), weights)
+    return _Linearised(float(weights[used] @ _held(reported)[used]), weights)
 
 
 def _with_errors(reported: Reported, functions: Sequence[_Linearised]) -> tuple[Array, Array, Array]:
@@ -106,6 +113,11 @@ def _with_errors(reported: Reported, functions: Sequence[_Linearised]) -> tuple[
     values, slopes = map(np.array, zip(*functions, strict=True))
     undefined = ~np.isfinite(values) | ~np.isfinite(slopes).all(axis=1)
     slopes[undefined] = 0.0
+    if reported.aliased.any():
+        predictors = list(predictors_of(reported))
+        undefined |= [not is_estimable(row, predictors) for row in slopes]
+        # Nor has a coefficient that was left out a value by itself.
+        undefined |= slopes[:, reported.aliased].any(axis=1) & ~slopes[:, ~reported.aliased].any(axis=1)
     gradients = slopes @ reported.gradients
     on_boundary = slopes[:, reported.boundary].any(axis=1)
     undefined |= ~on_boundary & are_undetermined(estimates, gradients)
@@ -140,7 +152,7 @@ def estimate_table(fits: Sequence[Reported], wanted: Any, level: float, exponent
         names = first_few(repr(label) for label, error in zip(labels, errors, strict=True) if np.isnan(error))
         warn(
             f"There is no standard error for {names}: it is undefined at the estimates, or needs a "
-            "parameter that was left out, is not determined or is at the end of its range.",
+            "parameter that the design cannot identify, is not determined or is at the end of its range.",
             FitWarning,
         )
     reach = critical_values(level, df) * errors

@@ -42,6 +42,11 @@ def _estimable(weights: Array, predictor: Predictor) -> Array:
     return np.asarray(axes[:, (sizes > _ROUNDING).sum() :].T / lengths)
 
 
+def is_estimable(weights: Array, predictors: list[Predictor]) -> bool:
+    """Whether one row of weights gives the same whichever of the repeating columns is left out."""
+    return all(len(_estimable(weights[None], predictor)) for predictor in predictors)
+
+
 def _beyond(term: ModelTerm, above: list[ModelTerm], predictor: Predictor, root: Array | None) -> Array:
     """Functions are orthogonal if their weights times `root` are; with None, if balance would make them."""
     weights = np.concatenate([one.weights for one in (*above, term)])

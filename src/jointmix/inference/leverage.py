@@ -74,6 +74,12 @@ def _meat(cov: Array, expected: Array, changes: Array, n_clusters: int) -> Meat:
     )
 
 
+def alone_directions(leverages: Array) -> Array:
+    """Columns are those that one cluster determines, so that no spread among clusters measures them."""
+    sizes, axes = np.linalg.eigh(leverages[np.trace(leverages, axis1=1, axis2=2) >= _ALONE])
+    return np.asarray(axes.transpose(0, 2, 1)[sizes >= _ALONE].T)
+
+
 def from_leverages(scores: Array, leverages: Array, inflations: Array) -> Meat:
     """By cluster. Sampling weights make the variance of a score exceed its information by `inflations`."""
     # Under REML the scores of the variances do not sum to zero.

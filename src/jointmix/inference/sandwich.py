@@ -11,7 +11,14 @@ from jointmix.data.columns import Labels, as_labels, concatenate
 from jointmix.errors import DataError
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.pool import Held
-from jointmix.inference.leverage import LEADING, Meat, from_leverages, from_shares, shares_of
+from jointmix.inference.leverage import (
+    LEADING,
+    Meat,
+    alone_directions,
+    from_leverages,
+    from_shares,
+    shares_of,
+)
 from jointmix.inference.whitening import in_shares, root_of
 from jointmix.inference.working_model import WorkingModel, fixed_directions, scaled_factor
 from jointmix.likelihood.block import Block, State
@@ -37,6 +44,8 @@ class Robust(NamedTuple):
     expected: Array | None
     changes: Array
     n_clusters: int
+    #: Unit columns, along which there is no robust error.
+    alone: Array
 
 
 class _Clusters(NamedTuple):
@@ -131,7 +140,7 @@ def _candidates(squares: Array, scores: Array) -> Array:
 
 def _in_working(root: Array, meat: Meat, count: int) -> Robust:
     cov, expected, changes = (root @ part @ root.T for part in meat)
-    return Robust(cov, (expected + expected.T) / 2, changes, count)
+    return Robust(cov, (expected + expected.T) / 2, changes, count, root[:, :0])
 
 
 def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Robust:
@@ -156,7 +165,8 @@ def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Ro
     squares, total = _squares(totals) if gathered else added(pool.run(_squares, scores))
 
     if model.spec.df == "normal":
-        return Robust(root @ squares @ root.T * count / (count - 1), None, np.zeros((0, 0, 0)), count)
+        cov = root @ squares @ root.T * count / (count - 1)
+        return Robust(cov, None, np.zeros((0, 0, 0)), count, root[:, :0])
     if count > _MANY_CLUSTERS or (count + min(count, LEADING) ** 2 / 2) * squares.size > _MOST_CELLS:
         candidates = totals if gathered else np.vstack(pool.run(partial(_candidates, squares), scores))
         return _in_working(
@@ -165,4 +175,6 @@ def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Ro
     sizes, weight_squares = clusters.totals(study.run(_weight_sums)).T
     inflations = weight_squares / sizes if study.weight_type == "sampling" else np.ones(count)
     leverages = _leverages(model, root, solution, scores, clusters, sizes)
-    return _in_working(root, from_leverages(totals, leverages, inflations), count)
+    alone = root @ alone_directions(leverages)
+    robust = _in_working(root, from_leverages(totals, leverages, inflations), count)
+    return robust._replace(alone=alone / np.linalg.norm(alone, axis=0))

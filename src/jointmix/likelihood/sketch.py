@@ -15,6 +15,8 @@ from jointmix.arrays import Array
 _DEPENDENT = 1e-18
 # The share of a sample that goes to the most extreme groups.
 _EXTREME = 0.2
+# A scaled fixed column with a smaller mean square than this within the groups is constant in them.
+_NOT_WITHIN = 1e-12
 
 
 def split_off(columns: Array, n_effects: int, sizes: Array) -> Array:
@@ -62,6 +64,17 @@ class Sketch(NamedTuple):
             within=np.sum([part.within for part in parts], axis=0),
             n_rows=sum(part.n_rows for part in parts),
         )
+
+    @property
+    def has_fixed_groups(self) -> bool:
+        """Whether the fixed columns span every group's effects."""
+        size, _, n_groups = self.between.shape
+        if size * n_groups >= len(self.within):
+            return False
+        rows = self.between[:, size:-1].transpose(0, 2, 1).reshape(size * n_groups, -1)
+        sizes, axes = np.linalg.eigh(self.within[:-1, :-1])
+        only_between = rows @ axes[:, sizes < _NOT_WITHIN * self.n_rows]
+        return bool(only_between.size and np.linalg.matrix_rank(only_between, rtol=1e-6) == len(rows))
 
     def whitened(self, factors: Array) -> tuple[Array, Array]:
         """Under each of the relative `factors`: the groups' rows made independent, and their log SDs.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.errors import DataError
 from jointmix.likelihood.sketch import Sketch
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.determined import check_residual_variation
@@ -88,6 +89,13 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
     moves = []
     for parts in by_factor:
         effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
+        # REML finds the likelihood flat, and says what that leaves. Any other would settle on no variance.
+        if not restricted and sketch.has_fixed_groups:
+            raise DataError(
+                f"The fixed terms give every group of `{model.effects.owners[effects[0]]}` an effect of its "
+                "own, as when each arm is a single group. So the groups' variance cannot be estimated, nor "
+                "a difference between them tested. Drop the random term to compare just these groups."
+            )
         with np.errstate(all="ignore"):
             sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact, rough)
         moves.append([_Move(index, effects, site) for site in sites])

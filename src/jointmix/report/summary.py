@@ -257,6 +257,7 @@ def summarise_pooled(pooled: Reported, n_fits: int) -> Summary:
     estimates = pooled.estimates
     facts = [
         ("Pooling", f"Rubin's rules over {n_fits:,} fits, with Barnard and Rubin's degrees of freedom"),
+        ("Standard errors", f"in each fit, {wording.standard_errors(estimates)}"),
         ("Counts", "those above are of the first fit"),
     ]
     if (lacking := np.isnan(pooled.errors)).any():

@@ -105,12 +105,12 @@ def tests(estimates: Estimates[Model]) -> str:
     """The distribution that tests and intervals refer to."""
     if estimates.expected_cov is not None:
         return "t and F, with Satterthwaite's degrees of freedom for the robust errors"
-    if estimates.cov_shortfall is not None:
+    if estimates.cov_shortfall is not None and (estimates.cov_shortfall.any() or estimates.cov_changes.any()):
         return (
             "t and F, with Satterthwaite's degrees of freedom from the linearised model, lowered to allow "
             "for the bias of its estimated variances"
         )
-    if estimates.cov_changes.size:
+    if estimates.cov_changes.any():
         return "t and F, with Satterthwaite's degrees of freedom"
     return "normal and chi-squared"
 

@@ -129,7 +129,9 @@ def _tested(
     p_values, critical = adjusted(wald, size, testing.adjust, testing.confidence)
     words = ADJUSTMENTS[testing.adjust]
     if testing.adjust != "none":
-        words += f", for {size} contrast{'s' * (size > 1)}"
+        counts = np.isfinite(p_values).reshape(families, size).sum(axis=1)
+        most = counts.max()
+        words += f", for {'up to ' * bool(counts.min() < most)}{most} contrast{'s' * bool(most != 1)}"
         words += f" within each {' and '.join(compared.within)}" * (families > 1)
     return cells, {"contrast": names, **wald.columns(critical), "p_value": p_values}, words
 
