@@ -1,6 +1,5 @@
 """From a grid of text cells, as a spreadsheet holds them, to a table. Each column is typed on its own."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from statistics import median_low
@@ -11,17 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jointmix.arrays import Array
-from jointmix.data.table import MergedNumbers, matching
+from jointmix.data.table import MergedNumbers, is_number, matching, to_pandas
 from jointmix.errors import DataError, first_few
 
 #: How many rows are looked at to find the layout.
 HEAD = 100
-#: The cells in which a doubtful mark is a decimal point: any; or those of a column with a point in each.
-ANY_POINT, FIXED_POINT = r"[^,]*", r"[^,]*\.\d+"
+#: The cells in which a doubtful mark is a decimal point: any; or any but a column like 987, 1.234.
+ANY_POINT, LIKELY_POINT = r"[^,]*", r"[^,]*\.\d+|[-+]?\d\d?"
 _MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _GROUPERS = "'’ \u00a0\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
-_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _CELLS_IN_TITLE = 2
 
 
@@ -32,10 +30,6 @@ class Grid(NamedTuple):
     columns: Sequence[Any]
     rows: Array
     points: Sequence[str]
-
-
-def is_number(cell: str) -> bool:
-    return re.fullmatch(r"\s*[-+<>]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", cell) is not None
 
 
 def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> int:
@@ -72,8 +66,9 @@ def _all_match(cells: Any, pattern: str) -> bool:
 
 
 def _number_pattern(decimal: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
-    return rf"[-+]?((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|[-+]?[iI]nf"
+    """Leading zeros make codes, such as the id 007."""
+    whole = rf"0|[1-9]\d*|[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
+    return rf"[-+]?((({whole})([{decimal}]\d*)?|\d*[{decimal}]\d+)([eE][-+]?\d+)?|[iI]nf)"
 
 
 def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
@@ -83,12 +78,8 @@ def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
     if _all_match(cells, "(?i)true|false"):
         return pc.equal(pc.utf8_upper(cells), "TRUE")
     marks = [mark for mark in decimal or ".," if _all_match(cells, _number_pattern(mark))]
-    # Leading zeros make codes, such as the id 007, and so do more digits than an integer holds.
-    if (
-        not marks
-        or _all_match(cells, r"[-+]?\d+")
-        or pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
-    ):
+    # More digits than an integer holds make codes.
+    if not marks or _all_match(cells, r"[-+]?\d+"):
         return cells
     if len(marks) > 1 and not (_all_match(cells, "[^.,]*") or _all_match(cells, point)):
         return cells
@@ -96,11 +87,6 @@ def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
         return cells.cast(pa.float64())
     bare = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[marks[0]]}{_GROUPERS}]", "")
     return pc.replace_substring(bare, ",", ".").cast(pa.float64())
-
-
-def to_pandas(column: Any, nullable: bool = False) -> pd.Series:
-    """Whole numbers and truth values keep their type even if some are missing."""
-    return column.to_pandas(types_mapper=_NULLABLE.get if nullable or column.null_count else None)
 
 
 def _tidied(cells: Any) -> Any:
@@ -121,14 +107,25 @@ def _series(cells: Any, decimal: str | None, point: str) -> pd.Series:
     return to_pandas(cells if values.type == cells.type else values)
 
 
+def _suits_commas(cells: Any, mark: str) -> bool:
+    """Whether a column has this mark, and could be numbers with decimal commas."""
+    return pc.any(pc.match_substring(cells, mark)).as_py() and _all_match(cells, _number_pattern(","))
+
+
 def table_of(grid: Grid, decimal: str | None, text: Collection[str]) -> pd.DataFrame:
     names = [name.strip() for name in grid.names]
     if twice := [f"`{name}`" for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise DataError(f"more than one column is called {first_few(twice)}; rename one, or give `header`")
     as_text = {own for name in text for own in matching(name, names)}
-    columns = {}
-    for place, (name, cells) in enumerate(zip(names, map(_tidied, grid.columns), strict=True)):
+    tidy, columns = list(map(_tidied, grid.columns)), {}
+    for place, (name, cells, point) in enumerate(zip(names, tidy, grid.points, strict=True)):
+        doubtful = point == LIKELY_POINT and not decimal and name not in as_text and _suits_commas(cells, ".")
+        if doubtful and any(_suits_commas(other, ",") for other in tidy):
+            raise DataError(
+                f"`{name}` has numbers like 1.234, but another column may have decimal commas. "
+                "Give the decimal mark, with decimal='.' or decimal=','"
+            )
         if name or cells.null_count < len(cells):
-            series = to_pandas(cells) if name in as_text else _series(cells, decimal, grid.points[place])
+            series = to_pandas(cells) if name in as_text else _series(cells, decimal, point)
             columns[name or f"column {place + 1}"] = series
     return pd.DataFrame(columns).set_axis(pd.Index(grid.rows, name="file row")).dropna(how="all")

@@ -12,11 +12,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from jointmix.data.cells import ANY_POINT, FIXED_POINT, HEAD, Grid, find_header, is_number
+from jointmix.data.cells import ANY_POINT, LIKELY_POINT, HEAD, Grid, find_header
+from jointmix.data.table import is_number
 from jointmix.errors import DataError
 
 # Commas come last, so that they lose a tie: they may be decimal marks. Semicolons leave 1.234 in doubt.
-_POINTS = {"\t": FIXED_POINT, ";": "", "|": FIXED_POINT, ",": ANY_POINT}
+_POINTS = {"\t": LIKELY_POINT, ";": "", "|": LIKELY_POINT, ",": ANY_POINT}
+_QUOTED = re.compile('"[^"]*"')
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -31,12 +33,14 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def _holds_rows(row: str, delimiter: str) -> bool:
     """Whether the lines of one row look like rows themselves, as those between two ditto marks do."""
-    first, *others = (line.split(delimiter) for line in row.split("\n") if line)
+    width = _QUOTED.sub("", row).count(delimiter) + 1
+    opened = _QUOTED.sub(lambda quoted: quoted[0] if "\n" in quoted[0] else "", row)
+    first, *others = ([*map(str.strip, line.split(delimiter))] for line in opened.split("\n") if line)
     numeric = [place for place, cell in enumerate(first) if is_number(cell)]
-    full = [line for line in others if len(line) == len(first) > 1]
-    alike = [line for line in full if not numeric or any(is_number(line[place]) for place in numeric)]
-    width = re.sub('"[^"]*"', "", row).count(delimiter) + 1
-    return len(first) == width and 2 * len(alike) > len(others)
+    dittos = '"' in first and '"' in others[-1]
+    full = [line for line in others if len(line) == len(first) == width]
+    alike = [line for line in full if dittos or any(is_number(line[place]) for place in numeric)]
+    return 2 * len(alike) > len(others)
 
 
 def _check_quotes(text: str, delimiter: str) -> None:
@@ -49,9 +53,9 @@ def _check_quotes(text: str, delimiter: str) -> None:
 
 
 def _regularity(lines: Sequence[str], delimiter: str) -> tuple[int, int]:
-    """How many rows a delimiter cuts into the same number of cells, and that number."""
-    widths = [len(row) for row in csv.reader(lines, delimiter=delimiter) if len(row) > 1]
-    return max(((widths.count(width), width) for width in set(widths)), default=(0, 0))
+    """How many rows have a delimiter equally often outside quotes, and how often."""
+    widths = [line.count(delimiter) for line in _QUOTED.sub("", "".join(lines)).split("\n")]
+    return max(((widths.count(width), width) for width in set(widths) - {0}), default=(0, 0))
 
 
 def read_delimited(path: Path, header: int | None, encoding: str | None) -> Grid:
@@ -100,4 +104,4 @@ def read_delimited(path: Path, header: int | None, encoding: str | None) -> Grid
     numbers = np.delete(np.arange(1, n_rows + 1), [row.number - 1 for row in irregular])
     below = numbers[numbers > top + 1]
     columns = [column.combine_chunks() for column in table.slice(len(table) - len(below)).columns]
-    return Grid((names + [""] * width)[:width], columns, below, [_POINTS.get(delimiter, FIXED_POINT)] * width)
+    return Grid((names + [""] * width)[:width], columns, below, [_POINTS.get(delimiter, LIKELY_POINT)] * width)

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
-from jointmix.data.cells import to_pandas, typed
+from jointmix.data.cells import typed
 from jointmix.data.columns import common_levels
+from jointmix.data.table import to_pandas
 from jointmix.errors import DataError
 
 ENDINGS = (".parquet", ".parq", ".pq")
@@ -41,18 +42,11 @@ class Parquet:
         if not files:
             raise DataError("it holds no Parquet files")
         # Folders such as `dose=2.5` give columns. Arrow would read 2.5 as text, and 007 as a number.
-        found = [
-            key
-            for file in files
-            for key in re.findall(r"[/\\]([^/\\=]+)=([^/\\]*)(?=[/\\])", file.removeprefix(str(path)))
-        ]
-        cells = {
-            name: [unquote(cell) for key, cell in found if key == name and "__HIVE" not in cell]
-            for name in dict(found)
-        }
-        keys = pa.schema(
-            {unquote(name): typed(pa.array(own, pa.string()), ".").type for name, own in cells.items()}
-        )
+        cells: dict[str, list[str | None]] = {}
+        for file in files:
+            for name, cell in re.findall(r"[/\\]([^/\\=]+)=([^/\\]*)(?=[/\\])", file.removeprefix(str(path))):
+                cells.setdefault(unquote(name), []).append(None if "__HIVE" in cell else unquote(cell))
+        keys = pa.schema({name: typed(pa.array(own, pa.string()), ".").type for name, own in cells.items()})
         source = dataset.dataset(files, keys, "parquet", None, dataset.HivePartitioning(keys), str(path))
         self.row_groups: list[Any] = []
         #: For each column, a file with each of its types.

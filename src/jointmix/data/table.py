@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, as_labels, concatenate, decoded
-from jointmix.errors import DataError, first_few, suggestion
+from jointmix.errors import DataError, first_few, spelled, suggestion
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-_NUMBER = re.compile(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
 # Text that is all digits may be codes; with more levels than this it is surely a number.
 _MOST_CODES = 12
@@ -35,28 +36,21 @@ def matching(name: str, names: Iterable[Any]) -> list[Any]:
     return [other for other in alike if other == name] or alike
 
 
-def in_formula(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
+def is_number(text: str) -> bool:
+    return re.fullmatch(r"\s*[-+]?(\d[\d,.]*|[.,]\d+)([eE][-+]?\d+)?\s*", text) is not None
 
 
-def _to_pandas(series: Any) -> pd.Series:
+def to_pandas(column: Any, nullable: bool = False) -> pd.Series:
+    """From Arrow. Whole numbers and truth values keep their type even if some are missing."""
+    return column.to_pandas(types_mapper=_NULLABLE.get if nullable or column.null_count else None)
+
+
+def _from_narwhals(series: Any) -> pd.Series:
     if series.dtype in (nw.Int128, nw.UInt128) or series.dtype.is_nested():
         return pd.Series(series.to_list(), dtype=object)
-    if series.dtype == nw.Enum:
-        return pd.Series(
-            pd.Categorical(series.cast(nw.String).to_numpy(), series.dtype.categories, ordered=True)
-        )
-    if series.dtype == nw.Categorical:
-        # A polars Categorical has no order of its own; an Arrow dictionary has.
-        return (
-            pd.Series(series.cast(nw.String).to_numpy(), dtype=object)
-            if series.implementation.is_polars()
-            else series.to_native().to_pandas()
-        )
-    if series.dtype.is_integer() and series.null_count():
-        # Through floats, long ids would lose their last digits.
-        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy()))
-    return pd.Series(series.to_numpy())
+    # A polars Categorical has no order of its own; an Arrow dictionary has.
+    unordered = series.dtype == nw.Categorical and series.implementation.is_polars()
+    return to_pandas((series.cast(nw.String) if unordered else series).to_arrow())
 
 
 def _not_a_table(name: str, data: Any) -> DataError:
@@ -124,7 +118,7 @@ class Table:
         if name not in self.used:
             own = self._frame[self.own_name(name)]
             # A fit keeps these, and must not change when the user's table does.
-            own = own.copy(deep=_VIEWS_CHANGE) if isinstance(own, pd.Series) else _to_pandas(own)
+            own = own.copy(deep=_VIEWS_CHANGE) if isinstance(own, pd.Series) else _from_narwhals(own)
             swapped = isinstance(own.dtype, np.dtype) and not own.dtype.isnative
             self.used[name] = own.astype(own.dtype.newbyteorder()) if swapped else own
         return self.used[name]
@@ -225,9 +219,9 @@ class Table:
         column = self.column(name)
         if not isinstance(column, Labels) or (column.order != "sorted" and most_codes):
             return
-        numeric = np.array([_NUMBER.fullmatch(str(level)) is not None for level in column.levels], dtype=bool)
+        numeric = np.array([is_number(str(level)) for level in column.levels], dtype=bool)
         counts, is_text = self.tally(name).counts, np.append(~numeric, False)[column.codes]
-        as_factor = f" If it is a factor, write C({in_formula(name)})." if most_codes else ""
+        as_factor = f" If it is a factor, write C({spelled(name)})." if most_codes else ""
         if is_text.any() and counts[numeric].sum() > counts[~numeric].sum():
             raise DataError(
                 f"`{name}` is mostly numbers, but has "

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError
 
-from jointmix.data.cells import ANY_POINT, FIXED_POINT, HEAD, Grid, find_header
+from jointmix.data.cells import ANY_POINT, LIKELY_POINT, HEAD, Grid, find_header
 from jointmix.data.table import NO_VALUE
 from jointmix.errors import DataError, first_few, suggestion
 
@@ -58,7 +58,7 @@ def read_workbook(path: Path, sheet: str | None, header: int | None, decimal: st
     top = find_header(rows[: (header or 0) + HEAD], header)
     columns = [pa.array(cells[1:], pa.string()) for cells in zip(*rows[top:], strict=True)]
     points = [
-        ANY_POINT if any(isinstance(cell, float) and cell % 1 for cell in cells) else FIXED_POINT
+        ANY_POINT if any(isinstance(cell, float) and cell % 1 for cell in cells) else LIKELY_POINT
         for cells in zip(*stored, strict=True)
     ]
     return Grid(rows[top], columns, np.arange(top + 2, len(rows) + 1), points)

@@ -9,8 +9,8 @@ import numpy as np
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Column, Labels, comparable, concatenate, decoded, is_missing, take
 from jointmix.data.records import ROUNDING, Records, per_subject, sorted_rows, with_blanks
-from jointmix.data.table import Table, first_with, having, in_formula
-from jointmix.errors import DataError, first_few
+from jointmix.data.table import Table, first_with, having
+from jointmix.errors import DataError, first_few, spelled
 from jointmix.formula.expression import Expression
 
 
@@ -158,11 +158,11 @@ def read_covariates(
                 lacking.append({f"`{name}` is missing": blank_rows})
             continue
         remedy = (
-            f"Make it a marker and write value({in_formula(name)}), write carry({in_formula(name)}) "
+            f"Make it a marker and write value({spelled(name)}), write carry({spelled(name)}) "
             "for its last value, or give start/stop rows."
             if for_event
             else f"If it is a function of `{clock}`, write that function in the formula. "
-            f"To carry its last value forward between visits, write carry({in_formula(name)})."
+            f"To carry its last value forward between visits, write carry({spelled(name)})."
         )
         values = constant(name, column, source, ids, remedy)
         constants[key] = _completed(name, values, source_of(name, order), ids, remedy)
