@@ -7,6 +7,7 @@ from jointmix.errors import FormulaError
 from jointmix.models.constants import for_tables
 from jointmix.models.glmm.spec import GlmmSpec
 from jointmix.models.joint.spec import JointSpec
+from jointmix.models.loading import with_formulas_clock
 from jointmix.simulation.stated import natural_from, planned_glmm, planned_joint
 from jointmix.simulation.tables import simulated_tables
 
@@ -34,6 +35,8 @@ def simulate(
             f"`simulate` needs the arguments of `glmm` or of `joint`: {str(error).partition('() ')[2]}."
         ) from None
     spec = for_tables(spec, data, event_data)
+    if isinstance(spec, JointSpec):
+        spec = with_formulas_clock(spec, data)
     planned, loaded = (
         planned_glmm(spec, data, values)
         if isinstance(spec, GlmmSpec)

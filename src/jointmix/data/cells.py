@@ -16,7 +16,7 @@ from jointmix.errors import DataError, first_few
 #: How many rows are looked at to find the layout.
 HEAD = 100
 #: The cells in which a doubtful mark is a decimal point: any; or any but a column like 987, 1.234.
-ANY_POINT, LIKELY_POINT = r"[^,]*", r"[^,]*\.\d+|[-+]?\d\d?"
+ANY_POINT, LIKELY_POINT = r"[^,]*", r"[^,]*\.\d+|[-+−]?\d\d?"
 _MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _GROUPERS = "'’ \u00a0\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -45,8 +45,11 @@ def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> int:
     numbers = {place: sum(map(is_number, row)) for place, row in enumerate(rows) if filled[place] > half}
     usual = median_low(list(numbers.values())[1:] or [0])
     first, *later = numbers
-    if numbers[first] == filled[first] or (any(filled[:first]) and numbers[first] >= usual > 0):
-        raise DataError(f"row {first + 1} holds numbers where the column names should be. Give `header`")
+    like_data = numbers[first] >= usual > 0 or not later
+    if numbers[first] == filled[first] or (any(filled[:first]) and like_data):
+        raise DataError(
+            f"row {first + 1} holds data or numbers where the column names should be. Give `header`"
+        )
     data = next((place for place in later if numbers[place] >= usual), first)
     rivals = [
         place for place in later if place < data and not numbers[place] and filled[place] >= filled[first]
@@ -68,7 +71,7 @@ def _all_match(cells: Any, pattern: str) -> bool:
 def _number_pattern(decimal: str) -> str:
     """Leading zeros make codes, such as the id 007."""
     whole = rf"0|[1-9]\d*|[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
-    return rf"[-+]?((({whole})([{decimal}]\d*)?|\d*[{decimal}]\d+)([eE][-+]?\d+)?|[iI]nf)"
+    return rf"[-+−]?((({whole})([{decimal}]\d*)?|\d*[{decimal}]\d+)([eE][-+−]?\d+)?|[iI]nf)"
 
 
 def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
@@ -86,7 +89,7 @@ def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
     if marks[0] == "." and _all_match(cells, "[-+.0-9eE]*"):
         return cells.cast(pa.float64())
     bare = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[marks[0]]}{_GROUPERS}]", "")
-    return pc.replace_substring(bare, ",", ".").cast(pa.float64())
+    return pc.replace_substring(pc.replace_substring(bare, ",", "."), "−", "-").cast(pa.float64())
 
 
 def _tidied(cells: Any) -> Any:
@@ -101,10 +104,10 @@ def _has_two_spellings(cells: Any) -> bool:
 
 
 def _series(cells: Any, decimal: str | None, point: str) -> pd.Series:
-    values = typed(pc.replace_substring(cells, "−", "-"), decimal, point)
+    values = typed(cells, decimal, point)
     if values.type == pa.float64() and _has_two_spellings(cells):
         return pd.Series(MergedNumbers(values.to_numpy(False).copy(), values.is_null().to_numpy(False)))
-    return to_pandas(cells if values.type == cells.type else values)
+    return to_pandas(values)
 
 
 def _suits_commas(cells: Any, mark: str) -> bool:

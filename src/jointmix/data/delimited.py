@@ -18,14 +18,15 @@ from jointmix.errors import DataError
 
 # Commas come last, so that they lose a tie: they may be decimal marks. Semicolons leave 1.234 in doubt.
 _POINTS = {"\t": LIKELY_POINT, ";": "", "|": LIKELY_POINT, ",": ANY_POINT}
-_QUOTED = re.compile('"[^"]*"')
+_QUOTED = re.compile(r'(?<![^,;|\t\n ])"(?:[^"]++|"")*+"(?![^,;|\t\n ])')
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     from ftfy import guess_bytes
 
     content = path.read_bytes()
-    text = content.decode(encoding) if encoding else guess_bytes(content)[0]
+    # Guessing takes as long as parsing, and ASCII needs none.
+    text = content.decode(encoding or "ascii") if encoding or content.isascii() else guess_bytes(content)[0]
     if "\0" in text:
         raise DataError("it is not text. If it is UTF-16 with no byte-order mark, give encoding='utf-16-le'")
     return text.removeprefix("\ufeff")
@@ -104,4 +105,6 @@ def read_delimited(path: Path, header: int | None, encoding: str | None) -> Grid
     numbers = np.delete(np.arange(1, n_rows + 1), [row.number - 1 for row in irregular])
     below = numbers[numbers > top + 1]
     columns = [column.combine_chunks() for column in table.slice(len(table) - len(below)).columns]
-    return Grid((names + [""] * width)[:width], columns, below, [_POINTS.get(delimiter, LIKELY_POINT)] * width)
+    return Grid(
+        (names + [""] * width)[:width], columns, below, [_POINTS.get(delimiter, LIKELY_POINT)] * width
+    )

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from jointmix.data.columns import Columns
-from jointmix.data.table import Table
+from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few, suggestion
 from jointmix.models.regression import Regression
 from jointmix.prediction.marginal.population import StudyFor, Target, typical_values
@@ -26,7 +26,11 @@ _MOST_CELLS = 2_000
 def keys_of(regression: Regression, name: str) -> list[str]:
     """The names under which designs look a column up: `dose` also sets `carry(dose)`."""
     variables = regression.spec.variables
-    keys = [key for key, variable in variables.items() if name in (key, variable.value)]
+    spellings = matching(name, {*variables, *(variable.value for variable in variables.values())})
+    if len(spellings) > 1:
+        choices = " or ".join(f"`{one}`" for one in sorted(spellings))
+        raise FormulaError(f"`{name}` could be {choices}. Spell it as the formula does.")
+    keys = [key for key, variable in variables.items() if {key, variable.value} & {*spellings}]
     if not keys:
         hint = suggestion(str(name), variables) if variables else "It has none."
         raise FormulaError(f"`{name}` is not a covariate of the model. {hint}")
