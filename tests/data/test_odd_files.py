@@ -4,6 +4,7 @@ import struct
 import zipfile
 from types import SimpleNamespace
 
+import dask.dataframe as dd
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -11,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyreadstat
 import pytest
+from distributed import Client
 
 import jointmix as jm
 from jointmix.cli.actions import read_tables
@@ -56,8 +58,8 @@ def test_the_folders_catalog_labels_a_sas_file(tmp_path, monkeypatch):
     (tmp_path / "formats.sas7bcat").write_text("damaged")
     with pytest.raises(jm.DataError, match=r"formats\.sas7bcat is unreadable"):
         jm.read(path)
-    # Only SAS writes catalogs.
-    catalog = SimpleNamespace(value_labels={"ARMF": {1.0: "Placebo", 2.0: "Active"}})
+    # Only SAS writes catalogs. pyreadstat ends the names of their formats with a point.
+    catalog = SimpleNamespace(value_labels={"ARMF.": {1.0: "Placebo", 2.0: "Active"}})
     monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_, **__: (None, catalog))
     arm = jm.read(path).arm
     assert list(arm) == ["Active", "Placebo"]
@@ -121,18 +123,26 @@ def test_text_takes_any_letter_case(tmp_path):
 
 @pytest.mark.parametrize("delimiter", "\t|")
 def test_a_point_beside_decimal_commas_is_asked_about(delimiter, tmp_path):
-    path = written(tmp_path / "a.txt", "cells dose\n1.234 0,5\n2.500 3\n".replace(" ", delimiter))
+    path = written(tmp_path / "a.txt", "cells dose\n1.234 0,5\n2.500 <3\n".replace(" ", delimiter))
     with pytest.raises(jm.DataError, match=r"`cells`.*decimal='\.' or decimal=','"):
         jm.read(path)
-    assert jm.read(path, decimal=",").to_dict("list") == {"cells": [1234, 2500], "dose": [0.5, 3]}
+    assert list(jm.read(path, decimal=",").cells) == [1234, 2500]
     assert list(jm.read(path, decimal=".").cells) == [1.234, 2.5]
 
 
 def test_an_english_file_with_tabs_just_reads(tmp_path):
-    path = written(tmp_path / "a.tsv", "time\ty\tnote\n0\t1.234\tpale, tired\n1.125\t−2.500\t1,2\n")
+    path = written(tmp_path / "a.tsv", "time\ty\tnote\n0\t1.234\tpale, tired\n1.125\t−2.500\tsites 1,2\n")
     assert jm.read(path)[["time", "y"]].to_dict("list") == {"time": [0, 1.125], "y": [1.234, -2.5]}
 
 
 def test_a_workbooks_own_numbers_are_never_in_doubt(tmp_path):
     path = workbook(tmp_path, ["y", "sites"], [1.234, "1,2"], [250, "3"])
     assert list(jm.read(path).y) == [1.234, 250]
+
+
+def test_ids_that_are_the_same_as_numbers_are_refused_on_a_cluster(tmp_path):
+    rows = "".join(f"{name},{y}\n" for y in range(9) for name in ("3.1", "3.10", "4.2"))
+    table = jm.read(written(tmp_path / "a.csv", "id,y\n" + rows))
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+        with pytest.raises(jm.DataError, match="text='id'"):
+            jm.glmm("y ~ (1 | id)", dd.from_pandas(table, npartitions=3), client=client)

@@ -68,6 +68,10 @@ def _all_match(cells: Any, pattern: str) -> bool:
     return all(pc.all(found, min_count=0).as_py() for found in matches)
 
 
+def _any_match(cells: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, f"^({pattern})$")).as_py())
+
+
 def _number_pattern(decimal: str) -> str:
     """Leading zeros make codes, such as the id 007."""
     whole = rf"0|[1-9]\d*|[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
@@ -110,20 +114,17 @@ def _series(cells: Any, decimal: str | None, point: str) -> pd.Series:
     return to_pandas(values)
 
 
-def _suits_commas(cells: Any, mark: str) -> bool:
-    """Whether a column has this mark, and could be numbers with decimal commas."""
-    return pc.any(pc.match_substring(cells, mark)).as_py() and _all_match(cells, _number_pattern(","))
-
-
 def table_of(grid: Grid, decimal: str | None, text: Collection[str]) -> pd.DataFrame:
     names = [name.strip() for name in grid.names]
     if twice := [f"`{name}`" for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise DataError(f"more than one column is called {first_few(twice)}; rename one, or give `header`")
     as_text = {own for name in text for own in matching(name, names)}
-    tidy, columns = list(map(_tidied, grid.columns)), {}
+    tidy = list(map(_tidied, grid.columns))
+    columns = {}
     for place, (name, cells, point) in enumerate(zip(names, tidy, grid.points, strict=True)):
-        doubtful = point == LIKELY_POINT and not decimal and name not in as_text and _suits_commas(cells, ".")
-        if doubtful and any(_suits_commas(other, ",") for other in tidy):
+        guessed = point == LIKELY_POINT and not decimal and name not in as_text
+        doubtful = guessed and _all_match(cells, _number_pattern(",")) and _any_match(cells, r".*\..*")
+        if doubtful and any(_any_match(other, r"[-+−<>]?[\d.]+,\d+") for other in tidy):
             raise DataError(
                 f"`{name}` has numbers like 1.234, but another column may have decimal commas. "
                 "Give the decimal mark, with decimal='.' or decimal=','"

@@ -136,11 +136,9 @@ def combine_labels(parts: Sequence[Labels]) -> Labels:
     for part in parts[1:]:
         known = (result.codes >= 0) & (part.codes >= 0)
         codes = np.full(len(known), -1)
-        codes[known], pairs = pd.factorize(
-            result.codes[known] * len(part.levels) + part.codes[known], sort=True
-        )
-        names = zip(
-            result.levels[pairs // len(part.levels)], part.levels[pairs % len(part.levels)], strict=True
-        )
-        result = Labels(codes, np.array([f"{outer}:{inner}" for outer, inner in names], dtype=object))
+        combined = result.codes[known] * len(part.levels) + part.codes[known]
+        codes[known], pairs = pd.factorize(combined, sort=True)
+        outer, inner = np.divmod(pairs, len(part.levels))
+        names = map("{}:{}".format, result.levels[outer], part.levels[inner])
+        result = Labels(codes, np.array(list(names), dtype=object))
     return result

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from jointmix.data.cells import ANY_POINT, LIKELY_POINT, HEAD, Grid, find_header
+from jointmix.data.cells import ANY_POINT, HEAD, LIKELY_POINT, Grid, find_header
 from jointmix.data.table import is_number
 from jointmix.errors import DataError
 
@@ -105,6 +105,5 @@ def read_delimited(path: Path, header: int | None, encoding: str | None) -> Grid
     numbers = np.delete(np.arange(1, n_rows + 1), [row.number - 1 for row in irregular])
     below = numbers[numbers > top + 1]
     columns = [column.combine_chunks() for column in table.slice(len(table) - len(below)).columns]
-    return Grid(
-        (names + [""] * width)[:width], columns, below, [_POINTS.get(delimiter, LIKELY_POINT)] * width
-    )
+    point = _POINTS.get(delimiter, LIKELY_POINT)
+    return Grid((names + [""] * width)[:width], columns, below, [point] * width)

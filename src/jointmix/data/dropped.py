@@ -1,6 +1,7 @@
 """The record of every row and subject that a fit leaves out."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -21,17 +22,13 @@ class Dropped(NamedTuple):
 
 def dropped_table(records: Sequence[Dropped]) -> pd.DataFrame:
     """A line for each row or subject. `row` is the table's own row label, and missing for a subject."""
-    counts = [len(record.ids) for record in records]
-    rows = [np.full(len(record.ids), None) if record.rows is None else record.rows for record in records]
-    ids = [record.ids for record in records]
-    return pd.DataFrame(
-        {
-            "what": np.repeat(["subject" if record.rows is None else "row" for record in records], counts),
-            "id": pd.Series(np.concatenate([np.empty(0, object), *ids]), dtype=object),
-            "row": pd.Series(np.concatenate([np.empty(0, object), *rows]), dtype=object),
-            "reason": np.repeat([record.reason for record in records], counts),
-        }
-    )
+    lines = [
+        ("subject" if record.rows is None else "row", one, row, record.reason)
+        for record in records
+        for one, row in zip_longest(record.ids.tolist(), () if record.rows is None else record.rows.tolist())
+    ]
+    table = pd.DataFrame(lines, columns=["what", "id", "row", "reason"], dtype=object)
+    return table.astype({"what": str, "reason": str})
 
 
 def merge_dropped(records: Sequence[Dropped]) -> list[Dropped]:
@@ -59,7 +56,4 @@ def warn_of_dropped(records: Sequence[Dropped], see: str = " See `fit.dropped`."
         if not record.quiet:
             named = record.rows is None or record.ids[0] is not None
             which = f"id {first_few(record.ids)}" if named else f"row {first_few(np.asarray(record.rows))}"
-            warn(
-                f"Left out {count_in_words(record)} ({which}): {record.reason}.{see}",
-                DataWarning,
-            )
+            warn(f"Left out {count_in_words(record)} ({which}): {record.reason}.{see}", DataWarning)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jointmix.data.columns import Labels
 from jointmix.data.parquet import Parquet, read_row_groups
-from jointmix.data.table import Table, Tally, matching
+from jointmix.data.table import MergedNumbers, Table, Tally, matching
 from jointmix.errors import DataError, suggestion
 
 # Smaller partitions cost more to schedule than to compute, and are too small to start a fit from.
@@ -31,10 +31,13 @@ class Whole(NamedTuple):
 
     name: str
     tallies: dict[str, Tally]
+    #: The columns of `MergedNumbers`, which a shuffle turns into plain numbers.
+    merged: list[str]
 
     def part(self, frame: pd.DataFrame) -> tuple[Table, pd.Series]:
         """A partition with its rows in order; and by their labels, their positions."""
-        frame = frame.sort_values(_POSITION)
+        marked = {key: MergedNumbers._from_sequence(frame[key].array) for key in self.merged}
+        frame = frame.assign(**marked).sort_values(_POSITION)
         return Table(frame.drop(columns=_POSITION), self.name, self.tallies), frame[_POSITION].copy()
 
 
@@ -75,7 +78,7 @@ def _survey(frame: pd.DataFrame, name: str, columns: Collection[str]) -> tuple[i
 
 def _uniform(frame: pd.DataFrame, whole: Whole, partition_info: Any = None) -> pd.DataFrame:
     """With its positions, and with the categories of the whole table."""
-    table, columns = Table(frame, *whole), {}
+    table, columns = Table(frame, whole.name, whole.tallies), {}
     for key in whole.tallies.keys() & set(frame.select_dtypes("category")):
         labels = table.column(key)
         assert isinstance(labels, Labels)
@@ -103,7 +106,8 @@ def spread_table(
     tasks = [dask.delayed(_survey)(part, name, list(variables)) for part in frame.to_delayed()]
     sizes, found = zip(*client.gather(client.compute(tasks)), strict=True)
     parts = {column: [one[column] for one in found if column in one] for column in variables}
-    whole = Whole(name, {column: Tally.merged(tallies) for column, tallies in parts.items() if tallies})
+    merged = [column for column, values in frame._meta.items() if isinstance(values.array, MergedNumbers)]
+    whole = Whole(name, {column: Tally.merged(found) for column, found in parts.items() if found}, merged)
     naming = [column for column in frame.select_dtypes("category").columns if column not in whole.tallies]
     frame = frame.astype({column: _plain_type(frame[column]) for column in naming})
     uniform = frame.map_partitions(_uniform, whole, meta=_uniform(frame._meta, whole), enforce_metadata=False)

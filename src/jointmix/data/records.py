@@ -63,10 +63,8 @@ class Records:
             ends = self.bounds[subjects.start : subjects.stop + 1]
             rows, bounds = slice(ends[0], ends[-1]), ends - ends[0]
         else:
-            rows, bounds = (
-                self.rows_of(subjects)[0],
-                bounds_of(self.bounds[subjects + 1] - self.bounds[subjects]),
-            )
+            rows = self.rows_of(subjects)[0]
+            bounds = bounds_of(self.bounds[subjects + 1] - self.bounds[subjects])
         return Records(bounds, self.time[rows], take(self.columns, rows), self.rows[rows])
 
     def where(self, kept: Array) -> "Records":

@@ -40,7 +40,7 @@ def _catalog(path: Path, encoding: str | None) -> dict[str, Any]:
             raise DataError(
                 f"{catalog.name} is unreadable ({error}). Move it to do without labels"
             ) from error
-    return {name.upper(): labels for name, labels in formats.items()}
+    return {name.rstrip(".").upper(): labels for name, labels in formats.items()}
 
 
 def _with_labels(column: pd.Series, labels: Mapping[float, str]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError
 
-from jointmix.data.cells import ANY_POINT, LIKELY_POINT, HEAD, Grid, find_header
+from jointmix.data.cells import ANY_POINT, HEAD, LIKELY_POINT, Grid, find_header
 from jointmix.data.table import NO_VALUE
 from jointmix.errors import DataError, first_few, suggestion
 
