@@ -143,6 +143,14 @@ def test_a_workbooks_own_numbers_are_never_in_doubt(tmp_path):
 def test_ids_that_are_the_same_as_numbers_are_refused_on_a_cluster(tmp_path):
     rows = "".join(f"{name},{y}\n" for y in range(9) for name in ("3.1", "3.10", "4.2"))
     table = jm.read(written(tmp_path / "a.csv", "id,y\n" + rows))
-    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
-        with pytest.raises(jm.DataError, match="text='id'"):
-            jm.glmm("y ~ (1 | id)", dd.from_pandas(table, npartitions=3), client=client)
+    with (
+        Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client,
+        pytest.raises(jm.DataError, match="text='id'"),
+    ):
+        jm.glmm("y ~ (1 | id)", dd.from_pandas(table, npartitions=3), client=client)
+
+
+def test_a_row_of_totals_is_no_subject(tmp_path):
+    with pytest.raises(jm.DataError, match="`id` is 'Total' in file row 4"):
+        Table(jm.read(written(tmp_path / "a.csv", "id,y\n1,2\n2,3\nTotal,5\n"))).keys("id")
+    assert len(Table(pd.DataFrame({"scale": ["Pain", "Total"]})).keys("scale").levels) == 2

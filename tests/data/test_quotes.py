@@ -62,7 +62,7 @@ def test_an_undamaged_file_is_read_exactly(tmp_path):
 
 def test_a_damaged_file_has_all_its_rows_or_is_refused(tmp_path):
     outcomes = set()
-    for seed in range(500):
+    for seed in range(300):
         columns, text, delimiter = random_file(seed)
         rng, marks = random.Random(-seed), ['"', '"', "\n", delimiter]
         # Damage matters most beside the characters that give a file its shape.

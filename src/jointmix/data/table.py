@@ -19,6 +19,7 @@ from jointmix.errors import DataError, first_few, spelled, suggestion
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
+_TOTAL = r"(?i)[\d.]+ (grand )?(totals?|sum|mean|average):?"
 # Text that is all digits may be codes; with more levels than this it is surely a number.
 _MOST_CODES = 12
 #: Ends the text that stands for a workbook's error cell or uncomputed formula.
@@ -46,8 +47,10 @@ def to_pandas(column: Any, nullable: bool = False) -> pd.Series:
 
 
 def _from_narwhals(series: Any) -> pd.Series:
-    if series.dtype in (nw.Int128, nw.UInt128) or series.dtype.is_nested():
+    if series.dtype in (nw.Int128, nw.UInt128, nw.Object) or series.dtype.is_nested():
         return pd.Series(series.to_list(), dtype=object)
+    if series.dtype == nw.Enum:
+        return to_pandas(series.to_arrow()).cat.as_ordered()
     # A polars Categorical has no order of its own; an Arrow dictionary has.
     unordered = series.dtype == nw.Categorical and series.implementation.is_polars()
     return to_pandas((series.cast(nw.String) if unordered else series).to_arrow())
@@ -143,7 +146,12 @@ class Table:
         if isinstance(series.dtype, pd.CategoricalDtype):
             order = Labels.of(series.array.categories.array)
             return Labels(np.append(order.codes, -1)[series.array.codes], order.levels).compact()
-        return self._labels(name)
+        labels = self._labels(name)
+        # Words sort after digits, so a lone word among numbers is the last level.
+        if re.fullmatch(_TOTAL, " ".join(map(str, labels.levels[-2:]))):
+            rows = self.rows(labels.codes == len(labels.levels) - 1)
+            raise DataError(f"`{name}` is {labels.levels[-1]!r} in {rows}. Delete that row of totals.")
+        return labels
 
     def _labels(self, name: str) -> Labels:
         series = self.series(name)
