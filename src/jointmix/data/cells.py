@@ -1,6 +1,5 @@
 """From a grid of text cells, as a spreadsheet holds them, to a table. Each column is typed on its own."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from statistics import median_low
@@ -11,17 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jointmix.arrays import Array
-from jointmix.data.table import MergedNumbers, matching
+from jointmix.data.table import MergedNumbers, is_number, matching, to_pandas
 from jointmix.errors import DataError, first_few
 
 #: How many rows are looked at to find the layout.
 HEAD = 100
-#: The cells in which a doubtful mark is a decimal point: any; or those of a column with a point in each.
-ANY_POINT, FIXED_POINT = r"[^,]*", r"[^,]*\.\d+"
+#: The cells in which a doubtful mark is a decimal point: any; or any but a column like 987, 1.234.
+ANY_POINT, LIKELY_POINT = r"[^,]*", r"[^,]*\.\d+|[-+−]?\d\d?"
 _MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _GROUPERS = "'’ \u00a0\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
-_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _CELLS_IN_TITLE = 2
 
 
@@ -32,10 +30,6 @@ class Grid(NamedTuple):
     columns: Sequence[Any]
     rows: Array
     points: Sequence[str]
-
-
-def is_number(cell: str) -> bool:
-    return re.fullmatch(r"\s*[-+<>]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", cell) is not None
 
 
 def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> int:
@@ -51,8 +45,11 @@ def find_header(rows: Sequence[Sequence[str]], stated: int | None) -> int:
     numbers = {place: sum(map(is_number, row)) for place, row in enumerate(rows) if filled[place] > half}
     usual = median_low(list(numbers.values())[1:] or [0])
     first, *later = numbers
-    if numbers[first] == filled[first] or (any(filled[:first]) and numbers[first] >= usual > 0):
-        raise DataError(f"row {first + 1} holds numbers where the column names should be. Give `header`")
+    like_data = numbers[first] >= usual > 0 or not later
+    if numbers[first] == filled[first] or (any(filled[:first]) and like_data):
+        raise DataError(
+            f"row {first + 1} holds data or numbers where the column names should be. Give `header`"
+        )
     data = next((place for place in later if numbers[place] >= usual), first)
     rivals = [
         place for place in later if place < data and not numbers[place] and filled[place] >= filled[first]
@@ -71,9 +68,14 @@ def _all_match(cells: Any, pattern: str) -> bool:
     return all(pc.all(found, min_count=0).as_py() for found in matches)
 
 
+def _any_match(cells: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, f"^({pattern})$")).as_py())
+
+
 def _number_pattern(decimal: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
-    return rf"[-+]?((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|[-+]?[iI]nf"
+    """Leading zeros make codes, such as the id 007."""
+    whole = rf"0|[1-9]\d*|[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
+    return rf"[-+−]?((({whole})([{decimal}]\d*)?|\d*[{decimal}]\d+)([eE][-+−]?\d+)?|[iI]nf)"
 
 
 def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
@@ -83,24 +85,15 @@ def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:
     if _all_match(cells, "(?i)true|false"):
         return pc.equal(pc.utf8_upper(cells), "TRUE")
     marks = [mark for mark in decimal or ".," if _all_match(cells, _number_pattern(mark))]
-    # Leading zeros make codes, such as the id 007, and so do more digits than an integer holds.
-    if (
-        not marks
-        or _all_match(cells, r"[-+]?\d+")
-        or pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
-    ):
+    # More digits than an integer holds make codes.
+    if not marks or _all_match(cells, r"[-+]?\d+"):
         return cells
     if len(marks) > 1 and not (_all_match(cells, "[^.,]*") or _all_match(cells, point)):
         return cells
     if marks[0] == "." and _all_match(cells, "[-+.0-9eE]*"):
         return cells.cast(pa.float64())
     bare = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[marks[0]]}{_GROUPERS}]", "")
-    return pc.replace_substring(bare, ",", ".").cast(pa.float64())
-
-
-def to_pandas(column: Any, nullable: bool = False) -> pd.Series:
-    """Whole numbers and truth values keep their type even if some are missing."""
-    return column.to_pandas(types_mapper=_NULLABLE.get if nullable or column.null_count else None)
+    return pc.replace_substring(pc.replace_substring(bare, ",", "."), "−", "-").cast(pa.float64())
 
 
 def _tidied(cells: Any) -> Any:
@@ -115,10 +108,10 @@ def _has_two_spellings(cells: Any) -> bool:
 
 
 def _series(cells: Any, decimal: str | None, point: str) -> pd.Series:
-    values = typed(pc.replace_substring(cells, "−", "-"), decimal, point)
+    values = typed(cells, decimal, point)
     if values.type == pa.float64() and _has_two_spellings(cells):
         return pd.Series(MergedNumbers(values.to_numpy(False).copy(), values.is_null().to_numpy(False)))
-    return to_pandas(cells if values.type == cells.type else values)
+    return to_pandas(values)
 
 
 def table_of(grid: Grid, decimal: str | None, text: Collection[str]) -> pd.DataFrame:
@@ -126,9 +119,17 @@ def table_of(grid: Grid, decimal: str | None, text: Collection[str]) -> pd.DataF
     if twice := [f"`{name}`" for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise DataError(f"more than one column is called {first_few(twice)}; rename one, or give `header`")
     as_text = {own for name in text for own in matching(name, names)}
+    tidy = list(map(_tidied, grid.columns))
     columns = {}
-    for place, (name, cells) in enumerate(zip(names, map(_tidied, grid.columns), strict=True)):
+    for place, (name, cells, point) in enumerate(zip(names, tidy, grid.points, strict=True)):
+        guessed = point == LIKELY_POINT and not decimal and name not in as_text
+        doubtful = guessed and _all_match(cells, _number_pattern(",")) and _any_match(cells, r".*\..*")
+        if doubtful and any(_any_match(other, r"[-+−<>]?[\d.]+,\d+") for other in tidy):
+            raise DataError(
+                f"`{name}` has numbers like 1.234, but another column may have decimal commas. "
+                "Give the decimal mark, with decimal='.' or decimal=','"
+            )
         if name or cells.null_count < len(cells):
-            series = to_pandas(cells) if name in as_text else _series(cells, decimal, grid.points[place])
+            series = to_pandas(cells) if name in as_text else _series(cells, decimal, point)
             columns[name or f"column {place + 1}"] = series
     return pd.DataFrame(columns).set_axis(pd.Index(grid.rows, name="file row")).dropna(how="all")
