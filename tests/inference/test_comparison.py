@@ -170,7 +170,7 @@ def test_a_simulated_p_value_matches_the_exact_one_for_few_groups():
     means = data.groupby("g").y.mean()
     exact = stats.ttest_ind(means[::2], means[1::2]).pvalue
     fits = [jm.glmm(f"y ~ {terms} + (1 | g)", data) for terms in ("1", "arm")]
-    assert jm.compare(*fits).p_value.iloc[1] < 0.55 * exact
+    assert jm.compare(*fits).p_value.iloc[1] == pytest.approx(exact, rel=1e-3)
     found = jm.compare(*fits, replicates=199).p_value.iloc[1]
     assert 0.55 * exact < found < exact + 2 * np.sqrt(exact * (1 - exact) / 199)
 
