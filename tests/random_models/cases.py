@@ -45,7 +45,10 @@ class Case:
 
     def submodel(self):
         """The plan of a model that this one contains, for the same rows; None if there is none."""
-        plans = list(_submodels(self.plan))
+        # With no random term left, the rows that lack an id would come back.
+        plans = [
+            one for one in _submodels(self.plan) if one.first.brackets or "missing ids" not in self.names
+        ]
         return plans[stream(self.seed, "submodel").integers(len(plans))] if plans else None
 
 

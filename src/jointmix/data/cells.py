@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from statistics import median_low
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -119,8 +120,10 @@ def table_of(grid: Grid, decimal: str | None, text: Collection[str]) -> pd.DataF
     if twice := [f"`{name}`" for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise DataError(f"more than one column is called {first_few(twice)}; rename one, or give `header`")
     as_text = {own for name in text for own in matching(name, names)}
-    tidy = list(map(_tidied, grid.columns))
-    columns = {}
+    # A subject's cells repeat from visit to visit, so each run is read once.
+    runs = list(map(pc.run_end_encode, grid.columns))
+    tidy = [_tidied(column.values) for column in runs]
+    columns, index = {}, pd.Index(grid.rows, name="file row")
     for place, (name, cells, point) in enumerate(zip(names, tidy, grid.points, strict=True)):
         guessed = point == LIKELY_POINT and not decimal and name not in as_text
         doubtful = guessed and _all_match(cells, _number_pattern(",")) and _any_match(cells, r".*\..*")
@@ -131,5 +134,6 @@ def table_of(grid: Grid, decimal: str | None, text: Collection[str]) -> pd.DataF
             )
         if name or cells.null_count < len(cells):
             series = to_pandas(cells) if name in as_text else _series(cells, decimal, point)
-            columns[name or f"column {place + 1}"] = series
-    return pd.DataFrame(columns).set_axis(pd.Index(grid.rows, name="file row")).dropna(how="all")
+            lengths = np.diff(runs[place].run_ends, prepend=0)
+            columns[name or f"column {place + 1}"] = series.repeat(lengths).set_axis(index)
+    return pd.DataFrame(columns, index, copy=False).dropna(how="all")

@@ -25,8 +25,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     from ftfy import guess_bytes
 
     content = path.read_bytes()
-    # Guessing takes as long as parsing, and ASCII needs none.
-    text = content.decode(encoding or "ascii") if encoding or content.isascii() else guess_bytes(content)[0]
+    text = content.decode(encoding) if encoding else guess_bytes(content)[0]
     if "\0" in text:
         raise DataError("it is not text. If it is UTF-16 with no byte-order mark, give encoding='utf-16-le'")
     return text.removeprefix("\ufeff")
