@@ -163,7 +163,7 @@ def test_too_large_a_grid_is_refused():
     assert "limit is 10,000." in message_of(fit.predict_risk, new[:1], 0, np.linspace(1, 9, 10_001))
     assert "limit is 10,000,000" in message_of(fit.predict_risk, new, 0, np.linspace(1, 9, 10_000))
     means = jm.glmm("y ~ x + (1 | g)", GROUPS).marginal_means
-    assert "to 2,000" in message_of(means, {"x": np.arange(2_001)})
+    assert "limit is 2,000" in message_of(means, {"x": np.arange(2_001)})
 
 
 def test_a_few_subjects_at_a_time_give_the_same_fit(monkeypatch):

@@ -184,3 +184,13 @@ def test_markers_whose_variances_are_large_only_together():
     markers = [f"{name} ~ carry(x) + (1 | g)" for name in "yz"]
     fit = jm.joint(markers, "Surv(exit, died) ~ 1", data, "t", baseline="exponential", association=False)
     assert fit.params["y: carry(x)"] < 0.5
+
+
+@pytest.mark.parametrize("seed", [7, 15, 26])
+def test_student_t_when_an_outlier_is_a_group_of_its_own(seed):
+    """A large variance can explain it too, but the tails do so far better."""
+    g = np.r_[np.arange(20), np.arange(4)]
+    y = np.random.default_rng(seed).standard_t(2, len(g)) + 200 * (g == 19)
+    fit = jm.glmm("y ~ 1 + (1 | g)", pd.DataFrame({"g": g, "y": y}), "student_t")
+    with_no_variance = stats.t.logpdf(y, *stats.t.fit(y)).sum()
+    assert fit.llf > with_no_variance - 0.01

@@ -109,6 +109,15 @@ def test_three_treated_clusters_among_many_leave_few_df(n_groups):
         assert table.df[2] > n_groups / 8
 
 
+def test_the_df_do_not_fall_when_there_are_too_many_clusters_to_treat_in_full():
+    rng, names = np.random.default_rng(0), [f"z{place}" for place in range(10)]
+    data = trial([6] * 34)
+    data = data.assign(**{name: rng.normal(size=34)[data.g] for name in names})
+    formula = f"y ~ arm + {' + '.join(names)} + (1 | g)"
+    in_full, pooled = (jm.glmm(formula, data[data.g < size], cluster="g").tidy().df[:12] for size in (30, 34))
+    assert 0.7 < (pooled / in_full).median() < 1.4
+
+
 @pytest.mark.parametrize(
     ("response", "family", "random", "options"),
     [

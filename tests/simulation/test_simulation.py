@@ -148,6 +148,17 @@ def test_a_marker_that_is_made_with_a_covariate(marker):
     assert made.params["dispersion: y1: sd"] == pytest.approx(plain.params["dispersion: y1: sd"], rel=0.05)
 
 
+def test_two_markers_that_count_out_of_the_same_trials():
+    data, rng = simulated.cohort(100, 2), np.random.default_rng(0)
+    data["n"], chance = 5 + data.id % 4, stats.logistic.cdf(data.y1 - 1)
+    data = data.assign(a=rng.binomial(data.n, chance), b=rng.binomial(data.n, chance))
+    markers = [f"cbind({name}, n - {name}) ~ time + (1 | id)" for name in "ab"]
+    fit = jm.joint(markers, "Surv(exit, status) ~ x", data, "time", family="binomial", baseline="weibull")
+    study = fit.simulate(1).dropna(subset="n")
+    assert (study.n == 5 + study.id % 4).all()
+    assert study.a.mean() == pytest.approx(data.a.mean(), rel=0.25)
+
+
 def test_a_compared_response_and_falling_thresholds():
     drawn, plain = (
         jm.glmm(f"{left} ~ t + (1 | g)", grouped(), "binomial").simulate() for left in ("I(y > 0.5)", "y")

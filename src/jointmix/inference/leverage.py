@@ -15,8 +15,7 @@ from jointmix.inference.whitening import symmetric_power
 #: How many of the most influential clusters are treated in full.
 LEADING = 30
 _MOST_CHANGES, _MANY_PARAMETERS = 40, 60
-# A change with this squared norm could alone leave fewer than 20 degrees of freedom.
-_LARGE = 0.1
+_NUDGE = 0.01
 # A cluster with this leverage determines a parameter alone, and its score there is zero.
 _ALONE = 1 - 1e-5
 _TIED = 1e-6
@@ -52,17 +51,24 @@ def _components(changes: Array) -> tuple[Array, Array]:
     return (norms[:, None] * axes).reshape(-1, *changes.shape[1:]), np.square(norms)
 
 
+def _pooled(changes: Array) -> Array:
+    """One matrix with the same sum of squared quadratic forms, along the axes where that differs most."""
+    squares = np.tensordot(changes, changes, ([0, 2], [0, 1]))
+    # Otherwise rounding would choose the axes of a balanced design.
+    nudges = _NUDGE * squares.diagonal().mean() * np.linspace(0, 1, len(squares))
+    axes = np.linalg.eigh(squares + np.diag(nudges))[1]
+    spreads = np.square(((changes @ axes) * axes).sum(axis=1)).sum(axis=0)
+    return np.asarray((axes * np.sqrt(spreads)) @ axes.T)
+
+
 def _compressed(changes: Array, n_clusters: int) -> Array:
     """Few enough to save. What is left out is spread evenly over all directions.
 
     With many clusters, which may be subjects, one matrix is enough, and it shows none of them alone.
     """
+    if n_clusters > LEADING or changes.shape[1] > _MANY_PARAMETERS:
+        return _pooled(changes)[None]
     (parts, squares), identity = _components(changes), np.eye(changes.shape[1])
-    if n_clusters > LEADING or len(identity) > _MANY_PARAMETERS:
-        large = parts[squares > _LARGE]
-        pooled = np.tensordot(large, large, ([0, 2], [0, 1]))
-        left = max(mean_spread(changes) - mean_spread(symmetric_power(pooled, 0.5)[None]), 0)
-        return symmetric_power(pooled + left * identity, 0.5)[None]
     kept = squares > max(squares[_MOST_CHANGES:].max(initial=0) * (1 + _TIED), _ROUNDING * squares[0])
     return np.concatenate([parts[kept], np.sqrt(mean_spread(parts[~kept])) * identity[None]])
 

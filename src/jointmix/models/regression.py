@@ -168,7 +168,7 @@ class Regression:
         if self.family.zero_inflated:
             auxiliary.append((designs.zero, self.zero_coefficients))
         terms += [Term(design, indices, 1 + place) for place, (design, indices) in enumerate(auxiliary)]
-        peaked = self.family.link == "identity" and not self.family.log_concave
+        peaked = self.family.peaked
         return RowSet(
             self.family.kernel, values, size, designs.offset, terms, spans, 1 + len(auxiliary), peaked=peaked
         ), constants

@@ -20,10 +20,12 @@ from jointmix.models.regression import Start
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
-# Noise above this share of the variation about the fixed terms is more than other factors could have left.
+# Noise above this share of the variation about the fixed terms is surely not rounding.
 _QUIET = 0.25
 # In working units, a variance that lets an effect take all that it can.
 _AMPLE = 100.0
+#: Up to this size, further starts cost little.
+FEW_ROWS = 10_000
 
 
 class _Part(NamedTuple):
@@ -98,8 +100,14 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
             )
         with np.errstate(all="ignore"):
             sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact, rough)
+        if regression.family.peaked and start.n_rows <= FEW_ROWS:
+            # Heavy tails can explain the odd groups that the survey gives to a variance.
+            sites += [
+                site._replace(covariance=site.covariance / _AMPLE**2, noise_sd=0.5) for site in sites[:1]
+            ]
         moves.append([_Move(index, effects, site) for site in sites])
-    if any(not own or own[0].site.noise_sd < _QUIET for own in moves):
+    # What a survey leaves of other factors passes for noise.
+    if len(moves) > 1 or any(not own or own[0].site.noise_sd < _QUIET for own in moves):
         check_residual_variation(regression, index, model.groupings, study)
     return [own for own in moves if own]
 

@@ -69,6 +69,17 @@ def _event_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def _with_shared_columns_once(table: pd.DataFrame) -> pd.DataFrame:
+    """Two markers may be counts out of the same trials."""
+    for name in table.columns[table.columns.duplicated()].unique():
+        copies = table.pop(name).astype(object)
+        first = copies.bfill(axis=1).iloc[:, 0]
+        if (copies.notna() & copies.ne(first, axis=0)).any(axis=None):
+            raise FormulaError(f"Two markers are made from `{name}`, so one table cannot hold both.")
+        table[name] = first.infer_objects()
+    return table
+
+
 def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
     """A row for each time at which any marker is seen or a carried covariate changes."""
     spec, tables = model.spec, []
@@ -103,12 +114,7 @@ def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
                 ),
             )
         )
-    table = pd.concat(tables, axis=1).sort_index()
-    if table.columns.duplicated().any():
-        raise FormulaError(
-            f"Two markers are made from `{table.columns[table.columns.duplicated()][0]}`, so one table "
-            "cannot hold both."
-        )
+    table = _with_shared_columns_once(pd.concat(tables, axis=1).sort_index())
     subject, time = (table.index.get_level_values(level).to_numpy() for level in (0, 1))
     return pd.concat(
         [pd.DataFrame({spec.id: cohort.ids[subject], spec.time: time}), table.reset_index(drop=True)], axis=1

@@ -258,6 +258,8 @@ def _bunched_events(plan, rng):
             "FitWarning: There are only",
             "DataError: No subject has the event",
             "FormulaError: `knots` must lie strictly inside",
+            "DataError: The fixed terms give every group",
+            "FitWarning: `baseline: shape` is not positive",
         ]
     ),
     forgoes=(*_UNTRUE, "brute"),

@@ -65,6 +65,11 @@ class Family:
     log_concave: bool = True
     zero_inflated: bool = False
 
+    @property
+    def peaked(self) -> bool:
+        """Whether each row can make a peak of its own in the likelihood, as under heavy tails."""
+        return self.link == "identity" and not self.log_concave
+
     def __reduce__(self) -> tuple[Any, ...]:
         from jointmix.likelihood.families import find_family
 

@@ -18,13 +18,11 @@ from jointmix.models.chunks import Chunk, Study, StudySample, response_records
 from jointmix.models.glmm.grouping import Nesting, group_key
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.starts import ample_starts, n_held_at_first, starting_points
+from jointmix.models.starts import FEW_ROWS, ample_starts, n_held_at_first, starting_points
 from jointmix.models.variances import better_variances
 
 # With more effects than this down a chain of nested factors, a row would need millions of nodes.
 _MOST_NESTED = 6
-# Up to this many rows, a second search is cheap.
-_FEW_ROWS = 10_000
 
 
 def _count_groups(names: tuple[str, ...], chunk: Chunk) -> list[int]:
@@ -108,7 +106,7 @@ def fit_glmm(
         return best_maximum(starts, climb, partial(finish_glmm, model, objective, request), objective.n_terms)
 
     solution = search([better_variances(model, objective, working) for working in starts])
-    if start.n_rows <= _FEW_ROWS and _may_have_lost_a_slope(model, solution):
+    if start.n_rows <= FEW_ROWS and _may_have_lost_a_slope(model, solution):
         known = [solution.at.working, *(one.working for one in solution.other_maxima)]
         solution = search(known + [better_variances(model, objective, one) for one in ample_starts(model)])
     return model, solution
