@@ -20,6 +20,8 @@ from tests.random_models.fitting import fit_case, log_likelihood_at
 from tests.random_models.running import judge
 
 SEEDS = range(250)
+# In these, a Student t subject's mode lies past an inflection; and heavy tails give the best maximum.
+AWKWARD_SEEDS = [1796, 1447]
 ORDINARY = [name for name, one in FEATURES.items() if one.group != HARD and one.chance < 1]
 
 
@@ -28,7 +30,7 @@ def verdict_of(seed):
     return judge(draw(seed))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *AWKWARD_SEEDS])
 def test_a_random_model_keeps_every_invariant(seed):
     assert verdict_of(seed).broken == [], draw(seed).names
 

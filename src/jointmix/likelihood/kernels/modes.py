@@ -13,6 +13,7 @@ from jointmix.likelihood.kernels.layout import Layout, fill_cells, fill_loadings
 
 # The eight lanes try eight step lengths at once, which is a line search at no extra cost.
 STEP_LENGTHS = np.array([[1.0, 0.0, 0.5, 0.2, 0.05, 0.01, 2.0, 5.0]])
+_STILL = 1
 _MOST_STEPS = 100
 
 
@@ -87,7 +88,7 @@ def adapt_frames(
         for k in range(rank):
             step[k] = mode[k] if abs(mode[k]) < 1e3 else 0.0
             mode[k] = 0.0
-        for _ in range(_MOST_STEPS):
+        for count in range(_MOST_STEPS):
             for k in range(rank):
                 store(points, 1 + k, 0, mode[k] + step[k] * load(scratch.lengths, 0, 0))
             fill_cells(layout, unit, scratch.loadings, n_rows, points, scratch.cells, WIDTH)
@@ -96,11 +97,12 @@ def adapt_frames(
                 mode[k] = points[1 + k, best]
             # Where the integrand is not log-concave, turn over the rows that bend the wrong way.
             # From far out in a heavy tail, that step goes straight to the row's peak.
-            decrement = math.nan
+            # It also serves near an inflection, where even the shortest share of Newton's step overshoots.
+            decrement, stuck = math.nan, count > 0 and best == _STILL
             for sign in (1.0, -1.0):
                 _fill_curvature(scratch, n_rows, n_pooled(layout, unit), best, sign)
                 decrement = newton_step(scratch.precision, scratch.gradient, root, step)
-                if decrement >= 0.0:
+                if decrement >= 0.0 and not (stuck and decrement >= 1.0):
                     break
             if not decrement > tolerance * tolerance:
                 break
