@@ -49,7 +49,7 @@ def restarted_maxima(fit, seed, n_starts):
             at = maximise(evaluator(objective, scheme), at, 0.05, np.inf, steps=60)[0]
             ends[round(at.value, 1)] = at.working
     heights, finish = [], Fitter(objective, training.request).fit
-    if getattr(objective.problem, "all_at_once", False):
+    if training.likelihood.at_once:
         finish = partial(fit_laplace, objective, training.request, n_fixed=0, gaussian=True, quadrature=None)
     for rough in sorted(ends, reverse=True)[:5]:
         try:

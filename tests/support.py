@@ -65,6 +65,7 @@ def grouped():
         share=rng.beta(12 * share, 12 * (1 - share)),
         heavy=eta + 0.4 * rng.standard_t(3, size),
         grade=np.digitize(eta + rng.logistic(size=size), [-1, 0.2, 1.5]),
+        uneven=eta + rng.normal(size=size) * np.exp(0.3 * data.x + rng.normal(0, 0.4, 90)[data.g] - 0.5),
     )
 
 
@@ -89,6 +90,10 @@ def _glmm_kinds():
         "beta": kind("share ~ t + x + (t | g)", "beta"),
         "ordinal": kind("grade ~ t + x + (1 | g)", "ordinal"),
         "student_t": kind("heavy ~ t + x + (1 | g)", "student_t"),
+        "sd_by_row": kind("uneven ~ t + x + (t | g)", "gaussian", dispersion="~ x + t"),
+        "crossed_sd_by_row": kind("normal ~ t + x + (1 | g) + (1 | item)", "gaussian", dispersion="~ x"),
+        "location_scale": kind("uneven ~ t + x + (1 | g)", "gaussian", dispersion="~ x + (1 | g)"),
+        "theta_by_row": kind("counts ~ t + x + (1 | g)", "negative_binomial", dispersion="~ t"),
         "nested": kind("nested ~ t + x + (1 | top/g)", "binomial"),
         "crossed": kind("crossed ~ t + x + (t | g) + (1 | item)", "poisson", integration="laplace"),
     }
@@ -129,6 +134,18 @@ def _joint_kinds():
         "links": kind(
             "y1 ~ ns(time, 2) + carry(flag) + (time | id)",
             "Surv(exit, status) ~ x * value(y1, lag=0.5) + slope(y1) + area(y1)",
+            baseline="weibull",
+        ),
+        "marker_sd_by_row": kind(
+            [simulated.MARKER, "y2 ~ time + (1 | id)"],
+            "Surv(exit, status) ~ x",
+            dispersion={"y1": "~ time + x"},
+        ),
+        "variability": kind(
+            "y1 ~ time + (1 | id)",
+            "Surv(exit, status) ~ x + value(y1) + dispersion(y1)",
+            data.assign(y1=data.y1 + np.random.default_rng(3).normal(size=len(data)) * (data.id % 5) / 3),
+            dispersion="~ 1 + (1 | id)",
             baseline="weibull",
         ),
         "inspected": kind(

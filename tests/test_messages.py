@@ -9,8 +9,8 @@ import pytest
 
 import jointmix as jm
 from jointmix.likelihood import units
-from jointmix.models.family_names import read_family
-from jointmix.models.joint import hazard
+from jointmix.models.events import hazard
+from jointmix.models.parsing.family_names import read_family
 from tests import simulated
 
 COHORT = simulated.cohort(80)

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from jointmix.likelihood.families import FAMILIES, find_family
-from jointmix.models.joint.baselines import BASELINES
+from jointmix.models.events.baselines import BASELINES
 from tests.random_models import accounting, invariants
 from tests.random_models.cases import draw
 from tests.random_models.features import FEATURES

@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+#: Whole numbers that point into another array, and truth values that pick from one.
+Indices: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
 
 # Sorted rows of this many numbers are quicker to add whole than a column at a time.
 _WIDE = 16

@@ -53,15 +53,16 @@ def test_only_counts_with_no_spread_of_their_own_are_checked():
 @pytest.mark.parametrize("kind", GLMM_KINDS)
 def test_variances_are_those_of_the_samples(kind):
     estimates, count = fit_of(kind)._estimates, 200_000
-    regression, ones = estimates.model.regression, np.ones(count)
-    auxiliary = [*estimates.natural[np.append(regression.thresholds, regression.dispersions)]]
+    submodel, ones = estimates.model.submodels[0], np.ones(count)
+    dispersions = [one.coefficients for one in submodel.auxiliary if one.role != "zero"]
+    auxiliary = [*estimates.natural[np.concatenate([submodel.thresholds, *dispersions])]]
     if kind == "student_t":
         auxiliary[1] = np.log(8)
-    auxiliary += [-0.5] * regression.family.zero_inflated
+    auxiliary += [-0.5] * submodel.family.zero_inflated
     at = Predictors(0.4 * ones, ones * (5 if kind == "probit" else 1), tuple(one * ones for one in auxiliary))
-    values = regression.family.sample(np.random.default_rng(0), at)
-    values = category_scores(regression)[values] if regression.ordinal else values / at.size
-    expected = response_variance(regression, Scale.of(regression).mean(at), at)
+    values = submodel.family.sample(np.random.default_rng(0), at)
+    values = category_scores(submodel)[values] if submodel.ordinal else values / at.size
+    expected = response_variance(submodel, Scale.of(submodel).mean(at), at)
     assert values.var() == pytest.approx(expected[0], rel=0.03)
     assert 0.6 < fit_of(kind).residuals("pearson").residual.std() < 1.4
 

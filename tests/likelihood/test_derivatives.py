@@ -62,7 +62,8 @@ def test_the_reduced_integral_equals_the_full_grid(association):
     working[-2:] *= association
     assert (model.parameters.at(working).natural[links] != 0).all() == association
     reduced, full = (
-        Objective.build(model, Pool(1), fit._kept.study.chunks, 1, fit._estimates.natural) for _ in range(2)
+        Objective.build(fit._kept.likelihood, Pool(1), fit._kept.study.chunks, 1, fit._estimates.natural)
+        for _ in range(2)
     )
     assert reduced.rank == 2
     full.blocks[0].rank = 4

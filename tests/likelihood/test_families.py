@@ -6,9 +6,9 @@ from scipy import special, stats
 
 from jointmix.likelihood.families import FAMILIES
 from jointmix.likelihood.families.family import Predictors, n_channels
-from jointmix.likelihood.kernels.compiling import address_of
+from jointmix.likelihood.kernels.compiling import PREDICTOR, RESPONSE, SIZE, address_of
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned
-from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, PREDICTOR, RESPONSE, SIZE, evaluate_rows
+from jointmix.likelihood.kernels.layout import evaluate_rows
 
 LINKS = {"logit": special.expit, "probit": special.ndtr, "cloglog": lambda eta: -np.expm1(-np.exp(eta))}
 DISTRIBUTIONS = {
@@ -37,13 +37,13 @@ def setting(family):
 
 def channels(family, response, size, main, auxiliary):
     """What the kernel writes, (channels, rows, WIDTH), at WIDTH values of each row's main predictor."""
-    given = np.zeros((GIVEN_WIDTH, len(response)))
+    given = np.zeros((PREDICTOR + 1 + family.n_auxiliary, len(response)))
     given[RESPONSE], given[SIZE] = response, size
     for place, values in enumerate(auxiliary, start=PREDICTOR + 1):
         given[place] = values
     cells = aligned(n_channels(1 + family.n_auxiliary), len(response), WIDTH)
     cells[0] = main
-    evaluate_rows(address_of(family.kernel), given, cells)
+    evaluate_rows(address_of(family.kernel), given, cells, 1)
     return cells
 
 
@@ -58,8 +58,6 @@ def log_density(family, y, point):
 @each_family
 @pytest.mark.parametrize("eta", [-4.0, 0.3, 2.0])
 def test_kernel_has_the_density_and_its_derivatives(family, eta):
-    if family.kernel is None:
-        pytest.skip("integrated in closed form")
     (y, size), point, steps = setting(family), np.array([eta, 0.6, 1.4]), 1e-3 * np.eye(3)
     auxiliary = point[1 : 1 + family.n_auxiliary, None] * np.ones(3)
     if family.name == "ordinal":
@@ -82,8 +80,6 @@ def test_kernel_has_the_density_and_its_derivatives(family, eta):
 
 @each_family
 def test_kernel_stays_finite_far_out(family):
-    if family.kernel is None:
-        pytest.skip("integrated in closed form")
     (y, size), far = setting(family), np.array([-1e4, -800, -150, -40, 40, 150, 800, 1e4])
     assert np.isfinite(
         channels(family, y, size, far, (np.full(3, 0.6), np.full(3, 1.4))[: family.n_auxiliary])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jointmix as jm
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.parsing.joint import JointArguments
 from tests import brute, simulated
 from tests.models.test_joint_likelihood import subject_terms
 from tests.support import cohort_fit
@@ -18,7 +18,7 @@ DATA = simulated.cohort(150, 2, visits=6).assign(drug=lambda d: np.where(d.x, "n
 
 
 def linked(event, **options):
-    causes = JointSpec(TWO, event, "time", **options).causes
+    causes = JointArguments(TWO, event, "time", **options).parsed().causes
     return [sorted({link.marker for link in cause.links.values()}) for cause in causes]
 
 
@@ -122,12 +122,12 @@ def test_every_spelling_of_a_single_visit_is_one_model(shifted):
 @pytest.mark.parametrize("term", ["I(pmin(time, 2) == 2)", "I(time * x == 0)", "I(floor(time) == 0)"])
 def test_an_equality_that_may_last_is_refused(term):
     with pytest.raises(jm.FormulaError, match="between visits"):
-        JointSpec(f"y1 ~ {term} + (1 | id)", SURV + "1", "time")
+        JointArguments(f"y1 ~ {term} + (1 | id)", SURV + "1", "time").parsed()
 
 
 def test_an_event_formula_has_no_single_moments():
     with pytest.raises(jm.FormulaError, match="single moments"):
-        JointSpec(simulated.MARKER, SURV + "x:I(time == 0)", "time")
+        JointArguments(simulated.MARKER, SURV + "x:I(time == 0)", "time").parsed()
 
 
 @pytest.mark.parametrize(

@@ -35,8 +35,8 @@ def test_means_and_slopes_against_differences_in_every_parameter(kind):
 
     def mean(natural, t, shift=0.0):
         columns = {"t": np.full(len(rows), t), "x": rows.x.to_numpy() + shift}
-        designs = model.regression.designs(columns, len(rows), str)
-        return population_means(model, Scale.of(model.regression), designs, "marginal", natural).mean()
+        designs = model.submodels[0].designs(columns, len(rows), str)
+        return population_means(model, Scale.of(model.submodels[0]), designs, "marginal", natural).mean()
 
     def summaries(natural):
         in_t = (mean(natural, 0.701) - mean(natural, 0.699)) / 0.002

@@ -45,7 +45,11 @@ def log_likelihood_at(fit, params):
     natural = natural_from(model, params)
     moved = model.changed(parameters=replace(model.parameters, origin=natural))
     objective = Objective.build(
-        moved, training.study.pool, training.study.chunks, training.time_level, natural
+        replace(training.likelihood, model=moved),
+        training.study.pool,
+        training.study.chunks,
+        training.time_level,
+        natural,
     )
     working = np.zeros(moved.parameters.n_working)
     return objective.evaluate(working, *Fitter(objective, training.request).accurate(working)).value

@@ -5,25 +5,33 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Generic, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from jointmix.api.results import Bootstrap
 from jointmix.api.tables import Tables
-from jointmix.data.dropped import dropped_table
+from jointmix.data.dropped import dropped_table, warn_of_dropped
 from jointmix.diagnostics import checks, integration, residuals
 from jointmix.errors import DataError
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.pool import serial_blas
+from jointmix.estimation.progress import Progress
 from jointmix.inference import profile, refits
 from jointmix.inference.by_ml import refitted_by_ml, with_ml_llf
 from jointmix.inference.comparison import Compared, Simulation, compare_fits, need_ml
+from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import predict_effects
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
-from jointmix.models.model import AnyModel, Estimates
+from jointmix.integration.ladder import Request
+from jointmix.models.counts import check_enough_groups, count_study
+from jointmix.models.estimates import Estimates
+from jointmix.models.fitting import fit_model
+from jointmix.models.freezing import freeze
+from jointmix.models.loading import Loaded
+from jointmix.models.spec import Spec
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots import estimates as estimate_plots
 from jointmix.report.exhibits import chapters
@@ -36,14 +44,21 @@ from jointmix.writing import write_atomically
 Terms = str | Sequence[str]
 
 
-class Fit(Tables, Generic[AnyModel]):
+class Fit(Tables):
     def __init__(
-        self, estimates: Estimates[AnyModel], training: Training | None, fingerprint: str | None = None
+        self, estimates: Estimates, training: Training | None, fingerprint: str | None = None
     ) -> None:
         self._estimates, self._kept, self._saved_fingerprint = estimates, training, fingerprint
 
     @classmethod
-    def _concluded(cls, estimates: Estimates[Any], training: Training, reported: Reported) -> Self:
+    def _fitted(cls, spec: Spec, loaded: Loaded, request: Request, progress: bool | None) -> Self:
+        warn_of_dropped(loaded.dropped)
+        with Progress(progress) as bar:
+            frozen = freeze(spec, loaded)
+            counts = count_study(frozen, loaded)
+            check_enough_groups(counts)
+            model, solution = fit_model(frozen, loaded.study, request, bar)
+        estimates, training, reported = conclude(model, solution, loaded, request, counts)
         fit = cls(estimates, training)
         fit._reported = reported
         return fit
@@ -69,7 +84,7 @@ class Fit(Tables, Generic[AnyModel]):
         return Compared(name, self._estimates, self._reported, self._fingerprint, at_hand, self._estimates)
 
     @cached_property
-    def _by_ml(self) -> "Fit[Any]":
+    def _by_ml(self) -> "Fit":
         if self._estimates.model.restriction is None:
             return self
         if self._estimates.ml_llf is not None and self._kept is None:
@@ -95,8 +110,8 @@ class Fit(Tables, Generic[AnyModel]):
         return summarise(self._estimates, self._reported)
 
     @property
-    def _likelihood(self) -> Estimates[AnyModel]:
-        if np.isnan(self._estimates.llf):
+    def _likelihood(self) -> Estimates:
+        if self._estimates.model.spec.two_stage:
             raise AttributeError("A two-stage fit is not maximum likelihood, so it has no llf, aic or bic.")
         return self._estimates
 
@@ -119,7 +134,12 @@ class Fit(Tables, Generic[AnyModel]):
 
     @property
     def n_subjects(self) -> int:
-        return int(self._estimates.counts["subjects"])
+        """The groups of the outermost grouping factor, or if they are crossed, of the first.
+
+        With no random term each row is a subject.
+        """
+        level = self._estimates.model.subject_level
+        return self.nobs if level is None else int(self._estimates.counts["groups"][level])
 
     @property
     def converged(self) -> bool:
@@ -254,7 +274,7 @@ class Fit(Tables, Generic[AnyModel]):
 
 
 @serial_blas()
-def compare(*fits: Fit[Any], replicates: int | None = None, seed: int = 0, **named: Fit[Any]) -> pd.DataFrame:
+def compare(*fits: Fit, replicates: int | None = None, seed: int = 0, **named: Fit) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, each of a model against the largest that it contains.
 
     Other keywords name the fits. A p-value for which no formula holds is simulated; with `replicates`,

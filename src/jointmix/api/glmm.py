@@ -5,42 +5,22 @@ from typing import Any
 import pandas as pd
 
 from jointmix.api.means import FitWithMeans
-from jointmix.data.dropped import warn_of_dropped
+from jointmix.api.parsing import glmm_spec
 from jointmix.data.table import Table
 from jointmix.diagnostics import shares
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import serial_blas
-from jointmix.estimation.progress import Progress
-from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
-from jointmix.models.constants import for_tables
-from jointmix.models.counts import count_study
-from jointmix.models.family_names import read_family
-from jointmix.models.glmm.fitting import count_groups, fit_glmm, freeze_glmm
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.loading import load_glmm
+from jointmix.models.loading import load
+from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.prediction.glmm import predict_categories, predict_means
 from jointmix.prediction.marginal.coefficients import marginal_coefficients
 from jointmix.simulation.tables import simulated_tables
 
 
-class GlmmFit(FitWithMeans[GlmmModel]):
-    @property
-    def n_subjects(self) -> int:
-        """The levels of the outermost grouping factor, or if they are crossed, of the first.
-
-        With no random term each row is a subject.
-        """
-        model, groups = self._estimates.model, self._estimates.counts["groups"]
-        if not groups:
-            return self.nobs
-        return int(
-            groups[model.nesting.order[0] if model.nesting.nested else next(iter(model.spec.groupings))]
-        )
-
+class GlmmFit(FitWithMeans):
     def ranef(self) -> pd.DataFrame:
         """Each group's posterior means and standard deviations."""
         return effects_table(predict_effects(self._estimates.model, self._training("ranef").given_all))
@@ -112,6 +92,8 @@ def glmm(
     *,
     link: str | None = None,
     zero_inflation: str | None = None,
+    dispersion: str | None = None,
+    covariance: str = "full",
     reml: bool | None = None,
     df: str = "auto",
     integration: str = "auto",
@@ -128,21 +110,17 @@ def glmm(
     """Fit a generalised linear mixed model, written in lme4's notation.
 
     A linear Gaussian model is fitted by REML unless `reml=False`, and any other by maximum likelihood.
+    `dispersion` is a one-sided formula for the log of the family's `sd`, `theta`, `shape`, `precision` or
+    `scale`. Its random effects are correlated with the mean's, unless `covariance="separate"`.
 
     >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
     """
-    if reml is None:
-        reml = read_family(family, link, zero_inflation is not None).kernel is None
-    spec = GlmmSpec(formula, family, link, zero_inflation, reml, weights, weight_type, cluster, df)
-    spec = for_tables(spec, data)
+    arguments = GlmmArguments(
+        formula, family, link, zero_inflation, dispersion, covariance, reml, weights, weight_type, cluster, df
+    )
+    spec = glmm_spec(arguments, data)
     request = Request(integration, nodes, tolerance, seed)
-    loaded, nesting = load_glmm(spec, data, make_pool(threads, client))
-    warn_of_dropped(loaded.dropped)
-    with Progress(progress) as bar:
-        groups = count_groups(nesting, loaded.study)
-        model, solution = fit_glmm(freeze_glmm(spec, nesting, loaded.study), loaded.study, request, bar)
-    counts = count_study(loaded.study, loaded.dropped) | {"groups": groups}
-    fit = GlmmFit._concluded(*conclude(model, solution, loaded, request, counts))
+    fit = GlmmFit._fitted(spec, load(spec, make_pool(threads, client), data), request, progress)
     if client is not None:
         # Saving needs this, and must work after the cluster has gone.
         _ = fit._ml_llf

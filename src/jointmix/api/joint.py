@@ -6,23 +6,16 @@ from typing import Any
 import pandas as pd
 
 from jointmix.api.means import FitWithMeans
+from jointmix.api.parsing import joint_spec
 from jointmix.api.results import Evaluation
-from jointmix.data.dropped import warn_of_dropped
 from jointmix.diagnostics import plugin, survival
 from jointmix.errors import check_choice
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import Pool, serial_blas
-from jointmix.estimation.progress import Progress
-from jointmix.inference.conclusion import conclude
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
-from jointmix.models.constants import for_tables
-from jointmix.models.counts import count_study
-from jointmix.models.joint.fitting import fit_joint, fit_two_stage
-from jointmix.models.joint.freezing import freeze_joint
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.spec import JointSpec
-from jointmix.models.loading import joint_tables, load_joint, with_formulas_clock
+from jointmix.models.loading import joint_tables, load
+from jointmix.models.parsing.joint import JointArguments
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
@@ -39,7 +32,7 @@ _PREDICTION_ARGUMENTS = """
         """
 
 
-def _prediction(predictor: dynamic.Predictor, description: str) -> Any:
+def _prediction(columns_of: dynamic.ColumnMaker, description: str) -> Any:
     def predict(
         fit: "JointFit",
         newdata: Any,
@@ -58,14 +51,19 @@ def _prediction(predictor: dynamic.Predictor, description: str) -> Any:
             fit._estimates.model, *joint_tables(newdata, event_data, "newdata"), landmark
         )
         return dynamic.predict_table(
-            predictor, fit._estimates, histories, target_times(histories, times, horizon), band, Pool(threads)
+            columns_of,
+            fit._estimates,
+            histories,
+            target_times(histories, times, horizon),
+            band,
+            Pool(threads),
         )
 
     predict.__doc__ = description + _PREDICTION_ARGUMENTS
     return predict
 
 
-class JointFit(FitWithMeans[JointModel]):
+class JointFit(FitWithMeans):
     predict_survival = _prediction(
         dynamic.survival_columns, "The probability of no event by each time, given survival to the landmark."
     )
@@ -171,6 +169,7 @@ def joint(
     event_data: Any = None,
     family: str | Mapping[str, str] = "gaussian",
     link: str | Mapping[str, str] | None = None,
+    dispersion: str | Mapping[str, str] | None = None,
     baseline: str | Mapping[str, str] = "spline",
     knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
     covariance: str = "full",
@@ -193,30 +192,31 @@ def joint(
 ) -> JointFit:
     """Fit a joint model of repeated markers and the time to an event, by maximum likelihood.
 
+    `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
+    puts in the hazard.
+
     >>> joint("log(bili) ~ year + (year | id)", "Surv(years, status == 2) ~ age + value(bili)", pbc, "year")
     """
-    options = (
-        family,
-        link,
-        baseline,
-        knots,
-        covariance,
-        after_event,
-        delayed_entry,
-        origin,
-        association,
-        method,
+    arguments = JointArguments(
+        markers=markers,
+        event=event,
+        time=time,
+        family=family,
+        link=link,
+        dispersion=dispersion,
+        baseline=baseline,
+        knots=knots,
+        covariance=covariance,
+        after_event=after_event,
+        delayed_entry=delayed_entry,
+        origin=origin,
+        association=association,
+        method=method,
+        weights=weights,
+        weight_type=weight_type,
+        cluster=cluster,
+        df=df,
     )
-    spec = JointSpec(markers, event, time, *options, weights, weight_type, cluster, df)
-    spec = for_tables(spec, data, event_data)
-    spec = with_formulas_clock(spec, data)
+    spec = joint_spec(arguments, data, event_data)
     request = Request(integration, nodes, tolerance, seed)
-    loaded = load_joint(spec, data, event_data, make_pool(threads, client))
-    warn_of_dropped(loaded.dropped)
-    study = loaded.study
-    with Progress(progress) as bar:
-        model = freeze_joint(spec, study)
-        model, solution = (fit_two_stage if method == "two-stage" else fit_joint)(model, study, request, bar)
-    return JointFit._concluded(
-        *conclude(model, solution, loaded, request, count_study(study, loaded.dropped, model.origin))
-    )
+    return JointFit._fitted(spec, load(spec, make_pool(threads, client), data, event_data), request, progress)

@@ -11,7 +11,6 @@ from jointmix.api.fit import Fit
 from jointmix.errors import DataError, first_few
 from jointmix.estimation.pool import serial_blas
 from jointmix.models.chunks import Study
-from jointmix.models.model import AnyModel
 from jointmix.prediction.marginal import tables
 from jointmix.prediction.marginal.averaging import Averaging
 from jointmix.prediction.marginal.grid import Grid, read_names
@@ -25,7 +24,7 @@ def _computing() -> Iterator[None]:
         yield
 
 
-class FitWithMeans(Fit[AnyModel]):
+class FitWithMeans(Fit):
     def _study_for(self, covariates: list[str]) -> Study:
         if self._kept is None:
             names = first_few(f"`{name}`" for name in covariates)

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jointmix.api.parsing import glmm_spec, joint_spec
 from jointmix.errors import FormulaError
-from jointmix.models.constants import for_tables
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.joint.spec import JointSpec
-from jointmix.models.loading import with_formulas_clock
-from jointmix.simulation.stated import natural_from, planned_glmm, planned_joint
+from jointmix.models.parsing.glmm import GlmmArguments
+from jointmix.models.parsing.joint import JointArguments
+from jointmix.simulation.stated import natural_from, planned
 from jointmix.simulation.tables import simulated_tables
 
 
@@ -29,17 +28,15 @@ def simulate(
     """
     values = dict(params)
     try:
-        spec = JointSpec(**model) if formula is None else GlmmSpec(formula, **model)
+        arguments = JointArguments(**model) if formula is None else GlmmArguments(formula, **model)
     except TypeError as error:
         raise FormulaError(
             f"`simulate` needs the arguments of `glmm` or of `joint`: {str(error).partition('() ')[2]}."
         ) from None
-    spec = for_tables(spec, data, event_data)
-    if isinstance(spec, JointSpec):
-        spec = with_formulas_clock(spec, data)
-    planned, loaded = (
-        planned_glmm(spec, data, values)
-        if isinstance(spec, GlmmSpec)
-        else planned_joint(spec, data, event_data, values)
-    )
-    return simulated_tables(planned, natural_from(planned, values), loaded.study, loaded.tables, seed)
+    if isinstance(arguments, GlmmArguments):
+        spec = glmm_spec(arguments, data)
+        event_data = None
+    else:
+        spec = joint_spec(arguments, data, event_data)
+    stated, loaded = planned(spec, data, event_data, values)
+    return simulated_tables(stated, natural_from(stated, values), loaded.study, loaded.tables, seed)

@@ -1,7 +1,6 @@
 """Fits to multiply imputed data, as one result."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -40,7 +39,7 @@ class PooledFit(Tables):
         return f"<PooledFit of {len(self._fits):,} fits; see .summary()>"
 
 
-def pool(fits: Iterable[Fit[Any]]) -> PooledFit:
+def pool(fits: Iterable[Fit]) -> PooledFit:
     """Combine fits of one model, each to a different imputation of the missing data."""
     listed = list(fits) if isinstance(fits, Iterable) else None
     if listed is None or not all(isinstance(fit, Fit) for fit in listed):

@@ -5,14 +5,14 @@ from typing import Any
 from jointmix.api.means import FitWithMeans
 from jointmix.cli.options import MeansOptions, numbers
 from jointmix.errors import FormulaError, suggestion
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 from jointmix.prediction.marginal.grid import keys_of, levels_of
 from jointmix.prediction.marginal.population import Target
 
 
-def _values(flag: str, regression: Regression, name: str, text: str) -> list[Any]:
+def _values(flag: str, submodel: Submodel, name: str, text: str) -> list[Any]:
     """A factor's levels as they print, or else numbers."""
-    levels = levels_of(regression, keys_of(regression, name)[0])
+    levels = levels_of(submodel, keys_of(submodel, name)[0])
     if levels is None:
         return [int(one) if one.is_integer() else one for one in numbers(f"{flag} {name}=", [text]) or []]
     spelt = {str(level): level for level in levels}
@@ -28,14 +28,14 @@ def _values(flag: str, regression: Regression, name: str, text: str) -> list[Any
 
 
 def read_grid(
-    flag: str, texts: list[str] | None, fit: FitWithMeans[Any], marker: str | None
+    flag: str, texts: list[str] | None, fit: FitWithMeans, marker: str | None
 ) -> dict[str, list[Any] | None]:
     """From `NAME` or `NAME=1,2`. A name that is repeated gains the values."""
-    regression = Target.of(fit._estimates, marker).regression
+    submodel = Target.of(fit._estimates, marker).submodel
     grid: dict[str, list[Any]] = {}
     for text in texts or []:
         name, equals, values = text.partition("=")
-        grid.setdefault(name, []).extend(_values(flag, regression, name, values) if equals else [])
+        grid.setdefault(name, []).extend(_values(flag, submodel, name, values) if equals else [])
     return {name: values or None for name, values in grid.items()}
 
 
@@ -46,5 +46,5 @@ def read_pairs(texts: list[str] | None) -> Any:
     return texts[0] if len(texts) == 1 and texts[0].isalpha() else [numbers("pairs", [row]) for row in texts]
 
 
-def shared_arguments(fit: FitWithMeans[Any], options: MeansOptions) -> dict[str, Any]:
+def shared_arguments(fit: FitWithMeans, options: MeansOptions) -> dict[str, Any]:
     return vars(options) | {"by": read_grid("by", options.by, fit, options.marker)}

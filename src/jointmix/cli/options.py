@@ -26,7 +26,6 @@ _JOINT_ONLY = (
     "event_encoding",
     "baseline",
     "knots",
-    "covariance",
     "after_event",
     "delayed_entry",
     "origin",
@@ -78,6 +77,8 @@ class ModelOptions:
     "logit, probit or cloglog, for a binomial; or MARKER=LINK."
     zero_inflation: str | None = None
     "A one-sided formula for extra zeros, such as '~ 1'."
+    dispersion: Repeated = None
+    "A one-sided formula for the log dispersion, such as '~ x + (1 | id)'; or MARKER=FORMULA."
     reml: bool | None = None
     "REML is the default for a Gaussian GLMM; --no-reml gives maximum likelihood."
     df: str | None = None
@@ -87,7 +88,7 @@ class ModelOptions:
     knots: Numbers = None
     "The baseline's interior knots."
     covariance: str | None = None
-    "full or by_marker."
+    "Which formulas' random effects are correlated: full, separate, or in a joint model by_marker."
     after_event: str | None = None
     "error or drop, for visits after the exit."
     delayed_entry: str | None = None

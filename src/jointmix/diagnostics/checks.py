@@ -21,8 +21,9 @@ from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
+from jointmix.models.model import Model
+from jointmix.models.predictor import MEAN
 
 #: The chance that any check of a right model is flagged.
 FALSE_ALARM = 0.01
@@ -83,8 +84,8 @@ def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
     model, weights = drawn.model, drawn.chunk.weights
     sds, gone = np.linalg.norm(model.effects.factor(drawn.natural), axis=1), model.vanished(drawn.natural)
     late, survivors = drawn.entrants
-    for factor in drawn.factors:
-        for place, effect in enumerate(factor.effects):
+    for level in drawn.levels:
+        for place, effect in enumerate(level.effects):
             if not gone[effect]:
                 seen, expected = (
                     np.eye(BINS)[
@@ -93,49 +94,49 @@ def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
                         )
                     ]
                     - 1 / BINS
-                    for draws in (factor.draws, survivors)
+                    for draws in (level.draws, survivors)
                 )
                 # Late entrants are survivors, and are compared with what survival alone implies.
                 seen[late] -= expected
-                moments = Moments.of(NORMALITY, model.effects.labels[effect], seen, factor.subject, weights)
+                moments = Moments.of(NORMALITY, model.effects.labels[effect], seen, level.subject, weights)
                 yield moments._replace(variations=_bin_variations(moments, weights))
 
 
-def _fixed_doubt(drawn: Drawn, estimates: Estimates[Model], index: int) -> Array | float:
+def _fixed_doubt(drawn: Drawn, estimates: Estimates, index: int) -> Array | float:
     """Draws of the error in each row's fixed part.
 
     Fitting shrinks residuals, and in a family with no spread of its own that would look like light tails.
     """
-    regression = drawn.model.regressions[index]
-    if not has_fixed_spread(regression):
+    submodel = drawn.model.submodels[index]
+    if not has_fixed_spread(submodel):
         return 0.0
-    design = regression.observe(drawn.chunk, index)[2].fixed
+    design = submodel.observe(drawn.chunk, index).designs[MEAN].fixed
     within = drawn.within_groups(index, design, np.ones(len(design)))
-    slopes = estimates.jacobian[regression.coefficients]
+    slopes = estimates.jacobian[submodel.mean.coefficients]
     variance = ((within @ (slopes @ estimates.cov @ slopes.T)) * within).sum(axis=1)
     deviates = special.ndtri((np.arange(drawn.count) + 0.5) / drawn.count)
     return np.outer(np.sqrt(np.clip(variance, 0, _MOST_DOUBT)), deviates)
 
 
-def _response_moments(drawn: Drawn, estimates: Estimates[Model]) -> Iterator[Moments]:
-    for index, (regression, records) in enumerate(
-        zip(drawn.model.regressions, drawn.chunk.responses, strict=True)
+def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
+    for index, (submodel, records) in enumerate(
+        zip(drawn.model.submodels, drawn.chunk.responses, strict=True)
     ):
         lower, upper, at = drawn.cdf_limits(index, _fixed_doubt(drawn, estimates, index))
-        part = drawn.part(index)
+        part = submodel.spec.label
         rest = records.subject, drawn.chunk.weights
         # A 0/1 response with the right mean has the right distribution.
-        if regression.family.name != "binomial" or regression.spec.response.counted:
+        if submodel.family.name != "binomial" or submodel.spec.response.counted:
             below = np.clip((_TAILS - lower[..., None]) / np.maximum(upper - lower, 1e-300)[..., None], 0, 1)
             yield Moments.of("response distribution", part, below - _TAILS, *rest)
         centred = ((lower + upper) / 2 - 0.5)[..., None]
         yield Moments.of("link function", part, centred * _curves(at.main), *rest)
-        if drawn.model.integrates_time:
+        if drawn.model.transitions:
             yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
 
 
-def _event_moments(drawn: Drawn, model: JointModel) -> Iterator[Moments]:
-    weights, effects = drawn.chunk.weights, drawn.factors[0].draws[:, :, ~model.vanished(drawn.natural)]
+def _event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
+    weights, effects = drawn.chunk.weights, drawn.levels[0].draws[:, :, ~model.vanished(drawn.natural)]
     everyone, sds = np.arange(len(weights)), np.maximum(effects.std(axis=(0, 1)), 1e-300)
     for hazard, rows, events, expected in drawn.hazards():
         elapsed, residual = rows.nodes.time - model.origin, events - expected
@@ -174,15 +175,13 @@ class Sums(NamedTuple):
 
 def _checksum(model: Model, chunk: Chunk) -> int:
     """For the seed. Otherwise all studies of one size would share their draws' luck, good or bad."""
-    regression, records = model.regressions[0], chunk.responses[0]
-    values = regression.spec.response.evaluate(
-        records.columns, regression.states, chunk.whose(records.subject)
-    )
+    submodel, records = model.submodels[0], chunk.responses[0]
+    values = submodel.spec.response.evaluate(records.columns, submodel.states, chunk.whose(records.subject))
     return zlib.crc32(values[0].astype("<f4").tobytes())
 
 
 def _chunk_sums(
-    estimates: Estimates[Model],
+    estimates: Estimates,
     effects_only: bool,
     repeated: bool,
     natural: Array,
@@ -199,7 +198,7 @@ def _chunk_sums(
     if not effects_only:
         found += [
             *_response_moments(drawn, estimates),
-            *(_event_moments(drawn, model) if isinstance(model, JointModel) else ()),
+            *(_event_moments(drawn, model) if model.transitions else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     sums = [
@@ -302,15 +301,15 @@ def check_table(found: Sequence[Departure | Excess]) -> pd.DataFrame:
 
 
 def gradient_table(
-    estimates: Estimates[Model], found: Sequence[Departure | Excess], confidence: float
+    estimates: Estimates, found: Sequence[Departure | Excess], confidence: float
 ) -> pd.DataFrame:
     """Posterior over prior density, averaged over subjects and within bins of equal prior probability."""
     tables = []
     effects, edges = estimates.model.effects, special.ndtri(np.arange(BINS + 1) / BINS)
     sds = dict(zip(effects.labels, np.linalg.norm(effects.factor(estimates.natural), axis=1), strict=True))
     for one in (one for one in found if isinstance(one, Departure) and one.check == NORMALITY):
-        owner, counts = effects.owners[effects.labels.index(one.part)], estimates.counts
-        levels = counts["groups"][owner] / counts["subjects"] if "groups" in counts else 1.0
+        level, counts = effects.levels[effects.labels.index(one.part)], estimates.counts
+        levels = counts["groups"][level] / counts["subjects"]
         scale = BINS / (levels * counts["weighted_subjects"])
         reach = (
             critical_value(1 - (1 - confidence) / BINS) * scale * np.sqrt(np.maximum(one.cov.diagonal(), 0))

@@ -13,7 +13,8 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.diagnostics.draws import Drawn
 from jointmix.likelihood.families.family import Predictors
-from jointmix.models.regression import Regression
+from jointmix.models.predictor import MEAN
+from jointmix.models.submodel import Submodel
 
 # Dividing by the variance alone, as Pearson does, would let one count of 2 with a tiny mean carry the test.
 _ADDED_VARIANCE = 1.0
@@ -35,14 +36,14 @@ class _Counts(NamedTuple):
     posterior: Array
 
     @classmethod
-    def of(cls, regression: Regression, values: Array, at: Predictors) -> "_Counts":
+    def of(cls, submodel: Submodel, values: Array, at: Predictors) -> "_Counts":
         ones = np.ones(at.main.shape)
-        if regression.family.name == "binomial":
-            share = regression.family.mean(at)
+        if submodel.family.name == "binomial":
+            share = submodel.family.mean(at)
             mean, pairs = at.size * share, 1 - ones / np.maximum(at.size, 1)
             return cls(mean, mean * (1 - share), 1 - 2 * share, pairs, ones, ones)
         mean = np.exp(at.main)
-        if not regression.family.zero_inflated:
+        if not submodel.family.zero_inflated:
             return cls(mean, mean, ones, ones, ones, ones)
         posterior = np.where(values[:, None] > 0, 1.0, special.expit(-at.auxiliary[-1] - mean))
         return cls(mean, mean, ones, ones, special.expit(-at.auxiliary[-1]) * ones, posterior)
@@ -89,8 +90,8 @@ class Excess(NamedTuple):
 
 
 def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
-    regression, (values, at) = drawn.model.regressions[index], drawn.response(index)
-    mean, variance, slope, pairs, prior, posterior = _Counts.of(regression, values, at)
+    submodel, (values, at) = drawn.model.submodels[index], drawn.response(index)
+    mean, variance, slope, pairs, prior, posterior = _Counts.of(submodel, values, at)
     residual, divisor = values[:, None] - mean, variance + _ADDED_VARIANCE
     share = variance / divisor
     excess = posterior * (residual**2 - slope * residual - variance) / divisor
@@ -99,11 +100,11 @@ def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
     weights = drawn.chunk.weights[drawn.chunk.responses[index].subject]
     # Repeated subjects are independent, but have one set of draws between them.
     spread = 1 + np.maximum(weights - 1, 0) / drawn.count if frequency else weights
-    design = regression.observe(drawn.chunk, index)[2].fixed
+    design = submodel.observe(drawn.chunk, index).designs[MEAN].fixed
     precision, counted = weights * (prior * variance).mean(axis=1), (pairs * share).mean(axis=1)
     within = drawn.within_groups(index, design, precision)
     return Excess(
-        drawn.part(index),
+        submodel.spec.label,
         float(weights @ excess.mean(axis=1)),
         float(weights * spread @ second.mean(axis=1)),
         float(weights * spread**2 @ third.mean(axis=1)),
@@ -118,12 +119,12 @@ def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
     )
 
 
-def has_fixed_spread(regression: Regression) -> bool:
+def has_fixed_spread(submodel: Submodel) -> bool:
     """Whether it is a count whose mean sets its variance. A 0/1 response could have no other."""
-    return regression.family.name == "poisson" or regression.spec.response.counted
+    return submodel.family.name == "poisson" or submodel.spec.response.counted
 
 
 def excesses(drawn: Drawn, frequency: bool) -> Iterator[Excess]:
-    for index, regression in enumerate(drawn.model.regressions):
-        if has_fixed_spread(regression):
+    for index, submodel in enumerate(drawn.model.submodels):
+        if has_fixed_spread(submodel):
             yield _excess(drawn, index, frequency)

@@ -17,7 +17,6 @@ from jointmix.integration.ladder import REPLICATES, Request, check_count
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
 
 _COUNTS, _MOST_NODES, _SAMPLES = (3, 5, 7, 11, 15, 21), 10_000, (256, 2048)
 # Beyond the smaller sample's size, a rule is left out if all subjects together would have more nodes.
@@ -61,7 +60,7 @@ def check_integration(training: Training) -> pd.DataFrame:
     )
     reference, error = fitter.reference(working)
     rows = [["reference", np.nan, reference.value, 0.0, np.nan, error.shift, time.perf_counter() - began]]
-    nested = isinstance(model, GlmmModel) and len(model.nesting.order) > 1
+    nested = len(model.levels) > 1
     trials = [(objective, request) for request in _requests(objective, nested, training.request.seed)]
     for own, request in [(training.objective_at_once, Request("laplace")), *trials] if nested else trials:
         scheme, began = Scheme(request), time.perf_counter()
@@ -108,7 +107,7 @@ def _hardness(natural: Array, scheme: Scheme, block: Block, state: State, chunk:
 def hardest_subjects(training: Training, count: int) -> pd.DataFrame:
     check_count("n", count, least=1)
     settled, model = training.given_all, training.estimates.model
-    name = next(iter(model.nesting.order), None) if isinstance(model, GlmmModel) else model.spec.id
+    name = model.subject_level
     table = pd.concat(settled.run(_hardness, settled.objective.chunks)).rename_axis(name)
     order = np.lexsort((-table.coarse_grid_error.abs(), -table.nodes))
     return table.iloc[order[: count if settled.objective.rank else 0]]

@@ -12,16 +12,18 @@ from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged
+from jointmix.models.blocks import Likelihood
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.spells import course_of, observed_spells
+from jointmix.models.events.stages import EventStage, Plugged
+from jointmix.models.model import Model
 
 _DRAWS = 600
 
 
-def _log_contributions(model: JointModel, natural: Array, time_level: int, cohort: Cohort, z: Array) -> Array:
+def _log_contributions(model: Model, natural: Array, time_level: int, cohort: Cohort, z: Array) -> Array:
     spells, plugged = (
-        model.observed_spells(cohort, model.from_origin),
+        observed_spells(model, cohort, model.from_origin),
         Plugged(cohort, z @ model.effects.factor(natural).T),
     )
     block = EventStage(model, model.parameters).spell_block(plugged, spells, time_level, natural)
@@ -31,14 +33,12 @@ def _log_contributions(model: JointModel, natural: Array, time_level: int, cohor
 
 def _term_values(natural: Array, scheme: Scheme, block: Block, state: State) -> tuple[Array, Array]:
     """By subject: the log-likelihood, and the part of it that divides by survival to entry."""
-    values = block.valuer(natural, scheme, state)(state.levels + scheme.automatic) + block.constants(
-        natural, state
-    )
+    values = block.valuer(natural, scheme, state)(state.levels + scheme.automatic) + block.constants(natural)
     return block.by_subject(values), block.by_subject(values * (block.terms.sign < 0))
 
 
 def _plug_ins(
-    model: JointModel,
+    model: Model,
     time_level: int,
     natural: Array,
     scheme: Scheme,
@@ -54,7 +54,7 @@ def _plug_ins(
     )
 
 
-def compare_plugin(training: Training, model: JointModel) -> pd.DataFrame:
+def compare_plugin(training: Training, model: Model) -> pd.DataFrame:
     whole, entry = map(np.concatenate, zip(*training.given_all.run(_term_values), strict=True))
     parts = training.given_markers.run(partial(_plug_ins, model, training.time_level), training.study.chunks)
     ids, markers, mean, mode = map(np.concatenate, zip(*parts, strict=True))
@@ -81,22 +81,24 @@ def _one_subject(subject: Any, cohort: Cohort) -> Cohort | None:
 
 
 def subject_contributions(
-    training: Training, model: JointModel, subject: Any, table: pd.DataFrame
+    training: Training, model: Model, subject: Any, table: pd.DataFrame
 ) -> Contributions:
     found = [cohort for cohort in training.study.run(_one_subject, subject) if cohort is not None]
     if not found:
         raise DataError(f"There is no subject with `{model.spec.id}` = {subject!r} in this fit.")
     cohort, natural = found[0], training.estimates.natural
-    block = MarkerStage(model).block(cohort, 0, natural)
+    block = Likelihood(model, with_events=False).block(cohort, 0, natural)
     state = block.start(cohort.weights)
     mean = block.posteriors(natural, Scheme(Request("qmc")), state)[0].mean
-    z = np.vstack([block.draws(natural, np.random.default_rng(0), _DRAWS)[0][0], mean])
+    z = np.vstack(
+        [block.draws(natural, Scheme(), state, np.random.default_rng(0), _DRAWS).by_level[0][0], mean]
+    )
     values = _log_contributions(
         model, natural, training.time_level, cohort.take(np.zeros(len(z), dtype=int)), z
     )
-    course = model.course(cohort, model.observed_spells(cohort, False), 0, natural)
+    course = course_of(model, cohort, observed_spells(model, cohort, False), 0, natural)
     hazard = model.hazards[max(int(cohort.outcomes.cause[0]), 0)]
-    loadings = hazard.predictor(
+    loadings = hazard.linear(
         hazard.designs(course.frame, course.paths, np.zeros(1, dtype=int), cohort.outcomes.exit), natural
     )[1][0]
     # Under delayed entry the table's values are all divided by the same probability of entering.

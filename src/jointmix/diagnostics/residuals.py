@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,13 +21,11 @@ from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.course import Spells
-from jointmix.models.joint.model import JointModel
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.course import Spells
+from jointmix.models.events.spells import observed_spells, spell_block
 from jointmix.models.model import Model
-from jointmix.prediction.glmm import NewRows, chunk_means, population_means
-from jointmix.prediction.means import Scale, observed_values, posterior_mean
+from jointmix.prediction.means import Scale, expected, observed_values, over_population
 
 RESPONSE_KINDS = ("subject", "marginal", "pearson", "quantile")
 EVENT_KINDS = ("martingale", "cox-snell")
@@ -34,15 +33,15 @@ _THRESHOLD = 1e-3
 
 
 def _among_survivors(
-    model: JointModel, natural: Array, cohort: Cohort, index: int
+    model: Model, natural: Array, cohort: Cohort, index: int
 ) -> tuple[FlatBlock, Scheme, State]:
     """A term for each visit: survival to it, with no marker seen. That is all that being there tells."""
     records, entry = cohort.responses[index], cohort.outcomes.entry
-    start = model.observed_spells(cohort, model.from_origin).start[records.subject]
+    start = observed_spells(model, cohort, model.from_origin).start[records.subject]
     spells = Spells.surviving(
         records.subject, start, np.maximum(records.time, entry[records.subject]), markers=False
     )
-    block = model.spell_block(cohort, spells, np.ones(len(records)), 0, natural)
+    block = spell_block(model, cohort, spells, np.ones(len(records)), 0, natural)
     return block, *settle(block, natural, True, _THRESHOLD)
 
 
@@ -54,28 +53,23 @@ def _fitted(
     scheme: Scheme,
     block: Block,
     state: State,
-    chunk: Chunk,
+    chunk: Any,
 ) -> tuple[Array, Predictors]:
     """Each response's mean, per trial, and the means of its predictors."""
-    regression, records = model.regressions[index], chunk.responses[index]
-    (_, size, designs), scale = regression.observe(chunk, index), Scale.of(regression)
-    at = regression.predictors(natural, designs, size)
-    if isinstance(model, GlmmModel):
-        if kind == "marginal" or not model.effects.names:
-            return population_means(model, scale, designs, kind, natural), at
-        rows = NewRows(records.rows, designs, model.groups(chunk))
-        main, _, mean = chunk_means(model, None, natural, natural, scheme, block, state, chunk, rows)
-        return mean, at._replace(main=main)
-    assert isinstance(model, JointModel)
-    assert isinstance(chunk, Cohort)
-    unit = records.subject
-    if kind == "marginal" and len(records):
-        (block, scheme, state), unit = _among_survivors(model, natural, chunk, index), np.arange(len(records))
-    assert isinstance(block, FlatBlock)
-    loadings = designs.random @ model.effects.factor(natural)[model.effects.of(regression.name)]
-    clouds = block.clouds(natural, scheme, state)
-    main, _, mean = posterior_mean(scale.mean, scale.link, at, loadings, unit, clouds)
-    return mean, at._replace(main=main)
+    submodel, records = model.submodels[index], chunk.responses[index]
+    (_, size, designs), scale = submodel.observe(chunk, index), Scale.of(submodel)
+    at = submodel.at_zero(natural, designs, size)
+    loadings = submodel.loadings(designs, model.effects.factor(natural))
+    if not model.levels or not len(records) or (kind == "marginal" and not model.transitions):
+        found = over_population(scale.mean, scale.link, at, loadings)
+    else:
+        groups = [labels.codes for labels in model.groups(chunk, index).values()]
+        if kind == "marginal":
+            block, scheme, state = _among_survivors(model, natural, chunk, index)
+            groups = [np.arange(len(records))]
+        clouds = block.row_clouds(natural, scheme, state, groups, loadings)
+        found = expected(scale.mean, scale.link, at, len(loadings), clouds)
+    return found.mean, at.shifted(found.shifts)
 
 
 def _response_residuals(
@@ -92,24 +86,24 @@ def _response_residuals(
         Drawn(model, natural, scheme, block, state, chunk, seed, 1) if kind == "quantile" else None,
         [],
     )
-    for index, (regression, records) in enumerate(zip(model.regressions, chunk.responses, strict=True)):
-        observed = observed_values(regression, chunk, records)
+    for index, (submodel, records) in enumerate(zip(model.submodels, chunk.responses, strict=True)):
+        observed = observed_values(submodel, chunk, records)
         if drawn is None:
             fitted, at = _fitted(model, kind, index, natural, scheme, block, state, chunk)
             residual = observed - fitted
             if kind == "pearson":
-                residual /= np.sqrt(np.maximum(response_variance(regression, fitted, at), 1e-300))
+                residual /= np.sqrt(np.maximum(response_variance(submodel, fitted, at), 1e-300))
         else:
             lower, upper, at = drawn.cdf_limits(index)
-            fitted = Scale.of(regression).mean(at)[:, 0]
+            fitted = Scale.of(submodel).mean(at)[:, 0]
             residual = special.ndtri(
                 np.clip(lower + drawn.rng.random(lower.shape) * (upper - lower), 1e-15, 1 - 1e-15)
             )[:, 0]
         keys = (
             with_ids(
-                model.spec.id, chunk.ids[records.subject], {"marker": regression.name, "time": records.time}
+                model.spec.id, chunk.ids[records.subject], {"marker": submodel.name, "time": records.time}
             )
-            if isinstance(model, JointModel)
+            if model.transitions
             else {}
         )
         tables.append(
@@ -125,21 +119,21 @@ def _rate(at: Predictors) -> Array:
 
 
 def _mean_hazards(
-    model: JointModel, natural: Array, scheme: Scheme, block: Block, state: State, cohort: Cohort
+    model: Model, natural: Array, scheme: Scheme, block: Block, state: State, cohort: Cohort
 ) -> Iterator[tuple[Array, Array]]:
     """For each cause: its rows' subjects, and the posterior means of their expected events."""
     timed = timed_block(model, natural, block, cohort)
     assert isinstance(timed, FlatBlock)
     shares, factor = timed.unit_shares(natural, scheme, state), model.effects.factor(natural)
     for hazard, rows in observed_hazards(model, natural, cohort):
-        (fixed, loadings), unit = hazard.predictor(rows.designs, natural), rows.nodes.owner
-        at, clouds = Predictors(fixed, rows.nodes.weight, ()), timed.clouds(natural, scheme, state)
-        rates = posterior_mean(_rate, "log", at, loadings @ factor, unit, clouds)[2]
+        (fixed, loadings), unit = hazard.linear(rows.designs, natural), rows.nodes.owner
+        clouds = timed.row_clouds(natural, scheme, state, [unit], (loadings @ factor)[None])
+        rates = expected(_rate, "log", Predictors(fixed, rows.nodes.weight), 1, clouds).mean
         yield rows.nodes.subject, rates * rows.nodes.weight * shares[unit]
 
 
 def _event_residuals(
-    model: JointModel,
+    model: Model,
     kind: str,
     natural: Array,
     scheme: Scheme,
@@ -152,10 +146,10 @@ def _event_residuals(
         by_cause = _mean_hazards(model, natural, scheme, block, state, cohort)
     else:
         drawn = Drawn(model, natural, scheme, block, state, cohort, seed, 1).hazards()
-        by_cause = ((rows.nodes.subject, expected[:, 0]) for _, rows, _, expected in drawn)
+        by_cause = ((rows.nodes.subject, counts[:, 0]) for _, rows, _, counts in drawn)
     tables = []
-    for index, (hazard, (subject, expected)) in enumerate(zip(model.hazards, by_cause, strict=True)):
-        total, happened = group_sums(expected, subject, len(cohort.ids)), (cohort.outcomes.cause == index) * 1
+    for index, (hazard, (subject, counts)) in enumerate(zip(model.hazards, by_cause, strict=True)):
+        total, happened = group_sums(counts, subject, len(cohort.ids)), (cohort.outcomes.cause == index) * 1
         columns = {"event": hazard.name, "time": cohort.outcomes.exit, "observed": happened, "fitted": total}
         columns["residual"] = happened - total if kind == "martingale" else total
         tables.append(pd.DataFrame(with_ids(model.spec.id, cohort.ids, columns)))
@@ -164,8 +158,8 @@ def _event_residuals(
 
 def residual_table(training: Training, kind: str, seed: int) -> pd.DataFrame:
     model = training.estimates.model
-    check_choice("kind", kind, RESPONSE_KINDS + EVENT_KINDS * isinstance(model, JointModel))
-    if isinstance(model, JointModel) and kind in EVENT_KINDS:
+    check_choice("kind", kind, RESPONSE_KINDS + EVENT_KINDS * bool(model.transitions))
+    if kind in EVENT_KINDS:
         by_chunk = training.run_seeded(partial(_event_residuals, model, kind), seed)
         return pd.concat(
             [table for tables in zip(*by_chunk, strict=True) for table in tables], ignore_index=True

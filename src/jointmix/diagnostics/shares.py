@@ -16,8 +16,9 @@ from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.parameters import values_at
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.model import Estimates
+from jointmix.models.estimates import Estimates
+from jointmix.models.model import Model
+from jointmix.models.predictor import MEAN, ZEROS
 
 # Of the latent variable whose sign, or category, is the response.
 _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
@@ -35,13 +36,14 @@ class _Averages(NamedTuple):
     random_products: Array
 
 
-def _totals(model: GlmmModel, chunk: Chunk) -> tuple[float, _Averages]:
-    values, _, designs = model.regression.observe(chunk, 0)
+def _totals(model: Model, chunk: Chunk) -> tuple[float, _Averages]:
+    values, _, by_role = model.submodels[0].observe(chunk, 0)
+    designs = by_role[MEAN]
     weights = chunk.weights[chunk.responses[0].subject]
     return float(weights.sum()), _Averages(
         float(weights @ values),
         weights @ designs.fixed,
-        weights @ designs.zero,
+        weights @ by_role[ZEROS].fixed if ZEROS in by_role else np.zeros(0),
         (designs.fixed.T * weights) @ designs.fixed,
         (designs.random.T * weights) @ designs.random,
     )
@@ -50,7 +52,7 @@ def _totals(model: GlmmModel, chunk: Chunk) -> tuple[float, _Averages]:
 class _Variances:
     """Each is a function of the natural parameters. The data are read only if one needs them."""
 
-    def __init__(self, model: GlmmModel, study: Callable[[], Study]) -> None:
+    def __init__(self, model: Model, study: Callable[[], Study]) -> None:
         self._model, self._study = model, study
 
     @cached_property
@@ -59,35 +61,44 @@ class _Variances:
         return _Averages(*(total / sum(weights) for total in added(totals)))
 
     def fixed(self, natural: Array) -> float:
-        coefficients, averages = values_at(natural, self._model.regression.coefficients), self._averages
+        coefficients, averages = (
+            values_at(natural, self._model.submodels[0].mean.coefficients),
+            self._averages,
+        )
         mean_square = coefficients @ averages.fixed_products @ coefficients
         return float(max(mean_square - (averages.fixed @ coefficients) ** 2, 0))
 
     def by_factor(self, natural: Array) -> Array:
         """With random slopes, that of an average row."""
         effects = self._model.effects
-        factor = effects.factor(natural)
+        mean = self._model.submodels[0].mean
+        factor = effects.factor(natural)[mean.effects]
         plain = set(effects.names) <= {"Intercept"}
         by_effect = (factor @ factor.T * (1.0 if plain else self._averages.random_products)).sum(axis=1)
-        return np.array([by_effect[effects.of(name)].sum() for name in self._model.spec.groupings])
+        return np.array([by_effect[level.columns_in(mean)].sum() for level in self._model.written_levels])
 
     def residual(self, natural: Array) -> float:
-        regression = self._model.regression
-        family, dispersions = regression.family, natural[regression.dispersions]
+        submodel = self._model.submodels[0]
+        family = submodel.family
+        dispersions = [natural[one.coefficients[0]] for one in submodel.auxiliary if one.role != ZEROS]
         if family.name in ("binomial", "ordinal"):
             return _LATENT_VARIANCES[family.link]
         if family.link == "logit":
             shares = np.array([self._averages.response, 1 - self._averages.response])
             return float(special.polygamma(1, shares * np.exp(dispersions[0])).sum())
         mean = np.array([self._averages.response if family.discrete else 1.0])
-        zero = [self._averages.zero @ natural[regression.zero_coefficients]] if family.zero_inflated else []
+        zero = (
+            [self._averages.zero @ natural[submodel.predictors[ZEROS].coefficients]]
+            if family.zero_inflated
+            else []
+        )
         auxiliary = tuple(np.array([value]) for value in (*dispersions, *zero))
-        variance = response_variance(regression, mean, Predictors(np.log(mean), np.ones(1), auxiliary))
+        variance = response_variance(submodel, mean, Predictors(np.log(mean), np.ones(1), auxiliary))
         # Under a log link it is that of the log of a lognormal with the response's mean and variance.
         return float((variance if family.link == "identity" else np.log1p(variance / mean**2))[0])
 
 
-def _determined(estimates: Estimates[GlmmModel], values: Array, slopes: Array, names: list[str]) -> Array:
+def _determined(estimates: Estimates, values: Array, slopes: Array, names: list[str]) -> Array:
     """Missing where a share rests on an infinite estimate, or on variances that cannot be told apart."""
     lost = np.isnan(standard_errors(estimates, slopes))
     if lost.any():
@@ -96,7 +107,7 @@ def _determined(estimates: Estimates[GlmmModel], values: Array, slopes: Array, n
     return np.where(lost, np.nan, values)
 
 
-def r_squared(estimates: Estimates[GlmmModel], study: Callable[[], Study]) -> pd.Series:
+def r_squared(estimates: Estimates, study: Callable[[], Study]) -> pd.Series:
     variances, names = _Variances(estimates.model, study), ["marginal", "conditional"]
 
     def shares(natural: Array) -> Array:
@@ -127,7 +138,7 @@ def _odds_limits(
 
 
 def _limits_among_several(
-    estimates: Estimates[GlmmModel], variances: _Variances, wanted: Array, n_groups: Array, confidence: float
+    estimates: Estimates, variances: _Variances, wanted: Array, n_groups: Array, confidence: float
 ) -> Array:
     """For a factor's variance over all the rest, when the rest has other factors and is uncertain too.
 
@@ -163,7 +174,7 @@ def _limits_among_several(
         return np.asarray(shares / (1 - shares))
 
 
-def icc(estimates: Estimates[GlmmModel], study: Callable[[], Study], confidence: float) -> pd.DataFrame:
+def icc(estimates: Estimates, study: Callable[[], Study], confidence: float) -> pd.DataFrame:
     critical_value(confidence)
     model, counts = estimates.model, estimates.counts
     if not model.spec.groupings:

@@ -9,10 +9,11 @@ from jointmix.arrays import Array, group_sums
 from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
 from jointmix.integration.rules import sobol
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.course import Spells
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT, joins
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.course import Spells
+from jointmix.models.events.spells import course_of, observed_spells
+from jointmix.models.events.survival import NO_EVENT, joins
+from jointmix.models.model import Model
 from jointmix.prediction.inspections import placed_events
 
 _STEPS, _POINTS, _MOST_SUBJECTS = 40, 128, 4_000
@@ -55,14 +56,16 @@ def _outcomes(cohort: Cohort, placed: Array) -> tuple[Array, ...]:
     return episodes.time, stop, happened, cohort.weights[episodes.subject]
 
 
-def _falls(model: JointModel, natural: Array, grid: Array, cohort: Cohort) -> Array:
+def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
     """For each subject and step of the grid, the chance of an event in it, given survival to its start."""
-    spells, factor = model.observed_spells(cohort, model.from_origin), model.effects.factor(natural)
+    spells, factor = observed_spells(model, cohort, model.from_origin), model.effects.factor(natural)
     rule, edges = (
         sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,)),
         np.maximum(grid, spells.start[:, None]),
     )
-    course = model.course(cohort, Spells.surviving(spells.subject, spells.start, edges[:, -1]), 0, natural)
+    course = course_of(
+        model, cohort, Spells.surviving(spells.subject, spells.start, edges[:, -1]), 0, natural
+    )
     effects = np.broadcast_to(rule.nodes @ factor.T, (len(edges), *rule.nodes.shape))
     survival = np.exp(
         rule.log_weights
@@ -74,7 +77,7 @@ def _falls(model: JointModel, natural: Array, grid: Array, cohort: Cohort) -> Ar
 
 
 def _expected(
-    model: JointModel, natural: Array, grid: Array, share: float, cohort: Cohort, placed: Array
+    model: Model, natural: Array, grid: Array, share: float, cohort: Cohort, placed: Array
 ) -> Array:
     """By step, sums over those at risk: exposure, a rough risk, and in a sample that and the true one."""
     (entry, *_), everyone = cohort.outcomes, np.arange(len(cohort.ids))
@@ -86,7 +89,7 @@ def _expected(
     rough = exposure
     if share < 1:
         edges = np.column_stack([entry, np.full(len(entry), grid[-1])])
-        course = model.course(cohort, Spells.surviving(everyone, *edges.T), 0, natural)
+        course = course_of(model, cohort, Spells.surviving(everyone, *edges.T), 0, natural)
         zero = np.zeros((len(entry), 1, len(model.effects.names)))
         total = course.cumulative_hazards(natural, everyone, edges, zero).sum(axis=0)[:, 0]
         rough = exposure * -np.expm1(-total * np.diff(grid).mean() / np.maximum(np.diff(edges), 1e-300))
@@ -95,7 +98,7 @@ def _expected(
     return np.array([part.sum(axis=0) for part in (exposure, rough, rough[sample], falls)])
 
 
-def survival_curves(training: Training, model: JointModel) -> tuple[pd.DataFrame, pd.DataFrame]:
+def survival_curves(training: Training, model: Model) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The fitted curve on a grid, and the Kaplan-Meier curve.
 
     Both follow those who are at risk at each time.

@@ -9,7 +9,7 @@ from jointmix.arrays import Array
 from jointmix.errors import FormulaError
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.families.ordinal import cumulative_probabilities
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 from jointmix.prediction.means import category_scores
 
 
@@ -34,11 +34,11 @@ _VARIANCES: dict[str, Callable[[Array, Predictors], Array]] = {
 }
 
 
-def response_variance(regression: Regression, mean: Array, at: Predictors) -> Array:
+def response_variance(submodel: Submodel, mean: Array, at: Predictors) -> Array:
     """At this mean; or for an ordinal response, whose mean does not fix it, at these predictors."""
-    family = regression.family
-    if regression.ordinal:
-        shares, scores = np.diff(cumulative_probabilities(at), axis=0), category_scores(regression)
+    family = submodel.family
+    if submodel.ordinal:
+        shares, scores = np.diff(cumulative_probabilities(at), axis=0), category_scores(submodel)
         return np.asarray((shares * (scores[:, None] - scores @ shares) ** 2).sum(axis=0))
     if family.name not in _VARIANCES:
         raise FormulaError(f"The {family.name} family has no Pearson residuals. Use residuals('quantile').")

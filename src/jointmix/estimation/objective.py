@@ -117,7 +117,7 @@ def _choose(
 
 def _value(natural: Array, scheme: Scheme, block: Block, state: State) -> float:
     return float(
-        state.weights @ (block.valuer(natural, scheme, state)(state.levels) + block.constants(natural, state))
+        state.weights @ (block.valuer(natural, scheme, state)(state.levels) + block.constants(natural))
     )
 
 

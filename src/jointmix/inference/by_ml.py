@@ -5,25 +5,22 @@ from dataclasses import replace
 from jointmix.estimation.progress import Progress
 from jointmix.inference.conclusion import estimates_of
 from jointmix.inference.training import Training
-from jointmix.models.glmm.fitting import fit_glmm
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
+from jointmix.models.fitting import fit_model
+from jointmix.models.model import Model
 
 
-def _unrestricted(model: Model) -> GlmmModel:
-    assert isinstance(model, GlmmModel)
+def _unrestricted(model: Model) -> Model:
     return model.changed(spec=replace(model.spec, reml=False))
 
 
 def refitted_by_ml(training: Training) -> Training:
     old = _unrestricted(training.estimates.model)
-    model, solution = fit_glmm(
-        GlmmModel(old.spec, old.frozen()), training.study, training.request, Progress()
-    )
+    model, solution = fit_model(Model(old.spec, old.frozen), training.study, training.request, Progress())
     estimates = estimates_of(model, solution, training.study, training.estimates.counts)
     return replace(training, estimates=estimates, hessian=solution.at.hessian)
 
 
-def with_ml_llf(estimates: Estimates[Model], llf: float) -> Estimates[Model]:
+def with_ml_llf(estimates: Estimates, llf: float) -> Estimates:
     """Only for its likelihood: the parameters are still REML's."""
     return replace(estimates, model=_unrestricted(estimates.model), llf=llf)

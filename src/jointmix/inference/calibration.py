@@ -14,8 +14,8 @@ from jointmix.arrays import Array
 from jointmix.inference.freedom import values_and_left
 from jointmix.inference.nesting import Embedding
 from jointmix.likelihood.parameters import ZERO
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
+from jointmix.models.model import Model
 
 
 class Calibration(NamedTuple):
@@ -30,10 +30,10 @@ class Calibration(NamedTuple):
         return float(special.fdtrc(self.n_added, self.left, f_value))
 
 
-def _added(small: GlmmModel, large: GlmmModel, embedding: Embedding) -> Array:
+def _added(small: Model, large: Model, embedding: Embedding) -> Array:
     """Gradients, in the larger model's working parameters, of what the smaller one holds at zero."""
     n_small, n_large = small.fixed_effects.n_fixed, large.fixed_effects.n_fixed
-    rows = large.regression.coefficients[large.regression.coefficients != ZERO]
+    rows = large.submodels[0].mean.coefficients[large.submodels[0].mean.coefficients != ZERO]
     rows = rows[large.parameters.matrix[rows].any(axis=1)]
     within = np.linalg.solve(
         large.parameters.matrix[rows, :n_large],
@@ -43,9 +43,9 @@ def _added(small: GlmmModel, large: GlmmModel, embedding: Embedding) -> Array:
     return np.asarray(beyond.T @ np.eye(n_large, large.parameters.n_working))
 
 
-def calibration(small: Estimates[Model], large: Estimates[Model], embedding: Embedding) -> Calibration | None:
+def calibration(small: Estimates, large: Estimates, embedding: Embedding) -> Calibration | None:
     """None if the larger model adds anything but a GLMM's fixed terms, or if its tests are normal."""
-    if not isinstance(small.model, GlmmModel) or not isinstance(large.model, GlmmModel):
+    if large.model.transitions:
         return None
     count = large.model.fixed_effects.n_fixed - small.model.fixed_effects.n_fixed
     if count != len(large.working) - len(small.working) or embedding.n_boundary:

@@ -18,8 +18,7 @@ from jointmix.inference.nesting import Embedding, embed, same_kind, working_with
 from jointmix.inference.probes import Probe
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import check_count
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 
 _VERDICT = 0.05
 # How far below zero a statistic may be from stopping short of a limit, and above it from rounding.
@@ -30,14 +29,14 @@ _REPLICATES, _MOST_RESPONSES = 199, 10_000
 
 class Compared(NamedTuple):
     name: str
-    estimates: Estimates[Model]
+    estimates: Estimates
     reported: Reported
     #: Equal for fits to the same responses.
     fingerprint: str
     #: None if the data were not saved, or are on a cluster, which may have gone.
     training: Training | None
     #: The estimates before any refit, whose degrees of freedom a saved model has too.
-    given: Estimates[Model]
+    given: Estimates
     #: What was done to the fit that was given.
     note: str = ""
 
@@ -70,7 +69,7 @@ class Compared(NamedTuple):
 
     @property
     def n_discrete(self) -> int:
-        return sum(one.family.discrete for one in self.estimates.model.regressions)
+        return sum(one.family.discrete for one in self.estimates.model.submodels)
 
 
 def _check_comparable(fits: Sequence[Compared]) -> None:
@@ -78,7 +77,7 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
         raise FormulaError("`compare` needs two fits or more.")
     first = fits[0]
     for fit in fits:
-        if np.isnan(fit.estimates.llf):
+        if fit.estimates.model.spec.two_stage:
             raise FormulaError(
                 f"{fit.name} is a two-stage fit, which is not maximum likelihood and cannot be compared."
             )
@@ -160,7 +159,7 @@ def _p_value(statistic: float, df: int, on_boundary: bool) -> float:
     return sum(tails) / len(tails)
 
 
-def _statistic(small: Estimates[Model], large: Estimates[Model]) -> tuple[float, float]:
+def _statistic(small: Estimates, large: Estimates) -> tuple[float, float]:
     """With its integration error."""
     mine, theirs = small.certificate, large.certificate
     if mine.next_term is None or theirs.next_term is None:
@@ -170,18 +169,18 @@ def _statistic(small: Estimates[Model], large: Estimates[Model]) -> tuple[float,
     return 2 * (large.llf - small.llf), 2 * error
 
 
-def _falls_short(small: Estimates[Model], large: Estimates[Model]) -> bool:
+def _falls_short(small: Estimates, large: Estimates) -> bool:
     statistic, error = _statistic(small, large)
     return statistic < -error - _SHORTFALL
 
 
-def _integrated_alike(fit: Compared, other: Compared) -> Estimates[Model]:
+def _integrated_alike(fit: Compared, other: Compared) -> Estimates:
     """Beside a model that only Laplace's method can fit, the same method makes most of the error cancel."""
     model, certificate = fit.estimates.model, other.estimates.certificate
     only_laplace = certificate.method == "laplace" and certificate.dimension == 0
     if not only_laplace or fit.training is None or fit.estimates.certificate.next_term is not None:
         return fit.estimates
-    return refitted_by_laplace(fit.training) if model.regressions[0].family.kernel else fit.estimates
+    return fit.estimates if model.spec.linear else refitted_by_laplace(fit.training)
 
 
 def _at_best_maximum(null: _Null, large: Compared) -> Compared:
@@ -205,7 +204,7 @@ def _at_best_maximum(null: _Null, large: Compared) -> Compared:
 
 def _by_simulation(test: _Test, null: _Null, large: Compared, simulation: Simulation) -> _Test:
     small, replicates = null.fit, simulation.replicates
-    if not isinstance(large.estimates.model, GlmmModel):
+    if large.estimates.model.transitions:
         return test.noting("no p-value: only GLMMs are simulated")
     if small.training is None or large.training is None or null.source is None:
         return test.noting("no p-value: a simulation needs the data of both fits")

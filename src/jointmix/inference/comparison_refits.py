@@ -7,15 +7,15 @@ import numpy as np
 
 from jointmix.arrays import Array, bounds_of
 from jointmix.errors import DataError, FitError
-from jointmix.estimation.fitting import Fitter, Solution
+from jointmix.estimation.fitting import Solution
 from jointmix.estimation.laplace_fitting import fit_laplace
 from jointmix.estimation.objective import Objective
 from jointmix.estimation.progress import Progress
 from jointmix.inference.training import Training
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.fitting import finish_glmm, fit_glmm
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
+from jointmix.models.fitting import finish, fit_model
+from jointmix.models.model import Model
 from jointmix.models.response import CODED, CODED_SIZE
 from jointmix.simulation.chunks import simulate_chunk
 
@@ -28,20 +28,18 @@ _TIED = 0.01
 def _solve(training: Training, working: Array) -> Solution:
     model, study = training.estimates.model, training.study
     natural = model.parameters.at(working).natural
-    objective = Objective.build(model, study.pool, study.chunks, training.time_level, natural)
-    if isinstance(model, GlmmModel):
-        return finish_glmm(model, objective, training.request, working)
-    return Fitter(objective, training.request).fit(working)
+    objective = Objective.build(training.likelihood, study.pool, study.chunks, training.time_level, natural)
+    return finish(training.likelihood, objective, training.request, working)
 
 
 def _fresh_llf(training: Training, chunks: Sequence[Chunk]) -> float:
     """Of the fit's model on these data, searched for as the fit's own was."""
     model, study = training.estimates.model, training.study
     study = replace(study, chunks=study.pool.put(chunks))
-    return fit_glmm(GlmmModel(model.spec, model.frozen()), study, training.request, Progress())[1].at.value
+    return fit_model(Model(model.spec, model.frozen), study, training.request, Progress())[1].at.value
 
 
-def _at(estimates: Estimates[Model], solution: Solution) -> Estimates[Model]:
+def _at(estimates: Estimates, solution: Solution) -> Estimates:
     """Only for its likelihood: the covariance is still that of the first fit."""
     return replace(
         estimates,
@@ -52,7 +50,7 @@ def _at(estimates: Estimates[Model], solution: Solution) -> Estimates[Model]:
     )
 
 
-def refitted_from(training: Training, working: Array) -> Estimates[Model]:
+def refitted_from(training: Training, working: Array) -> Estimates:
     """The better of the fit and one that starts here."""
     try:
         solution = _solve(training, working)
@@ -62,10 +60,9 @@ def refitted_from(training: Training, working: Array) -> Estimates[Model]:
     return _at(training.estimates, solution) if better else training.estimates
 
 
-def refitted_by_laplace(training: Training) -> Estimates[Model]:
+def refitted_by_laplace(training: Training) -> Estimates:
     """With the signed estimate of its error that a crossed model has."""
     estimates = training.estimates
-    assert isinstance(estimates.model, GlmmModel)
     objective, n_fixed = training.objective_at_once, estimates.model.fixed_effects.n_fixed
     return _at(estimates, fit_laplace(objective, training.request, estimates.working, n_fixed, False, None))
 

@@ -1,7 +1,7 @@
 """From a maximum to estimates with their covariance, and to warnings about what cannot be trusted."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,9 @@ from jointmix.inference.shortfall import changes_and_shortfall, has_ample_groups
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.chunks import Study
-from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.estimates import Estimates
 from jointmix.models.loading import Loaded
-from jointmix.models.model import Estimates, Model
-
-Fitted = TypeVar("Fitted", bound=Model)
+from jointmix.models.model import Model
 
 #: Laplace's error matters when it moves an estimate by this many standard errors.
 LAPLACE_MATTERS = 0.1
@@ -61,7 +59,7 @@ def _resting_on_flat(solution: Solution, flat: Array, n_fixed: int) -> list[Arra
     return found
 
 
-def _cov_changes(model: GlmmModel, solution: Solution, cov: Array) -> Array:
+def _cov_changes(model: Model, solution: Solution, cov: Array) -> Array:
     """A linear model's, from the slopes of its information."""
     at, objective, n_fixed = solution.at, solution.objective, model.fixed_effects.n_fixed
     slopes = at.information_slopes
@@ -76,9 +74,7 @@ def _cov_changes(model: GlmmModel, solution: Solution, cov: Array) -> Array:
     return np.asarray(fixed @ np.tensordot((axes * np.sqrt(np.maximum(variances, 0))).T, slopes, 1) @ fixed)
 
 
-def estimates_of(
-    model: Fitted, solution: Solution, study: Study, counts: dict[str, Any]
-) -> Estimates[Fitted]:
+def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates:
     clustered = model.spec.cluster is not None
     at, curvature = solution.at, Curvature.of(solution.at)
     cov, flat = curvature.inverse(), _flat_directions(curvature)
@@ -111,9 +107,9 @@ def estimates_of(
             cov_changes=robust.changes,
             expected_cov=robust.expected,
         )
-    if not isinstance(model, GlmmModel) or model.spec.df == "normal":
+    if model.transitions or model.spec.df == "normal":
         return estimates
-    if model.regression.family.kernel is None:
+    if model.spec.linear:
         return replace(estimates, cov_changes=_cov_changes(model, solution, cov))
     if has_ample_groups(model, counts) or not solution.converged:
         return estimates
@@ -159,7 +155,7 @@ def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
     )
 
 
-def _review(estimates: Estimates[Model], reported: Reported, solution: Solution, request: Request) -> None:
+def _review(estimates: Estimates, reported: Reported, solution: Solution, request: Request) -> None:
     """Raise if the fit failed, and warn of each part of it that should not be trusted."""
     if reported.aliased.any():
         warn(
@@ -182,7 +178,7 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
             raise FitError(message, pd.Series(reported.values, index=reported.names))
         warn(f"{message} Standard errors hold only at a maximum, so there are none.", FitWarning)
     elif reported.undetermined.any():
-        terms = np.array(reported.terms)[reported.undetermined & (np.array(reported.parts) == "dispersion")]
+        terms = np.array(reported.terms)[reported.undetermined & reported.are_dispersions]
         hints = [_simpler_family(term) for term in terms if term.rpartition(": ")[2] in _LIMITS]
         warn(
             f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat "
@@ -211,13 +207,13 @@ def _review(estimates: Estimates[Model], reported: Reported, solution: Solution,
 
 
 def conclude(
-    model: Fitted, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
-) -> tuple[Estimates[Fitted], Training, Reported]:
+    model: Model, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
+) -> tuple[Estimates, Training, Reported]:
     estimates = estimates_of(model, solution, loaded.study, counts)
     reported = Reported.of(estimates)
     _review(estimates, reported, solution, request)
     level = solution.objective.time_level
-    study, dropped, tables, positions = loaded
+    study, dropped, tables, positions, _ = loaded
     training = Training(estimates, study, request, level, solution.at.hessian, dropped, tables, positions)
     if isinstance(study.pool, ClusterPool):
         # Saving needs this, and must work after the cluster has gone.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
-from jointmix.inference.forms import Form, paired_regressions
+from jointmix.inference.forms import Form, paired_submodels
 from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.model import Model
 
@@ -19,9 +19,10 @@ _LEFT_OVER, _NO_VARIANCE = 1e-10, 1e-7
 
 
 class _Owner(NamedTuple):
-    """A grouping factor or a marker, with its design for standardised effects."""
+    """The effects that a level gives a predictor, with their design for standardised effects."""
 
-    rows: int
+    #: The submodel's number, and the predictor's role.
+    rows: tuple[int, str]
     groups: Array
     effects: Array
     design: Array
@@ -31,23 +32,26 @@ def _scaling(form: Form) -> Array:
     """Makes effects on orthonormal designs into the user's. Made-up rows need another than the fit's."""
     designs = [
         part
-        for regression, rows in zip(form.model.regressions, form.responses, strict=True)
+        for submodel, rows in zip(form.model.submodels, form.responses, strict=True)
+        for role, predictor in submodel.predictors.items()
         for part in np.split(
-            rows.designs.random, np.cumsum([len(one.names) for one in regression.random], dtype=int), axis=1
+            rows.designs[role].random,
+            np.cumsum([len(one.names) for one in predictor.random], dtype=int),
+            axis=1,
         )[:-1]
     ]
     return form.model.effects.scaling(list(map(triangle_of, designs)), list(map(len, designs)))
 
 
 def _owners(form: Form, scaling: Array, places: list[int]) -> list[_Owner]:
-    """`places` numbers the regressions' rows alike in both models."""
-    found, first = [], 0
-    for place, (designs, groups) in zip(places, form.responses, strict=True):
-        for name, codes in groups.items():
-            own = form.model.effects.of(name)
-            design = designs.random[:, own - first] @ scaling[np.ix_(own, own)]
-            found.append(_Owner(place, codes, own, design))
-        first += designs.random.shape[1]
+    """`places` numbers the submodels' rows alike in both models."""
+    found = []
+    for place, submodel, (designs, groups) in zip(places, form.model.submodels, form.responses, strict=True):
+        for (role, predictor), level in itertools.product(submodel.predictors.items(), form.model.levels):
+            if len(columns := level.columns_in(predictor)):
+                own = predictor.effects[columns]
+                design = designs[role].random[:, columns] @ scaling[np.ix_(own, own)]
+                found.append(_Owner((place, role), groups[level.name], own, design))
     return found
 
 
@@ -74,7 +78,7 @@ def _inner_products(mine: list[_Owner], theirs: list[_Owner], my_basis: Array, t
             )
         )
     products = np.zeros((n_mine, n_theirs, n_mine, n_theirs))
-    # Only a joint model's markers, which share their subjects, have covariances between owners.
+    # Only owners that feed different predictors have covariances between them.
     for a, b in itertools.product(range(len(pairs)), repeat=2):
         if a == b or pairs[a][0].rows != pairs[b][0].rows:
             _, in_a, in_b = np.intersect1d(cells[a], cells[b], assume_unique=True, return_indices=True)
@@ -118,7 +122,7 @@ def _stays_positive(found: CovarianceMap, small: Model) -> bool:
 def covariance_map(small: Form, large: Form) -> CovarianceMap | None:
     """None if the smaller model has a covariance that the larger cannot give."""
     my_scaling, their_scaling = _scaling(small), _scaling(large)
-    mine = _owners(small, my_scaling, paired_regressions(small.model, large.model))
+    mine = _owners(small, my_scaling, paired_submodels(small.model, large.model))
     theirs = _owners(large, their_scaling, list(range(len(large.responses))))
     if not mine:
         return CovarianceMap(np.zeros((their_scaling.size, 0)), my_scaling, their_scaling)

@@ -8,18 +8,18 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.estimation.newton import FLAT
 from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 
 _STEP, _FLAT_STEP = 1e-4, 1e-6
 
 
-def _axes(estimates: Estimates[Model]) -> tuple[Array, Array, Array]:
+def _axes(estimates: Estimates) -> tuple[Array, Array, Array]:
     """The covariance's variances and axes, and which of them have any variance."""
     variances, axes = np.linalg.eigh(estimates.cov)
     return variances, axes, variances > 1e-14 * variances[-1]
 
 
-def covariance_root(estimates: Estimates[Model]) -> Array:
+def covariance_root(estimates: Estimates) -> Array:
     """Columns are independent directions in the working parameters, each one standard error long.
 
     The last are those that the data do not determine.
@@ -28,7 +28,7 @@ def covariance_root(estimates: Estimates[Model]) -> Array:
     return np.hstack([axes[:, kept] * np.sqrt(variances[kept]), estimates.flat / np.sqrt(FLAT)])
 
 
-def with_slopes(estimates: Estimates[Model], function: Callable[[Array], Array]) -> tuple[Array, Array]:
+def with_slopes(estimates: Estimates, function: Callable[[Array], Array]) -> tuple[Array, Array]:
     """A function of the natural parameters, and its slopes along each of those directions (the last axis)."""
     value, parameters, root = (
         function(estimates.natural),
@@ -43,9 +43,7 @@ def with_slopes(estimates: Estimates[Model], function: Callable[[Array], Array])
     return value, np.stack([other - value for other in moved], axis=-1) / steps
 
 
-def with_gradients(
-    estimates: Estimates[Model], function: Callable[[Array], Array]
-) -> tuple[Array, Array, Array]:
+def with_gradients(estimates: Estimates, function: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
     """The value, those slopes, and the gradients in the working parameters."""
     value, slopes = with_slopes(estimates, function)
     variances, axes, kept = _axes(estimates)
@@ -57,7 +55,7 @@ def with_gradients(
     return value, slopes, gradients
 
 
-def standard_errors(estimates: Estimates[Model], slopes: Array) -> Array:
+def standard_errors(estimates: Estimates, slopes: Array) -> Array:
     """Missing where most of the error is along directions that the data do not determine."""
     squares = np.square(slopes)
     total, flat = (
@@ -76,9 +74,7 @@ class Wald(NamedTuple):
     slopes: Array
 
     @classmethod
-    def of(
-        cls, estimates: Estimates[Model], values: Array, gradients: Array, slopes: Array | None = None
-    ) -> "Wald":
+    def of(cls, estimates: Estimates, values: Array, gradients: Array, slopes: Array | None = None) -> "Wald":
         """From gradients in the working parameters."""
         if slopes is None:
             slopes = gradients @ covariance_root(estimates)

@@ -11,8 +11,6 @@ from jointmix.errors import FormulaError
 from jointmix.inference.training import Settled
 from jointmix.likelihood.posterior import Posterior
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Model
 
 
@@ -33,10 +31,7 @@ class Predicted(NamedTuple):
 
 
 def _levels(model: Model, chunk: Chunk) -> dict[str, Array]:
-    if isinstance(model, GlmmModel):
-        return {name: labels.levels for name, labels in model.groups(chunk).items()}
-    assert isinstance(model, JointModel)
-    return {model.spec.id: chunk.ids}
+    return {name: labels.levels for name, labels in model.groups(chunk).items()}
 
 
 def to_effects(posterior: Posterior, factor: Array) -> Posterior:
@@ -50,20 +45,17 @@ def predict_effects(model: Model, settled: Settled) -> dict[str, Predicted]:
     levels = settled.objective.pool.run(partial(_levels, model), settled.objective.chunks)
     found: dict[str, list[tuple[Array, ...]]] = {}
     for named, posteriors in zip(levels, settled.posteriors(), strict=True):
-        for (name, own), posterior in zip(named.items(), posteriors, strict=True):
-            rows = effects.of(name) if isinstance(model, GlmmModel) else np.arange(len(factor))
-            # A joint block's first terms are its subjects; any others are their survival to entry.
+        for level, posterior in zip(model.levels, posteriors, strict=True):
+            own = named[level.name]
+            # A block's first terms are its subjects; any others are their survival to entry.
             first = Posterior(posterior.mean[: len(own)], posterior.cov[: len(own)])
-            found.setdefault(name, []).append((own, *to_effects(first, factor[np.ix_(rows, rows)])))
+            own_factor = factor[np.ix_(level.effects, level.effects)]
+            found.setdefault(level.name, []).append((own, *to_effects(first, own_factor)))
     predicted = {}
-    for name in model.spec.groupings if isinstance(model, GlmmModel) else found:
-        labels, means, covs = map(np.concatenate, zip(*found[name], strict=True))
-        names = (
-            [effects.names[row] for row in effects.of(name)]
-            if isinstance(model, GlmmModel)
-            else effects.labels
-        )
-        predicted[name] = Predicted(labels, names, means, covs)
+    for level in model.written_levels:
+        labels, means, covs = map(np.concatenate, zip(*found[level.name], strict=True))
+        names = [effects.labels_within_level[effect] for effect in level.effects]
+        predicted[level.name] = Predicted(labels, names, means, covs)
     return predicted
 
 

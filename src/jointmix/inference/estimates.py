@@ -12,7 +12,7 @@ from jointmix.errors import FormulaError, first_few, suggestion
 from jointmix.estimation.newton import FLAT
 from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
 from jointmix.inference.spreads import correlation_limits, effect_sample, residual_sample, sd_limits
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 from jointmix.models.quantities import gradients_of, name_of
 
 # A quantity that moves by more than this share along a flat direction is not determined.
@@ -45,7 +45,7 @@ def along_flat(gradients: Array, flat: Array) -> Array:
     )
 
 
-def are_undetermined(estimates: Estimates[Model], gradients: Array) -> Array:
+def are_undetermined(estimates: Estimates, gradients: Array) -> Array:
     if not estimates.flat.size:
         return np.zeros(len(gradients), dtype=bool)
     variances = ((gradients @ estimates.cov) * gradients).sum(axis=1)
@@ -73,10 +73,10 @@ class Reported(NamedTuple):
     undetermined: Array
     #: Infinite where inference is normal.
     df: Array
-    estimates: Estimates[Model]
+    estimates: Estimates
 
     @classmethod
-    def of(cls, estimates: Estimates[Model]) -> "Reported":
+    def of(cls, estimates: Estimates) -> "Reported":
         model, natural = estimates.model, estimates.natural
         quantities = list(model.quantities(natural))
         parts, terms, values, _, _, scales = (list(column) for column in zip(*quantities, strict=True))
@@ -105,6 +105,11 @@ class Reported(NamedTuple):
     @property
     def names(self) -> list[str]:
         return [name_of(part, term) for part, term in zip(self.parts, self.terms, strict=True)]
+
+    @property
+    def are_dispersions(self) -> Array:
+        """Which are a family's own parameters, and not coefficients of a formula for one."""
+        return np.asarray((np.array(self.parts) == "dispersion") & (self.scales == "log"))
 
     def find(self, wanted: str | Sequence[str]) -> Array:
         """Positions by name or bare term. A factor or spline, as `C(period)`, stands for all its columns."""
@@ -139,7 +144,7 @@ class Reported(NamedTuple):
         if self.estimates.model.spec.df == "normal":
             return limits
         parts = np.array(self.parts)
-        residual = (parts == "dispersion") & [term.rpartition(": ")[2] == "sd" for term in self.terms]
+        residual = self.are_dispersions & [term.rpartition(": ")[2] == "sd" for term in self.terms]
         limits[:, residual] = sd_limits(
             self.values[residual], errors[residual], critical[residual], residual_sample(residual.sum())
         )

@@ -1,7 +1,7 @@
 """A model's designs on rows that another model shares, so that their spans can be compared."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,17 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, concatenate
 from jointmix.formula.design import evaluate_numbers
 from jointmix.inference.training import Training
-from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.hazard import Hazard, strata_of
-from jointmix.models.joint.model import JointModel
+from jointmix.models.events.hazard import Hazard, strata_of
 from jointmix.models.model import Model
-from jointmix.models.regression import Designs
+from jointmix.models.submodel import RowDesigns, each_design
 
 # A hazard is looked at after these shares of each subject's follow-up.
 _SHARES = np.array([0.03, 0.29, 0.53, 0.79, 1.0])
 
 
 class ResponseRows(NamedTuple):
-    designs: Designs
-    #: For each owner of random effects, the group of each row.
+    designs: RowDesigns
+    #: For each level, the group of each row.
     groups: dict[str, Array]
 
 
@@ -37,15 +33,11 @@ class EventRows(NamedTuple):
 
 
 class Form(NamedTuple):
-    """Rows for each regression and for each hazard, in the model's order."""
+    """Rows for each submodel and for each hazard, in the model's order."""
 
     model: Model
     responses: list[ResponseRows]
     events: list[EventRows]
-
-
-def hazards_of(model: Model) -> Sequence[Hazard]:
-    return model.hazards if isinstance(model, JointModel) else ()
 
 
 def paired(mine: Sequence[str], theirs: Sequence[str]) -> list[int]:
@@ -53,8 +45,8 @@ def paired(mine: Sequence[str], theirs: Sequence[str]) -> list[int]:
     return [theirs.index(name) for name in mine] if set(mine) <= set(theirs) else list(range(len(mine)))
 
 
-def paired_regressions(small: Model, large: Model) -> list[int]:
-    return paired(*([one.name for one in model.regressions] for model in (small, large)))
+def paired_submodels(small: Model, large: Model) -> list[int]:
+    return paired(*([one.name for one in model.submodels] for model in (small, large)))
 
 
 def baseline_design(hazard: Hazard, stratum: Array, time: Array) -> Array:
@@ -63,24 +55,20 @@ def baseline_design(hazard: Hazard, stratum: Array, time: Array) -> Array:
     return np.hstack([one.basis(time) * (stratum == code)[:, None] for code, one in baselines if one])
 
 
-def _chunks(training: Training) -> list[Chunk]:
+def _chunks(training: Training) -> list[Any]:
     return training.study.pool.get(training.study.chunks)
 
 
 def _response_rows(training: Training, index: int, order: Array) -> ResponseRows:
     model = training.estimates.model
-    regression = model.regressions[index]
+    submodel = model.submodels[index]
     designs, groups, n_earlier = [], [], 0
     for chunk in _chunks(training):
-        designs.append(regression.observe(chunk, index)[2])
-        if isinstance(model, GlmmModel):
-            codes = {name: labels.codes for name, labels in model.groups(chunk).items()}
-        else:
-            codes = {regression.name: chunk.responses[index].subject}
-        groups.append({name: one + n_earlier for name, one in codes.items()})
-        n_earlier += len(chunk.responses[index]) if isinstance(model, GlmmModel) else len(chunk.ids)
+        designs.append(submodel.observe(chunk, index).designs)
+        groups.append({name: labels.codes + n_earlier for name, labels in model.groups(chunk, index).items()})
+        n_earlier += len(chunk.ids) if len(model.levels) == 1 else len(chunk.responses[index])
     return ResponseRows(
-        Designs(*(np.concatenate(parts)[order] for parts in zip(*designs, strict=True))),
+        each_design(lambda *parts: np.concatenate(parts)[order], *designs),
         {name: np.concatenate([one[name] for one in groups])[order] for name in groups[0]},
     )
 
@@ -88,7 +76,6 @@ def _response_rows(training: Training, index: int, order: Array) -> ResponseRows
 def _event_rows(training: Training, hazard: Hazard) -> EventRows:
     parts, times = [], []
     for cohort in _chunks(training):
-        assert isinstance(cohort, Cohort)
         entry, _, exit, _ = cohort.outcomes
         subject = np.repeat(np.arange(len(entry)), len(_SHARES))
         time = (entry[:, None] + np.outer(exit - entry, _SHARES)).ravel()
@@ -106,17 +93,17 @@ def _event_rows(training: Training, hazard: Hazard) -> EventRows:
 
 
 def observed_form(training: Training, orders: Sequence[Array]) -> Form:
-    """On the fit's own rows, with each regression's taken in its order."""
+    """On the fit's own rows, with each submodel's taken in its order."""
     model = training.estimates.model
     return Form(
         model,
         [_response_rows(training, index, order) for index, order in enumerate(orders)],
-        [_event_rows(training, hazard) for hazard in hazards_of(model)],
+        [_event_rows(training, hazard) for hazard in model.hazards],
     )
 
 
 class _Table(NamedTuple):
-    """One regression's rows, in the order of the chunks."""
+    """One submodel's rows, in the order of the chunks."""
 
     positions: Array
     response: Array
@@ -124,10 +111,10 @@ class _Table(NamedTuple):
 
     @classmethod
     def of(cls, training: Training, index: int) -> "_Table":
-        regression, chunks = training.estimates.model.regressions[index], _chunks(training)
+        submodel, chunks = training.estimates.model.submodels[index], _chunks(training)
         records = [chunk.responses[index] for chunk in chunks]
         responses = [
-            regression.spec.response.evaluate(one.columns, regression.states, chunk.whose(one.subject))
+            submodel.spec.response.evaluate(one.columns, submodel.states, chunk.whose(one.subject))
             for chunk, one in zip(chunks, records, strict=True)
         ]
         columns = {name: concatenate([one.columns[name] for one in records]) for name in records[0].columns}
@@ -160,7 +147,7 @@ def _by_content(table: _Table, other: _Table) -> Array:
 
 def matching_orders(small: Training, large: Training) -> Iterator[tuple[list[Array], list[Array]]]:
     """Orders of each fit's rows in which their responses agree. The tables may be sorted differently."""
-    places = paired_regressions(small.estimates.model, large.estimates.model)
+    places = paired_submodels(small.estimates.model, large.estimates.model)
     pairs = [(_Table.of(small, index), _Table.of(large, place)) for index, place in enumerate(places)]
     sortings: list[Callable[[_Table, _Table], Array]] = [_by_position, _by_content]
     for sorting in sortings:

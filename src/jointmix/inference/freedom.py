@@ -13,7 +13,7 @@ from jointmix.arrays import Array
 from jointmix.errors import DataError, FormulaError
 from jointmix.inference.leverage import mean_spread
 from jointmix.inference.whitening import symmetric_power
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 
 # A standard error that is known better than this is taken as exact.
 _MOST = 1e12
@@ -41,7 +41,7 @@ def p_values(statistics: Array, df: Array) -> Array:
     )
 
 
-def _changes(estimates: Estimates[Model], gradients: Array) -> tuple[Array, Array]:
+def _changes(estimates: Estimates, gradients: Array) -> tuple[Array, Array]:
     """The gradients in the fixed effects, and each of the covariance's changes times them."""
     changes = estimates.cov_changes
     own = gradients[:, : changes.shape[1]]
@@ -53,7 +53,7 @@ def _from_spread(spread: Array) -> Array:
     return np.where(spread < 2 / _MOST, np.inf, 2 / np.maximum(spread, 2 / _MOST))
 
 
-def _reference(estimates: Estimates[Model]) -> Array:
+def _reference(estimates: Estimates) -> Array:
     """The covariance that the changes are relative to."""
     return estimates.cov if estimates.expected_cov is None else estimates.expected_cov
 
@@ -63,7 +63,7 @@ def _variances(cov: Array, gradients: Array) -> Array:
     return np.asarray(((own @ cov) * own).sum(axis=1))
 
 
-def _satterthwaite(estimates: Estimates[Model], gradients: Array) -> Array:
+def _satterthwaite(estimates: Estimates, gradients: Array) -> Array:
     own, moved = _changes(estimates, gradients)
     variances = _variances(_reference(estimates), gradients)
     with np.errstate(all="ignore"):
@@ -89,7 +89,7 @@ def _with_shortfall(df: Array, shortfall: Array, count: int) -> Array:
     return _from_spread(2 * np.interp(critical, table, _INVERSE_DFS))
 
 
-def degrees_of_freedom(estimates: Estimates[Model], gradients: Array) -> Array:
+def degrees_of_freedom(estimates: Estimates, gradients: Array) -> Array:
     """For each row of gradients in the working parameters. Infinite where inference is normal."""
     df = _satterthwaite(estimates, gradients)
     if estimates.cov_shortfall is None:
@@ -106,7 +106,7 @@ class FTest(NamedTuple):
     p_value: float
 
 
-def _denominator(estimates: Estimates[Model], whitened: Array) -> float:
+def _denominator(estimates: Estimates, whitened: Array) -> float:
     """Fai and Cornelius's: it matches the mean of F to that of a sum of independent squared t statistics.
 
     Their directions are those in which the covariance is least and most certain, which no coding changes.
@@ -120,7 +120,7 @@ def _denominator(estimates: Estimates[Model], whitened: Array) -> float:
     return float(2 + 2 * len(each) / (2 / (each - 2)).sum())
 
 
-def values_and_left(estimates: Estimates[Model], gradients: Array) -> tuple[float, float]:
+def values_and_left(estimates: Estimates, gradients: Array) -> tuple[float, float]:
     """How many independent values judge these fixed effects, and how many all the fixed effects leave.
 
     Under ML Satterthwaite's degrees of freedom are the first, and under REML the second.
@@ -137,7 +137,7 @@ def values_and_left(estimates: Estimates[Model], gradients: Array) -> tuple[floa
     return df, df * (1 - min(used, _MOST_SHORTFALL))
 
 
-def _hotelling(estimates: Estimates[Model], gradients: Array) -> tuple[float, float]:
+def _hotelling(estimates: Estimates, gradients: Array) -> tuple[float, float]:
     """For robust errors: what the mean square is multiplied by to make it F, and its degrees of freedom.
 
     The covariance is taken as a Wishart matrix, whose variances vary as much as its own do on average.
@@ -150,7 +150,7 @@ def _hotelling(estimates: Estimates[Model], gradients: Array) -> tuple[float, fl
     return df / (df + count - 1), df
 
 
-def f_test(estimates: Estimates[Model], values: Array, gradients: Array) -> FTest:
+def f_test(estimates: Estimates, values: Array, gradients: Array) -> FTest:
     """That these values, with linearly independent gradients in the working parameters, are all zero."""
     cov = gradients @ estimates.cov @ gradients.T
     errors = np.sqrt(cov.diagonal())

@@ -11,7 +11,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.inference.delta import covariance_root
 from jointmix.inference.estimates import Reported
-from jointmix.inference.terms import ModelTerm, Predictor
+from jointmix.inference.terms import FixedTerms, ModelTerm
 
 _ROUNDING = 1e-7
 _CONFOUNDED = "the design cannot tell it from other terms"
@@ -31,7 +31,7 @@ def unit_rows(matrix: Array) -> tuple[Array, Array]:
     return matrix / lengths[:, None], lengths
 
 
-def _estimable(weights: Array, predictor: Predictor) -> Array:
+def _estimable(weights: Array, predictor: FixedTerms) -> Array:
     """A basis of the combinations of these rows that the design identifies."""
     if not predictor.aliased:
         return np.eye(len(weights))
@@ -42,12 +42,12 @@ def _estimable(weights: Array, predictor: Predictor) -> Array:
     return np.asarray(axes[:, (sizes > _ROUNDING).sum() :].T / lengths)
 
 
-def is_estimable(weights: Array, predictors: list[Predictor]) -> bool:
+def is_estimable(weights: Array, predictors: list[FixedTerms]) -> bool:
     """Whether one row of weights gives the same whichever of the repeating columns is left out."""
     return all(len(_estimable(weights[None], predictor)) for predictor in predictors)
 
 
-def _beyond(term: ModelTerm, above: list[ModelTerm], predictor: Predictor, root: Array | None) -> Array:
+def _beyond(term: ModelTerm, above: list[ModelTerm], predictor: FixedTerms, root: Array | None) -> Array:
     """Functions are orthogonal if their weights times `root` are; with None, if balance would make them."""
     weights = np.concatenate([one.weights for one in (*above, term)])
     every = _estimable(weights, predictor)
@@ -62,16 +62,16 @@ def _beyond(term: ModelTerm, above: list[ModelTerm], predictor: Predictor, root:
     return np.asarray((rest.T / lengths) @ every @ weights)
 
 
-def _averaged_over(term: ModelTerm, predictor: Predictor) -> list[ModelTerm]:
+def _averaged_over(term: ModelTerm, predictor: FixedTerms) -> list[ModelTerm]:
     """The terms that cross it with further categorical factors."""
     return [one for one in predictor.terms if term.factors < one.factors and one.numeric == term.numeric]
 
 
-def _rank(term: ModelTerm, predictor: Predictor) -> int:
+def _rank(term: ModelTerm, predictor: FixedTerms) -> int:
     return len(_beyond(term, _averaged_over(term, predictor), predictor, None))
 
 
-def _lacks_cells(term: ModelTerm, predictor: Predictor) -> bool:
+def _lacks_cells(term: ModelTerm, predictor: FixedTerms) -> bool:
     """A nested factor need not have the same levels everywhere, but whatever crosses it must be complete."""
     if len(term.pieces) == 1:
         return _rank(term, predictor) < len(term.weights)
@@ -83,7 +83,7 @@ def _lacks_cells(term: ModelTerm, predictor: Predictor) -> bool:
     )
 
 
-def _identified(weights: Array, term: ModelTerm, predictor: Predictor) -> Hypothesis:
+def _identified(weights: Array, term: ModelTerm, predictor: FixedTerms) -> Hypothesis:
     if not len(weights):
         return Hypothesis(weights, _CONFOUNDED)
     if predictor.unexplained:
@@ -95,7 +95,7 @@ def _identified(weights: Array, term: ModelTerm, predictor: Predictor) -> Hypoth
     return Hypothesis(weights)
 
 
-def type_3(term: ModelTerm, predictor: Predictor) -> Hypothesis:
+def type_3(term: ModelTerm, predictor: FixedTerms) -> Hypothesis:
     if not predictor.aliased:
         return Hypothesis(term.weights)
     if len(_estimable(term.weights, predictor)) == len(term.weights):
@@ -114,12 +114,13 @@ def observed_root(reported: Reported) -> Array:
     covariance may be singular. The working parameters are coefficients of an orthonormal design.
     """
     estimates = reported.estimates
-    linear = not estimates.model.integrates_time and estimates.model.regressions[0].family.kernel is None
+    spec = estimates.model.spec
+    linear = spec.linear and not spec.submodels[0].dispersion
     if estimates.errors != "model" or (linear and not estimates.counts["weight_type"]):
         return reported.gradients
     return np.asarray(reported.gradients @ covariance_root(estimates))
 
 
-def type_2(term: ModelTerm, predictor: Predictor, root: Array) -> Hypothesis:
+def type_2(term: ModelTerm, predictor: FixedTerms, root: Array) -> Hypothesis:
     above = [one for one in predictor.terms if term.factors < one.factors]
     return _identified(_beyond(term, above, predictor, root), term, predictor)

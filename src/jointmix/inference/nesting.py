@@ -7,12 +7,14 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.inference.covariances import CovarianceMap, covariance_map, rank_of
-from jointmix.inference.forms import Form, hazards_of, paired, paired_regressions
+from jointmix.inference.forms import Form, paired, paired_submodels
 from jointmix.likelihood.parameters import ONE, ZERO
 from jointmix.likelihood.scaling import triangle_of
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates, Model
-from jointmix.models.regression import Regression
+from jointmix.models.estimates import Estimates
+from jointmix.models.events.links import Link
+from jointmix.models.model import Model
+from jointmix.models.predictor import MEAN, ZEROS, Predictor
+from jointmix.models.submodel import Submodel
 
 #: Each family on the left is a limit of the one on the right, as its last parameter grows.
 _LIMITS = {("poisson", "negative_binomial"), ("gaussian", "student_t")}
@@ -25,11 +27,11 @@ _NEARLY_INFINITE, _NEARLY_ZERO = 6.0, 1e-4
 class _Place(NamedTuple):
     """A linear part of a model. Regressions and hazards have the numbers of the larger model's."""
 
-    #: `main`, `zero`, `hazard`, or the kind of a link.
+    #: A predictor's role, or `hazard`.
     kind: str
     owner: int
-    marker: int = -1
-    lag: float = 0.0
+    #: In a hazard: a link, to the larger model's name for the marker, and which of its columns.
+    link: Link | None = None
     effect: int = 0
 
 
@@ -52,26 +54,27 @@ class Embedding(NamedTuple):
 
 
 def _all_linear_parts(form: Form, large: Model) -> Iterator[tuple[_Place, _Linear]]:
-    model, hazards = form.model, hazards_of(form.model)
-    markers = dict(
-        zip((one.name for one in model.regressions), paired_regressions(model, large), strict=True)
-    )
-    for regression, (designs, _) in zip(model.regressions, form.responses, strict=True):
-        owner, none = markers[regression.name], np.zeros(len(designs.offset))
-        yield _Place("main", owner), _Linear(designs.fixed, regression.coefficients, designs.offset)
-        yield _Place("zero", owner), _Linear(designs.zero, regression.zero_coefficients, none)
-    owners = paired([one.name for one in hazards], [one.name for one in hazards_of(large)])
-    for owner, hazard, rows in zip(owners, hazards, form.events, strict=True):
-        plain = np.delete(rows.design, [0, *hazard.link_columns], axis=1)
+    model, hazards = form.model, form.model.hazards
+    markers = {}
+    for submodel, owner, rows in zip(
+        model.submodels, paired_submodels(model, large), form.responses, strict=True
+    ):
+        markers[submodel.name] = large.submodels[owner].name
+        for role, (fixed, offset, _) in rows.designs.items():
+            yield _Place(role, owner), _Linear(fixed, submodel.predictors[role].coefficients, offset)
+    owners = paired([one.name for one in hazards], [one.name for one in large.hazards])
+    for owner, hazard, event in zip(owners, hazards, form.events, strict=True):
+        plain = np.delete(event.design, [0, *hazard.link_columns], axis=1)
         yield (
             _Place("hazard", owner),
-            _Linear(np.hstack([rows.baseline, plain]), hazard.plain_indices, rows.offset),
+            _Linear(np.hstack([event.baseline, plain]), hazard.plain_indices, event.offset),
         )
-        for link, effect in dict.fromkeys(hazard.link_columns.values()):
-            columns = [column for column, one in hazard.link_columns.items() if one == (link, effect)]
+        for linked in dict.fromkeys(hazard.link_columns.values()):
+            columns = [column for column, one in hazard.link_columns.items() if one == linked]
+            link = linked.link._replace(marker=markers[linked.link.marker])
             yield (
-                _Place(link.kind, owner, markers[link.marker], link.lag, effect),
-                _Linear(rows.design[:, columns], hazard.coefficients[columns], np.zeros(len(plain))),
+                _Place("hazard", owner, link, linked.which),
+                _Linear(event.design[:, columns], hazard.coefficients[columns], np.zeros(len(plain))),
             )
 
 
@@ -79,7 +82,7 @@ def _linear_parts(form: Form, large: Model) -> dict[_Place, _Linear]:
     """Without the columns that the fit left out. An ordinal model's intercept stays, for its thresholds."""
     free, parts = np.append(form.model.parameters.matrix.any(axis=1), True), {}
     for place, (design, indices, offset) in _all_linear_parts(form, large):
-        if (kept := free[indices]).any() or place.kind == "main":
+        if (kept := free[indices]).any() or place.kind == MEAN or offset.any():
             parts[place] = _Linear(design[:, kept], indices[kept], offset)
     return parts
 
@@ -110,8 +113,9 @@ def _coefficient_map(
             difference = np.where(np.isclose(own.offset, wide.offset, 1e-7, 0), 0, own.offset - wide.offset)
             targets = np.column_stack([difference, own.design[:, used]])
             sources = np.append(ONE, own.indices[used])
-        elif place.kind == "zero":
-            targets = np.full((len(wide.design), 1), -_NEARLY_INFINITE)
+        elif place.kind != "hazard":
+            limit = -_NEARLY_INFINITE if place.kind == ZEROS else _NEARLY_INFINITE
+            targets = limit - wide.offset[:, None]
             sources = np.array([ONE])
         else:
             continue
@@ -120,33 +124,29 @@ def _coefficient_map(
         used = wide.indices != ZERO
         found[np.ix_(wide.indices[used], sources)] = solved[used]
         if not used.all():
-            found[np.ix_(large.regressions[place.owner].thresholds, sources)] = -solved[~used]
-    for one, other in _regression_pairs(small, large):
-        shared = len(one.dispersions)
-        found[other.thresholds, one.thresholds] = found[other.dispersions[:shared], one.dispersions] = 1.0
-        found[other.dispersions[shared:], ONE] = _NEARLY_INFINITE
+            found[np.ix_(large.submodels[place.owner].thresholds, sources)] = -solved[~used]
+    for one, other in _submodel_pairs(small, large):
+        found[other.thresholds, one.thresholds] = 1.0
     return found
 
 
-def _regression_pairs(small: Model, large: Model) -> list[tuple[Regression, Regression]]:
-    places = paired_regressions(small, large)
-    return [(one, large.regressions[place]) for one, place in zip(small.regressions, places, strict=True)]
+def _submodel_pairs(small: Model, large: Model) -> list[tuple[Submodel, Submodel]]:
+    places = paired_submodels(small, large)
+    return [(one, large.submodels[place]) for one, place in zip(small.submodels, places, strict=True)]
 
 
-def same_kind(smaller: Estimates[Model], larger: Estimates[Model]) -> bool:
+def same_kind(smaller: Estimates, larger: Estimates) -> bool:
     """Whether the families, links and handling of late entry allow nesting."""
     small, large = smaller.model, larger.model
-    if len(small.regressions) != len(large.regressions) or len(hazards_of(small)) != len(hazards_of(large)):
+    if len(small.submodels) != len(large.submodels) or len(small.transitions) != len(large.transitions):
         return False
     if (
-        isinstance(small, JointModel)
-        and isinstance(large, JointModel)
-        and smaller.counts["late_entries"]
+        smaller.counts.get("late_entries")
         and small.spec.association
         and (small.from_origin, small.origin) != (large.from_origin, large.origin)
     ):
         return False
-    families = [(one.family, other.family) for one, other in _regression_pairs(small, large)]
+    families = [(one.family, other.family) for one, other in _submodel_pairs(small, large)]
     return all(
         (mine.name == theirs.name or (mine.name, theirs.name) in _LIMITS)
         and mine.link == theirs.link
@@ -155,8 +155,8 @@ def same_kind(smaller: Estimates[Model], larger: Estimates[Model]) -> bool:
     )
 
 
-def _has_random_trend(marker: Regression, clock: str) -> bool:
-    products = (product for term in marker.spec.formula.random for product in term.terms)
+def _has_random_trend(predictor: Predictor, clock: str) -> bool:
+    products = (product for term in predictor.spec.formula.random for product in term.terms)
     return any(clock in factor.variables for product in products for factor in product)
 
 
@@ -164,20 +164,27 @@ def _unidentified(
     small: Model, large: Model, mine: dict[_Place, _Linear], theirs: dict[_Place, _Linear], cov: Array
 ) -> str:
     """A new link tells nothing if the smaller model's marker does not vary in the way that it measures."""
-    places = paired_regressions(small, large)
+    places = paired_submodels(small, large)
     for place in (place for place in theirs if place not in mine):
-        if place.kind == "zero":
-            if len(theirs[place].indices) > 1:
-                return "the coefficients of zero inflation"
+        if (link := place.link) is None:
+            predictor = large.submodels[place.owner].predictors[place.kind]
+            if len(theirs[place].indices) + len(predictor.effects) > 1:
+                return f"the coefficients of {'zero inflation' if place.kind == ZEROS else 'the dispersion'}"
             continue
-        marker, main = large.regressions[place.marker], _Place("main", place.marker)
-        own = large.effects.of(marker.name)
+        role = link.kind.role
+        marker = [one.name for one in large.submodels].index(link.marker)
+        own = large.submodels[marker].predictors[role].effects
         rank = rank_of(cov[np.ix_(own, own)])
-        n_links = sum((one.owner, one.marker) == (place.owner, place.marker) for one in theirs)
-        grows = rank < len(own) or len(mine[main].indices) < len(theirs[main].indices)
-        level = not _has_random_trend(small.regressions[places.index(place.marker)], small.spec.time)
-        if grows and (n_links > rank or (place.kind == "slope" and level)):
-            return f"the links to {marker.name}"
+        n_links = sum(
+            one.owner == place.owner and (one.link.marker, one.link.kind.role) == (link.marker, role)
+            for one in theirs
+            if one.link
+        )
+        read = _Place(role, marker)
+        grows = rank < len(own) or read not in mine or len(mine[read].indices) < len(theirs[read].indices)
+        flat = not _has_random_trend(small.submodels[places.index(marker)].mean, small.spec.time)
+        if grows and (n_links > rank or (link.kind.needs_trend and flat)):
+            return f"the links to {link.marker}"
     return ""
 
 
@@ -189,7 +196,7 @@ def embed(small: Form, large: Form) -> Embedding | None:
         return None
     n_limits = sum(
         (one.family.name != other.family.name) + (one.family.zero_inflated != other.family.zero_inflated)
-        for one, other in _regression_pairs(small.model, large.model)
+        for one, other in _submodel_pairs(small.model, large.model)
     )
     return Embedding(
         coefficients,
@@ -199,7 +206,7 @@ def embed(small: Form, large: Form) -> Embedding | None:
     )
 
 
-def working_within(embedding: Embedding, smaller: Estimates[Model], large: Model) -> Array:
+def working_within(embedding: Embedding, smaller: Estimates, large: Model) -> Array:
     """The larger model's working parameters at the smaller's estimates, a little inside any boundary."""
     small, parameters = smaller.model, large.parameters
     scaling = embedding.covariance.large_scaling

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.inference.estimates import Reported
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 
 # A maximum is close if its likelihood is at least a fiftieth of the best's, and far if an estimate is
 # this many standard errors away.
@@ -20,7 +20,7 @@ class Rival(NamedTuple):
     estimates: dict[str, float]
 
 
-def rivals(estimates: Estimates[Model], reported: Reported) -> list[Rival]:
+def rivals(estimates: Estimates, reported: Reported) -> list[Rival]:
     found, model = [], estimates.model
     # A variance of zero has no reported error, but its curvature still says what is far from it.
     errors = np.sqrt(np.abs(((reported.gradients @ estimates.cov) * reported.gradients).sum(axis=1)))

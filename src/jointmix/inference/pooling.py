@@ -1,6 +1,5 @@
 """One table of estimates from fits of one model to multiply imputed data."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from jointmix.arrays import Array
 from jointmix.errors import DataError, FitWarning, FormulaError, first_few, warn
 from jointmix.inference.estimates import Reported, from_scale, to_scale
 from jointmix.inference.rubin import combine
-from jointmix.models.joint.model import JointModel
 
 # With a larger error on the log or Fisher scale, an estimate is too near the end of its range for that scale.
 _NEAR_THE_END = 0.5
@@ -20,13 +18,11 @@ _STATE_IT = "State them in the formula, as in `ns(x, knots=c(1, 2), Boundary.kno
 def _features(fit: Reported) -> Iterator[tuple[str, Any, str]]:
     """What fits must share for their coefficients to mean the same: its name, its value and a remedy."""
     model = fit.estimates.model
-    joint = isinstance(model, JointModel)
-    yield "the kind of model", "joint" if joint else "glmm", ""
-    for field in dataclasses.fields(model.spec):
-        value = getattr(model.spec, field.name)
-        yield f"`{field.name}`", _plain(value), ""
-    hazards = model.hazards if isinstance(model, JointModel) else []
-    for states in [*(one.states for one in model.regressions), *(one.states for one in hazards)]:
+    yield "the kind of model", "joint" if model.transitions else "glmm", ""
+    for name, value in model.spec.written.items():
+        yield f"`{name}`", _plain(value), ""
+    hazards = model.hazards
+    for states in [*(one.states for one in model.submodels), *(one.states for one in hazards)]:
         for label, state in sorted(states.items()):
             if "levels" in state:
                 yield f"the levels of `{label}`", list(state["levels"]), ""

@@ -16,12 +16,11 @@ from jointmix.data.columns import as_labels, combine_labels
 from jointmix.formula.design import Design, Part
 from jointmix.formula.expression import Expression
 from jointmix.formula.functions import WIDE, State
-from jointmix.inference.forms import EventRows, Form, ResponseRows, baseline_design, hazards_of
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.hazard import Hazard
-from jointmix.models.joint.model import JointModel
+from jointmix.inference.forms import EventRows, Form, ResponseRows, baseline_design
+from jointmix.models.events.hazard import Hazard
 from jointmix.models.model import Model
-from jointmix.models.regression import Designs, Regression
+from jointmix.models.predictor import Designs, Predictor
+from jointmix.models.submodel import Submodel
 
 _WRAPPERS = ("I", "C", "carry", "as.numeric")
 _COMPUTED = ("constant", "+", "-", "*", "/", "**", "negative", "square", "scale", "center", *WIDE)
@@ -41,12 +40,12 @@ def _key(expression: Expression) -> str:
 
 
 def _learned(model: Model) -> Iterator[tuple[Expression, State]]:
-    parts: list[Regression | Hazard] = [*model.regressions, *hazards_of(model)]
+    parts: list[Submodel | Hazard] = [*model.submodels, *model.hazards]
     for part in parts:
         yield from ((factor, part.states.get(factor.label, {})) for factor in part.spec.factors)
 
 
-def _strata_levels(model: JointModel) -> Iterator[tuple[str, list[Any]]]:
+def _strata_levels(model: Model) -> Iterator[tuple[str, list[Any]]]:
     """Strata that are numbers have no state, but their baselines are named after them."""
     for hazard in model.hazards:
         names = [name.split(":", len(hazard.spec.strata) - 1) for name in hazard.baselines]
@@ -71,7 +70,7 @@ class Probe:
                     centre, sd = state["centres"][0], state["norms"][1]
                     self._ranges.setdefault(_key(factor.arguments[0]), (centre - sd, centre + sd))
         for model in models:
-            if isinstance(model, JointModel):
+            if model.transitions:
                 self._ranges[model.spec.time] = model.origin, model.last_exit
                 self._levels = dict(_strata_levels(model)) | self._levels
 
@@ -124,20 +123,21 @@ class Probe:
                     column *= self._part(part, design.states)
         return matrix
 
-    def _offset(self, owner: Regression | Hazard) -> Array:
+    def _offset(self, owner: Predictor | Hazard) -> Array:
         offsets = (self._numbers(one, owner.states) for one in owner.spec.formula.offsets)
         return sum(offsets, np.zeros(self._size))
 
     def _cells(self, keys: Sequence[str]) -> Array:
         return combine_labels([as_labels(self._labels(key)) for key in keys]).codes
 
-    def _response_rows(self, model: Model, regression: Regression) -> ResponseRows:
-        random = np.hstack([np.empty((self._size, 0)), *map(self._matrix, regression.random)])
-        fixed, zero = self._matrix(regression.fixed), self._matrix(regression.zero)
-        groupings = model.spec.groupings if isinstance(model, GlmmModel) else {regression.name: ("| id",)}
+    def _designs(self, predictor: Predictor) -> Designs:
+        random = np.hstack([np.empty((self._size, 0)), *map(self._matrix, predictor.random)])
+        return Designs(self._matrix(predictor.fixed), self._offset(predictor), random)
+
+    def _response_rows(self, model: Model, submodel: Submodel) -> ResponseRows:
         return ResponseRows(
-            Designs(fixed, self._offset(regression), random, zero),
-            {name: self._cells(columns) for name, columns in groupings.items()},
+            {role: self._designs(predictor) for role, predictor in submodel.predictors.items()},
+            {level.name: self._cells(level.columns) for level in model.levels},
         )
 
     def _event_rows(self, model: Model, hazard: Hazard) -> EventRows:
@@ -153,6 +153,6 @@ class Probe:
     def form(self, model: Model) -> Form:
         return Form(
             model,
-            [self._response_rows(model, regression) for regression in model.regressions],
-            [self._event_rows(model, hazard) for hazard in hazards_of(model)],
+            [self._response_rows(model, submodel) for submodel in model.submodels],
+            [self._event_rows(model, hazard) for hazard in model.hazards],
         )

@@ -1,13 +1,15 @@
 """Coefficients as odds, rate and hazard ratios."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.formula.design import Design
 from jointmix.likelihood.families.family import Family
-from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Model
+from jointmix.models.predictor import DISPERSION, MEAN, ZEROS
 
 _LIMITS = ["estimate", "ci_low", "ci_high"]
 
@@ -18,15 +20,18 @@ def _measure(family: Family) -> str:
     return {"logit": "odds", "cloglog": "hazard"}.get(family.link, "")
 
 
-def _predictors(model: Model) -> dict[str, tuple[Design, str]]:
-    """For each part whose predictor is the log of something, its design and that measure."""
-    found = {one.name: (one.fixed, _measure(one.family)) for one in model.regressions}
-    for one in model.regressions:
-        if one.zero.columns:
-            found["zero"] = (one.zero, "odds")
-    if isinstance(model, JointModel):
-        found |= {one.name: (one.design, "hazard") for one in model.hazards}
-    return {part: (design, measure) for part, (design, measure) in found.items() if measure}
+def _measures(model: Model) -> Iterator[tuple[str, str, Design, str]]:
+    """For each predictor that is the log of something: its part, its terms' prefix, its design and that."""
+    for submodel in model.submodels:
+        family = submodel.family
+        measures = {MEAN: _measure(family), ZEROS: "odds"}
+        if submodel.spec.dispersion:
+            measures[DISPERSION] = family.dispersions[0]
+        for role, one in submodel.predictors.items():
+            if measures.get(role):
+                yield one.spec.part, one.spec.prefix, one.fixed, measures[role]
+    for hazard in model.hazards:
+        yield hazard.name, "", hazard.design, "hazard"
 
 
 def _intercepts(design: Design) -> set[str]:
@@ -43,10 +48,13 @@ def exponential_scales(model: Model, table: pd.DataFrame) -> Array:
     """What the exponential of each estimate is, as `odds ratio`; empty where it means nothing."""
     scales = np.full(len(table), "", dtype=object)
     parts, terms = table.part.to_numpy(), table.term.to_numpy()
-    for part, (design, measure) in _predictors(model).items():
+    for part, prefix, design, measure in _measures(model):
         intercepts = _intercepts(design)
-        own = parts == part
-        scales[own] = [measure if term in intercepts else f"{measure} ratio" for term in terms[own]]
+        named = {
+            prefix + name: measure if name in intercepts else f"{measure} ratio" for name in design.names
+        }
+        for row in np.flatnonzero(parts == part):
+            scales[row] = named.get(terms[row], scales[row])
     return scales
 
 

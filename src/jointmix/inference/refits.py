@@ -25,7 +25,8 @@ from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.parameters import ZERO
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
+from jointmix.models.model import Model
 from jointmix.models.quantities import gradients_of
 from jointmix.simulation.chunks import simulate_chunk
 
@@ -45,6 +46,7 @@ def _reweighted(block: Block, state: State, weights: Array) -> State:
 class Refitter:
     """Maximises the fit's likelihood again, under the rule that suits its estimates."""
 
+    model: Model
     objective: Objective
     scheme: Scheme
     start: Evaluation
@@ -54,12 +56,18 @@ class Refitter:
     @classmethod
     def of(cls, training: Training) -> "Refitter":
         objective, working = training.objective, training.estimates.working
-        if np.isnan(training.estimates.llf):
+        if training.estimates.model.spec.two_stage:
             raise FormulaError("A two-stage fit has no likelihood to refit or profile. Fit with method='ml'.")
         scheme, states = Fitter(objective, training.request).as_fitted(working)
         start = objective.evaluate(working, scheme, states)
         start = start if start.exact else start._replace(hessian=training.hessian)
-        return cls(objective, scheme, start, tuple(one.working for one in training.estimates.other_maxima))
+        return cls(
+            training.estimates.model,
+            objective,
+            scheme,
+            start,
+            tuple(one.working for one in training.estimates.other_maxima),
+        )
 
     def climb(self, objective: Objective, working: Array, states: Sequence[Held]) -> tuple[Evaluation, bool]:
         """From far off, where the fit's own Hessian is no guide. Says whether it reached a maximum."""
@@ -80,8 +88,7 @@ class Refitter:
 
         Near a zero variance the score is zero for any data, and only an exact Hessian shows the way out.
         """
-        model, natural = self.objective.problem, self.objective.natural(self.start.working)
-        assert isinstance(model, Model)
+        model, natural = self.model, self.objective.natural(self.start.working)
         near = (np.linalg.svd(model.standardised_factor(natural), compute_uv=False) < _NEAR_ZERO).any()
         moved = model.parameters.matrix[model.effects.indices[model.effects.indices != ZERO]].any(axis=0)
         return np.flatnonzero(moved & near & (not self.start.exact))
@@ -110,10 +117,9 @@ class Refitter:
 
         A variance or a dispersion may sit at its limit.
         """
-        curvature, model = Curvature.of(at), self.objective.problem
+        curvature, model = Curvature.of(at), self.model
         if not curvature.flat.any():
             return 0
-        assert isinstance(model, Model)
         point = model.parameters.at(at.working)
         tested = [one for one in model.quantities(point.natural) if one.scale == "tested"]
         return (
@@ -132,11 +138,10 @@ class Refitter:
         )
 
     def simulated(self, seed: tuple[int, ...]) -> Array | None:
-        old, working, model = self.objective, self.start.working, self.objective.problem
-        assert isinstance(model, Model)
+        old, working, model = self.objective, self.start.working, self.model
         seeds = old.pool.put([(*seed, index) for index in range(len(old.chunks))])
         chunks = old.pool.keep(partial(simulate_chunk, model, old.natural(working)), old.chunks, seeds)
-        objective = Objective.build(model, old.pool, chunks, old.time_level, old.natural(working))
+        objective = Objective.build(old.problem, old.pool, chunks, old.time_level, old.natural(working))
         states = objective.states
         if self.scheme.automatic:
             states = objective.choose_levels(
@@ -189,8 +194,7 @@ def _replicate(refitter: Refitter, resampling: Resampling | None, seed: tuple[in
         working = refitter.simulated(seed) if resampling is None else refitter.weighted(resampling.draw(seed))
     except (DataError, FitError, np.linalg.LinAlgError):
         return None
-    model = refitter.objective.problem
-    assert isinstance(model, Model)
+    model = refitter.model
     return (
         None
         if working is None
@@ -278,7 +282,7 @@ def _summarise(reported: Reported, results: list[Array | None], kind: str, confi
     return Replicates(table, pd.DataFrame(values, columns=reported.names), failed, kind)
 
 
-def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Estimates[Any], list[Array]]]:
+def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Estimates, list[Array]]]:
     """For each fold: the estimates without it, and its subjects in each chunk. Clusters stay together."""
     check_count("folds", folds, least=2)
     check_count("seed", seed, least=0)

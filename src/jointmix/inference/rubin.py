@@ -8,7 +8,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.inference.freedom import FTest, f_test
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 
 # Li, Raghunathan and Rubin's first formula needs more between-imputation degrees of freedom than this.
 _FEWEST_BETWEEN = 4
@@ -46,7 +46,7 @@ def combine(values: Array, covs: Array, df: Array) -> Combined:
     return Combined(values.mean(axis=0), total, pooled_df, share)
 
 
-def pooled_test(parts: Sequence[tuple[Estimates[Model], Array, Array]]) -> FTest:
+def pooled_test(parts: Sequence[tuple[Estimates, Array, Array]]) -> FTest:
     """The D1 test, from each fit's values and their gradients. For one value it is the square of t."""
     complete = np.mean([f_test(*part).df_den for part in parts])
     values = np.array([own for _, own, _ in parts])

@@ -25,7 +25,6 @@ from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.model import Model
 
 # With more clusters than this, a matrix of leverages for each would slow the fit.
@@ -94,7 +93,7 @@ def _products(chunk: Chunk, subjects: Array, left: Array, right: Array) -> Array
     return np.array([left.take(rows, axis=0).T @ right.take(rows, axis=0) for rows in parts])
 
 
-def _fixed_information(model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State) -> Array:
+def _fixed_information(model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> Array:
     rows = WorkingModel.of(model, working, chunk, block, state)
     whitened = rows.whitened(scaled_factor(model, model.parameters.at(working).natural), rows.fixed)
     return _products(chunk, rows.subjects, rows.fixed * chunk.weights[rows.subjects, None], whitened)
@@ -113,7 +112,7 @@ def _leverages(
     """
     objective, identity = solution.objective, np.eye(root.shape[1])
     by_size = (sizes / sizes.sum())[:, None, None]
-    if isinstance(model, GlmmModel) and objective.n_subjects <= _MANY_SUBJECTS:
+    if not model.transitions and objective.n_subjects <= _MANY_SUBJECTS:
         work = partial(_fixed_information, model, solution.at.working)
         parts = clusters.totals(
             objective.pool.run(work, objective.chunks, objective.blocks, solution.at.states)

@@ -19,7 +19,7 @@ from jointmix.inference.working_model import WorkingModel, fixed_directions, sca
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Model
 
 # With this many groups for each fixed effect, the rule would widen an interval by under 0.4%.
 _AMPLE_GROUPS = 300
@@ -52,12 +52,12 @@ class _RandomSums(NamedTuple):
     n_groups: Array
 
 
-def has_ample_groups(model: GlmmModel, counts: dict[str, Any]) -> bool:
-    fewest = counts["weighted_subjects"] if model.nesting.nested else min(counts["groups"].values())
+def has_ample_groups(model: Model, counts: dict[str, Any]) -> bool:
+    fewest = counts["weighted_subjects"] if model.nested else min(counts["groups"].values())
     return bool(fewest >= _AMPLE_GROUPS * fixed_directions(model).shape[1])
 
 
-def _moves(model: GlmmModel) -> Array:
+def _moves(model: Model) -> Array:
     rows, columns = np.nonzero(np.tril(model.effects.free))
     moves = np.zeros((len(rows), *model.effects.free.shape))
     moves[np.arange(len(rows)), rows, columns] = moves[np.arange(len(rows)), columns, rows] = 1.0
@@ -141,7 +141,7 @@ def _random_sums(
 
 
 def _sums(
-    model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State
+    model: Model, working: Array, chunk: Chunk, block: Block, state: State
 ) -> tuple[WorkingModel, tuple[_FixedSums, _RandomSums]]:
     rows = WorkingModel.of(model, working, chunk, block, state)
     factor, moves = scaled_factor(model, model.parameters.at(working).natural), _moves(model)
@@ -177,9 +177,7 @@ def _root_of_inverse(information: Array) -> Array:
     return np.asarray(symmetric_power(information / np.outer(scales, scales), -0.5) / scales)
 
 
-def changes_and_shortfall(
-    model: GlmmModel, solution: Solution, cov: Array, n_rows: float
-) -> tuple[Array, Array]:
+def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: float) -> tuple[Array, Array]:
     """`Estimates.cov_changes` and `Estimates.cov_shortfall`."""
     at, objective, moves = solution.at, solution.objective, _moves(model)
     rows, parts = objective.pool.step(
@@ -191,7 +189,7 @@ def changes_and_shortfall(
     factor, falls = scaled_factor(model, objective.natural(at.working)), fixed.falls
     on_variances = -np.tensordot(random.expected_slopes, moves, ([1, 2], [1, 2])) / 2
     on_variances = (on_variances + on_variances.T) / 2 + _held_at_zero(random, factor @ factor.T, moves)
-    if model.regression.family.dispersions:
+    if model.submodels[0].family.dispersions:
         # A dispersion frees the scale of V as a whole.
         across = np.tensordot(moves, random.expected, 2)[:, None] / 2
         on_variances = np.block([[on_variances, across], [across.T, np.full((1, 1), n_rows / 2)]])

@@ -12,7 +12,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.inference.freedom import degrees_of_freedom, values_and_left
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 
 # A residual SD that is known less well than from this many values is taken as a difference of variances.
 _FEWEST_RESIDUALS = 5.0
@@ -25,12 +25,11 @@ class Sample(NamedTuple):
     used: Array
 
 
-def effect_sample(estimates: Estimates[Model], coefficients: Array) -> Sample:
+def effect_sample(estimates: Estimates, coefficients: Array) -> Sample:
     """For the random effects' SDs and then their correlations, given the gradients of the coefficients."""
     counts, effects = estimates.counts, estimates.model.effects
     repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
-    levels = counts.get("groups", {})
-    groups = repeats * np.array([levels.get(owner, counts["subjects"]) for owner in effects.owners], float)
+    groups = repeats * np.array([counts["groups"][level] for level in effects.levels], float)
     groups = np.append(groups, groups[np.nonzero(np.triu(effects.free, 1))[0]])
     # A coefficient that varies only between groups has the degrees of freedom that they have left.
     df = degrees_of_freedom(estimates, coefficients)

@@ -16,7 +16,6 @@ from jointmix.arrays import Array
 from jointmix.formula.design import Design
 from jointmix.formula.parse import Product
 from jointmix.inference.estimates import Reported
-from jointmix.models.joint.model import JointModel
 from jointmix.models.quantities import name_of
 
 #: The labels of its factors.
@@ -47,7 +46,7 @@ def _labels(product: Product) -> Piece:
     return frozenset(factor.label for factor in product)
 
 
-class Predictor:
+class FixedTerms:
     """The fixed terms of one linear predictor.
 
     `dependencies` are combinations of the columns that were zero in the fit, and `unit` is a large change in
@@ -62,14 +61,24 @@ class Predictor:
         dependencies: Array,
         unit: float = 1.0,
         elsewhere: Collection[Product] = (),
+        prefix: str = "",
     ) -> None:
         self._part, self._design, self._reported = part, design, reported
         self._dependencies, self._unit = dependencies, unit
+        self._prefix = prefix
         self._elsewhere = {Piece(), *map(_labels, elsewhere)}
-        self._positions = [place for place, own in enumerate(reported.parts) if own == part]
+        names = [prefix + name for name in design.names]
+        known = set(names)
+        self._positions = [
+            place
+            for place, (own, term, scale) in enumerate(
+                zip(reported.parts, reported.terms, reported.scales, strict=True)
+            )
+            if own == part and term in known and scale == "tested"
+        ]
         # Columns that belong to thresholds or a baseline, as an intercept may, are not in this part.
         own = {reported.terms[position] for position in self._positions}
-        named = [column for column, name in enumerate(design.names) if name in own]
+        named = [column for column, name in enumerate(names) if name in own]
         # A covariate may be called Intercept too.
         self._columns = named[len(named) - len(self._positions) :]
         self._n_levels = {
@@ -122,7 +131,7 @@ class Predictor:
             others = (span for other, span in spans.items() if not factors <= other)
             taken = self._elsewhere.union(*others)
             if pieces := [piece for piece in spans[factors] if piece not in taken]:
-                label = ":".join(factor.label for factor in product)
+                label = self._prefix + ":".join(factor.label for factor in product)
                 numeric = factors.difference(self._n_levels)
                 weights = np.concatenate([self._functions[piece] for piece in pieces])
                 terms.append(ModelTerm(name_of(self._part, label), label, factors, numeric, pieces, weights))
@@ -153,20 +162,24 @@ class Predictor:
         return np.vstack([self._known_dependencies, np.eye(len(self._reported.parts))[self.unexplained]])
 
 
-def predictors_of(reported: Reported) -> Iterator[Predictor]:
+def predictors_of(reported: Reported) -> Iterator[FixedTerms]:
     model, natural = reported.estimates.model, reported.estimates.natural
-    recorded, none = iter(model.dependencies), np.zeros((0, 0))
-    for one in model.regressions:
-        yield Predictor(one.name, one.fixed, reported, next(recorded, none), one.noise_unit(natural))
-        if one.zero.columns:
-            yield Predictor("zero", one.zero, reported, none)
-    for hazard in model.hazards if isinstance(model, JointModel) else ():
-        dependencies = next(recorded, none)
+    none = np.zeros((0, 0))
+    for submodel in model.submodels:
+        for one in submodel.predictors.values():
+            if one.spec.parameter is None:
+                unit = model.noise_unit(submodel, natural) if one is submodel.mean else 1.0
+                dependencies = model.dependencies.get(one.key, none)
+                yield FixedTerms(
+                    one.spec.part, one.fixed, reported, dependencies, unit, prefix=one.spec.prefix
+                )
+    for hazard in model.hazards:
+        dependencies = model.dependencies.get(hazard.name, none)
         # These were recorded with the baseline first and the links last.
         by_index = np.zeros((len(dependencies), len(natural)))
         if len(dependencies):
-            by_index[:, np.append(hazard.plain_indices, hazard.link_indices)] = dependencies
-        yield Predictor(
+            by_index[:, hazard.indices] = dependencies
+        yield FixedTerms(
             hazard.name,
             hazard.design,
             reported,

@@ -17,7 +17,7 @@ from jointmix.inference.freedom import FTest, f_test
 from jointmix.inference.functions import is_text, read_matrix
 from jointmix.inference.hypotheses import Hypothesis, observed_root, type_2, type_3, unit_rows
 from jointmix.inference.rubin import pooled_test
-from jointmix.inference.terms import ModelTerm, Predictor, predictors_of
+from jointmix.inference.terms import FixedTerms, ModelTerm, predictors_of
 
 _COLUMNS = pd.Index(FTest._fields)
 _REDUNDANT = 1e-10
@@ -49,7 +49,7 @@ def _test(fits: Sequence[Reported], hypothesis: Hypothesis) -> Outcome:
     return Outcome(f_test(*parts[0]) if len(parts) == 1 else pooled_test(parts))
 
 
-def _terms(reported: Reported) -> list[tuple[ModelTerm, Predictor]]:
+def _terms(reported: Reported) -> list[tuple[ModelTerm, FixedTerms]]:
     return [(term, predictor) for predictor in predictors_of(reported) for term in predictor.terms]
 
 
@@ -88,7 +88,7 @@ def _check_testable(reported: Reported, refused: Array) -> None:
         )
 
 
-def _of_name(reported: Reported, terms: list[tuple[ModelTerm, Predictor]], text: str) -> Hypothesis:
+def _of_name(reported: Reported, terms: list[tuple[ModelTerm, FixedTerms]], text: str) -> Hypothesis:
     key = name_key(text)
     matches = [pair for pair in terms if name_key(pair[0].name) == key]
     matches = matches or [pair for pair in terms if name_key(pair[0].label) == key]

@@ -21,29 +21,26 @@ from jointmix.integration.ladder import Request, check_count
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.scheme import Scheme
-from jointmix.models.chunks import Chunk, Study
-from jointmix.models.glmm.fitting import by_quadrature
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.stages import MarkerStage
-from jointmix.models.loading import load_glmm, load_joint
-from jointmix.models.model import Estimates, Model
+from jointmix.models.blocks import Likelihood, by_quadrature
+from jointmix.models.chunks import Study
+from jointmix.models.estimates import Estimates
+from jointmix.models.loading import load
+from jointmix.models.model import Model
 
 
 def _posteriors(natural: Array, scheme: Scheme, block: Block, state: State) -> list[Posterior]:
     return block.posteriors(natural, scheme, state)
 
 
-def _fingerprint(model: Model, chunk: Chunk) -> int:
+def _fingerprint(model: Model, chunk: Any) -> int:
     tables = []
     for index, records in enumerate(chunk.responses):
-        response = model.regressions[index].spec.response
+        response = model.submodels[index].spec.response
         values = response.evaluate(
-            records.columns, model.regressions[index].states, chunk.whose(records.subject)
+            records.columns, model.submodels[index].states, chunk.whose(records.subject)
         )
         tables.append([*values, chunk.weights[records.subject]])
-    if isinstance(chunk, Cohort):
+    if model.transitions:
         entry, left, exit, cause = chunk.outcomes
         tables.append([entry, left, exit, cause >= 0, chunk.weights])
     # Single precision forgives the last digits, which depend on how a transformation was written.
@@ -86,7 +83,7 @@ class Settled(NamedTuple):
 class Training:
     """Blocks are the bulk of a fit's memory, so they are built again only if something needs them."""
 
-    estimates: Estimates[Model]
+    estimates: Estimates
     study: Study
     request: Request
     time_level: int
@@ -106,11 +103,7 @@ class Training:
 
     def _read_again(self) -> Study:
         frames = {name: _frame(used) for name, used in self.tables.items()}
-        model = self.estimates.model
-        if isinstance(model, JointModel):
-            return load_joint(model.spec, frames["data"], frames.get("event_data"), Pool()).study
-        assert isinstance(model, GlmmModel)
-        return load_glmm(model.spec, frames["data"], Pool())[0].study
+        return load(self.estimates.model.spec, Pool(), **frames).study
 
     def _fetched(self) -> tuple[Study, Sequence[Held]]:
         """The chunks and positions that the cluster holds; none if it has gone."""
@@ -139,26 +132,25 @@ class Training:
             problem, self.study.pool, self.study.chunks, self.time_level, self.estimates.natural
         )
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood.of(self.estimates.model, self.request)
+
     @cached_property
     def objective(self) -> Objective:
-        return self._objective_of(self.estimates.model)
+        return self._objective_of(self.likelihood)
 
     @property
     def objective_by_quadrature(self) -> Objective:
         """For nested factors that were fitted by Laplace's method, the accurate likelihood."""
         model = self.estimates.model
-        if (
-            isinstance(model, GlmmModel)
-            and model.all_at_once
-            and model.regression.family.kernel
-            and by_quadrature(model)
-        ):
-            return self._objective_of(model.changed(all_at_once=False))
+        if self.likelihood.at_once and not model.spec.linear and by_quadrature(model):
+            return self._objective_of(Likelihood(model))
         return self.objective
 
     @property
     def objective_at_once(self) -> Objective:
-        return self._objective_of(self.estimates.model.changed(all_at_once=True))
+        return self._objective_of(Likelihood(self.estimates.model, at_once=True))
 
     def run_seeded(self, function: Callable[..., Any], seed: int) -> list[Any]:
         """function(natural, scheme, block, state, chunk, seed) for each block, given all the data."""
@@ -185,11 +177,13 @@ class Training:
     @property
     def posterior(self) -> Settled:
         """Given what the fit itself conditioned on."""
-        return self.given_markers if np.isnan(self.estimates.llf) else self.given_all
+        return self.given_markers if self.estimates.model.spec.two_stage else self.given_all
 
     @cached_property
     def given_markers(self) -> Settled:
         model = self.estimates.model
-        if not isinstance(model, JointModel):
+        if not model.transitions:
             return self.given_all
-        return Settled.of(self._objective_of(MarkerStage(model)), self.request, self.estimates.working)
+        return Settled.of(
+            self._objective_of(Likelihood(model, with_events=False)), self.request, self.estimates.working
+        )

@@ -10,23 +10,25 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.likelihood.block import Block, State
-from jointmix.likelihood.nested import NestedBlock
+from jointmix.likelihood.information import fixed_jacobian
 from jointmix.likelihood.parameters import ZERO
+from jointmix.likelihood.row_sets import MEAN
+from jointmix.likelihood.rows import fixed_design_of, loadings_of
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Model
 
 
-def fixed_directions(model: GlmmModel) -> Array:
+def fixed_directions(model: Model) -> Array:
     """In the working parameters, a column for each fixed effect. An ordinal intercept moves every cut."""
-    n_fixed, n_cuts = model.fixed_effects.n_fixed, len(model.regression.thresholds)
+    n_fixed, n_cuts = model.fixed_effects.n_fixed, len(model.submodels[0].thresholds)
     directions = np.eye(model.parameters.n_working, n_fixed + bool(n_cuts))
     directions[n_fixed : n_fixed + n_cuts, n_fixed:] = 1.0
     return directions
 
 
-def scaled_factor(model: GlmmModel, natural: Array) -> Array:
+def scaled_factor(model: Model, natural: Array) -> Array:
     """A square root of Λ."""
     return np.asarray(np.linalg.solve(model.effect_scaling, model.effects.factor(natural)))
 
@@ -45,29 +47,23 @@ class WorkingModel(NamedTuple):
     curvatures: Array
 
     @classmethod
-    def of(cls, model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State) -> "WorkingModel":
+    def of(cls, model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> "WorkingModel":
         point = model.parameters.at(working)
-        if isinstance(block, NestedBlock):
-            model = model.changed(all_at_once=True)
-            block = model.block(chunk, 0, point.natural)
-            state = block.start(chunk.weights)
+        block, state = block.with_one_mode(state)
         rows, at_mode = block.rows, block.at_mode(point.natural, state)
 
         directions = fixed_directions(model)
-        column, place, predictor = rows.entries.T
-        main = (place == 0) & (predictor == 0)
-        jacobian = np.zeros((rows.n_columns, directions.shape[1]))
-        jacobian[column[main]] = rows.jacobian(point)[main] @ directions
-        fixed = rows.design.T @ jacobian
-        if model.regression.ordinal:
-            fixed -= point.jacobian[model.regression.thresholds[0]] @ directions
+        layout = rows.layout(point.natural)
+        fixed = fixed_design_of(layout, 0, MEAN).T @ fixed_jacobian(rows, rows.jacobian(point) @ directions)
+        if model.submodels[0].ordinal:
+            fixed -= point.jacobian[model.submodels[0].thresholds[0]] @ directions
 
         # The loadings are Z itself where the factor is the scaling.
         unit, present = point.natural.copy(), model.effects.indices != ZERO
         unit[model.effects.indices[present]] = model.effect_scaling[present]
         return cls(
             fixed,
-            rows.design.T @ rows.coefficients(unit)[:, 1:],
+            loadings_of(rows.layout(unit), 0, MEAN),
             at_mode.effects,
             at_mode.structure,
             at_mode.terms,

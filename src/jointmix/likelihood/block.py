@@ -5,16 +5,16 @@ interval). Blocks never change: what a pass learns is kept in a `State`, so any 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums, log_sums
+from jointmix.arrays import Array, Indices, group_sums, log_sums
 from jointmix.likelihood.information import InformationChange
 from jointmix.likelihood.parameters import Point
-from jointmix.likelihood.posterior import Posterior
-from jointmix.likelihood.rows import Rows
+from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
+from jointmix.likelihood.rows import LogSd, Rows
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sparse import Structure
 
@@ -36,6 +36,11 @@ class Terms(NamedTuple):
     subject: Array
     sign: Array
     constant: Array
+
+    @classmethod
+    def one_each(cls, constants: Array) -> "Terms":
+        """A term for each subject."""
+        return cls(np.arange(len(constants)), np.ones(len(constants)), constants)
 
 
 class Mixture(NamedTuple):
@@ -105,6 +110,8 @@ class Block(ABC):
     terms: Terms
     #: How many directions need nodes, all levels of nesting together.
     rank: int
+    #: By Gaussian set: for each term, the sum of its rows' log SDs.
+    log_sd_totals: Sequence[LogSd] = ()
 
     @abstractmethod
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
@@ -116,7 +123,22 @@ class Block(ABC):
 
     @abstractmethod
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        """For each level of nesting, outermost first."""
+        """For each of the model's levels."""
+
+    @abstractmethod
+    def draws(
+        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+    ) -> Draws: ...
+
+    @abstractmethod
+    def row_clouds(
+        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+    ) -> Iterator[RowCloud]:
+        """For new rows in these groups of each level. `loadings` is (predictors, rows, effects)."""
+
+    def with_one_mode(self, state: State) -> tuple["Block", State]:
+        """The same rows, in a block that has `at_mode`."""
+        return self, state
 
     def shrinkage(self, natural: Array, state: State) -> Shrinkage:
         """For a block whose rows are all Gaussian."""
@@ -138,25 +160,25 @@ class Block(ABC):
         """By term: how many posterior standard deviations from the mode a row may make another."""
         return np.zeros(len(self.terms.sign))
 
-    def gaussian_counts(self, state: State) -> Array:
-        """The number of rows, by term and Gaussian set."""
-        return np.zeros((len(self.terms.sign), 0))
-
     def start(self, subject_weights: Array) -> State:
         weights = self.terms.sign * subject_weights[self.terms.subject]
         return State(np.zeros(len(weights), dtype=np.int64), weights, np.zeros(len(weights)))
 
-    def constants(self, natural: Array, state: State) -> Array:
+    def constants(self, natural: Array) -> Array:
         """What the kernels leave out of each term."""
-        return np.asarray(self.terms.constant - self.gaussian_counts(state) @ natural[self.rows.log_sds])
+        log_sds = sum(one.design @ natural[one.parameters] for one in self.log_sd_totals)
+        return np.asarray(self.terms.constant - log_sds)
 
     def derivatives(self, point: Point, scheme: Scheme, state: State) -> Derivatives:
         """Whole values, and derivatives in the working parameters."""
         found = self.entry_derivatives(point.natural, scheme, state)
         jacobian, curvature = self.rows.chain(point, state.weights @ found.scores)
+        scores = found.scores @ jacobian
+        for one in self.log_sd_totals:
+            scores -= one.design @ point.jacobian[one.parameters]
         return found._replace(
-            values=found.values + self.constants(point.natural, state),
-            scores=found.scores @ jacobian - self.gaussian_counts(state) @ point.jacobian[self.rows.log_sds],
+            values=found.values + self.constants(point.natural),
+            scores=scores,
             hessian=None if found.hessian is None else jacobian.T @ found.hessian @ jacobian + curvature,
         )
 

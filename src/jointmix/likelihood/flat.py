@@ -1,21 +1,23 @@
-"""A block with one level of random effects: a joint model, or a GLMM with one grouping factor."""
+"""A block with one level of random effects, or none."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Mixture, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.information import InformationChange, from_groups
+from jointmix.likelihood.information import InformationChange, from_entries, from_groups, in_log_sd
+from jointmix.likelihood.kernels.compiling import PREDICTOR
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned
-from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
+from jointmix.likelihood.kernels.layout import evaluate_rows
 from jointmix.likelihood.moving import score_corrections
 from jointmix.likelihood.parameters import Point
-from jointmix.likelihood.posterior import Cloud, Posterior, pick
-from jointmix.likelihood.rows import Rows, RowSet
+from jointmix.likelihood.posterior import Cloud, Draws, Posterior, RowCloud, pick, row_clouds
+from jointmix.likelihood.row_sets import MEAN, RowSet
+from jointmix.likelihood.rows import Rows, fixed_design_of, loadings_of
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Structure
@@ -40,28 +42,28 @@ class FlatBlock(Block):
     ) -> None:
         self.rows, self.terms, self._mixture = Rows(row_sets, n_effects), terms, mixture
         spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]
-        self._counts = (spans[:, :, 1] - spans[:, :, 0])[:, : len(self.rows.log_sds)].astype(float)
-        self._most_rows = most_rows(self.rows.spans, len(self.rows.log_sds))
-        others = self.rows.sets[len(self.rows.log_sds) :]
-        self.rank = min(n_effects, int((others["fixed"][:, 0] - others["first_column"]).sum()))
+        self.log_sd_totals = self.rows.log_sd_totals(spans)
+        self._most_rows = most_rows(self.rows.spans, self.rows.n_gaussian)
+        others = self.rows.columns[self.rows.n_gaussian :]
+        self.rank = min(n_effects, int((others["first_fixed"] - others["first"]).sum()))
         if self.rank > 2 or 1 < self.rank < n_effects:
             # At generic parameters the rank is that of the designs; at the estimates it could be less.
             strengths = self._units(generic).rotate()
             self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())
 
     def _units(self, natural: Array) -> Units:
-        coefficients = self.rows.coefficients(natural)
         frames = identity_frames(len(self.rows.spans), self.rows.n_effects)
-        return Units(self.rows.layout(coefficients), coefficients, frames, self.rank, self._most_rows)
+        return Units(self.rows.layout(natural), frames, self.rank, self._most_rows)
 
     def _placed(
         self, natural: Array, scheme: Scheme, guesses: tuple[Array, ...]
     ) -> tuple[Units, tuple[Array, ...]]:
         units = self._units(natural)
-        if len(self.rows.log_sds):
+        if self.rows.n_gaussian:
             units.condition()
         # The ladder wants the strongest directions first. An intercept and a slope come that way.
-        unordered = self.rank > 2 or (self.rank == 2 and len(self.rows.sets) > 1 + len(self.rows.log_sds))
+        n_sources = self.rows.sets["n_random"][self.rows.n_gaussian :].sum()
+        unordered = self.rank > 2 or (self.rank == 2 and n_sources > 1)
         if 0 < self.rank < self.rows.n_effects or (unordered and scheme.automatic):
             units.rotate()
         if self.rank == 0 or not scheme.request.adapted:
@@ -71,12 +73,9 @@ class FlatBlock(Block):
     def _per_unit(self, values: Array) -> Array:
         return values if self._mixture is None else self._mixture.per_item(values)
 
-    def gaussian_counts(self, state: State) -> Array:
-        return self._counts
-
     def strengths(self, natural: Array) -> Array:
         units = self._units(natural)
-        if len(self.rows.log_sds):
+        if self.rows.n_gaussian:
             units.condition()
         return np.asarray(np.quantile(units.rotate(), 0.9, axis=0))
 
@@ -92,7 +91,9 @@ class FlatBlock(Block):
     def shrinkage(self, natural: Array, state: State) -> Shrinkage:
         units, weights = self._units(natural), state.weights
         units.condition()
-        coefficients, frames = units.placement[:2]
+        coefficients = units.layout.coefficients
+        frames = units.placement.frames
+        counts = np.hstack([one.design for one in self.log_sd_totals])
         # Each column's share of minus the squared residuals: at the mean, and along each direction.
         parts = np.einsum(
             "uck,uck,u->ck", coefficients @ frames, units.gaussian_pulls(units.placement), weights
@@ -106,33 +107,40 @@ class FlatBlock(Block):
             (mean.T * weights) @ mean,
             explained,
             by_set[:, 0],
-            weights @ self._counts - by_set[:, 1:].sum(axis=1),
+            weights @ counts - by_set[:, 1:].sum(axis=1),
         )
 
     @cached_property
     def _sketch(self) -> Sketch:
         first, end = self.rows.spans[:, 0].T
-        size = int(self.rows.sets["fixed"][0, 0])
+        size = int(self.rows.columns["first_fixed"][0, MEAN])
         return Sketch.of(self.rows.design.copy(), size, end - first, np.ones(len(first)), np.inf)
 
     def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
-        return from_groups(self.rows, point, self._sketch._replace(weights=state.weights), cov)
+        if not self.rows.has_row_wise_sd:
+            return from_groups(self.rows, point, self._sketch._replace(weights=state.weights), cov)
+        assert not self.rows.n_effects
+        columns = fixed_design_of(self.rows.layout(point.natural), 0, MEAN).T
+        weights = np.repeat(state.weights, np.diff(self.rows.spans[:, 0])[:, 0])
+        return from_entries(self.rows, point, in_log_sd(self.rows, columns, weights), len(cov))
 
     def at_mode(self, natural: Array, state: State) -> AtMode:
         units, _ = self._placed(natural, Scheme(), state.guesses)
-        layout, (coefficients, frames, *_), size = units.layout, units.placement, self.rows.n_effects
+        layout = units.layout
+        size = self.rows.n_effects
         sizes = np.diff(self.rows.spans[:, 0])[:, 0]
         terms = np.repeat(np.arange(len(sizes)), sizes)
-        by_column = np.repeat(
-            (coefficients[:, 1:] @ frames[:, 1:, 0].T)[: layout.sets["fixed"][0, 0]], sizes, 1
-        )
-        predictor = layout.given[PREDICTOR] + (by_column * layout.design[: len(by_column)]).sum(axis=0)
+        modes = np.repeat(units.placement.frames[:, 1:, 0], sizes, axis=0)
+        predictors = [
+            layout.given[PREDICTOR + place] + np.einsum("jk,jk->j", loadings_of(layout, 0, place), modes)
+            for place in range(layout.n_random)
+        ]
         structure = Structure([terms], [size]) if size else None
         if layout.n_gaussian:
-            return AtMode(structure, np.arange(size), terms, -predictor, np.ones(len(terms)))
+            return AtMode(structure, np.arange(size), terms, -predictors[MEAN], np.ones(len(terms)))
         cells = aligned(n_channels(int(layout.sets["n_predictors"][0])), len(terms), WIDTH)
-        cells[0] = predictor[:, None]
-        evaluate_rows(layout.sets["kernel"][0], layout.given, cells)
+        cells[: layout.n_random] = np.array(predictors)[:, :, None]
+        evaluate_rows(layout.sets["kernel"][0], layout.given, cells, layout.n_random)
         return AtMode(structure, np.arange(size), terms, cells[1, :, 0].copy(), -cells[2, :, 0])
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
@@ -184,15 +192,24 @@ class FlatBlock(Block):
             scheme.assign(self.rank, self._per_unit(state.levels))
         )
 
-    def draws(self, natural: Array, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        """Posterior draws of z, (units, count, effects); and for each term and draw, its unit."""
-        scheme = Scheme(Request("qmc", _DRAWN_FROM * max(self.rank, 1)))
-        units, n_units = self._placed(natural, scheme, ())[0], len(self.rows.spans)
-        rules = list(scheme.assign(self.rank, np.zeros(n_units, dtype=np.int64)))
+    def row_clouds(
+        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+    ) -> Iterator[RowCloud]:
+        (unit,) = groups
+        return row_clouds(self.clouds(natural, scheme, state), unit, loadings)
+
+    def draws(
+        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+    ) -> Draws:
+        sample = Scheme(Request("qmc", _DRAWN_FROM * max(self.rank, 1)))
+        units, _ = self._placed(natural, sample, ())
+        n_units = len(self.rows.spans)
+        rules = list(sample.assign(self.rank, np.zeros(n_units, dtype=np.int64)))
         z = np.empty((n_units, count, self.rows.n_effects))
         for cloud in units.clouds(rules):
             z[cloud.units] = cloud.draw(rng, count)
         if self._mixture is None:
-            return z, np.broadcast_to(np.arange(n_units)[:, None], (n_units, count))
+            return Draws([z], z, np.broadcast_to(np.arange(n_units)[:, None], (n_units, count)))
         shares = self._mixture.log_totals(units.log_integrals(rules))[1]
-        return z, pick(shares, self._mixture.bounds, rng, count)
+        chosen = pick(shares, self._mixture.bounds, rng, count)
+        return Draws([z[chosen, np.arange(count)]], z, chosen)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.likelihood.parameters import Point
+from jointmix.likelihood.row_sets import MEAN
 from jointmix.likelihood.rows import Rows
 from jointmix.likelihood.sketch import Sketch
 
@@ -26,28 +27,43 @@ class InformationChange(NamedTuple):
     log_sd_slopes: Array
 
 
-def _fixed_jacobian(rows: Rows, jacobian: Array, n_fixed: int) -> Array:
+def fixed_jacobian(rows: Rows, jacobian: Array) -> Array:
     """Of the fixed columns' coefficients, from that of the entries."""
-    column, place, _ = rows.entries.T
-    first = int(rows.sets["fixed"][0, 0])
-    found = np.zeros((rows.n_columns - first, n_fixed))
-    found[column[place == 0] - first] = jacobian[place == 0, :n_fixed]
+    _, first, end = rows.columns[0, MEAN].tolist()
+    fixed = (rows.entries["place"] == 0) & (rows.entries["predictor"] == MEAN)
+    found = np.zeros((end - first, jacobian.shape[1]))
+    found[rows.entries["column"][fixed] - first] = jacobian[fixed]
     return found
 
 
+def _log_sd_slopes(rows: Rows, point: Point, n_fixed: int) -> Array:
+    if rows.has_row_wise_sd:
+        return np.zeros(point.jacobian.shape[1] - n_fixed)
+    return np.asarray(point.jacobian[rows.log_sds[0].parameters[0], n_fixed:])
+
+
+def in_log_sd(rows: Rows, residuals: Array, weights: Array) -> Array:
+    """The slopes in each coefficient of a log SD that differs by row, given V⁻¹ X."""
+    if not rows.has_row_wise_sd:
+        return np.zeros((0, *residuals.shape[1:] * 2))
+    slopes = [2 * (residuals.T * (weights * covariate)) @ residuals for covariate in rows.log_sd_covariates]
+    return np.reshape(slopes, (len(slopes), *residuals.shape[1:] * 2))
+
+
 def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> InformationChange:
-    """From the slopes of the fixed columns' Xᵀ V⁻¹ X in each entry of the loadings."""
+    """From the slopes of the fixed columns' Xᵀ V⁻¹ X in each entry of the loadings, then `in_log_sd`."""
     jacobian = rows.jacobian(point)
-    fixed = _fixed_jacobian(rows, jacobian, n_fixed)
-    slopes = np.tensordot(jacobian[rows.entries[:, 1] > 0, n_fixed:].T, fixed.T @ by_entry @ fixed, 1)
-    return InformationChange(slopes, None, point.jacobian[rows.log_sds[0], n_fixed:])
+    fixed = fixed_jacobian(rows, jacobian[:, :n_fixed])
+    moving = (rows.entries["place"] > 0) == (rows.entries["predictor"] == MEAN)
+    slopes = np.tensordot(jacobian[moving, n_fixed:].T, fixed.T @ by_entry @ fixed, 1)
+    return InformationChange(slopes, None, _log_sd_slopes(rows, point, n_fixed))
 
 
 def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> InformationChange:
     """For one grouping factor. `cov` is the inverse of the information from all the blocks."""
     n_fixed, size = len(cov), len(sketch.between)
     jacobian = rows.jacobian(point)
-    column, place, _ = rows.entries.T
+    column, place = rows.entries["column"], rows.entries["place"]
     cells = column[place > 0], place[place > 0] - 1
     factor = rows.coefficients(point.natural)[:size, 1:]
     factor_slopes = np.zeros((jacobian.shape[1] - n_fixed, *factor.shape))
@@ -57,7 +73,7 @@ def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> Informa
 
     whitened = sketch.whitened(factor[None])[0][0]
     own = np.einsum("aig,big->abg", whitened[:size], whitened[:size])
-    shared = _fixed_jacobian(rows, jacobian, n_fixed).T @ np.einsum(
+    shared = fixed_jacobian(rows, jacobian[:, :n_fixed]).T @ np.einsum(
         "aig,cig->acg", whitened[:size], whitened[size:]
     )
     weighted, n_groups = shared * sketch.weights, len(sketch.weights)
@@ -73,4 +89,4 @@ def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> Informa
     bends = 2 * moves @ pairs @ moves.T
     bends -= 2 * np.tensordot(spread @ factor_slopes, factor_slopes, ([1, 2], [1, 2]))
     bends += rows.chain(point, gradient)[1][n_fixed:, n_fixed:]
-    return InformationChange(slopes, bends, point.jacobian[rows.log_sds[0], n_fixed:])
+    return InformationChange(slopes, bends, _log_sd_slopes(rows, point, n_fixed))

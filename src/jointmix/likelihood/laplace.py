@@ -1,24 +1,27 @@
 """Laplace's approximation over all the effects at once: for crossed factors, and exact for Gaussian rows."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array, Indices, group_sums
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.information import InformationChange, from_entries
+from jointmix.likelihood.information import InformationChange, from_entries, in_log_sd
+from jointmix.likelihood.kernels.compiling import PREDICTOR
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
-from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
+from jointmix.likelihood.kernels.layout import Layout, evaluate_rows
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS
 from jointmix.likelihood.metropolis import sweep
 from jointmix.likelihood.parameters import Point
-from jointmix.likelihood.posterior import Posterior
-from jointmix.likelihood.rows import Rows, RowSet
+from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
+from jointmix.likelihood.row_sets import MEAN, RowSet
+from jointmix.likelihood.rows import LogSd, Rows, fixed_design_of, loadings_of
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sparse import Precision, Structure
+
+Item = TypeVar("Item")
 
 _MOST_STEPS, _DRAWS = 100, 16
 # Third and fourth derivatives are five-point differences of the analytic second ones.
@@ -29,6 +32,7 @@ _BEND = np.array([-30.0, 16, 16, -1, -1, 0, 0, 0]) / (12 * _SPACING**2)
 
 
 class _Mode(NamedTuple):
+    layout: Layout
     loadings: Array
     effects: Array
     precision: Precision
@@ -48,55 +52,61 @@ class _Profile(NamedTuple):
 
 
 class LaplaceBlock(Block):
-    """`groups` gives each factor's codes, and `effects` its places in the model's own order of effects.
+    """`groups` gives each level's codes, and `effects` its places in z.
 
-    `row_terms` gives each row's outermost group, or zero throughout if the factors are crossed.
+    `row_terms` gives each row's outermost group, or zero throughout if the levels are crossed.
     """
 
     def __init__(
         self,
         row_set: RowSet,
-        groups: Sequence[Array],
-        effects: Sequence[Array],
-        row_terms: Array,
+        groups: Sequence[Indices],
+        effects: Sequence[Indices],
+        row_terms: Indices,
         terms: Terms,
     ) -> None:
-        sizes, self._places = [len(own) for own in effects], np.argsort(np.concatenate(effects))
-        self.rows, self.terms, self.rank = Rows([row_set], sum(sizes)), terms, 0
-        self._structure, self._row_terms = Structure(groups, sizes), row_terms
+        self._level_effects = effects
+        #: The levels, with the one that has the most effects first.
+        self._levels = sorted(range(len(groups)), key=lambda at: -(groups[at].max() + 1) * len(effects[at]))
+        self._effects = np.concatenate([effects[level] for level in self._levels])
+        self._places = np.argsort(self._effects)
+        order = np.argsort(groups[self._levels[0]], kind="stable")
+        self._groups = [groups[level][order] for level in self._levels]
+        self._row_terms = row_terms[order]
+        self.rows = Rows([row_set.reordered(order).with_effects(self._effects)], len(self._effects))
+        self.terms = terms
+        self.rank = 0
+        self._structure = Structure(self._groups, [len(effects[level]) for level in self._levels])
         self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
-        self._effect_terms[self._structure.index] = row_terms[:, None]
-        self._gaussian, self._groups = row_set.kernel is None, groups
-        self._counts = np.bincount(row_terms)[:, None][:, : int(self._gaussian)].astype(float)
-        self._bounds = [int(bound) for bound in self.rows.sets["fixed"][0, : 1 + row_set.n_predictors]]
-        _, place, predictor = self.rows.entries.T
-        self._fixed, self._random = np.flatnonzero(place + predictor == 0), np.flatnonzero(place)
-
-    @cached_property
-    def _fixed_design(self) -> Array:
-        return np.ascontiguousarray(self.rows.design[self._bounds[0] : self._bounds[1]].T)
-
-    def gaussian_counts(self, state: State) -> Array:
-        return self._counts
+        self._effect_terms[self._structure.index] = self._row_terms[:, None]
+        self._gaussian = row_set.kernel is None
+        self.log_sd_totals = [
+            LogSd(group_sums(one.design, self._row_terms, len(terms.sign)), one.parameters)
+            for one in self.rows.log_sds
+        ]
+        self._n_predictors = int(self.rows.sets["n_predictors"][0])
+        main = self.rows.entries["predictor"] == MEAN
+        self._fixed = np.flatnonzero(main & (self.rows.entries["place"] == 0))
+        self._random = np.flatnonzero(main & (self.rows.entries["place"] > 0))
 
     def _mode(self, natural: Array, state: State) -> _Mode:
-        coefficients, structure = self.rows.coefficients(natural), self._structure
-        loadings = self.rows.design[: self._bounds[0]].T @ coefficients[: self._bounds[0], 1:]
-        layout = self.rows.layout(coefficients)
+        structure = self._structure
+        layout = self.rows.layout(natural)
+        loadings = loadings_of(layout, 0, MEAN)
         fixed = layout.given[PREDICTOR]
         if self._gaussian:
             precision = Precision(structure, loadings, np.ones(len(fixed)))
             effects = -precision.solve(structure.to_effects(loadings, fixed))
             residuals = fixed + structure.to_rows(loadings, effects)
             cells = np.array([-(residuals**2) / 2, -residuals, np.full(len(fixed), -1.0)])
-            return _Mode(loadings, effects, precision, cells[:, :, None])
-        cells = aligned(n_channels(len(self._bounds) - 1), len(fixed), WIDTH)
+            return _Mode(layout, loadings, effects, precision, cells[:, :, None])
+        cells = aligned(n_channels(self._n_predictors), len(fixed), WIDTH)
         effects = np.zeros(structure.n_effects)
         step, done = state.guesses[0] if state.guesses else effects, False
         for _ in range(_MOST_STEPS):
             trials = effects[:, None] + step[:, None] * (np.ones(1) if done else STEP_LENGTHS[0])
             cells[0] = fixed[:, None] + structure.to_rows(loadings, trials) + done * _OFFSETS
-            evaluate_rows(layout.sets["kernel"][0], layout.given, cells)
+            evaluate_rows(layout.sets["kernel"][0], layout.given, cells, 1)
             heights = np.nan_to_num(
                 np.ones(len(fixed)) @ cells[0] - np.square(trials).sum(axis=0) / 2, nan=-np.inf
             )
@@ -112,7 +122,7 @@ class LaplaceBlock(Block):
             step = precision.solve(gradient)
             done = not gradient @ step > 1e-11
             step *= min(1, 4 / np.abs(step).max(initial=4))
-        return _Mode(loadings, effects, precision, cells)
+        return _Mode(layout, loadings, effects, precision, cells)
 
     def _values(self, mode: _Mode) -> Array:
         n_terms, by_effect = len(self.terms.sign), mode.precision.log_roots - mode.effects**2 / 2
@@ -135,11 +145,12 @@ class LaplaceBlock(Block):
             explained[within, within] = own.sum() * np.eye(mean.shape[1]) - (cov.T @ own)
         squares = -2 * state.weights[self._row_terms] @ mode.cells[0]
         spread, explained = (part[np.ix_(self._places, self._places)] for part in (spread, explained))
-        return Shrinkage(spread, explained, squares, state.weights @ self._counts - explained.trace())
+        n_rows = state.weights @ self.log_sd_totals[0].design
+        return Shrinkage(spread, explained, squares, n_rows - explained.trace())
 
     def at_mode(self, natural: Array, state: State) -> AtMode:
         cells = self._mode(natural, state).cells[:, :, 0]
-        return AtMode(self._structure, np.argsort(self._places), self._row_terms, cells[1], -cells[2])
+        return AtMode(self._structure, self._effects, self._row_terms, cells[1], -cells[2])
 
     def _profiled(self, mode: _Mode, columns: Array, row_weights: Array) -> _Profile:
         weighted = columns if self._gaussian else columns * -mode.cells[2, :, :1]
@@ -151,8 +162,8 @@ class LaplaceBlock(Block):
 
     def _loading_columns(self, mode: _Mode) -> Array:
         """For each entry in the loadings, with D the derivative of C in it: D u + C Dᵀ f′."""
-        columns, places, _ = self.rows.entries[self._random].T
-        design, index = self.rows.design[columns].T, self._structure.index[:, places - 1]
+        columns, places = (self.rows.entries[field][self._random] for field in ("column", "place"))
+        design, index = mode.layout.design[columns].T, self._structure.index[:, places - 1]
         cells, count = index * len(columns) + np.arange(len(columns)), len(mode.effects) * len(columns)
         pulls = np.bincount(cells.ravel(), (design * mode.cells[1, :, :1]).ravel(), count)
         moved = self._structure.to_rows(mode.loadings, pulls.reshape(len(mode.effects), -1))
@@ -164,7 +175,7 @@ class LaplaceBlock(Block):
         That needs none of the traces that make either one dear.
         """
         random = self._profiled(mode, self._loading_columns(mode), row_weights)
-        columns = self.rows.entries[self._fixed, 0] - self._bounds[0]
+        columns = self.rows.entries["column"][self._fixed] - self.rows.columns["first_fixed"][0, MEAN]
         hessian, across = np.zeros((len(self.rows.entries),) * 2), random.weighted.T @ fixed.residual
         hessian[self._fixed[:, None], self._fixed] = information[columns[:, None], columns]
         hessian[self._random[:, None], self._fixed] = across[:, columns]
@@ -177,7 +188,9 @@ class LaplaceBlock(Block):
         mode, structure, entries = self._mode(natural, state), self._structure, self.rows.entries
         cells, solved, values = mode.cells, mode.precision.solved_rows(), self._values(mode)
         row_weights = state.weights[self._row_terms]
-        fixed = self._profiled(mode, self._fixed_design, row_weights)
+        fixed = self._profiled(
+            mode, np.ascontiguousarray(fixed_design_of(mode.layout, 0, MEAN).T), row_weights
+        )
         information = fixed.weighted.T @ fixed.residual
         slope, bend = cells[1, :, 0], cells[2, :, 0]
         by_predictor, by_loading = [slope], bend[:, None] * solved
@@ -192,32 +205,34 @@ class LaplaceBlock(Block):
                 cells[channel, :, 0]
                 + row_shift * cells[channel + 1, :, 0]
                 + half_variance * (cells[channel + 1] @ _SLOPE)
-                for channel in map(n_channels, range(len(self._bounds) - 1))
+                for channel in map(n_channels, range(self._n_predictors))
             ]
             by_loading += slope[:, None] * shift[structure.index]
         by_loading += by_predictor[0][:, None] * mode.effects[structure.index]
         scores = np.empty((len(values), len(entries)))
-        for entry, (column, place, predictor) in enumerate(entries):
-            factor, design = (
-                by_loading[:, place - 1] if place else by_predictor[predictor],
-                self.rows.design[column],
+        for entry, (column, place, predictor) in enumerate(entries.tolist()):
+            # The columns of a Gaussian log SD are changes of the main predictor.
+            factor = (
+                by_loading[:, place - 1] if place else by_predictor[MEAN if self._gaussian else predictor]
             )
+            design = mode.layout.design[column]
             scores[:, entry] = (
                 design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
             )
         hessian = self._hessian(mode, fixed, information, row_weights)
-        slopes = self._information_slopes(fixed, row_weights) if self._gaussian else None
+        slopes = self._information_slopes(mode, fixed, row_weights) if self._gaussian else None
         return Derivatives(values, scores, hessian, (mode.effects,), False, slopes)
 
-    def _information_slopes(self, fixed: _Profile, row_weights: Array) -> Array:
+    def _information_slopes(self, mode: _Mode, fixed: _Profile, row_weights: Array) -> Array:
         """With D the derivative of C in an entry, Xᵀ V⁻¹ X moves by −Xᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ X."""
         halves = np.empty((len(self._random), *fixed.absorbed.shape[1:] * 2))
-        for half, (column, place, _) in zip(halves, self.rows.entries[self._random], strict=True):
+        for half, (column, place, _) in zip(halves, self.rows.entries[self._random].tolist(), strict=True):
             moved = self._structure.to_place(
-                place - 1, self.rows.design[column] * row_weights, fixed.residual
+                place - 1, mode.layout.design[column] * row_weights, fixed.residual
             )
             half[:] = moved.T @ fixed.absorbed
-        return -halves - halves.transpose(0, 2, 1)
+        in_loadings = -halves - halves.transpose(0, 2, 1)
+        return np.concatenate([in_loadings, in_log_sd(self.rows, fixed.residual, row_weights)])
 
     def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
         assert state.information_slopes is not None
@@ -229,38 +244,66 @@ class LaplaceBlock(Block):
         noise = self._structure.to_effects(mode.loadings, root * rng.standard_normal((len(root), count)))
         return mode.precision.solve(noise + rng.standard_normal(noise.shape))
 
-    def draws(
-        self, natural: Array, state: State, means: Sequence[Array], rng: np.random.Generator, count: int
-    ) -> list[Array]:
-        """For each factor, (groups, count, effects): joint draws of z, whose posterior `means` are given."""
-        mode, structure = self._mode(natural, state), self._structure
-        z = (
-            self._deviations(mode, rng, padded(count))
-            + np.concatenate([mean.ravel() for mean in means])[:, None]
-        )
-        if not self._gaussian:
-            layout = self.rows.layout(self.rows.coefficients(natural))
-            sweep(structure, layout, mode.loadings, -mode.cells[2, :, 0], z, rng)
-        return [
-            part.reshape(-1, size, count).transpose(0, 2, 1)
-            for part, size in zip(
-                np.split(z[:, :count], structure.starts[1:-1]), structure.sizes, strict=True
-            )
-        ]
+    def _by_model_level(self, by_own_level: Sequence[Item]) -> list[Item]:
+        return [by_own_level[at] for at in np.argsort(self._levels)]
 
-    def variances(self, natural: Array, state: State, groups: Sequence[Array], loadings: Array) -> Array:
-        """The posterior variance of loadings · z for new rows in these groups, which join with no weight."""
-        mode, n_new = self._mode(natural, state), len(loadings)
-        codes = [np.append(new, old) for new, old in zip(groups, self._groups, strict=True)]
+    def draws_around(
+        self,
+        posteriors: Sequence[Posterior],
+        natural: Array,
+        state: State,
+        rng: np.random.Generator,
+        count: int,
+    ) -> Draws:
+        """Joint draws of z, from the means of these posteriors."""
+        mode = self._mode(natural, state)
+        structure = self._structure
+        means = np.concatenate([posteriors[level].mean.ravel() for level in self._levels])
+        z = self._deviations(mode, rng, padded(count)) + means[:, None]
+        if not self._gaussian:
+            sweep(structure, mode.layout, mode.loadings, -mode.cells[2, :, 0], z, rng)
+        parts = zip(np.split(z[:, :count], structure.starts[1:-1]), structure.sizes, strict=True)
+        by_level = [part.reshape(-1, size, count).transpose(0, 2, 1) for part, size in parts]
+        return Draws(self._by_model_level(by_level))
+
+    def draws(
+        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+    ) -> Draws:
+        return self.draws_around(self.posteriors(natural, scheme, state), natural, state, rng, count)
+
+    def row_cloud_around(
+        self,
+        posteriors: Sequence[Posterior],
+        natural: Array,
+        state: State,
+        groups: Sequence[Indices],
+        loadings: Array,
+    ) -> RowCloud:
+        """One normal a row, with the means of these posteriors. The new rows join with no weight."""
+        mode = self._mode(natural, state)
+        n_predictors, n_rows, _ = loadings.shape
+        n_new = n_predictors * n_rows
+        codes = [
+            np.append(np.tile(groups[level], n_predictors), old)
+            for level, old in zip(self._levels, self._groups, strict=True)
+        ]
         order = np.argsort(codes[0], kind="stable")
-        stacked, weights = (
-            np.vstack([loadings, mode.loadings])[order],
-            np.append(np.zeros(n_new), -mode.cells[2, :, 0]),
+        own = loadings[:, :, self._effects]
+        stacked = np.vstack([*own, mode.loadings])[order]
+        weights = np.append(np.zeros(n_new), -mode.cells[2, :, 0])[order]
+        structure = Structure([one[order] for one in codes], self._structure.sizes)
+        solved = Precision(structure, stacked, weights).solved_rows()[np.argsort(order)[:n_new]]
+        cov = np.einsum("pjk,qjk->jpq", solved.reshape(own.shape), own)
+        shifts = sum(
+            np.einsum("pjk,jk->pj", loadings[:, :, effects], posterior.mean[group])
+            for effects, posterior, group in zip(self._level_effects, posteriors, groups, strict=True)
         )
-        precision = Precision(
-            Structure([one[order] for one in codes], self._structure.sizes), stacked, weights[order]
-        )
-        return np.asarray(np.einsum("jk,jk->j", precision.solved_rows(), stacked)[np.argsort(order)[:n_new]])
+        return RowCloud(np.arange(n_rows), np.asarray(shifts)[:, :, None], np.ones((n_rows, 1)), cov)
+
+    def row_clouds(
+        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+    ) -> Iterator[RowCloud]:
+        yield self.row_cloud_around(self.posteriors(natural, scheme, state), natural, state, groups, loadings)
 
     def next_term(self, natural: Array, state: State) -> float:
         """The next term of the expansion of the log-likelihood, which estimates Laplace's error.
@@ -277,7 +320,7 @@ class LaplaceBlock(Block):
         return float(fourth @ variance**2 / 8 + squares[0] / 8 + squares[1:].mean() / 12)
 
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        return self._posteriors(self._mode(natural, state))
+        return self._by_model_level(self._posteriors(self._mode(natural, state)))
 
     def _posteriors(self, mode: _Mode) -> list[Posterior]:
         means = np.split(mode.effects, self._structure.starts[1:-1])

@@ -4,8 +4,9 @@ import numpy as np
 
 from jointmix.arrays import Array, group_sums
 from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.kernels.compiling import PREDICTOR
 from jointmix.likelihood.kernels.lanes import aligned
-from jointmix.likelihood.kernels.layout import PREDICTOR, Layout, evaluate_rows
+from jointmix.likelihood.kernels.layout import Layout, evaluate_rows
 from jointmix.likelihood.sparse import Structure
 
 # Steps of 2.4 conditional standard deviations forget over a third of the start's error in each sweep.
@@ -23,7 +24,7 @@ def sweep(
 
     def log_densities(predictor: Array) -> Array:
         cells[0] = predictor
-        evaluate_rows(layout.sets["kernel"][0], layout.given, cells)
+        evaluate_rows(layout.sets["kernel"][0], layout.given, cells, 1)
         return np.asarray(cells[0])
 
     predictor = layout.given[PREDICTOR][:, None] + structure.to_rows(loadings, z)

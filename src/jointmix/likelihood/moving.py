@@ -19,7 +19,8 @@ _SPACING = 2e-3
 
 def score_corrections(units: Units, sums: Sums) -> Array:
     """What to add to `sums.scores`; `sums` must hold the moments."""
-    coefficients, frames, priors, _ = units.placement
+    coefficients = units.layout.coefficients
+    frames, priors, _ = units.placement
     rank, n_effects = units.rank, frames.shape[1]
     visible = frames[:, :, 1 : 1 + rank]
     # ∇h is linear in (ω, pulls).

@@ -5,16 +5,20 @@ The innermost groups are ordinary units.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, expand, group_sums
+from jointmix.arrays import Array, Indices, expand, group_sums
 from jointmix.integration.adaptation import find_modes, place
 from jointmix.integration.rules import Rule, gauss_hermite
 from jointmix.likelihood.block import Block, Derivatives, Mixture, State, Terms
-from jointmix.likelihood.posterior import Posterior
-from jointmix.likelihood.rows import Rows, RowSet
+from jointmix.likelihood.laplace import LaplaceBlock
+from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
+from jointmix.likelihood.row_sets import RowSet
+from jointmix.likelihood.rows import Rows
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.units import Units, most_rows
 
@@ -33,19 +37,31 @@ class _Layer(NamedTuple):
 
 
 class NestedBlock(Block):
-    """`sizes` counts the effects at each depth; `children[depth]` bounds each group's children."""
+    """`groups` gives each level's codes, outermost first and rising, and `effects` its places in z.
+
+    `at_once` builds the same rows as a block for Laplace's method, which has the levels' joint covariance.
+    """
 
     def __init__(
-        self, row_sets: Sequence[RowSet], sizes: Sequence[int], children: Sequence[Array], terms: Terms
+        self,
+        row_set: RowSet,
+        groups: Sequence[Indices],
+        effects: Sequence[Indices],
+        terms: Terms,
+        at_once: Callable[[], LaplaceBlock],
     ) -> None:
-        self.rows, self.terms, self.rank = Rows(row_sets, sum(sizes)), terms, sum(sizes)
-        self.sizes, self.children = sizes, children
+        starts = [np.searchsorted(codes, np.arange(codes[-1] + 2)) for codes in groups]
+        #: For each level but the innermost, the bounds of each group's children.
+        self.children = children = [np.searchsorted(inner, outer) for outer, inner in pairwise(starts)]
+        self.sizes = [len(own) for own in effects]
+        self.rank = sum(self.sizes)
+        leaves = replace(row_set, spans=np.column_stack([starts[-1][:-1], starts[-1][1:]]))
+        self.rows = Rows([leaves.with_effects(np.concatenate(effects))], self.rank)
+        self.terms = terms
+        self._at_once = at_once
         self.most_rows = most_rows(self.rows.spans, 0)
         self.n_groups = [len(terms.sign), *(int(bounds[-1]) for bounds in children)]
-        leaves = np.arange(self.n_groups[0] + 1)
-        for bounds in children:
-            leaves = bounds[leaves]
-        self.leaves_before = leaves
+        self.leaves_before = np.searchsorted(starts[-1], starts[0])
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
         walk = _Walk(self, natural, scheme, state)
@@ -93,14 +109,31 @@ class NestedBlock(Block):
             totals[-1] += group_sums(leaf_weights[:, None, None] * moments, tree.leaves, len(totals[-1]))
         return [Posterior.from_moments(total) for total in totals]
 
+    def with_one_mode(self, state: State) -> tuple[LaplaceBlock, State]:
+        block = self._at_once()
+        return block, block.start(state.weights)
+
+    def draws(
+        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+    ) -> Draws:
+        block, fresh = self.with_one_mode(state)
+        return block.draws_around(self.posteriors(natural, scheme, state), natural, fresh, rng, count)
+
+    def row_clouds(
+        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+    ) -> Iterator[RowCloud]:
+        block, fresh = self.with_one_mode(state)
+        yield block.row_cloud_around(
+            self.posteriors(natural, scheme, state), natural, fresh, groups, loadings
+        )
+
 
 class _Walk:
     """The block at one set of parameters. `guesses` holds centres and scales by depth, then leaf modes."""
 
     def __init__(self, block: NestedBlock, natural: Array, scheme: Scheme, state: State) -> None:
         self.block, self.scheme = block, scheme
-        self._coefficients = block.rows.coefficients(natural)
-        self._layout = block.rows.layout(self._coefficients)
+        self._layout = block.rows.layout(natural)
         self.guesses = [guess.copy() for guess in state.guesses]
         if not self.guesses:
             for count, size in zip(block.n_groups, block.sizes, strict=True):
@@ -113,7 +146,7 @@ class _Walk:
         frames = np.zeros((len(groups), 1 + n_effects, 1 + size))
         frames[:, 0, 0], frames[:, 1:-size, 0], frames[:, -size:, 1:] = 1.0, pinned, np.eye(size)
         layout = self._layout._replace(spans=self._layout.spans[groups])
-        units = Units(layout, self._coefficients, frames, size, self.block.most_rows)
+        units = Units(layout, frames, size, self.block.most_rows)
         if self.scheme.request.adapted:
             self.guesses[-2][groups] = units.adapt(self.guesses[-2][groups], tolerance)
         return units

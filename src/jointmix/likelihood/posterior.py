@@ -1,10 +1,13 @@
 """The posterior of the standard-normal effects z: as moments, or as weighted nodes."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
+
+_CELLS_AT_ONCE = 500_000
 
 
 class Posterior(NamedTuple):
@@ -27,6 +30,31 @@ def pick(shares: Array, bounds: Array, rng: np.random.Generator, count: int) -> 
     return np.clip(np.searchsorted(np.cumsum(shares), targets), bounds[:-1, None], bounds[1:, None] - 1)
 
 
+class RowCloud(NamedTuple):
+    """The posterior of the random parts of some rows' predictors: a normal around each weighted node."""
+
+    rows: Indices
+    shifts: Array  # (predictors, rows, nodes)
+    weights: Array  # (rows, nodes)
+    cov: Array  # (rows, predictors, predictors)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The means, (predictors, rows), and their whole covariance, shaped as `cov`."""
+        means = (self.weights * self.shifts).sum(axis=2)
+        centred = self.shifts - means[:, :, None]
+        return means, self.cov + np.einsum("pjn,qjn->jpq", centred * self.weights, centred)
+
+
+class Draws(NamedTuple):
+    """From the posterior of z."""
+
+    #: For each level, (groups, draws, its effects).
+    by_level: list[Array]
+    #: Where a term may be a sum of units: (units, draws, effects), and for each term and draw, its unit.
+    by_unit: Array | None = None
+    chosen: Indices | None = None
+
+
 class Cloud(NamedTuple):
     """For some units, z = frames @ (1, node, v): nodes have these weights, and v is standard normal."""
 
@@ -35,10 +63,13 @@ class Cloud(NamedTuple):
     nodes: Array
     weights: Array
 
-    def along(self, members: Array, loadings: Array) -> tuple[Array, Array]:
-        """Each row's loadings · z at the nodes of its member of the cloud, and the SD that v adds."""
-        own, rank = np.einsum("jq,jqk->jk", loadings, self.frames[members]), self.nodes.shape[1]
-        return own[:, :1] + own[:, 1 : 1 + rank] @ self.nodes.T, np.linalg.norm(own[:, 1 + rank :], axis=1)
+    def of_rows(self, rows: Indices, members: Indices, loadings: Array) -> "RowCloud":
+        """For rows of these members of the cloud, whose predictors have these loadings on z."""
+        own = np.einsum("pjq,jqk->pjk", loadings, self.frames[members])
+        seen = 1 + self.nodes.shape[1]
+        shifts = own[:, :, :1] + own[:, :, 1:seen] @ self.nodes.T
+        cov = np.einsum("pjk,qjk->jpq", own[:, :, seen:], own[:, :, seen:])
+        return RowCloud(rows, shifts, self.weights[members], cov)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         n_units, n_nodes = self.weights.shape
@@ -46,3 +77,13 @@ class Cloud(NamedTuple):
         points = rng.standard_normal((n_units, count, self.frames.shape[2]))
         points[:, :, 0], points[:, :, 1 : 1 + self.nodes.shape[1]] = 1.0, self.nodes[chosen]
         return np.asarray(points @ self.frames.transpose(0, 2, 1))
+
+
+def row_clouds(clouds: Iterable[Cloud], unit: Indices, loadings: Array) -> Iterator[RowCloud]:
+    """For rows in these units, a manageable number at a time. `loadings` is (predictors, rows, effects)."""
+    for cloud in clouds:
+        rows = np.flatnonzero(np.isin(unit, cloud.units))
+        step = 1 + _CELLS_AT_ONCE // len(cloud.nodes)
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            yield cloud.of_rows(some, np.searchsorted(cloud.units, unit[some]), loadings[:, some])

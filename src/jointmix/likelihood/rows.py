@@ -1,187 +1,301 @@
-"""Rows as models describe them, and their translation into the arrays that kernels read."""
+"""Row sets packed into the arrays that kernels read, and the chain rule back to the parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
-from jointmix.likelihood.families.family import RowKernel
-from jointmix.likelihood.kernels.compiling import address_of
-from jointmix.likelihood.kernels.layout import GIVEN_WIDTH, PREDICTOR, SET, Layout
+from jointmix.arrays import Array, Indices
+from jointmix.likelihood.kernels.compiling import PREDICTOR, RESPONSE, SIZE, address_of
+from jointmix.likelihood.kernels.layout import COLUMNS, ENTRY, SET, Layout
 from jointmix.likelihood.parameters import ONE, ZERO, Point
+from jointmix.likelihood.row_sets import LOG_SD, MEAN, Addend, RowSet
 from jointmix.likelihood.scaling import scale
-
-#: In place of a predictor's number: the random part of the main predictor.
-RANDOM = -1
-
-
-class Term(NamedTuple):
-    """Adds multiplier × design @ parameters to a predictor, and times z if `predictor` is RANDOM.
-
-    `parameters` and `multiplier` index the natural parameters: a vector for a fixed term, and a
-    matrix with a column for each element of z for a random one.
-    """
-
-    design: Array
-    parameters: Array
-    predictor: int = 0
-    multiplier: int = ONE
-
-
-@dataclass(frozen=True)
-class RowSet:
-    """Rows of one family. `spans` has each unit's first and end row; units may share rows.
-
-    With no kernel the rows are Gaussian, and `log_sd` indexes the log of their standard deviation.
-    """
-
-    kernel: RowKernel | None
-    response: Array
-    size: Array
-    offset: Array
-    terms: Sequence[Term]
-    spans: Array
-    n_predictors: int = 1
-    log_sd: int = ZERO
-    #: For the last set only: these are hazard rows of an interval in which the event is known to lie.
-    pooled: bool = False
-    #: Whether each row can make a mode of its own, where its predictor equals its response.
-    peaked: bool = False
-
-    def reordered(self, order: Array) -> "RowSet":
-        terms = [term._replace(design=term.design[order]) for term in self.terms]
-        return replace(
-            self, response=self.response[order], size=self.size[order], offset=self.offset[order], terms=terms
-        )
-
-    def standardised_terms(self) -> Sequence[Term]:
-        if self.kernel is not None:
-            return self.terms
-        target = Term((self.offset - self.response)[:, None], np.array([ONE]))
-        return [term._replace(multiplier=self.log_sd) for term in (*self.terms, target)]
 
 
 class _Products(NamedTuple):
     """coefficients[column, place] is the sum of weight × multiplier × parameter."""
 
-    column: Array
-    place: Array
-    multiplier: Array
-    parameter: Array
+    column: Indices
+    place: Indices
+    multiplier: Indices
+    parameter: Indices
     weight: Array
 
 
-def _products(term: Term, weights: Array, first_column: int) -> _Products:
-    indices = term.parameters if term.predictor == RANDOM else term.parameters[:, None]
-    column, source, place = np.nonzero((weights != 0)[:, :, None] & (indices != ZERO))
-    return _Products(
-        first_column + column,
-        place + (term.predictor == RANDOM),
-        np.full(len(column), term.multiplier),
-        indices[source, place],
-        weights[column, source],
-    )
+class _Columns(NamedTuple):
+    """Orthonormal columns, a row each, that span the designs of some addends."""
+
+    design: Array
+    products: list[_Products]
+
+    @classmethod
+    def of(cls, addends: Sequence[Addend], n_rows: int, first_column: int) -> "_Columns":
+        if not addends:
+            return cls(np.empty((0, n_rows)), [])
+        raw = np.concatenate([one.design.T for one in addends])
+        scaling = scale(raw.T)
+        products = []
+        at = 0
+        for addend in addends:
+            weights = scaling.back[:, at : at + addend.design.shape[1]]
+            indices = addend.parameters if addend.random else addend.parameters[:, None]
+            column, source, place = np.nonzero((weights != 0)[:, :, None] & (indices != ZERO))
+            multiplier = np.full(len(column), addend.multiplier)
+            parameter = indices[source, place]
+            products.append(
+                _Products(
+                    first_column + column,
+                    place + addend.random,
+                    multiplier,
+                    parameter,
+                    weights[column, source],
+                )
+            )
+            at += addend.design.shape[1]
+        return cls(scaling.forward.T @ raw, products)
 
 
-def _scaled_columns(rows: RowSet, first_column: int) -> tuple[list[Array], list[_Products]]:
-    """For the random part and each predictor, orthonormal columns that span the terms' designs."""
-    columns, products, all_terms = [], [], rows.standardised_terms()
-    for predictor in range(RANDOM, rows.n_predictors):
-        terms = [term for term in all_terms if term.predictor == predictor]
-        raw = np.concatenate([np.empty((0, len(rows.response))), *(term.design.T for term in terms)])
-        scaling, at = scale(raw.T), 0
-        for term in terms:
-            products.append(_products(term, scaling.back[:, at : at + term.design.shape[1]], first_column))
-            at += term.design.shape[1]
-        columns.append(scaling.forward.T @ raw)
-        first_column += len(columns[-1])
-    return columns, products
+class LogSd(NamedTuple):
+    """That of a set of Gaussian rows is design @ natural[parameters]."""
+
+    design: Array
+    parameters: Indices
+
+    @classmethod
+    def of(cls, rows: RowSet) -> "LogSd":
+        addends = rows.of_predictor(LOG_SD)
+        return cls(
+            np.hstack([one.design for one in addends]), np.concatenate([one.parameters for one in addends])
+        )
+
+    @property
+    def shared(self) -> bool:
+        """Whether all rows have one SD, which is then a factor of the coefficients."""
+        return len(self.parameters) == 1 and self.parameters[0] != ONE and bool((self.design == 1).all())
+
+
+class _RowWiseSd(NamedTuple):
+    """A set of Gaussian rows whose SD differs by row, so that each pass scales its design anew.
+
+    Its second predictor has a column for each of the `covariates` and `places`, which its mean loads on.
+    """
+
+    set_index: int
+    log_sd: LogSd
+    covariates: Array
+    places: Indices
+
+    @classmethod
+    def of(cls, index: int, log_sd: LogSd, places: Indices, first: int) -> tuple["_RowWiseSd", _Columns]:
+        free = log_sd.parameters != ONE
+        addend = Addend(-log_sd.design[:, free], log_sd.parameters[free])
+        covariates, (own,) = _Columns.of([addend], len(log_sd.design), 0)
+        products = [
+            own._replace(column=first + own.column * len(places) + at, place=own.place + place)
+            for at, place in enumerate(places)
+        ]
+        unfilled = np.zeros((len(covariates) * len(places), len(log_sd.design)))
+        return cls(index, log_sd, covariates, places), _Columns(unfilled, products)
+
+
+def _standardised(rows: RowSet, log_sd: LogSd) -> list[Addend]:
+    """The addends of a Gaussian row's residual, over its SD if that is shared."""
+    response = Addend(-rows.response[:, None], np.array([ONE]))
+    multiplier = int(log_sd.parameters[0]) if log_sd.shared else ONE
+    return [one._replace(multiplier=multiplier) for one in (*rows.of_predictor(MEAN), response)]
+
+
+def _part_of(layout: Layout, index: int, first: int, end: int) -> Array:
+    """Some of a set's columns, a row each."""
+    rows = layout.sets[index]
+    columns = slice(first - rows["first_column"], end - rows["first_column"])
+    return layout.design[columns, rows["first_row"] : rows["end_row"]]
+
+
+def loadings_of(layout: Layout, index: int, predictor: int) -> Array:
+    """(rows, effects): how one predictor of a set loads on z."""
+    first, end, _ = layout.columns[index, predictor].tolist()
+    return np.asarray(_part_of(layout, index, first, end).T @ layout.coefficients[first:end, 1:])
+
+
+def fixed_design_of(layout: Layout, index: int, predictor: int) -> Array:
+    """(columns, rows). A Gaussian set's response is among them."""
+    _, first, end = layout.columns[index, predictor].tolist()
+    return _part_of(layout, index, first, end)
 
 
 class Rows:
-    """Row sets, packed. It maps natural parameters to coefficients, and derivatives back again."""
+    """It maps natural parameters to a layout, and derivatives in the entries back again."""
 
     def __init__(self, row_sets: Sequence[RowSet], n_effects: int) -> None:
-        row_sets = sorted(row_sets, key=lambda rows: rows.kernel is not None)
-        self.n_effects, self.pooled = n_effects, row_sets[-1].pooled
+        row_sets = sorted(row_sets, key=lambda rows: (rows.kernel is not None, -rows.n_random))
+        self.n_effects = n_effects
+        self.pooled = row_sets[-1].pooled
         self.peaked = [index for index, rows in enumerate(row_sets) if rows.peaked]
-        self.kernels = [rows.kernel for rows in row_sets]
-        self.log_sds = np.array([rows.log_sd for rows in row_sets if rows.kernel is None], dtype=int)
+        self.n_random = max(rows.n_random for rows in row_sets)
+        self._kernels = [rows.kernel for rows in row_sets]
+        #: By Gaussian set.
+        self.log_sds = [LogSd.of(rows) for rows in row_sets if rows.kernel is None]
+        self.n_gaussian = len(self.log_sds)
+        self._shared_sds = np.array([one.parameters[0] for one in self.log_sds if one.shared], dtype=int)
+        self._row_wise: list[_RowWiseSd] = []
         self.sets = np.zeros(len(row_sets), dtype=SET)
+        self.columns = np.zeros((len(row_sets), max(rows.n_predictors for rows in row_sets)), dtype=COLUMNS)
         self.spans = np.empty((len(row_sets[0].spans), len(row_sets), 2), dtype=np.int64)
-        #: For each set and predictor: its rows, and its fixed columns in the set's design and among all.
-        self._fixed_parts: list[tuple[slice, int, slice, slice]] = []
-        designs, products, predictors, row, column = [], [], [], 0, 0
-        for index, rows in enumerate(row_sets):
-            columns, found = _scaled_columns(rows, column)
-            widths = [len(part) for part in columns]
-            fixed = column + np.cumsum([*widths, 0, 0][:4])
-            self.sets[index] = (0, row, row + len(rows.response), column, fixed, rows.n_predictors, 0, 0)
-            self.spans[:, index] = row + rows.spans
-            predictors += [max(place - 1, 0) for place, width in enumerate(widths) for _ in range(width)]
-            designs.append(columns)
-            self._fixed_parts += [
-                (
-                    slice(row, row + len(rows.response)),
-                    place,
-                    slice(start - column, end - column),
-                    slice(start, end),
-                )
-                for place, (start, end) in enumerate(pairwise(fixed[: 1 + rows.n_predictors].tolist()))
-            ]
-            products += found
-            row, column = row + len(rows.response), int(fixed[-1])
-        self.n_columns = column
-        self.design = np.empty((max(sum(map(len, columns)) for columns in designs), row))
-        self.observed = np.empty((3, row))
-        for rows, columns, packed in zip(row_sets, designs, self.sets, strict=True):
+        self.n_columns = 0
+        self._pack(row_sets, [self._lay_out(index, rows) for index, rows in enumerate(row_sets)])
+
+    @property
+    def has_row_wise_sd(self) -> bool:
+        return bool(self._row_wise)
+
+    @property
+    def log_sd_covariates(self) -> Array:
+        """Of a single Gaussian set: the slope of each row's log SD in each coefficient, negated."""
+        return self._row_wise[0].covariates
+
+    def _next_columns(self, addends: Sequence[Addend], n_rows: int) -> _Columns:
+        columns = _Columns.of(addends, n_rows, self.n_columns)
+        self.n_columns += len(columns.design)
+        return columns
+
+    def _lay_out(self, index: int, rows: RowSet) -> list[_Columns]:
+        """Give a set its rows, and each of its predictors its columns."""
+        own = self.sets[index]
+        n_rows = len(rows.response)
+        own["first_row"] = self.sets["end_row"][index - 1] if index else 0
+        own["end_row"] = own["first_row"] + n_rows
+        own["first_column"] = self.n_columns
+        own["n_predictors"] = rows.n_predictors if rows.kernel else 1
+        own["n_random"] = rows.n_random
+        own["unit"] = rows.unit
+        self.spans[:, index] = own["first_row"] + rows.spans
+        parts = []
+        for predictor in range(own["n_predictors"]):
+            addends = (
+                rows.of_predictor(predictor) if rows.kernel else _standardised(rows, self.log_sds[index])
+            )
+            first = self.n_columns
+            parts.append(self._next_columns([one for one in addends if one.random], n_rows))
+            first_fixed = self.n_columns
+            parts.append(self._next_columns([one for one in addends if not one.random], n_rows))
+            self.columns[index, predictor] = first, first_fixed, self.n_columns
+        if not rows.kernel and not self.log_sds[index].shared:
+            places = np.unique(np.concatenate([[0], *(one.place for one in parts[0].products)]))
+            row_wise, columns = _RowWiseSd.of(index, self.log_sds[index], places, self.n_columns)
+            self._row_wise.append(row_wise)
+            self.columns[index, LOG_SD] = self.n_columns, self.n_columns, self.n_columns + len(columns.design)
+            self.n_columns += len(columns.design)
+            parts.append(columns)
+        own["end_column"] = self.n_columns
+        return parts
+
+    def _pack(self, row_sets: Sequence[RowSet], columns: Sequence[list[_Columns]]) -> None:
+        n_rows = self.sets["end_row"][-1]
+        widths = self.sets["end_column"] - self.sets["first_column"]
+        #: Before any row is divided by an SD of its own.
+        self.design = np.empty((widths.max(), n_rows))
+        self._given = np.empty((PREDICTOR, n_rows))
+        for rows, parts, packed, width in zip(row_sets, columns, self.sets, widths, strict=True):
             within = slice(packed["first_row"], packed["end_row"])
-            np.concatenate(columns, out=self.design[: sum(map(len, columns)), within])
-            self.observed[0, within], self.observed[1, within] = rows.response, rows.size
-            self.observed[2, within] = 0.0 if rows.kernel is None else rows.offset
+            np.concatenate([part.design for part in parts], out=self.design[:width, within])
+            self._given[RESPONSE, within] = rows.response
+            self._given[SIZE, within] = rows.size
+        products = [one for parts in columns for part in parts for one in part.products]
         self._products = _Products(*map(np.concatenate, zip(*products, strict=True)))
-        self._cells, self._entry = np.unique(
-            self._products.column * (1 + n_effects) + self._products.place, return_inverse=True
+        self._cells, self._entry_of_product = np.unique(
+            self._products.column * (1 + self.n_effects) + self._products.place, return_inverse=True
         )
-        entry_column, entry_place = np.divmod(self._cells, 1 + n_effects)
-        self.entries = np.column_stack(
-            [entry_column, entry_place, np.array(predictors, dtype=int)[entry_column]]
-        )
-        self.sets["first_entry"] = np.searchsorted(entry_column, self.sets["first_column"])
-        self.sets["end_entry"] = np.searchsorted(entry_column, self.sets["fixed"][:, -1])
+        self.entries = np.empty(len(self._cells), dtype=ENTRY)
+        self.entries["column"], self.entries["place"] = np.divmod(self._cells, 1 + self.n_effects)
+        n_columns = (self.columns["end"] - self.columns["first"]).ravel()
+        predictors = np.repeat(np.arange(len(n_columns)) % self.columns.shape[1], n_columns)
+        self.entries["predictor"] = predictors[self.entries["column"]]
+        self.sets["first_entry"] = np.searchsorted(self.entries["column"], self.sets["first_column"])
+        self.sets["end_entry"] = np.searchsorted(self.entries["column"], self.sets["end_column"])
+        #: Each predictor that has a fixed part: its number, rows, place in the design, and columns.
+        self._fixed_parts = [
+            (predictor, slice(row, end_row), slice(first - start, end - start), slice(first, end))
+            for (row, end_row, start, count), own in zip(
+                self.sets[["first_row", "end_row", "first_column", "n_predictors"]].tolist(),
+                self.columns.tolist(),
+                strict=True,
+            )
+            for predictor, (_, first, end) in enumerate(own[:count])
+        ]
+
+    def log_sd_totals(self, spans: Indices) -> list[LogSd]:
+        """By Gaussian set: the sum of its rows' log SDs, with a row for each of these (sets, 2) spans."""
+        totals = []
+        for index, log_sd in enumerate(self.log_sds):
+            first, end = (spans[:, index] - self.sets["first_row"][index]).T
+            if log_sd.shared:
+                sums = (end - first)[:, None].astype(float)
+            else:
+                running = np.cumsum(np.vstack([np.zeros(len(log_sd.parameters)), log_sd.design]), axis=0)
+                sums = running[end] - running[first]
+            totals.append(LogSd(sums, log_sd.parameters))
+        return totals
 
     def _multipliers(self, natural: Array) -> Array:
-        """Each natural parameter as a multiplier, with two derivatives; a log SD acts as 1 / SD."""
+        """Each natural parameter as a multiplier, with two derivatives; a shared log SD acts as 1 / SD."""
         table = np.zeros((3, len(natural)))
-        table[0], table[1] = natural, 1.0
-        table[:, self.log_sds] = np.exp(-natural[self.log_sds]) * np.array([[1.0], [-1.0], [1.0]])
+        table[0] = natural
+        table[1] = 1.0
+        table[:, self._shared_sds] = np.exp(-natural[self._shared_sds]) * np.array([[1.0], [-1.0], [1.0]])
         return table[:, self._products.multiplier] * self._products.weight
 
-    def coefficients(self, natural: Array) -> Array:
-        terms = self._multipliers(natural)[0] * natural[self._products.parameter]
-        shape = (self.n_columns, 1 + self.n_effects)
-        return np.bincount(self._cells[self._entry], terms, shape[0] * shape[1]).reshape(shape).astype(float)
+    def _scaled_design(self, natural: Array, coefficients: Array) -> Array:
+        """With each Gaussian row over its own SD. Their log SDs' entries are changes from here, so zero."""
+        design = self.design.copy()
+        for index, log_sd, covariates, places in self._row_wise:
+            rows = self.sets[index]
+            own = design[: rows["end_column"] - rows["first_column"], rows["first_row"] : rows["end_row"]]
+            mean, change = self.columns[index, MEAN], self.columns[index, LOG_SD]
+            n_mean = mean["end"] - mean["first"]
+            own[:n_mean] *= np.exp(-(log_sd.design @ natural[log_sd.parameters]))
+            loadings = coefficients[mean["first"] : mean["end"], places].T @ own[:n_mean]
+            own[n_mean:] = (covariates[:, None] * loadings).reshape(own[n_mean:].shape)
+            coefficients[change["first"] : change["end"]] = 0.0
+        return design
 
-    def layout(self, coefficients: Array) -> Layout:
+    def coefficients(self, natural: Array) -> Array:
+        products = self._multipliers(natural)[0] * natural[self._products.parameter]
+        shape = (self.n_columns, 1 + self.n_effects)
+        cells = self._cells[self._entry_of_product]
+        return np.bincount(cells, products, shape[0] * shape[1]).reshape(shape).astype(float)
+
+    def layout(self, natural: Array) -> Layout:
+        coefficients = self.coefficients(natural)
+        design = self._scaled_design(natural, coefficients) if self._row_wise else self.design
         # Addresses are looked up here, not kept, because rows may move to another process.
         sets = self.sets.copy()
-        sets["kernel"] = [0 if kernel is None else address_of(kernel) for kernel in self.kernels]
-        given = np.empty((GIVEN_WIDTH, self.design.shape[1]))
-        given[: PREDICTOR + 1] = self.observed
-        for within, predictor, own, columns in self._fixed_parts:
-            fixed = coefficients[columns, 0] @ self.design[own, within]
-            given[PREDICTOR + predictor, within] = fixed if predictor else fixed + given[PREDICTOR, within]
-        return Layout(self.design, given, self.spans, sets, len(self.log_sds), self.pooled, self.entries)
+        sets["kernel"] = [0 if kernel is None else address_of(kernel) for kernel in self._kernels]
+        given = np.empty((PREDICTOR + self.columns.shape[1], design.shape[1]))
+        given[:PREDICTOR] = self._given
+        for predictor, within, own, columns in self._fixed_parts:
+            given[PREDICTOR + predictor, within] = coefficients[columns, 0] @ design[own, within]
+        return Layout(
+            design,
+            coefficients,
+            given,
+            self.spans,
+            sets,
+            self.columns,
+            self.entries,
+            self.n_gaussian,
+            self.n_random,
+            self.pooled,
+        )
 
     def _natural_jacobian(self, natural: Array, multipliers: Array) -> Array:
-        multiplier, parameter = self._products.multiplier, self._products.parameter
-        size, (factor, slope, _) = len(natural), multipliers
-        cells = np.concatenate([self._entry * size + parameter, self._entry * size + multiplier])
-        slopes = np.concatenate([factor, slope * natural[parameter]])
-        return np.bincount(cells, slopes, len(self.entries) * size).reshape(-1, size)
+        products = self._products
+        factor, slope, _ = multipliers
+        starts = self._entry_of_product * len(natural)
+        cells = np.concatenate([starts + products.parameter, starts + products.multiplier])
+        slopes = np.concatenate([factor, slope * natural[products.parameter]])
+        return np.bincount(cells, slopes, len(self.entries) * len(natural)).reshape(-1, len(natural))
 
     def jacobian(self, point: Point) -> Array:
         """Of the entries, in the working parameters."""
@@ -192,12 +306,13 @@ class Rows:
     def chain(self, point: Point, gradient: Array) -> tuple[Array, Array]:
         """The entries' Jacobian in the working parameters, and their Hessians summed against `gradient`."""
         multiplier, parameter = self._products.multiplier, self._products.parameter
-        size, values = len(point.natural), point.natural[parameter]
+        size = len(point.natural)
+        values = point.natural[parameter]
         _, slope, bend = multipliers = self._multipliers(point.natural)
         jacobian = self._natural_jacobian(point.natural, multipliers)
         cells = np.concatenate([multiplier * size + parameter, multiplier * (size + 1)])
-        pulls = gradient[self._entry]
-        half = np.bincount(cells, np.concatenate([pulls * slope, pulls * bend * values / 2]), size * size)
+        scores = gradient[self._entry_of_product]
+        half = np.bincount(cells, np.concatenate([scores * slope, scores * bend * values / 2]), size * size)
         half = point.jacobian.T @ half.reshape(size, size) @ point.jacobian
         curvature = half + half.T
         for index, hessian in point.hessians.items():

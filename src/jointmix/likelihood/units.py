@@ -9,6 +9,7 @@ from jointmix.arrays import Array, expand
 from jointmix.integration.rules import Rule
 from jointmix.interrupts import check_stop
 from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.kernels.compiling import PREDICTOR, RESPONSE
 from jointmix.likelihood.kernels.directions import rotate_frames
 from jointmix.likelihood.kernels.gaussian import (
     add_gaussian_curvature,
@@ -17,10 +18,11 @@ from jointmix.likelihood.kernels.gaussian import (
     fill_gaussian_pulls,
 )
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
-from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, Layout
+from jointmix.likelihood.kernels.layout import Layout
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS, ModeScratch, adapt_frames
 from jointmix.likelihood.kernels.sums import Placement, Sums, SumScratch, add_row_curvature, sum_nodes
 from jointmix.likelihood.posterior import Cloud
+from jointmix.likelihood.rows import loadings_of
 
 # A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
 _LONGEST_TILE, _MOST_CELLS = 120, 2**19
@@ -57,30 +59,27 @@ def most_rows(spans: Array, n_gaussian: int) -> tuple[int, int]:
 class Units:
     """Integrals at given coefficients, of which the first `rank` directions need nodes."""
 
-    def __init__(
-        self, layout: Layout, coefficients: Array, frames: Array, rank: int, rows: tuple[int, int]
-    ) -> None:
+    def __init__(self, layout: Layout, frames: Array, rank: int, rows: tuple[int, int]) -> None:
         self.layout, self.rank = layout, rank
         # Room for a whole vector after the last row.
         self._gaussian_rows, self._other_rows = (count + WIDTH for count in rows)
+        self._n_loadings = self._other_rows * layout.n_random
         self._channels = n_channels(int(layout.sets["n_predictors"].max()))
         priors = np.empty((len(frames), rank, 1 + rank))
         priors[:] = np.eye(rank, 1 + rank, 1)
-        self.placement = Placement(coefficients, frames, priors, np.zeros(len(frames)))
+        self.placement = Placement(frames, priors, np.zeros(len(frames)))
 
     def condition(self) -> None:
-        coefficients, frames, _, log_scales = self.placement
+        frames, _, log_scales = self.placement
         size = frames.shape[2] - 1
         scratch = np.empty((1 + size, self._gaussian_rows)), np.empty((size, size)), np.empty(size)
-        condition(self.layout, coefficients, frames, log_scales, *scratch)
+        condition(self.layout, frames, log_scales, *scratch)
 
     def rotate(self) -> Array:
         """Put the directions that the rows see first, and give their strengths."""
-        coefficients, frames, _, _ = self.placement
+        frames = self.placement.frames
         strengths, width = np.empty((len(frames), self.rank)), frames.shape[2]
-        rotate_frames(
-            self.layout, coefficients, frames, strengths, np.empty((width, self._other_rows)), np.empty(width)
-        )
+        rotate_frames(self.layout, frames, strengths, np.empty((width, self._n_loadings)), np.empty(width))
         return strengths
 
     def adapt(self, guesses: Array | None, tolerance: float) -> Array:
@@ -90,7 +89,7 @@ class Units:
             priors[:, :, 0] = guesses
         scratch = ModeScratch(
             STEP_LENGTHS,
-            np.empty((1 + rank, rows)),
+            np.empty((1 + rank, self._n_loadings)),
             aligned(self._channels, rows, WIDTH),
             np.empty((1 + rank, WIDTH)),
             np.empty((rank, rank)),
@@ -102,13 +101,13 @@ class Units:
 
     def farthest_peaks(self, index: int) -> Array:
         """By unit: the farthest, in adapted coordinates, that a row of this set is from its response."""
-        layout, (coefficients, frames, _, _) = self.layout, self.placement
+        layout = self.layout
+        frames = self.placement.frames
         first, end = layout.spans[:, index].T
         unit, position = expand(end - first)
-        rows, columns = first[unit] + position, layout.sets[index]
-        random = coefficients[columns["first_column"] : columns["fixed"][0]]
-        on_prior = layout.design[: len(random), rows].T @ random
-        loadings = np.einsum("jq,jqk->jk", on_prior, frames[unit])
+        rows = first[unit] + position
+        on_prior = loadings_of(layout, index, 0)[rows - layout.sets["first_row"][index]]
+        loadings = np.einsum("jq,jqk->jk", on_prior, frames[unit, 1:])
         gaps = np.abs(layout.given[RESPONSE, rows] - layout.given[PREDICTOR, rows] - loadings[:, 0])
         # The prior leaves no mass to a peak that is far out in it.
         reachable = gaps < _PRIOR_REACH * np.linalg.norm(on_prior, axis=1)
@@ -141,11 +140,10 @@ class Units:
 
     def gaussian_pulls(self, placement: Placement) -> Array:
         layout, (n_units, _, width) = self.layout, placement.frames.shape
-        pulls = np.empty((n_units, int(layout.sets["fixed"][: layout.n_gaussian].max(initial=0)), width))
+        pulls = np.empty((n_units, int(layout.sets["end_column"][: layout.n_gaussian].max(initial=0)), width))
         if layout.n_gaussian:
             fill_gaussian_pulls(
                 layout,
-                placement.coefficients,
                 placement.frames,
                 pulls,
                 np.empty((width, self._gaussian_rows)),
@@ -162,7 +160,7 @@ class Units:
         """Scores; with `weights`, the weighted sum of Hessians; and if asked, E (ω, pulls) ωᵀ."""
         layout, placement = self.layout, placement or self.placement
         n_units, n_effects, width = placement.frames.shape
-        n_entries, n_features = len(layout.entries), n_effects + len(placement.coefficients)
+        n_entries, n_features = len(layout.entries), n_effects + len(layout.coefficients)
         hidden = width > 1 + self.rank
         n_moments = n_features if hidden or moments else n_effects * (layout.n_gaussian > 0)
         n_hessian = n_entries * (weights is not None)
@@ -196,7 +194,7 @@ class Units:
     ) -> Array:
         """Add these units to `sums`, and give their moments."""
         layout = self.layout._replace(spans=self.layout.spans[some])
-        placement = Placement(placement.coefficients, *(part[some] for part in placement[1:]))
+        placement = Placement(*(part[some] for part in placement))
         n_units, n_effects, width = placement.frames.shape
         sums = sums._replace(
             log_integrals=sums.log_integrals[some],
@@ -221,10 +219,13 @@ class Units:
         self, layout: Layout, rules: Iterable[tuple[Rule, Array]], placement: Placement, sums: Sums
     ) -> None:
         rows, n_effects = self._other_rows, placement.frames.shape[1]
-        n_features = (n_effects + len(placement.coefficients)) * (len(sums.scores) > 0)
+        n_features = (n_effects + len(layout.coefficients)) * (len(sums.scores) > 0)
         n_pairs = sums.row_moments.shape[1]
         n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
-        loadings, row_moments = np.empty((1 + self.rank, rows)), np.empty((self._channels, n_pairs, rows))
+        loadings, row_moments = (
+            np.empty((1 + self.rank, self._n_loadings)),
+            np.empty((self._channels, n_pairs, rows)),
+        )
         mean_rows = WIDTH + layout.design.shape[1] / max(len(self.layout.spans), 1)
         for rule, units in rules:
             nodes, log_volumes = _pack(rule)

@@ -1,37 +1,59 @@
 """How much data a fit used, for its summary."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
-from jointmix.data.dropped import Dropped, count_in_words
-from jointmix.models.chunks import Chunk, Study
-from jointmix.models.joint.cohort import Cohort
+import numpy as np
+
+from jointmix.arrays import added
+from jointmix.data.dropped import count_in_words
+from jointmix.errors import DataError
+from jointmix.models.chunks import Chunk
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.loading import Loaded
+from jointmix.models.model import Model
 
 
-def _count(origin: float, chunk: Chunk) -> Counter[Any]:
-    counts: Counter[Any] = Counter(subjects=len(chunk.ids))
-    weighted: dict[Any, Any] = {"weighted_subjects": float(chunk.weights.sum())}
-    for index, records in enumerate(chunk.responses):
-        counts["responses", index] = len(records)
-        weighted["weighted_responses"] = weighted.get("weighted_responses", 0) + float(
-            records.counts @ chunk.weights
-        )
-    if isinstance(chunk, Cohort):
-        entry, left, exit, cause = chunk.outcomes
-        counts.update(late_entries=int((entry > origin).sum()), interval_events=int((left < exit).sum()))
-        counts.update({("events", index): int((cause == index).sum()) for index in range(cause.max() + 1)})
-    counts.update(weighted)
-    return counts
+def _count_rows(model: Model, chunk: Chunk) -> dict[str, Any]:
+    # A subject may have no rows, but any other group has.
+    groups = [
+        len(labels.levels if model.nested else labels.compact().levels)
+        for labels in model.groups(chunk).values()
+    ]
+    return {
+        "subjects": len(chunk.ids),
+        "weighted_subjects": chunk.weights.sum(),
+        "responses": np.array([len(records) for records in chunk.responses]),
+        "weighted_responses": sum(records.counts @ chunk.weights for records in chunk.responses),
+        "groups": np.array(groups, dtype=int),
+    }
 
 
-def count_study(study: Study, dropped: Sequence[Dropped], origin: float = 0.0) -> dict[str, Any]:
-    """Plain numbers, and lists by marker and by cause."""
-    total: Counter[Any] = Counter()
-    for part in study.run(_count, origin):
-        total.update(part)
-    counts: dict[str, Any] = {key: value for key, value in total.items() if isinstance(key, str)}
-    for name, _ in (keys := sorted(key for key in total if not isinstance(key, str))):
-        counts[name] = [total[key] for key in keys if key[0] == name]
-    left_out = [f"{count_in_words(record)}: {record.reason}" for record in dropped]
-    return counts | {"dropped": left_out, "weight_type": study.weight_type}
+def _count_events(model: Model, cohort: Cohort) -> dict[str, Any]:
+    entry, left, exit, cause = cohort.outcomes
+    return {
+        "late_entries": (entry > model.origin).sum(),
+        "interval_events": (left < exit).sum(),
+        "events": np.bincount(cause[cause >= 0], minlength=len(model.transitions)),
+    }
+
+
+def count_study(model: Model, loaded: Loaded) -> dict[str, Any]:
+    """Plain numbers; lists by submodel and by cause; and the groups of each level."""
+    counts: dict[str, Any] = {}
+    for count in (_count_rows, _count_events) if model.transitions else (_count_rows,):
+        parts = loaded.study.run(count, model)
+        totals = added([list(part.values()) for part in parts])
+        counts |= {name: np.asarray(total).tolist() for name, total in zip(parts[0], totals, strict=True)}
+    counts["groups"] = {
+        level.name: total for level, total in zip(model.levels, counts["groups"], strict=True)
+    }
+    left_out = [f"{count_in_words(record)}: {record.reason}" for record in loaded.dropped]
+    return counts | {"dropped": left_out, "weight_type": loaded.study.weight_type}
+
+
+def check_enough_groups(counts: dict[str, Any]) -> None:
+    for name, total in counts["groups"].items():
+        if total < 2:
+            raise DataError(
+                f"The grouping factor `{name}` has only one level, so its variance cannot be estimated."
+            )

@@ -2,50 +2,79 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, bounds_of
+from jointmix.arrays import Array, Indices, bounds_of
 from jointmix.errors import DataError, FormulaError
 from jointmix.likelihood.parameters import ZERO, Group, Slots, Uncorrelated, values_at
 from jointmix.likelihood.scaling import scaling_of
+from jointmix.models.predictor import MEAN
 from jointmix.models.quantities import Quantity
 
 MOST_EFFECTS = 40
+# In working units, the starting SD of the first effect that a level gives a mean, and of any other.
 _START_FIRST, _START_OTHERS = 0.7, 0.3
 # A start stays off a singular covariance, where the score shows no way out.
 _LEAST_SHARE, _LEAST_VARIANCE = 1e-8, 1e-20
 
 
-class EffectTerm(NamedTuple):
-    """One bracket of a formula. Its `owner` is a marker, or a GLMM's grouping factor."""
+class Bracket(NamedTuple):
+    """Effects that a formula lists together. They feed the predictor with this `role` in a `submodel`."""
 
-    owner: str
+    level: str
+    #: Empty if the submodel's name is not part of its parameters' names.
+    submodel: str
+    role: str
     names: Sequence[str]
     correlated: bool
 
+    @property
+    def owner(self) -> str:
+        """The level and the predictor, as messages name them."""
+        return _joined(self.role * (self.role != MEAN), self.submodel or self.level)
+
+    def label(self, name: str, with_level: bool, with_submodel: bool) -> str:
+        role = self.role * (self.role != MEAN)
+        return _joined(self.level * with_level, role, self.submodel * with_submodel, name)
+
+    def may_covary_with(self, other: "Bracket", covariance: str) -> bool:
+        """Two brackets of one formula are independent, as are any two of different levels."""
+        if self.level != other.level or self.owner == other.owner or covariance == "separate":
+            return False
+        return covariance == "full" or self.submodel == other.submodel
+
+
+def _joined(*parts: str) -> str:
+    return ": ".join(filter(None, parts))
+
 
 class Effects:
-    """F is a triangular factor with no bounds, times a scaling of each term's design.
+    """F is a triangular factor with no bounds, times a scaling of each bracket's design.
 
-    `linked` lets the effects of different owners be correlated. `indices` places F in the natural parameters.
+    `covariance` says which formulas' effects may be correlated. `indices` places F in the natural parameters.
     """
 
-    def __init__(self, terms: Sequence[EffectTerm], linked: bool, slots: Slots) -> None:
-        self.terms, self.bounds = terms, bounds_of(np.array([len(term.names) for term in terms], dtype=int))
-        self.owners = np.array([term.owner for term in terms for _ in term.names], dtype=object)
-        self.names = [name for term in terms for name in term.names]
+    def __init__(self, brackets: Sequence[Bracket], covariance: str, slots: Slots) -> None:
+        self.brackets = brackets
+        self.bounds = bounds_of(np.array([len(one.names) for one in brackets], dtype=int))
+        named = [(one, name) for one in brackets for name in one.names]
+        self.names = [name for _, name in named]
+        self.owners = np.array([one.owner for one, _ in named], dtype=object)
+        self.levels = np.array([one.level for one, _ in named], dtype=object)
         self._check()
-        several = len(set(self.owners)) > 1
-        self.labels = [
-            f"{owner}: {name}" if several else name
-            for owner, name in zip(self.owners, self.names, strict=True)
-        ]
+        several_levels = len(set(self.levels)) > 1
+        several_submodels = len({one.submodel for one in brackets}) > 1
+        self.labels = [one.label(name, several_levels, several_submodels) for one, name in named]
+        self.labels_within_level = [one.label(name, False, several_submodels) for one, name in named]
         size = len(self.names)
-        self.free = np.eye(size, dtype=bool) | (linked & (self.owners[:, None] != self.owners))
-        for term, within in zip(terms, self._slices(), strict=True):
-            self.free[within, within] |= term.correlated
+        self.free = np.eye(size, dtype=bool)
+        for (one, mine), (other, theirs) in product(zip(brackets, self._slices(), strict=True), repeat=2):
+            self.free[mine, theirs] |= (
+                one.correlated if one is other else one.may_covary_with(other, covariance)
+            )
         # A covariance that must vanish is not a zero of F if both effects load on an earlier one.
         present, solved = np.tril(self.free), []
         for row, column in zip(*np.nonzero(np.tril(~self.free)), strict=True):
@@ -53,7 +82,7 @@ class Effects:
                 present[row, column] = True
                 solved.append((row, column))
         constrained = {self.owners[row] for row, _ in solved}
-        self._mixed = [term.correlated and term.owner not in constrained for term in terms]
+        self._mixed = [bracket.correlated and bracket.owner not in constrained for bracket in brackets]
         for mixed, within in zip(self._mixed, self._slices(), strict=True):
             present[within] |= mixed & present[within].any(axis=0)
         self.indices = np.full((size, size), ZERO)
@@ -83,24 +112,24 @@ class Effects:
             int(self.indices[row, column]), int(self.indices[column, column]), left[shared], right[shared]
         )
 
-    def of(self, owner: str) -> Array:
+    def of(self, owner: str) -> Indices:
         return np.flatnonzero(self.owners == owner)
 
     def factor(self, natural: Array) -> Array:
         return values_at(natural, self.indices)
 
     def scaling(self, triangles: Sequence[Array], n_rows: Sequence[int]) -> Array:
-        """From each term's triangle: the matrix that makes effects on orthonormal designs the user's."""
+        """From each bracket's triangle: the matrix that makes effects on orthonormal designs the user's."""
         scaling = np.zeros(self.indices.shape)
-        for term, within, mixed, triangle, count in zip(
-            self.terms, self._slices(), self._mixed, triangles, n_rows, strict=True
+        for bracket, within, mixed, triangle, count in zip(
+            self.brackets, self._slices(), self._mixed, triangles, n_rows, strict=True
         ):
             kept, forward, _ = scaling_of(triangle, count)
-            if len(kept) < len(term.names):
-                name = np.delete(np.array(term.names), kept)[0]
+            if len(kept) < len(bracket.names):
+                name = np.delete(np.array(bracket.names), kept)[0]
                 raise DataError(
-                    f"The random effect `{name}` of `{term.owner}` is constant or repeats the others in its "
-                    "bracket, so the data cannot identify it. Remove it."
+                    f"The random effect `{name}` of `{bracket.owner}` is constant or repeats the others in "
+                    "its bracket, so the data cannot identify it. Remove it."
                 )
             scaling[within, within] = (
                 forward if mixed else np.diag(np.sqrt(count) / np.linalg.norm(triangle, axis=0))
@@ -111,7 +140,8 @@ class Effects:
     def _start(self) -> Array:
         """The diagonal of the triangular factor where the working parameters are zero."""
         start = np.full(len(self.names), _START_OTHERS)
-        start[np.unique(self.owners, return_index=True)[1]] = _START_FIRST
+        means = {one.owner for one in self.brackets if one.role == MEAN}
+        start[[self.of(owner)[0] for owner in means]] = _START_FIRST
         return start
 
     def group(self, scaling: Array) -> Group:

@@ -1,107 +1,258 @@
-"""What GLMMs and joint models have in common, and the record of a fit's estimates."""
+"""The one description of a model: its submodels, its levels and its transitions."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jointmix.arrays import Array
-from jointmix.estimation.certificate import Certificate
-from jointmix.estimation.fitting import Maximum
+from jointmix.arrays import Array, Indices, Mask, run_starts
+from jointmix.data.columns import Labels, as_labels
 from jointmix.estimation.restriction import Restriction
-from jointmix.likelihood.block import Block
-from jointmix.likelihood.parameters import ZERO, Group, Parameters, Point, Slots
-from jointmix.models.chunks import Study
-from jointmix.models.effects import Effects
+from jointmix.formula.functions import State
+from jointmix.likelihood.parameters import ZERO, Parameters, Point, Slots
+from jointmix.models.chunks import Chunk, Study
+from jointmix.models.effects import Bracket, Effects
+from jointmix.models.events.hazard import Hazard
+from jointmix.models.grouping import Nesting, group_key
+from jointmix.models.least_squares import Start, start_of
+from jointmix.models.predictor import DISPERSION, MEAN, Predictor
 from jointmix.models.quantities import Quantity, gradients_of
-from jointmix.models.regression import Regression, Start
+from jointmix.models.spec import Spec
+from jointmix.models.submodel import Submodel
 
 # A direction whose standard deviation is this small, next to the noise, has none.
 _SINGULAR = 1e-3
+# A correlation beyond this is at the end of its range.
 _EXTREME = 0.995
+# A row is estimable if it is this near to having no share in a dependency.
+_ROUNDING = 1e-6
 
 
-class Model(ABC):
-    """A specification with its frozen designs. It holds nothing of any subject."""
+class FollowUpFacts(NamedTuple):
+    #: For each cause, the states of its factors, and its baselines.
+    hazards: Sequence[dict[str, Any]] = ()
+    origin: float = 0.0
+    last_exit: float = 0.0
+    #: The labels of each text column in `Surv()`, and the statuses that were coded 1/2.
+    status_labels: Mapping[str, list[Any]] = {}
+    from_one: Sequence[str] = ()
 
-    #: The arguments of the fit.
-    spec: Any
-    regressions: Sequence[Regression]
-    effects: Effects
-    parameters: Parameters
-    #: Makes effects on orthonormal designs, in units of the noise, into the user's.
-    effect_scaling: Array
-    #: For each regression, then each hazard: the combinations of its columns that were zero in the fit.
-    dependencies: Sequence[Array] = ()
-    integrates_time = False
 
-    def _hold_all(self, slots: Slots) -> None:
+class Frozen(NamedTuple):
+    """What was learned from the data before the fit. With the spec, it rebuilds the model."""
+
+    #: For each submodel, the levels, knots and centres of its factors.
+    states: Sequence[dict[str, State]]
+    nesting: Nesting
+    follow_up: FollowUpFacts = FollowUpFacts()
+
+
+class Level(NamedTuple):
+    """A grouping factor, with the places of its effects in b."""
+
+    name: str
+    columns: tuple[str, ...]
+    effects: Indices
+
+    def columns_in(self, predictor: Predictor) -> Indices:
+        """Which of the predictor's random columns it feeds."""
+        return np.flatnonzero(np.isin(predictor.effects, self.effects))
+
+
+class Transition(NamedTuple):
+    """A move between two states, at the rate of a hazard."""
+
+    hazard: Hazard
+    leaves: str
+    enters: str
+
+
+def _brackets(submodel: Submodel) -> Iterator[Bracket]:
+    owner = submodel.name if submodel.spec.named else ""
+    for role, predictor in submodel.predictors.items():
+        for term, design in zip(predictor.spec.formula.random, predictor.random, strict=True):
+            yield Bracket(":".join(term.group), owner, role, design.names, term.correlated)
+
+
+class Model:
+    """A spec with its frozen designs. It holds nothing of any subject."""
+
+    def __init__(self, spec: Spec, frozen: Frozen) -> None:
+        self.spec = spec
+        self.frozen = frozen
+        self.follow_up = frozen.follow_up
+        self.origin = frozen.follow_up.origin
+        self.last_exit = frozen.follow_up.last_exit
+        slots = Slots()
+        self.submodels: list[Submodel] = []
+        for one, states in zip(spec.submodels, frozen.states, strict=True):
+            first_effect = sum(earlier.n_effects for earlier in self.submodels)
+            self.submodels.append(Submodel(one, states, slots, first_effect))
+        brackets = [bracket for submodel in self.submodels for bracket in _brackets(submodel)]
+        self.effects = Effects(brackets, spec.covariance, slots)
+        #: If they are `nested`, the outermost comes first and its groups are the subjects.
+        self.levels = [
+            Level(name, spec.groupings[name], np.flatnonzero(self.effects.levels == name))
+            for name in frozen.nesting.order
+        ]
+        self.nested = frozen.nesting.nested
+        markers = {submodel.name: submodel for submodel in self.submodels}
+        self.transitions = [
+            Transition(Hazard(cause, fields, markers, self.effects, slots), cause.leaves, cause.name)
+            for cause, fields in zip(spec.causes, frozen.follow_up.hazards, strict=True)
+        ]
         self.parameters = Parameters.none(slots.count, self.effects.constraints)
+        #: Makes effects on orthonormal designs, in units of the noise, into the user's.
         self.effect_scaling = np.eye(len(self.effects.names))
+        #: By the key of a predictor or hazard: the combinations of its columns that were zero in the fit.
+        self.dependencies: Mapping[str, Array] = {}
+        #: By the key of a dispersion with a formula: the mean of each of its columns, and of its offset.
+        self.centres: Mapping[str, Array] = {}
 
-    @abstractmethod
-    def block(self, chunk: Any, time_level: int, natural: Array) -> Block: ...
+    @property
+    def hazards(self) -> list[Hazard]:
+        return [transition.hazard for transition in self.transitions]
 
-    @abstractmethod
-    def groupings(self, chunk: Any, index: int) -> list[tuple[Array, Array]]:
-        """For each grouping factor of a regression: the rows' groups, and its random columns."""
+    @property
+    def predictors(self) -> list[Predictor]:
+        """Of all the submodels."""
+        return [predictor for submodel in self.submodels for predictor in submodel.predictors.values()]
 
-    @abstractmethod
-    def quantities(self, natural: Array) -> Iterator[Quantity]: ...
+    @property
+    def written_levels(self) -> list[Level]:
+        """In the order of the formulas."""
+        by_name = {level.name: level for level in self.levels}
+        return [by_name[name] for name in self.spec.groupings]
 
-    @abstractmethod
-    def frozen(self) -> dict[str, Any]:
-        """What was learned from the data, as JSON; with the arguments of the fit, it rebuilds the model."""
+    @property
+    def subject_level(self) -> str | None:
+        """The outermost grouping factor, or if they are crossed, the first."""
+        return next((level.name for level in (self.levels if self.nested else self.written_levels)), None)
 
     @property
     def log_concave(self) -> bool:
-        return all(regression.family.log_concave for regression in self.regressions)
+        """Whether each integrand surely has one mode."""
+        random_spread = any(len(one.effects) for one in self.predictors if one.role != MEAN)
+        return not random_spread and all(submodel.family.log_concave for submodel in self.submodels)
+
+    @property
+    def from_origin(self) -> bool:
+        """Whether survival up to entry counts. With no association it would cancel."""
+        return self.spec.delayed_entry == "marginal" and self.spec.association and not self.spec.two_stage
+
+    @property
+    def fixed_effects(self) -> Restriction:
+        """How many working parameters, at the front, are the first mean's, and how they are scaled."""
+        coefficients = self.submodels[0].mean.coefficients
+        jacobian = self.parameters.matrix[coefficients[coefficients != ZERO]]
+        triangle = jacobian[np.ix_(jacobian.any(axis=1), jacobian.any(axis=0))]
+        return Restriction(triangle.shape[1], float(np.log(np.abs(triangle.diagonal())).sum()))
 
     @property
     def restriction(self) -> Restriction | None:
-        return None
+        return self.fixed_effects if self.spec.reml else None
 
     def changed(self, **attributes: Any) -> Self:
         other = copy.copy(self)
         vars(other).update(attributes)
         return other
 
-    def estimable(self, part: int, design: Array) -> Array:
-        """Which rows of a part's design have a predictor that is the same whichever terms are left out."""
-        if not (self.dependencies and len(self.dependencies[part])):
-            return np.ones(len(design), dtype=bool)
-        vectors = self.dependencies[part].T
-        return np.asarray(
-            (np.abs(design @ vectors) <= 1e-6 * (1 + np.abs(design) @ np.abs(vectors))).all(axis=1)
-        )
+    def groups(self, chunk: Chunk, index: int = 0) -> dict[str, Labels]:
+        """For each level, the groups of the `index`th submodel's rows, numbered as the blocks number them."""
+        records = chunk.responses[index]
+        groups = {}
+        for level in self.levels:
+            if self.nested and level is self.levels[0]:
+                groups[level.name] = Labels(records.subject, chunk.ids)
+                continue
+            labels = as_labels(records.columns[group_key(level.name)])
+            if self.nested:
+                # Rows are sorted by group, so numbering by appearance keeps children next to each other.
+                fresh = run_starts(labels.codes)
+                labels = Labels(np.cumsum(fresh) - 1, labels.levels[labels.codes[fresh]])
+            groups[level.name] = labels
+        return groups
 
-    def _per_effect(self, values: Sequence[float]) -> Array:
-        return np.repeat(
-            values, [sum(len(design.names) for design in one.random) for one in self.regressions]
-        )
+    def groupings(self, chunk: Chunk, index: int) -> list[tuple[Indices, Indices]]:
+        """For each level that feeds a submodel's mean: the rows' groups, and its random columns."""
+        mean = self.submodels[index].mean
+        pairs = zip(self.groups(chunk, index).values(), self.levels, strict=True)
+        return [(labels.codes, own) for labels, level in pairs if len(own := level.columns_in(mean))]
+
+    def quantities(self, natural: Array) -> Iterator[Quantity]:
+        for submodel in self.submodels:
+            yield from submodel.coefficient_quantities(natural)
+        for hazard in self.hazards:
+            yield from hazard.quantities(natural)
+        for hazard in self.hazards:
+            yield from hazard.baseline_quantities(natural, named=len(self.transitions) > 1)
+        for submodel in self.submodels:
+            yield from submodel.auxiliary_quantities(natural)
+        yield from self.effects.quantities(natural)
+
+    def estimable(self, key: str, design: Array) -> Mask:
+        """Which rows of a design have a predictor that is the same whichever terms are left out."""
+        if not len(self.dependencies.get(key, ())):
+            return np.ones(len(design), dtype=bool)
+        vectors = self.dependencies[key].T
+        allowed = _ROUNDING * (1 + np.abs(design) @ np.abs(vectors))
+        return np.asarray((np.abs(design @ vectors) <= allowed).all(axis=1))
+
+    def _per_effect(self, units: Sequence[float]) -> Array:
+        """From the unit of each submodel's mean. The other predictors have none."""
+        found = np.ones(len(self.effects.names))
+        for submodel, unit in zip(self.submodels, units, strict=True):
+            found[submodel.mean.effects] = unit
+        return found
 
     def with_starting_values(self, study: Study) -> tuple[Self, list[Start]]:
-        """The regressions and the random effects get working parameters, the first fixed effects first."""
-        starts = [one.start(study.run(one.moments, index)) for index, one in enumerate(self.regressions)]
-        triangles = [triangle for start in starts for triangle in start.random_triangles]
+        """The submodels and the random effects get working parameters, the first fixed effects first."""
+        starts = [start_of(submodel, index, study) for index, submodel in enumerate(self.submodels)]
+        own = [(one, start) for start in starts for one in start.predictors.values()]
         scaling = self.effects.scaling(
-            triangles, [start.n_rows for start in starts for _ in start.random_triangles]
+            [triangle for one, _ in own for triangle in one.triangles],
+            [start.n_rows for one, start in own for _ in one.triangles],
         )
-        groups: list[Group] = [group for start in starts for group in start.groups]
-        groups.append(self.effects.group(scaling * self._per_effect([start.unit for start in starts])))
+        effects = self.effects.group(scaling * self._per_effect([start.unit for start in starts]))
+        with_formula = {
+            predictor: one
+            for predictor, (one, _) in zip(self.predictors, own, strict=True)
+            if predictor.spec.parameter is None
+        }
         return self.changed(
-            parameters=self.parameters.freeing(groups),
+            parameters=self.parameters.freeing([*(one.group for one, _ in own), effects]),
             effect_scaling=scaling,
-            dependencies=[start.fixed.dependencies() for start in starts],
+            dependencies={predictor.key: one.dependencies for predictor, one in with_formula.items()},
+            centres={
+                predictor.key: one.centre
+                for predictor, one in with_formula.items()
+                if predictor.role == DISPERSION
+            },
         ), starts
 
+    def typical_dispersion(self, submodel: Submodel, natural: Array) -> float:
+        """The geometric mean over the rows of the fit."""
+        predictor = submodel.predictors[DISPERSION]
+        centre = self.centres.get(predictor.key, np.eye(len(predictor.coefficients) + 1)[0])
+        return float(np.exp(centre @ np.append(natural[predictor.coefficients], 1.0)))
+
+    def noise_unit(self, submodel: Submodel, natural: Array) -> float:
+        """What a random effect on its mean is small next to."""
+        return self.typical_dispersion(submodel, natural) if submodel.family.link == "identity" else 1.0
+
+    def _noise_units(self, natural: Array) -> Array:
+        return self._per_effect([self.noise_unit(submodel, natural) for submodel in self.submodels])
+
     def standardised_factor(self, natural: Array) -> Array:
-        noise = self._per_effect([one.noise_unit(natural) for one in self.regressions])
-        return np.asarray(np.linalg.solve(self.effect_scaling, self.effects.factor(natural)) / noise[:, None])
+        scaled = np.linalg.solve(self.effect_scaling, self.effects.factor(natural))
+        return np.asarray(scaled / self._noise_units(natural)[:, None])
+
+    def vanished(self, natural: Array) -> Mask:
+        """Which effects have a variance of zero."""
+        sizes = np.linalg.norm(np.linalg.inv(self.effect_scaling), axis=0)
+        sds = np.linalg.norm(self.effects.factor(natural), axis=1)
+        return np.asarray(sds * sizes / self._noise_units(natural) < _SINGULAR)
 
     def is_singular(self, natural: Array) -> bool:
         return bool((np.linalg.svd(self.standardised_factor(natural), compute_uv=False) < _SINGULAR).any())
@@ -120,61 +271,3 @@ class Model(ABC):
         return gradients_of(quantities, point.jacobian)[
             ~(self.of_vanished(point.natural, quantities) | extreme)
         ]
-
-    def vanished(self, natural: Array) -> Array:
-        """Which effects have a variance of zero."""
-        noise = self._per_effect([one.noise_unit(natural) for one in self.regressions])
-        sizes = np.linalg.norm(np.linalg.inv(self.effect_scaling), axis=0)
-        return np.asarray(np.linalg.norm(self.effects.factor(natural), axis=1) * sizes / noise < _SINGULAR)
-
-
-AnyModel = TypeVar("AnyModel", bound=Model, covariant=True)
-
-
-@dataclass(frozen=True)
-class Estimates(Generic[AnyModel]):
-    """Everything of a fit that is saved. `cov` and the columns of `flat` are in the working parameters.
-
-    `flat` has the directions that the data do not determine, each longer the flatter it is.
-    """
-
-    model: AnyModel
-    working: Array
-    cov: Array
-    flat: Array
-    llf: float
-    converged: bool
-    certificate: Certificate
-    #: `model`, `sandwich` or `cluster`.
-    errors: str
-    #: Numbers of subjects, responses, events and rows left out, for the summary.
-    counts: dict[str, Any]
-    #: Lower maxima that the fit came upon, highest first.
-    other_maxima: tuple[Maximum, ...] = ()
-    #: How the covariance of the first working parameters changes with one standard error in each independent
-    #: direction of the variances. It gives the degrees of freedom; with no direction, inference is normal.
-    cov_changes: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
-    #: In a saved REML fit, the maximum of the unrestricted likelihood, for comparing fixed effects.
-    ml_llf: float | None = None
-    #: How far maximum likelihood's variances are expected to leave that covariance short.
-    cov_shortfall: Array | None = None
-    #: For robust errors: what `cov` is expected to be, which is what `cov_changes` are relative to.
-    expected_cov: Array | None = None
-
-    @cached_property
-    def natural(self) -> Array:
-        return self.model.parameters.at(self.working).natural
-
-    @cached_property
-    def jacobian(self) -> Array:
-        return self.model.parameters.at(self.working).jacobian
-
-    @property
-    def aic(self) -> float:
-        return 2 * len(self.working) - 2 * self.llf
-
-    @property
-    def bic(self) -> float:
-        """It counts subjects in a joint model and responses in a GLMM."""
-        size = self.counts["weighted_subjects" if self.model.integrates_time else "weighted_responses"]
-        return float(np.log(size) * len(self.working) - 2 * self.llf)

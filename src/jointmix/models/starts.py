@@ -14,9 +14,10 @@ from jointmix.errors import DataError
 from jointmix.likelihood.sketch import Sketch
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.determined import check_residual_variation
+from jointmix.models.least_squares import Start
 from jointmix.models.model import Model
 from jointmix.models.other_factors import set_aside
-from jointmix.models.regression import Start
+from jointmix.models.predictor import MEAN
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
@@ -29,22 +30,22 @@ FEW_ROWS = 10_000
 
 
 class _Part(NamedTuple):
-    """One grouping factor of one regression: its place among the model's effects, and its sketch."""
+    """One grouping factor of one submodel: its place among the model's effects, and its sketch."""
 
     effects: Array
     sketch: Sketch
 
 
 def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -> list[_Part]:
-    regression, records = model.regressions[index], chunk.responses[index]
-    family, factors = regression.family, model.groupings(chunk, index)
-    values, trials, designs = regression.observe(chunk, index)
+    submodel, records = model.submodels[index], chunk.responses[index]
+    family, factors = submodel.family, model.groupings(chunk, index)
+    values, trials, by_role = submodel.observe(chunk, index)
+    designs = by_role[MEAN]
     fixed = start.fixed.forward.T @ designs.fixed.T
     residuals = family.linearise(values, trials) - designs.offset - designs.fixed @ start.coefficients
-    earlier = sum(len(design.names) for one in model.regressions[:index] for design in one.random)
     parts = []
     for groups, own in factors:
-        effects = earlier + own
+        effects = submodel.mean.effects[own]
         random = model.effect_scaling[effects[:, None], effects].T @ designs.random.T[own]
         columns = np.vstack([random, fixed, residuals / start.unit])
         for other, _ in factors:
@@ -64,17 +65,16 @@ def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -
 
 
 class _Move(NamedTuple):
-    """A site for one regression and some of its effects."""
+    """A site for one submodel and some of its effects."""
 
-    regression: int
+    submodel: int
     effects: Array
     site: Site
 
     def applied(self, model: Model, starts: Sequence[Start], working: Array) -> Array:
         working = working.copy()
-        regression, start = model.regressions[self.regression], starts[self.regression]
-        own = regression.working_for(start, self.site.coefficients, self.site.noise_sd)
-        first = sum(group.matrix.shape[1] for one in starts[: self.regression] for group in one.groups)
+        own = starts[self.submodel].working_for(self.site.coefficients, self.site.noise_sd)
+        first = sum(group.matrix.shape[1] for one in starts[: self.submodel] for group in one.groups)
         working[first : first + len(own)] = own
         model.effects.place(working, self.effects, self.site.covariance)
         return working
@@ -82,12 +82,16 @@ class _Move(NamedTuple):
 
 def _moves(model: Model, index: int, start: Start, study: Study, restricted: bool) -> list[list[_Move]]:
     """By grouping factor, the most promising first."""
-    regression, size = model.regressions[index], max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
+    submodel, size = model.submodels[index], max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
     # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
-    exact = len(by_factor) == len(model.regressions) == 1 and regression.family.kernel is None
+    exact = (
+        len(by_factor) == len(model.submodels) == 1
+        and submodel.family.closed_form
+        and not submodel.spec.dispersion
+    )
     # With several factors the variances are worked on again before the fit.
-    rough = len(by_factor) > 1 and regression.family.kernel is None
+    rough = len(by_factor) > 1 and submodel.family.closed_form
     moves = []
     for parts in by_factor:
         effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
@@ -100,7 +104,7 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
             )
         with np.errstate(all="ignore"):
             sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact, rough)
-        if regression.family.peaked and start.n_rows <= FEW_ROWS:
+        if submodel.family.peaked and start.n_rows <= FEW_ROWS:
             # Heavy tails can explain the odd groups that the survey gives to a variance.
             sites += [
                 site._replace(covariance=site.covariance / _AMPLE**2, noise_sd=0.5) for site in sites[:1]
@@ -108,7 +112,7 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
         moves.append([_Move(index, effects, site) for site in sites])
     # What a survey leaves of other factors passes for noise.
     if len(moves) > 1 or any(not own or own[0].site.noise_sd < _QUIET for own in moves):
-        check_residual_variation(regression, index, model.groupings, study)
+        check_residual_variation(submodel, index, model.groupings, study)
     return [own for own in moves if own]
 
 
@@ -140,7 +144,7 @@ def starting_points(
 
 def n_held_at_first(model: Model) -> int:
     """The working parameters of the random effects, unless the survey needed no linearising."""
-    linear = all(one.family.kernel is None for one in model.regressions)
+    linear = all(one.linear for one in model.submodels)
     return 0 if linear else int(np.tril(model.effects.free).sum())
 
 

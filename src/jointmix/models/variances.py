@@ -13,6 +13,7 @@ from jointmix.estimation.objective import Objective
 from jointmix.likelihood.block import Block, Shrinkage, State
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.model import Model
+from jointmix.models.predictor import DISPERSION
 
 _MOST_STEPS, _SETTLED = 6, 0.4
 # The bounds keep a variance away from zero, which the update could not leave.
@@ -29,11 +30,14 @@ def _power(matrix: Array, exponent: float, least: float, most: float = np.inf) -
 
 
 def better_variances(model: Model, objective: Objective, working: Array) -> Array:
-    """A start that allows for several grouping factors or markers together, if all rows are Gaussian."""
+    """A start that allows for several grouping factors or markers together, if each has one residual SD."""
     parameters, effects, part = model.parameters, model.effects, objective.thinned()
-    if len(set(effects.owners)) <= 1 or any(one.family.kernel is not None for one in model.regressions):
+    if len(set(effects.owners)) <= 1 or any(not one.linear or one.spec.dispersion for one in model.submodels):
         return working
-    present, log_sds = effects.indices != ZERO, np.concatenate([one.dispersions for one in model.regressions])
+    present, log_sds = (
+        effects.indices != ZERO,
+        np.concatenate([one.predictors[DISPERSION].coefficients for one in model.submodels]),
+    )
     matrix = parameters.matrix[np.append(effects.indices[present], log_sds)]
     lengths = np.maximum(np.linalg.norm(matrix, axis=1), 1e-300)
     to_working = np.linalg.pinv(matrix / lengths[:, None]) / lengths

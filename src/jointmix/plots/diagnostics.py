@@ -10,7 +10,6 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.diagnostics.plugin import Contributions
 from jointmix.diagnostics.survival import product_limit
-from jointmix.models.joint.model import JointModel
 from jointmix.models.model import Model
 from jointmix.plots.style import (
     ACCENT,
@@ -161,9 +160,9 @@ def _event_residuals(table: pd.DataFrame, kind: str) -> Any:
 def plot_residuals(model: Model, table: pd.DataFrame, kind: str) -> Any:
     if "event" in table.columns[1:]:
         return _event_residuals(table, kind)
-    if isinstance(model, JointModel):
+    if model.transitions:
         return _response_residuals(dict(list(table.groupby("marker", sort=False))), kind, model.spec.time)
-    return _response_residuals({model.regressions[0].spec.response.label: table}, kind, None)
+    return _response_residuals({model.submodels[0].spec.response.label: table}, kind, None)
 
 
 def _kaplan_meier(ax: Any, curve: pd.DataFrame, start: float, end: float) -> None:

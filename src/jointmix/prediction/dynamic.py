@@ -16,10 +16,11 @@ from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.inference.delta import with_slopes
 from jointmix.inference.freedom import critical_value
 from jointmix.integration.ladder import check_count
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates
-from jointmix.models.regression import Regression
+from jointmix.likelihood.posterior import row_clouds
+from jointmix.models.estimates import Estimates
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.spells import course_of
+from jointmix.models.submodel import Submodel
 from jointmix.prediction.beliefs import INTERVALS, Belief
 from jointmix.prediction.events import (
     THRESHOLD,
@@ -30,7 +31,7 @@ from jointmix.prediction.events import (
     history_spells,
 )
 from jointmix.prediction.histories import Histories, check_estimable, target_times
-from jointmix.prediction.means import Scale, observed_values, posterior_mean
+from jointmix.prediction.means import Scale, expected, observed_values
 from jointmix.prediction.own import OwnEffects, Spread, intensity
 
 _UNITS_AT_ONCE, _MOST_TIMES = 3_000, 10_000
@@ -55,7 +56,7 @@ class Band(NamedTuple):
 
 
 #: Maps subjects and their times to columns, each of shape (causes or markers, subjects, times).
-Predictor = Callable[[Estimates[JointModel], Band, Cohort, Array], dict[str, Array]]
+ColumnMaker = Callable[[Estimates, Band, Cohort, Array], dict[str, Array]]
 
 
 def _with_limits(name: str, value: Array, limits: Any) -> dict[str, Array]:
@@ -79,9 +80,7 @@ def _own_effects(forecast: Forecast, band: Band) -> OwnEffects:
     return OwnEffects(forecast.estimates, forecast.cohort, forecast.past, band.seed)
 
 
-def survival_columns(
-    estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
-) -> dict[str, Array]:
+def survival_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
     forecast = Forecast(estimates, cohort, band.interval is not None)
     times = np.maximum(times, cohort.outcomes.exit[:, None])
 
@@ -96,9 +95,7 @@ def survival_columns(
     )
 
 
-def risk_columns(
-    estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
-) -> dict[str, Array]:
+def risk_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
     forecast = Forecast(estimates, cohort, band.interval is not None)
     times = np.maximum(times, cohort.outcomes.exit[:, None])
     risks = forecast.risks(times)
@@ -110,9 +107,7 @@ def risk_columns(
     return _with_limits("risk", risks.value, None if limits is None else -np.expm1(-limits))
 
 
-def hazard_columns(
-    estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
-) -> dict[str, Array]:
+def hazard_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
     forecast = Forecast(estimates, cohort, band.interval is not None)
     early = times < cohort.outcomes.exit[:, None]
     times = np.maximum(times, cohort.outcomes.exit[:, None])
@@ -136,7 +131,7 @@ def hazard_columns(
     return columns | ({} if limits is None else {"cumulative_low": limits[0], "cumulative_high": limits[1]})
 
 
-def _latest_trials(marker: Regression, cohort: Cohort, visits: Records) -> Array:
+def _latest_trials(marker: Submodel, cohort: Cohort, visits: Records) -> Array:
     """By subject: the number of trials at the last visit, or one."""
     trials = np.ones(len(cohort.ids))
     if marker.spec.response.counted:
@@ -146,29 +141,25 @@ def _latest_trials(marker: Regression, cohort: Cohort, visits: Records) -> Array
     return trials
 
 
-def marker_columns(
-    estimates: Estimates[JointModel], band: Band, cohort: Cohort, times: Array
-) -> dict[str, Array]:
+def marker_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
     model, spells = estimates.model, history_spells(estimates.model, cohort)
     block = history_block(model, cohort, spells, estimates.natural)
     subject = np.repeat(spells.subject, times.shape[1])
     scheme, state = settle(block, estimates.natural, model.log_concave, THRESHOLD)
-    course = model.course(cohort, spells, 0, estimates.natural)
-    designs = [
-        course.paths[marker.name].at(subject, times.ravel(), inclusive=True) for marker in model.regressions
-    ]
+    course = course_of(model, cohort, spells, 0, estimates.natural)
+    designs = [course.visit_designs(marker, subject, times.ravel()) for marker in model.submodels]
     trials = [
         _latest_trials(marker, cohort, visits)[subject]
-        for marker, visits in zip(model.regressions, cohort.responses, strict=True)
+        for marker, visits in zip(model.submodels, cohort.responses, strict=True)
     ]
 
     def beliefs(natural: Array) -> Iterator[Belief]:
         clouds, factor = list(block.clouds(natural, scheme, state)), model.effects.factor(natural)
-        for marker, design, size in zip(model.regressions, designs, trials, strict=True):
-            scale, at = Scale.of(marker), marker.predictors(natural, design, size)
-            loadings = design.random @ factor[model.effects.of(marker.name)]
-            main, variance, mean = posterior_mean(scale.mean, scale.link, at, loadings, subject, clouds)
-            yield Belief(marker, scale, at._replace(main=main), variance, mean)
+        for marker, design, size in zip(model.submodels, designs, trials, strict=True):
+            scale, at = Scale.of(marker), marker.at_zero(natural, design, size)
+            loadings = marker.loadings(design, factor)
+            found = expected(scale.mean, scale.link, at, len(loadings), row_clouds(clouds, subject, loadings))
+            yield Belief.of(marker, scale, at, found)
 
     fitted, limits = list(beliefs(estimates.natural)), None
     if interval := band.interval:
@@ -183,8 +174,8 @@ def marker_columns(
 
 
 def _on_batch(
-    predictor: Predictor,
-    estimates: Estimates[JointModel],
+    columns_of: ColumnMaker,
+    estimates: Estimates,
     band: Band,
     cohort: Cohort,
     times: Array,
@@ -192,7 +183,7 @@ def _on_batch(
 ) -> Any:
     cohort, times = cohort.take(subjects), times[subjects]
     check_estimable(estimates.model, estimates.natural, cohort, times)
-    columns = predictor(estimates, band, cohort, times)
+    columns = columns_of(estimates, band, cohort, times)
     # Only a hazard has no value before the landmark.
     lost = (np.isnan(next(iter(columns.values()))) & (times >= cohort.outcomes.exit[:, None])).any(
         axis=(0, 2)
@@ -206,8 +197,8 @@ def _on_batch(
 
 
 def predict_columns(
-    predictor: Predictor,
-    estimates: Estimates[JointModel],
+    columns_of: ColumnMaker,
+    estimates: Estimates,
     cohort: Cohort,
     times: Array,
     band: Band,
@@ -221,13 +212,13 @@ def predict_columns(
     size = max(1, _UNITS_AT_ONCE // (times.shape[1] * (1 if causes == 1 else 5 * causes)))
     batches = np.split(np.arange(len(times)), np.arange(size, len(times), size))
     with serial_blas():
-        parts = pool.run(partial(_on_batch, predictor, estimates, band, cohort, times), batches)
+        parts = pool.run(partial(_on_batch, columns_of, estimates, band, cohort, times), batches)
     return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
 
 
 def predict_table(
-    predictor: Predictor,
-    estimates: Estimates[JointModel],
+    columns_of: ColumnMaker,
+    estimates: Estimates,
     histories: Histories,
     times: Array,
     band: Band,
@@ -236,22 +227,22 @@ def predict_table(
     """A row for each subject, cause or marker, and time."""
     model, cohort = estimates.model, histories.cohort
     landmark = cohort.outcomes.exit
-    if predictor is not marker_columns and band.interval == "observation":
+    if columns_of is not marker_columns and band.interval == "observation":
         raise FormulaError(
             "Only a marker has a next measurement. For events, `interval` is 'subject' or 'parameters'."
         )
-    if predictor is not marker_columns and histories.shared and times[0, 0] < landmark[0]:
+    if columns_of is not marker_columns and histories.shared and times[0, 0] < landmark[0]:
         raise FormulaError(
             f"The time {times[0, 0]:g} is before the landmark {landmark[0]:g}. "
             "`times` are on the model's clock; for times counted from the landmark, use `horizon`."
         )
-    columns = predict_columns(predictor, estimates, cohort, times, band, pool)
+    columns = predict_columns(columns_of, estimates, cohort, times, band, pool)
     n_parts = len(next(iter(columns.values())))
     subject, part = np.divmod(np.arange(n_parts * times.size) // times.shape[1], n_parts)
     table: dict[str, Any] = {}
-    if predictor is not survival_columns:
+    if columns_of is not survival_columns:
         kind, parts = (
-            ("marker", model.regressions) if predictor is marker_columns else ("event", model.hazards)
+            ("marker", model.submodels) if columns_of is marker_columns else ("event", model.hazards)
         )
         table[kind] = np.array([one.name for one in parts], dtype=object)[part]
     table["time"] = np.repeat(times, n_parts, axis=0).ravel()
@@ -261,7 +252,7 @@ def predict_table(
 
 
 def patient_tables(
-    estimates: Estimates[JointModel], histories: Histories, horizon: float | None, band: Band
+    estimates: Estimates, histories: Histories, horizon: float | None, band: Band
 ) -> tuple[dict[str, tuple[pd.DataFrame, pd.DataFrame]], pd.DataFrame, str, str, tuple[Any, Any]]:
     """For one subject's plot: each marker's visits and path, the risks, the clock's name and a title.
 
@@ -282,7 +273,7 @@ def patient_tables(
     future = target_times(histories, None, np.linspace(0, reach, 31))
     past = np.linspace(first, landmark, 41)[None]
     paths, markers = predict_table(marker_columns, estimates, histories, past, band, Pool(1)), {}
-    for marker, records in zip(model.regressions, cohort.responses, strict=True):
+    for marker, records in zip(model.submodels, cohort.responses, strict=True):
         visits = pd.DataFrame({"time": records.time, "value": observed_values(marker, cohort, records)})
         markers[marker.spec.response.label] = visits, paths[paths.marker == marker.name]
     of_risk = band._replace(interval="subject") if band.interval == "observation" else band

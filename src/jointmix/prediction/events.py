@@ -12,11 +12,12 @@ from jointmix.arrays import Array, group_bounds, interval_sums
 from jointmix.estimation.levels import settle
 from jointmix.inference.delta import covariance_root
 from jointmix.likelihood.flat import FlatBlock
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.course import Spells
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT
-from jointmix.models.model import Estimates
+from jointmix.models.estimates import Estimates
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.course import Spells
+from jointmix.models.events.spells import course_of, observed_spells, spell_block
+from jointmix.models.events.survival import NO_EVENT
+from jointmix.models.model import Model
 
 #: The error allowed in the log of one integral, and the fineness of the time grid.
 THRESHOLD, TIME_LEVEL = 1e-5, 1
@@ -52,15 +53,15 @@ class Sloped(NamedTuple):
         return np.asarray(np.linalg.norm(self.slopes, axis=-1) / np.maximum(self.value, 1e-300))
 
 
-def history_spells(model: JointModel, cohort: Cohort) -> Spells:
-    return model.observed_spells(cohort, model.from_origin)
+def history_spells(model: Model, cohort: Cohort) -> Spells:
+    return observed_spells(model, cohort, model.from_origin)
 
 
-def history_block(model: JointModel, cohort: Cohort, spells: Spells, natural: Array) -> FlatBlock:
-    return model.spell_block(cohort, spells, np.ones(len(spells.end)), TIME_LEVEL, natural)
+def history_block(model: Model, cohort: Cohort, spells: Spells, natural: Array) -> FlatBlock:
+    return spell_block(model, cohort, spells, np.ones(len(spells.end)), TIME_LEVEL, natural)
 
 
-def after_origin(model: JointModel, times: Array) -> Array:
+def after_origin(model: Model, times: Array) -> Array:
     """A Weibull hazard has no value at the origin itself."""
     kinds = {one.kind for hazard in model.hazards for one in hazard.baselines.values() if one}
     share = _SPLINE_NEAR_ORIGIN if "spline" in kinds else _NEAR_ORIGIN
@@ -70,7 +71,7 @@ def after_origin(model: JointModel, times: Array) -> Array:
 class Forecast:
     """For a cohort whose exits are landmarks. Without `sloped`, the last axis of slopes is empty."""
 
-    def __init__(self, estimates: Estimates[JointModel], cohort: Cohort, sloped: bool) -> None:
+    def __init__(self, estimates: Estimates, cohort: Cohort, sloped: bool) -> None:
         self.estimates, self.model, self.cohort = estimates, estimates.model, cohort
         self.landmark, self.past = cohort.outcomes.exit, history_spells(estimates.model, cohort)
         self._root = covariance_root(estimates) if sloped else None
@@ -140,7 +141,7 @@ class Forecast:
         steps = Spells.surviving(
             subject.ravel(), np.column_stack([self.landmark, times[:, :-1]]).ravel(), times.ravel()
         )
-        course = self.model.course(self.cohort, steps, 0, self.estimates.natural)
+        course = course_of(self.model, self.cohort, steps, 0, self.estimates.natural)
         at_risk = course.at_risk(steps.subject, steps.start, steps.end)
         nodes = course.shared_nodes(at_risk, (times - self.landmark[:, None]).ravel())
         bounds = group_bounds(nodes.owner, times.size)

@@ -5,15 +5,15 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.estimation.levels import settle
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.model import Model
 from jointmix.prediction.events import THRESHOLD, history_block, history_spells
 
 _SUBJECTS_AT_ONCE = 300
 _PIECES = 8
 
 
-def piece_shares(model: JointModel, natural: Array, cohort: Cohort, subjects: Array, edges: Array) -> Array:
+def piece_shares(model: Model, natural: Array, cohort: Cohort, subjects: Array, edges: Array) -> Array:
     """For these subjects, the probability of the event between each two `edges`, given all their data.
 
     A subject's edges run from one end of their interval to the other, and may repeat.
@@ -29,7 +29,7 @@ def piece_shares(model: JointModel, natural: Array, cohort: Cohort, subjects: Ar
     return np.asarray(special.softmax(log_shares, axis=1)) if len(subjects) else log_shares
 
 
-def placed_events(model: JointModel, natural: Array, cohort: Cohort) -> Array:
+def placed_events(model: Model, natural: Array, cohort: Cohort) -> Array:
     """Each subject's time. Events in intervals are at evenly spread quantiles of the model's distribution."""
     _, left, exit, _ = cohort.outcomes
     time, vague = cohort.outcomes.placed(), np.flatnonzero(left < exit)

@@ -7,7 +7,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.inference.delta import with_gradients
 from jointmix.inference.freedom import critical_value, critical_values, degrees_of_freedom
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 from jointmix.prediction.beliefs import Belief
 
 # Predictions have as many degrees of freedom as rows, and t's quantiles are slow. Their ratio to the
@@ -27,7 +27,7 @@ def _widening(df: Array, confidence: float) -> Array:
 
 
 def mean_limits(
-    estimates: Estimates[Model], fitted: Belief, slopes: Array, gradients: Array, confidence: float
+    estimates: Estimates, fitted: Belief, slopes: Array, gradients: Array, confidence: float
 ) -> Array:
     """That allow for the parameters alone."""
     widening = _widening(degrees_of_freedom(estimates, gradients), confidence)
@@ -35,7 +35,7 @@ def mean_limits(
 
 
 def _has_normal_noise(belief: Belief, kind: str) -> bool:
-    return kind == "observation" and belief.regression.family.kernel is None
+    return kind == "observation" and belief.submodel.linear
 
 
 def _own_variance(belief: Belief, kind: str) -> Array:
@@ -55,7 +55,7 @@ def _pooled_df(df: Array, error: Array, own: Array, own_error: Array) -> Array:
 
 
 def limits_of(
-    estimates: Estimates[Model],
+    estimates: Estimates,
     belief: Callable[[Array], Belief],
     fitted: Belief,
     kind: str,
@@ -81,5 +81,5 @@ def limits_of(
     widening, at = _widening(df, confidence), fitted.at
     if _has_normal_noise(fitted, kind):
         at = at._replace(auxiliary=(at.auxiliary[0] + np.log(widening),))
-    widened = fitted._replace(at=at, variance=fitted.variance * widening**2)
+    widened = fitted._replace(at=at, cov=fitted.cov * widening[:, None, None] ** 2)
     return widened.limits(kind, slopes * widening[:, None], confidence)

@@ -11,21 +11,11 @@ from jointmix.arrays import Array
 from jointmix.data.records import Records
 from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import Predictors
-from jointmix.likelihood.posterior import Cloud
+from jointmix.likelihood.posterior import RowCloud
 from jointmix.models.chunks import Chunk
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 
 Mean = Callable[[Predictors], Array]
-
-_CELLS_AT_ONCE = 500_000
-
-
-def take_rows(at: Predictors, rows: Array | slice, main: Array) -> Predictors:
-    """Some rows, with a main predictor that has more axes."""
-    shape = (-1, *[1] * (main.ndim - 1))
-    return Predictors(
-        main, at.size[rows].reshape(shape), tuple(part[rows].reshape(shape) for part in at.auxiliary)
-    )
 
 
 def normal_mean(mean: Mean, link: str, at: Predictors, sd: Array) -> Array:
@@ -47,22 +37,39 @@ def normal_mean(mean: Mean, link: str, at: Predictors, sd: Array) -> Array:
     )
 
 
-def posterior_mean(
-    mean: Mean, link: str, at: Predictors, loadings: Array, unit: Array, clouds: Iterable[Cloud]
-) -> Array:
-    """For rows whose predictor gains loadings · z: its mean, its variance and the response's mean."""
-    found = np.full((3, len(unit)), np.nan)
+class Expected(NamedTuple):
+    """Of some rows, over a distribution of their random effects."""
+
+    #: The means of the random parts of their first few predictors, (predictors, rows); and the covariance
+    #: of those, (rows, predictors, predictors).
+    shifts: Array
+    cov: Array
+    #: Of the response.
+    mean: Array
+
+    @classmethod
+    def joined(cls, parts: Iterable["Expected"], order: Array) -> "Expected":
+        shifts, cov, mean = zip(*parts, strict=True)
+        return cls(np.hstack(shifts)[:, order], np.concatenate(cov)[order], np.concatenate(mean)[order])
+
+
+def expected(mean: Mean, link: str, at: Predictors, n_random: int, clouds: Iterable[RowCloud]) -> Expected:
+    """For rows whose first `n_random` predictors gain these random parts."""
+    n_rows = len(at.main)
+    shapes = (n_random, n_rows), (n_rows, n_random, n_random), n_rows
+    found = Expected(*(np.full(shape, np.nan) for shape in shapes))
     for cloud in clouds:
-        rows = np.flatnonzero(np.isin(unit, cloud.units))
-        for start in range(0, len(rows), step := 1 + _CELLS_AT_ONCE // len(cloud.nodes)):
-            some = rows[start : start + step]
-            members = np.searchsorted(cloud.units, unit[some])
-            (shifts, sd), weights = cloud.along(members, loadings[some]), cloud.weights[members]
-            centre = (weights * shifts).sum(axis=1)
-            variance = (weights * (shifts - centre[:, None]) ** 2).sum(axis=1) + sd**2
-            means = normal_mean(mean, link, take_rows(at, some, at.main[some, None] + shifts), sd)
-            found[:, some] = at.main[some] + centre, variance, (weights * means).sum(axis=1)
+        found.shifts[:, cloud.rows], found.cov[cloud.rows] = cloud.moments()
+        at_nodes = at.take(cloud.rows).shifted(cloud.shifts)
+        means = normal_mean(mean, link, at_nodes, np.sqrt(cloud.cov[:, 0, 0]))
+        found.mean[cloud.rows] = (cloud.weights * means).sum(axis=1)
     return found
+
+
+def over_population(mean: Mean, link: str, at: Predictors, loadings: Array) -> Expected:
+    """For rows whose predictors have these loadings on standard-normal effects."""
+    cov = np.einsum("pjk,qjk->jpq", loadings, loadings)
+    return Expected(np.zeros(loadings.shape[:2]), cov, normal_mean(mean, link, at, np.sqrt(cov[:, 0, 0])))
 
 
 class Scale(NamedTuple):
@@ -74,16 +81,16 @@ class Scale(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, regression: Regression) -> "Scale":
+    def of(cls, submodel: Submodel) -> "Scale":
         """An ordinal mean scores the categories by their own values, or if they are labels, as 1, 2, ..."""
-        family = regression.family
-        if not regression.ordinal:
+        family = submodel.family
+        if not submodel.ordinal:
             return cls(
                 family.mean,
                 family.link,
                 *{"identity": (-np.inf, np.inf), "log": (0, np.inf)}.get(family.link, (0, 1)),
             )
-        scores = category_scores(regression)
+        scores = category_scores(submodel)
 
         def mean(at: Predictors) -> Array:
             rises = (
@@ -122,29 +129,29 @@ def _above(category: int, at: Predictors) -> Array:
     return np.asarray(special.expit(at.main - at.auxiliary[category]))
 
 
-def scale_of(regression: Regression, category: int | None) -> Scale:
+def scale_of(submodel: Submodel, category: int | None) -> Scale:
     """For the response, or for the probability of being above an ordinal category."""
-    return Scale.of(regression) if category is None else Scale(partial(_above, category), "logit", 0, 1)
+    return Scale.of(submodel) if category is None else Scale(partial(_above, category), "logit", 0, 1)
 
 
-def link_scales(regression: Regression) -> list[Scale]:
+def link_scales(submodel: Submodel) -> list[Scale]:
     """The means whose links are averaged: an ordinal response has one for each cumulative logit."""
-    return [scale_of(regression, category) for category in range(len(regression.thresholds)) or [None]]
+    return [scale_of(submodel, category) for category in range(len(submodel.thresholds)) or [None]]
 
 
-def category_scores(regression: Regression) -> Array:
-    levels = np.array([getattr(level, "code", level) for level in regression.levels])
+def category_scores(submodel: Submodel) -> Array:
+    levels = np.array([getattr(level, "code", level) for level in submodel.categories])
     rising = levels.dtype.kind in "biuf" and (np.diff(levels.astype(float)) > 0).all()
     return levels.astype(float) if rising else np.arange(1.0, len(levels) + 1)
 
 
-def observed_values(regression: Regression, chunk: Chunk, records: Records) -> Array:
+def observed_values(submodel: Submodel, chunk: Chunk, records: Records) -> Array:
     """The responses on the scale of the mean."""
-    values, size = regression.spec.response.evaluate(
-        records.columns, regression.states, chunk.whose(records.subject)
+    values, size = submodel.spec.response.evaluate(
+        records.columns, submodel.states, chunk.whose(records.subject)
     )
     return (
-        category_scores(regression)[values.astype(int)]
-        if regression.ordinal
+        category_scores(submodel)[values.astype(int)]
+        if submodel.ordinal
         else values / np.where(size > 0, size, np.nan)
     )

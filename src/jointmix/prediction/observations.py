@@ -8,8 +8,8 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import Predictors
-from jointmix.models.regression import Regression
-from jointmix.prediction.means import Scale, category_scores, take_rows
+from jointmix.models.submodel import Submodel
+from jointmix.prediction.means import Scale, category_scores
 
 # Even steps, fine enough for a measurement error that is a tenth of the predictor's.
 _NODES = np.linspace(-5, 5, 67)
@@ -46,31 +46,31 @@ def _continuous_quantiles(cdf: Cdf, probability: float, scale: Scale, centre: Ar
     return scale.bounded(centre + sd * distance)
 
 
-def _quantiles(regression: Regression, at: Predictors, sd: Array, probability: float) -> Array:
-    family = regression.family
+def _quantiles(submodel: Submodel, at: Predictors, sd: Array, probability: float) -> Array:
+    family = submodel.family
 
     def cdf(values: Array, rows: Array) -> Array:
-        spread = take_rows(at, rows, at.main[rows, None] + sd[rows, None] * _NODES)
+        spread = at.take(rows).shifted(sd[None, rows, None] * _NODES)
         return np.asarray(family.cdf(values[:, None], spread) @ _WEIGHTS)
 
     if not family.discrete:
-        return _continuous_quantiles(cdf, probability, Scale.of(regression), at.main, sd)
-    if regression.ordinal:
-        scores = category_scores(regression)
+        return _continuous_quantiles(cdf, probability, Scale.of(submodel), at.main, sd)
+    if submodel.ordinal:
+        scores = category_scores(submodel)
         category = _whole_quantiles(cdf, probability, np.full(len(sd), len(scores) - 1.0))
         return np.asarray(scores[category.astype(int)])
     top = at.size if family.name == "binomial" else np.full(len(sd), _LARGEST_COUNT)
     return np.asarray(_whole_quantiles(cdf, probability, top) / at.size)
 
 
-def observation_limits(regression: Regression, at: Predictors, variance: Array, confidence: float) -> Array:
+def observation_limits(submodel: Submodel, at: Predictors, variance: Array, confidence: float) -> Array:
     """(2, rows), on the scale of the mean, when the main predictor has this variance."""
-    if regression.family.kernel is None:
+    if submodel.linear:
         reach = critical_value(confidence) * np.sqrt(variance + np.exp(2 * at.auxiliary[0]))
         return np.array([at.main - reach, at.main + reach])
     limits, tail = np.empty((2, len(variance))), (1 - confidence) / 2
     for start in range(0, len(variance), _ROWS_AT_ONCE):
         some = slice(start, start + _ROWS_AT_ONCE)
-        rows = take_rows(at, some, at.main[some])
-        limits[:, some] = [_quantiles(regression, rows, np.sqrt(variance[some]), p) for p in (tail, 1 - tail)]
+        rows = at.take(some)
+        limits[:, some] = [_quantiles(submodel, rows, np.sqrt(variance[some]), p) for p in (tail, 1 - tail)]
     return limits

@@ -18,11 +18,11 @@ from jointmix.inference.freedom import critical_value
 from jointmix.integration.ladder import Request
 from jointmix.integration.rules import Rule, sobol
 from jointmix.likelihood.scheme import Scheme
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.course import Course, Spells
-from jointmix.models.joint.hazard import Hazard, HazardDesigns
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates
+from jointmix.models.estimates import Estimates
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.course import Course, Spells
+from jointmix.models.events.hazard import Hazard, HazardDesigns
+from jointmix.models.events.spells import course_of
 from jointmix.prediction.events import history_block
 
 _POINTS_AN_EFFECT = 128
@@ -89,7 +89,7 @@ class Spread(NamedTuple):
 class OwnEffects:
     """The random effects given each of some spells of survival, which end at the landmarks."""
 
-    def __init__(self, estimates: Estimates[JointModel], cohort: Cohort, spells: Spells, seed: int) -> None:
+    def __init__(self, estimates: Estimates, cohort: Cohort, spells: Spells, seed: int) -> None:
         self._model = model = estimates.model
         self._natural = natural = estimates.natural
         self._cohort = cohort
@@ -107,11 +107,11 @@ class OwnEffects:
             self._weights[cloud.units] = cloud.weights
 
     def _course(self, end: Array) -> Course:
-        return self._model.course(self._cohort, self._spells._replace(end=end), 0, self._natural)
+        return course_of(self._model, self._cohort, self._spells._replace(end=end), 0, self._natural)
 
     def _coefficients(self, hazard: Hazard, designs: HazardDesigns, spell: Array) -> Array:
         """Each row's log hazard is these times (1, point)."""
-        fixed, loadings = hazard.predictor(designs, self._natural)
+        fixed, loadings = hazard.linear(designs, self._natural)
         coefficients = np.einsum("jq,jqk->jk", loadings, self._frames[spell])
         coefficients[:, 0] += np.maximum(fixed, np.finfo(np.float32).min / 2)
         return np.asarray(coefficients, dtype=np.float32)

@@ -16,10 +16,9 @@ from jointmix.errors import FormulaError
 from jointmix.estimation.pool import Pool
 from jointmix.inference.refits import fold_estimates
 from jointmix.inference.training import Training
-from jointmix.models.joint.cohort import Cohort, read_cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT, next_gap
-from jointmix.models.model import Estimates
+from jointmix.models.estimates import Estimates
+from jointmix.models.events.cohort import Cohort, read_cohort
+from jointmix.models.events.survival import NO_EVENT, next_gap
 from jointmix.prediction.dynamic import Band, predict_columns, risk_columns
 from jointmix.prediction.histories import at_landmark, not_yet_seen
 from jointmix.prediction.inspections import piece_shares
@@ -59,7 +58,7 @@ def read_grid(landmark: Any, horizon: Any) -> tuple[Array, Array]:
 
 
 def score_tables(
-    estimates: Estimates[JointModel],
+    estimates: Estimates,
     data: Table,
     event_data: Table | None,
     landmark: Any,
@@ -72,7 +71,7 @@ def score_tables(
     """
     grid, spec = read_grid(landmark, horizon), estimates.model.spec
     tables = list(filter(None, (event_data, data)))
-    for name, labels in estimates.model.status_labels.items():
+    for name, labels in estimates.model.follow_up.status_labels.items():
         # A label of the fit that these data lack is no typing mistake.
         first_with(name, tables).widen(
             name, Labels(np.arange(len(labels)), np.array(labels, dtype=object), "own")
@@ -82,7 +81,7 @@ def score_tables(
         for name in (spec.weights, spec.cluster)
     )
     cohort, dropped = read_cohort(
-        replace(spec, weights=weights, cluster=cluster), data, event_data, estimates.model.from_one
+        replace(spec, weights=weights, cluster=cluster), data, event_data, estimates.model.follow_up.from_one
     )
     warn_of_dropped(merge_dropped(dropped), "")
     sampled = weights is not None and estimates.counts["weight_type"] == "sampling"
@@ -90,7 +89,7 @@ def score_tables(
 
 
 def _score_fold(
-    estimates: Estimates[JointModel],
+    estimates: Estimates,
     fold: int,
     landmarks: Array,
     horizons: Array,
@@ -110,7 +109,7 @@ def score_folds(training: Training, landmarks: Array, horizons: Array, folds: in
 
 
 def _possible_times(
-    estimates: Estimates[JointModel], cohort: Cohort, alive: Array, landmark: float, end: float
+    estimates: Estimates, cohort: Cohort, alive: Array, landmark: float, end: float
 ) -> tuple[Array, Array, Array]:
     """Rows for the times after the landmark at which follow-up may have ended.
 
@@ -133,7 +132,7 @@ def _possible_times(
 
 
 def _score_cohort(
-    estimates: Estimates[JointModel], landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
+    estimates: Estimates, landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
 ) -> Iterator[Scored]:
     model, outcomes, hazards = estimates.model, cohort.outcomes, estimates.model.hazards
     clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]

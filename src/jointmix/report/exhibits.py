@@ -11,7 +11,7 @@ from jointmix.diagnostics.residuals import residual_table
 from jointmix.diagnostics.survival import survival_curves
 from jointmix.inference.effects import predict_effects
 from jointmix.inference.training import Training
-from jointmix.models.joint.model import JointModel
+from jointmix.models.model import Model
 from jointmix.plots import diagnostics, estimates
 from jointmix.plots.figures import off_screen
 from jointmix.report.page import Exhibit
@@ -19,7 +19,7 @@ from jointmix.report.page import Exhibit
 _MOST_LISTED = 200
 
 
-def _plug_in(training: Training, model: JointModel) -> list[Exhibit]:
+def _plug_in(training: Training, model: Model) -> list[Exhibit]:
     table = compare_plugin(training, model)
     gaps = table.log_plugin_mean - table.log_integrated
     caption = (
@@ -51,7 +51,7 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
             figure=residuals,
         ),
     ]
-    if isinstance(model, JointModel):
+    if model.transitions:
         curves = diagnostics.plot_survival(*survival_curves(training, model), model.spec.time)
         exhibits.append(
             Exhibit("The fitted survival curve should follow the Kaplan-Meier curve.", figure=curves)
@@ -86,9 +86,9 @@ def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Ex
             ]
         }
     model, found = training.estimates.model, dict[str, Sequence[Exhibit]]()
-    if isinstance(model, JointModel) and model.spec.association:
+    if model.transitions and model.spec.association:
         found["What plugging in would get wrong"] = _plug_in(training, model)
-    if isinstance(model, JointModel) and model.spec.method == "two-stage":
+    if model.spec.two_stage:
         return found
     found["Checks"] = _checks(training, show_ids)
     if show_ids and training.dropped:

@@ -6,11 +6,10 @@ import numpy as np
 
 from jointmix.inference.estimates import Reported
 from jointmix.inference.other_maxima import rivals
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.links import Link
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates, Model
-from jointmix.models.regression import Regression
+from jointmix.models.estimates import Estimates
+from jointmix.models.model import Model
+from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Predictor
+from jointmix.models.submodel import Submodel
 from jointmix.report import wording
 from jointmix.report.wording import plural
 
@@ -19,37 +18,48 @@ def _listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def _regression(regression: Regression) -> str:
-    fixed = [":".join(factor.label for factor in term) for term in regression.spec.formula.terms if term]
+def _terms(predictor: Predictor) -> str:
+    formula = predictor.spec.formula
+    fixed = [":".join(factor.label for factor in term) for term in formula.terms if term]
     random = [
         f"{'uncorrelated ' * (not term.correlated)}random effects ({', '.join(design.names)}) by "
         f"{':'.join(term.group)}"
-        for term, design in zip(regression.spec.formula.random, regression.random, strict=True)
+        for term, design in zip(formula.random, predictor.random, strict=True)
     ]
-    offsets = [f"the offset {offset.label}" for offset in regression.spec.formula.offsets]
-    zeros = [
-        f"extra zeros with a logit in {_listed(regression.zero.names)}"
-    ] * regression.family.zero_inflated
-    parts = [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random + zeros
-    response, terms = regression.spec.response.label, _listed(parts or ["an intercept alone"])
-    return f"{response} was modelled as {wording.family(regression)}, with {terms}."
+    offsets = [f"the offset {offset.label}" for offset in formula.offsets]
+    return _listed([f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random)
 
 
-def _link(link: Link) -> str:
-    words = {
-        "value": "the current value",
-        "slope": "the current slope",
-        "area": "the area under the path",
-        "ranef": "the random effects",
-    }
-    return (
-        f"the value of {link.marker} at a lag of {link.lag:g}"
-        if link.lag
-        else f"{words[link.kind]} of {link.marker}"
+def _submodel(submodel: Submodel) -> str:
+    parts = [_terms(submodel.mean) or "an intercept alone"]
+    if ZEROS in submodel.predictors:
+        parts.append(f"extra zeros with a logit in {_listed(submodel.predictors[ZEROS].fixed.names)}")
+    words = (
+        f"{submodel.spec.response.label} was modelled as {wording.family(submodel)}, with {_listed(parts)}."
     )
+    if submodel.spec.dispersion is None:
+        return words
+    name = submodel.family.dispersions[0]
+    terms = _terms(submodel.predictors[DISPERSION]) or "an intercept alone"
+    return f"{words} The log of its {name} had {terms}."
 
 
-def _hazard(model: JointModel, index: int) -> str:
+def _covariance(model: Model) -> list[str]:
+    """Between the effects of different formulas."""
+    covariance = model.spec.covariance
+    sentences = []
+    if len(model.submodels) > 1:
+        between = "correlated" if covariance == "full" else "independent"
+        sentences.append(f"The random effects of different markers were {between}.")
+    if any(len(one.effects) for one in model.predictors if one.role != MEAN):
+        within = "independent of" if covariance == "separate" else "correlated with"
+        sentences.append(
+            f"Random effects on a dispersion were {within} the same group's effects on its mean."
+        )
+    return sentences
+
+
+def _hazard(model: Model, index: int) -> str:
     spec = model.hazards[index].spec
     in_baseline = model.hazards[index].left_to_baseline
     plain = [
@@ -58,7 +68,7 @@ def _hazard(model: JointModel, index: int) -> str:
         if term and term not in in_baseline and (len(term) > 1 or term[0] not in spec.links)
     ]
     parts = plain + [
-        _link(spec.links[term[0]]) for term in spec.terms if len(term) == 1 and term[0] in spec.links
+        spec.links[term[0]].words for term in spec.terms if len(term) == 1 and term[0] in spec.links
     ]
     parts += [f"the offset {offset.label}" for offset in spec.formula.offsets]
     strata = f", stratified by {_listed([one.label for one in spec.strata])}" * bool(spec.strata)
@@ -69,17 +79,15 @@ def _hazard(model: JointModel, index: int) -> str:
     return f"{subject} {depends}{strata} (baseline: {wording.baselines(model, index)})."
 
 
-def model_in_words(estimates: Estimates[Model]) -> list[str]:
+def model_in_words(estimates: Estimates) -> list[str]:
     model = estimates.model
-    sentences = [_regression(regression) for regression in model.regressions]
-    if isinstance(model, JointModel):
-        if len(model.regressions) > 1:
-            sentences.append(
-                "The random effects of different markers were "
-                f"{'correlated' if model.spec.covariance == 'full' else 'independent'}."
-            )
+    sentences = [_submodel(submodel) for submodel in model.submodels]
+    sentences += _covariance(model)
+    if model.transitions:
         sentences += [_hazard(model, index) for index in range(len(model.hazards))]
-        sentences += [f"In {label}, 2 was read as the event and 1 as censoring." for label in model.from_one]
+        sentences += [
+            f"In {label}, 2 was read as the event and 1 as censoring." for label in model.follow_up.from_one
+        ]
         if estimates.counts["interval_events"]:
             sentences.append("Event times that were known only to an interval were integrated over it.")
         if words := wording.delayed_entry(model, estimates.counts["late_entries"]):
@@ -87,7 +95,7 @@ def model_in_words(estimates: Estimates[Model]) -> list[str]:
     return sentences
 
 
-def _caveats(estimates: Estimates[Model]) -> list[str]:
+def _caveats(estimates: Estimates) -> list[str]:
     """What the fit could not estimate."""
     reported, sentences = Reported.of(estimates), []
     names = np.array(reported.names)
@@ -110,21 +118,20 @@ def _caveats(estimates: Estimates[Model]) -> list[str]:
     return sentences
 
 
-def methods_paragraph(estimates: Estimates[Model]) -> str:
+def methods_paragraph(estimates: Estimates) -> str:
     model, counts, certificate = estimates.model, estimates.counts, estimates.certificate
-    if isinstance(model, JointModel):
+    if model.transitions:
         data = (
             f"{plural(sum(counts['responses']), 'marker value')} and "
             f"{plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], 'subject')}"
         )
         how = (
             "in two stages, with predicted random effects plugged into the hazard (not by maximum likelihood)"
-            if model.spec.method == "two-stage"
+            if model.spec.two_stage
             else "by maximum likelihood"
         )
         opening = f"A joint model was fitted {how} to {data}"
     else:
-        assert isinstance(model, GlmmModel)
         kind, _, how = wording.title(model).lower().replace("reml", "REML").partition(", ")
         opening = f"A {kind} was {how} to {plural(counts['responses'][0], 'observation')}"
     weights = f", with {counts['weight_type']} weights" * bool(counts["weight_type"])
@@ -145,13 +152,13 @@ def methods_paragraph(estimates: Estimates[Model]) -> str:
     return " ".join(sentences)
 
 
-def assumptions(estimates: Estimates[Model]) -> list[str]:
+def assumptions(estimates: Estimates) -> list[str]:
     model, units = estimates.model, "Clusters" if estimates.errors == "cluster" else "Subjects"
     shared = [
         *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
         "Each response's family, link and terms are right.",
     ]
-    if not isinstance(model, JointModel):
+    if not model.transitions:
         return [
             *shared,
             "Given the random effects and covariates, responses are independent.",

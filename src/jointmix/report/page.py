@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from jointmix.inference.estimates import Reported
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 from jointmix.report import methods, wording
 from jointmix.report.summary import Section, anova_sections, estimate_sections, fit_facts, model_facts
 
@@ -48,9 +48,7 @@ def _image(figure: Any) -> tuple[str, int] | None:
     return base64.b64encode(buffer.getvalue()).decode(), round(figure.get_figwidth() * 96)
 
 
-def render_page(
-    estimates: Estimates[Model], reported: Reported, chapters: dict[str, Sequence[Exhibit]]
-) -> str:
+def render_page(estimates: Estimates, reported: Reported, chapters: dict[str, Sequence[Exhibit]]) -> str:
     import jinja2
 
     source = resources.files("jointmix.report").joinpath("page.html").read_text(encoding="utf-8")

@@ -13,9 +13,9 @@ from jointmix.inference.estimates import Reported
 from jointmix.inference.other_maxima import rivals
 from jointmix.inference.ratios import with_ratios
 from jointmix.inference.tests import term_tests
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
+from jointmix.models.model import Model
+from jointmix.models.submodel import Submodel
 from jointmix.report import wording
 from jointmix.report.wording import plural
 
@@ -158,12 +158,11 @@ def _estimates_section(heading: str, table: pd.DataFrame) -> Section:
 
 
 def estimate_sections(model: Model, reported: Reported) -> Iterator[Section]:
-    table, joint = with_ratios(model, reported.table()), isinstance(model, JointModel)
-    headings = {one.name: f"Marker {one.name}" if joint else "Fixed effects" for one in model.regressions}
-    if isinstance(model, JointModel):
-        headings |= {
-            one.name: "Event" if one.name == "event" else f"Event {one.name}" for one in model.hazards
-        }
+    table = with_ratios(model, reported.table())
+    headings = {
+        one.name: f"Marker {one.name}" if one.spec.named else "Fixed effects" for one in model.submodels
+    }
+    headings |= {one.name: "Event" if one.name == "event" else f"Event {one.name}" for one in model.hazards}
     headings |= {part: heading for part, heading in _OTHER_PARTS.items() if part not in headings}
     for part, heading in headings.items():
         if (table.part == part).any():
@@ -182,19 +181,27 @@ def anova_sections(reported: Reported) -> Iterator[Section]:
         yield Section("Type III tests", ["F", "df", "Denominator df", "p", *["Note"] * noted], rows)
 
 
-def model_facts(estimates: Estimates[Model]) -> list[tuple[str, str]]:
+def _submodel_facts(submodel: Submodel, count: int) -> list[tuple[str, str]]:
+    spec = submodel.spec
+    if spec.named:
+        facts = [("Marker", f"{spec.formula.text} ({wording.family(submodel)}; {plural(count, 'value')})")]
+    else:
+        facts = [("Formula", spec.formula.text), ("Family", wording.family(submodel))]
+    if spec.dispersion is not None:
+        facts.append(("Dispersion", f"log({submodel.family.dispersions[0]}) {spec.dispersion.text}"))
+    if spec.zero is not None:
+        facts.append(("Extra zeros", spec.zero.text))
+    return facts
+
+
+def model_facts(estimates: Estimates) -> list[tuple[str, str]]:
     model, counts = estimates.model, estimates.counts
-    if isinstance(model, GlmmModel):
+    pairs = zip(model.submodels, counts["responses"], strict=True)
+    facts = [fact for submodel, count in pairs for fact in _submodel_facts(submodel, count)]
+    if not model.transitions:
         groups = ", ".join(f"{plural(count, 'level')} of {name}" for name, count in counts["groups"].items())
-        facts = [("Formula", model.spec.formula), ("Family", wording.family(model.regression))]
-        facts += [("Extra zeros", model.spec.zero_inflation)] if model.spec.zero_inflation else []
         facts.append(("Data", "; ".join(filter(None, (plural(counts["responses"][0], "row"), groups)))))
     else:
-        assert isinstance(model, JointModel)
-        facts = [
-            ("Marker", f"{marker.spec.formula.text} ({wording.family(marker)}; {plural(count, 'value')})")
-            for marker, count in zip(model.regressions, counts["responses"], strict=True)
-        ]
         for index, (hazard, count) in enumerate(zip(model.hazards, counts["events"], strict=True)):
             facts += [
                 ("Event", f"{hazard.spec.formula.text} ({plural(count, 'event')})"),
@@ -215,9 +222,9 @@ def model_facts(estimates: Estimates[Model]) -> list[tuple[str, str]]:
     return facts + [("Left out", words) for words in counts["dropped"]]
 
 
-def fit_facts(estimates: Estimates[Model], reported: Reported) -> list[tuple[str, str]]:
+def fit_facts(estimates: Estimates, reported: Reported) -> list[tuple[str, str]]:
     model, certificate, facts = estimates.model, estimates.certificate, []
-    if not math.isnan(estimates.llf):
+    if not model.spec.two_stage:
         name = "Pseudo-log-likelihood" if estimates.counts["weight_type"] == "sampling" else "Log-likelihood"
         criteria = (
             f"AIC {estimates.aic:.2f}, BIC {estimates.bic:.2f}, {plural(len(estimates.working), 'parameter')}"
@@ -226,7 +233,7 @@ def fit_facts(estimates: Estimates[Model], reported: Reported) -> list[tuple[str
     facts.append(("Standard errors", wording.standard_errors(estimates)))
     facts.append(("Tests", wording.tests(estimates)))
     facts.append(
-        ("Integration", wording.rule(certificate) + "; Gauss-Legendre over time" * model.integrates_time)
+        ("Integration", wording.rule(certificate) + "; Gauss-Legendre over time" * bool(model.transitions))
     )
     facts.append(("Integration error", wording.accuracy(certificate)))
     names = np.array(reported.names)
@@ -244,7 +251,7 @@ def fit_facts(estimates: Estimates[Model], reported: Reported) -> list[tuple[str
     return facts + [("Note", wording.rival(one)) for one in rivals(estimates, reported)]
 
 
-def summarise(estimates: Estimates[Model], reported: Reported) -> Summary:
+def summarise(estimates: Estimates, reported: Reported) -> Summary:
     sections = [
         Section("", (), model_facts(estimates)),
         *estimate_sections(estimates.model, reported),

@@ -2,10 +2,9 @@
 
 from jointmix.estimation.certificate import Certificate
 from jointmix.inference.other_maxima import Rival
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates, Model
-from jointmix.models.regression import Regression
+from jointmix.models.estimates import Estimates
+from jointmix.models.model import Model
+from jointmix.models.submodel import Submodel
 
 _BASELINES = {
     "spline": "natural cubic spline",
@@ -31,27 +30,26 @@ def plural(count: int, noun: str) -> str:
 
 
 def title(model: Model) -> str:
-    if isinstance(model, GlmmModel):
-        kind = "Linear" if model.regression.family.kernel is None else "Generalised linear"
+    if not model.transitions:
+        kind = "Linear" if model.submodels[0].family.closed_form else "Generalised linear"
         method = "restricted maximum likelihood (REML)" if model.spec.reml else "maximum likelihood"
         return f"{kind} {'mixed ' * bool(model.effects.names)}model, fitted by {method}"
-    assert isinstance(model, JointModel)
-    if model.spec.method == "two-stage":
+    if model.spec.two_stage:
         return "Two-stage plug-in fit of a joint model: not maximum likelihood"
     return "Joint model, fitted by maximum likelihood" + (
         ", with no association" * (not model.spec.association)
     )
 
 
-def family(regression: Regression) -> str:
-    words = f"{'zero-inflated ' * regression.family.zero_inflated}{regression.family.name.replace('_', ' ')}"
-    words += f", {'cumulative ' * regression.ordinal}{regression.family.link} link"
-    if regression.ordinal:
-        return f"{words}; categories {' < '.join(map(str, regression.levels))}"
-    return f"{words}; success is {regression.levels[1]!r}" if regression.levels else words
+def family(submodel: Submodel) -> str:
+    words = f"{'zero-inflated ' * submodel.family.zero_inflated}{submodel.family.name.replace('_', ' ')}"
+    words += f", {'cumulative ' * submodel.ordinal}{submodel.family.link} link"
+    if submodel.ordinal:
+        return f"{words}; categories {' < '.join(map(str, submodel.categories))}"
+    return f"{words}; success is {submodel.categories[1]!r}" if submodel.categories else words
 
 
-def baselines(model: JointModel, index: int) -> str:
+def baselines(model: Model, index: int) -> str:
     described = []
     for level, baseline in model.hazards[index].baselines.items():
         words = "zero (no events)" if baseline is None else _BASELINES[baseline.kind]
@@ -63,18 +61,18 @@ def baselines(model: JointModel, index: int) -> str:
     return "; ".join(described)
 
 
-def time_terms(model: JointModel, index: int) -> str | None:
+def time_terms(model: Model, index: int) -> str | None:
     """What the event formula left to its baseline, if anything."""
     products = model.hazards[index].left_to_baseline
     names = ", ".join(":".join(factor.label for factor in product) for product in products)
     return f"{names}: left to the baseline, which is the effect of time alone" if names else None
 
 
-def delayed_entry(model: JointModel, late: int) -> str | None:
+def delayed_entry(model: Model, late: int) -> str | None:
     if not late:
         return None
     entered = f"{plural(late, 'subject')} entered after {model.origin:g}"
-    if model.spec.delayed_entry == "marginal" and model.spec.method == "ml":
+    if model.spec.delayed_entry == "marginal" and not model.spec.two_stage:
         return (
             f"marginal: {entered}, and each is conditioned on the marginal probability of surviving to entry"
         )
@@ -84,9 +82,8 @@ def delayed_entry(model: JointModel, late: int) -> str | None:
     )
 
 
-def standard_errors(estimates: Estimates[Model]) -> str:
+def standard_errors(estimates: Estimates) -> str:
     model = estimates.model
-    assert isinstance(model, GlmmModel | JointModel)
     words = {
         "model": "from the observed information",
         "sandwich": "sandwich, for sampling weights",
@@ -96,12 +93,12 @@ def standard_errors(estimates: Estimates[Model]) -> str:
     }[estimates.errors]
     if estimates.expected_cov is not None:
         words = f"bias-corrected {words}"
-    if isinstance(model, JointModel) and model.spec.method == "two-stage":
+    if model.spec.two_stage:
         return f"{words} of each stage; they ignore the uncertainty of the first stage"
     return words
 
 
-def tests(estimates: Estimates[Model]) -> str:
+def tests(estimates: Estimates) -> str:
     """The distribution that tests and intervals refer to."""
     if estimates.expected_cov is not None:
         return "t and F, with Satterthwaite's degrees of freedom for the robust errors"

@@ -1,6 +1,7 @@
 """New responses and events for the subjects of a chunk, with new random effects."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +10,13 @@ from jointmix.data.records import Records, sorted_rows
 from jointmix.errors import DataError, first_few
 from jointmix.likelihood.posterior import pick
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.course import Course, Spells
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT, Outcomes
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.course import Course, Spells
+from jointmix.models.events.spells import course_of
+from jointmix.models.events.survival import NO_EVENT, Outcomes
 from jointmix.models.model import Model
-from jointmix.models.regression import Regression
 from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.models.submodel import Submodel
 from jointmix.simulation.observing import censoring_times, last_visits, recorded
 
 # An event time is bracketed by repeated splitting, then interpolated within 4^-6 of the follow-up.
@@ -27,7 +27,7 @@ _MOST_TRIES = 2_000
 
 
 def _with_responses(
-    regression: Regression,
+    submodel: Submodel,
     natural: Array,
     chunk: Chunk,
     records: Records,
@@ -36,32 +36,26 @@ def _with_responses(
     rng: np.random.Generator,
 ) -> Records:
     """`effects` has each row's random effects."""
-    designs = regression.designs(records.columns, len(records), chunk.whose(records.subject))
-    at = regression.predictors(natural, designs, size)
-    values = regression.family.sample(rng, at._replace(main=at.main + (designs.random * effects).sum(axis=1)))
+    designs = submodel.designs(records.columns, len(records), chunk.whose(records.subject))
+    values = submodel.family.sample(rng, submodel.given(natural, designs, size, effects))
     return replace(records, columns={**records.columns, CODED: values.astype(float), CODED_SIZE: size})
 
 
-def _sizes(regression: Regression, chunk: Chunk, records: Records) -> Array:
-    return regression.spec.response.evaluate(
-        records.columns, regression.states, chunk.whose(records.subject)
-    )[1]
+def _sizes(submodel: Submodel, chunk: Chunk, records: Records) -> Array:
+    return submodel.spec.response.evaluate(records.columns, submodel.states, chunk.whose(records.subject))[1]
 
 
-def _simulate_glmm(model: GlmmModel, natural: Array, chunk: Chunk, rng: np.random.Generator) -> Chunk:
-    records = chunk.responses[0]
+def _simulate_responses(model: Model, natural: Array, chunk: Chunk, rng: np.random.Generator) -> Chunk:
+    (submodel,), (records,) = model.submodels, chunk.responses
     z = np.empty((len(records), len(model.effects.names)))
-    for name, labels in model.groups(chunk).items():
-        z[:, model.effects.of(name)] = rng.standard_normal((len(labels.levels), len(model.effects.of(name))))[
-            labels.codes
-        ]
-    size, effects = _sizes(model.regression, chunk, records), z @ model.effects.factor(natural).T
-    return replace(
-        chunk, responses=(_with_responses(model.regression, natural, chunk, records, size, effects, rng),)
-    )
+    for level, labels in zip(model.levels, model.groups(chunk).values(), strict=True):
+        z[:, level.effects] = rng.standard_normal((len(labels.levels), len(level.effects)))[labels.codes]
+    effects = z @ model.effects.factor(natural).T
+    drawn = _with_responses(submodel, natural, chunk, records, _sizes(submodel, chunk, records), effects, rng)
+    return replace(chunk, responses=(drawn,))
 
 
-def _entrants_effects(model: JointModel, natural: Array, course: Course, rng: np.random.Generator) -> Array:
+def _entrants_effects(model: Model, natural: Array, course: Course, rng: np.random.Generator) -> Array:
     """Under marginal delayed entry, effects are drawn again until the subject survives to entry."""
     entry, factor = course.cohort.outcomes.entry, model.effects.factor(natural)
     effects = rng.standard_normal((len(entry), len(factor))) @ factor.T
@@ -142,24 +136,21 @@ def _visits(
     return subject[order], time[order], np.append(np.arange(len(records)), last)[order]
 
 
-def _simulate_joint(model: JointModel, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Cohort:
+def _simulate_follow_up(model: Model, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Cohort:
     old = cohort.outcomes
     end = censoring_times(old, rng)
-    course = model.course(cohort, Spells.surviving(np.arange(len(end)), old.entry, end), 0, natural)
+    course = course_of(model, cohort, Spells.surviving(np.arange(len(end)), old.entry, end), 0, natural)
     effects = _entrants_effects(model, natural, course, rng)
     outcomes = recorded(old, cohort.episodes, *_event_times(natural, course, effects, end, rng), end, rng)
     responses = []
-    for marker, records in zip(model.regressions, cohort.responses, strict=True):
+    for marker, records in zip(model.submodels, cohort.responses, strict=True):
         subject, time, template = _visits(records, old, last_visits(old, records, outcomes), rng)
         columns = cohort.marker_covariates.at(
             marker.spec.variables, model.spec.time, subject, time, inclusive=True
         )
         visits = Records(group_bounds(subject, len(end)), time, columns, records.rows[template])
-        size, own = (
-            _sizes(marker, cohort, records)[template],
-            effects[subject][:, model.effects.of(marker.name)],
-        )
-        responses.append(_with_responses(marker, natural, cohort, visits, size, own, rng))
+        size = _sizes(marker, cohort, records)[template]
+        responses.append(_with_responses(marker, natural, cohort, visits, size, effects[subject], rng))
     episodes = cohort.episodes.until(outcomes.exit, keep_first=True, inclusive=False)
     stop = np.array(episodes.columns["stop"])
     stop[episodes.bounds[1:] - 1] = outcomes.exit
@@ -171,9 +162,6 @@ def _simulate_joint(model: JointModel, natural: Array, cohort: Cohort, rng: np.r
     )
 
 
-def simulate_chunk(model: Model, natural: Array, chunk: Chunk, seed: tuple[int, ...]) -> Chunk:
-    rng = np.random.default_rng(seed)
-    if isinstance(model, JointModel) and isinstance(chunk, Cohort):
-        return _simulate_joint(model, natural, chunk, rng)
-    assert isinstance(model, GlmmModel)
-    return _simulate_glmm(model, natural, chunk, rng)
+def simulate_chunk(model: Model, natural: Array, chunk: Any, seed: tuple[int, ...]) -> Chunk:
+    simulate = _simulate_follow_up if model.transitions else _simulate_responses
+    return simulate(model, natural, chunk, np.random.default_rng(seed))

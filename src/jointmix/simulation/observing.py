@@ -8,7 +8,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.data.records import Records
-from jointmix.models.joint.survival import NO_EVENT, Outcomes
+from jointmix.models.events.survival import NO_EVENT, Outcomes
 
 # With at least this many intervals for each left-censored event, those are taken for first inspections.
 # With fewer, they are taken for a late start to watching.

@@ -14,16 +14,14 @@ from jointmix.data.table import Table
 from jointmix.errors import FormulaError, first_few, spelled, suggestion
 from jointmix.estimation.pool import Pool
 from jointmix.likelihood.parameters import ZERO
-from jointmix.models.glmm.fitting import freeze_glmm
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.joint.baselines import WITH_KNOTS
-from jointmix.models.joint.freezing import freeze_joint
-from jointmix.models.joint.spec import JointSpec
-from jointmix.models.joint.survival import NO_EVENT
-from jointmix.models.loading import Loaded, load_glmm, load_joint
+from jointmix.models.events.baselines import WITH_KNOTS
+from jointmix.models.events.survival import NO_EVENT
+from jointmix.models.freezing import freeze
+from jointmix.models.loading import Loaded, load
 from jointmix.models.model import Model
 from jointmix.models.quantities import name_of
-from jointmix.models.regression import RegressionSpec
+from jointmix.models.spec import Spec
+from jointmix.models.submodel import SubmodelSpec
 from jointmix.simulation.undoing import status_columns
 
 _RISING = "The thresholds in `params` must rise from each category to the next."
@@ -50,7 +48,7 @@ def _categories(prefix: str, params: Mapping[str, float]) -> list[Any]:
 
 
 def _with_placeholders(
-    table: Table, specs: Sequence[RegressionSpec], params: Mapping[str, float], named: bool
+    table: Table, specs: Sequence[SubmodelSpec], params: Mapping[str, float]
 ) -> pd.DataFrame:
     """The table with some valid value for every response, so that it can be read like data."""
     frame = pd.DataFrame({name: table.series(name) for name in table.names})
@@ -65,46 +63,32 @@ def _with_placeholders(
                 )
             continue
         if family.name == "ordinal":
-            levels = _categories("threshold: " + f"{spec.name}: " * named, params)
+            levels = _categories(f"threshold: {spec.prefix}", params)
             frame[name] = pd.Categorical.from_codes(np.arange(len(frame)) % len(levels), levels, ordered=True)
         else:
             frame[name] = 0.0 if family.discrete else 0.5
     return frame
 
 
-def planned_glmm(spec: GlmmSpec, data: Any, params: Mapping[str, float]) -> tuple[Model, Loaded]:
-    loaded, nesting = load_glmm(
-        spec, _with_placeholders(Table(data), [spec.regression], params, False), Pool()
-    )
-    warn_of_dropped(loaded.dropped, "")
-    return freeze_glmm(spec, nesting, loaded.study), loaded
-
-
-def planned_joint(
-    spec: JointSpec, data: Any, event_data: Any, params: Mapping[str, float]
-) -> tuple[Model, Loaded]:
+def planned(spec: Spec, data: Any, event_data: Any, params: Mapping[str, float]) -> tuple[Model, Loaded]:
     """Everyone is read as censored at their exit."""
     for cause in spec.causes:
         if cause.survival.right is not None or cause.survival.status is None:
             raise FormulaError("To plan a study, write `Surv(exit, status)` or `Surv(entry, exit, status)`.")
-        if spec.baseline_of(cause.name) in WITH_KNOTS and (
-            cause.knots is None or spec.baseline_of(cause.name) == "spline"
-        ):
+        if cause.baseline in WITH_KNOTS and (cause.knots is None or cause.baseline == "spline"):
             raise FormulaError(
                 "Stated parameters need a baseline that does not depend on the data: "
                 "weibull, gompertz or exponential, or piecewise or bspline with `knots`."
             )
-    visits = _with_placeholders(Table(data), spec.marker_specs, params, True)
-    events = (
-        None if event_data is None else _with_placeholders(Table(event_data, "event_data"), [], params, True)
-    )
+    visits = _with_placeholders(Table(data), spec.submodels, params)
+    events = None if event_data is None else _with_placeholders(Table(event_data, "event_data"), [], params)
     outcomes = visits if events is None else events
     statuses = [cause.survival.status for cause in spec.causes]
     for name, values in status_columns(statuses, np.full(len(outcomes), NO_EVENT)).items():
         outcomes[name] = values
-    loaded = load_joint(replace(spec, after_event="drop"), visits, events, Pool())
+    loaded = load(replace(spec, after_event="drop"), Pool(), visits, events)
     warn_of_dropped(loaded.dropped, "")
-    return freeze_joint(spec, loaded.study, planned=True), loaded
+    return freeze(spec, loaded, planned=True), loaded
 
 
 def _triangular_root(cov: Array) -> Array:
@@ -139,7 +123,7 @@ def natural_from(model: Model, params: Mapping[str, float]) -> Array:
     for name, one in quantities.items():
         if one.scale == "log" and (values[name] < 0 or (values[name] == 0 and one.part != "random")):
             raise FormulaError(f"`{name}` must be positive, not {values[name]:g}.")
-        if one.part == "dispersion":
+        if one.part == "dispersion" and one.scale == "log":
             natural[one.indices] = np.log(values[name])
         elif one.part == "baseline" and one.scale == "log":
             # A Weibull's shape, which follows its intercept.
@@ -147,7 +131,7 @@ def natural_from(model: Model, params: Mapping[str, float]) -> Array:
             natural[one.indices - 1] += np.log(values[name])
         elif one.part != "random":
             natural[one.indices[0]] = values[name]
-    if any((np.diff(natural[one.thresholds]) <= 0).any() for one in model.regressions):
+    if any((np.diff(natural[one.thresholds]) <= 0).any() for one in model.submodels):
         raise FormulaError(_RISING)
     effects = model.effects
     sds = np.array([values[f"sd({label})"] for label in effects.labels])

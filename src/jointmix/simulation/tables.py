@@ -11,28 +11,25 @@ from jointmix.arrays import Array
 from jointmix.errors import DataError, FormulaError
 from jointmix.integration.ladder import check_count
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.survival import NO_EVENT
 from jointmix.models.model import Model
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 from jointmix.simulation.chunks import simulate_chunk
 from jointmix.simulation.undoing import response_columns, status_columns, time_columns, user_column
 
 
-def _glmm_table(
-    regression: Regression, chunks: Sequence[Chunk], used: Mapping[str, pd.Series]
-) -> pd.DataFrame:
+def _row_table(submodel: Submodel, chunks: Sequence[Chunk], used: Mapping[str, pd.Series]) -> pd.DataFrame:
     """The used columns at the rows of the fit, in their order, with the response replaced."""
     parts = [
-        pd.DataFrame(response_columns(regression, chunk.responses[0].columns), index=chunk.responses[0].rows)
+        pd.DataFrame(response_columns(submodel, chunk.responses[0].columns), index=chunk.responses[0].rows)
         for chunk in chunks
     ]
     drawn = pd.concat(parts).sort_index()
     kept = {
         name: series.iloc[drawn.index]
         for name, series in used.items()
-        if name not in regression.spec.response.expression.variables
+        if name not in submodel.spec.response.expression.variables
     }
     index = next(iter(used.values())).index[drawn.index]
     return pd.DataFrame(
@@ -40,7 +37,7 @@ def _glmm_table(
     )
 
 
-def _event_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
+def _event_table(model: Model, cohort: Cohort) -> pd.DataFrame:
     spec, episodes, (_, left, exit, cause) = model.spec, cohort.episodes, cohort.outcomes
     subject, survival = episodes.subject, spec.causes[0].survival
     last, stop = (
@@ -51,7 +48,9 @@ def _event_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
     row_left = np.where(last, left[subject], stop)
     row_right = np.where(row_cause != NO_EVENT, exit[subject], np.nan)
     columns = {spec.id: cohort.ids[subject]} | time_columns(survival, episodes.time, row_left, row_right)
-    columns |= status_columns([one.survival.status for one in spec.causes], row_cause, model.from_one)
+    columns |= status_columns(
+        [one.survival.status for one in spec.causes], row_cause, model.follow_up.from_one
+    )
     for parts, covariates in cohort.covariates_of(spec):
         keys = [
             key
@@ -80,7 +79,7 @@ def _with_shared_columns_once(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
+def _visit_table(model: Model, cohort: Cohort) -> pd.DataFrame:
     """A row for each time at which any marker is seen or a carried covariate changes."""
     spec, tables = model.spec, []
     named = [
@@ -92,7 +91,7 @@ def _visit_table(model: JointModel, cohort: Cohort) -> pd.DataFrame:
                 if name != spec.time
             },
         )
-        for marker, records in zip(model.regressions, cohort.responses, strict=True)
+        for marker, records in zip(model.submodels, cohort.responses, strict=True)
     ]
     for parts, covariates in cohort.covariates_of(spec):
         for key, variable in (pair for part in parts for pair in part.variables.items() if pair[1].carried):
@@ -151,8 +150,8 @@ def simulated_tables(
         )
     seeds = study.pool.put([(seed, index) for index in range(len(study.chunks))])
     chunks = study.pool.run(partial(simulate_chunk, model, natural), study.chunks, seeds)
-    if not isinstance(model, JointModel):
-        return _glmm_table(model.regressions[0], chunks, tables["data"])
+    if not model.transitions:
+        return _row_table(model.submodels[0], chunks, tables["data"])
     visits, events = (
         _with_truth_values(
             pd.concat([make(model, cohort) for cohort in chunks], ignore_index=True), chunks[0].logical

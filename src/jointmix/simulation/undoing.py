@@ -10,9 +10,9 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, decoded
 from jointmix.formula.expression import LOGICAL, Expression, numbers_of
-from jointmix.models.joint.survival import EXACT, IN_INTERVAL, LEFT_CENSORED, RIGHT_CENSORED, Survival
-from jointmix.models.regression import Regression
+from jointmix.models.events.survival import EXACT, IN_INTERVAL, LEFT_CENSORED, RIGHT_CENSORED, Survival
 from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.models.submodel import Submodel
 
 _INVERSES: dict[str, Callable[[Array], Array]] = {
     "I": lambda y: y,
@@ -60,14 +60,14 @@ def undo(expression: Expression, values: Any, known: Mapping[str, Column] = {}) 
     return {inner.value: undone}
 
 
-def response_columns(regression: Regression, columns: Mapping[str, Column]) -> dict[str, Any]:
+def response_columns(submodel: Submodel, columns: Mapping[str, Column]) -> dict[str, Any]:
     """All the columns that the response is made of."""
     response, values, size = (
-        regression.spec.response,
+        submodel.spec.response,
         np.asarray(columns[CODED]),
         np.asarray(columns[CODED_SIZE]),
     )
-    if regression.family.discrete:
+    if submodel.family.discrete:
         values, size = values.astype(np.int64), size.astype(np.int64)
     if response.counted:
         successes, failures = response.parts
@@ -75,10 +75,10 @@ def response_columns(regression: Regression, columns: Mapping[str, Column]) -> d
             trials = failures.arguments[0]
             return undo(successes, values) | (undo(trials, size) if trials.variables else {})
         return undo(successes, values) | undo(failures, size - values)
-    if regression.levels:
-        labels = pd.Categorical.from_codes(values, regression.levels, ordered=regression.ordinal)
-        values = labels if isinstance(regression.levels[0], str) else np.asarray(labels)
-    covariates = regression.spec.variables.keys() - {regression.spec.outcome}
+    if submodel.categories:
+        labels = pd.Categorical.from_codes(values, submodel.categories, ordered=submodel.ordinal)
+        values = labels if isinstance(submodel.categories[0], str) else np.asarray(labels)
+    covariates = submodel.spec.variables.keys() - {submodel.spec.outcome}
     known = {name: columns[name] for name in response.expression.variables if name in covariates}
     return undo(response.expression, values, known) | {
         name: user_column(column) for name, column in known.items()

@@ -9,7 +9,7 @@ from typing import Any
 from jointmix.errors import DataError
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
 from jointmix.storage import format1
 from jointmix.storage.fits import estimates_from, fit_record, training_from
 from jointmix.storage.values import from_json, to_json
@@ -23,7 +23,7 @@ def checksum(content: Any) -> str:
 
 
 def fit_document(
-    estimates: Estimates[Model], reported: Reported, fingerprint: str, subjects: Training | None
+    estimates: Estimates, reported: Reported, fingerprint: str, subjects: Training | None
 ) -> str:
     """The text of the file."""
     content = to_json(fit_record(estimates, reported, fingerprint, subjects))
@@ -31,7 +31,7 @@ def fit_document(
     return json.dumps(document, allow_nan=False)
 
 
-def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates[Any], Training | None, str]:
+def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates, Training | None, str]:
     """The estimates, the data if they were saved, and the data's fingerprint."""
     raw = Path(path).read_bytes()
     try:

@@ -16,12 +16,9 @@ from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.parameters import Parameters
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.spec import JointSpec
-from jointmix.models.loading import load_glmm, load_joint
-from jointmix.models.model import Estimates, Model
+from jointmix.models.estimates import Estimates
+from jointmix.models.loading import load
+from jointmix.storage.format2 import dependencies_from, frozen_record, model_from
 from jointmix.storage.tables import table_from, table_record
 
 
@@ -60,22 +57,19 @@ def _subjects_record(training: Training) -> dict[str, Any]:
 
 
 def fit_record(
-    estimates: Estimates[Model], reported: Reported, fingerprint: str, subjects: Training | None
+    estimates: Estimates, reported: Reported, fingerprint: str, subjects: Training | None
 ) -> dict[str, Any]:
     model = estimates.model
-    assert isinstance(model, GlmmModel | JointModel)
     return {
-        "kind": "glmm" if isinstance(model, GlmmModel) else "joint",
-        "arguments": {
-            field.name: getattr(model.spec, field.name) for field in dataclasses.fields(model.spec)
-        },
-        "frozen": model.frozen(),
-        "all_at_once": isinstance(model, GlmmModel) and model.all_at_once,
+        "kind": "joint" if model.transitions else "glmm",
+        "arguments": model.spec.written,
+        "frozen": frozen_record(model),
         "parameters": {
             "origin": model.parameters.origin,
             "matrix": model.parameters.matrix,
             "effect_scaling": model.effect_scaling,
             "dependencies": model.dependencies,
+            "centres": model.centres,
         },
         **{
             name: getattr(estimates, name)
@@ -101,20 +95,18 @@ def fit_record(
     }
 
 
-def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
-    model: Model
-    if content["kind"] == "glmm":
-        model = GlmmModel(GlmmSpec(**content["arguments"]), content["frozen"])
-        model = model.changed(all_at_once=bool(content["all_at_once"]))
-    else:
-        model = JointModel(JointSpec(**content["arguments"]), content["frozen"])
+def estimates_from(content: Mapping[str, Any]) -> Estimates:
+    model = model_from(content)
     origin, matrix, scaling = (
         np.array(content["parameters"][name], dtype=float) for name in ("origin", "matrix", "effect_scaling")
     )
     model = model.changed(
         parameters=Parameters(origin, matrix, model.effects.constraints),
         effect_scaling=scaling.reshape(model.effects.free.shape),
-        dependencies=[np.array(part, dtype=float) for part in content["parameters"].get("dependencies", [])],
+        dependencies=dependencies_from(model, content["parameters"].get("dependencies", [])),
+        centres={
+            key: np.array(one, dtype=float) for key, one in content["parameters"].get("centres", {}).items()
+        },
     )
     working, cov, flat = (np.array(content[name], dtype=float) for name in ("working", "cov", "flat"))
     certificate = Certificate(
@@ -130,7 +122,7 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
         content["converged"],
         certificate,
         content["errors"],
-        content["counts"],
+        {"groups": {level.name: content["counts"]["subjects"] for level in model.levels}} | content["counts"],
         tuple(Maximum(one["llf"], np.array(one["working"], dtype=float)) for one in content["other_maxima"]),
         _stack(content["cov_changes"]),
         content["ml_llf"],
@@ -145,14 +137,9 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates[Any]:
     return estimates
 
 
-def training_from(estimates: Estimates[Any], record: Mapping[str, Any]) -> Training:
+def training_from(estimates: Estimates, record: Mapping[str, Any]) -> Training:
     frames = {name: table_from(table) for name, table in record["tables"].items()}
-    spec = estimates.model.spec
-    loaded = (
-        load_glmm(spec, frames["data"], Pool())[0]
-        if isinstance(spec, GlmmSpec)
-        else load_joint(spec, frames["data"], frames.get("event_data"), Pool())
-    )
+    loaded = load(estimates.model.spec, Pool(), **frames)
     return Training(
         estimates,
         loaded.study,

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, Row, RowKernel, is_count
+from jointmix.likelihood.families.family import Family, RowKernel, is_count
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, if_less, load, spread
-from jointmix.likelihood.kernels.layout import RESPONSE, SIZE, write
+from jointmix.likelihood.kernels.layout import write
 from jointmix.likelihood.kernels.special import (
     exp,
     expm1,
@@ -21,8 +21,7 @@ from jointmix.likelihood.kernels.special import (
 _STEP = 1e-4
 
 
-def _logit(row: Row, cells: Pointer, stride: int, count: int) -> None:
-    successes, trials = row[RESPONSE], row[SIZE]
+def _logit(successes: float, trials: float, cells: Pointer, stride: int, count: int) -> None:
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)
         p, q, softplus = logistic(eta)
@@ -30,11 +29,11 @@ def _logit(row: Row, cells: Pointer, stride: int, count: int) -> None:
         write(cells, stride, node, (successes * eta - trials * softplus, slope, -trials * p * q))
 
 
-def _probit(row: Row, cells: Pointer, stride: int, count: int) -> None:
+def _probit(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)
         value, slope, bend = spread(0.0), spread(0.0), spread(0.0)
-        for sign, times in ((1.0, row[RESPONSE]), (-1.0, row[SIZE] - row[RESPONSE])):
+        for sign, times in ((1.0, response), (-1.0, size - response)):
             if times > 0:
                 log_cdf, ratio = normal_log_cdf(sign * eta)
                 value += times * log_cdf
@@ -43,8 +42,8 @@ def _probit(row: Row, cells: Pointer, stride: int, count: int) -> None:
         write(cells, stride, node, (value, slope, bend))
 
 
-def _cloglog(row: Row, cells: Pointer, stride: int, count: int) -> None:
-    successes, failures = row[RESPONSE], row[SIZE] - row[RESPONSE]
+def _cloglog(successes: float, trials: float, cells: Pointer, stride: int, count: int) -> None:
+    failures = trials - successes
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)
         rate = exp(eta)

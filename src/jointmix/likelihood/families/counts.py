@@ -6,25 +6,25 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, Predictors, Row, RowKernel, is_count
+from jointmix.likelihood.families.family import Family, Predictors, RowKernel, is_count
 from jointmix.likelihood.kernels.compiling import inline
-from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load, spread, store
-from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, SIZE, channel_of, write
+from jointmix.likelihood.kernels.lanes import WIDTH, Lanes, Pointer, load, spread, store
+from jointmix.likelihood.kernels.layout import auxiliary, channel_of, write
 from jointmix.likelihood.kernels.special import exp, gamma_functions, logistic
 
 
-def _poisson(row: Row, cells: Pointer, stride: int, count: int) -> None:
+def _poisson(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
     """The size is an exposure, so this also serves a hazard: an event, or a quadrature weight."""
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)
-        mean = row[SIZE] * exp(eta)
-        write(cells, stride, node, (row[RESPONSE] * eta - mean, row[RESPONSE] - mean, -mean))
+        mean = size * exp(eta)
+        write(cells, stride, node, (response * eta - mean, response - mean, -mean))
 
 
-def _negative_binomial(row: Row, cells: Pointer, stride: int, count: int) -> None:
+def _negative_binomial(y: float, size: float, cells: Pointer, stride: int, count: int) -> None:
     """The variance is mean + mean² / theta."""
-    y, log_theta = row[RESPONSE], row[PREDICTOR + 1]
-    theta = exp(spread(log_theta))
+    log_theta = auxiliary(cells, stride, 1)
+    theta = exp(log_theta)
     after, before = gamma_functions(y + theta), gamma_functions(theta)
     for node in range(0, count, WIDTH):
         log_odds = load(cells, 0, node) - log_theta
@@ -37,13 +37,13 @@ def _negative_binomial(row: Row, cells: Pointer, stride: int, count: int) -> Non
 
 
 @inline
-def _inflate(row: Row, cells: Pointer, stride: int, count: int, n_before: int) -> None:
+def _inflate(response: float, logit: Lanes, cells: Pointer, stride: int, count: int, n_before: int) -> None:
     """Mix in extra zeros, whose logit is one more predictor after the `n_before` of the count."""
-    logit, own = row[PREDICTOR + n_before], channel_of(n_before)
-    extra, ordinary, softplus = logistic(spread(logit))
+    own = channel_of(n_before)
+    extra, ordinary, softplus = logistic(logit)
     for node in range(0, count, WIDTH):
         value, counted, inflated = load(cells, 0, node), spread(1.0), spread(0.0)
-        if row[RESPONSE] == 0:
+        if response == 0:
             counted, inflated, gain = logistic(value - logit)
             value = logit + gain
         doubt = counted * inflated
@@ -65,14 +65,18 @@ def _inflate(row: Row, cells: Pointer, stride: int, count: int, n_before: int) -
 _poisson_cells, _negative_binomial_cells = inline(_poisson), inline(_negative_binomial)
 
 
-def _inflated_poisson(row: Row, cells: Pointer, stride: int, count: int) -> None:
-    _poisson_cells(row, cells, stride, count)
-    _inflate(row, cells, stride, count, 1)
+def _inflated_poisson(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
+    logit = auxiliary(cells, stride, 1)
+    _poisson_cells(response, size, cells, stride, count)
+    _inflate(response, logit, cells, stride, count, 1)
 
 
-def _inflated_negative_binomial(row: Row, cells: Pointer, stride: int, count: int) -> None:
-    _negative_binomial_cells(row, cells, stride, count)
-    _inflate(row, cells, stride, count, 2)
+def _inflated_negative_binomial(
+    response: float, size: float, cells: Pointer, stride: int, count: int
+) -> None:
+    logit = auxiliary(cells, stride, 2)
+    _negative_binomial_cells(response, size, cells, stride, count)
+    _inflate(response, logit, cells, stride, count, 2)
 
 
 def _with_extra_zeros(family: Family, kernel: RowKernel) -> Family:

@@ -1,7 +1,8 @@
 """What defines a family.
 
-A family's *row kernel* `(row, cells, stride, count)` reads the main predictor of one row at `count`
-nodes from `cells`, and writes over it the log density and its derivatives, in this order:
+A family's *row kernel* `(response, size, cells, stride, count)` reads the predictors of one row from `cells`:
+the main one at `count` nodes, and each `auxiliary` one once. It writes over them the log density and its
+derivatives, in this order:
 
     f;  f_η, f_ηη;  f_a, f_ηa, f_aa;  f_b, f_ηb, f_ab, f_bb
 
@@ -16,9 +17,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 
-#: A row's response, size, and the fixed parts of its predictors.
-Row = tuple[float, ...]
-RowKernel = Callable[[Row, Any, int, int], None]
+RowKernel = Callable[[float, float, Any, int, int], None]
 
 
 class Predictors(NamedTuple):
@@ -27,6 +26,17 @@ class Predictors(NamedTuple):
     main: Array
     size: Array
     auxiliary: tuple[Array, ...] = ()
+
+    def take(self, rows: Array | slice) -> "Predictors":
+        return Predictors(self.main[rows], self.size[rows], tuple(part[rows] for part in self.auxiliary))
+
+    def shifted(self, shifts: Array) -> "Predictors":
+        """With these added to the first few. They are (predictors, rows), and may have further axes."""
+        widened = (slice(None), *[None] * (shifts.ndim - 1 - self.main.ndim))
+        parts = [part[widened] for part in (self.main, *self.auxiliary)]
+        for place, shift in enumerate(shifts):
+            parts[place] = parts[place] + shift
+        return Predictors(parts[0], self.size[widened], tuple(parts[1:]))
 
 
 def no_constant(response: Array, size: Array) -> Array:
@@ -41,8 +51,7 @@ def n_channels(n_predictors: int) -> int:
 class Family:
     name: str
     link: str
-    #: None for rows that are integrated in closed form.
-    kernel: RowKernel | None
+    kernel: RowKernel
     #: The possible responses, in words and as a test of (response, size).
     support: str
     supports: Callable[[Array, Array], Array]
@@ -64,6 +73,8 @@ class Family:
     discrete: bool = False
     log_concave: bool = True
     zero_inflated: bool = False
+    #: Whether its rows need no kernel, unless their dispersion is random.
+    closed_form: bool = False
 
     @property
     def peaked(self) -> bool:

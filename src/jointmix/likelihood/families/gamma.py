@@ -3,15 +3,15 @@
 import numpy as np
 from scipy import special
 
-from jointmix.likelihood.families.family import Family, Row
+from jointmix.likelihood.families.family import Family
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load, spread
-from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, write
+from jointmix.likelihood.kernels.layout import auxiliary, write
 from jointmix.likelihood.kernels.special import exp, gamma_functions, log
 
 
-def _gamma(row: Row, cells: Pointer, stride: int, count: int) -> None:
-    log_y, log_shape = log(spread(row[RESPONSE])), row[PREDICTOR + 1]
-    shape = exp(spread(log_shape))
+def _gamma(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
+    log_y, log_shape = log(spread(response)), auxiliary(cells, stride, 1)
+    shape = exp(log_shape)
     log_gamma, digamma, trigamma = gamma_functions(shape)
     for node in range(0, count, WIDTH):
         log_ratio = log_y - load(cells, 0, node)

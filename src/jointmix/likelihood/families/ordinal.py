@@ -10,21 +10,24 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, Predictors, Row, is_count
+from jointmix.likelihood.families.family import Family, Predictors, is_count
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, if_less, load, spread
-from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, SIZE, write
+from jointmix.likelihood.kernels.layout import auxiliary, write
 from jointmix.likelihood.kernels.special import (
     expm1,
     log,
     logistic,
 )
 
+# Stands for the infinite threshold beyond the first or the last category.
+_NO_THRESHOLD = 1e4
 
-def _ordinal(row: Row, cells: Pointer, stride: int, count: int) -> None:
+
+def _ordinal(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
     """P = logistic(upper - η) · logistic(η - lower) · (1 - exp(lower - upper)), which never cancels."""
-    lower = row[PREDICTOR + 1] if row[RESPONSE] > 0 else -1e4
-    upper = row[PREDICTOR + 2] if row[RESPONSE] < row[SIZE] else 1e4
-    gap = -expm1(spread(lower - upper))
+    lower = auxiliary(cells, stride, 1) if response > 0 else spread(-_NO_THRESHOLD)
+    upper = auxiliary(cells, stride, 2) if response < size else spread(_NO_THRESHOLD)
+    gap = -expm1(lower - upper)
     log_gap, odds = if_less(0.0, gap, log(gap), math.nan), (1.0 - gap) / gap
     gap_bend = odds * (1.0 + odds)
     for node in range(0, count, WIDTH):

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from scipy import special
 
-from jointmix.likelihood.families.family import Family, Row
-from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load, spread
-from jointmix.likelihood.kernels.layout import PREDICTOR, RESPONSE, write
+from jointmix.likelihood.families.family import Family
+from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load
+from jointmix.likelihood.kernels.layout import auxiliary, write
 from jointmix.likelihood.kernels.special import (
     exp,
     gamma_functions,
@@ -15,12 +15,12 @@ from jointmix.likelihood.kernels.special import (
 )
 
 
-def _student(row: Row, cells: Pointer, stride: int, count: int) -> None:
-    log_scale, log_df = row[PREDICTOR + 1], row[PREDICTOR + 2]
-    df, per_width = exp(spread(log_df)), exp(spread(-log_scale - 0.5 * log_df))
+def _student(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
+    log_scale, log_df = auxiliary(cells, stride, 1), auxiliary(cells, stride, 2)
+    df, per_width = exp(log_df), exp(-log_scale - 0.5 * log_df)
     upper, lower = gamma_functions(0.5 * (df + 1.0)), gamma_functions(0.5 * df)
     for node in range(0, count, WIDTH):
-        distance = (row[RESPONSE] - load(cells, 0, node)) * per_width
+        distance = (response - load(cells, 0, node)) * per_width
         square = distance * distance
         near, log_term = 1.0 / (1.0 + square), log1p(square)
         far = square * near

@@ -15,14 +15,17 @@ from numba.core import event
 from numba.core.ccallback import CFunc
 
 from jointmix.caching import Function, cache_of, compiled
-from jointmix.likelihood.kernels.lanes import Pointer, advanced
+from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, advanced, store
 
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than
 # the arithmetic of a small subject.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _DOUBLES = types.CPointer(types.float64)
-_ROWS_ARGUMENTS = (_DOUBLES, _DOUBLES, *[types.intp] * 5)
+_ROWS_ARGUMENTS = (_DOUBLES, _DOUBLES, *[types.intp] * 7)
 _LOCK = threading.Lock()
+
+#: Places in what is given of a row. The fixed parts of the auxiliary predictors follow the main one's.
+RESPONSE, SIZE, PREDICTOR = 0, 1, 2
 
 # Numba's cache does not notice a change to a function that is inlined from another file. So the
 # name of every cached kernel carries a digest of all the files that kernels are made from.
@@ -42,17 +45,30 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(**options, **_OPTIONS)(function))
 
 
-def _row_kernel(row: Any, cells: Pointer, stride: int, count: int) -> None:
+def _row_kernel(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
     """Stands for a family's row kernel in `_over_rows`."""
 
 
 def _over_rows(
-    given: Pointer, cells: Pointer, given_stride: int, row_stride: int, stride: int, n_rows: int, count: int
+    given: Pointer,
+    cells: Pointer,
+    given_stride: int,
+    row_stride: int,
+    stride: int,
+    n_rows: int,
+    count: int,
+    n_random: int,
+    n_predictors: int,
 ) -> None:
+    # A kernel does its work on the auxiliary predictors once, so where those vary it gets one vector a call.
+    step = count if n_random == 1 else WIDTH
     for j in range(n_rows):
-        at = advanced(given, j)
-        row = at[0], at[given_stride], at[2 * given_stride], at[3 * given_stride], at[4 * given_stride]
-        _row_kernel(row, advanced(cells, j * row_stride), stride, count)
+        row = advanced(given, j)
+        for node in range(0, count, step):
+            own = advanced(cells, j * row_stride + node)
+            for predictor in range(n_random, n_predictors):
+                store(own, predictor * stride, 0, row[(PREDICTOR + predictor) * given_stride])
+            _row_kernel(row[RESPONSE * given_stride], row[SIZE * given_stride], own, stride, step)
 
 
 @cache

@@ -4,7 +4,7 @@ import math
 
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.compiling import inline, kernel
-from jointmix.likelihood.kernels.layout import Layout, fill_loadings
+from jointmix.likelihood.kernels.layout import Layout, fill_loadings, rows_of
 
 
 @inline
@@ -18,10 +18,21 @@ def _reflect(matrix: Array, n_rows: int, mirror: Array, start: int) -> None:
             matrix[j, k] -= along * mirror[k]
 
 
+@inline
+def _remove_units(layout: Layout, unit: int, loadings: Array) -> None:
+    """A main predictor may be in the units of its response, which must not decide what is strong."""
+    at = 0
+    for index in range(layout.n_gaussian, len(layout.sets)):
+        count = rows_of(layout, unit, index)[1]
+        if layout.sets[index].unit != 1.0:
+            for k in range(len(loadings)):
+                for j in range(at, at + count):
+                    loadings[k, j] /= layout.sets[index].unit
+        at += count
+
+
 @kernel
-def rotate_frames(
-    layout: Layout, coefficients: Array, frames: Array, strengths: Array, loadings: Array, mirror: Array
-) -> None:
+def rotate_frames(layout: Layout, frames: Array, strengths: Array, loadings: Array, mirror: Array) -> None:
     """Rotate each frame so that its leading directions are those with the largest loadings.
 
     This is Householder's QR with pivoting. `strengths[unit, k]` is the largest standard deviation
@@ -30,7 +41,8 @@ def rotate_frames(
     width = len(mirror)
     for unit in range(len(frames)):
         frame = frames[unit]
-        n_rows = fill_loadings(layout, unit, False, coefficients, frame, loadings)
+        n_rows = fill_loadings(layout, unit, frame, loadings)
+        _remove_units(layout, unit, loadings)
         for start in range(1, 1 + strengths.shape[1]):
             pivot, longest = 0, 0.0
             for j in range(n_rows):

@@ -1,19 +1,20 @@
 """What is done in closed form: Gaussian rows, and the directions that no other row sees.
 
-A Gaussian row is scaled to have log density -η²/2, so its response is one more design column.
+A Gaussian row is scaled to have log density -η²/2, so its response is one more design column. If its SD
+differs by row, a change δ in a coefficient of the log SD, with covariate w, adds -δ w η to η. That is linear
+in ω like the rest, so the columns of a Gaussian set's second predictor hold w times each loading of η.
 """
 
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import dot, log_diagonal, newton_step
 from jointmix.likelihood.kernels.compiling import inline, kernel
 from jointmix.likelihood.kernels.lanes import WIDTH, load, load_first, pointer, store, total
-from jointmix.likelihood.kernels.layout import Layout, fill_loadings, rows_of
+from jointmix.likelihood.kernels.layout import Layout, fill_gaussian_loadings, rows_of
 
 
 @kernel
 def condition(
     layout: Layout,
-    coefficients: Array,
     frames: Array,
     log_scales: Array,
     loadings: Array,
@@ -24,7 +25,7 @@ def condition(
     size = len(gradient)
     for unit in range(len(frames)):
         frame = frames[unit]
-        n_rows = fill_loadings(layout, unit, True, coefficients, frame, loadings)
+        n_rows = fill_gaussian_loadings(layout, unit, frame, loadings)
         for i in range(size):
             own = pointer(loadings, 1 + i, 0)
             gradient[i] = -dot(own, pointer(loadings, 0, 0), n_rows)
@@ -45,20 +46,18 @@ def condition(
 
 
 @kernel
-def fill_gaussian_pulls(
-    layout: Layout, coefficients: Array, frames: Array, pulls: Array, loadings: Array
-) -> None:
+def fill_gaussian_pulls(layout: Layout, frames: Array, pulls: Array, loadings: Array) -> None:
     """A column's *pull* is the sum over rows of its design times d log f / dη.
 
     For Gaussian columns it is linear: pulls[unit, column] @ (1, x).
     """
     for unit in range(len(frames)):
-        fill_loadings(layout, unit, True, coefficients, frames[unit], loadings)
+        fill_gaussian_loadings(layout, unit, frames[unit], loadings)
         at = 0
         for index in range(layout.n_gaussian):
             rows = layout.sets[index]
             first, count = rows_of(layout, unit, index)
-            for column in range(rows.first_column, rows.fixed[1]):
+            for column in range(rows.first_column, rows.end_column):
                 design = pointer(layout.design, column - rows.first_column, first)
                 for k in range(len(loadings)):
                     pulls[unit, column, k] = -dot(design, pointer(loadings, k, at), count)
@@ -75,21 +74,21 @@ def add_gaussian_curvature(
         for index in range(layout.n_gaussian):
             rows = layout.sets[index]
             first, count = rows_of(layout, unit, index)
-            for a in range(rows.fixed[1] - rows.first_column):
+            for a in range(rows.end_column - rows.first_column):
                 for c in range(a + 1):
                     gram[a, c] = weights[unit] * dot(
                         pointer(layout.design, a, first), pointer(layout.design, c, first), count
                     )
             for e in range(rows.first_entry, rows.end_entry):
-                own, b, bends = (
-                    pointer(gram, entries[e, 0] - rows.first_column, -rows.first_column),
-                    entries[e, 1],
-                    pointer(hessian, e, 0),
-                )
+                entry = entries[e]
+                products = pointer(gram, entry.column - rows.first_column, -rows.first_column)
+                bends = pointer(hessian, e, 0)
+                # The second derivative of η, with a coefficient of the log SD in it, adds as much again.
+                times = 1.0 + entry.predictor
                 for f in range(rows.first_entry, e + 1):
-                    bends[f] -= (
-                        own[entries[f, 0]] * moments[unit, max(b, entries[f, 1]), min(b, entries[f, 1])]
-                    )
+                    other = entries[f]
+                    moment = moments[unit, max(entry.place, other.place), min(entry.place, other.place)]
+                    bends[f] -= times * products[other.column] * moment
 
 
 @inline
@@ -110,7 +109,7 @@ def _fill_partners(
     """One feature's moments with the pull and with the effect of every entry: at the nodes, and hidden."""
     at_nodes, unseen = pointer(seen, feature, 0), pointer(hidden, feature, 0)
     for f in range(len(entries)):
-        pull, effect = n_effects + entries[f, 0], entries[f, 1]
+        pull, effect = n_effects + entries[f].column, entries[f].place
         partners[0, f], partners[1, f] = at_nodes[pull], unseen[pull]
         partners[2, f], partners[3, f] = at_nodes[effect], unseen[effect]
 
@@ -141,13 +140,13 @@ def add_hidden_directions(
             for k in range(i):
                 seen[k, i] = seen[i, k]
         for e in range(len(entries)):
-            scores[unit, e] += hidden[n_effects + entries[e, 0], entries[e, 1]]
+            scores[unit, e] += hidden[n_effects + entries[e].column, entries[e].place]
         for effect in range(n_effects if len(hessian) else 0):
             _fill_partners(partners[1 + effect], effect, entries, n_effects, seen, hidden)
         for e in range(len(hessian)):
-            a, b, bends = partners[0], partners[1 + entries[e, 1]], pointer(hessian, e, 0)
-            if e == 0 or entries[e, 0] != entries[e - 1, 0]:
-                _fill_partners(a, n_effects + entries[e, 0], entries, n_effects, seen, hidden)
+            a, b, bends = partners[0], partners[1 + entries[e].place], pointer(hessian, e, 0)
+            if e == 0 or entries[e].column != entries[e - 1].column:
+                _fill_partners(a, n_effects + entries[e].column, entries, n_effects, seen, hidden)
             for f in range(0, e + 1, WIDTH):
                 straight = (load(a, 0, f) + load(a, 1, f)) * load(b, 3, f) + load(a, 1, f) * load(b, 2, f)
                 crossed = (load(a, 2, f) + load(a, 3, f)) * load(b, 1, f) + load(a, 3, f) * load(b, 0, f)

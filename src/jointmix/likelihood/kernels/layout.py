@@ -1,8 +1,8 @@
 """The arrays that kernels read, and the steps that they share.
 
-A *unit* is one integral. Its rows come from several *sets*, each with one family. With
-ω = (1, z), a row's predictor is `design[columns, row] @ coefficients[columns] @ ω`. An *entry* is
-an element of `coefficients` that is not always zero; derivatives are taken with respect to entries.
+A *unit* is one integral. Its rows come from several *sets*, each with one family. With ω = (1, z), each of a
+row's predictors is `design[columns, row] @ coefficients[columns] @ ω`, over that predictor's columns. An
+*entry* is an element of `coefficients` that is not always zero; derivatives are taken in the entries.
 A unit's *frame* gives ω = frame @ (1, x), where x is standard normal before the other rows are seen.
 """
 
@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
 from jointmix.likelihood.kernels.algebra import combine
-from jointmix.likelihood.kernels.compiling import inline, kernel
+from jointmix.likelihood.kernels.compiling import PREDICTOR, inline, kernel
 from jointmix.likelihood.kernels.lanes import (
     WIDTH,
+    Lanes,
     Pointer,
     call_family,
     load,
@@ -25,39 +26,51 @@ from jointmix.likelihood.kernels.lanes import (
 )
 from jointmix.likelihood.kernels.special import exp, expm1, log
 
-#: Places in what is given of a row. The two auxiliary predictors follow the main one.
-RESPONSE, SIZE, PREDICTOR = 0, 1, 2
-GIVEN_WIDTH = 5
-
-# A set's columns are its random ones, then the fixed ones of each predictor, bounded by `fixed`.
 SET = np.dtype(
     [
-        ("kernel", np.intp),
+        ("kernel", np.intp),  # the address of its family's loop over rows
         ("first_row", np.intp),
         ("end_row", np.intp),
         ("first_column", np.intp),
-        ("fixed", np.intp, (4,)),
-        ("n_predictors", np.intp),
+        ("end_column", np.intp),
         ("first_entry", np.intp),
         ("end_entry", np.intp),
+        ("n_predictors", np.intp),
+        ("n_random", np.intp),  # the predictors after this many are the same at every node
+        ("unit", np.float64),  # a large change in the main predictor
     ]
 )
+#: A predictor's columns: those that load on z, then the fixed ones.
+COLUMNS = np.dtype([("first", np.intp), ("first_fixed", np.intp), ("end", np.intp)])
+#: `place` is in ω, so it is zero for a fixed part.
+ENTRY = np.dtype([("column", np.intp), ("place", np.intp), ("predictor", np.intp)])
 
 
 class Layout(NamedTuple):
+    """The rows of some units, at given parameters."""
+
     design: Array  # (a set's columns, rows)
-    given: Array  # (GIVEN_WIDTH, rows): what a family needs to know of a row
-    spans: Array  # (units, sets, 2): each unit's first and end row in each set
-    sets: Array  # of SET, the Gaussian ones first
+    coefficients: Array  # (the columns of all sets, 1 + effects)
+    given: Array  # (PREDICTOR + predictors, rows)
+    spans: Indices  # (units, sets, 2): each unit's first and end row in each set
+    sets: Array  # of SET: the Gaussian ones, then the others by falling `n_random`
+    columns: Array  # (sets, predictors) of COLUMNS
+    entries: Array  # of ENTRY, by column
     n_gaussian: int
+    n_random: int  # the most of any set
     pooled: bool  # whether the last set is an interval in which an event is known to lie
-    entries: Array  # (entries, 3): column, place in ω, predictor
 
 
 @inline
 def channel_of(predictor: int) -> int:
     """Where a family writes the derivative in this predictor. Its second derivatives follow it."""
     return (predictor + 1) * (predictor + 2) // 2
+
+
+@inline
+def auxiliary(cells: Pointer, stride: int, predictor: int) -> Lanes:
+    """One of a row's predictors after the main one. A family must read it before it writes."""
+    return load(cells, predictor * stride, 0)
 
 
 @inline
@@ -70,48 +83,72 @@ def write(cells: Pointer, stride: int, node: int, channels: tuple[Pointer, ...])
 @inline
 def rows_of(layout: Layout, unit: int, index: int) -> tuple[int, int]:
     """The first of a unit's rows in one set, and their number."""
-    return layout.spans[unit, index, 0], layout.spans[unit, index, 1] - layout.spans[unit, index, 0]
+    first = layout.spans[unit, index, 0]
+    return first, layout.spans[unit, index, 1] - first
 
 
 @inline
-def fill_loadings(
-    layout: Layout, unit: int, gaussian: bool, coefficients: Array, frame: Array, loadings: Array
-) -> int:
-    """The predictors of a unit's Gaussian or other rows as loadings on (1, x), a row a column.
+def n_rows_with(layout: Layout, unit: int, predictor: int) -> int:
+    """How many of a unit's non-Gaussian rows have this predictor at the nodes. They are its first ones."""
+    count = 0
+    for index in range(layout.n_gaussian, len(layout.sets)):
+        if layout.sets[index].n_random > predictor:
+            count += rows_of(layout, unit, index)[1]
+    return count
 
-    Returns the number of rows. `loadings` needs room for WIDTH more.
+
+@inline
+def _fill_set_loadings(
+    layout: Layout, unit: int, index: int, predictor: int, frame: Array, loadings: Array, at: int
+) -> int:
+    columns = layout.columns[index, predictor]
+    first, count = rows_of(layout, unit, index)
+    fixed = pointer(layout.given, PREDICTOR + predictor, first)
+    for k in range(len(loadings)):
+        for j in range(0, count, WIDTH):
+            store(loadings, k, at + j, load_first(fixed, j, count if k == 0 else 0))
+        for column in range(columns.first, columns.first_fixed):
+            design = pointer(layout.design, column - layout.sets[index].first_column, first)
+            coefficient = 0.0
+            for m in range(1, len(frame)):
+                coefficient += layout.coefficients[column, m] * frame[m, k]
+            for j in range(0, count, WIDTH):
+                total = load(loadings, k, at + j) + coefficient * load_first(design, j, count)
+                store(loadings, k, at + j, total)
+    return count
+
+
+@inline
+def fill_gaussian_loadings(layout: Layout, unit: int, frame: Array, loadings: Array) -> int:
+    """The predictors of a unit's Gaussian rows as loadings on (1, x), a row a column.
+
+    Returns their number. `loadings` needs room for WIDTH more.
     """
     at = 0
-    for index in range(
-        0 if gaussian else layout.n_gaussian, layout.n_gaussian if gaussian else len(layout.sets)
-    ):
-        first_column, end_column = layout.sets[index].first_column, layout.sets[index].fixed[0]
-        first, count = rows_of(layout, unit, index)
-        fixed = pointer(layout.given, PREDICTOR, first)
-        for k in range(len(loadings)):
-            for j in range(0, count, WIDTH):
-                store(loadings, k, at + j, load_first(fixed, j, count if k == 0 else 0))
-            for column in range(first_column, end_column):
-                coefficient, design = 0.0, pointer(layout.design, column - first_column, first)
-                for m in range(1, len(frame)):
-                    coefficient += coefficients[column, m] * frame[m, k]
-                for j in range(0, count, WIDTH):
-                    store(
-                        loadings,
-                        k,
-                        at + j,
-                        load(loadings, k, at + j) + coefficient * load_first(design, j, count),
-                    )
-        at += count
+    for index in range(layout.n_gaussian):
+        at += _fill_set_loadings(layout, unit, index, 0, frame, loadings, at)
+    return at
+
+
+@inline
+def fill_loadings(layout: Layout, unit: int, frame: Array, loadings: Array) -> int:
+    """The same for the other rows: all their main predictors, then each further random one in turn."""
+    at = 0
+    for predictor in range(layout.n_random):
+        for index in range(layout.n_gaussian, len(layout.sets)):
+            if layout.sets[index].n_random > predictor:
+                at += _fill_set_loadings(layout, unit, index, predictor, frame, loadings, at)
     return at
 
 
 @inline
 def _run_family(
-    family: int, given: Array, first: int, cells: Array, at: int, n_rows: int, count: int
+    layout: Layout, index: int, first: int, cells: Array, at: int, n_rows: int, count: int
 ) -> None:
-    sizes = given.shape[1], cells.strides[1] // 8, cells.strides[0] // 8, n_rows, count
-    call_family(family, pointer(given, 0, first), pointer(cells[0], at, 0), sizes)
+    rows = layout.sets[index]
+    strides = layout.given.shape[1], cells.strides[1] // 8, cells.strides[0] // 8
+    sizes = (*strides, n_rows, count, rows.n_random, rows.n_predictors)
+    call_family(rows.kernel, pointer(layout.given, 0, first), pointer(cells[0], at, 0), sizes)
 
 
 @inline
@@ -142,21 +179,25 @@ def _pool(cells: Array, first: int, end: int, count: int) -> None:
 
 
 @inline
-def fill_cells(
-    layout: Layout, unit: int, loadings: Array, n_rows: int, points: Array, cells: Array, count: int
-) -> None:
+def fill_cells(layout: Layout, unit: int, loadings: Array, points: Array, cells: Array, count: int) -> None:
     """cells[channel, row, node]: the log density and derivatives of each non-Gaussian row at `points`."""
-    combine(cells[0], loadings.T[:n_rows], points, count)
+    at = 0
+    for predictor in range(layout.n_random):
+        n_rows = n_rows_with(layout, unit, predictor)
+        combine(cells[predictor], loadings.T[at : at + n_rows], points, count)
+        at += n_rows
     at = 0
     for index in range(layout.n_gaussian, len(layout.sets)):
-        first, own = rows_of(layout, unit, index)
-        _run_family(layout.sets[index].kernel, layout.given, first, cells, at, own, count)
-        at += own
+        first, n_rows = rows_of(layout, unit, index)
+        _run_family(layout, index, first, cells, at, n_rows, count)
+        at += n_rows
     if n_pooled(layout, unit):
-        _pool(cells, n_rows - n_pooled(layout, unit), n_rows, count)
+        _pool(cells, at - n_pooled(layout, unit), at, count)
 
 
 @kernel
-def evaluate_rows(family: int, given: Array, cells: Array) -> None:
-    """Run a family on rows that belong to no integral; cells[0] holds their predictors on entry."""
-    _run_family(family, given, 0, cells, 0, cells.shape[1], cells.shape[2])
+def evaluate_rows(family: int, given: Array, cells: Array, n_random: int) -> None:
+    """Run a family on rows that belong to no integral. The first `n_random` cells hold their predictors."""
+    strides = given.shape[1], cells.strides[1] // 8, cells.strides[0] // 8
+    sizes = (*strides, cells.shape[1], cells.shape[2], n_random, len(given) - PREDICTOR)
+    call_family(family, pointer(given, 0, 0), pointer(cells[0], 0, 0), sizes)

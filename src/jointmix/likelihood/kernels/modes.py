@@ -9,17 +9,24 @@ from jointmix.arrays import Array
 from jointmix.likelihood.kernels.algebra import log_diagonal, newton_step
 from jointmix.likelihood.kernels.compiling import inline, kernel
 from jointmix.likelihood.kernels.lanes import WIDTH, if_less, lane, load, pointer, spread, store
-from jointmix.likelihood.kernels.layout import Layout, fill_cells, fill_loadings, n_pooled
+from jointmix.likelihood.kernels.layout import (
+    Layout,
+    channel_of,
+    fill_cells,
+    fill_loadings,
+    n_pooled,
+    n_rows_with,
+)
 
 # The eight lanes try eight step lengths at once, which is a line search at no extra cost.
 STEP_LENGTHS = np.array([[1.0, 0.0, 0.5, 0.2, 0.05, 0.01, 2.0, 5.0]])
-_STILL = 1
+_STILL = STEP_LENGTHS[0].tolist().index(0.0)
 _MOST_STEPS = 100
 
 
 class ModeScratch(NamedTuple):
     lengths: Array  # STEP_LENGTHS
-    loadings: Array  # (1 + rank, rows)
+    loadings: Array  # (1 + rank, rows for each random predictor)
     cells: Array  # (channels, rows, WIDTH)
     points: Array  # (1 + rank, WIDTH)
     precision: Array
@@ -45,31 +52,73 @@ def _best_lane(scratch: ModeScratch, n_rows: int) -> int:
 
 
 @inline
-def _fill_curvature(scratch: ModeScratch, n_rows: int, pooled: int, best: int, sign: float) -> None:
-    """`sign` multiplies the bends of the rows that bend upwards."""
-    loadings, slopes, bends = scratch.loadings, scratch.cells[1], scratch.cells[2]
+def _add_bends(
+    scratch: ModeScratch, channel: int, one: int, other: int, n_rows: int, best: int, sign: float
+) -> None:
+    """Between the predictors whose loadings start at `one` and at `other`.
+
+    `sign` multiplies the bends of the rows that bend upwards.
+    """
+    bends = scratch.cells[channel]
     for i in range(len(scratch.step)):
-        own, slope = pointer(loadings, 1 + i, 0), -load(scratch.points, 1 + i, 0)
-        for j in range(n_rows):
-            slope += own[j] * load(slopes, j, 0)
-        scratch.gradient[i] = lane(slope, best)
+        left = pointer(scratch.loadings, 1 + i, one)
         for k in range(i + 1):
-            other, bend = pointer(loadings, 1 + k, 0), spread(1.0 * (i == k))
+            right = pointer(scratch.loadings, 1 + k, other)
+            bend = spread(0.0)
             for j in range(n_rows):
-                bend -= own[j] * other[j] * load(bends, j, 0) * if_less(0.0, load(bends, j, 0), sign, 1.0)
-            if pooled and sign > 0:
-                one, two = spread(0.0), spread(0.0)
-                for j in range(n_rows - pooled, n_rows):
-                    one += own[j] * load(slopes, j, 0)
-                    two += other[j] * load(slopes, j, 0)
-                bend += load(scratch.cells[0], n_rows, 0) * one * two
-            scratch.precision[i, k] = lane(bend, best)
+                own = load(bends, j, 0)
+                bend += left[j] * right[j] * own * if_less(0.0, own, sign, 1.0)
+            scratch.precision[i, k] -= lane(bend, best)
+
+
+@inline
+def _slope_along(
+    scratch: ModeScratch, direction: int, channel: int, at: int, first: int, end: int, best: int
+) -> float:
+    """Of some rows, through the predictor whose loadings start `at`."""
+    loadings = pointer(scratch.loadings, 1 + direction, at)
+    slope = spread(0.0)
+    for j in range(first, end):
+        slope += loadings[j] * load(scratch.cells[channel], j, 0)
+    return float(lane(slope, best))
+
+
+@inline
+def _add_pooled_bends(scratch: ModeScratch, first: int, end: int, best: int) -> None:
+    for i in range(len(scratch.step)):
+        own = scratch.cells[0, end, best] * _slope_along(scratch, i, 1, 0, first, end, best)
+        for k in range(i + 1):
+            scratch.precision[i, k] += own * _slope_along(scratch, k, 1, 0, first, end, best)
+
+
+@inline
+def _fill_derivatives(layout: Layout, unit: int, scratch: ModeScratch, best: int, sign: float) -> None:
+    """The gradient and the precision. With a negative `sign`, only as much as is surely positive."""
+    for i in range(len(scratch.step)):
+        scratch.gradient[i] = -scratch.points[1 + i, best]
+        for k in range(i + 1):
+            scratch.precision[i, k] = i == k
+    at = 0
+    for predictor in range(layout.n_random):
+        n_rows = n_rows_with(layout, unit, predictor)
+        channel = channel_of(predictor)
+        for i in range(len(scratch.step)):
+            scratch.gradient[i] += _slope_along(scratch, i, channel, at, 0, n_rows, best)
+        _add_bends(scratch, channel + 1 + predictor, at, at, n_rows, best, sign)
+        earlier_at = 0
+        for earlier in range(predictor if sign > 0 else 0):
+            _add_bends(scratch, channel + 1 + earlier, at, earlier_at, n_rows, best, sign)
+            _add_bends(scratch, channel + 1 + earlier, earlier_at, at, n_rows, best, sign)
+            earlier_at += n_rows_with(layout, unit, earlier)
+        at += n_rows
+    if n_pooled(layout, unit) and sign > 0:
+        end = n_rows_with(layout, unit, 0)
+        _add_pooled_bends(scratch, end - n_pooled(layout, unit), end, best)
 
 
 @kernel
 def adapt_frames(
     layout: Layout,
-    coefficients: Array,
     frames: Array,
     priors: Array,
     log_scales: Array,
@@ -84,14 +133,15 @@ def adapt_frames(
     store(points, 0, 0, 1.0)
     for unit in range(len(frames)):
         frame, mode, root = frames[unit], priors[unit, :, 0], priors[unit, :, 1:]
-        n_rows = fill_loadings(layout, unit, False, coefficients, frame, scratch.loadings)
+        fill_loadings(layout, unit, frame, scratch.loadings)
+        n_rows = n_rows_with(layout, unit, 0)
         for k in range(rank):
             step[k] = mode[k] if abs(mode[k]) < 1e3 else 0.0
             mode[k] = 0.0
         for count in range(_MOST_STEPS):
             for k in range(rank):
                 store(points, 1 + k, 0, mode[k] + step[k] * load(scratch.lengths, 0, 0))
-            fill_cells(layout, unit, scratch.loadings, n_rows, points, scratch.cells, WIDTH)
+            fill_cells(layout, unit, scratch.loadings, points, scratch.cells, WIDTH)
             best = _best_lane(scratch, n_rows)
             for k in range(rank):
                 mode[k] = points[1 + k, best]
@@ -100,7 +150,7 @@ def adapt_frames(
             # It also serves near an inflection, where even the shortest share of Newton's step overshoots.
             decrement, stuck = math.nan, count > 0 and best == _STILL
             for sign in (1.0, -1.0):
-                _fill_curvature(scratch, n_rows, n_pooled(layout, unit), best, sign)
+                _fill_derivatives(layout, unit, scratch, best, sign)
                 decrement = newton_step(scratch.precision, scratch.gradient, root, step)
                 if decrement >= 0.0 and not (stuck and decrement >= 1.0):
                     break

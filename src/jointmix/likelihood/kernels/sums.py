@@ -26,6 +26,7 @@ from jointmix.likelihood.kernels.layout import (
     fill_cells,
     fill_loadings,
     n_pooled,
+    n_rows_with,
     rows_of,
 )
 from jointmix.likelihood.kernels.special import exp
@@ -34,7 +35,6 @@ _ROWS_AT_ONCE = 128
 
 
 class Placement(NamedTuple):
-    coefficients: Array
     frames: Array  # (units, effects, 1 + directions)
     priors: Array  # (units, rank, 1 + rank): the standard-normal coordinates at (1, x)
     log_scales: Array  # (units,): the Gaussian rows' density times the Jacobian
@@ -54,7 +54,7 @@ class Sums(NamedTuple):
 
 
 class SumScratch(NamedTuple):
-    loadings: Array  # (1 + rank, rows)
+    loadings: Array  # (1 + rank, rows for each random predictor)
     cells: Array  # (channels, rows, tile)
     heights: Array  # (3, nodes): the log of each node's term, its weight, and exp(H) of a pooled set
     features: Array  # (effects + columns, nodes): ω, then the pulls
@@ -100,12 +100,10 @@ def _fill_pulls(layout: Layout, unit: int, cells: Array, pulls: Array, count: in
     for index in range(layout.n_gaussian, len(layout.sets)):
         rows = layout.sets[index]
         first, end = layout.spans[unit, index, 0], layout.spans[unit, index, 1]
-        column = rows.first_column
         for predictor in range(rows.n_predictors):
-            stop = rows.fixed[predictor + 1]
-            design = layout.design[column - rows.first_column : stop - rows.first_column, first:end]
-            combine(pulls[column:stop], design, cells[channel_of(predictor), at:], count)
-            column = stop
+            own = layout.columns[index, predictor]
+            design = layout.design[own.first - rows.first_column : own.end - rows.first_column, first:end]
+            combine(pulls[own.first : own.end], design, cells[channel_of(predictor), at:], count)
         at += end - first
 
 
@@ -135,10 +133,11 @@ def _add_row_moments(
     at = 0
     for index in range(layout.n_gaussian, len(layout.sets)):
         end = at + layout.spans[unit, index, 1] - layout.spans[unit, index, 0]
+        n_random = layout.sets[index].n_random
         for second in range(layout.sets[index].n_predictors):
             for first in range(second + 1):
-                # Only the main predictor has random effects.
-                needed = n_pairs if second == 0 else n_effects if first == 0 else 1
+                # A predictor with no random effects meets only the one at the front of ω.
+                needed = n_pairs if second < n_random else n_effects if first < n_random else 1
                 channel = channel_of(second) + 1 + first
                 sums = scratch.row_moments[channel, :needed, at:end]
                 add_products(sums, scratch.left, scratch.cells[channel, at:], count, False)
@@ -165,9 +164,9 @@ def _add_pooled_curvature(
 ) -> None:
     rows, entries, features = layout.sets[len(layout.sets) - 1], layout.entries, scratch.features
     for e in range(rows.first_entry, rows.end_entry):
-        a, b = len(frame) + entries[e, 0], entries[e, 1]
+        a, b = len(frame) + entries[e].column, entries[e].place
         for f in range(rows.first_entry, e + 1):
-            c, d, bend = len(frame) + entries[f, 0], entries[f, 1], spread(0.0)
+            c, d, bend = len(frame) + entries[f].column, entries[f].place, spread(0.0)
             hidden = _hidden_covariance(frame, rank, b, d)
             for node in range(0, features.shape[1], WIDTH):
                 pulls = load(scratch.heights, 2, node) * load(features, a, node) * load(features, c, node)
@@ -187,7 +186,7 @@ def _add_posterior_sums(
     features, heights, left, right = scratch.features, scratch.heights, scratch.left, scratch.right
     n_nodes, tile, moments = heights.shape[1], left.shape[1], sums.moments[unit]
     for e in range(len(entries)):
-        a, b, mean = n_effects + entries[e, 0], entries[e, 1], spread(0.0)
+        a, b, mean = n_effects + entries[e].column, entries[e].place, spread(0.0)
         for node in range(0, n_nodes, WIDTH):
             mean += load(heights, 1, node) * load(features, a, node) * load(features, b, node)
         sums.scores[unit, e] = total(mean)
@@ -199,8 +198,8 @@ def _add_posterior_sums(
         add_products(moments, left, features[:, start:], count, True)
         for e in range(len(varying)):
             a, b, mean, weight = (
-                n_effects + entries[e, 0],
-                entries[e, 1],
+                n_effects + entries[e].column,
+                entries[e].place,
                 sums.scores[unit, e],
                 sums.weights[unit],
             )
@@ -229,11 +228,12 @@ def sum_nodes(
     varying = sums.hessian[:n_varying, :n_varying]
     for place, unit in enumerate(units):
         frame = placement.frames[unit]
-        n_rows = fill_loadings(layout, unit, False, placement.coefficients, frame, scratch.loadings)
+        fill_loadings(layout, unit, frame, scratch.loadings)
+        n_rows = n_rows_with(layout, unit, 0)
         peak, mass = -1e300, 0.0
         for start in range(0, n_nodes, tile):
             count, points = min(tile, n_nodes - start), nodes[:, start:]
-            fill_cells(layout, unit, scratch.loadings, n_rows, points, scratch.cells, count)
+            fill_cells(layout, unit, scratch.loadings, points, scratch.cells, count)
             highest = _fill_heights(
                 placement.priors[unit], points, log_volumes, start, count, n_rows, scratch
             )
@@ -282,14 +282,19 @@ def add_row_curvature(layout: Layout, n_effects: int, moments: Array, hessian: A
                 first - layout.sets[layout.n_gaussian].first_row,
             )
             for e in range(rows.first_entry, rows.end_entry):
-                own, b = pointer(layout.design, entries[e, 0] - rows.first_column, first), entries[e, 1]
+                own, b = (
+                    pointer(layout.design, entries[e].column - rows.first_column, first),
+                    entries[e].place,
+                )
                 for f in range(rows.first_entry, e + 1):
                     other, low = (
-                        pointer(layout.design, entries[f, 0] - rows.first_column, first),
-                        min(b, entries[f, 1]),
+                        pointer(layout.design, entries[f].column - rows.first_column, first),
+                        min(b, entries[f].place),
                     )
-                    pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, entries[f, 1])
-                    moment = pointer(moments[channel_of(entries[e, 2]) + entries[f, 2] - 1], pair, at)
+                    pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, entries[f].place)
+                    moment = pointer(
+                        moments[channel_of(entries[e].predictor) + entries[f].predictor - 1], pair, at
+                    )
                     bend, whole = spread(0.0), count - count % WIDTH
                     for j in range(0, whole, WIDTH):
                         bend += load(own, 0, j) * load(other, 0, j) * load(moment, 0, j)

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
 from jointmix.arrays import Array, added
 from jointmix.errors import check_choice
 from jointmix.models.chunks import Chunk
-from jointmix.models.regression import Designs, Regression
+from jointmix.models.predictor import MEAN, Designs
+from jointmix.models.submodel import RowDesigns, Submodel, each_design
 from jointmix.prediction.marginal.designs import Cells, covariates_with, is_straight
 from jointmix.prediction.marginal.gradients import Total, mean_total, predictor_total
 from jointmix.prediction.marginal.grid import (
@@ -22,7 +24,7 @@ from jointmix.prediction.marginal.grid import (
     usual_values,
 )
 from jointmix.prediction.marginal.linearised import Linearised
-from jointmix.prediction.marginal.population import Rows, StudyFor, Target, rows_of, subject_factor
+from jointmix.prediction.marginal.population import Rows, StudyFor, Target, rows_of
 from jointmix.prediction.marginal.scales import LINKS, SCALES, Affine
 from jointmix.prediction.means import Scale, link_scales
 
@@ -47,15 +49,15 @@ class Averaging:
 
     @property
     def scales(self) -> list[Scale]:
-        regression = self.target.regression
-        return link_scales(regression) if self.scale == "link" else [Scale.of(regression)]
+        submodel = self.target.submodel
+        return link_scales(submodel) if self.scale == "link" else [Scale.of(submodel)]
 
     @property
     def linear(self) -> bool:
         """Whether the link of a mean is the main predictor at some design."""
-        regression = self.target.regression
-        plain = not (regression.family.zero_inflated or regression.ordinal)
-        return regression.family.link == "identity" or (plain and self.level == "zero")
+        submodel = self.target.submodel
+        plain = not (submodel.family.zero_inflated or submodel.ordinal)
+        return submodel.family.link == "identity" or (plain and self.level == "zero")
 
 
 def _stacked(totals: Iterable[Total]) -> list[Array]:
@@ -67,7 +69,7 @@ def _linked(averaging: Averaging, by_scale: Sequence[Sequence[Array]]) -> Linear
     parts = []
     for scale, means in zip(averaging.scales, by_scale, strict=True):
         found = Linearised.of(*means)
-        if averaging.target.regression.ordinal:
+        if averaging.target.submodel.ordinal:
             width = scale.high - scale.low
             found = found.through(Affine(1 / width, -scale.low / width))
         parts.append(found.through(LINKS[scale.link]))
@@ -75,11 +77,11 @@ def _linked(averaging: Averaging, by_scale: Sequence[Sequence[Array]]) -> Linear
     return mean._replace(unit=np.ones(len(mean.values)))
 
 
-def _at_designs(averaging: Averaging, designs: Designs) -> Linearised:
+def _at_designs(averaging: Averaging, designs: RowDesigns) -> Linearised:
     """Each row of the designs is a cell."""
     target = averaging.target
     weight = np.ones(1)
-    rows = [Designs(*(part[cell : cell + 1] for part in designs)) for cell in range(len(designs.offset))]
+    rows = [each_design(itemgetter([cell]), designs) for cell in range(len(designs[MEAN].offset))]
     if averaging.linear:
         return Linearised.of(*_stacked(predictor_total(target, row, weight) for row in rows))
     by_scale = [
@@ -90,8 +92,9 @@ def _at_designs(averaging: Averaging, designs: Designs) -> Linearised:
 
 
 def _design_totals(averaging: Averaging, cells: Cells, chunk: Chunk) -> tuple[Array, ...]:
+    """Under an identity link the mean has no other predictor."""
     rows = rows_of(averaging.target, averaging.over, cells.others, chunk)
-    return rows.weights.sum(), *cells.totals(rows.only)
+    return rows.weights.sum(), *cells.totals(rows.only)[MEAN]
 
 
 def _mean_totals(averaging: Averaging, cells: Cells, chunk: Chunk) -> tuple[Array, ...]:
@@ -106,25 +109,25 @@ def _mean_totals(averaging: Averaging, cells: Cells, chunk: Chunk) -> tuple[Arra
 
 
 def _over_data(averaging: Averaging, study: StudyFor, cells: Cells) -> Linearised:
-    linear = cells.regression.family.link == "identity"
+    linear = cells.submodel.family.link == "identity"
     weight, *totals = added(
         study(cells.others).run(_design_totals if linear else _mean_totals, averaging, cells)
     )
     means = [total / weight for total in totals]
     if linear:
-        return _at_designs(averaging, Designs(*means))
+        return _at_designs(averaging, {MEAN: Designs(*means)})
     return _linked(averaging, list(zip(*means, strict=True)))
 
 
-def _balanced_rows(regression: Regression, values: Axes, keys: Collection[str]) -> Rows:
+def _balanced_rows(submodel: Submodel, values: Axes, keys: Collection[str]) -> Rows:
     rows = cells_of({key: values[key] for key in keys})
-    return Rows(columns_of(regression, rows), np.full(len(rows), 1 / len(rows)))
+    return Rows(columns_of(submodel, rows), np.full(len(rows), 1 / len(rows)))
 
 
-def _balanced_words(regression: Regression, values: Axes) -> list[str]:
+def _balanced_words(submodel: Submodel, values: Axes) -> list[str]:
     factors = ", ".join(key for key, found in values.items() if len(found) > 1 or isinstance(found[0], str))
     numbers = ", ".join(f"{key} = {found[0]:.6g}" for key, found in values.items() if _is_mean(found))
-    where = "" if regression.family.link == "identity" else f" on the {regression.family.link} scale"
+    where = "" if submodel.family.link == "identity" else f" on the {submodel.family.link} scale"
     return [factors and f"equally{where} over the levels of {factors}", numbers and f"at the mean {numbers}"]
 
 
@@ -133,8 +136,8 @@ def _is_mean(values: list[object]) -> bool:
 
 
 def _data_words(averaging: Averaging, others: list[str]) -> list[str]:
-    factor = subject_factor(averaging.target.estimates.model)
-    if averaging.target.joint:
+    factor = averaging.target.estimates.model.subject_level
+    if averaging.target.followed:
         return [f"over all subjects' {', '.join(others)}"]
     equally = f", with each {factor} counting equally" if averaging.over == "subjects" and factor else ""
     return [f"over the rows' {', '.join(others)}{equally}"]
@@ -142,16 +145,16 @@ def _data_words(averaging: Averaging, others: list[str]) -> list[str]:
 
 def _cells(averaging: Averaging, axes: Axes, moving: Collection[str], varying: Collection[str]) -> Cells:
     """With only the covariates that the table depends on, so that it needs the data no more than it must."""
-    regression = averaging.target.regression
-    columns = dict(columns_of(regression, cells_of(axes)))
-    others = [key for key in regression.spec.variables if key not in columns]
-    if regression.family.link == "identity" or (averaging.linear and averaging.over == "balanced"):
-        straight = [key for key in others if varying and key in moving and is_straight(regression, key)]
+    submodel = averaging.target.submodel
+    columns = dict(columns_of(submodel, cells_of(axes)))
+    others = [key for key in submodel.spec.mean_variables if key not in columns]
+    if submodel.family.link == "identity" or (averaging.linear and averaging.over == "balanced"):
+        straight = [key for key in others if varying and key in moving and is_straight(submodel, key)]
         columns |= {key: np.zeros(count_cells(axes)) for key in straight}
-        needed = covariates_with(regression, varying)
+        needed = covariates_with(submodel, varying)
         others = [key for key in others if key in needed and key not in straight]
     check_not_changing(averaging.target, others)
-    return Cells(regression, columns, count_cells(axes), others, moving)
+    return Cells(submodel, columns, count_cells(axes), others, moving)
 
 
 def cell_means(
@@ -166,16 +169,16 @@ def cell_means(
     `moving` is the covariate of a slope. If the table takes only differences on this scale between values
     of some `varying` covariates, the means may lack terms that cancel.
     """
-    target, regression = averaging.target, averaging.target.regression
+    target, submodel = averaging.target, averaging.target.submodel
     cells = _cells(averaging, axes, moving, varying)
     if cells.others and averaging.over != "balanced":
         means = _over_data(averaging, study, cells)
         words = _data_words(averaging, cells.others)
     else:
         values = usual_values(target, study, averaging.over, cells.others)
-        means = _at_designs(averaging, cells.totals(partial(_balanced_rows, regression, values)))
-        words = _balanced_words(regression, values)
-    named = {key for name in axes for key in keys_of(regression, name)}
-    idle = ", ".join(key for key in regression.spec.variables if key not in {*named, *cells.others})
+        means = _at_designs(averaging, cells.totals(partial(_balanced_rows, submodel, values)))
+        words = _balanced_words(submodel, values)
+    named = {key for name in axes for key in keys_of(submodel, name)}
+    idle = ", ".join(key for key in submodel.spec.mean_variables if key not in {*named, *cells.others})
     said = "; ".join(filter(None, [*words, idle and f"the same at any {idle}"]))
     return means, f"{averaging.over} ({said or 'no other covariate'})"

@@ -15,7 +15,8 @@ from jointmix.data.columns import Column, Columns, Labels, comparable, decoded, 
 from jointmix.errors import DataError
 from jointmix.formula.design import Design, evaluate_numbers
 from jointmix.formula.expression import Expression
-from jointmix.models.regression import Designs, Regression
+from jointmix.models.predictor import Designs, Predictor
+from jointmix.models.submodel import RowDesigns, Submodel
 from jointmix.prediction.marginal.population import Rows
 
 NUDGE = 1e-100
@@ -28,20 +29,20 @@ def _whose(mask: Array) -> str:
     return "a value of the grid"
 
 
-def covariates_with(regression: Regression, varying: Collection[str]) -> set[str]:
+def covariates_with(submodel: Submodel, varying: Collection[str]) -> set[str]:
     """Those that a difference in the `varying` ones depends on, on the main predictor's scale.
 
     With none varying, those of the main predictor itself.
     """
-    formula = regression.spec.formula
+    formula = submodel.spec.formula
     terms = [*formula.terms, *((offset,) for offset in formula.offsets)]
     reads = [{key for factor in term for key in factor.variables} for term in terms]
     return {key for keys in reads if not varying or not keys.isdisjoint(varying) for key in keys}
 
 
-def is_straight(regression: Regression, key: str) -> bool:
+def is_straight(submodel: Submodel, key: str) -> bool:
     """Whether the main predictor has one slope at all values of this covariate."""
-    formula = regression.spec.formula
+    formula = submodel.spec.formula
     factors = [*(factor for term in formula.terms for factor in term), *formula.offsets]
     return all(factor.operation == "column" for factor in factors if key in factor.variables)
 
@@ -49,7 +50,7 @@ def is_straight(regression: Regression, key: str) -> bool:
 class Cells(NamedTuple):
     """`others` are the covariates to average over. `moving` names that of a slope, by each of its keys."""
 
-    regression: Regression
+    submodel: Submodel
     columns: Columns
     n_cells: int
     others: list[str]
@@ -68,10 +69,9 @@ class Cells(NamedTuple):
             columns[key] = numbers + NUDGE * 1j
         return columns
 
-    def designs(self, cell: int, rows: Rows) -> Designs:
+    def designs(self, cell: int, rows: Rows) -> RowDesigns:
         columns, n_rows = self._at(cell, self.columns, rows), len(rows.weights)
-        zero = self.regression.zero.matrix(columns, n_rows, _whose, self._dtype)
-        return self.regression.designs(columns, n_rows, _whose, self._dtype, zero=False)._replace(zero=zero)
+        return self.submodel.mean_designs(columns, n_rows, _whose, self._dtype)
 
     def _total(self, keys: Collection[str], rows_for: RowsFor, of: Callable[[Columns, int], Array]) -> Array:
         """Of something that reads only `keys`, so that cells which agree in those share the work."""
@@ -99,18 +99,16 @@ class Cells(NamedTuple):
         return totals
 
     def _offset(self, expression: Expression, columns: Columns, n_rows: int) -> Array:
-        return np.broadcast_to(evaluate_numbers(expression, columns, self.regression.states, _whose), n_rows)
+        return np.broadcast_to(evaluate_numbers(expression, columns, self.submodel.states, _whose), n_rows)
 
-    def totals(self, rows_for: RowsFor) -> Designs:
-        """A row a cell: weighted sums, a term at a time, so that many factors need no table of them all."""
-        regression = self.regression
+    def _predictor_total(self, predictor: Predictor, rows_for: RowsFor) -> Designs:
         offset: Array = np.zeros(self.n_cells, dtype=self._dtype)
-        for expression in regression.spec.formula.offsets:
+        for expression in predictor.spec.formula.offsets:
             offset += self._total(expression.variables, rows_for, partial(self._offset, expression))[:, 0]
-        random = [self._design_total(design, rows_for) for design in regression.random]
-        return Designs(
-            self._design_total(regression.fixed, rows_for),
-            offset,
-            np.hstack([np.empty((self.n_cells, 0)), *random]),
-            self._design_total(regression.zero, rows_for),
-        )
+        random = [self._design_total(design, rows_for) for design in predictor.random]
+        fixed = self._design_total(predictor.fixed, rows_for)
+        return Designs(fixed, offset, np.hstack([np.empty((self.n_cells, 0)), *random]))
+
+    def totals(self, rows_for: RowsFor) -> RowDesigns:
+        """A row a cell: weighted sums, a term at a time, so that many factors need no table of them all."""
+        return {one.role: self._predictor_total(one, rows_for) for one in self.submodel.shaping_mean}

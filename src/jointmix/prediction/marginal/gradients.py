@@ -11,7 +11,8 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.parameters import values_at
-from jointmix.models.regression import Designs
+from jointmix.models.predictor import MEAN, ZEROS
+from jointmix.models.submodel import RowDesigns, each_design
 from jointmix.prediction.marginal.designs import NUDGE
 from jointmix.prediction.marginal.population import Target
 from jointmix.prediction.means import Scale, normal_mean
@@ -29,9 +30,9 @@ class Total(NamedTuple):
     rate_gradient: Array
 
 
-def _split(designs: Designs) -> tuple[Designs, Designs]:
+def _split(designs: RowDesigns) -> tuple[RowDesigns, RowDesigns]:
     """The designs, and their derivatives in the covariate of a slope."""
-    return Designs(*(part.real for part in designs)), Designs(*(part.imag / NUDGE for part in designs))
+    return each_design(np.real, designs), each_design(lambda part: part.imag / NUDGE, designs)
 
 
 def _blank_gradient(target: Target) -> Array:
@@ -39,23 +40,23 @@ def _blank_gradient(target: Target) -> Array:
     return np.zeros(len(target.estimates.natural) + 1)
 
 
-def _predictor(target: Target, designs: Designs, weights: Array) -> tuple[float, Array]:
+def _predictor(target: Target, designs: RowDesigns, weights: Array) -> tuple[float, Array]:
     gradient = _blank_gradient(target)
-    gradient[target.regression.coefficients] = weights @ designs.fixed
-    return float(gradient[:-1] @ target.estimates.natural + weights @ designs.offset), gradient[:-1]
+    gradient[target.submodel.mean.coefficients] = weights @ designs[MEAN].fixed
+    return float(gradient[:-1] @ target.estimates.natural + weights @ designs[MEAN].offset), gradient[:-1]
 
 
-def predictor_total(target: Target, designs: Designs, weights: Array) -> Total:
+def predictor_total(target: Target, designs: RowDesigns, weights: Array) -> Total:
     here, change = _split(designs)
     return Total(*_predictor(target, here, weights), *_predictor(target, change, weights))
 
 
 def _mean(
-    target: Target, scale: Scale, factor: Array, designs: Designs, weights: Array
+    target: Target, scale: Scale, factor: Array, designs: RowDesigns, weights: Array
 ) -> tuple[float, Array]:
-    regression = target.regression
-    at = regression.predictors(target.estimates.natural, designs, np.ones(len(weights)))
-    loadings = designs.random @ factor
+    submodel = target.submodel
+    at = submodel.at_zero(target.estimates.natural, designs, np.ones(len(weights)))
+    loadings = designs[MEAN].random @ factor
     sd = np.linalg.norm(loadings, axis=1)
 
     def weighted(moved: Predictors) -> Array:
@@ -67,33 +68,32 @@ def _mean(
 
     below, means, above = (weighted(at._replace(main=at.main + way * _MAIN_STEP)) for way in (-1, 0, 1))
     gradient = _blank_gradient(target)
-    gradient[regression.coefficients] = (above - below) @ designs.fixed / (2 * _MAIN_STEP)
+    gradient[submodel.mean.coefficients] = (above - below) @ designs[MEAN].fixed / (2 * _MAIN_STEP)
     # Under a normal mixture, the derivative in the variance is half the second derivative in the centre.
     bend = (above - 2 * means + below) / _MAIN_STEP**2
-    gradient[target.factor_indices] = (designs.random.T * bend) @ loadings
-    for place, index in enumerate([*regression.thresholds, *regression.dispersions]):
+    gradient[target.factor_indices] = (designs[MEAN].random.T * bend) @ loadings
+    for place, index in enumerate(submodel.thresholds):
         gradient[index] = along(place).sum()
-    if regression.family.zero_inflated:
-        gradient[regression.zero_coefficients] = along(len(at.auxiliary) - 1) @ designs.zero
+    if ZEROS in designs:
+        gradient[submodel.predictors[ZEROS].coefficients] = (
+            along(len(at.auxiliary) - 1) @ designs[ZEROS].fixed
+        )
     return float(means.sum()), gradient[:-1]
 
 
-def _moved(designs: Designs, change: Designs, step: float) -> Designs:
-    return Designs(*(part + step * rate for part, rate in zip(designs, change, strict=True)))
+def _moved(designs: RowDesigns, change: RowDesigns, step: float) -> RowDesigns:
+    return each_design(lambda part, rate: part + step * rate, designs, change)
 
 
-def mean_total(target: Target, scale: Scale, level: str, designs: Designs, weights: Array) -> Total:
-    regression, natural = target.regression, target.estimates.natural
+def mean_total(target: Target, scale: Scale, level: str, designs: RowDesigns, weights: Array) -> Total:
+    submodel, natural = target.submodel, target.estimates.natural
     factor = values_at(natural, target.factor_indices) * (level == "marginal")
-    if not np.iscomplexobj(designs.fixed):
+    if not np.iscomplexobj(designs[MEAN].fixed):
         value, gradient = _mean(target, scale, factor, designs, weights)
         return Total(value, gradient, 0.0, np.zeros(len(gradient)))
     here, change = _split(designs)
-    speeds = (
-        regression.predictors(natural, change, weights).main,
-        change.random @ factor,
-        change.zero @ natural[regression.zero_coefficients],
-    )
+    speeds = [one.linear(change[one.role], natural).fixed for one in submodel.shaping_mean]
+    speeds.append(change[MEAN].random @ factor)
     step = _SLOPE_STEP / (max(np.abs(speed).max(initial=0) for speed in speeds) or 1.0)
     (below, below_gradient), (above, above_gradient) = (
         _mean(target, scale, factor, _moved(here, change, way * step), weights) for way in (-1, 1)

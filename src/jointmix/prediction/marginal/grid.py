@@ -11,7 +11,7 @@ from pandas.api.types import is_list_like
 from jointmix.data.columns import Columns
 from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few, suggestion
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 from jointmix.prediction.marginal.population import StudyFor, Target, typical_values
 
 #: A covariate's name, several, or a mapping from names to values. None stands for the usual values.
@@ -23,9 +23,9 @@ Asked = dict[str, list[Any] | None]
 _MOST_CELLS = 2_000
 
 
-def keys_of(regression: Regression, name: str) -> list[str]:
+def keys_of(submodel: Submodel, name: str) -> list[str]:
     """The names under which designs look a column up: `dose` also sets `carry(dose)`."""
-    variables = regression.spec.variables
+    variables = submodel.spec.mean_variables
     spellings = matching(name, {*variables, *(variable.value for variable in variables.values())})
     if len(spellings) > 1:
         choices = " or ".join(f"`{one}`" for one in sorted(spellings))
@@ -37,10 +37,10 @@ def keys_of(regression: Regression, name: str) -> list[str]:
     return keys
 
 
-def levels_of(regression: Regression, key: str) -> list[Any] | None:
+def levels_of(submodel: Submodel, key: str) -> list[Any] | None:
     """A factor's levels, the reference first. None for a number."""
-    for factor in regression.spec.factors:
-        state = regression.states.get(factor.label, {})
+    for factor in submodel.spec.mean_factors:
+        state = submodel.states.get(factor.label, {})
         if "levels" not in state and "logical" not in state:
             continue
         bare = factor.arguments[0] if "levels" in state and factor.arguments else factor
@@ -49,8 +49,8 @@ def levels_of(regression: Regression, key: str) -> list[Any] | None:
         if bare.operation == "column" and bare.key == key:
             return list(state.get("levels", [False, True]))
     compared = (
-        regression.states.get(f"labels of {part.label}")
-        for factor in regression.spec.factors
+        submodel.states.get(f"labels of {part.label}")
+        for factor in submodel.spec.mean_factors
         for part in factor.walk()
         if list(part.variables) == [key]
     )
@@ -83,7 +83,7 @@ def read_names(option: str, grid: Grid | None) -> Asked:
 
 
 def usual_values(target: Target, study: StudyFor, over: str, keys: Iterable[str]) -> Axes:
-    levels = {key: levels_of(target.regression, key) for key in keys}
+    levels = {key: levels_of(target.submodel, key) for key in keys}
     numeric = [key for key, found in levels.items() if found is None]
     check_not_changing(target, numeric)
     typical = dict(zip(numeric, typical_values(target, study, over, numeric), strict=True))
@@ -93,8 +93,8 @@ def usual_values(target: Target, study: StudyFor, over: str, keys: Iterable[str]
 def check_not_changing(target: Target, averaged: Iterable[str]) -> None:
     for key in averaged:
         if key in target.changing:
-            name = target.regression.spec.variables[key].value
-            example = levels_of(target.regression, key) or [0, 1]
+            name = target.submodel.spec.mean_variables[key].value
+            example = levels_of(target.submodel, key) or [0, 1]
             raise FormulaError(
                 f"`{name}` changes during follow-up, and the data show it only for those who stayed. "
                 f"Give its values in `grid` or `by`, as in {{{name!r}: {example}}}."
@@ -104,10 +104,10 @@ def check_not_changing(target: Target, averaged: Iterable[str]) -> None:
 def resolve(target: Target, study: StudyFor, over: str, *parts: Asked) -> list[Axes]:
     """Each part with values for all its names."""
     named = [(name, values) for part in parts for name, values in part.items()]
-    keys = [(key, values) for name, values in named for key in keys_of(target.regression, name)]
+    keys = [(key, values) for name, values in named for key in keys_of(target.submodel, name)]
     if twice := [key for key, _ in keys if sum(key == other for other, _ in keys) > 1]:
         raise FormulaError(f"`{first_few(twice)}` is named twice in `grid` and `by`. Keep one.")
-    bare = {name: keys_of(target.regression, name)[0] for name, values in named if values is None}
+    bare = {name: keys_of(target.submodel, name)[0] for name, values in named if values is None}
     usual = usual_values(target, study, over, bare.values())
     axes = [{name: values or usual[bare[name]] for name, values in part.items()} for part in parts]
     if (count := prod(map(count_cells, axes))) > _MOST_CELLS:
@@ -123,6 +123,6 @@ def cells_of(axes: Axes) -> pd.DataFrame:
     return pd.DataFrame(list(product(*axes.values())), columns=list(axes))
 
 
-def columns_of(regression: Regression, cells: pd.DataFrame) -> Columns:
+def columns_of(submodel: Submodel, cells: pd.DataFrame) -> Columns:
     table = Table(cells, "grid")
-    return {key: table.column(name) for name in cells for key in keys_of(regression, name)}
+    return {key: table.column(name) for name in cells for key in keys_of(submodel, name)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,9 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Columns, as_labels, comparable, decoded, take
 from jointmix.errors import FormulaError, check_choice, first_few
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.glmm.grouping import group_key
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.model import Estimates, Model
-from jointmix.models.regression import Regression
+from jointmix.models.estimates import Estimates
+from jointmix.models.grouping import group_key
+from jointmix.models.submodel import Submodel
 
 
 class Rows(NamedTuple):
@@ -43,17 +40,17 @@ class Rows(NamedTuple):
 class Target:
     """A GLMM's response, or one marker of a joint model."""
 
-    estimates: Estimates[Model]
+    estimates: Estimates
     index: int
 
     @classmethod
-    def of(cls, estimates: Estimates[Model], marker: str | None) -> "Target":
+    def of(cls, estimates: Estimates, marker: str | None) -> "Target":
         model = estimates.model
-        if not isinstance(model, JointModel):
+        if not model.submodels[0].spec.named:
             if marker is not None:
                 raise FormulaError("`marker` is for joint models. A GLMM has one response, so leave it out.")
             return cls(estimates, 0)
-        names = list(model.markers)
+        names = [submodel.name for submodel in model.submodels]
         if marker is None and len(names) > 1:
             raise FormulaError(f"The markers are {first_few(names)}. Choose one, as in marker={names[0]!r}.")
         chosen = names[0] if marker is None else marker
@@ -61,40 +58,32 @@ class Target:
         return cls(estimates, names.index(chosen))
 
     @property
-    def regression(self) -> Regression:
-        return self.estimates.model.regressions[self.index]
+    def submodel(self) -> Submodel:
+        return self.estimates.model.submodels[self.index]
 
     @property
-    def joint(self) -> bool:
-        return isinstance(self.estimates.model, JointModel)
+    def followed(self) -> bool:
+        """Whether its subjects can leave, so that it is averaged over them and not over their rows."""
+        return bool(self.estimates.model.transitions)
 
     @property
     def factor_indices(self) -> Array:
-        """Its rows of the random effects' factor, as places in the natural parameters."""
-        effects = self.estimates.model.effects
-        return effects.indices[effects.of(self.regression.name)] if self.joint else effects.indices
+        """Its mean's rows of the random effects' factor, as places in the natural parameters."""
+        return np.asarray(self.estimates.model.effects.indices[self.submodel.mean.effects])
 
     @property
     def changing(self) -> list[str]:
         """Covariates that the data show only until a subject leaves, so that no average of them is fair."""
-        model = self.estimates.model
-        if not isinstance(model, JointModel):
-            return []
-        variables = self.regression.spec.variables
-        return [key for key, variable in variables.items() if variable.carried or key == model.spec.time]
+        variables = self.submodel.spec.mean_variables
+        clock = self.estimates.model.spec.time
+        return [key for key, variable in variables.items() if variable.carried or key == clock]
 
 
-def subject_factor(model: Model) -> str | None:
-    """A GLMM's outermost grouping factor, or if they are crossed, its first."""
-    if not isinstance(model, GlmmModel):
-        return None
-    return next(iter(model.nesting.order if model.nesting.nested else model.spec.groupings), None)
-
-
-def rows_of(target: Target, over: str, keys: Collection[str], chunk: Chunk) -> Rows:
-    if isinstance(chunk, Cohort):
+def rows_of(target: Target, over: str, keys: Collection[str], chunk: Any) -> Rows:
+    if target.followed:
         return Rows({key: chunk.marker_covariates.constants[key] for key in keys}, chunk.weights)
-    records, factor = chunk.responses[0], subject_factor(target.estimates.model)
+    records = chunk.responses[0]
+    factor = target.estimates.model.subject_level
     weights = chunk.weights[records.subject]
     if over == "subjects" and factor is not None:
         group = as_labels(records.columns[group_key(factor)]).codes

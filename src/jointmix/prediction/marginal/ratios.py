@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jointmix.errors import FormulaError
 from jointmix.formula.expression import LOGICAL, Expression
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 # These keep a quantity's zero and its proportions, or only round or limit it.
@@ -79,12 +79,12 @@ def _keeps_proportions(expression: Expression) -> bool:
     return allowed and all(map(_keeps_proportions, parts[:1] if name == "/" else parts))
 
 
-def geometric_ratio(regression: Regression, kind: str) -> Geometric | None:
+def geometric_ratio(submodel: Submodel, kind: str) -> Geometric | None:
     """None if the `ratio` or `odds_ratio` is simply that of the means; an error if it has no meaning."""
-    response, wanted = regression.spec.response.expression, kind.replace("_", " ")
+    response, wanted = submodel.spec.response.expression, kind.replace("_", " ")
     while response.operation == "I":
         response = response.arguments[0]
-    if regression.ordinal:
+    if submodel.ordinal:
         raise FormulaError(
             f"The mean of the ordinal `{response.label}` scores its categories, so it has no {wanted}. "
             "Use kind='difference'."
@@ -93,7 +93,7 @@ def geometric_ratio(regression: Regression, kind: str) -> Geometric | None:
         return Geometric(1.0, f"the odds of {response.arguments[0].label}")
     if kind == "ratio" and (found := _logarithm(response)):
         return found
-    if regression.family.name == "binomial" or _keeps_proportions(response):
+    if submodel.family.name == "binomial" or _keeps_proportions(response):
         return None
     raise FormulaError(
         f"The means are of `{response.label}`, and their {wanted} says nothing of the untransformed "

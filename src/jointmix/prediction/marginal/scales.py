@@ -12,7 +12,7 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.formula.expression import Expression
 from jointmix.formula.functions import State
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 from jointmix.prediction.marginal.linearised import Curve
 from jointmix.prediction.marginal.ratios import constant_of, log_unit
 from jointmix.prediction.means import Scale
@@ -147,21 +147,21 @@ class Measure(NamedTuple):
         return np.sort([low, high], axis=0)
 
 
-def _as_written(regression: Regression) -> Measure:
-    label, inverse = regression.spec.response.label, LINKS[regression.family.link].inverse
-    if regression.ordinal:
-        scale = Scale.of(regression)
+def _as_written(submodel: Submodel) -> Measure:
+    label, inverse = submodel.spec.response.label, LINKS[submodel.family.link].inverse
+    if submodel.ordinal:
+        scale = Scale.of(submodel)
         return Measure([inverse, Affine(scale.high - scale.low, scale.low)], "mean score", label)
-    if regression.family.name == "binomial":
-        counted = regression.spec.response.parts[0].label
-        success = f"{label} = {regression.levels[-1]}" if regression.levels else counted
+    if submodel.family.name == "binomial":
+        counted = submodel.spec.response.parts[0].label
+        success = f"{label} = {submodel.categories[-1]}" if submodel.categories else counted
         return Measure([inverse], "probability", success)
     return Measure([inverse], "mean", label)
 
 
-def _back_transformed(regression: Regression, written: Measure) -> Measure:
-    inner, curves = regression.spec.response.expression, list[Curve]()
-    while (undoing := _undo(inner, regression.states)) is not None:
+def _back_transformed(submodel: Submodel, written: Measure) -> Measure:
+    inner, curves = submodel.spec.response.expression, list[Curve]()
+    while (undoing := _undo(inner, submodel.states)) is not None:
         curves += undoing
         inner = next(part for part in inner.arguments if part.variables)
     bent = [curve for curve in curves if not isinstance(curve, Affine)]
@@ -174,12 +174,12 @@ def _back_transformed(regression: Regression, written: Measure) -> Measure:
     return Measure(written.curves + curves, written.noun, subject)
 
 
-def measure_of(regression: Regression, scale: str) -> Measure:
-    written, link = _as_written(regression), regression.family.link
-    if scale == "link" and regression.ordinal:
+def measure_of(submodel: Submodel, scale: str) -> Measure:
+    written, link = _as_written(submodel), submodel.family.link
+    if scale == "link" and submodel.ordinal:
         return Measure([], "mean cumulative logit", written.subject)
     if scale == "link" and link != "identity":
         return Measure([], written.noun, f"{written.subject}, on the {link} scale")
     if scale == "response" and written.noun == "mean":
-        return _back_transformed(regression, written)
+        return _back_transformed(submodel, written)
     return written

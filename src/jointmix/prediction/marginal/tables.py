@@ -44,9 +44,11 @@ class Testing(NamedTuple):
 
 
 def _identified(target: Target, found: Linearised) -> Array:
-    columns = np.array([values_at(gradient, target.regression.coefficients) for gradient in found.gradients])
+    columns = np.array(
+        [values_at(gradient, target.submodel.mean.coefficients) for gradient in found.gradients]
+    )
     return target.estimates.model.estimable(
-        target.index, columns / np.where(found.unit, found.unit, 1)[:, None]
+        target.submodel.mean.key, columns / np.where(found.unit, found.unit, 1)[:, None]
     )
 
 
@@ -66,7 +68,7 @@ def _wald(target: Target, found: Linearised, rows: pd.DataFrame, what: str) -> W
 
 def _labels(averaging: Averaging, measure: str, averaged: str) -> dict[str, str]:
     effects = "at zero" if averaging.level == "zero" else "averaged over"
-    if averaging.target.joint:
+    if averaging.target.followed:
         averaged += "; as if no subject had left"
     return {
         "measure": measure,
@@ -88,7 +90,7 @@ def _measured(target: Target, linked: Linearised, measure: Measure) -> Linearise
     if not are_affine(measure.curves):
         slopes = linked.gradients @ target.estimates.jacobian @ covariance_root(target.estimates)
         found = found._replace(unsure=np.isnan(standard_errors(target.estimates, slopes)).astype(float))
-    if target.regression.family.link == "identity":
+    if target.submodel.family.link == "identity":
         _check_range(target, linked, found, "they cannot all be back-transformed. Use scale='formula'")
     return found
 
@@ -103,7 +105,7 @@ def marginal_means(
 ) -> pd.DataFrame:
     target = averaging.target
     within, own = resolve(target, study, averaging.over, by, grid)
-    cells, measure = cells_of(within | own), measure_of(target.regression, averaging.scale)
+    cells, measure = cells_of(within | own), measure_of(target.submodel, averaging.scale)
     linked, averaged = cell_means(averaging, study, within | own)
     wald, means = _wald(target, linked, cells, "mean"), _measured(target, linked, measure)
     low, high = measure.limits(*wald.limits(confidence))
@@ -145,23 +147,23 @@ class _Comparing(NamedTuple):
 
 
 def _comparing(kind: str, averaging: Averaging) -> _Comparing:
-    regression, wanted = averaging.target.regression, kind.replace("_", " ")
-    written, measure = (measure_of(regression, one) for one in ("formula", averaging.scale))
+    submodel, wanted = averaging.target.submodel, kind.replace("_", " ")
+    written, measure = (measure_of(submodel, one) for one in ("formula", averaging.scale))
     words = f"{wanted} of {measure.several}"
     if kind == "difference":
         return _Comparing(averaging, measure.curves if are_affine(measure.curves) else None, words)
     if averaging.scale == "link":
         raise FormulaError(f"On the link's scale a contrast is a difference. For the {wanted}, drop `scale`.")
-    if kind == "odds_ratio" and regression.ordinal:
+    if kind == "odds_ratio" and submodel.ordinal:
         return _Comparing(replace(averaging, scale="link"), [], f"cumulative odds ratio of {written.subject}")
     if kind == "odds_ratio" and measure.noun == "probability":
         words = f"odds ratio of {measure.subject}"
     if len(measure.curves) > len(written.curves):
         return _Comparing(averaging, None, words)
-    if geometric := geometric_ratio(regression, kind):
+    if geometric := geometric_ratio(submodel, kind):
         curves: list[Curve] = [*written.curves, Affine(geometric.unit)]
         return _Comparing(averaging, curves, f"ratio of geometric means of {geometric.quantity}")
-    return _Comparing(averaging, [] if _KINDS[kind] == regression.family.link else None, words)
+    return _Comparing(averaging, [] if _KINDS[kind] == submodel.family.link else None, words)
 
 
 def _on_scale_of(
@@ -171,12 +173,12 @@ def _on_scale_of(
     target = asked.target
     averaging, curves, words = _comparing(kind, asked)
     differenced = compared.differenced if curves is not None and are_affine(curves) else []
-    varying = [key for name in differenced for key in keys_of(target.regression, name)]
+    varying = [key for name in differenced for key in keys_of(target.submodel, name)]
     linked, averaged = cell_means(averaging, study, compared.within | compared.compared, varying=varying)
     labels = _labels(averaging, words, averaged)
     if curves is not None:
         return linked.through(*curves), labels
-    means = _measured(target, linked, measure_of(target.regression, averaging.scale))
+    means = _measured(target, linked, measure_of(target.submodel, averaging.scale))
     found = means.through(LINKS[_KINDS[kind]])
     _check_range(target, means, found, f"they have no {kind.replace('_', ' ')}")
     return found, labels
@@ -201,9 +203,9 @@ def slopes(
     averaging: Averaging, study: StudyFor, x: str, by: Asked, testing: Testing | None, confidence: float
 ) -> pd.DataFrame:
     """With `testing`, their contrasts along the first covariate of `by`."""
-    target, regression = averaging.target, averaging.target.regression
-    moving = keys_of(regression, x)
-    if any(levels_of(regression, key) for key in moving):
+    target, submodel = averaging.target, averaging.target.submodel
+    moving = keys_of(submodel, x)
+    if any(levels_of(submodel, key) for key in moving):
         raise FormulaError(f"`{x}` is a factor in the model, so it has no slope. Use `contrasts`.")
     (axes,) = resolve(target, study, averaging.over, by)
     compared = None
@@ -211,7 +213,7 @@ def slopes(
         _need_grid(by)
         compared = comparisons(axes, {}, testing.pairs, ratio=False)
         axes = compared.within | compared.compared
-    measure = measure_of(regression, averaging.scale)
+    measure = measure_of(submodel, averaging.scale)
     linked, averaged = cell_means(
         averaging, study, axes, moving, moving if are_affine(measure.curves) else ()
     )

@@ -4,11 +4,10 @@ import json
 from typing import Any
 
 from jointmix.data.columns import CodedLabel
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.joint.spec import JointSpec
 from jointmix.storage.format1.cells import read_table, with_decimals, with_tuple_levels
 from jointmix.storage.format1.formulas import restated
 from jointmix.storage.format1.subjects import as_fitted
+from jointmix.storage.format2 import spec_from
 from jointmix.storage.tables import table_record
 from jointmix.storage.values import from_json, to_json
 
@@ -23,12 +22,12 @@ def _value_label(fields: dict[str, Any]) -> Any:
 
 
 def _tables(content: dict[str, Any]) -> dict[str, Any]:
-    spec = (GlmmSpec if content["kind"] == "glmm" else JointSpec)(**content["arguments"])
+    spec = spec_from(content)
     frames = {
         name: with_decimals(read_table(record), spec, content["frozen"])
         for name, record in content["subjects"]["tables"].items()
     }
-    if isinstance(spec, JointSpec):
+    if spec.causes:
         frames = as_fitted(spec, frames)
     return {name: table_record(dict(frame.items())) for name, frame in frames.items()}
 

@@ -8,8 +8,7 @@ import pandas as pd
 
 from jointmix.formula.expression import Expression
 from jointmix.formula.functions import State
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.spec import Spec
 from jointmix.storage.tables import objects
 
 _DECIMAL = re.compile(r"-?(\d+(\.\d+)?(E[-+]\d+)?|NaN|Infinity)")
@@ -58,12 +57,12 @@ def read_table(record: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _with_states(
-    spec: GlmmSpec | JointSpec, frozen: Mapping[str, Any]
+    spec: Spec, frozen: Mapping[str, Any]
 ) -> Iterator[tuple[list[Expression], dict[str, State]]]:
-    if isinstance(spec, GlmmSpec):
-        yield [*spec.regression.response.parts, *spec.regression.factors], frozen["states"]
+    if not spec.causes:
+        yield [*spec.submodels[0].response.parts, *spec.submodels[0].factors], frozen["states"]
         return
-    for marker, states in zip(spec.marker_specs, frozen["markers"], strict=True):
+    for marker, states in zip(spec.submodels, frozen["markers"], strict=True):
         yield [*marker.response.parts, *marker.factors], states
     for cause, hazard in zip(spec.causes, frozen["hazards"], strict=True):
         yield [*cause.survival.parts, *cause.factors], hazard["states"]
@@ -74,9 +73,9 @@ def _has_text_levels(part: Expression, states: Mapping[str, State]) -> bool:
     return any(isinstance(level, str) for key in keys for level in states.get(key, {}).get("levels", []))
 
 
-def _read_as_numbers(spec: GlmmSpec | JointSpec, frozen: Mapping[str, Any]) -> set[str]:
+def _read_as_numbers(spec: Spec, frozen: Mapping[str, Any]) -> set[str]:
     """The columns that the fit computed with, less those whose labels it froze."""
-    used = {spec.weights, spec.time if isinstance(spec, JointSpec) else None}
+    used = {spec.weights, spec.time}
     text = set(frozen.get("status_labels", {}))
     for factors, states in _with_states(spec, frozen):
         for part in (part for factor in factors for part in factor.walk()):
@@ -87,11 +86,9 @@ def _read_as_numbers(spec: GlmmSpec | JointSpec, frozen: Mapping[str, Any]) -> s
     return {name for name in used - text if name}
 
 
-def _spells_strata(
-    name: str, values: set[str], spec: GlmmSpec | JointSpec, frozen: Mapping[str, Any]
-) -> bool:
+def _spells_strata(name: str, values: set[str], spec: Spec, frozen: Mapping[str, Any]) -> bool:
     """Whether the column serves only in `strata()`, and as text gives the strata that the fit had."""
-    if isinstance(spec, GlmmSpec):
+    if not spec.causes:
         return False
     uses = [
         (part, hazard["baselines"])
@@ -106,7 +103,7 @@ def _spells_strata(
     return 0 < len(uses) == len(everywhere) and all(parts & values for parts in strata)
 
 
-def with_decimals(frame: pd.DataFrame, spec: GlmmSpec | JointSpec, frozen: Mapping[str, Any]) -> pd.DataFrame:
+def with_decimals(frame: pd.DataFrame, spec: Spec, frozen: Mapping[str, Any]) -> pd.DataFrame:
     """Text that the fit read as numbers can only have been decimals."""
     numbers = {}
     for name in _read_as_numbers(spec, frozen).intersection(frame.columns):

@@ -9,8 +9,8 @@ from jointmix.formula.logic import TESTS
 from jointmix.formula.parse import parse
 from jointmix.formula.rewording import each_formula
 from jointmix.formula.tokens import CLOSE, OPEN, Token, end_of_brackets, find_outside_brackets, join, tokenize
-from jointmix.models.joint.links import links_in, unmentioned, with_values
-from jointmix.models.joint.spec import named_markers
+from jointmix.models.events.links import links_in, unmentioned, with_values
+from jointmix.models.parsing.joint import named_markers
 
 _LINK_NAMES = ("value", "slope", "area", "ranef")
 #: These bound as Python's operators do, and Python's spellings still bind so.

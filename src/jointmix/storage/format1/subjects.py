@@ -11,10 +11,10 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.columns import is_missing
-from jointmix.models.joint.cohort import CohortReader
-from jointmix.models.joint.covariates import Source
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.events.cohort import CohortReader
+from jointmix.models.events.covariates import Source
 from jointmix.models.loading import joint_tables
+from jointmix.models.spec import Spec
 
 
 def _lacking(name: str, sources: Sequence[Source], n_subjects: int) -> Array:
@@ -27,10 +27,10 @@ def _lacking(name: str, sources: Sequence[Source], n_subjects: int) -> Array:
     return lacking
 
 
-def _left_out(spec: JointSpec, reader: CohortReader) -> Iterator[tuple[str, Array]]:
+def _left_out(spec: Spec, reader: CohortReader) -> Iterator[tuple[str, Array]]:
     """Each covariate that is not carried, with the subjects who were left out for want of it."""
     for parts, sources in (
-        (spec.marker_specs, reader.event_sources[::-1]),
+        (spec.submodels, reader.event_sources[::-1]),
         (spec.causes, reader.event_sources),
     ):
         for part in parts:
@@ -39,7 +39,7 @@ def _left_out(spec: JointSpec, reader: CohortReader) -> Iterator[tuple[str, Arra
                     yield name, _lacking(name, sources, len(reader.ids))
 
 
-def as_fitted(spec: JointSpec, frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def as_fitted(spec: Spec, frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """The tables, without the values that the fit did not see in the subjects that it left out."""
     reader = CohortReader(spec, *joint_tables(frames["data"], frames.get("event_data")))
     subjects = {source.table.name: source.subject for source in reader.event_sources}

@@ -14,7 +14,7 @@ from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.data.table import Table, having
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_codes, check_text, check_weights
-from jointmix.models.joint.covariates import (
+from jointmix.models.events.covariates import (
     Covariates,
     Source,
     check_agreement,
@@ -23,9 +23,9 @@ from jointmix.models.joint.covariates import (
     read_covariates,
     source_of,
 )
-from jointmix.models.joint.spec import CauseSpec, JointSpec
-from jointmix.models.joint.survival import Outcomes, censoring_codes, read_outcomes
-from jointmix.models.regression import RegressionSpec
+from jointmix.models.events.survival import Outcomes, censoring_codes, read_outcomes
+from jointmix.models.spec import CauseSpec, Spec
+from jointmix.models.submodel import SubmodelSpec
 
 _ONE_VALUE = "It must have one value for each subject."
 
@@ -43,8 +43,8 @@ class Cohort(Chunk):
     #: The code for no event, 0 or 1, of each status whose values show it.
     censoring_codes: dict[str, int]
 
-    def covariates_of(self, spec: JointSpec) -> list[tuple[Sequence[RegressionSpec | CauseSpec], Covariates]]:
-        return [(spec.marker_specs, self.marker_covariates), (spec.causes, self.event_covariates)]
+    def covariates_of(self, spec: Spec) -> list[tuple[Sequence[SubmodelSpec | CauseSpec], Covariates]]:
+        return [(spec.submodels, self.marker_covariates), (spec.causes, self.event_covariates)]
 
     def take(self, subjects: Array | slice) -> Self:
         return replace(
@@ -68,7 +68,7 @@ def _positions(ids: Array, among: Array) -> Array:
 class CohortReader:
     """Joins the tables by id, and keeps the record of what is left out."""
 
-    def __init__(self, spec: JointSpec, data: Table, event_data: Table | None) -> None:
+    def __init__(self, spec: Spec, data: Table, event_data: Table | None) -> None:
         self.spec, self.dropped, self.status_labels = spec, list[Dropped](), dict[str, list[Any]]()
         self.censoring_codes: dict[str, int] = {}
         keys = self._keys(data)
@@ -155,7 +155,7 @@ class CohortReader:
         table = self.visits.table
         complete = [
             np.all([~is_missing(table.column(name)) for name in marker.response.expression.variables], axis=0)
-            for marker in self.spec.marker_specs
+            for marker in self.spec.submodels
         ]
         return np.asarray(np.any(complete, axis=0))
 
@@ -174,7 +174,7 @@ class CohortReader:
         self.drop_visits(late, "the visit is after the exit", quiet=True)
         self.visits = visits._replace(subject=np.where(late, -1, visits.subject), owner=visits.subject)
 
-    def _marker_records(self, marker: RegressionSpec, covariates: Covariates, order: Array) -> Records:
+    def _marker_records(self, marker: SubmodelSpec, covariates: Covariates, order: Array) -> Records:
         visits, clock = self.visits, self.spec.time
         table, rows = visits.table, order
         columns = {name: table.column(name) for name in marker.response.expression.variables}
@@ -207,16 +207,14 @@ class CohortReader:
         tables = [source.table for source in sources]
         check_text([factor for cause in spec.causes for factor in cause.factors], tables, spec.time)
         check_codes([part for cause in spec.causes for part in cause.strata], tables)
-        for marker in spec.marker_specs:
+        for marker in spec.submodels:
             check_text(marker.response.parts, tables[-1:])
             check_text(marker.factors, tables[::-1], spec.time)
-        variables = {
-            key: variable for marker in spec.marker_specs for key, variable in marker.variables.items()
-        }
+        variables = {key: variable for marker in spec.submodels for key, variable in marker.variables.items()}
         linked = {
-            link.marker for cause in spec.causes for link in cause.links.values() if link.kind != "ranef"
+            link.marker for cause in spec.causes for link in cause.links.values() if not link.kind.by_effect
         }
-        followed = {key for marker in spec.marker_specs if marker.name in linked for key in marker.variables}
+        followed = {key for marker in spec.submodels if marker.name in linked for key in marker.variables}
         for_markers, lacking = read_covariates(variables, sources[::-1], self.ids, spec.time, False, followed)
         variables = {key: variable for cause in spec.causes for key, variable in cause.variables.items()}
         for_event, also_lacking = read_covariates(variables, sources, self.ids, spec.time, True, variables)
@@ -226,7 +224,7 @@ class CohortReader:
         incomplete = np.any([np.zeros(len(self.ids), dtype=bool), *lacking.values()], axis=0)
         visits = self.visits
         order = sorted_rows(visits.subject, visits.time, ~np.append(incomplete, True)[visits.subject])
-        responses = tuple(self._marker_records(marker, for_markers, order) for marker in spec.marker_specs)
+        responses = tuple(self._marker_records(marker, for_markers, order) for marker in spec.submodels)
         return Cohort(
             self.ids,
             np.ones(len(self.ids)),
@@ -243,7 +241,7 @@ class CohortReader:
 
 
 def read_cohort(
-    spec: JointSpec, data: Table, event_data: Table | None = None, from_one: Collection[str] = ()
+    spec: Spec, data: Table, event_data: Table | None = None, from_one: Collection[str] = ()
 ) -> tuple[Cohort, Sequence[Dropped]]:
     """`from_one` names the statuses that other data have shown to be coded 1/2."""
     reader = CohortReader(spec, data, event_data)

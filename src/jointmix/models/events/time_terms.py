@@ -10,8 +10,8 @@ from jointmix.formula.breaks import switches
 from jointmix.formula.design import Design
 from jointmix.formula.functions import State
 from jointmix.formula.parse import Product
-from jointmix.models.joint.baselines import WITH_KNOTS, Baseline
-from jointmix.models.joint.spec import CauseSpec
+from jointmix.models.events.baselines import WITH_KNOTS, Baseline
+from jointmix.models.spec import CauseSpec
 
 #: Shares of the follow-up at which a term is compared with a baseline.
 _SHARES = np.linspace(0.01, 1, 25)

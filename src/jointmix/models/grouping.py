@@ -16,7 +16,7 @@ from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Whose
 from jointmix.models.chunks import Chunk, check_text, check_weights
-from jointmix.models.glmm.spec import GlmmSpec
+from jointmix.models.spec import Spec
 
 
 def group_key(name: str) -> str:
@@ -44,7 +44,7 @@ class Nesting(NamedTuple):
     nested: bool
 
 
-def read_groups(spec: GlmmSpec, table: Table) -> dict[str, Labels]:
+def read_groups(spec: Spec, table: Table) -> dict[str, Labels]:
     keys = cache(table.keys)
     return {name: combine_labels(list(map(keys, columns))) for name, columns in spec.groupings.items()}
 
@@ -58,10 +58,10 @@ def _nesting(groups: Mapping[str, Labels]) -> Nesting:
 
 
 def _complete_rows(
-    spec: GlmmSpec, table: Table, columns: Mapping[str, Column], groups: Mapping[str, Labels]
+    spec: Spec, table: Table, columns: Mapping[str, Column], groups: Mapping[str, Labels]
 ) -> tuple[Array, list[Dropped]]:
     first = next(iter(groups.values()), Labels(np.full(table.n_rows, -1), np.empty(0)))
-    responses = spec.regression.response.expression.variables
+    responses = spec.submodels[0].response.expression.variables
     kept, dropped = np.ones(table.n_rows, dtype=bool), []
     for name, column in (*columns.items(), *groups.items()):
         missing = is_missing(column)
@@ -87,14 +87,12 @@ def _by_subject(table: Table, name: str, column: Column, subject: Labels, rows: 
 
 
 def read_chunk(
-    spec: GlmmSpec, table: Table, nesting: Nesting | None = None
+    spec: Spec, table: Table, nesting: Nesting | None = None
 ) -> tuple[Chunk, tuple[Nesting, list[Dropped]]]:
     """With crossed factors nothing is independent, so the whole table is one subject."""
-    regression = spec.regression
-    check_text([*regression.response.parts, *regression.factors], [table])
-    columns = {
-        key: table.column(key) for key in regression.response.expression.variables | regression.variables
-    }
+    submodel = spec.submodels[0]
+    check_text([*submodel.response.parts, *submodel.factors], [table])
+    columns = {key: table.column(key) for key in submodel.response.expression.variables | submodel.variables}
     groups = read_groups(spec, table)
     kept, dropped = _complete_rows(spec, table, columns, groups)
     rows = np.flatnonzero(kept)

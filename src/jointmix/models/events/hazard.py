@@ -1,6 +1,6 @@
 """The log hazard of one cause: a baseline for each stratum, covariates, and links to the markers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +11,17 @@ from jointmix.data.records import time_keys
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Design, evaluate_numbers
 from jointmix.formula.functions import State
-from jointmix.likelihood.parameters import ONE, Slots, values_at
-from jointmix.likelihood.rows import RANDOM, Term
+from jointmix.likelihood.parameters import ONE, ZERO, Slots
+from jointmix.likelihood.row_sets import Addend
 from jointmix.models.effects import Effects
-from jointmix.models.joint.baselines import Baseline
-from jointmix.models.joint.links import Link
-from jointmix.models.joint.paths import MarkerPath, Timeframe
-from jointmix.models.joint.spec import CauseSpec
-from jointmix.models.joint.timeline import Cuts
+from jointmix.models.events.baselines import Baseline
+from jointmix.models.events.links import Link
+from jointmix.models.events.paths import Path, Timeframe
+from jointmix.models.events.timeline import Cuts
+from jointmix.models.predictor import Designs, Predictor
 from jointmix.models.quantities import Quantity, linear
-from jointmix.models.regression import Designs, Regression
+from jointmix.models.spec import CauseSpec
+from jointmix.models.submodel import Submodel
 
 #: The one stratum of a model without `strata()`.
 EVERYONE = ""
@@ -38,15 +39,23 @@ def strata_of(spec: CauseSpec, states: dict[str, State], columns: Columns, n_row
     return Labels(labels.codes, labels.levels.astype(str).astype(object))
 
 
+class LinkColumn(NamedTuple):
+    """A column of a hazard's design that holds a link: which of the link's columns, and what it reads."""
+
+    link: Link
+    which: int
+    predictor: Predictor
+
+
 class HazardDesigns(NamedTuple):
-    """At some rows: the baselines and covariates, and each link column's marker and designs.
+    """At some rows: the baselines and covariates, and each link column's predictor and designs.
 
     `possible` is false in a stratum where the cause was never seen, and its hazard is nil.
     """
 
     plain: Array
     offset: Array
-    links: list[tuple[Regression, Designs]]
+    links: list[tuple[Predictor, Designs]]
     possible: Array
 
 
@@ -55,19 +64,20 @@ class Hazard:
         self,
         spec: CauseSpec,
         frozen: dict[str, Any],
-        markers: Mapping[str, Regression],
+        markers: Mapping[str, Submodel],
         effects: Effects,
         slots: Slots,
     ) -> None:
         self.spec, self.name, self.states = spec, spec.name, frozen["states"]
-        self._markers, self._effects = markers, effects
+        self._effects = effects
+        self._linked = {link: markers[link.marker].predictors[link.kind.role] for link in spec.links.values()}
         self.baselines = {
             level: None if fields is None else Baseline(**fields)
             for level, fields in frozen["baselines"].items()
         }
         suffixes = {
-            factor: [f"[{effects.names[row]}]" for row in effects.of(link.marker)]
-            if link.kind == "ranef"
+            factor: [f"[{effects.names[row]}]" for row in self._linked[link].effects]
+            if link.kind.by_effect
             else [""]
             for factor, link in spec.links.items()
         }
@@ -81,12 +91,12 @@ class Hazard:
         self.design.extend(Design([(), *in_baseline], self.states), self._beyond_baseline)
         #: What the formula asks for in time alone.
         self.left_to_baseline = list(filter(self.design.asks_for, in_baseline))
-        #: For each design column that has a link: the link, and which of its columns.
-        self.link_columns: dict[int, tuple[Link, int]] = {
-            column: (spec.links[part.factor], part.which or 0)
+        #: By the design column that has it.
+        self.link_columns = {
+            column: LinkColumn(link, part.which or 0, self._linked[link])
             for column, parts in enumerate(self.design.columns)
             for part in parts
-            if part.factor in spec.links
+            if (link := spec.links.get(part.factor))
         }
         # The design's first column is the intercept, which the baselines hold.
         self._plain_columns = [
@@ -95,19 +105,12 @@ class Hazard:
         self.baseline_indices = {
             level: slots.take(len(one.names)) for level, one in self.baselines.items() if one
         }
-        self.coefficients = np.append(-1, slots.take(len(self.design.names) - 1))
+        self.coefficients = np.append(ZERO, slots.take(len(self.design.names) - 1))
         self.plain_indices = np.concatenate(
             [*self.baseline_indices.values(), self.coefficients[self._plain_columns]]
         )
         self.link_indices = self.coefficients[list(self.link_columns)]
-
-    def frozen(self) -> dict[str, Any]:
-        return {
-            "states": self.states,
-            "baselines": {level: one and one._asdict() for level, one in self.baselines.items()},
-            "in_baseline": self._in_baseline,
-            "beyond_baseline": self._beyond_baseline,
-        }
+        self.indices = np.append(self.plain_indices, self.link_indices)
 
     def weibull_shapes(self, natural: Array) -> list[float]:
         kinds = {level: one.kind for level, one in self.baselines.items() if one}
@@ -117,15 +120,15 @@ class Hazard:
             if kind == "weibull"
         ]
 
-    def cuts(self, frame: Timeframe, paths: Mapping[str, MarkerPath]) -> Cuts:
+    def cuts(self, frame: Timeframe, paths: Mapping[str, Path]) -> Cuts:
         parts = [frame.cuts(self.spec.factors, self.states, frame.cohort.event_covariates)]
         if len(self.baselines) > _FEW_STRATA:
             parts.append(self._own_baseline_cuts(frame))
         else:
             parts += [Cuts.of(one.cuts) for one in self.baselines.values() if one]
-        for link in self.spec.links.values():
-            if link.kind != "ranef":
-                parts += [paths[link.marker].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
+        for link, predictor in self._linked.items():
+            if not link.kind.by_effect:
+                parts += [paths[predictor.key].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
         return Cuts.union(parts)
 
     def _own_baseline_cuts(self, frame: Timeframe) -> Cuts:
@@ -165,7 +168,7 @@ class Hazard:
         return parts, np.array([one is not None for one in self.baselines.values()])[codes]
 
     def designs(
-        self, frame: Timeframe, paths: Mapping[str, MarkerPath], subject: Array, time: Array
+        self, frame: Timeframe, paths: Mapping[str, Path], subject: Array, time: Array
     ) -> HazardDesigns:
         columns, whose = (
             frame.cohort.event_covariates.at(self.spec.variables, frame.time, subject, time),
@@ -178,48 +181,43 @@ class Hazard:
             np.zeros(len(time)),
         )
         shared = {
-            (link, which): link.designs(paths[link.marker], subject, time, which)
-            for link, which in set(self.link_columns.values())
+            one: one.link.designs(paths[one.predictor.key], subject, time, one.which)
+            for one in set(self.link_columns.values())
         }
         links = []
-        for column, (link, which) in self.link_columns.items():
-            designs = shared[link, which]
+        for column, one in self.link_columns.items():
+            designs = shared[one]
             if len(self.design.columns[column]) > 1:
                 designs = Designs(*((part.T * matrix[column]).T for part in designs))
-            links.append((self._markers[link.marker], designs))
+            links.append((one.predictor, designs))
         return HazardDesigns(np.vstack([*baselines, matrix[self._plain_columns]]).T, offset, links, possible)
 
-    def terms(self, designs: HazardDesigns) -> list[Term]:
-        terms = [Term(designs.plain, self.plain_indices)]
-        for index, (marker, link) in zip(self.link_indices.tolist(), designs.links, strict=True):
-            factor = self._effects.indices[self._effects.of(marker.name)]
-            terms += [
-                Term(link.fixed, marker.coefficients, 0, index),
-                Term(link.random, factor, RANDOM, index),
-            ]
-            if marker.spec.formula.offsets:
-                terms.append(Term(link.offset[:, None], np.array([ONE]), 0, index))
-        return terms
+    def _offset(self, designs: HazardDesigns) -> list[Addend]:
+        return [Addend(designs.offset[:, None], np.array([ONE]))] if self.spec.formula.offsets else []
 
-    def plugged_in(self, designs: HazardDesigns, natural: Array, effects: Array) -> Term:
-        """The whole log hazard as one fixed term, with each row's random effects b taken as known."""
-        values = [
-            link.fixed @ values_at(natural, marker.coefficients)
-            + link.offset
-            + np.einsum("jk,jk->j", link.random, effects[:, self._effects.of(marker.name)])
-            for marker, link in designs.links
-        ]
-        return Term(np.vstack([designs.plain.T, *values]).T, np.append(self.plain_indices, self.link_indices))
+    def addends(self, designs: HazardDesigns) -> list[Addend]:
+        """The log hazard: each link is its predictor, times the link's coefficient."""
+        addends = [Addend(designs.plain, self.plain_indices), *self._offset(designs)]
+        for coefficient, (predictor, link) in zip(self.link_indices.tolist(), designs.links, strict=True):
+            addends += predictor.addends(link, self._effects.indices, multiplier=coefficient)
+        return addends
 
-    def predictor(self, designs: HazardDesigns, natural: Array) -> tuple[Array, Array]:
+    def plugged_design(self, designs: HazardDesigns, natural: Array, effects: Array) -> Array:
+        """A column for each of `indices`, with each row's random effects b taken as known."""
+        links = [predictor.linear(link, natural).given(effects) for predictor, link in designs.links]
+        return np.vstack([designs.plain.T, *links]).T
+
+    def plugged_addends(self, designs: HazardDesigns, natural: Array, effects: Array) -> list[Addend]:
+        return [Addend(self.plugged_design(designs, natural, effects), self.indices), *self._offset(designs)]
+
+    def linear(self, designs: HazardDesigns, natural: Array) -> tuple[Array, Array]:
         """The log hazard at b = 0, and its loadings on b."""
-        fixed, loadings = (
-            designs.plain @ natural[self.plain_indices] + designs.offset,
-            np.zeros((len(designs.offset), len(self._effects.names))),
-        )
-        for index, (marker, link) in zip(self.link_indices, designs.links, strict=True):
-            fixed += natural[index] * (link.fixed @ values_at(natural, marker.coefficients) + link.offset)
-            loadings[:, self._effects.of(marker.name)] += natural[index] * link.random
+        fixed = designs.plain @ natural[self.plain_indices] + designs.offset
+        loadings = np.zeros((len(fixed), len(self._effects.names)))
+        for coefficient, (predictor, link) in zip(natural[self.link_indices], designs.links, strict=True):
+            own = predictor.linear(link, natural)
+            fixed += coefficient * own.fixed
+            loadings[:, own.effects] += coefficient * own.random
         return np.where(designs.possible, fixed, -np.inf), loadings
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:
@@ -227,10 +225,11 @@ class Hazard:
             self.name, self.design.names[1 : self.n_own], self.coefficients[1 : self.n_own], natural
         )
 
-    def baseline_quantities(self, natural: Array, causes: Sequence[Any]) -> Iterator[Quantity]:
+    def baseline_quantities(self, natural: Array, named: bool) -> Iterator[Quantity]:
+        """If `named`, each term starts with the cause's name."""
         for level, baseline in self.baselines.items():
             if baseline is not None:
-                prefix = "".join(f"{part}: " for part in (self.name * (len(causes) > 1), level) if part)
+                prefix = "".join(f"{part}: " for part in (self.name * named, level) if part)
                 yield from baseline.quantities("baseline", prefix, self.baseline_indices[level], natural)
-        gained = [f"{self.name}: " * (len(causes) > 1) + name for name in self._beyond_baseline]
+        gained = [f"{self.name}: " * named + name for name in self._beyond_baseline]
         yield from linear("baseline", gained, self.coefficients[self.n_own :], natural, "linear")

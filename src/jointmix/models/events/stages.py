@@ -1,6 +1,6 @@
-"""The markers alone, then the events with the predicted effects plugged in.
+"""The events, with the effects that the markers predict plugged in.
 
-These two stages give the starting values of a joint fit, and are all of a two-stage fit.
+After a fit of the markers alone, this gives the starting values of a joint fit, or ends a two-stage one.
 """
 
 from collections.abc import Sequence
@@ -18,47 +18,14 @@ from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.parameters import Group, Parameters, Point
 from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
 from jointmix.models.chunks import Study
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.course import Spells
-from jointmix.models.joint.hazard import Hazard, strata_of
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.steepness import FollowUp, rough_baseline
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.course import Spells
+from jointmix.models.events.hazard import Hazard, strata_of
+from jointmix.models.events.spells import course_of, observed_spells
+from jointmix.models.events.steepness import FollowUp, rough_baseline
+from jointmix.models.model import Model
 
 _ENOUGH_EVENTS = 50
-
-
-def _one_term_each(constants: Array) -> Terms:
-    return Terms(np.arange(len(constants)), np.ones(len(constants)), constants)
-
-
-class _Stage:
-    restriction = None
-
-    def watched(self, point: Point) -> Array:
-        return point.jacobian
-
-
-@dataclass(frozen=True)
-class MarkerStage(_Stage):
-    model: JointModel
-    integrates_time = False
-
-    @property
-    def parameters(self) -> Parameters:
-        return self.model.parameters
-
-    @property
-    def log_concave(self) -> bool:
-        return self.model.log_concave
-
-    def block(self, chunk: Cohort, time_level: int, natural: Array) -> FlatBlock:
-        n_subjects = len(chunk.ids)
-        row_sets, constants = self.model.marker_rows(
-            chunk, np.arange(n_subjects), np.ones(n_subjects, dtype=bool)
-        )
-        return FlatBlock(
-            row_sets, len(self.model.effects.names), _one_term_each(constants), self.parameters.generic()
-        )
 
 
 class Plugged(NamedTuple):
@@ -73,23 +40,27 @@ class Plugged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class EventStage(_Stage):
-    model: JointModel
+class EventStage:
+    model: Model
     parameters: Parameters
     log_concave = True
     integrates_time = True
+    restriction = None
+
+    def watched(self, point: Point) -> Array:
+        return point.jacobian
 
     def block(self, chunk: Plugged, time_level: int, natural: Array) -> FlatBlock:
-        spells = self.model.observed_spells(chunk.cohort, from_origin=False)
+        spells = observed_spells(self.model, chunk.cohort, from_origin=False)
         return self.spell_block(chunk, spells, time_level, natural)
 
     def spell_block(self, chunk: Plugged, spells: Spells, time_level: int, natural: Array) -> FlatBlock:
-        course = self.model.course(chunk.cohort, spells, time_level, natural)
+        course = course_of(self.model, chunk.cohort, spells, time_level, natural)
         _, row_sets, mixture = course.row_sets(
             spells,
-            lambda hazard, rows: [
-                hazard.plugged_in(rows.designs, natural, chunk.effects[rows.nodes.subject])
-            ],
+            lambda hazard, rows: hazard.plugged_addends(
+                rows.designs, natural, chunk.effects[rows.nodes.subject]
+            ),
         )
         terms = Terms(spells.subject, np.ones(len(spells.end)), np.zeros(len(spells.end)))
         return FlatBlock(row_sets, 0, terms, natural, mixture)
@@ -106,13 +77,13 @@ class Exposure(NamedTuple):
     expected: float
 
 
-def _exposures(model: JointModel, natural: Array, cohort: Cohort) -> list[Exposure]:
+def _exposures(model: Model, natural: Array, cohort: Cohort) -> list[Exposure]:
     """Links are taken at effects drawn from their distribution, widened so that none is without spread."""
-    spells, found = model.observed_spells(cohort, from_origin=False), []
+    spells, found = observed_spells(model, cohort, from_origin=False), []
     factors = np.hstack([model.effects.factor(natural), 0.1 * model.effects.factor(model.parameters.origin)])
     effects = np.random.default_rng(0).standard_normal((len(cohort.ids), factors.shape[1])) @ factors.T
-    for hazard, rows in model.course(cohort, spells, 0, natural).hazard_rows(spells):
-        design = hazard.plugged_in(rows.designs, natural, effects[rows.nodes.subject]).design
+    for hazard, rows in course_of(model, cohort, spells, 0, natural).hazard_rows(spells):
+        design = hazard.plugged_design(rows.designs, natural, effects[rows.nodes.subject])
         weights = cohort.weights[rows.nodes.subject]
         baseline = np.exp(rows.designs.plain @ natural[hazard.plain_indices])
         time = rows.nodes.weight * rows.designs.possible * weights * baseline
@@ -147,7 +118,7 @@ def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> 
     """From the baselines in `natural`. A column that repeats earlier ones gets no working parameter."""
     time, events, expected = (sum(part[place] for part in parts) for place in (1, 2, 3))
     scaling = scaling_of(triangle_of(np.vstack([part.triangle for part in parts])) / np.sqrt(time), 1)
-    indices = np.append(hazard.plain_indices, hazard.link_indices)
+    indices = hazard.indices
     levels = np.concatenate([one.constant for one in hazard.baselines.values() if one]) * np.log(
         events / expected
     )
@@ -158,7 +129,7 @@ def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> 
     )
 
 
-def _follow_up(model: JointModel, index: int, cohort: Cohort) -> tuple[Array, ...]:
+def _follow_up(model: Model, index: int, cohort: Cohort) -> tuple[Array, ...]:
     """Each subject's stratum at the exit, and the fields of their `FollowUp` for this cause."""
     hazard, (entry, _, exit, cause) = model.hazards[index], cohort.outcomes
     keys = {key for part in hazard.spec.strata for key in part.variables}
@@ -167,7 +138,7 @@ def _follow_up(model: JointModel, index: int, cohort: Cohort) -> tuple[Array, ..
     return stratum, entry, exit, cause == index, cohort.weights
 
 
-def _with_rough_baselines(model: JointModel, natural: Array, study: Study) -> Array:
+def _with_rough_baselines(model: Model, natural: Array, study: Study) -> Array:
     """The log baselines are left at zero, unless a cause's events are bunched."""
     natural = natural.copy()
     for index, hazard in enumerate(model.hazards):
@@ -183,7 +154,7 @@ def _with_rough_baselines(model: JointModel, natural: Array, study: Study) -> Ar
     return natural
 
 
-def hazard_starts(model: JointModel, natural: Array, study: Study) -> list[HazardStart]:
+def hazard_starts(model: Model, natural: Array, study: Study) -> list[HazardStart]:
     """The hazards' working parameters, from a few chunks if those identify every column."""
 
     def starts_from(rough: Array, by_chunk: Sequence[list[Exposure]]) -> list[HazardStart]:

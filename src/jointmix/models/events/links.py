@@ -1,6 +1,6 @@
-"""How a marker enters the hazard. Every link is a linear map of the marker's designs."""
+"""How a marker enters the hazard. Every link is a linear map of the designs of one of its predictors."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +9,8 @@ from jointmix.arrays import Array
 from jointmix.errors import FormulaError, choices, spelled
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
-from jointmix.models.regression import Designs
+from jointmix.models.predictor import DISPERSION, MEAN, Designs
+from jointmix.models.submodel import SubmodelSpec
 
 # The derivative is the imaginary part of the design at t - ih, over -h: exact to rounding. The
 # negative sign takes it from the left at a kink, since the hazard depends on the past.
@@ -17,7 +18,7 @@ _COMPLEX_STEP = -1e-40
 
 
 class Trajectory(Protocol):
-    """One marker's designs, for any subject at any time."""
+    """One predictor's designs, for any subject at any time."""
 
     origin: float
 
@@ -26,35 +27,65 @@ class Trajectory(Protocol):
     def integral(self, subject: Array, time: Array) -> Designs: ...
 
 
-class Link(NamedTuple):
-    kind: str
-    marker: str
-    lag: float = 0.0
-
-    def designs(self, trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-        """`which` picks the random effect, for `ranef`."""
-        return _LINKS[self.kind](
-            trajectory, subject, np.maximum(time - self.lag, trajectory.origin) if self.lag else time, which
-        )
+def _value(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
+    return trajectory.at(subject, time)
 
 
 def _slope(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-    return Designs(*(part.imag / _COMPLEX_STEP for part in trajectory.at(subject, time + 1j * _COMPLEX_STEP)))
+    return trajectory.at(subject, time + 1j * _COMPLEX_STEP).map(lambda part: part.imag / _COMPLEX_STEP)
+
+
+def _area(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
+    return trajectory.integral(subject, time)
 
 
 def _ranef(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-    shapes = trajectory.at(subject[:0], time[:0])
-    designs = Designs(*(np.zeros((len(time), *part.shape[1:])) for part in shapes))
+    designs = trajectory.at(subject[:0], time[:0]).map(lambda part: np.zeros((len(time), *part.shape[1:])))
     designs.random[:, which] = 1.0
     return designs
 
 
-_LINKS: dict[str, Callable[[Trajectory, Array, Array, int], Designs]] = {
-    "value": lambda trajectory, subject, time, which: trajectory.at(subject, time),
-    "slope": _slope,
-    "area": lambda trajectory, subject, time, which: trajectory.integral(subject, time),
-    "ranef": _ranef,
+class LinkKind(NamedTuple):
+    designs: Callable[[Trajectory, Array, Array, int], Designs]
+    #: As in "the current value" of a marker.
+    words: str
+    #: Of the marker's predictor that it reads.
+    role: str = MEAN
+    takes_lag: bool = False
+    #: Whether it has a column for each random effect, in place of following the predictor through time.
+    by_effect: bool = False
+    #: Whether it is the same for everyone unless the predictor has a random trend.
+    needs_trend: bool = False
+
+
+_LINKS = {
+    "value": LinkKind(_value, "the current value", takes_lag=True),
+    "slope": LinkKind(_slope, "the current slope", needs_trend=True),
+    "area": LinkKind(_area, "the area under the path"),
+    "ranef": LinkKind(_ranef, "the random effects", by_effect=True),
+    "dispersion": LinkKind(_value, "the current log dispersion", role=DISPERSION),
 }
+
+
+class Link(NamedTuple):
+    name: str
+    marker: str
+    lag: float = 0.0
+
+    @property
+    def kind(self) -> LinkKind:
+        return _LINKS[self.name]
+
+    @property
+    def words(self) -> str:
+        if self.lag:
+            return f"the {self.name} of {self.marker} at a lag of {self.lag:g}"
+        return f"{self.kind.words} of {self.marker}"
+
+    def designs(self, trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
+        """`which` picks the random effect, for a link that is `by_effect`."""
+        seen_at = np.maximum(time - self.lag, trajectory.origin) if self.lag else time
+        return self.kind.designs(trajectory, subject, seen_at, which)
 
 
 def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
@@ -67,7 +98,7 @@ def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
     if factor.operation not in _LINKS:
         return None
     keywords = dict(factor.keywords)
-    lag = keywords.pop("lag").value if "lag" in keywords and factor.operation == "value" else 0.0
+    lag = keywords.pop("lag").value if "lag" in keywords and _LINKS[factor.operation].takes_lag else 0.0
     if len(factor.arguments) != 1 or factor.arguments[0].operation not in ("column", "constant") or keywords:
         example = f"{factor.operation}({spelled(next(iter(markers)))})"
         raise FormulaError(
@@ -83,6 +114,16 @@ def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
 
 def links_in(terms: Iterable[Product], markers: Collection[str]) -> dict[Expression, Link]:
     return {factor: link for term in terms for factor in term if (link := read_link(factor, markers))}
+
+
+def check_linkable(links: Mapping[Expression, Link], markers: Mapping[str, SubmodelSpec]) -> None:
+    for factor, link in links.items():
+        role = link.kind.role
+        if not any(one.role == role and one.parameter is None for one in markers[link.marker].predictors):
+            raise FormulaError(
+                f"`{factor.label}` needs a `{role}` formula for `{link.marker}`; without one it is the same "
+                f"for everyone. For a {role} of each subject's own, give that formula a random intercept."
+            )
 
 
 def default_links(formula: Formula, markers: Collection[str]) -> dict[Expression, Link]:

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from jointmix.formula.rewording import each_formula, with_constants
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.parsing.glmm import GlmmArguments
+from jointmix.models.parsing.joint import JointArguments
 
-Spec = TypeVar("Spec", bound=GlmmSpec | JointSpec)
+Arguments = TypeVar("Arguments", GlmmArguments, JointArguments)
 
 
 def _names(table: Any) -> Any:
@@ -16,18 +16,18 @@ def _names(table: Any) -> Any:
     return table.column_names if hasattr(type(table), "column_names") else getattr(table, "columns", None)
 
 
-def _reworded(spec: GlmmSpec | JointSpec, columns: set[str]) -> dict[str, Any]:
+def _reworded(arguments: Arguments, columns: set[str]) -> dict[str, Any]:
     """The arguments that have such constants."""
     reword = partial(with_constants, columns=columns)
-    reworded = {field: each_formula(reword, getattr(spec, field)) for field in spec.FORMULAS}
-    return {field: formulas for field, formulas in reworded.items() if formulas != getattr(spec, field)}
+    reworded = {field: each_formula(reword, getattr(arguments, field)) for field in arguments.FORMULAS}
+    return {field: formulas for field, formulas in reworded.items() if formulas != getattr(arguments, field)}
 
 
-def for_tables(spec: Spec, *tables: Any) -> Spec:
+def for_tables(arguments: Arguments, *tables: Any) -> Arguments:
     """The choice is written into the formulas, so that no column of later data can change it."""
-    if not _reworded(spec, set()):
-        return spec
+    if not _reworded(arguments, set()):
+        return arguments
     names = [_names(table) for table in tables if table is not None]
     if any(part is None for part in names):
-        return spec
-    return replace(spec, **_reworded(spec, {str(name) for part in names for name in part}))
+        return arguments
+    return replace(arguments, **_reworded(arguments, {str(name) for part in names for name in part}))

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import optimize, special
 
 from jointmix.arrays import Array
-from jointmix.models.joint.baselines import Baseline
-from jointmix.models.joint.hazard import Hazard
-from jointmix.models.joint.timeline import Intervals
+from jointmix.models.events.baselines import Baseline
+from jointmix.models.events.hazard import Hazard
+from jointmix.models.events.timeline import Intervals
 
 # A piece is steep if the slope at its higher end, kept up throughout, would change the log hazard by this.
 _STEEP = 8.0

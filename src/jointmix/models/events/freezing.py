@@ -1,4 +1,4 @@
-"""Learn from the whole study what a joint model freezes: levels, knots, the origin and the baselines."""
+"""Learn from the whole study what a model freezes of follow-up: the origin, and each hazard's designs."""
 
 from dataclasses import replace
 from functools import partial
@@ -13,13 +13,13 @@ from jointmix.data.records import Records
 from jointmix.errors import DataError, DataWarning, FitWarning, first_few, warn
 from jointmix.formula.design import learn
 from jointmix.formula.functions import State
-from jointmix.models.chunks import Study, StudySample, response_records
-from jointmix.models.joint.baselines import Baseline, choose_baseline
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.hazard import strata_of
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.spec import CauseSpec, JointSpec
-from jointmix.models.joint.time_terms import beyond_baseline, left_to_baseline
+from jointmix.models.chunks import Study, StudySample
+from jointmix.models.events.baselines import Baseline, choose_baseline
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.hazard import strata_of
+from jointmix.models.events.time_terms import beyond_baseline, left_to_baseline
+from jointmix.models.model import FollowUpFacts
+from jointmix.models.spec import CauseSpec, Spec
 
 # Months against years is one twelfth.
 _LEAST_COVERAGE = 0.1
@@ -27,7 +27,7 @@ _MOST_STRATA = 200
 _MOST_IN_BASELINES = 1_000
 
 
-def _event_records(spec: JointSpec, cause: CauseSpec, cohort: Cohort) -> Records:
+def _event_records(spec: Spec, cause: CauseSpec, cohort: Cohort) -> Records:
     """The event formula's columns at the end of each at-risk row, and at each change of a carried one."""
     episodes, covariates = cohort.episodes, cohort.event_covariates
     steps = [covariates.steps[key] for key, variable in cause.variables.items() if variable.carried]
@@ -39,9 +39,7 @@ def _event_records(spec: JointSpec, cause: CauseSpec, cohort: Cohort) -> Records
     return Records.of(subject, len(cohort.ids), time, columns, np.argsort(subject, kind="stable"))
 
 
-def _strata(
-    spec: JointSpec, cause: CauseSpec, states: dict[str, State], cohort: Cohort
-) -> tuple[Column, Array]:
+def _strata(spec: Spec, cause: CauseSpec, states: dict[str, State], cohort: Cohort) -> tuple[Column, Array]:
     records = _event_records(spec, cause, cohort)
     return strata_of(cause, states, records.columns, len(records)), records.subject
 
@@ -51,15 +49,13 @@ def _event_times(index: int, cohort: Cohort) -> tuple[Column, Array]:
     return (cohort.outcomes.left + cohort.outcomes.exit)[subject] / 2, subject
 
 
-def _event_strata(
-    spec: JointSpec, index: int, states: dict[str, State], cohort: Cohort
-) -> tuple[Column, Array]:
+def _event_strata(spec: Spec, index: int, states: dict[str, State], cohort: Cohort) -> tuple[Column, Array]:
     subject, cause = np.flatnonzero(cohort.outcomes.cause == index), spec.causes[index]
     columns = cohort.event_covariates.at(cause.variables, spec.time, subject, cohort.outcomes.exit[subject])
     return strata_of(cause, states, columns, len(subject)), subject
 
 
-def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
+def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
     cause, states = spec.causes[index], dict[str, State]()
     learn(cause.factors, StudySample(study, partial(_event_records, spec, cause)), states)
     times = np.asarray(study.gather(partial(_event_times, index)))
@@ -82,9 +78,7 @@ def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, las
     for code, level in enumerate(levels):
         own = times[codes == code]
         baselines[level] = (
-            choose_baseline(spec.baseline_of(cause.name), cause.knots, own, origin, last)._asdict()
-            if len(own)
-            else None
+            choose_baseline(cause.baseline, cause.knots, own, origin, last)._asdict() if len(own) else None
         )
     if empty := [level for level, baseline in baselines.items() if baseline is None]:
         warn(
@@ -105,11 +99,11 @@ def _freeze_hazard(spec: JointSpec, index: int, study: Study, origin: float, las
     return {"states": states, "baselines": baselines, "in_baseline": in_baseline, "beyond_baseline": beyond}
 
 
-def _ranges(spec: JointSpec, cohort: Cohort) -> tuple[float, float, float, float, list[int]]:
+def _ranges(spec: Spec, cohort: Cohort) -> tuple[float, float, float, float, list[int]]:
     entry, left, exit, cause = cohort.outcomes
     for index, one in enumerate(spec.causes):
         undefined = (entry < 0) | ((cause == index) & (exit == 0))
-        if spec.baseline_of(one.name) == "weibull" and undefined.any():
+        if one.baseline == "weibull" and undefined.any():
             raise DataError(
                 f"A Weibull hazard is defined only after time 0, but `{one.survival.time.label}` has an "
                 f"event at 0, or follow-up before it, for id {first_few(cohort.ids[undefined])}. "
@@ -131,7 +125,7 @@ def _last_seen(cohort: Cohort) -> tuple[float, float]:
     return float(left.max()), float(left[(entry < left) & (left < exit)].max(initial=-np.inf))
 
 
-def _check_clocks(spec: JointSpec, study: Study, origin: float, last_visit: float) -> None:
+def _check_clocks(spec: Spec, study: Study, origin: float, last_visit: float) -> None:
     """Intervals are judged by their starts: an event may be found at any distance from the last visit."""
     anyone, before_interval = np.max(study.run(_last_seen), axis=0)
     last = before_interval if before_interval > origin else anyone
@@ -148,7 +142,7 @@ def _all_ended(index: int, cohort: Cohort) -> Cohort:
     return replace(cohort, outcomes=cohort.outcomes._replace(cause=np.full(len(cohort.ids), index)))
 
 
-def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointModel:
+def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
     """A `planned` study has no events yet, so each baseline is frozen as if every exit were one."""
     entries, exits, visits, at_risk, counts = zip(*study.run(_ranges, spec), strict=True)
     origin, last, last_visit = (
@@ -160,30 +154,16 @@ def freeze_joint(spec: JointSpec, study: Study, planned: bool = False) -> JointM
         raise DataError(
             f"Nobody is ever at risk: `{spec.causes[0].survival.time.label}` always equals the entry time."
         )
-    if origin < 0 and "weibull" in map(spec.baseline_of, (cause.name for cause in spec.causes)):
+    if origin < 0 and any(cause.baseline == "weibull" for cause in spec.causes):
         raise DataError("A Weibull hazard is defined only after time 0, so `origin` cannot be negative.")
-    for marker, count in zip(spec.marker_specs, np.sum(counts, axis=0), strict=True):
+    for marker, count in zip(spec.submodels, np.sum(counts, axis=0), strict=True):
         if count == 0:
             raise DataError(f"`{marker.response.label}` has no usable value at any visit.")
     _check_clocks(spec, study, origin, last_visit)
-    markers = [
-        marker.learn(StudySample(study, partial(response_records, index)))
-        for index, marker in enumerate(spec.marker_specs)
-    ]
     hazards = [
         _freeze_hazard(spec, index, study.map(_all_ended, index) if planned else study, origin, last)
         for index in range(len(spec.causes))
     ]
     labels = study.pool.run(attrgetter("status_labels"), study.chunks[:1])[0]
     codes = study.pool.run(attrgetter("censoring_codes"), study.chunks[:1])[0]
-    return JointModel(
-        spec,
-        {
-            "origin": origin,
-            "last_exit": last,
-            "markers": markers,
-            "hazards": hazards,
-            "status_labels": labels,
-            "from_one": [label for label, code in codes.items() if code == 1],
-        },
-    )
+    return FollowUpFacts(hazards, origin, last, labels, [label for label, code in codes.items() if code == 1])

@@ -1,4 +1,4 @@
-"""From a joint model's chunks to its maximum, or to a two-stage fit."""
+"""The maximum of a model with transitions, reached through two stages; or those stages alone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,10 +16,12 @@ from jointmix.estimation.search import best_maximum, rough_maxima
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
+from jointmix.models.blocks import Likelihood
 from jointmix.models.chunks import Study
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.stages import EventStage, MarkerStage, Plugged, hazard_starts
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.spells import clock_of
+from jointmix.models.events.stages import EventStage, Plugged, hazard_starts
+from jointmix.models.model import Model
 from jointmix.models.starts import n_held_at_first, starting_points
 from jointmix.models.variances import better_variances
 
@@ -30,14 +32,16 @@ def _plug_in(
     return Plugged(cohort, block.posteriors(natural, scheme, state)[0].mean @ factor.T)
 
 
-def _marker_fitter(model: JointModel, study: Study, request: Request, progress: Progress) -> Fitter:
-    objective = Objective.build(MarkerStage(model), study.pool, study.chunks, 0, model.parameters.origin)
+def _marker_fitter(model: Model, study: Study, request: Request, progress: Progress) -> Fitter:
+    objective = Objective.build(
+        Likelihood(model, with_events=False), study.pool, study.chunks, 0, model.parameters.origin
+    )
     return Fitter(replace(objective, progress=progress), request)
 
 
 def _event_fitter(
-    model: JointModel, study: Study, markers: Fitter, at: Evaluation, scheme: Scheme
-) -> tuple[JointModel, Fitter]:
+    model: Model, study: Study, markers: Fitter, at: Evaluation, scheme: Scheme
+) -> tuple[Model, Fitter]:
     """The model with its hazards' parameters added, and the second stage, which moves only those."""
     first, natural = markers.objective, markers.objective.natural(at.working)
     plugged = first.pool.keep(
@@ -50,7 +54,11 @@ def _event_fitter(
     stage = EventStage(model, model.parameters.held_at(at.working).freeing(groups))
     second = Objective.build(stage, first.pool, plugged, 0, stage.parameters.origin)
     model = model.changed(
-        parameters=model.parameters.freeing(groups), dependencies=[*model.dependencies, *dependencies]
+        parameters=model.parameters.freeing(groups),
+        dependencies={
+            **model.dependencies,
+            **dict(zip((one.name for one in model.hazards), dependencies, strict=True)),
+        },
     )
     return model, Fitter(replace(second, progress=first.progress), markers.request)
 
@@ -61,15 +69,15 @@ def _rough_events(events: Fitter) -> Array:
     stage = events.objective.problem
     assert isinstance(stage, EventStage)
     for _ in range(3):
-        before = stage.model.clock(0, events.objective.natural(working)).power
+        before = clock_of(stage.model, 0, events.objective.natural(working)).power
         working = events.rough(working).working
-        if stage.model.clock(0, events.objective.natural(working)).power < 1.3 * before:
+        if clock_of(stage.model, 0, events.objective.natural(working)).power < 1.3 * before:
             break
         events.objective = events.objective.rebuilt(0, working)
     return working
 
 
-def _marker_starts(model: JointModel, study: Study) -> tuple[JointModel, list[Array]]:
+def _marker_starts(model: Model, study: Study) -> tuple[Model, list[Array]]:
     model, starts = model.with_starting_values(study)
     return model, starting_points(model, starts, study)
 
@@ -82,9 +90,9 @@ def _search(fitter: Fitter, starts: Sequence[Array], n_held: int = 0) -> Solutio
     return best_maximum(starts, partial(fitter.climb, n_held=n_held), finish, fitter.objective.n_terms)
 
 
-def fit_joint(
-    model: JointModel, study: Study, request: Request, progress: Progress
-) -> tuple[JointModel, Solution]:
+def fit_with_events(
+    model: Model, study: Study, request: Request, progress: Progress
+) -> tuple[Model, Solution]:
     """From a rough two-stage fit, for each maximum that the markers have on their own."""
     model, starts = _marker_starts(model, study)
     # A part of the data is enough, unless it must show several maxima.
@@ -96,13 +104,13 @@ def fit_joint(
     model, events = _event_fitter(model, study, markers, first, markers.scheme_at(first.working))
     hazards = _rough_events(events)
     starts = [np.append(one.working, hazards) for one in (first, *others)]
-    objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.at(starts[0]).natural)
+    objective = Objective.build(
+        Likelihood(model), study.pool, study.chunks, 0, model.parameters.at(starts[0]).natural
+    )
     return model, _search(Fitter(replace(objective, progress=progress), request), starts)
 
 
-def fit_two_stage(
-    model: JointModel, study: Study, request: Request, progress: Progress
-) -> tuple[JointModel, Solution]:
+def fit_in_stages(model: Model, study: Study, request: Request, progress: Progress) -> tuple[Model, Solution]:
     """The information has no part between the stages, which is what makes the errors too small."""
     model, starts = _marker_starts(model, study)
     markers = _marker_fitter(model, study, request, progress)

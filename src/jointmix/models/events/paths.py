@@ -12,10 +12,10 @@ from jointmix.formula.breaks import switches
 from jointmix.formula.expression import Expression, numbers_of
 from jointmix.formula.functions import State
 from jointmix.formula.instants import between_visits
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.covariates import Covariates
-from jointmix.models.joint.timeline import Clock, Cuts, Intervals, sign_changes
-from jointmix.models.regression import Designs, Regression
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.covariates import Covariates
+from jointmix.models.events.timeline import Clock, Cuts, Intervals, sign_changes
+from jointmix.models.predictor import Designs, Predictor
 
 
 @dataclass(frozen=True)
@@ -52,31 +52,33 @@ class Timeframe:
         return Cuts.of(np.concatenate(shared), own)
 
 
-class MarkerPath:
-    """One marker's designs between and beyond its visits."""
+class Path:
+    """The designs of one of a marker's predictors, between and beyond its visits."""
 
-    def __init__(self, marker: Regression, frame: Timeframe) -> None:
-        self._marker, self._frame, self.origin = marker, frame, frame.origin
+    def __init__(self, predictor: Predictor, frame: Timeframe) -> None:
+        self._predictor = predictor
+        self._frame = frame
+        self.origin = frame.origin
 
     @cached_property
     def cuts(self) -> Cuts:
         return self._frame.cuts(
-            self._marker.spec.factors, self._marker.states, self._frame.cohort.marker_covariates
+            self._predictor.spec.factors, self._predictor.states, self._frame.cohort.marker_covariates
         )
 
     @cached_property
     def _answers(self) -> dict[str, bool]:
-        return between_visits(self._marker.spec.factors, self._frame.time)
+        return between_visits(self._predictor.spec.factors, self._frame.time)
 
     def at(self, subject: Array, time: Array, inclusive: bool = False) -> Designs:
         """As the hazard sees them, just before each time; or if `inclusive`, as a visit at that time does."""
         cohort = self._frame.cohort
         columns = cohort.marker_covariates.at(
-            self._marker.spec.variables, self._frame.time, subject, time, inclusive
+            self._predictor.spec.variables, self._frame.time, subject, time, inclusive
         )
         if not inclusive:
             columns |= {key: np.full(len(time), answer) for key, answer in self._answers.items()}
-        return self._marker.designs(columns, len(time), cohort.whose(subject), time.dtype.type)
+        return self._predictor.designs(columns, len(time), cohort.whose(subject), time.dtype.type)
 
     def integral(self, subject: Array, time: Array) -> Designs:
         """From the origin: the integrals between a subject's successive times, added up."""
@@ -93,4 +95,4 @@ class MarkerPath:
             totals = np.cumsum(parts, axis=0)
             return np.asarray((totals - totals[first] + parts[first])[place])
 
-        return Designs(*map(accumulate, self.at(nodes.subject, nodes.time)))
+        return self.at(nodes.subject, nodes.time).map(accumulate)

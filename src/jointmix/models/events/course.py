@@ -11,13 +11,14 @@ from jointmix.data.records import time_keys
 from jointmix.likelihood.block import Mixture
 from jointmix.likelihood.families.counts import POISSON
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
-from jointmix.likelihood.rows import RowSet, Term
-from jointmix.models.joint.hazard import Hazard, HazardDesigns
-from jointmix.models.joint.paths import MarkerPath, Timeframe
-from jointmix.models.joint.steepness import Steepness
-from jointmix.models.joint.survival import NO_EVENT
-from jointmix.models.joint.timeline import Cuts, Intervals, Nodes
-from jointmix.models.regression import Regression
+from jointmix.likelihood.row_sets import Addend, RowSet
+from jointmix.models.events.hazard import Hazard, HazardDesigns
+from jointmix.models.events.paths import Path, Timeframe
+from jointmix.models.events.steepness import Steepness
+from jointmix.models.events.survival import NO_EVENT
+from jointmix.models.events.timeline import Cuts, Intervals, Nodes
+from jointmix.models.predictor import Predictor
+from jointmix.models.submodel import RowDesigns, Submodel
 
 _CELLS_AT_ONCE = 200_000
 
@@ -56,19 +57,19 @@ class HazardRows(NamedTuple):
 
     def expected(self, hazard: Hazard, natural: Array, effects: Array, whose: Array) -> Array:
         """Weight times hazard, (rows, draws), where effects[whose] are each row's draws of b."""
-        fixed, loadings = hazard.predictor(self.designs, natural)
+        fixed, loadings = hazard.linear(self.designs, natural)
         predictor = np.repeat(fixed[:, None], effects.shape[1], axis=1)
         for effect in np.flatnonzero(loadings.any(axis=0)):
             predictor += loadings[:, effect, None] * effects[whose, :, effect]
         return np.asarray(self.nodes.weight[:, None] * np.exp(np.minimum(predictor, LARGEST_EXPONENT)))
 
-    def row_set(self, terms: list[Term], n_units: int) -> RowSet:
+    def row_set(self, addends: list[Addend], n_units: int) -> RowSet:
         bounds = group_bounds(self.nodes.owner, n_units)
         spans, weight = np.column_stack([bounds[:-1], bounds[1:]]), self.nodes.weight * self.designs.possible
-        return RowSet(POISSON.kernel, self.events, weight, self.designs.offset, terms, spans)
+        return RowSet(POISSON.kernel, self.events, weight, addends, spans)
 
 
-TermMaker = Callable[[Hazard, HazardRows], list[Term]]
+AddendMaker = Callable[[Hazard, HazardRows], list[Addend]]
 
 
 class Course:
@@ -77,14 +78,20 @@ class Course:
     def __init__(
         self,
         frame: Timeframe,
-        markers: Sequence[Regression],
+        predictors: Sequence[Predictor],
         hazards: Sequence[Hazard],
         steepness: Sequence[Steepness],
     ) -> None:
         self.frame, self.cohort, self.clock, self.hazards = frame, frame.cohort, frame.clock, hazards
-        self.paths = {marker.name: MarkerPath(marker, frame) for marker in markers}
+        #: By the key of each marker's predictor.
+        self.paths = {predictor.key: Path(predictor, frame) for predictor in predictors}
         self.cuts = [hazard.cuts(frame, self.paths) for hazard in hazards]
         self.steepness = steepness
+
+    def visit_designs(self, marker: Submodel, subject: Array, time: Array) -> RowDesigns:
+        """As a visit at each time would have them."""
+        paths = {role: self.paths[predictor.key] for role, predictor in marker.predictors.items()}
+        return {role: path.at(subject, time, inclusive=True) for role, path in paths.items()}
 
     def shared_nodes(self, intervals: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
         """Nodes that suit every cause. `lengths` is the whole follow-up of each owner."""
@@ -118,7 +125,7 @@ class Course:
         return units, Mixture(group_bounds(owner, len(vague)), log_weights[order])
 
     def row_sets(
-        self, spells: Spells, terms: TermMaker, pooled: bool = True
+        self, spells: Spells, addends: AddendMaker, pooled: bool = True
     ) -> tuple[Spells, list[RowSet], Mixture | None]:
         """The units of these spells, their hazard rows, and how the units add up to the spells.
 
@@ -130,7 +137,7 @@ class Course:
             return (
                 units,
                 [
-                    rows.row_set(terms(hazard, rows), len(units.end))
+                    rows.row_set(addends(hazard, rows), len(units.end))
                     for hazard, rows in self.hazard_rows(units)
                 ],
                 mixture,
@@ -138,7 +145,7 @@ class Course:
         before = spells._replace(end=spells.left, cause=np.where(vague, NO_EVENT, spells.cause))
         parts = (before, Spells.surviving(spells.subject, spells.left, spells.end))
         until, within = (
-            rows.row_set(terms(hazard, rows), len(vague))
+            rows.row_set(addends(hazard, rows), len(vague))
             for part in parts
             for hazard, rows in self.hazard_rows(part, spells.end - spells.start)
         )

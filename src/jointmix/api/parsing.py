@@ -1,0 +1,21 @@
+"""A call's arguments as a spec, with the names that its tables decide."""
+
+from dataclasses import replace
+from typing import Any
+
+from jointmix.models.loading import formulas_clock
+from jointmix.models.parsing.constants import for_tables
+from jointmix.models.parsing.glmm import GlmmArguments
+from jointmix.models.parsing.joint import JointArguments
+from jointmix.models.spec import Spec
+
+
+def glmm_spec(arguments: GlmmArguments, data: Any) -> Spec:
+    return for_tables(arguments, data).parsed()
+
+
+def joint_spec(arguments: JointArguments, data: Any, event_data: Any) -> Spec:
+    arguments = for_tables(arguments, data, event_data)
+    spec = arguments.parsed()
+    time = formulas_clock(spec, data)
+    return spec if time == spec.time else replace(arguments, time=time).parsed()

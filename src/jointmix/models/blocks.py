@@ -1,0 +1,111 @@
+"""A model's likelihood as blocks of rows. This is the one place that chooses their kind."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.errors import FormulaError
+from jointmix.estimation.restriction import Restriction
+from jointmix.integration.ladder import SAMPLING, Request
+from jointmix.likelihood.block import Block, Terms
+from jointmix.likelihood.flat import FlatBlock
+from jointmix.likelihood.laplace import LaplaceBlock
+from jointmix.likelihood.nested import NestedBlock
+from jointmix.likelihood.parameters import Parameters, Point
+from jointmix.likelihood.row_sets import RowSet
+from jointmix.models.chunks import Chunk
+from jointmix.models.events.spells import follow_up_block, response_rows
+from jointmix.models.model import Model
+
+# With more effects than this down a chain of nested factors, a row would need millions of nodes.
+_MOST_NESTED = 6
+
+
+def by_quadrature(model: Model) -> bool:
+    """Whether its integrals can be taken a group at a time."""
+    return model.nested and (len(model.levels) <= 1 or len(model.effects.names) <= _MOST_NESTED)
+
+
+def _needs_all_at_once(model: Model, request: Request) -> bool:
+    several = len(model.levels) > 1
+    if model.spec.linear:
+        # Only that block follows how an SD that differs by row changes the fixed effects' information.
+        return several or bool(model.levels and model.submodels[0].spec.dispersion)
+    if request.method not in ("auto", "laplace") and not by_quadrature(model):
+        raise FormulaError(
+            f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, can only be "
+            f"integrated by Laplace's method, not by `{request.method}`. Drop `integration` and `nodes`."
+        )
+    if request.method in SAMPLING and several:
+        raise FormulaError(
+            f"Nested factors are integrated on grids; integration='{request.method}' cannot be used."
+        )
+    return several and (request.method == "laplace" or not by_quadrature(model))
+
+
+def _flat_block(model: Model, chunk: Chunk) -> FlatBlock:
+    everyone = np.arange(len(chunk.ids))
+    row_sets, constants = response_rows(model, chunk, everyone, np.ones(len(everyone), dtype=bool))
+    terms = Terms.one_each(constants)
+    return FlatBlock(row_sets, len(model.effects.names), terms, model.parameters.generic())
+
+
+def _by_level(model: Model, chunk: Chunk) -> tuple[RowSet, list[Array], list[Array], Terms]:
+    """The rows, each level's groups and effects, and the terms."""
+    (submodel,) = model.submodels
+    whole = np.array([[0, len(chunk.responses[0])]])
+    rows, constants = submodel.rows(chunk, 0, model.effects.indices, whole)
+    groups = [labels.codes for labels in model.groups(chunk).values()]
+    return rows, groups, [level.effects for level in model.levels], Terms.one_each(constants)
+
+
+def _laplace_block(model: Model, chunk: Chunk) -> LaplaceBlock:
+    rows, groups, effects, terms = _by_level(model, chunk)
+    return LaplaceBlock(rows, groups, effects, chunk.responses[0].subject, terms)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """What estimation maximises."""
+
+    model: Model
+    #: Whether all effects are taken at once, by Laplace's method, rather than a group at a time.
+    at_once: bool = False
+    #: False for the responses alone.
+    with_events: bool = True
+
+    @classmethod
+    def of(cls, model: Model, request: Request) -> "Likelihood":
+        return cls(model, _needs_all_at_once(model, request))
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.model.parameters
+
+    @property
+    def log_concave(self) -> bool:
+        return self.model.log_concave
+
+    @property
+    def integrates_time(self) -> bool:
+        return self.with_events and bool(self.model.transitions)
+
+    @property
+    def restriction(self) -> Restriction | None:
+        return self.model.restriction
+
+    def watched(self, point: Point) -> Array:
+        return self.model.watched(point) if self.with_events else point.jacobian
+
+    def block(self, chunk: Any, time_level: int, natural: Array) -> Block:
+        model = self.model
+        if self.integrates_time:
+            return follow_up_block(model, chunk, time_level, natural)
+        if self.at_once:
+            return _laplace_block(model, chunk)
+        if len(model.levels) <= 1:
+            return _flat_block(model, chunk)
+        return NestedBlock(*_by_level(model, chunk), partial(_laplace_block, model, chunk))

@@ -1,0 +1,1 @@
+"""Follow-up, hazards and the transitions that they drive."""

@@ -1,0 +1,86 @@
+"""A model's follow-up as rows: each marker's visits, and each cause's hazard at its time nodes."""
+
+import numpy as np
+
+from jointmix.arrays import Array, Indices, Mask
+from jointmix.formula.breaks import may_be_singular
+from jointmix.likelihood.block import Terms
+from jointmix.likelihood.flat import FlatBlock
+from jointmix.likelihood.row_sets import RowSet
+from jointmix.models.chunks import Chunk
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.course import Course, Spells
+from jointmix.models.events.paths import Timeframe
+from jointmix.models.events.steepness import hazard_steepness
+from jointmix.models.events.timeline import Clock
+from jointmix.models.model import Model
+
+# In s, with t = s^power, a Weibull hazard behaves as s^(power · shape - 1); this keeps that smooth.
+_SMOOTHNESS, _HIGHEST_POWER = 3.3, 40.0
+
+
+def clock_of(model: Model, level: int, natural: Array) -> Clock:
+    if shapes := [shape for hazard in model.hazards for shape in hazard.weibull_shapes(natural)]:
+        return Clock(level, float(np.clip(_SMOOTHNESS / max(min(shapes), 1e-3), 1, _HIGHEST_POWER)))
+    factors = [factor for part in model.spec.parts for factor in part.factors]
+    singular = may_be_singular(factors, model.spec.time)
+    return Clock(level, _SMOOTHNESS, model.origin) if singular else Clock(level)
+
+
+def observed_spells(model: Model, cohort: Cohort, from_origin: bool) -> Spells:
+    entry, left, exit, cause = cohort.outcomes
+    start = np.full(len(entry), model.origin) if from_origin else entry
+    return Spells(np.arange(len(entry)), start, left, exit, cause, np.ones(len(entry), dtype=bool))
+
+
+def response_rows(model: Model, chunk: Chunk, subject: Indices, included: Mask) -> tuple[list[RowSet], Array]:
+    """For units of these subjects; and each subject's constant."""
+    row_sets = []
+    constants = np.zeros(len(chunk.ids))
+    for index, submodel in enumerate(model.submodels):
+        spans = chunk.responses[index].spans[subject] * included[:, None]
+        rows, constant = submodel.rows(chunk, index, model.effects.indices, spans)
+        row_sets.append(rows)
+        constants += constant
+    return row_sets, constants
+
+
+def course_of(model: Model, cohort: Cohort, spells: Spells, time_level: int, natural: Array) -> Course:
+    end = np.full(len(cohort.ids), model.origin)
+    np.maximum.at(end, spells.subject, spells.end)
+    return Course(
+        Timeframe(cohort, model.spec.time, model.origin, end, clock_of(model, time_level, natural)),
+        model.predictors,
+        model.hazards,
+        [hazard_steepness(hazard, natural, model.origin, model.last_exit) for hazard in model.hazards],
+    )
+
+
+def spell_block(
+    model: Model,
+    cohort: Cohort,
+    spells: Spells,
+    sign: Array,
+    time_level: int,
+    natural: Array,
+    pooled: bool = True,
+) -> FlatBlock:
+    course = course_of(model, cohort, spells, time_level, natural)
+    units, hazards, mixture = course.row_sets(
+        spells, lambda hazard, rows: hazard.addends(rows.designs), pooled
+    )
+    markers, constants = response_rows(model, cohort, units.subject, units.markers)
+    terms = Terms(spells.subject, sign, constants[spells.subject] * spells.markers)
+    return FlatBlock(markers + hazards, len(model.effects.names), terms, model.parameters.generic(), mixture)
+
+
+def follow_up_block(
+    model: Model, cohort: Cohort, time_level: int, natural: Array, pooled: bool = True
+) -> FlatBlock:
+    """Of all that was observed."""
+    spells = observed_spells(model, cohort, model.from_origin)
+    # Those who entered late are survivors: divide by the marginal probability of being one.
+    late = np.flatnonzero(spells.start < cohort.outcomes.entry)
+    entries = Spells.surviving(late, spells.start[late], cohort.outcomes.entry[late], markers=False)
+    sign = np.repeat([1.0, -1.0], [len(spells.end), len(late)])
+    return spell_block(model, cohort, Spells.joined(spells, entries), sign, time_level, natural, pooled)

@@ -1,0 +1,77 @@
+"""From a frozen model and its chunks to its maximum."""
+
+from dataclasses import replace
+from functools import partial
+
+from jointmix.arrays import Array
+from jointmix.estimation.fitting import Fitter, Solution
+from jointmix.estimation.laplace_fitting import climb_laplace, fit_laplace
+from jointmix.estimation.objective import Objective
+from jointmix.estimation.progress import Progress
+from jointmix.estimation.search import best_maximum
+from jointmix.integration.ladder import Request
+from jointmix.models.blocks import Likelihood, by_quadrature
+from jointmix.models.chunks import Study
+from jointmix.models.events.fitting import fit_in_stages, fit_with_events
+from jointmix.models.model import Model
+from jointmix.models.starts import FEW_ROWS, ample_starts, n_held_at_first, starting_points
+from jointmix.models.variances import better_variances
+
+
+def _has_whole_hessian(likelihood: Likelihood) -> bool:
+    """What REML adds has none where the SD differs by row."""
+    spec = likelihood.model.spec
+    return not (likelihood.at_once or (spec.reml and spec.submodels[0].dispersion))
+
+
+def finish(likelihood: Likelihood, objective: Objective, request: Request, working: Array) -> Solution:
+    """The maximum that this start leads to."""
+    model = likelihood.model
+    if _has_whole_hessian(likelihood):
+        return Fitter(objective, request).fit(working)
+    quadrature = None
+    if not model.spec.linear and by_quadrature(model):
+        natural = objective.natural(working)
+        quadrature = Objective.build(Likelihood(model), objective.pool, objective.chunks, 0, natural)
+    return fit_laplace(
+        objective, request, working, model.fixed_effects.n_fixed, model.spec.linear, quadrature
+    )
+
+
+def _may_have_lost_a_slope(model: Model, solution: Solution) -> bool:
+    """Where several factors could explain a trend, a fit can settle with the wrong one's variance at zero."""
+    slopes = len(model.levels) > 1 and set(model.effects.names) != {"Intercept"}
+    return (
+        slopes and solution.converged and model.is_singular(model.parameters.at(solution.at.working).natural)
+    )
+
+
+def _fit_responses(
+    frozen: Model, study: Study, request: Request, progress: Progress
+) -> tuple[Model, Solution]:
+    model, fits = frozen.with_starting_values(study)
+    starts = starting_points(model, fits, study, model.spec.reml)
+    likelihood = Likelihood.of(model, request)
+    objective = Objective.build(likelihood, study.pool, study.chunks, 0, model.parameters.origin)
+    objective = replace(objective, progress=progress)
+    climb = (
+        partial(Fitter(objective, request).climb, n_held=n_held_at_first(model))
+        if _has_whole_hessian(likelihood)
+        else partial(climb_laplace, objective, request)
+    )
+
+    def search(starts: list[Array]) -> Solution:
+        return best_maximum(starts, climb, partial(finish, likelihood, objective, request), objective.n_terms)
+
+    solution = search([better_variances(model, objective, working) for working in starts])
+    if fits[0].n_rows <= FEW_ROWS and _may_have_lost_a_slope(model, solution):
+        known = [solution.at.working, *(one.working for one in solution.other_maxima)]
+        solution = search(known + [better_variances(model, objective, one) for one in ample_starts(model)])
+    return model, solution
+
+
+def fit_model(frozen: Model, study: Study, request: Request, progress: Progress) -> tuple[Model, Solution]:
+    """The model with its working parameters, and its best maximum."""
+    if not frozen.transitions:
+        return _fit_responses(frozen, study, request, progress)
+    return (fit_in_stages if frozen.spec.two_stage else fit_with_events)(frozen, study, request, progress)

@@ -1,1 +1,0 @@
-"""Joint models of markers and time to an event."""

@@ -1,0 +1,193 @@
+"""A submodel's working parameters: centred on a least-squares fit, and scaled by its designs."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jointmix.arrays import Array, bounds_of
+from jointmix.errors import DataError
+from jointmix.likelihood.parameters import Group
+from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
+from jointmix.models.chunks import Chunk, Study
+from jointmix.models.predictor import MEAN, ZEROS, Predictor
+from jointmix.models.submodel import Submodel
+
+# The share of the residual SD that the noise starts with, and the logit that an extra zero does.
+_NOISE_SHARE = 0.6
+_ZERO_START = -1.0
+# A residual below this share of the response is rounding.
+_EXACT = 1e-11
+
+
+class _Triangles(NamedTuple):
+    """Of a predictor's designs. `fixed` ends with the mean's target, or else with a one and the offset."""
+
+    fixed: Array
+    random: Array
+
+    @classmethod
+    def stacked(cls, parts: Sequence["_Triangles"]) -> "_Triangles":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(triangle_of(np.vstack(own)) for own in zip(*parts, strict=True)))
+
+
+class _Summary(NamedTuple):
+    """Of one chunk's rows."""
+
+    n_rows: int
+    #: By role, for the predictors that have a formula.
+    triangles: dict[str, _Triangles]
+    lowest: float
+    highest: float
+    category_counts: Array
+
+
+class PredictorStart(NamedTuple):
+    group: Group
+    #: For each bracket of random effects.
+    triangles: list[Array]
+    #: The combinations of its fixed columns that are zero in every row.
+    dependencies: Array
+    #: For an auxiliary predictor: the mean of each fixed column and of the offset, and the working
+    #: parameters that raise it by one.
+    centre: Array = np.ones(0)
+    raising: Array = np.ones(0)
+
+
+class Start(NamedTuple):
+    submodel: Submodel
+    #: By role.
+    predictors: dict[str, PredictorStart]
+    #: The size of a large step in the main predictor.
+    unit: float
+    n_rows: int
+    fixed: Scaling
+    #: Of least squares on the linearised response.
+    coefficients: Array
+    residual_sd: float
+
+    @property
+    def groups(self) -> list[Group]:
+        return [one.group for one in self.predictors.values()]
+
+    def working_for(self, coefficients: Array, sd: float) -> Array:
+        """Its working parameters, from a fit of the scaled design to what least squares left, in `unit`s."""
+        submodel = self.submodel
+        if submodel.ordinal:
+            coefficients = np.append(coefficients[1:], np.full(len(submodel.thresholds), -coefficients[0]))
+        changes = _levels(submodel, sd * self.unit) - _levels(submodel, _NOISE_SHARE * self.residual_sd)
+        pairs = zip(changes, submodel.auxiliary, strict=True)
+        return np.concatenate(
+            [coefficients, *(change * self.predictors[one.role].raising for change, one in pairs)]
+        )
+
+
+def _levels(submodel: Submodel, sd: float) -> Array:
+    """Of the auxiliary predictors, for this SD of the linearised noise."""
+    zero = [_ZERO_START] * (ZEROS in submodel.predictors)
+    return np.array([*np.log(submodel.family.start(max(sd, 1e-300))), *zero])
+
+
+def _summary(submodel: Submodel, index: int, chunk: Chunk) -> _Summary:
+    values, size, designs = submodel.observe(chunk, index)
+    triangles = {}
+    for role, (fixed, offset, random) in designs.items():
+        if submodel.predictors[role].spec.parameter is None:
+            linearised = role == MEAN
+            last = (
+                [submodel.family.linearise(values, size) - offset]
+                if linearised
+                else [np.ones(len(size)), offset]
+            )
+            triangles[role] = _Triangles(triangle_of(np.vstack([fixed.T, *last]).T), triangle_of(random))
+    shares = (values / size)[size > 0]
+    counted = values.astype(int) if submodel.ordinal else np.zeros(0, dtype=int)
+    return _Summary(
+        len(values),
+        triangles,
+        float(shares.min(initial=np.inf)),
+        float(shares.max(initial=-np.inf)),
+        np.bincount(counted, minlength=len(submodel.categories)),
+    )
+
+
+def _brackets(predictor: Predictor, random: Array) -> list[Array]:
+    bounds = bounds_of(np.array([len(design.names) for design in predictor.random], dtype=int))
+    return [triangle_of(random[:, first:end]) for first, end in pairwise(bounds)]
+
+
+def _auxiliary_start(
+    predictor: Predictor, triangles: _Triangles | None, n_rows: int, level: float
+) -> PredictorStart:
+    """As near to `level` in every row as its terms allow."""
+    if triangles is None:
+        group = Group(predictor.coefficients, np.array([level]), np.eye(1))
+        return PredictorStart(group, [], np.zeros((0, 1)), np.array([1.0, 0.0]), np.ones(1))
+    fixed = triangles.fixed
+    scaling = scaling_of(fixed[:-2, :-2], n_rows)
+    raising, offset = fixed[:, -2:].T @ fixed[:, :-2] @ scaling.forward / n_rows
+    group = Group(predictor.coefficients, scaling.forward @ (level * raising - offset), scaling.forward)
+    centre = np.delete(fixed[:, -2] @ fixed, -2) / n_rows
+    return PredictorStart(
+        group, _brackets(predictor, triangles.random), scaling.dependencies(), centre, raising
+    )
+
+
+def _ordinal_group(submodel: Submodel, coefficients: Array, forward: Array, counts: Array) -> Group:
+    """The thresholds take over the intercept, and so move with the centring of the other columns."""
+    n_cuts = len(submodel.thresholds)
+    cuts = special.logit(np.cumsum(counts)[:-1] / counts.sum())
+    matrix = np.block(
+        [
+            [forward[1:, 1:], np.zeros((len(forward) - 1, n_cuts))],
+            [np.tile(-forward[0, 1:], (n_cuts, 1)), np.eye(n_cuts)],
+        ]
+    )
+    return Group(
+        np.append(submodel.mean.coefficients[1:], submodel.thresholds),
+        np.append(coefficients[1:], cuts - coefficients[0]),
+        matrix,
+    )
+
+
+def _check_varies(submodel: Submodel, parts: Sequence[_Summary]) -> None:
+    response = submodel.spec.response
+    lowest = min(part.lowest for part in parts)
+    if lowest == max(part.highest for part in parts) and not (response.counted and 0 < lowest < 1):
+        raise DataError(f"`{response.label}` has the same value in every row, so there is nothing to model.")
+
+
+def start_of(submodel: Submodel, index: int, study: Study) -> Start:
+    """Least squares on the linearised response; the optimiser does the rest."""
+    family = submodel.family
+    parts = study.run(_summary, submodel, index)
+    _check_varies(submodel, parts)
+    n_rows = sum(part.n_rows for part in parts)
+    triangles = {
+        role: _Triangles.stacked([part.triangles[role] for part in parts]) for role in parts[0].triangles
+    }
+    fixed, random = triangles[MEAN]
+    scaling = scaling_of(fixed[:-1, :-1], n_rows)
+    forward = scaling.forward
+    coefficients = forward @ ((fixed[:-1, :-1] @ forward).T @ fixed[:-1, -1]) / n_rows
+    residual = float(np.linalg.norm(fixed @ np.append(coefficients, -1)))
+    if family.dispersions and not family.discrete and residual <= _EXACT * np.linalg.norm(fixed[:, -1]):
+        raise DataError(
+            f"The fixed terms reproduce `{submodel.spec.response.label}` exactly, so there is no variation "
+            "left to model."
+        )
+    sd = residual / np.sqrt(n_rows)
+    unit = sd if family.link == "identity" else 1.0 if family.discrete else min(sd, 1.0)
+    if submodel.ordinal:
+        counts = np.sum([part.category_counts for part in parts], axis=0)
+        group = _ordinal_group(submodel, coefficients, forward, counts)
+    else:
+        group = Group(submodel.mean.coefficients, coefficients, unit * forward)
+    starts = {MEAN: PredictorStart(group, _brackets(submodel.mean, random), scaling.dependencies())}
+    for one, level in zip(submodel.auxiliary, _levels(submodel, _NOISE_SHARE * sd), strict=True):
+        starts[one.role] = _auxiliary_start(one, triangles.get(one.role), n_rows, level)
+    return Start(submodel, starts, unit, n_rows, scaling, coefficients, sd)

@@ -1,0 +1,1 @@
+"""From the arguments of `glmm` and `joint` to one description of a model."""

@@ -1,0 +1,103 @@
+"""An event formula with its baseline, parsed and checked."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jointmix.errors import FormulaError, check_choice, first_few, spelled
+from jointmix.formula.breaks import check_defined_between_visits, check_no_instants
+from jointmix.formula.functions import WHOLE_TERMS
+from jointmix.formula.parse import Formula
+from jointmix.models.events.baselines import BASELINES, WITH_KNOTS
+from jointmix.models.events.links import check_linkable, default_links, links_in
+from jointmix.models.events.survival import Survival
+from jointmix.models.predictor import with_intercept
+from jointmix.models.spec import CauseSpec
+from jointmix.models.submodel import SubmodelSpec
+
+_MOST_KNOTS = 200
+#: For JM's methods, and other names in use.
+_OUR_BASELINES = {
+    **{
+        f"{theirs}-ph-{rule}": f"Write baseline={ours!r}."
+        for theirs, ours in (("weibull", "weibull"), ("spline", "bspline"), ("piecewise", "piecewise"))
+        for rule in ("gh", "agh")
+    },
+    "constant": "Write baseline='exponential'.",
+    "cox": "An unspecified baseline is not offered.",
+}
+
+
+def _read_knots(kind: str, knots: Any) -> list[float] | None:
+    check_choice("baseline", kind, BASELINES, _OUR_BASELINES)
+    if knots is None:
+        return None
+    if kind not in WITH_KNOTS:
+        raise FormulaError(
+            f"A {kind} baseline has no knots. Drop `knots`, or choose from: {first_few(WITH_KNOTS)}."
+        )
+    if np.ndim(knots) != 1 or len(knots) > _MOST_KNOTS or not all(isinstance(knot, Real) for knot in knots):
+        raise FormulaError(
+            f"`knots` must be a list of at most {_MOST_KNOTS} times, such as [3, 7], not {knots!r}."
+        )
+    return sorted({float(knot) for knot in knots})
+
+
+def _check_covariates(cause: CauseSpec, time: str) -> None:
+    for factor in cause.factors:
+        factor.check_functions()
+    check_defined_between_visits(cause.factors, time)
+    check_no_instants(cause.factors, time)
+    survival = cause.survival
+    known_in_advance = {time, *(survival.entry.variables if survival.entry else ())}
+    for exit in filter(None, (survival.time, survival.right)):
+        own = exit.variables.keys() - known_in_advance
+        if len(own) == 1 and own <= cause.variables.keys():
+            raise FormulaError(
+                f"`{own.pop()}` is the outcome, so it cannot be a covariate of its own hazard. For an "
+                f"effect that changes with time, use the clock `{time}`."
+            )
+    if any(time in part.variables for part in cause.strata):
+        raise FormulaError(f"`strata()` cannot depend on `{time}`; the baseline already changes with time.")
+
+
+def read_cause(
+    name: str,
+    formula: Formula,
+    baseline: str,
+    knots: Any,
+    markers: Mapping[str, SubmodelSpec],
+    time: str,
+    association: bool,
+) -> CauseSpec:
+    knots = _read_knots(baseline, knots)
+    if formula.random:
+        example = spelled(next(iter(markers)))
+        raise FormulaError(
+            f"The event formula `{formula.text}` cannot have a random term: a frailty of its own is not "
+            f"offered. If you mean the marker's random effects, write `ranef({example})`."
+        )
+    stratified = [term for term in formula.terms if any(factor.operation == "strata" for factor in term)]
+    if any(len(term) > 1 or not term[0].arguments or term[0].keywords for term in stratified):
+        raise FormulaError(f"In `{formula.text}`, `strata(...)` must list columns and be a term of its own.")
+    terms = [term for term in with_intercept(formula.terms) if term not in stratified]
+    links = links_in(terms, markers)
+    if any(sum(factor in links for factor in term) > 1 for term in terms):
+        raise FormulaError(
+            f"In `{formula.text}`, a link can be multiplied by covariates, but not by another link."
+        )
+    check_linkable(links, markers)
+    if not links:
+        links = default_links(formula, markers)
+        terms += [(factor,) for factor in links]
+    if not association:
+        terms = [term for term in terms if not any(factor in links for factor in term)]
+    strata = tuple(part for term in stratified for part in term[0].arguments)
+    if wide := [part.label for part in strata if part.operation in WHOLE_TERMS]:
+        raise FormulaError(f"`{wide[0]}` gives several columns, so it cannot be inside `strata()`.")
+    linked = links if association else {}
+    cause = CauseSpec(name, formula, Survival.of(formula), tuple(terms), linked, strata, baseline, knots)
+    _check_covariates(cause, time)
+    return cause

@@ -1,0 +1,67 @@
+"""The arguments of `glmm`, parsed and checked."""
+
+from dataclasses import dataclass, replace
+
+from jointmix.errors import FormulaError, check_choice
+from jointmix.formula.parse import parse
+from jointmix.formula.rewording import ClusterTerms, each_formula
+from jointmix.models.parsing.family_names import read_family
+from jointmix.models.parsing.submodels import read_submodel
+from jointmix.models.spec import Spec
+from jointmix.models.submodel import SubmodelSpec
+
+
+@dataclass(frozen=True)
+class GlmmArguments:
+    formula: str
+    family: str = "gaussian"
+    link: str | None = None
+    zero_inflation: str | None = None
+    dispersion: str | None = None
+    covariance: str = "full"
+    reml: bool | None = None
+    weights: str | None = None
+    weight_type: str | None = None
+    cluster: str | None = None
+    df: str = "auto"
+
+    FORMULAS = ("formula", "zero_inflation", "dispersion")
+
+    def parsed(self) -> Spec:
+        clusters = ClusterTerms(self.cluster)
+        formula = each_formula(clusters.taken_from, self.formula)
+        check_choice("df", self.df, ("auto", "normal"))
+        check_choice("covariance", self.covariance, ("full", "separate"))
+        family = read_family(self.family, self.link, self.zero_inflation is not None)
+        submodel = read_submodel(
+            "fixed", parse(formula, "formula"), family, self.dispersion, self.zero_inflation
+        )
+        if any(variable.carried for variable in submodel.variables.values()):
+            raise FormulaError(
+                "`carry()` belongs in joint models. A GLMM takes each row's own value; drop it."
+            )
+        reml = self._restricted(submodel)
+        return Spec(
+            [submodel],
+            covariance=self.covariance,
+            reml=reml,
+            df=self.df,
+            weights=self.weights,
+            weight_type=self.weight_type,
+            cluster=clusters.column,
+            written=vars(replace(self, formula=formula, cluster=clusters.column, reml=reml)),
+        )
+
+    def _restricted(self, submodel: SubmodelSpec) -> bool:
+        if self.reml is None:
+            return submodel.linear
+        if self.reml not in (True, False):
+            raise FormulaError(f"`reml` must be true or false, not {self.reml!r}.")
+        if self.reml and not submodel.family.closed_form:
+            raise FormulaError(f"REML is defined for the gaussian family only, not {self.family}.")
+        if self.reml and not submodel.linear:
+            raise FormulaError(
+                "REML is not defined with a random term in `dispersion`. Drop `reml` to fit by maximum "
+                "likelihood."
+            )
+        return bool(self.reml)

@@ -1,0 +1,228 @@
+"""A response's submodel: its family, and a predictor for each of the family's parameters."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jointmix.arrays import Array, Indices, group_sums
+from jointmix.data.columns import Columns
+from jointmix.formula.design import Sample, Whose, learn
+from jointmix.formula.expression import Expression
+from jointmix.formula.functions import State
+from jointmix.formula.parse import Formula
+from jointmix.likelihood.families.family import Family, Predictors
+from jointmix.likelihood.parameters import Slots
+from jointmix.likelihood.row_sets import Addend, RowSet
+from jointmix.models.chunks import Chunk
+from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs, Predictor, PredictorSpec
+from jointmix.models.quantities import Quantity, linear
+from jointmix.models.response import Response
+
+_CONSTANT = Formula("~ 1", None, ((),), (), (), ())
+
+#: By role.
+RowDesigns: TypeAlias = dict[str, Designs]
+
+
+def each_design(function: Callable[..., Array], first: RowDesigns, *others: RowDesigns) -> RowDesigns:
+    return {role: own.map(function, *(other[role] for other in others)) for role, own in first.items()}
+
+
+def _variables(factors: Iterable[Expression]) -> dict[str, Expression]:
+    return {key: column for factor in factors for key, column in factor.variables.items()}
+
+
+@dataclass(frozen=True)
+class SubmodelSpec:
+    """`name` is the part under which its mean's coefficients are reported."""
+
+    name: str
+    family: Family
+    formula: Formula
+    dispersion: Formula | None = None
+    zero: Formula | None = None
+    #: Whether the names of its other parameters and effects carry its own, as a marker's do.
+    named: bool = False
+
+    @cached_property
+    def response(self) -> Response:
+        return Response(self.formula, self.family)
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.name}: " if self.named else ""
+
+    @property
+    def label(self) -> str:
+        """What a table calls it."""
+        return self.name if self.named else self.response.label
+
+    @cached_property
+    def predictors(self) -> list[PredictorSpec]:
+        """In the order in which the family takes them."""
+        found = [PredictorSpec(MEAN, self.formula, self.name)]
+        for place, name in enumerate(self.family.dispersions):
+            if place == 0 and self.dispersion is not None:
+                found.append(PredictorSpec(DISPERSION, self.dispersion, DISPERSION, self.prefix))
+            else:
+                found.append(
+                    PredictorSpec(name if place else DISPERSION, _CONSTANT, DISPERSION, self.prefix, name)
+                )
+        if self.zero is not None:
+            found.append(PredictorSpec(ZEROS, self.zero, ZEROS, self.prefix))
+        return found
+
+    @property
+    def linear(self) -> bool:
+        """Whether its rows are integrated in closed form."""
+        return self.family.closed_form and not (self.dispersion and self.dispersion.random)
+
+    @cached_property
+    def factors(self) -> list[Expression]:
+        return [factor for predictor in self.predictors for factor in predictor.factors]
+
+    @cached_property
+    def variables(self) -> dict[str, Expression]:
+        return _variables(self.factors)
+
+    @property
+    def mean_factors(self) -> list[Expression]:
+        """Those that the mean of the response depends on."""
+        return [factor for one in self.predictors if one.part != DISPERSION for factor in one.factors]
+
+    @property
+    def mean_variables(self) -> dict[str, Expression]:
+        return _variables(self.mean_factors)
+
+    @property
+    def outcome(self) -> str:
+        """The column of the response that a simulation replaces: in `I(y - start) ~ start`, it is `y`."""
+        names = self.response.expression.variables
+        return next((name for name in names if name not in self.variables), next(iter(names)))
+
+    def learn(self, sample: Sample) -> dict[str, State]:
+        states: dict[str, State] = {}
+        self.response.learn(sample, states)
+        learn(self.factors, sample, states)
+        return states
+
+
+class Observed(NamedTuple):
+    """Some rows: their responses, their sizes (as a binomial's trials), and their designs."""
+
+    values: Array
+    size: Array
+    designs: RowDesigns
+
+
+class Submodel:
+    def __init__(self, spec: SubmodelSpec, states: dict[str, State], slots: Slots, first_effect: int) -> None:
+        self.spec = spec
+        self.states = states
+        self.name = spec.name
+        self.family = spec.family
+        self.linear = spec.linear
+        #: The response's categories, if it has any.
+        self.categories = spec.response.levels(states)
+        self.ordinal = spec.family.name == "ordinal"
+        mean, *others = spec.predictors
+        self.mean = Predictor(mean, states, slots, first_effect, no_intercept=self.ordinal)
+        self.thresholds = slots.take((len(self.categories) - 1) * self.ordinal)
+        #: By role.
+        self.predictors = {MEAN: self.mean}
+        for one in others:
+            self.predictors[one.role] = Predictor(one, states, slots, first_effect + self.n_effects)
+
+    @property
+    def n_effects(self) -> int:
+        return sum(len(one.effects) for one in self.predictors.values())
+
+    @property
+    def auxiliary(self) -> list[Predictor]:
+        return list(self.predictors.values())[1:]
+
+    def designs(self, columns: Columns, n_rows: int, whose: Whose) -> RowDesigns:
+        return {role: one.designs(columns, n_rows, whose) for role, one in self.predictors.items()}
+
+    @property
+    def shaping_mean(self) -> list[Predictor]:
+        """The predictors that the mean of the response depends on."""
+        return [one for one in self.predictors.values() if one.spec.part != DISPERSION]
+
+    def mean_designs(self, columns: Columns, n_rows: int, whose: Whose, dtype: type = float) -> RowDesigns:
+        return {one.role: one.designs(columns, n_rows, whose, dtype) for one in self.shaping_mean}
+
+    def observe(self, chunk: Chunk, index: int) -> Observed:
+        """The chunk's rows for this submodel, its `index`th."""
+        records = chunk.responses[index]
+        whose = chunk.whose(records.subject)
+        values, size = self.spec.response.evaluate(records.columns, self.states, whose)
+        return Observed(values, size, self.designs(records.columns, len(records), whose))
+
+    def _threshold_addends(self, values: Array) -> list[Addend]:
+        """The thresholds below and above each row's category."""
+        cuts = np.arange(len(self.thresholds))
+        return [
+            Addend((values[:, None] == cuts + above).astype(float), self.thresholds, place)
+            for place, above in ((1, 1), (2, 0))
+        ]
+
+    def rows(self, chunk: Chunk, index: int, factor: Indices, spans: Indices) -> tuple[RowSet, Array]:
+        """Its rows, given the indices of the effects' factor; and each subject's constant."""
+        family = self.family
+        values, size, designs = self.observe(chunk, index)
+        addends = self._threshold_addends(values) if self.ordinal else []
+        for place, (role, predictor) in enumerate(self.predictors.items()):
+            addends += predictor.addends(designs[role], factor, place)
+        in_own_units = family.link == "identity" and not self.linear and len(values) > 0
+        rows = RowSet(
+            None if self.linear else family.kernel,
+            values,
+            size,
+            addends,
+            spans,
+            1 + family.n_auxiliary,
+            unit=float(values.std() or 1.0) if in_own_units else 1.0,
+            peaked=family.peaked,
+        )
+        subject = chunk.responses[index].subject
+        return rows, group_sums(family.constant(values, size), subject, len(chunk.ids))
+
+    def given(self, natural: Array, designs: RowDesigns, size: Array, effects: Array) -> Predictors:
+        """The predictors at each row's random effects b."""
+        shifts = self.loadings(designs, np.eye(effects.shape[1]))
+        return self.at_zero(natural, designs, size).shifted(np.einsum("pjk,jk->pj", shifts, effects))
+
+    def at_zero(self, natural: Array, designs: RowDesigns, size: Array) -> Predictors:
+        """The predictors with the random effects at zero. One that has no design is missing."""
+        main, *others = (
+            one.linear(designs[role], natural).fixed if role in designs else np.full(len(size), np.nan)
+            for role, one in self.predictors.items()
+        )
+        cuts = [np.full(len(size), value) for value in natural[self.thresholds]]
+        return Predictors(main, size, (*cuts, *others))
+
+    def loadings(self, designs: RowDesigns, factor: Array) -> Array:
+        """On z, (predictors, rows, effects), up to the last predictor that is random and has a design."""
+        random = [role in designs and len(one.effects) > 0 for role, one in self.predictors.items()]
+        count = 1 + max(np.flatnonzero(random), default=0)
+        loadings = np.zeros((count, len(designs[MEAN].offset), factor.shape[1]))
+        for place, (role, predictor) in enumerate(self.predictors.items()):
+            if random[place]:
+                loadings[place] = designs[role].random @ factor[predictor.effects]
+        return loadings
+
+    def coefficient_quantities(self, natural: Array) -> Iterator[Quantity]:
+        for predictor in self.shaping_mean:
+            yield from predictor.quantities(natural)
+
+    def auxiliary_quantities(self, natural: Array) -> Iterator[Quantity]:
+        pairs = zip(self.categories, self.categories[1:], strict=False)
+        cuts = [f"{self.spec.prefix}{low}|{high}" for low, high in pairs if self.ordinal]
+        yield from linear("threshold", cuts, self.thresholds, natural, "linear")
+        for predictor in self.auxiliary:
+            if predictor.spec.part == DISPERSION:
+                yield from predictor.quantities(natural)
