@@ -6,9 +6,8 @@ import pytest
 from scipy import special
 
 import jointmix as jm
-from jointmix.diagnostics.variances import response_variance
 from jointmix.likelihood.families.family import Predictors
-from jointmix.prediction.means import Scale, category_scores
+from jointmix.prediction.means import Scale
 from tests.support import GLMM_KINDS, fit_of
 
 FORMULAS = {"binomial": "cbind(y, 12 - y) ~ C(kind) + (1 | block)", "poisson": "y ~ C(kind) + (1 | block)"}
@@ -61,8 +60,8 @@ def test_variances_are_those_of_the_samples(kind):
     auxiliary += [-0.5] * submodel.family.zero_inflated
     at = Predictors(0.4 * ones, ones * (5 if kind == "probit" else 1), tuple(one * ones for one in auxiliary))
     values = submodel.family.sample(np.random.default_rng(0), at)
-    values = category_scores(submodel)[values] if submodel.ordinal else values / at.size
-    expected = response_variance(submodel, Scale.of(submodel).mean(at), at)
+    values = submodel.ordered.scores[values] if submodel.ordered else values / at.size
+    expected = submodel.variance(Scale.of(submodel).mean(at), at)
     assert values.var() == pytest.approx(expected[0], rel=0.03)
     assert 0.6 < fit_of(kind).residuals("pearson").residual.std() < 1.4
 

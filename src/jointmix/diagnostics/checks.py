@@ -126,7 +126,7 @@ def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
         part = submodel.spec.label
         rest = records.subject, drawn.chunk.weights
         # A 0/1 response with the right mean has the right distribution.
-        if submodel.family.name != "binomial" or submodel.spec.response.counted:
+        if not submodel.family.has_trials or submodel.spec.response.counted:
             below = np.clip((_TAILS - lower[..., None]) / np.maximum(upper - lower, 1e-300)[..., None], 0, 1)
             yield Moments.of("response distribution", part, below - _TAILS, *rest)
         centred = ((lower + upper) / 2 - 0.5)[..., None]

@@ -38,7 +38,7 @@ class _Counts(NamedTuple):
     @classmethod
     def of(cls, submodel: Submodel, values: Array, at: Predictors) -> "_Counts":
         ones = np.ones(at.main.shape)
-        if submodel.family.name == "binomial":
+        if submodel.family.has_trials:
             share = submodel.family.mean(at)
             mean, pairs = at.size * share, 1 - ones / np.maximum(at.size, 1)
             return cls(mean, mean * (1 - share), 1 - 2 * share, pairs, ones, ones)
@@ -121,7 +121,11 @@ def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
 
 def has_fixed_spread(submodel: Submodel) -> bool:
     """Whether it is a count whose mean sets its variance. A 0/1 response could have no other."""
-    return submodel.family.name == "poisson" or submodel.spec.response.counted
+    family = submodel.family
+    counted = (
+        submodel.spec.response.counted if family.has_trials else family.discrete and not family.thresholds
+    )
+    return counted and not family.dispersions
 
 
 def excesses(drawn: Drawn, frequency: bool) -> Iterator[Excess]:

@@ -11,7 +11,6 @@ from scipy import special
 from jointmix.arrays import Array, group_sums
 from jointmix.data.table import with_ids
 from jointmix.diagnostics.draws import Drawn, observed_hazards, timed_block
-from jointmix.diagnostics.variances import response_variance
 from jointmix.errors import check_choice
 from jointmix.estimation.levels import settle
 from jointmix.inference.training import Training
@@ -92,7 +91,7 @@ def _response_residuals(
             fitted, at = _fitted(model, kind, index, natural, scheme, block, state, chunk)
             residual = observed - fitted
             if kind == "pearson":
-                residual /= np.sqrt(np.maximum(response_variance(submodel, fitted, at), 1e-300))
+                residual /= np.sqrt(np.maximum(submodel.variance(fitted, at), 1e-300))
         else:
             lower, upper, at = drawn.cdf_limits(index)
             fitted = Scale.of(submodel).mean(at)[:, 0]

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array, added
-from jointmix.diagnostics.variances import response_variance
 from jointmix.errors import FitWarning, FormulaError, first_few, warn
 from jointmix.inference.delta import standard_errors, with_slopes
 from jointmix.inference.freedom import critical_value
@@ -20,8 +19,6 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.predictor import MEAN, ZEROS
 
-# Of the latent variable whose sign, or category, is the response.
-_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 # A latent residual variance is known exactly; it is given this error, as a share of the largest SD.
 _LEAST_ERROR = 1e-6
 
@@ -80,20 +77,19 @@ class _Variances:
     def residual(self, natural: Array) -> float:
         submodel = self._model.submodels[0]
         family = submodel.family
-        dispersions = [natural[one.coefficients[0]] for one in submodel.auxiliary if one.role != ZEROS]
-        if family.name in ("binomial", "ordinal"):
-            return _LATENT_VARIANCES[family.link]
-        if family.link == "logit":
-            shares = np.array([self._averages.response, 1 - self._averages.response])
-            return float(special.polygamma(1, shares * np.exp(dispersions[0])).sum())
-        mean = np.array([self._averages.response if family.discrete else 1.0])
-        zero = (
-            [self._averages.zero @ natural[submodel.predictors[ZEROS].coefficients]]
-            if family.zero_inflated
-            else []
-        )
-        auxiliary = tuple(np.array([value]) for value in (*dispersions, *zero))
-        variance = response_variance(submodel, mean, Predictors(np.log(mean), np.ones(1), auxiliary))
+        if isinstance(family.latent_variance, float):
+            return family.latent_variance
+        auxiliary = [natural[one.coefficients[:1]] for one in submodel.auxiliary if one.role != ZEROS]
+        if ZEROS in submodel.predictors:
+            auxiliary.append(
+                np.array([self._averages.zero @ natural[submodel.predictors[ZEROS].coefficients]])
+            )
+        # Otherwise the variance on the link's scale is the same at any mean.
+        mean = np.array([self._averages.response if family.discrete or family.latent_variance else 1.0])
+        at = Predictors(np.log(mean), np.ones(1), tuple(auxiliary))
+        if family.latent_variance:
+            return family.latent_variance(mean[0], at)
+        variance = submodel.variance(mean, at)
         # Under a log link it is that of the log of a lognormal with the response's mean and variance.
         return float((variance if family.link == "identity" else np.log1p(variance / mean**2))[0])
 

@@ -1,5 +1,6 @@
 """From a maximum to estimates with their covariance, and to warnings about what cannot be trusted."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,7 @@ from jointmix.models.chunks import Study
 from jointmix.models.estimates import Estimates
 from jointmix.models.loading import Loaded
 from jointmix.models.model import Model
+from jointmix.models.quantities import name_of
 
 #: Laplace's error matters when it moves an estimate by this many standard errors.
 LAPLACE_MATTERS = 0.1
@@ -30,10 +32,6 @@ LAPLACE_MATTERS = 0.1
 _LEAST_BEND = 1e-7
 # A log-likelihood or a log variance that moves by less than this has not moved.
 _UNMOVED = 1e-4
-_LIMITS = {
-    "theta": ("The counts are not overdispersed", "poisson"),
-    "df": ("The tails are no heavier than the normal's", "gaussian"),
-}
 
 
 def _flat_directions(curvature: Curvature) -> Array:
@@ -121,12 +119,13 @@ def _named(reported: Reported, which: Any) -> str:
     return first_few((f"`{name}`" for name in np.array(reported.names)[which]), 8)
 
 
-def _simpler_family(term: str) -> str:
-    """One family given to `joint` would be that of all its markers."""
-    marker, _, name = term.rpartition(": ")
-    reason, family = _LIMITS[name]
-    remedy = f"in `family`, use {{{marker!r}: {family!r}}}" if marker else f"use family={family!r}"
-    return f"{reason}; {remedy}."
+def _simpler_families(model: Model, undetermined: Collection[str]) -> Iterator[str]:
+    """For each family whose last parameter has run off. One family given to `joint` would be all markers'."""
+    for submodel in model.submodels:
+        spec = submodel.spec
+        if (limit := spec.family.limit) and spec.prefix + spec.family.dispersions[-1] in undetermined:
+            choice = f"in `family`, use {{{spec.name!r}: {limit.family!r}}}"
+            yield f"{limit.meaning}; {choice if spec.named else f'use family={limit.family!r}'}."
 
 
 def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
@@ -179,7 +178,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
         warn(f"{message} Standard errors hold only at a maximum, so there are none.", FitWarning)
     elif reported.undetermined.any():
         terms = np.array(reported.terms)[reported.undetermined & reported.are_dispersions]
-        hints = [_simpler_family(term) for term in terms if term.rpartition(": ")[2] in _LIMITS]
+        hints = list(_simpler_families(estimates.model, terms.tolist()))
         warn(
             f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat "
             "there, so the estimate runs to infinity or is not identified, and has no standard error. "
@@ -192,16 +191,9 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
             ),
             FitWarning,
         )
-    impossible = (
-        (np.array(reported.parts) == "baseline") & (reported.scales == "log") & (reported.values <= 0)
-    )
-    if impossible.any():
-        warn(
-            f"{_named(reported, impossible)} is not positive: after entry the hazard falls faster than a "
-            "Weibull's can on this clock. It was fitted as a multiple of t^(shape - 1), so the other "
-            "estimates hold, but the baseline has no `Intercept`.",
-            FitWarning,
-        )
+    for one in estimates.model.baseline_quantities(estimates.natural):
+        if one.fault:
+            warn(f"`{name_of(one.part, one.term)}` {one.fault}", FitWarning)
     if message_ := _accuracy_warning(estimates.certificate, request):
         warn(message_, FitWarning)
 

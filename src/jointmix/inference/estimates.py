@@ -79,7 +79,7 @@ class Reported(NamedTuple):
     def of(cls, estimates: Estimates) -> "Reported":
         model, natural = estimates.model, estimates.natural
         quantities = list(model.quantities(natural))
-        parts, terms, values, _, _, scales = (list(column) for column in zip(*quantities, strict=True))
+        parts, terms, values, _, _, scales, _ = (list(column) for column in zip(*quantities, strict=True))
         gradients, random = gradients_of(quantities, estimates.jacobian), np.array(parts) == "random"
         vanished = model.of_vanished(natural, quantities)
         estimate, scale = np.array(values), np.array(scales)

@@ -16,8 +16,6 @@ from jointmix.models.model import Model
 from jointmix.models.predictor import MEAN, ZEROS, Predictor
 from jointmix.models.submodel import Submodel
 
-#: Each family on the left is a limit of the one on the right, as its last parameter grows.
-_LIMITS = {("poisson", "negative_binomial"), ("gaussian", "student_t")}
 # A column is in a span if what is left of it is within these shares of its spread and of its length.
 _OF_SPREAD, _OF_LENGTH = 1e-5, 1e-10
 # A start near a limit: the log of a family's parameter, minus the logit of an extra zero, and a variance.
@@ -148,7 +146,7 @@ def same_kind(smaller: Estimates, larger: Estimates) -> bool:
         return False
     families = [(one.family, other.family) for one, other in _submodel_pairs(small, large)]
     return all(
-        (mine.name == theirs.name or (mine.name, theirs.name) in _LIMITS)
+        mine.name in (theirs.name, theirs.limit and theirs.limit.family)
         and mine.link == theirs.link
         and mine.zero_inflated <= theirs.zero_inflated
         for mine, theirs in families

@@ -7,24 +7,17 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.formula.design import Design
-from jointmix.likelihood.families.family import Family
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS
 
 _LIMITS = ["estimate", "ci_low", "ci_high"]
 
 
-def _measure(family: Family) -> str:
-    if family.link == "log":
-        return "risk" if family.name == "binomial" else "rate" if family.discrete else "mean"
-    return {"logit": "odds", "cloglog": "hazard"}.get(family.link, "")
-
-
 def _measures(model: Model) -> Iterator[tuple[str, str, Design, str]]:
     """For each predictor that is the log of something: its part, its terms' prefix, its design and that."""
     for submodel in model.submodels:
         family = submodel.family
-        measures = {MEAN: _measure(family), ZEROS: "odds"}
+        measures = {MEAN: family.measure, ZEROS: "odds"}
         if submodel.spec.dispersion:
             measures[DISPERSION] = family.dispersions[0]
         for role, one in submodel.predictors.items():

@@ -55,7 +55,7 @@ class WorkingModel(NamedTuple):
         directions = fixed_directions(model)
         layout = rows.layout(point.natural)
         fixed = fixed_design_of(layout, 0, MEAN).T @ fixed_jacobian(rows, rows.jacobian(point) @ directions)
-        if model.submodels[0].ordinal:
+        if model.submodels[0].ordered:
             fixed -= point.jacobian[model.submodels[0].thresholds[0]] @ directions
 
         # The loadings are Z itself where the factor is the scaling.

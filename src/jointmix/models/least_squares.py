@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from jointmix.arrays import Array, bounds_of
 from jointmix.errors import DataError
@@ -77,8 +76,8 @@ class Start(NamedTuple):
     def working_for(self, coefficients: Array, sd: float) -> Array:
         """Its working parameters, from a fit of the scaled design to what least squares left, in `unit`s."""
         submodel = self.submodel
-        if submodel.ordinal:
-            coefficients = np.append(coefficients[1:], np.full(len(submodel.thresholds), -coefficients[0]))
+        if submodel.ordered:
+            coefficients = submodel.ordered.working_for(coefficients)
         changes = _levels(submodel, sd * self.unit) - _levels(submodel, _NOISE_SHARE * self.residual_sd)
         pairs = zip(changes, submodel.auxiliary, strict=True)
         return np.concatenate(
@@ -105,7 +104,7 @@ def _summary(submodel: Submodel, index: int, chunk: Chunk) -> _Summary:
             )
             triangles[role] = _Triangles(triangle_of(np.vstack([fixed.T, *last]).T), triangle_of(random))
     shares = (values / size)[size > 0]
-    counted = values.astype(int) if submodel.ordinal else np.zeros(0, dtype=int)
+    counted = values.astype(int) if submodel.ordered else np.zeros(0, dtype=int)
     return _Summary(
         len(values),
         triangles,
@@ -137,23 +136,6 @@ def _auxiliary_start(
     )
 
 
-def _ordinal_group(submodel: Submodel, coefficients: Array, forward: Array, counts: Array) -> Group:
-    """The thresholds take over the intercept, and so move with the centring of the other columns."""
-    n_cuts = len(submodel.thresholds)
-    cuts = special.logit(np.cumsum(counts)[:-1] / counts.sum())
-    matrix = np.block(
-        [
-            [forward[1:, 1:], np.zeros((len(forward) - 1, n_cuts))],
-            [np.tile(-forward[0, 1:], (n_cuts, 1)), np.eye(n_cuts)],
-        ]
-    )
-    return Group(
-        np.append(submodel.mean.coefficients[1:], submodel.thresholds),
-        np.append(coefficients[1:], cuts - coefficients[0]),
-        matrix,
-    )
-
-
 def _check_varies(submodel: Submodel, parts: Sequence[_Summary]) -> None:
     response = submodel.spec.response
     lowest = min(part.lowest for part in parts)
@@ -182,11 +164,11 @@ def start_of(submodel: Submodel, index: int, study: Study) -> Start:
         )
     sd = residual / np.sqrt(n_rows)
     unit = sd if family.link == "identity" else 1.0 if family.discrete else min(sd, 1.0)
-    if submodel.ordinal:
-        counts = np.sum([part.category_counts for part in parts], axis=0)
-        group = _ordinal_group(submodel, coefficients, forward, counts)
-    else:
-        group = Group(submodel.mean.coefficients, coefficients, unit * forward)
+    group = Group(submodel.mean.coefficients, coefficients, unit * forward)
+    if submodel.ordered:
+        group = submodel.ordered.taking_intercept(
+            group, np.sum([part.category_counts for part in parts], axis=0)
+        )
     starts = {MEAN: PredictorStart(group, _brackets(submodel.mean, random), scaling.dependencies())}
     for one, level in zip(submodel.auxiliary, _levels(submodel, _NOISE_SHARE * sd), strict=True):
         starts[one.role] = _auxiliary_start(one, triangles.get(one.role), n_rows, level)

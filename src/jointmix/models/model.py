@@ -180,13 +180,16 @@ class Model:
         pairs = zip(self.groups(chunk, index).values(), self.levels, strict=True)
         return [(labels.codes, own) for labels, level in pairs if len(own := level.columns_in(mean))]
 
+    def baseline_quantities(self, natural: Array) -> Iterator[Quantity]:
+        for hazard in self.hazards:
+            yield from hazard.baseline_quantities(natural, named=len(self.transitions) > 1)
+
     def quantities(self, natural: Array) -> Iterator[Quantity]:
         for submodel in self.submodels:
             yield from submodel.coefficient_quantities(natural)
         for hazard in self.hazards:
             yield from hazard.quantities(natural)
-        for hazard in self.hazards:
-            yield from hazard.baseline_quantities(natural, named=len(self.transitions) > 1)
+        yield from self.baseline_quantities(natural)
         for submodel in self.submodels:
             yield from submodel.auxiliary_quantities(natural)
         yield from self.effects.quantities(natural)

@@ -20,6 +20,8 @@ class Quantity(NamedTuple):
     indices: Array
     slopes: Array
     scale: str
+    #: What is wrong with it, if the estimate is outside its range.
+    fault: str = ""
 
 
 def linear(

@@ -27,7 +27,7 @@ class Response:
             raise FormulaError(f"The formula `{formula.text}` needs a response column on the left of `~`.")
         self.expression, self.family = formula.response, family
         self.label, self.counted = self.expression.label, self.expression.operation == "cbind"
-        if self.counted and (family.name != "binomial" or len(self.expression.arguments) != 2):
+        if self.counted and (not family.has_trials or len(self.expression.arguments) != 2):
             raise FormulaError(
                 f"`{self.label}` must be `cbind(successes, failures)`, with family='binomial'."
             )
@@ -43,8 +43,8 @@ class Response:
         learn(self.parts, sample, own)
         levels = own.get(self.label, {}).get("levels", [])
         # Value labels are categories only for a family that has any.
-        categorical = levels and (self.family.name == "binomial" or not are_coded(levels))
-        if categorical or self.family.name == "ordinal":
+        categorical = levels and (self.family.has_trials or not are_coded(levels))
+        if categorical or self.family.thresholds:
             columns = {key: sample[key] for key in self.expression.variables}
             values = self.expression.evaluate(columns, own)
             self._check_categories(values, columns)
@@ -53,17 +53,17 @@ class Response:
 
     def _check_categories(self, values: Any, columns: Columns) -> None:
         levels, name = as_labels(values).compact().levels.tolist(), self.family.name
-        if name not in ("binomial", "ordinal"):
+        if not (self.family.has_trials or self.family.thresholds):
             raise DataError(
                 f"`{self.label}` holds labels ({first_few(levels)}), but a {name} response must be numbers."
             )
         column = self.expression
         while column.operation == "C":
             column = column.arguments[0]
-        if name == "binomial" and len(levels) != 2:
+        if self.family.has_trials and len(levels) != 2:
             remedy = f" Say which is a success, as in `I({column.written} == {levels[-1]!r})`."
             raise DataError(
-                f"A binomial response needs two labels, but `{self.label}` has {len(levels)}: "
+                f"A {name} response needs two labels, but `{self.label}` has {len(levels)}: "
                 f"{first_few(levels)}.{remedy if len(levels) > 2 else ''}"
             )
         if not 2 <= len(levels) <= _MOST_CATEGORIES:
@@ -77,7 +77,7 @@ class Response:
         if column.operation == "column" and not releveled:
             values = columns[column.key]
         if (
-            name == "ordinal"
+            self.family.thresholds
             and isinstance(values, Labels)
             and values.order != "ordered"
             and not (stated or decoded(values) is not values)

@@ -9,16 +9,18 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, group_sums
 from jointmix.data.columns import Columns
+from jointmix.errors import FormulaError
 from jointmix.formula.design import Sample, Whose, learn
 from jointmix.formula.expression import Expression
 from jointmix.formula.functions import State
 from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family, Predictors
 from jointmix.likelihood.parameters import Slots
-from jointmix.likelihood.row_sets import Addend, RowSet
+from jointmix.likelihood.row_sets import RowSet
+from jointmix.models.categories import Ordered
 from jointmix.models.chunks import Chunk
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs, Predictor, PredictorSpec
-from jointmix.models.quantities import Quantity, linear
+from jointmix.models.quantities import Quantity
 from jointmix.models.response import Response
 
 _CONSTANT = Formula("~ 1", None, ((),), (), (), ())
@@ -127,10 +129,12 @@ class Submodel:
         self.linear = spec.linear
         #: The response's categories, if it has any.
         self.categories = spec.response.levels(states)
-        self.ordinal = spec.family.name == "ordinal"
         mean, *others = spec.predictors
-        self.mean = Predictor(mean, states, slots, first_effect, no_intercept=self.ordinal)
-        self.thresholds = slots.take((len(self.categories) - 1) * self.ordinal)
+        cut = spec.family.thresholds
+        self.mean = Predictor(mean, states, slots, first_effect, no_intercept=cut is not None)
+        self.ordered = None if cut is None else Ordered(self.categories, cut, slots)
+        #: Their places among the natural parameters, if it has any.
+        self.thresholds = self.ordered.indices if self.ordered else np.zeros(0, dtype=int)
         #: By role.
         self.predictors = {MEAN: self.mean}
         for one in others:
@@ -162,19 +166,11 @@ class Submodel:
         values, size = self.spec.response.evaluate(records.columns, self.states, whose)
         return Observed(values, size, self.designs(records.columns, len(records), whose))
 
-    def _threshold_addends(self, values: Array) -> list[Addend]:
-        """The thresholds below and above each row's category."""
-        cuts = np.arange(len(self.thresholds))
-        return [
-            Addend((values[:, None] == cuts + above).astype(float), self.thresholds, place)
-            for place, above in ((1, 1), (2, 0))
-        ]
-
     def rows(self, chunk: Chunk, index: int, factor: Indices, spans: Indices) -> tuple[RowSet, Array]:
         """Its rows, given the indices of the effects' factor; and each subject's constant."""
         family = self.family
         values, size, designs = self.observe(chunk, index)
-        addends = self._threshold_addends(values) if self.ordinal else []
+        addends = self.ordered.addends(values) if self.ordered else []
         for place, (role, predictor) in enumerate(self.predictors.items()):
             addends += predictor.addends(designs[role], factor, place)
         in_own_units = family.link == "identity" and not self.linear and len(values) > 0
@@ -215,14 +211,23 @@ class Submodel:
                 loadings[place] = designs[role].random @ factor[predictor.effects]
         return loadings
 
+    def variance(self, mean: Array, at: Predictors) -> Array:
+        """Of a response with this mean; or if it is ordered, at these predictors."""
+        if self.ordered:
+            return self.ordered.score_variance(at)
+        if self.family.variance is None:
+            raise FormulaError(
+                f"The {self.family.name} family has no Pearson residuals. Use residuals('quantile')."
+            )
+        return self.family.variance(mean, at)
+
     def coefficient_quantities(self, natural: Array) -> Iterator[Quantity]:
         for predictor in self.shaping_mean:
             yield from predictor.quantities(natural)
 
     def auxiliary_quantities(self, natural: Array) -> Iterator[Quantity]:
-        pairs = zip(self.categories, self.categories[1:], strict=False)
-        cuts = [f"{self.spec.prefix}{low}|{high}" for low, high in pairs if self.ordinal]
-        yield from linear("threshold", cuts, self.thresholds, natural, "linear")
+        if self.ordered:
+            yield from self.ordered.quantities(self.spec.prefix, natural)
         for predictor in self.auxiliary:
             if predictor.spec.part == DISPERSION:
                 yield from predictor.quantities(natural)

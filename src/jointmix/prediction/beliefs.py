@@ -41,7 +41,7 @@ class Belief(NamedTuple):
         if interval == "subject":
             return self.scale.unbounded(self.scale.mean(self.at))
         # An ordinal model's intercept is in its thresholds.
-        intercept = -np.mean(self.at.auxiliary, axis=0) if self.submodel.ordinal else 0
+        intercept = -np.mean(self.at.auxiliary, axis=0) if self.submodel.ordered else 0
         return np.asarray(self.at.main + intercept)
 
     def limits(self, interval: str, slopes: Array, confidence: float) -> Array:

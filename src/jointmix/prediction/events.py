@@ -21,9 +21,6 @@ from jointmix.models.model import Model
 
 #: The error allowed in the log of one integral, and the fineness of the time grid.
 THRESHOLD, TIME_LEVEL = 1e-5, 1
-# Shares of the follow-up. Over a shorter time, rounding makes a natural spline's columns collinear.
-_NEAR_ORIGIN = 1e-9
-_SPLINE_NEAR_ORIGIN = 1e-6
 
 
 class Sloped(NamedTuple):
@@ -62,9 +59,8 @@ def history_block(model: Model, cohort: Cohort, spells: Spells, natural: Array) 
 
 
 def after_origin(model: Model, times: Array) -> Array:
-    """A Weibull hazard has no value at the origin itself."""
-    kinds = {one.kind for hazard in model.hazards for one in hazard.baselines.values() if one}
-    share = _SPLINE_NEAR_ORIGIN if "spline" in kinds else _NEAR_ORIGIN
+    """A hazard may have no value at the origin itself."""
+    share = max(one.near_origin for hazard in model.hazards for one, _ in hazard.fitted_baselines())
     return np.asarray(np.maximum(times, model.origin + share * (model.last_exit - model.origin)))
 
 

@@ -205,7 +205,7 @@ def predict_categories(
 ) -> pd.DataFrame:
     check_choice("level", level, LEVELS)
     submodel = estimates.model.submodels[0]
-    if not submodel.ordinal:
+    if not submodel.ordered:
         raise FormulaError("Only an ordinal model has categories. Use `predict` for the mean.")
     rows = read_rows(estimates.model, table, level == "subject")
     above = [

@@ -82,24 +82,12 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, submodel: Submodel) -> "Scale":
-        """An ordinal mean scores the categories by their own values, or if they are labels, as 1, 2, ..."""
         family = submodel.family
-        if not submodel.ordinal:
-            return cls(
-                family.mean,
-                family.link,
-                *{"identity": (-np.inf, np.inf), "log": (0, np.inf)}.get(family.link, (0, 1)),
-            )
-        scores = category_scores(submodel)
-
-        def mean(at: Predictors) -> Array:
-            rises = (
-                rise * special.expit(at.main - cut)
-                for rise, cut in zip(np.diff(scores), at.auxiliary, strict=True)
-            )
-            return np.asarray(scores[0] + sum(rises))
-
-        return cls(mean, family.link, scores[0], scores[-1])
+        if submodel.ordered:
+            scores = submodel.ordered.scores
+            return cls(submodel.ordered.mean_score, family.link, scores[0], scores[-1])
+        low, high = {"identity": (-np.inf, np.inf), "log": (0, np.inf)}.get(family.link, (0, 1))
+        return cls(family.mean, family.link, low, high)
 
     def unbounded(self, means: Array) -> Array:
         if self.link in ("identity", "log"):
@@ -125,24 +113,16 @@ class Scale(NamedTuple):
         return np.asarray(((upper - lower) / 2) ** 2)
 
 
-def _above(category: int, at: Predictors) -> Array:
-    return np.asarray(special.expit(at.main - at.auxiliary[category]))
-
-
 def scale_of(submodel: Submodel, category: int | None) -> Scale:
     """For the response, or for the probability of being above an ordinal category."""
-    return Scale.of(submodel) if category is None else Scale(partial(_above, category), "logit", 0, 1)
+    if category is None or submodel.ordered is None:
+        return Scale.of(submodel)
+    return Scale(partial(submodel.ordered.above, category), submodel.family.link, 0, 1)
 
 
 def link_scales(submodel: Submodel) -> list[Scale]:
     """The means whose links are averaged: an ordinal response has one for each cumulative logit."""
     return [scale_of(submodel, category) for category in range(len(submodel.thresholds)) or [None]]
-
-
-def category_scores(submodel: Submodel) -> Array:
-    levels = np.array([getattr(level, "code", level) for level in submodel.categories])
-    rising = levels.dtype.kind in "biuf" and (np.diff(levels.astype(float)) > 0).all()
-    return levels.astype(float) if rising else np.arange(1.0, len(levels) + 1)
 
 
 def observed_values(submodel: Submodel, chunk: Chunk, records: Records) -> Array:
@@ -151,7 +131,7 @@ def observed_values(submodel: Submodel, chunk: Chunk, records: Records) -> Array
         records.columns, submodel.states, chunk.whose(records.subject)
     )
     return (
-        category_scores(submodel)[values.astype(int)]
-        if submodel.ordinal
+        submodel.ordered.scores[values.astype(int)]
+        if submodel.ordered
         else values / np.where(size > 0, size, np.nan)
     )

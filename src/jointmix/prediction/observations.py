@@ -9,7 +9,7 @@ from jointmix.arrays import Array
 from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import Predictors
 from jointmix.models.submodel import Submodel
-from jointmix.prediction.means import Scale, category_scores
+from jointmix.prediction.means import Scale
 
 # Even steps, fine enough for a measurement error that is a tenth of the predictor's.
 _NODES = np.linspace(-5, 5, 67)
@@ -55,11 +55,11 @@ def _quantiles(submodel: Submodel, at: Predictors, sd: Array, probability: float
 
     if not family.discrete:
         return _continuous_quantiles(cdf, probability, Scale.of(submodel), at.main, sd)
-    if submodel.ordinal:
-        scores = category_scores(submodel)
+    if submodel.ordered:
+        scores = submodel.ordered.scores
         category = _whole_quantiles(cdf, probability, np.full(len(sd), len(scores) - 1.0))
         return np.asarray(scores[category.astype(int)])
-    top = at.size if family.name == "binomial" else np.full(len(sd), _LARGEST_COUNT)
+    top = at.size if family.has_trials else np.full(len(sd), _LARGEST_COUNT)
     return np.asarray(_whole_quantiles(cdf, probability, top) / at.size)
 
 

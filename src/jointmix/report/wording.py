@@ -6,14 +6,6 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.submodel import Submodel
 
-_BASELINES = {
-    "spline": "natural cubic spline",
-    "bspline": "cubic B-spline",
-    "weibull": "Weibull",
-    "piecewise": "piecewise constant",
-    "exponential": "constant",
-    "gompertz": "Gompertz",
-}
 _RULES = {
     "exact": "closed form",
     "laplace": "Laplace's approximation",
@@ -43,8 +35,8 @@ def title(model: Model) -> str:
 
 def family(submodel: Submodel) -> str:
     words = f"{'zero-inflated ' * submodel.family.zero_inflated}{submodel.family.name.replace('_', ' ')}"
-    words += f", {'cumulative ' * submodel.ordinal}{submodel.family.link} link"
-    if submodel.ordinal:
+    words += f", {'cumulative ' * bool(submodel.ordered)}{submodel.family.link} link"
+    if submodel.ordered:
         return f"{words}; categories {' < '.join(map(str, submodel.categories))}"
     return f"{words}; success is {submodel.categories[1]!r}" if submodel.categories else words
 
@@ -52,10 +44,8 @@ def family(submodel: Submodel) -> str:
 def baselines(model: Model, index: int) -> str:
     described = []
     for level, baseline in model.hazards[index].baselines.items():
-        words = "zero (no events)" if baseline is None else _BASELINES[baseline.kind]
-        if baseline is not None and (
-            knots := sorted({*baseline.knots, *(baseline.cuts[-3:-1] * (baseline.kind == "spline"))})
-        ):
+        words = "zero (no events)" if baseline is None else baseline.words
+        if baseline is not None and (knots := baseline.shown_knots):
             words += f" with knots at {', '.join(f'{knot:.4g}' for knot in knots)}"
         described.append(f"{level}: {words}" if level else words)
     return "; ".join(described)

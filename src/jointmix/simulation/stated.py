@@ -14,7 +14,7 @@ from jointmix.data.table import Table
 from jointmix.errors import FormulaError, first_few, spelled, suggestion
 from jointmix.estimation.pool import Pool
 from jointmix.likelihood.parameters import ZERO
-from jointmix.models.events.baselines import WITH_KNOTS
+from jointmix.models.events.baselines import BASELINES
 from jointmix.models.events.survival import NO_EVENT
 from jointmix.models.freezing import freeze
 from jointmix.models.loading import Loaded, load
@@ -62,7 +62,7 @@ def _with_placeholders(
                     f"Write `cbind({spelled(name)}, n - {spelled(name)})`, with the trials in a column `n`."
                 )
             continue
-        if family.name == "ordinal":
+        if family.thresholds:
             levels = _categories(f"threshold: {spec.prefix}", params)
             frame[name] = pd.Categorical.from_codes(np.arange(len(frame)) % len(levels), levels, ordered=True)
         else:
@@ -75,7 +75,8 @@ def planned(spec: Spec, data: Any, event_data: Any, params: Mapping[str, float])
     for cause in spec.causes:
         if cause.survival.right is not None or cause.survival.status is None:
             raise FormulaError("To plan a study, write `Surv(exit, status)` or `Surv(entry, exit, status)`.")
-        if cause.baseline in WITH_KNOTS and (cause.knots is None or cause.baseline == "spline"):
+        kind = BASELINES[cause.baseline]
+        if not kind.plannable or (kind.has_knots and cause.knots is None):
             raise FormulaError(
                 "Stated parameters need a baseline that does not depend on the data: "
                 "weibull, gompertz or exponential, or piecewise or bspline with `knots`."
@@ -125,12 +126,10 @@ def natural_from(model: Model, params: Mapping[str, float]) -> Array:
             raise FormulaError(f"`{name}` must be positive, not {values[name]:g}.")
         if one.part == "dispersion" and one.scale == "log":
             natural[one.indices] = np.log(values[name])
-        elif one.part == "baseline" and one.scale == "log":
-            # A Weibull's shape, which follows its intercept.
-            natural[one.indices] = values[name] - 1
-            natural[one.indices - 1] += np.log(values[name])
         elif one.part != "random":
             natural[one.indices[0]] = values[name]
+    for baseline, indices in (pair for hazard in model.hazards for pair in hazard.fitted_baselines()):
+        natural[indices] = baseline.from_reported(natural[indices])
     if any((np.diff(natural[one.thresholds]) <= 0).any() for one in model.submodels):
         raise FormulaError(_RISING)
     effects = model.effects

@@ -76,7 +76,7 @@ def response_columns(submodel: Submodel, columns: Mapping[str, Column]) -> dict[
             return undo(successes, values) | (undo(trials, size) if trials.variables else {})
         return undo(successes, values) | undo(failures, size - values)
     if submodel.categories:
-        labels = pd.Categorical.from_codes(values, submodel.categories, ordered=submodel.ordinal)
+        labels = pd.Categorical.from_codes(values, submodel.categories, ordered=bool(submodel.ordered))
         values = labels if isinstance(submodel.categories[0], str) else np.asarray(labels)
     covariates = submodel.spec.variables.keys() - {submodel.spec.outcome}
     known = {name: columns[name] for name in response.expression.variables if name in covariates}

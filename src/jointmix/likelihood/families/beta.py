@@ -34,6 +34,10 @@ def _shapes(at: Predictors) -> tuple[Array, Array]:
     return precision * special.expit(at.main), precision * special.expit(-at.main)
 
 
+def _variance_of_logit(mean: float, at: Predictors) -> float:
+    return float(special.polygamma(1, np.array([mean, 1 - mean]) * np.exp(at.auxiliary[0])).sum())
+
+
 BETA = Family(
     name="beta",
     link="logit",
@@ -42,6 +46,7 @@ BETA = Family(
     supports=lambda y, size: (y > 0) & (y < 1),
     linearise=lambda y, size: np.clip(special.logit(y), -7, 7),
     mean=lambda at: special.expit(at.main),
+    variance=lambda mean, at: mean * (1 - mean) * special.expit(-at.auxiliary[0]),
     cdf=lambda y, at: special.betainc(*_shapes(at), y),
     sample=lambda rng, at: np.clip(rng.beta(*_shapes(at)), np.finfo(float).tiny, 1 - 2**-53),
     constant=lambda y, size: -np.log(y) - np.log1p(-y),
@@ -49,4 +54,6 @@ BETA = Family(
     start=lambda sd: (1 + 4 / sd**2,),
     n_auxiliary=1,
     log_concave=False,
+    latent_variance=_variance_of_logit,
+    aliases=("beta_family",),
 )

@@ -67,7 +67,11 @@ def _share(successes: Array, size: Array) -> Array:
 
 
 def _binomial(
-    link: str, kernel: RowKernel, forward: Callable[[Array], Array], inverse: Callable[[Array], Array]
+    link: str,
+    kernel: RowKernel,
+    forward: Callable[[Array], Array],
+    inverse: Callable[[Array], Array],
+    latent_variance: float,
 ) -> Family:
     def precision(successes: Array, size: Array) -> Array:
         share = _share(successes, size)
@@ -83,6 +87,7 @@ def _binomial(
         linearise=lambda y, size: forward(_share(y, size)),
         precision=precision,
         mean=lambda at: inverse(at.main),
+        variance=lambda mean, at: mean * (1 - mean) / np.maximum(at.size, 1),
         cdf=lambda y, at: np.where(
             y < 0, 0, special.bdtr(np.maximum(y, 0), at.size.astype(int), inverse(at.main))
         ),
@@ -91,11 +96,18 @@ def _binomial(
             -special.betaln(y + 1, size - y + 1) - np.log1p(size) if (size > 1).any() else np.zeros(len(y))
         ),
         discrete=True,
+        has_trials=True,
+        latent_variance=latent_variance,
+        aliases=("bernoulli",),
     )
 
 
-LOGIT = _binomial("logit", _logit, special.logit, special.expit)
-PROBIT = _binomial("probit", _probit, special.ndtri, special.ndtr)
+LOGIT = _binomial("logit", _logit, special.logit, special.expit, math.pi**2 / 3)
+PROBIT = _binomial("probit", _probit, special.ndtri, special.ndtr, 1.0)
 CLOGLOG = _binomial(
-    "cloglog", _cloglog, lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(np.minimum(eta, 7)))
+    "cloglog",
+    _cloglog,
+    lambda p: np.log(-np.log1p(-p)),
+    lambda eta: -np.expm1(-np.exp(np.minimum(eta, 7))),
+    math.pi**2 / 6,
 )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, Predictors, RowKernel, is_count
+from jointmix.likelihood.families.family import Family, Limit, Predictors, RowKernel, is_count
 from jointmix.likelihood.kernels.compiling import inline
 from jointmix.likelihood.kernels.lanes import WIDTH, Lanes, Pointer, load, spread, store
 from jointmix.likelihood.kernels.layout import auxiliary, channel_of, write
@@ -83,10 +83,16 @@ def _with_extra_zeros(family: Family, kernel: RowKernel) -> Family:
     def counted(at: Predictors) -> Array:
         return np.asarray(special.expit(-at.auxiliary[-1]))
 
+    def variance(mean: Array, at: Predictors) -> Array:
+        assert family.variance is not None
+        within = counted(at) * family.variance(mean / counted(at), at)
+        return np.asarray(within + mean**2 * np.exp(at.auxiliary[-1]))
+
     return replace(
         family,
         kernel=kernel,
         mean=lambda at: counted(at) * family.mean(at),
+        variance=variance,
         cdf=lambda y, at: (1 - counted(at)) * (y >= 0) + counted(at) * family.cdf(y, at),
         sample=lambda rng, at: (rng.random(at.main.shape) < counted(at)) * family.sample(rng, at),
         n_auxiliary=family.n_auxiliary + 1,
@@ -109,6 +115,7 @@ POISSON = Family(
     linearise=lambda y, size: np.log(y + 0.5),
     precision=lambda y, size: y + 0.5,
     mean=lambda at: np.exp(at.main),
+    variance=lambda mean, at: mean,
     cdf=lambda y, at: np.where(y < 0, 0, special.pdtr(np.maximum(y, 0), np.exp(at.main))),
     sample=lambda rng, at: _poisson_draws(rng, np.exp(at.main)),
     constant=lambda y, size: -special.gammaln(y + 1),
@@ -119,6 +126,7 @@ NEGATIVE_BINOMIAL = replace(
     name="negative_binomial",
     kernel=_negative_binomial,
     precision=None,
+    variance=lambda mean, at: mean + mean**2 * np.exp(-at.auxiliary[0]),
     cdf=lambda y, at: np.where(
         y < 0,
         0,
@@ -132,6 +140,8 @@ NEGATIVE_BINOMIAL = replace(
     dispersions=("theta",),
     start=lambda sd: (1 / max(sd, 0.1) ** 2,),
     n_auxiliary=1,
+    limit=Limit("poisson", "The counts are not overdispersed"),
+    aliases=("nbinom2", "negative.binomial", "negbinomial"),
 )
 INFLATED_POISSON = _with_extra_zeros(POISSON, _inflated_poisson)
 INFLATED_NEGATIVE_BINOMIAL = _with_extra_zeros(NEGATIVE_BINOMIAL, _inflated_negative_binomial)

@@ -10,7 +10,7 @@ where a and b are the auxiliary predictors (a log dispersion, a threshold), as f
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,22 @@ def n_channels(n_predictors: int) -> int:
     return (n_predictors + 1) * (n_predictors + 2) // 2
 
 
+class Limit(NamedTuple):
+    """What a family becomes as its last parameter grows, and what it says of the data if it does."""
+
+    family: str
+    meaning: str
+
+
+class Thresholds(NamedTuple):
+    """For ordered categories, with a main predictor of zero."""
+
+    #: The chance of being above a threshold.
+    above: Callable[[Array], Array]
+    #: The threshold that has this share at or below it.
+    placing: Callable[[Array], Array]
+
+
 @dataclass(frozen=True)
 class Family:
     name: str
@@ -59,6 +75,8 @@ class Family:
     linearise: Callable[[Array, Array], Array]
     #: The mean of the response, per trial for a binomial.
     mean: Callable[[Predictors], Array]
+    #: The variance of the same, given its mean and the predictors; None if Pearson residuals are not offered.
+    variance: Callable[[Array, Predictors], Array] | None = field(default=None, kw_only=True)
     cdf: Callable[[Array, Predictors], Array]
     sample: Callable[[np.random.Generator, Predictors], Array]
     #: One over the variance of that, if no dispersion can widen it.
@@ -75,6 +93,23 @@ class Family:
     zero_inflated: bool = False
     #: Whether its rows need no kernel, unless their dispersion is random.
     closed_form: bool = False
+    #: Whether a response is successes out of `size` trials, given as 0/1, two labels or `cbind()`.
+    has_trials: bool = False
+    #: If a response is one of some ordered categories, whose thresholds take the intercept's place.
+    thresholds: Thresholds | None = None
+    #: That of the noise on the link's scale: a number, or a function of the mean response and the predictors.
+    #: It is needed unless the link is the identity or the log.
+    latent_variance: float | Callable[[float, Predictors], float] | None = None
+    limit: Limit | None = None
+    #: R's names for it.
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def measure(self) -> str:
+        """What the main predictor is the log of, if anything."""
+        if self.link == "log":
+            return "risk" if self.has_trials else "rate" if self.discrete else "mean"
+        return {"logit": "odds", "cloglog": "hazard"}.get(self.link, "")
 
     @property
     def peaked(self) -> bool:

@@ -30,6 +30,7 @@ GAMMA = Family(
     supports=lambda y, size: y > 0,
     linearise=lambda y, size: np.log(y),
     mean=lambda at: np.exp(at.main),
+    variance=lambda mean, at: mean**2 * np.exp(-at.auxiliary[0]),
     cdf=lambda y, at: special.gammainc(np.exp(at.auxiliary[0]), y * np.exp(at.auxiliary[0] - at.main)),
     sample=lambda rng, at: np.maximum(
         rng.gamma(np.exp(at.auxiliary[0]), np.exp(at.main - at.auxiliary[0])), np.finfo(float).tiny

@@ -34,6 +34,7 @@ GAUSSIAN = Family(
     supports=lambda y, size: np.isfinite(y),
     linearise=lambda y, size: y,
     mean=lambda at: at.main,
+    variance=lambda mean, at: np.exp(2 * at.auxiliary[0]),
     cdf=lambda y, at: special.ndtr((y - at.main) * np.exp(-at.auxiliary[0])),
     sample=lambda rng, at: rng.normal(at.main, np.exp(at.auxiliary[0])),
     constant=lambda y, size: np.full(len(y), -math.log(2 * math.pi) / 2),
@@ -41,4 +42,5 @@ GAUSSIAN = Family(
     start=lambda sd: (sd,),
     n_auxiliary=1,
     closed_form=True,
+    aliases=("normal",),
 )

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Family, Predictors, is_count
+from jointmix.likelihood.families.family import Family, Predictors, Thresholds, is_count
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, if_less, load, spread
 from jointmix.likelihood.kernels.layout import auxiliary, write
 from jointmix.likelihood.kernels.special import (
@@ -41,7 +41,7 @@ def _ordinal(response: float, size: float, cells: Pointer, stride: int, count: i
         write(cells, stride, node, (*main, *in_lower, *in_upper))
 
 
-def cumulative_probabilities(at: Predictors) -> Array:
+def _cumulative(at: Predictors) -> Array:
     """P(Y ≤ j) for j = -1, 0, ..., size, along a new first axis."""
     return np.array([special.expit(threshold - at.main) for threshold in (-np.inf, *at.auxiliary, np.inf)])
 
@@ -58,9 +58,12 @@ ORDINAL = Family(
     support="numbers or an ordered categorical",
     supports=is_count,
     linearise=_mid_rank_logits,
-    mean=lambda at: (1 - cumulative_probabilities(at)[1:]).sum(axis=0),
-    cdf=lambda y, at: sum((y == j) * p for j, p in enumerate(cumulative_probabilities(at)[1:])) + 0 * at.main,
-    sample=lambda rng, at: (rng.random(at.main.shape) > cumulative_probabilities(at)[1:]).sum(axis=0),
+    mean=lambda at: (1 - _cumulative(at)[1:]).sum(axis=0),
+    cdf=lambda y, at: sum((y == j) * p for j, p in enumerate(_cumulative(at)[1:])) + 0 * at.main,
+    sample=lambda rng, at: (rng.random(at.main.shape) > _cumulative(at)[1:]).sum(axis=0),
     n_auxiliary=2,
     discrete=True,
+    thresholds=Thresholds(lambda threshold: special.expit(-threshold), special.logit),
+    latent_variance=math.pi**2 / 3,
+    aliases=("cumulative",),
 )

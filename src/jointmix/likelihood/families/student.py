@@ -5,7 +5,9 @@ import math
 import numpy as np
 from scipy import special
 
-from jointmix.likelihood.families.family import Family
+from jointmix.arrays import Array
+from jointmix.errors import FormulaError
+from jointmix.likelihood.families.family import Family, Limit, Predictors
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load
 from jointmix.likelihood.kernels.layout import auxiliary, write
 from jointmix.likelihood.kernels.special import (
@@ -35,6 +37,16 @@ def _student(response: float, size: float, cells: Pointer, stride: int, count: i
         write(cells, stride, node, (value, slope, bend, *in_scale, *in_df))
 
 
+def _variance(mean: Array, at: Predictors) -> Array:
+    scale, df = np.exp(at.auxiliary)
+    if (df <= 2).any():
+        raise FormulaError(
+            f"With {df.min():.2g} degrees of freedom the response has no variance, and so no Pearson "
+            "residuals or shares of variance. For residuals, use residuals('quantile')."
+        )
+    return np.asarray(scale**2 * df / (df - 2))
+
+
 STUDENT_T = Family(
     name="student_t",
     link="identity",
@@ -43,6 +55,7 @@ STUDENT_T = Family(
     supports=lambda y, size: np.isfinite(y),
     linearise=lambda y, size: y,
     mean=lambda at: at.main,
+    variance=_variance,
     cdf=lambda y, at: special.stdtr(np.exp(at.auxiliary[1]), (y - at.main) * np.exp(-at.auxiliary[0])),
     sample=lambda rng, at: (
         at.main + np.exp(at.auxiliary[0]) * rng.standard_t(np.exp(at.auxiliary[1]), at.main.shape)
@@ -52,4 +65,6 @@ STUDENT_T = Family(
     start=lambda sd: (0.8 * sd, 6.0),
     n_auxiliary=2,
     log_concave=False,
+    limit=Limit("gaussian", "The tails are no heavier than the normal's"),
+    aliases=("t_family", "student"),
 )

@@ -64,7 +64,7 @@ def _event_fitter(
 
 
 def _rough_events(events: Fitter) -> Array:
-    """A Weibull's time grid depends on its shape, so it is laid again when that is roughly known."""
+    """A time grid may depend on the baseline's shape, so it is laid again when that is roughly known."""
     working = np.zeros(events.objective.problem.parameters.n_working)
     stage = events.objective.problem
     assert isinstance(stage, EventStage)

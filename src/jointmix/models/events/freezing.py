@@ -14,7 +14,7 @@ from jointmix.errors import DataError, DataWarning, FitWarning, first_few, warn
 from jointmix.formula.design import learn
 from jointmix.formula.functions import State
 from jointmix.models.chunks import Study, StudySample
-from jointmix.models.events.baselines import Baseline, choose_baseline
+from jointmix.models.events.baselines import BASELINES, EventTimes, baseline_from, choose_baseline
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.hazard import strata_of
 from jointmix.models.events.time_terms import beyond_baseline, left_to_baseline
@@ -78,7 +78,9 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
     for code, level in enumerate(levels):
         own = times[codes == code]
         baselines[level] = (
-            choose_baseline(cause.baseline, cause.knots, own, origin, last)._asdict() if len(own) else None
+            choose_baseline(cause.baseline, cause.knots, EventTimes(own, origin, last)).record()
+            if len(own)
+            else None
         )
     if empty := [level for level, baseline in baselines.items() if baseline is None]:
         warn(
@@ -86,7 +88,7 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
             "estimated as zero.",
             FitWarning,
         )
-    fitted = [Baseline(**fields) for fields in baselines.values() if fields]
+    fitted = [baseline_from(fields) for fields in baselines.values() if fields]
     if (size := sum(len(one.names) for one in fitted)) > _MOST_IN_BASELINES:
         raise DataError(
             f"The {len(fitted)} baselines of `{cause.name}` have {size:,} parameters in all; the limit is "
@@ -103,10 +105,10 @@ def _ranges(spec: Spec, cohort: Cohort) -> tuple[float, float, float, float, lis
     entry, left, exit, cause = cohort.outcomes
     for index, one in enumerate(spec.causes):
         undefined = (entry < 0) | ((cause == index) & (exit == 0))
-        if one.baseline == "weibull" and undefined.any():
+        if (kind := BASELINES[one.baseline]).in_log_time and undefined.any():
             raise DataError(
-                f"A Weibull hazard is defined only after time 0, but `{one.survival.time.label}` has an "
-                f"event at 0, or follow-up before it, for id {first_few(cohort.ids[undefined])}. "
+                f"A {kind.words} hazard is defined only after time 0, but `{one.survival.time.label}` has "
+                f"an event at 0, or follow-up before it, for id {first_few(cohort.ids[undefined])}. "
                 "Give the event a small positive time, such as half a day, or choose another baseline."
             )
     last_visit = max(float(records.time.max(initial=-np.inf)) for records in cohort.responses)
@@ -154,8 +156,11 @@ def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
         raise DataError(
             f"Nobody is ever at risk: `{spec.causes[0].survival.time.label}` always equals the entry time."
         )
-    if origin < 0 and any(cause.baseline == "weibull" for cause in spec.causes):
-        raise DataError("A Weibull hazard is defined only after time 0, so `origin` cannot be negative.")
+    for kind in (BASELINES[cause.baseline] for cause in spec.causes):
+        if origin < 0 and kind.in_log_time:
+            raise DataError(
+                f"A {kind.words} hazard is defined only after time 0, so `origin` cannot be negative."
+            )
     for marker, count in zip(spec.submodels, np.sum(counts, axis=0), strict=True):
         if count == 0:
             raise DataError(f"`{marker.response.label}` has no usable value at any visit.")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
 from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
 from jointmix.data.records import time_keys
 from jointmix.errors import DataError, first_few
@@ -14,7 +14,7 @@ from jointmix.formula.functions import State
 from jointmix.likelihood.parameters import ONE, ZERO, Slots
 from jointmix.likelihood.row_sets import Addend
 from jointmix.models.effects import Effects
-from jointmix.models.events.baselines import Baseline
+from jointmix.models.events.baselines import Baseline, baseline_from
 from jointmix.models.events.links import Link
 from jointmix.models.events.paths import Path, Timeframe
 from jointmix.models.events.timeline import Cuts
@@ -72,7 +72,7 @@ class Hazard:
         self._effects = effects
         self._linked = {link: markers[link.marker].predictors[link.kind.role] for link in spec.links.values()}
         self.baselines = {
-            level: None if fields is None else Baseline(**fields)
+            level: None if fields is None else baseline_from(fields)
             for level, fields in frozen["baselines"].items()
         }
         suffixes = {
@@ -112,13 +112,9 @@ class Hazard:
         self.link_indices = self.coefficients[list(self.link_columns)]
         self.indices = np.append(self.plain_indices, self.link_indices)
 
-    def weibull_shapes(self, natural: Array) -> list[float]:
-        kinds = {level: one.kind for level, one in self.baselines.items() if one}
-        return [
-            1 + float(natural[self.baseline_indices[level][1]])
-            for level, kind in kinds.items()
-            if kind == "weibull"
-        ]
+    def fitted_baselines(self) -> list[tuple[Baseline, Indices]]:
+        """Each stratum's that has events, with the places of its coefficients."""
+        return [(one, self.baseline_indices[level]) for level, one in self.baselines.items() if one]
 
     def cuts(self, frame: Timeframe, paths: Mapping[str, Path]) -> Cuts:
         parts = [frame.cuts(self.spec.factors, self.states, frame.cohort.event_covariates)]

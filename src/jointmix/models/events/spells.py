@@ -15,13 +15,20 @@ from jointmix.models.events.steepness import hazard_steepness
 from jointmix.models.events.timeline import Clock
 from jointmix.models.model import Model
 
-# In s, with t = s^power, a Weibull hazard behaves as s^(power · shape - 1); this keeps that smooth.
+# In s, with t = s^power, a hazard whose integral is t^order behaves as s^(power · order - 1).
+# This product keeps that smooth.
 _SMOOTHNESS, _HIGHEST_POWER = 3.3, 40.0
 
 
 def clock_of(model: Model, level: int, natural: Array) -> Clock:
-    if shapes := [shape for hazard in model.hazards for shape in hazard.weibull_shapes(natural)]:
-        return Clock(level, float(np.clip(_SMOOTHNESS / max(min(shapes), 1e-3), 1, _HIGHEST_POWER)))
+    baselines = [pair for hazard in model.hazards for pair in hazard.fitted_baselines()]
+    orders = [
+        order for one, indices in baselines if (order := one.order_at_zero(natural[indices])) is not None
+    ]
+    if orders:
+        return Clock(
+            level, _SMOOTHNESS / float(np.clip(min(orders), _SMOOTHNESS / _HIGHEST_POWER, _SMOOTHNESS))
+        )
     factors = [factor for part in model.spec.parts for factor in part.factors]
     singular = may_be_singular(factors, model.spec.time)
     return Clock(level, _SMOOTHNESS, model.origin) if singular else Clock(level)

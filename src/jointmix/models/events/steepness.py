@@ -42,8 +42,8 @@ class Curve(NamedTuple):
         nudge = _NUDGE * (stop - start)
         times = np.array([stop, stop - nudge, start + nudge, start + 2 * nudge])
         at_stop, before, at_start, after = self(times.ravel()).reshape(times.shape)
-        # The clock's power looks after a Weibull hazard that falls from zero.
-        falling = (at_start - after) * (self.baseline.kind != "weibull")
+        # The clock's power looks after a power of time that falls from zero.
+        falling = (at_start - after) * (not self.baseline.in_log_time)
         return np.asarray(np.array([at_stop - before, falling]) / _NUDGE)
 
 
@@ -71,9 +71,9 @@ class Steepness(NamedTuple):
 
 def hazard_steepness(hazard: Hazard, natural: Array, origin: float, last: float) -> Steepness:
     curves = []
-    for level, baseline in hazard.baselines.items():
-        if baseline is not None and not baseline.stepped:
-            curve = Curve(baseline, natural[hazard.baseline_indices[level]])
+    for baseline, indices in hazard.fitted_baselines():
+        if not baseline.stepped:
+            curve = Curve(baseline, natural[indices])
             edges = np.unique(np.clip([origin, *baseline.cuts, last], origin, last))
             if curve.changes(edges[:-1], edges[1:]).max(initial=0) > _STEEP:
                 curves.append(curve)
@@ -98,14 +98,13 @@ class FollowUp(NamedTuple):
 
 
 def rough_baseline(baseline: Baseline, seen: FollowUp) -> Array:
-    """Coefficients for the best hazard exp(level + rate · u), where u is time, or for a Weibull its log."""
+    """Coefficients for the best hazard exp(level + rate · u), where u is time or its log."""
     events = float(seen.weights @ seen.ended)
     if baseline.stepped or not seen.bunched:
         exposure = float(seen.weights @ (seen.exit - seen.entry))
         return baseline.constant * (np.log(events / exposure) if events and exposure else 0.0)
-    weibull = baseline.kind == "weibull"
     with np.errstate(divide="ignore"):
-        start, stop = (np.log(time) if weibull else time for time in (seen.entry, seen.exit))
+        start, stop = (np.log(time) if baseline.in_log_time else time for time in (seen.entry, seen.exit))
     centre = float(np.average(stop[seen.ended], weights=seen.weights[seen.ended]))
     spread = float(stop[seen.ended].std())
     at_risk = stop > start
@@ -120,9 +119,6 @@ def rough_baseline(baseline: Baseline, seen: FollowUp) -> Array:
     bounds = np.log(np.array([_GENTLEST_START, _STEEPEST_START]) / spread)
     best = optimize.minimize_scalar(log_exposure, bounds=bounds, method="bounded", options={"xatol": 0.01})
     rate, level = np.exp(best.x), np.log(events) - best.fun
-    if weibull:
-        return np.array([level - rate * centre, rate - 1])
-    # Every other smooth baseline can be a straight line.
     times = np.quantile(np.append(seen.entry, seen.exit), np.linspace(0, 1, _PROJECTION_POINTS))
     times = np.append(times, np.linspace(times[0], times[-1], _PROJECTION_POINTS))
-    return np.asarray(np.linalg.lstsq(baseline.basis(times), level + rate * (times - centre))[0])
+    return baseline.line(level - rate * centre, rate, times)

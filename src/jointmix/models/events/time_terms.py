@@ -10,7 +10,7 @@ from jointmix.formula.breaks import switches
 from jointmix.formula.design import Design
 from jointmix.formula.functions import State
 from jointmix.formula.parse import Product
-from jointmix.models.events.baselines import WITH_KNOTS, Baseline
+from jointmix.models.events.baselines import Baseline
 from jointmix.models.spec import CauseSpec
 
 #: Shares of the follow-up at which a term is compared with a baseline.
@@ -30,7 +30,7 @@ def _in_time_alone(cause: CauseSpec, time: str) -> Iterator[Product]:
 
 def _is_flexible(baseline: Baseline) -> bool:
     """With few events, a spline or step function is only a constant."""
-    return baseline.kind in WITH_KNOTS and len(baseline.names) > 1
+    return baseline.has_knots and len(baseline.names) > 1
 
 
 def _repeats(baseline: Baseline, product: Product, states: dict[str, State], time: str, grid: Array) -> bool:

@@ -10,7 +10,7 @@ from jointmix.errors import FormulaError, check_choice, first_few, spelled
 from jointmix.formula.breaks import check_defined_between_visits, check_no_instants
 from jointmix.formula.functions import WHOLE_TERMS
 from jointmix.formula.parse import Formula
-from jointmix.models.events.baselines import BASELINES, WITH_KNOTS
+from jointmix.models.events.baselines import BASELINES
 from jointmix.models.events.links import check_linkable, default_links, links_in
 from jointmix.models.events.survival import Survival
 from jointmix.models.predictor import with_intercept
@@ -34,9 +34,10 @@ def _read_knots(kind: str, knots: Any) -> list[float] | None:
     check_choice("baseline", kind, BASELINES, _OUR_BASELINES)
     if knots is None:
         return None
-    if kind not in WITH_KNOTS:
+    if not BASELINES[kind].has_knots:
+        with_knots = [name for name, one in BASELINES.items() if one.has_knots]
         raise FormulaError(
-            f"A {kind} baseline has no knots. Drop `knots`, or choose from: {first_few(WITH_KNOTS)}."
+            f"A {kind} baseline has no knots. Drop `knots`, or choose from: {first_few(with_knots)}."
         )
     if np.ndim(knots) != 1 or len(knots) > _MOST_KNOTS or not all(isinstance(knot, Real) for knot in knots):
         raise FormulaError(

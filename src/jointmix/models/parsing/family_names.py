@@ -12,18 +12,7 @@ _CALL = re.compile(
     re.VERBOSE,
 )
 _NAMES = list(dict.fromkeys(family.name for family in FAMILIES))
-#: Each has our family's variance and default link.
-_ALIASES = {
-    "normal": "gaussian",
-    "bernoulli": "binomial",
-    "nbinom2": "negative_binomial",
-    "negative.binomial": "negative_binomial",
-    "negbinomial": "negative_binomial",
-    "beta_family": "beta",
-    "t_family": "student_t",
-    "student": "student_t",
-    "cumulative": "ordinal",
-}
+_ALIASES = {alias: family.name for family in FAMILIES for alias in family.aliases}
 _OUR_WAYS = {
     "logistic": "For a logistic regression, write family='binomial'.",
     "logit": "Write family='binomial'.",

@@ -56,7 +56,7 @@ class Averaging:
     def linear(self) -> bool:
         """Whether the link of a mean is the main predictor at some design."""
         submodel = self.target.submodel
-        plain = not (submodel.family.zero_inflated or submodel.ordinal)
+        plain = not (submodel.family.zero_inflated or submodel.ordered)
         return submodel.family.link == "identity" or (plain and self.level == "zero")
 
 
@@ -69,7 +69,7 @@ def _linked(averaging: Averaging, by_scale: Sequence[Sequence[Array]]) -> Linear
     parts = []
     for scale, means in zip(averaging.scales, by_scale, strict=True):
         found = Linearised.of(*means)
-        if averaging.target.submodel.ordinal:
+        if averaging.target.submodel.ordered:
             width = scale.high - scale.low
             found = found.through(Affine(1 / width, -scale.low / width))
         parts.append(found.through(LINKS[scale.link]))

@@ -84,7 +84,7 @@ def geometric_ratio(submodel: Submodel, kind: str) -> Geometric | None:
     response, wanted = submodel.spec.response.expression, kind.replace("_", " ")
     while response.operation == "I":
         response = response.arguments[0]
-    if submodel.ordinal:
+    if submodel.ordered:
         raise FormulaError(
             f"The mean of the ordinal `{response.label}` scores its categories, so it has no {wanted}. "
             "Use kind='difference'."
@@ -93,7 +93,7 @@ def geometric_ratio(submodel: Submodel, kind: str) -> Geometric | None:
         return Geometric(1.0, f"the odds of {response.arguments[0].label}")
     if kind == "ratio" and (found := _logarithm(response)):
         return found
-    if submodel.family.name == "binomial" or _keeps_proportions(response):
+    if submodel.family.has_trials or _keeps_proportions(response):
         return None
     raise FormulaError(
         f"The means are of `{response.label}`, and their {wanted} says nothing of the untransformed "

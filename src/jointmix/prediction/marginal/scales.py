@@ -149,10 +149,10 @@ class Measure(NamedTuple):
 
 def _as_written(submodel: Submodel) -> Measure:
     label, inverse = submodel.spec.response.label, LINKS[submodel.family.link].inverse
-    if submodel.ordinal:
+    if submodel.ordered:
         scale = Scale.of(submodel)
         return Measure([inverse, Affine(scale.high - scale.low, scale.low)], "mean score", label)
-    if submodel.family.name == "binomial":
+    if submodel.family.has_trials:
         counted = submodel.spec.response.parts[0].label
         success = f"{label} = {submodel.categories[-1]}" if submodel.categories else counted
         return Measure([inverse], "probability", success)
@@ -176,7 +176,7 @@ def _back_transformed(submodel: Submodel, written: Measure) -> Measure:
 
 def measure_of(submodel: Submodel, scale: str) -> Measure:
     written, link = _as_written(submodel), submodel.family.link
-    if scale == "link" and submodel.ordinal:
+    if scale == "link" and submodel.ordered:
         return Measure([], "mean cumulative logit", written.subject)
     if scale == "link" and link != "identity":
         return Measure([], written.noun, f"{written.subject}, on the {link} scale")

@@ -154,7 +154,7 @@ def _comparing(kind: str, averaging: Averaging) -> _Comparing:
         return _Comparing(averaging, measure.curves if are_affine(measure.curves) else None, words)
     if averaging.scale == "link":
         raise FormulaError(f"On the link's scale a contrast is a difference. For the {wanted}, drop `scale`.")
-    if kind == "odds_ratio" and submodel.ordinal:
+    if kind == "odds_ratio" and submodel.ordered:
         return _Comparing(replace(averaging, scale="link"), [], f"cumulative odds ratio of {written.subject}")
     if kind == "odds_ratio" and measure.noun == "probability":
         words = f"odds ratio of {measure.subject}"
