@@ -109,13 +109,14 @@ class Fitter:
         objective = self.objective
         return cheapest_scheme(
             objective.rank,
+            objective.n_outer,
             lambda: objective.strengths(working),
             objective.problem.log_concave,
             self.request.seed,
         )
 
     def sample(self, size: int) -> Scheme:
-        return Scheme(Request("qmc", size, seed=self.request.seed))
+        return Scheme(Request("qmc", size, seed=self.request.seed), outer=self.objective.n_outer)
 
     def rough(self, working: Array) -> Evaluation:
         """Near the maximum, with the cheapest rule, and from a part of the data if there are many."""

@@ -20,12 +20,16 @@ def _count_strong(strengths: Array) -> int:
 
 
 def cheapest_scheme(
-    rank: int, strengths: Callable[[], Sequence[Array]], log_concave: bool, seed: int = 0
+    rank: int, n_outer: int, strengths: Callable[[], Sequence[Array]], log_concave: bool, seed: int = 0
 ) -> Scheme:
     """The ladder of grids, or the smallest sample if the rank is too high for grids."""
-    strong = max(_count_strong(one) for one in strengths()) if rank > 2 else rank
-    scheme = Scheme(strong=strong, wide=not log_concave)
-    return scheme if scheme.ladder(rank).affordable else Scheme(Request("qmc", SAMPLE_SIZES[0], seed=seed))
+    strong = (
+        max(_count_strong(one[n_outer:]) for one in strengths()) + n_outer if rank - n_outer > 2 else rank
+    )
+    scheme = Scheme(strong=strong, wide=not log_concave, outer=n_outer)
+    if scheme.ladder(rank).affordable:
+        return scheme
+    return Scheme(Request("qmc", SAMPLE_SIZES[0], seed=seed), outer=n_outer)
 
 
 def climb(
@@ -63,10 +67,10 @@ def climb(
 
 def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, State]:
     """Rules for a block outside a fit. The state's values are the terms', less their constants."""
-    scheme = cheapest_scheme(block.rank, lambda: [block.strengths(natural)], log_concave)
+    scheme = cheapest_scheme(block.rank, block.n_outer, lambda: [block.strengths(natural)], log_concave)
     state = block.start(np.ones(block.terms.subject.max() + 1))
     if scheme.automatic and block.rank:
         levels, values = climb(block, natural, scheme, state, threshold)
         return scheme, state._replace(levels=levels, values=values)
-    scheme = scheme if scheme.automatic else Scheme(Request("qmc", SAMPLE_SIZES[-1]))
+    scheme = scheme if scheme.automatic else Scheme(Request("qmc", SAMPLE_SIZES[-1]), outer=block.n_outer)
     return scheme, state._replace(values=block.valuer(natural, scheme, state)(state.levels))

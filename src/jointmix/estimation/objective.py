@@ -82,9 +82,9 @@ def built(block: Block | _Recipe) -> Block:
     )
 
 
-def _start(block: Block, chunk: Any) -> tuple[State, tuple[int, int, int]]:
+def _start(block: Block, chunk: Any) -> tuple[State, tuple[int, int, int, int]]:
     state = block.start(chunk.weights)
-    return state, (block.rank, len(state.levels), len(chunk.weights))
+    return state, (block.rank, block.n_outer, len(state.levels), len(chunk.weights))
 
 
 def _evaluate(
@@ -132,9 +132,10 @@ class Objective:
     chunks: Sequence[Held]
     blocks: Sequence[Held]
     time_level: int
-    #: The states to start from, the largest rank of any block, and the counts over all blocks.
+    #: The states to start from, the most directions of any block, and the counts over all blocks.
     states: list[Held]
     rank: int
+    n_outer: int
     n_terms: int
     n_subjects: int
     restriction: Restriction | None
@@ -146,8 +147,8 @@ class Objective:
     ) -> "Objective":
         blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_level, natural), chunks))
         states, counts = pool.step(_start, blocks, chunks)
-        ranks, terms, subjects = zip(*counts, strict=True)
-        sizes = max(ranks), sum(terms), sum(subjects)
+        ranks, outers, terms, subjects = zip(*counts, strict=True)
+        sizes = max(ranks), max(outers), sum(terms), sum(subjects)
         return cls(problem, pool, chunks, blocks, time_level, states, *sizes, problem.restriction)
 
     def natural(self, working: Array) -> Array:

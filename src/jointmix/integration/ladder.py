@@ -24,6 +24,9 @@ _MOST_SAMPLED = 3_000_000
 
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
 _LATER_COUNTS, _FEWEST_WEAK = (5, 6, 7, 9, 12), 3
+# With nodes placed given the outer directions: the counts of those, and of the first and later others.
+_OUTER_COUNTS = (5, 8, 11, 15, 20)
+_INNER_COUNTS = ((3, 3), (4, 3), (5, 4), (7, 5), (9, 6))
 _MOST_HERMITE = 300
 # A trapezoid's central step, its ratio from rung to rung, and the longest step that still shows a peak.
 _FIRST_STEP, _SHRINK, _WIDEST_GAP = 0.55, 0.7, 3.0
@@ -96,6 +99,37 @@ class GridLadder:
         weak = self._weak_counts(level)
         strong = rules.trapezoid(self.dimension - len(weak), *self._step_and_reach(level))
         return rules.crossed(strong, rules.gauss_hermite(weak, pruned=True)) if weak else strong
+
+
+@dataclass(frozen=True)
+class ConditionalLadder(GridLadder):
+    """For an integrand that is nearly normal given its last `outer` directions, and has its nodes placed so.
+
+    Those get most of the nodes. The first `dimension - weak` of the others get a few more than the rest.
+    """
+
+    outer: int = 1
+
+    def _inner_counts(self, level: int) -> tuple[int, ...]:
+        rung = min(level, len(_INNER_COUNTS) - 1)
+        first, later = (count + 3 * (level - rung) for count in _INNER_COUNTS[rung])
+        weak = min(later, _FEWEST_WEAK + level // 2)
+        counts = (first, *[later] * (self.dimension - self.weak - 1), *[weak] * self.weak)
+        return counts[: self.dimension - self.outer]
+
+    def _size(self, level: int) -> int:
+        if level < self.first_trapezoid:
+            count = _OUTER_COUNTS[level]
+        else:
+            count = 2 * rules.trapezoid_steps(*self._step_and_reach(level)) + 1
+        return int(math.prod(self._inner_counts(level)) * count**self.outer)
+
+    def rule(self, level: int) -> Rule:
+        inner = self._inner_counts(level)
+        if level < self.first_trapezoid:
+            return rules.gauss_hermite((*inner, *[_OUTER_COUNTS[level]] * self.outer), pruned=True)
+        outer = rules.trapezoid(self.outer, *self._step_and_reach(level))
+        return rules.crossed(rules.gauss_hermite(inner, pruned=True), outer)
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,11 @@ def gauss_hermite(counts: tuple[int, ...], pruned: bool = False) -> Rule:
 
 @lru_cache(maxsize=32)
 def crossed(first: Rule, second: Rule) -> Rule:
-    """The product of two rules, named after the first."""
+    """The product of two rules, named after the larger."""
     left, right = np.divmod(np.arange(len(first.nodes) * len(second.nodes)), len(second.nodes))
     nodes = np.hstack([first.nodes[left], second.nodes[right]])
-    return Rule(first.method, first.size, nodes, first.log_weights[left] + second.log_weights[right])
+    named = max(first, second, key=lambda rule: rule.size)
+    return Rule(named.method, named.size, nodes, first.log_weights[left] + second.log_weights[right])
 
 
 def trapezoid_steps(step: float, reach: float) -> int:

@@ -110,6 +110,8 @@ class Block(ABC):
     terms: Terms
     #: How many directions need nodes, all levels of nesting together.
     rank: int
+    #: How many of those a predictor other than the main one loads on, if the rest may be placed given them.
+    n_outer: int = 0
     #: By Gaussian set: for each term, the sum of its rows' log SDs.
     log_sd_totals: Sequence[LogSd] = ()
 

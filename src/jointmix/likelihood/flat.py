@@ -50,6 +50,8 @@ class FlatBlock(Block):
             # At generic parameters the rank is that of the designs; at the estimates it could be less.
             strengths = self._units(generic).rotate()
             self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())
+        if not self.rows.peaked:
+            self.n_outer = min(self.rank, int((others["first_fixed"] - others["first"])[:, 1:].sum()))
 
     def _units(self, natural: Array) -> Units:
         frames = identity_frames(len(self.rows.spans), self.rows.n_effects)
@@ -61,6 +63,11 @@ class FlatBlock(Block):
         units = self._units(natural)
         if self.rows.n_gaussian:
             units.condition()
+        if 0 < scheme.outer < self.rank:
+            units.rotate(scheme.outer)
+            return units, (
+                units.adapt_given_outer(scheme.outer, guesses[0] if guesses else None, scheme.mode_tolerance),
+            )
         # The ladder wants the strongest directions first. An intercept and a slope come that way.
         n_sources = self.rows.sets["n_random"][self.rows.n_gaussian :].sum()
         unordered = self.rank > 2 or (self.rank == 2 and n_sources > 1)
@@ -77,7 +84,7 @@ class FlatBlock(Block):
         units = self._units(natural)
         if self.rows.n_gaussian:
             units.condition()
-        return np.asarray(np.quantile(units.rotate(), 0.9, axis=0))
+        return np.asarray(np.quantile(units.rotate(self.n_outer), 0.9, axis=0))
 
     def farthest_peaks(self, natural: Array, scheme: Scheme, state: State) -> Array:
         if not self.rows.peaked:

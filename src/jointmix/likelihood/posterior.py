@@ -60,14 +60,14 @@ class Cloud(NamedTuple):
 
     units: Array
     frames: Array
-    nodes: Array
+    nodes: Array  # (units, directions, nodes)
     weights: Array
 
     def of_rows(self, rows: Indices, members: Indices, loadings: Array) -> "RowCloud":
         """For rows of these members of the cloud, whose predictors have these loadings on z."""
         own = np.einsum("pjq,jqk->pjk", loadings, self.frames[members])
         seen = 1 + self.nodes.shape[1]
-        shifts = own[:, :, :1] + own[:, :, 1:seen] @ self.nodes.T
+        shifts = own[:, :, :1] + (own[:, :, None, 1:seen] @ self.nodes[members])[:, :, 0]
         cov = np.einsum("pjk,qjk->jpq", own[:, :, seen:], own[:, :, seen:])
         return RowCloud(rows, shifts, self.weights[members], cov)
 
@@ -75,7 +75,10 @@ class Cloud(NamedTuple):
         n_units, n_nodes = self.weights.shape
         chosen = pick(self.weights.reshape(-1), np.arange(n_units + 1) * n_nodes, rng, count) % n_nodes
         points = rng.standard_normal((n_units, count, self.frames.shape[2]))
-        points[:, :, 0], points[:, :, 1 : 1 + self.nodes.shape[1]] = 1.0, self.nodes[chosen]
+        points[:, :, 0], points[:, :, 1 : 1 + self.nodes.shape[1]] = (
+            1.0,
+            np.take_along_axis(self.nodes, chosen[:, None], axis=2).transpose(0, 2, 1),
+        )
         return np.asarray(points @ self.frames.transpose(0, 2, 1))
 
 
@@ -83,7 +86,7 @@ def row_clouds(clouds: Iterable[Cloud], unit: Indices, loadings: Array) -> Itera
     """For rows in these units, a manageable number at a time. `loadings` is (predictors, rows, effects)."""
     for cloud in clouds:
         rows = np.flatnonzero(np.isin(unit, cloud.units))
-        step = 1 + _CELLS_AT_ONCE // len(cloud.nodes)
+        step = 1 + _CELLS_AT_ONCE // cloud.weights.shape[1]
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
             yield cloud.of_rows(some, np.searchsorted(cloud.units, unit[some]), loadings[:, some])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.integration.ladder import SAMPLING, GridLadder, Request
+from jointmix.integration.ladder import SAMPLING, ConditionalLadder, GridLadder, Request
 from jointmix.integration.rules import Rule, balanced
 
 # With one sample for all subjects their errors would add up; with several they mostly cancel.
@@ -21,12 +21,14 @@ class Scheme:
 
     Directions after the first `strong` get fewer nodes. `wide` is for integrands that are not
     log-concave, where a second mode may hide. `replicate` picks an independent set of samples.
+    With `outer` directions, on which a row's dispersion loads, the others' nodes are placed given those.
     """
 
     request: Request = field(default_factory=Request)
     strong: int = 99
     wide: bool = False
     replicate: int = 0
+    outer: int = 0
 
     @property
     def automatic(self) -> bool:
@@ -48,6 +50,8 @@ class Scheme:
 
     def ladder(self, dimension: int) -> GridLadder:
         weak = max(dimension - self.strong, 0)
+        if 0 < self.outer < dimension:
+            return ConditionalLadder(dimension, weak, outer=self.outer)
         return (
             GridLadder(dimension, weak, _WIDE_REACH, growth=_WIDE_GROWTH)
             if self.wide and dimension <= 2

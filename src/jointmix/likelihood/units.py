@@ -1,11 +1,10 @@
 """One pass of the kernels over a set of integrals: condition, rotate, adapt, sum."""
 
 from collections.abc import Iterable, Iterator
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from jointmix.arrays import Array, expand
+from jointmix.arrays import Array, Indices, expand
 from jointmix.integration.rules import Rule
 from jointmix.interrupts import check_stop
 from jointmix.likelihood.families.family import n_channels
@@ -20,7 +19,9 @@ from jointmix.likelihood.kernels.gaussian import (
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import Layout
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS, ModeScratch, adapt_frames
+from jointmix.likelihood.kernels.placing import place_nodes
 from jointmix.likelihood.kernels.sums import Placement, Sums, SumScratch, add_row_curvature, sum_nodes
+from jointmix.likelihood.nodes import Nodes, outer_nodes, packed
 from jointmix.likelihood.posterior import Cloud
 from jointmix.likelihood.rows import loadings_of
 
@@ -29,18 +30,10 @@ _LONGEST_TILE, _MOST_CELLS = 120, 2**19
 _CELLS_A_CALL = 20_000_000
 _MOMENTS_AT_ONCE = 2**24
 _PRIOR_REACH = 10.0
-_PACKED: WeakKeyDictionary[Rule, tuple[Array, Array]] = WeakKeyDictionary()
-
-
-def _pack(rule: Rule) -> tuple[Array, Array]:
-    """A rule's nodes under a row of ones, and its log volumes, padded with nodes of no weight."""
-    if rule not in _PACKED:
-        count, dimension = rule.nodes.shape
-        nodes, log_volumes = aligned(1 + dimension, padded(count)), aligned(1, padded(count))
-        nodes[0], nodes[1:, :count], nodes[1:, count:] = 1.0, rule.nodes.T, 0.0
-        log_volumes[0, :count], log_volumes[0, count:] = rule.log_volumes, -np.inf
-        _PACKED[rule] = nodes, log_volumes
-    return _PACKED[rule]
+# Units with nodes of their own are taken so few at a time that those stay in the cache.
+_OWN_NODES_AT_ONCE = 50_000
+# Given the outer directions, one Newton step from within a standard deviation is near enough.
+_INNER_TOLERANCE = 0.99
 
 
 def identity_frames(n_units: int, n_effects: int) -> Array:
@@ -67,6 +60,8 @@ class Units:
         self._channels = n_channels(int(layout.sets["n_predictors"].max()))
         priors = np.empty((len(frames), rank, 1 + rank))
         priors[:] = np.eye(rank, 1 + rank, 1)
+        self._n_outer = 0
+        self._most_rows = rows
         self.placement = Placement(frames, priors, np.zeros(len(frames)))
 
     def condition(self) -> None:
@@ -75,12 +70,66 @@ class Units:
         scratch = np.empty((1 + size, self._gaussian_rows)), np.empty((size, size)), np.empty(size)
         condition(self.layout, frames, log_scales, *scratch)
 
-    def rotate(self) -> Array:
-        """Put the directions that the rows see first, and give their strengths."""
+    def rotate(self, n_outer: int = 0) -> Array:
+        """Put the directions that the rows see first, and give their strengths. The outer ones lead."""
         frames = self.placement.frames
-        strengths, width = np.empty((len(frames), self.rank)), frames.shape[2]
-        rotate_frames(self.layout, frames, strengths, np.empty((width, self._n_loadings)), np.empty(width))
+        strengths = np.empty((len(frames), self.rank))
+        width = frames.shape[2]
+        rotate_frames(
+            self.layout, frames, n_outer, strengths, np.empty((width, self._n_loadings)), np.empty(width)
+        )
         return strengths
+
+    def adapt_given_outer(self, n_outer: int, guesses: Array | None, tolerance: float) -> Array:
+        """Where a dispersion is random, the scale of the other directions changes with it: a funnel.
+
+        So only the leading `n_outer` directions are adapted now, and the others at each node of those.
+        """
+        frames, _, log_scales = self.placement
+        seen = frames[:, :, 1 : 1 + self.rank]
+        # With the outer directions last, their part of the triangular root is their marginal one.
+        seen[:] = np.roll(seen, -n_outer, axis=2)
+        joint = Units(self.layout, frames.copy(), self.rank, self._most_rows)
+        modes = joint.adapt(guesses, tolerance)
+        self._n_outer = n_outer
+        self._joint = joint.placement.priors
+        # A failure there must show in the result.
+        log_scales += 0.0 * joint.placement.log_scales
+        return modes
+
+    def _own_nodes(self, layout: Layout, frames: Array, joint: Array, rule: Rule) -> Nodes:
+        """For the units that have these spans, frames and joint adaptations."""
+        n_inner = self.rank - self._n_outer
+        standard, parent = outer_nodes(rule, self._n_outer)
+        # (units, outer nodes, rank): where the joint normal approximation has each outer node's centre.
+        centres = joint[:, None, :, 0] + standard @ joint[:, :, 1 + n_inner :].transpose(0, 2, 1)
+        outer = np.ascontiguousarray(centres[:, :, n_inner:])
+        pinned = np.repeat(frames[:, None, :, : 1 + n_inner], len(standard), axis=1)
+        pinned[..., 0] += outer @ frames[:, :, 1 + n_inner : 1 + self.rank].transpose(0, 2, 1)
+        spans = np.repeat(layout.spans, len(standard), axis=0)
+        given = Units(
+            layout._replace(spans=spans), pinned.reshape(-1, *pinned.shape[2:]), n_inner, self._most_rows
+        )
+        given.adapt(centres[:, :, :n_inner].reshape(-1, n_inner), _INNER_TOLERANCE)
+        inner = given.placement.priors.reshape(*outer.shape[:2], n_inner, 1 + n_inner)
+        log_scales = given.placement.log_scales.reshape(outer.shape[:2])
+        # Far out, where rounding hides the mode, a node has no weight anyway.
+        if (lost := np.isnan(log_scales)).any():
+            inner[lost] = 0.0
+            log_scales[lost] = -np.inf
+        log_scales += np.log(joint[:, n_inner:, 1 + n_inner :].diagonal(axis1=1, axis2=2)).sum(axis=1)[
+            :, None
+        ]
+        shared = packed(rule)
+        own = Nodes(*(aligned(len(frames), *part.shape[1:]) for part in shared))
+        place_nodes(shared.points[0], shared.log_volumes[0], parent, outer, inner, log_scales, *own)
+        return own
+
+    def _nodes_of(self, rule: Rule, units: Indices) -> Nodes:
+        if not self._n_outer:
+            return packed(rule)
+        layout = self.layout._replace(spans=self.layout.spans[units])
+        return self._own_nodes(layout, self.placement.frames[units], self._joint[units], rule)
 
     def adapt(self, guesses: Array | None, tolerance: float) -> Array:
         """Centre and scale the nodes. The modes that come back are good guesses for a nearby point."""
@@ -120,7 +169,7 @@ class Units:
         sums = Sums(
             np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube, node_weights, cube
         )
-        self._sum(self.layout, rules, self.placement, sums)
+        self._sum(self.layout, rules, self.placement, sums, 0)
         return sums.log_integrals
 
     def log_integrals(self, rules: Iterable[tuple[Rule, Array]]) -> Array:
@@ -131,12 +180,15 @@ class Units:
         """The units' posteriors, a manageable number at a time."""
         for rule, units in rules:
             count = len(rule.nodes)
-            for start in range(0, len(units), step := 1 + _MOST_CELLS // count):
+            step = 1 + _MOST_CELLS // count
+            for start in range(0, len(units), step):
                 some = units[start : start + step]
                 weights = np.empty((len(some), padded(count)))
                 self._values([(rule, some)], weights)
                 shares = weights[:, :count] / weights.sum(axis=1, keepdims=True)
-                yield Cloud(some, self.placement.frames[some, 1:], rule.nodes, shares)
+                points = self._nodes_of(rule, some).points[:, 1:, :count]
+                own = np.broadcast_to(points, (len(some), *points.shape[1:]))
+                yield Cloud(some, self.placement.frames[some, 1:], own, shares)
 
     def gaussian_pulls(self, placement: Placement) -> Array:
         layout, (n_units, _, width) = self.layout, placement.frames.shape
@@ -205,7 +257,7 @@ class Units:
         )
         if n_units < len(self.layout.spans):
             rules = [(rule, at[(some.start <= at) & (at < some.stop)] - some.start) for rule, at in rules]
-        self._sum(layout, rules, placement, sums)
+        self._sum(layout, rules, placement, sums, some.start)
         if width > 1 + self.rank:
             scratch = np.zeros((n_moments,) * 2), np.zeros((1 + n_effects, 4, padded(len(layout.entries))))
             inputs = (layout.entries, placement.frames, sums.gaussian_pulls, sums.moments, self.rank)
@@ -216,8 +268,14 @@ class Units:
         return sums.moments
 
     def _sum(
-        self, layout: Layout, rules: Iterable[tuple[Rule, Array]], placement: Placement, sums: Sums
+        self,
+        layout: Layout,
+        rules: Iterable[tuple[Rule, Array]],
+        placement: Placement,
+        sums: Sums,
+        first: int,
     ) -> None:
+        """Over the units from `first` on, which the layout, rules and placement count from there."""
         rows, n_effects = self._other_rows, placement.frames.shape[1]
         n_features = (n_effects + len(layout.coefficients)) * (len(sums.scores) > 0)
         n_pairs = sums.row_moments.shape[1]
@@ -228,8 +286,7 @@ class Units:
         )
         mean_rows = WIDTH + layout.design.shape[1] / max(len(self.layout.spans), 1)
         for rule, units in rules:
-            nodes, log_volumes = _pack(rule)
-            count = nodes.shape[1]
+            count = padded(len(rule.nodes))
             tile = min(count, _LONGEST_TILE, padded(1 + _MOST_CELLS // (rows * self._channels)))
             long, short = aligned(3 + n_features, count), aligned(self._channels * rows + 2 * n_spare, tile)
             cells = short[2 * n_spare :].reshape(self._channels, rows, tile)
@@ -243,8 +300,9 @@ class Units:
                 short[n_spare : 2 * n_spare],
             )
             # A kernel cannot be interrupted. Node weights are asked for a few units at a time anyway.
-            step = len(units) if sums.node_weights.size else int(_CELLS_A_CALL / (count * mean_rows))
+            step = _OWN_NODES_AT_ONCE // count if self._n_outer else int(_CELLS_A_CALL / (count * mean_rows))
+            step = len(units) if sums.node_weights.size else step
             for start in range(0, len(units), step + 1):
                 check_stop()
                 some = units[start : start + step + 1]
-                sum_nodes(layout, placement, some, nodes, log_volumes, sums, scratch)
+                sum_nodes(layout, placement, some, *self._nodes_of(rule, first + some), sums, scratch)

@@ -16,7 +16,7 @@ from jointmix.models.effects import Bracket, Effects
 from jointmix.models.events.hazard import Hazard
 from jointmix.models.grouping import Nesting, group_key
 from jointmix.models.least_squares import Start, start_of
-from jointmix.models.predictor import DISPERSION, MEAN, Predictor
+from jointmix.models.predictor import DISPERSION, Predictor
 from jointmix.models.quantities import Quantity, gradients_of
 from jointmix.models.spec import Spec
 from jointmix.models.submodel import Submodel
@@ -132,9 +132,7 @@ class Model:
 
     @property
     def log_concave(self) -> bool:
-        """Whether each integrand surely has one mode."""
-        random_spread = any(len(one.effects) for one in self.predictors if one.role != MEAN)
-        return not random_spread and all(submodel.family.log_concave for submodel in self.submodels)
+        return all(submodel.family.log_concave for submodel in self.submodels)
 
     @property
     def from_origin(self) -> bool:

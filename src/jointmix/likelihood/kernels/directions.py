@@ -4,7 +4,10 @@ import math
 
 from jointmix.arrays import Array
 from jointmix.likelihood.kernels.compiling import inline, kernel
-from jointmix.likelihood.kernels.layout import Layout, fill_loadings, rows_of
+from jointmix.likelihood.kernels.layout import Layout, fill_loadings, n_rows_with, rows_of
+
+# A squared length below this share of the longest is rounding.
+_ROUNDING = 1e-20
 
 
 @inline
@@ -31,12 +34,28 @@ def _remove_units(layout: Layout, unit: int, loadings: Array) -> None:
         at += count
 
 
+@inline
+def _longest(loadings: Array, start: int, first: int, end: int) -> tuple[int, float]:
+    """Which of these rows has the most left from direction `start` on, and the square of that."""
+    pivot, longest = 0, 0.0
+    for j in range(first, end):
+        squares = 0.0
+        for k in range(start, len(loadings)):
+            squares += loadings[k, j] * loadings[k, j]
+        if squares > longest:
+            pivot, longest = j, squares
+    return pivot, longest
+
+
 @kernel
-def rotate_frames(layout: Layout, frames: Array, strengths: Array, loadings: Array, mirror: Array) -> None:
+def rotate_frames(
+    layout: Layout, frames: Array, n_outer: int, strengths: Array, loadings: Array, mirror: Array
+) -> None:
     """Rotate each frame so that its leading directions are those with the largest loadings.
 
     This is Householder's QR with pivoting. `strengths[unit, k]` is the largest standard deviation
     that direction k gives a row's predictor; where it is zero, no row sees the remaining directions.
+    The first `n_outer` are taken from the loadings of the auxiliary predictors, as far as those go.
     """
     width = len(mirror)
     for unit in range(len(frames)):
@@ -44,13 +63,11 @@ def rotate_frames(layout: Layout, frames: Array, strengths: Array, loadings: Arr
         n_rows = fill_loadings(layout, unit, frame, loadings)
         _remove_units(layout, unit, loadings)
         for start in range(1, 1 + strengths.shape[1]):
-            pivot, longest = 0, 0.0
-            for j in range(n_rows):
-                squares = 0.0
-                for k in range(start, width):
-                    squares += loadings[k, j] * loadings[k, j]
-                if squares > longest:
-                    pivot, longest = j, squares
+            pivot, longest = _longest(loadings, start, 0, n_rows)
+            if start <= n_outer:
+                own_pivot, own = _longest(loadings, start, n_rows_with(layout, unit, 0), n_rows)
+                if own > _ROUNDING * longest:
+                    pivot, longest = own_pivot, own
             length = math.sqrt(longest)
             strengths[unit, start - 1] = length
             if length < 1e-100:

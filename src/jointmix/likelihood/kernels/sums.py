@@ -220,8 +220,12 @@ def sum_nodes(
     sums: Sums,
     scratch: SumScratch,
 ) -> None:
-    """Apply one rule to `units`. `nodes` has a row of ones, then a row for each direction."""
-    width, n_nodes, tile = len(nodes), nodes.shape[1], scratch.left.shape[1]
+    """Apply one rule to `units`, with the same nodes for all or with each unit's own.
+
+    A unit's `nodes` have a row of ones, then a row for each direction.
+    """
+    n_sets_of_nodes, width, n_nodes = nodes.shape
+    tile = scratch.left.shape[1]
     n_effects, row_moments = placement.frames.shape[1], scratch.row_moments
     # With no direction to integrate there is one node, and the score has no variance.
     n_varying = len(sums.hessian) if width > 1 else 0
@@ -230,12 +234,13 @@ def sum_nodes(
         frame = placement.frames[unit]
         fill_loadings(layout, unit, frame, scratch.loadings)
         n_rows = n_rows_with(layout, unit, 0)
+        own = min(place, n_sets_of_nodes - 1)
         peak, mass = -1e300, 0.0
         for start in range(0, n_nodes, tile):
-            count, points = min(tile, n_nodes - start), nodes[:, start:]
+            count, points = min(tile, n_nodes - start), nodes[own, :, start:]
             fill_cells(layout, unit, scratch.loadings, points, scratch.cells, count)
             highest = _fill_heights(
-                placement.priors[unit], points, log_volumes, start, count, n_rows, scratch
+                placement.priors[unit], points, log_volumes[own], start, count, n_rows, scratch
             )
             if start == 0 or highest > peak + 20.0:
                 shrink = 0.0 if start == 0 else math.exp(peak - highest)
