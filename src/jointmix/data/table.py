@@ -111,7 +111,7 @@ class Table:
         return bool(matching(name, self.names))
 
     def own_name(self, name: str) -> Any:
-        found = matching(name, first_with(name, [self]).names)
+        found = matching(name, having(name, [self])[0].names)
         if len(found) > 1:
             called = " or ".join(dict.fromkeys(f"`{one}`" for one in found))
             raise DataError(f"`{self.name}` has more than one column called {called}. Rename or drop one.")
@@ -271,12 +271,9 @@ class Table:
 
 def having(name: str, tables: Sequence[Table]) -> list[Table]:
     """The tables that have this column. Another letter case counts only if none has the name itself."""
-    return [table for table in tables if name in table.names] or [table for table in tables if name in table]
-
-
-def first_with(name: str, tables: Sequence[Table]) -> Table:
-    if found := having(name, tables):
-        return found[0]
+    exact = [table for table in tables if name in table.names]
+    if found := exact or [table for table in tables if name in table]:
+        return found
     places = " or ".join(dict.fromkeys(f"`{table.name}`" for table in tables))
     hint = suggestion(name, [str(other) for table in tables for other in table.names])
     if any(name in table.row_names.names for table in tables):

@@ -2,49 +2,28 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Column, Labels, comparable, concatenate, decoded, is_missing, take
-from jointmix.data.records import ROUNDING, Records, per_subject, sorted_rows, with_blanks
-from jointmix.data.table import Table, first_with, having
+from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.errors import DataError, first_few, spelled
 from jointmix.formula.expression import Expression
-
-
-class Source(NamedTuple):
-    """A table, with each row's subject (-1 if it is not used) and the time from which its values hold."""
-
-    table: Table
-    subject: Array
-    time: Array
-    #: Whether its values hold over stated intervals, so that none needs to be carried.
-    intervals: bool = False
-    #: Whether each interval must state every value.
-    complete: bool = True
-    #: Each row's subject, counting also the visits after the exit; None if there are none.
-    owner: Array | None = None
-
-
-def source_of(name: str, sources: Sequence[Source]) -> Source:
-    table = first_with(name, [source.table for source in sources])
-    return next(source for source in sources if source.table is table)
+from jointmix.models.joint.sources import Source, constant, holding
 
 
 def _column_and_source(name: str, sources: Sequence[Source], n_subjects: int) -> tuple[Column, Source]:
-    """From the first table that has the column. A subject with no row there gets it from the other table."""
-    source = source_of(name, sources)
-    tables = having(name, [one.table for one in sources])
-    other = next((one for one in sources if one is not source and one.table in tables), None)
-    if other is None:
-        return source.table.column(name), source
+    """From the first source. A subject with no row there gets it from the other."""
+    source = sources[0]
+    if len(sources) == 1:
+        return source.columns[name], source
+    other = sources[1]
     absent = np.append(np.bincount(source.subject + 1, minlength=n_subjects + 1)[1:] == 0, False)
     if not absent.any():
-        return source.table.column(name), source
+        return source.columns[name], source
     subject = np.append(source.subject, np.where(absent[other.subject], other.subject, -1))
-    column = concatenate([source.table.column(name), other.table.column(name)])
+    column = concatenate([source.columns[name], other.columns[name]])
     return column, source._replace(subject=subject, time=np.append(source.time, other.time))
 
 
@@ -54,7 +33,7 @@ def _completed(name: str, values: Column, source: Source, ids: Array, remedy: st
     if source.owner is None or not blank.any():
         return values
     subject = np.where(np.append(blank, False)[source.owner], source.owner, -1)
-    found = constant(name, source.table.column(name), source._replace(subject=subject), ids, remedy)
+    found = constant(name, source.columns[name], source._replace(subject=subject), ids, remedy)
     return concatenate([values, found])[np.arange(len(ids)) + len(ids) * blank]
 
 
@@ -63,7 +42,7 @@ def _why_no_steps(name: str, absent: Array, source: Source) -> dict[str, Array]:
     if not absent.any():
         return {}
     owner = source.subject if source.owner is None else source.owner
-    written = np.isin(np.arange(len(absent)), owner[~is_missing(source.table.column(name))])
+    written = np.isin(np.arange(len(absent)), owner[~is_missing(source.columns[name])])
     return {
         f"`{name}` is missing": absent & ~written,
         f"`{name}` has no value at a known time of follow-up": absent & written,
@@ -76,13 +55,6 @@ def merge_lacking(*parts: Mapping[str, Array]) -> dict[str, Array]:
         for reason, absent in part.items():
             merged[reason] = absent | merged.get(reason, False)
     return merged
-
-
-def constant(name: str, column: Column, source: Source, ids: Array, remedy: str) -> Column:
-    values, differing = per_subject(column, source.subject, len(ids))
-    if len(differing):
-        raise DataError(f"`{name}` changes within id {first_few(ids[source.subject[differing]])}. {remedy}")
-    return values
 
 
 def _steps(key: str, column: Column, source: Source, ids: Array, one_at_a_time: bool) -> Records:
@@ -144,7 +116,7 @@ def read_covariates(
         if key == clock:
             continue
         # `event_data` often keeps the first visit's columns, which must not hide the later values.
-        order = sources[::-1] if variable.carried and for_event else sources
+        order = holding(name, sources[::-1] if variable.carried and for_event else sources)
         column, source = _column_and_source(name, order, len(ids))
         if variable.carried or (for_event and source.intervals):
             # Start/stop rows have their own order.
@@ -152,7 +124,7 @@ def read_covariates(
                 variable.carried and key in followed and not (source.intervals and source.complete)
             )
             steps[key] = _steps(key, column, source, ids, one_at_a_time)
-            lacking.append(_why_no_steps(name, steps[key].counts == 0, source_of(name, order)))
+            lacking.append(_why_no_steps(name, steps[key].counts == 0, order[0]))
             if source.complete and not variable.carried:
                 blank_rows = np.isin(np.arange(len(ids)), source.subject[is_missing(column)])
                 lacking.append({f"`{name}` is missing": blank_rows})
@@ -165,7 +137,7 @@ def read_covariates(
             f"To carry its last value forward between visits, write carry({spelled(name)})."
         )
         values = constant(name, column, source, ids, remedy)
-        constants[key] = _completed(name, values, source_of(name, order), ids, remedy)
+        constants[key] = _completed(name, values, order[0], ids, remedy)
         lacking.append({f"`{name}` is missing": is_missing(constants[key])})
     return Covariates(constants, steps), merge_lacking(*lacking)
 
