@@ -13,7 +13,7 @@ import numpy as np
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Column, Labels, concatenate
 from jointmix.data.records import Records
-from jointmix.data.table import Table, first_with
+from jointmix.data.table import Table, having
 from jointmix.errors import DataError, check_choice, first_few
 from jointmix.estimation.pool import Held, Pool
 from jointmix.formula.design import Whose
@@ -67,7 +67,7 @@ def check_text(factors: Iterable[Expression], tables: Sequence[Table], clock: st
         vouched = {key for part in factor.walk() if part.operation == "C" for key in part.variables}
         for key, variable in factor.variables.items():
             if key not in vouched and key != clock:
-                table = first_with(variable.value, tables)
+                table = having(variable.value, tables)[0]
                 table.check_not_numbers(variable.value)
                 table.check_spelling(variable.value)
         check_codes([part for one in factor.walk() if one.operation == "C" for part in one.arguments], tables)
@@ -77,7 +77,7 @@ def check_codes(factors: Iterable[Expression], tables: Sequence[Table]) -> None:
     """For expressions whose values serve as labels."""
     for factor in factors:
         if factor.operation == "column":
-            first_with(factor.value, tables).check_not_merged(factor.value)
+            having(factor.value, tables)[0].check_not_merged(factor.value)
 
 
 def check_weights(name: str, weights: Column, ids: Array) -> Array:

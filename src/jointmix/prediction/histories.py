@@ -14,10 +14,11 @@ from jointmix.data.records import Records, sorted_rows
 from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
-from jointmix.models.joint.cohort import Cohort, CohortReader
+from jointmix.models.joint.cohort import Cohort, FollowUp, assemble
 from jointmix.models.joint.course import Spells
-from jointmix.models.joint.covariates import Covariates, Source, constant
+from jointmix.models.joint.covariates import Covariates
 from jointmix.models.joint.model import JointModel
+from jointmix.models.joint.sources import Source, Sources, check_columns, constant, type_columns
 from jointmix.models.joint.spec import JointSpec
 from jointmix.models.joint.survival import NO_EVENT, Outcomes, check_overlaps
 
@@ -71,34 +72,34 @@ class Histories(NamedTuple):
     shared: bool
 
 
-def _table_of(column: pd.Series, reader: CohortReader) -> Source | None:
+def _table_of(column: pd.Series, sources: Sources) -> Source | None:
     """The table whose rows it is indexed by, if there is no doubt."""
-    found = [source for source in reader.event_sources if column.index.equals(source.table.row_names)]
+    found = [source for source in sources.events_first if column.index.equals(source.row_names)]
     return found[0] if found and (found[0].subject == found[-1].subject).all() else None
 
 
-def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
-    ids, visits = reader.ids, reader.visits
-    not_by_id = isinstance(landmark, pd.Series) and not matching(reader.spec.id, [landmark.index.name])
+def _landmarks(sources: Sources, id_name: str, landmark: Any, origin: float) -> Array:
+    ids, visits = sources.ids, sources.visits
+    not_by_id = isinstance(landmark, pd.Series) and not matching(id_name, [landmark.index.name])
     if landmark is None:
         values, used = np.full(len(ids), origin), (visits.subject >= 0) & ~np.isnan(visits.time)
         np.maximum.at(values, visits.subject[used], visits.time[used])
     elif isinstance(landmark, Real):
         values = np.full(len(ids), float(landmark))
     elif isinstance(landmark, str):
-        values = numbers_of(reader.per_subject(landmark), len(ids))
-    elif not_by_id and (source := _table_of(landmark, reader)):
+        values = numbers_of(sources.by_subject(landmark), len(ids))
+    elif not_by_id and (source := _table_of(landmark, sources)):
         column = landmark.to_numpy(dtype=float, na_value=np.nan)
         values = np.asarray(constant("landmark", column, source, ids, "A subject has one landmark."))
     elif not_by_id and landmark.index.dtype.kind in "iuf":
         raise FormulaError(
             "It is not clear whether the index of `landmark` numbers one table's rows or ids. "
-            f"Give the column's name, or if they are ids, name the index `{reader.spec.id}` or pass a dict."
+            f"Give the column's name, or if they are ids, name the index `{id_name}` or pass a dict."
         )
     elif isinstance(landmark, Mapping | pd.Series):
         values = pd.Series(landmark, dtype=float).reindex(ids).to_numpy()
     elif np.shape(landmark) == ids.shape:
-        values = np.asarray(landmark, dtype=float)[np.argsort(np.argsort(_first_rows(reader)))]
+        values = np.asarray(landmark, dtype=float)[np.argsort(np.argsort(_first_rows(sources)))]
     else:
         raise FormulaError(
             f"`landmark` must be one number, a column's name, a mapping from id to time, or {len(ids)} "
@@ -113,18 +114,22 @@ def _landmarks(reader: CohortReader, landmark: Any, origin: float) -> Array:
     return values
 
 
-def _first_rows(reader: CohortReader) -> Array:
-    first, subject = np.full(len(reader.ids), np.iinfo(np.int64).max), reader.visits.subject
+def _first_rows(sources: Sources) -> Array:
+    first, subject = np.full(len(sources.ids), np.iinfo(np.int64).max), sources.visits.subject
     np.minimum.at(first, subject[subject >= 0], np.flatnonzero(subject >= 0))
     return first
 
 
-def _episodes(reader: CohortReader, model: JointModel) -> Records:
-    """Start/stop rows if `event_data` has them. Otherwise one spell, from the entry or the first visit."""
-    survival, events, count = model.spec.causes[0].survival, reader.events, len(reader.ids)
+def _episodes(
+    sources: Sources, model: JointModel, data: Table, table: Table | None
+) -> tuple[Records, Sources]:
+    """Start/stop rows if the events' `table` has them. Otherwise one spell, from the entry or first visit.
+
+    The sources are returned as they hold over these episodes.
+    """
+    survival, events, count = model.spec.causes[0].survival, sources.events, len(sources.ids)
     needed = survival.entry.variables if survival.entry else {}
-    if survival.entry and events is not None and all(name in events.table for name in needed):
-        table = events.table
+    if survival.entry and events is not None and table is not None and all(name in table for name in needed):
         start = numbers_of(
             survival.entry.evaluate({name: table.column(name) for name in needed}, {}), table.n_rows
         )
@@ -132,7 +137,6 @@ def _episodes(reader: CohortReader, model: JointModel) -> Records:
             raise DataError(
                 f"`{survival.entry.label}` is missing in {table.rows(np.isnan(start))} of `event_data`."
             )
-        reader.events = events._replace(time=start, intervals=True)
         rows = sorted_rows(events.subject, start, events.subject >= 0)
         stop = np.empty(table.n_rows)
         stop[rows] = np.append(start[rows][1:], np.inf)
@@ -143,42 +147,43 @@ def _episodes(reader: CohortReader, model: JointModel) -> Records:
             )
             stop = np.where(np.isnan(given), stop, given)
         episodes = Records.of(events.subject, count, start, {"stop": stop}, rows)
-        check_overlaps(episodes, reader.ids)
-        return episodes
-    entry, visits = np.full(count, np.inf if survival.entry else model.origin), reader.visits
-    if survival.entry and all(name in visits.table for name in needed):
+        check_overlaps(episodes, sources.ids)
+        return episodes, sources._replace(events=events._replace(time=start, intervals=True))
+    entry, visits = np.full(count, np.inf if survival.entry else model.origin), sources.visits
+    if survival.entry and all(name in data for name in needed):
         starts = numbers_of(
-            survival.entry.evaluate({name: visits.table.column(name) for name in needed}, {}),
-            visits.table.n_rows,
+            survival.entry.evaluate({name: data.column(name) for name in needed}, {}),
+            data.n_rows,
         )
     else:
         starts = visits.time
     if survival.entry:
         np.fmin.at(entry, visits.subject[visits.subject >= 0], starts[visits.subject >= 0])
         # A covariate that was on start/stop rows may come on the visits instead.
-        reader.visits = visits._replace(intervals=True, complete=False)
+        sources = sources._replace(visits=visits._replace(intervals=True, complete=False))
     everyone = np.arange(count)
     return Records.of(
         everyone, count, np.maximum(entry, model.origin), {"stop": np.full(count, np.inf)}, everyone
-    )
+    ), sources
 
 
 def read_histories(model: JointModel, data: Table, event_data: Table | None, landmark: Any) -> Histories:
-    reader = CohortReader(model.spec, data, event_data)
-    for record in reader.dropped:
+    sources = type_columns(model.spec, data, event_data, [landmark] if isinstance(landmark, str) else [])
+    check_columns(model.spec, data, event_data, [])
+    for record in sources.dropped:
         if len(record.ids):
             raise DataError(f"Cannot predict for row {first_few(np.asarray(record.rows))}: {record.reason}.")
-    if not len(reader.ids):
+    if not len(sources.ids):
         raise DataError("The new data have no rows.")
-    landmarks, episodes = _landmarks(reader, landmark, model.origin), _episodes(reader, model)
+    landmarks = _landmarks(sources, model.spec.id, landmark, model.origin)
+    episodes, sources = _episodes(sources, model, data, event_data)
     entry = np.maximum(episodes.time[episodes.bounds[:-1]], model.origin)
-    cohort, lacking = reader.cohort(
-        Outcomes(entry, landmarks, landmarks, np.full(len(entry), NO_EVENT)), episodes
-    )
+    outcomes = Outcomes(entry, landmarks, landmarks, np.full(len(entry), NO_EVENT))
+    cohort, dropped, lacking = assemble(model.spec, sources, FollowUp(outcomes, episodes, {}, {}))
     for reason, absent in lacking.items():
         if absent.any():
-            raise DataError(f"{reason} for id {first_few(reader.ids[absent])}, and the prediction needs it.")
-    warn_of_dropped(merge_dropped(reader.dropped), "")
+            raise DataError(f"{reason} for id {first_few(sources.ids[absent])}, and the prediction needs it.")
+    warn_of_dropped(merge_dropped(dropped), "")
     variables = [pair for part in model.spec.parts for pair in part.variables.items()]
     # Only start/stop rows state a path. What was carried from the visits is not known in advance.
     paths = frozenset(
@@ -191,7 +196,7 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
     for name, late in not_yet_seen(model.spec, cohort, landmarks, paths).items():
         if late.any():
             raise DataError(
-                f"`{name}` has no value up to the landmark for id {first_few(reader.ids[late])}, and the "
+                f"`{name}` has no value up to the landmark for id {first_few(sources.ids[late])}, and the "
                 "prediction needs one."
             )
     return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))

@@ -11,7 +11,7 @@ import pandas as pd
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Labels
 from jointmix.data.dropped import Dropped, merge_dropped, warn_of_dropped
-from jointmix.data.table import Table, first_with
+from jointmix.data.table import Table, having
 from jointmix.errors import FormulaError
 from jointmix.estimation.pool import Pool
 from jointmix.inference.refits import fold_estimates
@@ -74,7 +74,7 @@ def score_tables(
     tables = list(filter(None, (event_data, data)))
     for name, labels in estimates.model.status_labels.items():
         # A label of the fit that these data lack is no typing mistake.
-        first_with(name, tables).widen(
+        having(name, tables)[0].widen(
             name, Labels(np.arange(len(labels)), np.array(labels, dtype=object), "own")
         )
     weights, cluster = (

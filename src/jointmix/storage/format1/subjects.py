@@ -11,8 +11,8 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.columns import is_missing
-from jointmix.models.joint.cohort import CohortReader
-from jointmix.models.joint.covariates import Source
+from jointmix.models.joint.cohort import outcome_columns, read_follow_up, without_late_visits
+from jointmix.models.joint.sources import Source, Sources, holding, type_columns
 from jointmix.models.joint.spec import JointSpec
 from jointmix.models.loading import joint_tables
 
@@ -21,34 +21,31 @@ def _lacking(name: str, sources: Sequence[Source], n_subjects: int) -> Array:
     """Each subject's value had to be in the first table that had both the column and a row for them."""
     everyone = np.arange(n_subjects)
     lacking = np.ones(n_subjects, dtype=bool)
-    for source in reversed([one for one in sources if name in one.table]):
-        with_value = source.subject[~is_missing(source.table.column(name))]
+    for source in reversed(holding(name, sources)):
+        with_value = source.subject[~is_missing(source.columns[name])]
         lacking = np.where(np.isin(everyone, source.subject), ~np.isin(everyone, with_value), lacking)
     return lacking
 
 
-def _left_out(spec: JointSpec, reader: CohortReader) -> Iterator[tuple[str, Array]]:
+def _left_out(spec: JointSpec, sources: Sources) -> Iterator[tuple[str, Array]]:
     """Each covariate that is not carried, with the subjects who were left out for want of it."""
-    for parts, sources in (
-        (spec.marker_specs, reader.event_sources[::-1]),
-        (spec.causes, reader.event_sources),
-    ):
+    for parts, order in ((spec.marker_specs, sources.visits_first), (spec.causes, sources.events_first)):
         for part in parts:
             for name, variable in part.variables.items():
                 if name != spec.time and not variable.carried:
-                    yield name, _lacking(name, sources, len(reader.ids))
+                    yield name, _lacking(name, order, len(sources.ids))
 
 
 def as_fitted(spec: JointSpec, frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """The tables, without the values that the fit did not see in the subjects that it left out."""
-    reader = CohortReader(spec, *joint_tables(frames["data"], frames.get("event_data")))
-    subjects = {source.table.name: source.subject for source in reader.event_sources}
-    reader.check_late_visits(reader.outcomes(from_one=())[0].exit)
-    outcomes = [name for cause in spec.causes for part in cause.survival.parts for name in part.variables]
+    outcomes = outcome_columns(spec)
+    sources = type_columns(spec, *joint_tables(frames["data"], frames.get("event_data")), outcomes)
+    subjects = {source.name: source.subject for source in sources.events_first}
+    sources = without_late_visits(spec, sources, read_follow_up(spec, sources, from_one=()).outcomes.exit)
     never_blank = {spec.id, spec.weights, spec.cluster, *outcomes}
     frames = {table: frame.copy() for table, frame in frames.items()}
     removed = np.empty(0, dtype=int)
-    for name, lacking in _left_out(spec, reader):
+    for name, lacking in _left_out(spec, sources):
         if name in never_blank:
             removed = np.union1d(removed, np.flatnonzero(lacking))
             continue
