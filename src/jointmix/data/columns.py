@@ -135,10 +135,8 @@ def combine_labels(parts: Sequence[Labels]) -> Labels:
     result = parts[0]
     for part in parts[1:]:
         known = (result.codes >= 0) & (part.codes >= 0)
-        codes = np.full(len(known), -1)
-        combined = result.codes[known] * len(part.levels) + part.codes[known]
-        codes[known], pairs = pd.factorize(combined, sort=True)
-        outer, inner = np.divmod(pairs, len(part.levels))
+        pairs = Labels.of(np.where(known, result.codes * len(part.levels) + part.codes, np.nan))
+        outer, inner = np.divmod(pairs.levels, len(part.levels))
         names = map("{}:{}".format, result.levels[outer], part.levels[inner])
-        result = Labels(codes, np.array(list(names), dtype=object))
+        result = Labels(pairs.codes, np.array(list(names), dtype=object))
     return result

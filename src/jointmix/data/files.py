@@ -59,11 +59,10 @@ def read(
             from jointmix.data.statistical import read_statistical
 
             return read_statistical(file, _STATISTICAL[suffix], encoding)
-        grid = (
-            read_workbook(file, sheet, header, decimal)
-            if suffix in _WORKBOOKS
-            else read_delimited(file, header, encoding)
-        )
+        if suffix in _WORKBOOKS:
+            grid = read_workbook(file, sheet, header, decimal)
+        else:
+            grid = read_delimited(file, header, encoding)
         return table_of(grid, decimal, [text] if isinstance(text, str) else text)
     except UnicodeError as error:
         raise DataError(f"Cannot read {path}: {error}. Name its code page with `encoding`.") from error

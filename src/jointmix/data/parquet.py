@@ -21,7 +21,7 @@ _CODEC = re.compile(r"(?<=\.parquet)\.(gzip|gz|snappy|zstd|zst|lz4|brotli)$")
 def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Hive's files have no ending. Its bookkeeping, and Spark's, starts with a dot or an underscore."""
     if path.resolve() in above:
-        raise DataError(f"{path} is a link to a folder that holds it")
+        raise DataError(f"{path} is a link to a folder that holds it.")
     for entry in sorted(path.iterdir()):
         if entry.name.startswith((".", "_")) and "=" not in entry.name:
             continue
@@ -40,7 +40,7 @@ class Parquet:
         path = path.resolve()
         files = list(map(str, _files(path) if path.is_dir() else [path]))
         if not files:
-            raise DataError("it holds no Parquet files")
+            raise DataError(f"There are no Parquet files in {path}.")
         # Folders such as `dose=2.5` give columns. Arrow would read 2.5 as text, and 007 as a number.
         cells: dict[str, list[str | None]] = {}
         for file in files:
@@ -55,7 +55,7 @@ class Parquet:
             try:
                 schema = fragment.physical_schema
             except (pa.ArrowException, OSError) as error:
-                raise DataError(f"{fragment.path} is not a Parquet file, or is cut short") from error
+                raise DataError(f"{fragment.path} is not a Parquet file, or is cut short.") from error
             for field in (*schema, *(key for key in keys if key.name not in schema.names)):
                 kind = field.type if fragment.metadata.num_rows else pa.null()
                 self.types.setdefault(field.name, {}).setdefault(kind, fragment.path)
@@ -72,7 +72,7 @@ class Parquet:
             if any("string" in str(kind) or pa.types.is_dictionary(kind) for kind in files):
                 return pa.large_string()
             kinds = " but ".join(f"{kind} in {file}" for kind, file in files.items())
-            raise DataError(f"`{name}` is {kinds}; save it with one type") from error
+            raise DataError(f"`{name}` is {kinds}; save it with one type.") from error
         if pa.types.is_dictionary(kind):
             return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
         return pa.int64() if pa.types.is_integer(kind) and kind != pa.uint64() else kind

@@ -1,7 +1,7 @@
 """Tables that are spread over a Dask cluster: a Dask DataFrame, or a folder of Parquet files."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jointmix.data.columns import Labels
+from jointmix.data.columns import Labels, as_labels
 from jointmix.data.parquet import Parquet, read_row_groups
 from jointmix.data.table import MergedNumbers, Table, Tally, matching
 from jointmix.errors import DataError, suggestion
@@ -26,25 +26,18 @@ def is_spread(data: Any) -> bool:
     )
 
 
-class Whole(NamedTuple):
-    """What a partition must know of the table that it belongs to."""
-
-    name: str
-    tallies: dict[str, Tally]
-    #: The columns of `MergedNumbers`, which a shuffle turns into plain numbers.
-    merged: list[str]
-
-    def part(self, frame: pd.DataFrame) -> tuple[Table, pd.Series]:
-        """A partition with its rows in order; and by their labels, their positions."""
-        marked = {key: MergedNumbers._from_sequence(frame[key].array) for key in self.merged}
-        frame = frame.assign(**marked).sort_values(_POSITION)
-        return Table(frame.drop(columns=_POSITION), self.name, self.tallies), frame[_POSITION].copy()
-
-
 class Spread(NamedTuple):
     frame: Any
-    whole: Whole
+    #: Makes a table of a shuffled partition, and gives the positions of its rows under their labels.
+    part: Callable[[pd.DataFrame], tuple[Table, pd.Series]]
     n_rows: int
+
+
+def _part(name: str, whole: dict[str, Tally], merged: list[str], frame: Any) -> tuple[Table, pd.Series]:
+    """A shuffle loses the order of the rows, and turns the `merged` columns into plain numbers."""
+    marked = {key: MergedNumbers._from_sequence(frame[key].array) for key in merged}
+    frame = frame.assign(**marked).sort_values(_POSITION)
+    return Table(frame.drop(columns=_POSITION), name, whole), frame[_POSITION].copy()
 
 
 def _kept(columns: Sequence[Any], wanted: Collection[str]) -> list[Any]:
@@ -56,17 +49,17 @@ def _as_dask(data: Any, wanted: Collection[str]) -> Any:
     import dask.dataframe as dd
 
     if isinstance(data, str | os.PathLike) and is_spread(data):
-        try:
-            folder = Parquet(Path(data))
-            read = partial(read_row_groups, folder.schema(_kept(list(folder.types), wanted)))
-        except DataError as error:
-            raise DataError(f"Cannot read {data}: {error}.") from None
+        folder = Parquet(Path(data))
+        read = partial(read_row_groups, folder.schema(_kept(list(folder.types), wanted)))
         parts = [[group] for group in folder.row_groups] or [[]]
         firsts = np.cumsum([0, *(group.count_rows() for group in folder.row_groups[:-1])]).tolist()
         return dd.from_map(read, parts, firsts, meta=read([]), enforce_metadata=False)
     if not is_spread(data):
         table = Table(data)
-        return dd.from_pandas(table.to_pandas(_kept(table.names, wanted)), npartitions=1, sort=False)
+        columns = {name: table.series(name) for name in _kept(table.names, wanted)}
+        # Dask would take every column of Python objects for text.
+        typed = {name: one.convert_dtypes() if one.dtype == object else one for name, one in columns.items()}
+        return dd.from_pandas(pd.DataFrame(typed, table.row_names), npartitions=1, sort=False)
     return data[_kept(data.columns, wanted)]
 
 
@@ -76,12 +69,11 @@ def _survey(frame: pd.DataFrame, name: str, columns: Collection[str]) -> tuple[i
     return table.n_rows, {key: table.tally(key) for key in text}
 
 
-def _uniform(frame: pd.DataFrame, whole: Whole, partition_info: Any = None) -> pd.DataFrame:
+def _uniform(frame: pd.DataFrame, whole: dict[str, Tally], partition_info: Any = None) -> pd.DataFrame:
     """With its positions, and with the categories of the whole table."""
-    table, columns = Table(frame, whole.name, whole.tallies), {}
-    for key in whole.tallies.keys() & set(frame.select_dtypes("category")):
-        labels = table.column(key)
-        assert isinstance(labels, Labels)
+    table, columns = Table(frame, whole=whole), {}
+    for key in whole.keys() & set(frame.select_dtypes("category")):
+        labels = as_labels(table.column(key))
         columns[key] = pd.Categorical.from_codes(labels.codes, pd.Index(labels.levels, dtype=object))
     first = (partition_info["number"] if partition_info else 0) << 40
     return frame.assign(**columns, **{_POSITION: first + np.arange(len(frame), dtype=np.int64)})
@@ -107,11 +99,11 @@ def spread_table(
     sizes, found = zip(*client.gather(client.compute(tasks)), strict=True)
     parts = {column: [one[column] for one in found if column in one] for column in variables}
     merged = [column for column, values in frame._meta.items() if isinstance(values.array, MergedNumbers)]
-    whole = Whole(name, {column: Tally.merged(found) for column, found in parts.items() if found}, merged)
-    naming = [column for column in frame.select_dtypes("category").columns if column not in whole.tallies]
+    whole = {column: Tally.of(found) for column, found in parts.items() if found}
+    naming = [column for column in frame.select_dtypes("category").columns if column not in whole]
     frame = frame.astype({column: _plain_type(frame[column]) for column in naming})
     uniform = frame.map_partitions(_uniform, whole, meta=_uniform(frame._meta, whole), enforce_metadata=False)
-    return Spread(uniform, whole, sum(sizes))
+    return Spread(uniform, partial(_part, name, whole, merged), sum(sizes))
 
 
 def by_key(client: Any, tables: Sequence[Spread], key: Sequence[str]) -> list[list[Any]]:

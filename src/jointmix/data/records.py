@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from jointmix.arrays import Array, bounds_of, expand, group_bounds, run_starts
-from jointmix.data.columns import Column, comparable, is_missing, take
+from jointmix.data.columns import Column, comparable, concatenate, is_missing, take
 
 #: Times that differ by less than this share are equal; one was probably kept in single precision.
 ROUNDING = 1e-7
@@ -105,8 +105,6 @@ def per_subject(column: Column, subject: Array, n_subjects: int) -> tuple[Column
 
 def with_blanks(column: Column, rows: Array) -> Column:
     """The column at these rows, and missing where the row is -1."""
-    if rows.min(initial=0) >= 0:
-        return column[rows]
-    if isinstance(column, np.ndarray):
-        return np.asarray(np.append(column, np.nan)[rows])
-    return type(column)(np.append(column.codes, -1)[rows], column.levels, column.order)
+    if rows.min(initial=0) < 0:
+        column = concatenate([column, np.array([np.nan])])
+    return column[rows]

@@ -16,7 +16,7 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, as_labels, concatenate, decoded
 from jointmix.errors import DataError, first_few, spelled, suggestion
 
-_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _DATE = re.compile(r"\s*\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
 _TOTAL = r"(?i)[\d.]+ (grand )?(totals?|sum|mean|average):?"
@@ -74,18 +74,12 @@ class Tally(NamedTuple):
     counts: Array
 
     @classmethod
-    def of(cls, column: Labels) -> "Tally":
-        size = len(column.levels)
-        return cls(
-            replace(column, codes=np.arange(size)), np.bincount(column.codes + 1, minlength=size + 1)[1:]
-        )
-
-    @classmethod
-    def merged(cls, parts: Sequence["Tally"]) -> "Tally":
-        labels = concatenate([part.labels for part in parts])
-        assert isinstance(labels, Labels)
-        counts = np.bincount(labels.codes, np.concatenate([part.counts for part in parts]))
-        return cls(cls.of(labels).labels, counts)
+    def of(cls, parts: Sequence[tuple[Column, Array]]) -> "Tally":
+        """From parts of a column, or their tallies: each entry comes with how many rows it stands for."""
+        columns, rows = zip(*parts, strict=True)
+        labels = as_labels(concatenate(columns))
+        counts = np.bincount(labels.codes + 1, np.concatenate(rows), len(labels.levels) + 1)[1:]
+        return cls(replace(labels, codes=np.arange(len(counts))), counts)
 
 
 class Table:
@@ -106,6 +100,8 @@ class Table:
         self._columns: dict[str, Column] = {}
         #: The columns that have been read.
         self.used: dict[str, pd.Series] = {}
+        #: Of the columns typed so far, those of truth values. With blanks they are held as numbers.
+        self.logical = frozenset[str]()
 
     def __contains__(self, name: str) -> bool:
         return bool(matching(name, self.names))
@@ -125,15 +121,6 @@ class Table:
             swapped = isinstance(own.dtype, np.dtype) and not own.dtype.isnative
             self.used[name] = own.astype(own.dtype.newbyteorder()) if swapped else own
         return self.used[name]
-
-    def to_pandas(self, names: Iterable[str]) -> pd.DataFrame:
-        """With no column of Python objects, all of which Dask would take for text."""
-        columns = {name: self.series(name) for name in names}
-        typed = {
-            name: (one.convert_dtypes() if one.dtype == object else one).array
-            for name, one in columns.items()
-        }
-        return pd.DataFrame(typed, index=self.row_names)
 
     def rows(self, which: Array) -> str:
         """Names the rows that a mask or positions pick."""
@@ -185,13 +172,7 @@ class Table:
             self._columns[name] = replace(wider, codes=codes)
 
     def tally(self, name: str) -> Tally:
-        return self._tallies.get(self.own_name(name)) or Tally.of(as_labels(self.column(name)))
-
-    @property
-    def logical(self) -> frozenset[str]:
-        """Of the columns read so far, those of truth values. With blanks they are held as numbers."""
-        numeric = (name for name, column in self._columns.items() if not isinstance(column, Labels))
-        return frozenset(name for name in numeric if pd.api.types.infer_dtype(self.series(name)) == "boolean")
+        return self._tallies.get(self.own_name(name)) or Tally.of([(self.column(name), np.ones(self.n_rows))])
 
     def numbers(self, name: str, role: str) -> Array:
         column: Column = decoded(self.column(name))
@@ -207,15 +188,17 @@ class Table:
             order, levels = "ordered" if series.array.ordered else "own", series.array.categories
             levels = levels.astype(str) if isinstance(levels, pd.IntervalIndex) else levels
             return Labels(series.array.codes.astype(np.intp), levels.to_numpy(), order)
-        kind = series.dtype.kind
-        if kind == "b" and not series.hasnans:
+        kind = pd.api.types.infer_dtype(series)
+        if kind == "boolean":
+            self.logical |= {name}
+        if series.dtype.kind == "b" and not series.hasnans:
             return np.asarray(series.to_numpy(dtype=bool))
-        if kind in "biuf" or (kind == "O" and pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS):
+        if kind in _NUMERIC:
             return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
         labels = self._labels(name)
         first = labels.levels[0] if len(labels.levels) else ""
         dated = isinstance(first, datetime.date | datetime.timedelta) or _DATE.fullmatch(str(first))
-        if kind in "mM" or dated:
+        if series.dtype.kind in "mM" or dated:
             raise DataError(
                 f"`{name}` holds dates or durations, such as {first}. Give the time since each subject's "
                 f"start as a number instead, as in `(data[{name!r}] - start).dt.days / 365.25`."

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter, call, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from jointmix.data.dropped import Dropped, merge_dropped
 from jointmix.data.parquet import Parquet
-from jointmix.data.partitions import Spread, Whole, by_key, count_distinct, is_spread, spread_table
+from jointmix.data.partitions import Spread, by_key, count_distinct, is_spread, spread_table
 from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.estimation.cluster import ClusterPool
@@ -88,9 +88,9 @@ Reader = Callable[..., tuple[Chunk, Sequence[Dropped]]]
 
 
 def _read_partition(
-    read: Reader, wholes: Sequence[Whole], *frames: pd.DataFrame
+    read: Reader, parts: Sequence[Callable[[pd.DataFrame], tuple[Table, pd.Series]]], *frames: pd.DataFrame
 ) -> tuple[tuple[list[Chunk], pd.Series], Sequence[Dropped]]:
-    tables, (positions, *_) = zip(*map(Whole.part, wholes, frames), strict=True)
+    tables, (positions, *_) = zip(*map(call, parts, frames), strict=True)
     chunk, dropped = read(*tables)
     responses = tuple(replace(one, rows=positions.to_numpy()[one.rows]) for one in chunk.responses)
     return (split(replace(chunk, responses=responses)), positions), dropped
@@ -99,7 +99,7 @@ def _read_partition(
 def _load_spread(
     spec: GlmmSpec | JointSpec, pool: Pool, read: Reader, tables: Sequence[Spread], key: Sequence[str]
 ) -> Loaded:
-    work = partial(_read_partition, read, [table.whole for table in tables])
+    work = partial(_read_partition, read, [table.part for table in tables])
     kept, dropped = pool.step(work, *by_key(_client_of(pool), tables, key))
     chunks = pool.flatten(pool.keep(itemgetter(0), kept))
     loaded = _loaded(spec, pool, chunks, [record for part in dropped for record in part], [])
