@@ -14,7 +14,15 @@ from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_weights
 from jointmix.models.joint.covariates import Covariates, check_agreement, merge_lacking, read_covariates
-from jointmix.models.joint.sources import CLUSTER, Sources, check_columns, constant, holding, type_columns
+from jointmix.models.joint.sources import (
+    CLUSTER,
+    Sources,
+    check_columns,
+    constant,
+    holding,
+    measured,
+    type_columns,
+)
 from jointmix.models.joint.spec import CauseSpec, JointSpec
 from jointmix.models.joint.survival import Outcomes, censoring_codes, read_outcomes
 from jointmix.models.regression import RegressionSpec
@@ -89,26 +97,16 @@ def _with_intervals(sources: Sources, episodes: Records) -> Sources:
     return sources._replace(events=events._replace(time=starts, intervals=True))
 
 
-def _measured(spec: JointSpec, sources: Sources) -> Array:
-    """Which visits hold a value of some marker."""
-    columns = sources.visits.columns
-    complete = [
-        np.all([~is_missing(columns[name]) for name in marker.response.expression.variables], axis=0)
-        for marker in spec.marker_specs
-    ]
-    return np.asarray(np.any(complete, axis=0))
-
-
 def without_late_visits(spec: JointSpec, sources: Sources, exit: Array) -> Sources:
     visits = sources.visits
     limit = np.append(exit + ROUNDING * np.abs(exit), np.inf)[visits.subject]
     late = visits.time > limit
     if not late.any():
         return sources
-    if spec.after_event == "error" and (measured := late & _measured(spec, sources)).any():
+    if spec.after_event == "error" and (refused := late & measured(spec, visits.columns)).any():
         raise DataError(
             f"The visit time `{spec.time}` is later than the exit for id "
-            f"{first_few(sources.ids[visits.subject[measured]])}. Check that both are on one clock and in "
+            f"{first_few(sources.ids[visits.subject[refused]])}. Check that both are on one clock and in "
             "one unit, or pass after_event='drop' to leave those visits out."
         )
     return sources._replace(

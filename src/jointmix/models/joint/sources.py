@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Columns, Labels
+from jointmix.data.columns import Column, Columns, Labels, is_missing
 from jointmix.data.dropped import Dropped
 from jointmix.data.records import per_subject
 from jointmix.data.table import Table, having
@@ -123,21 +123,31 @@ def _visit_times(name: str, data: Table) -> Array:
     return time
 
 
-def _places(spec: JointSpec, visits_first: Sequence[Table], others: Iterable[str]) -> list[tuple[Table, str]]:
-    """Each column that is needed, with a table to take it from."""
-    events_first = visits_first[::-1]
-    places = [(having(name, events_first)[0], name) for name in others]
-    for marker in spec.marker_specs:
-        places += [(visits_first[0], name) for name in marker.response.expression.variables]
-    for parts, for_event in ((spec.causes, True), (spec.marker_specs, False)):
-        variables = {key: variable for part in parts for key, variable in part.variables.items()}
-        variables.pop(spec.time, None)
-        for variable in variables.values():
-            tables = having(variable.value, events_first)
-            # Every subject is in `event_data`, but one who has no visits needs its copy of a visit's column.
-            needed = tables[:1] if for_event and not variable.carried else tables
-            places += [(table, variable.value) for table in needed]
-    return places
+def measured(spec: JointSpec, columns: Columns) -> Array:
+    """Which visits hold a value of some marker."""
+    complete = [
+        np.all([~is_missing(columns[name]) for name in marker.response.expression.variables], axis=0)
+        for marker in spec.marker_specs
+    ]
+    return np.asarray(np.any(complete, axis=0))
+
+
+def _all_keep_a_visit(spec: JointSpec, columns: Columns, subject: Array, n_subjects: int) -> bool:
+    """Whether that is sure before the exits are known."""
+    counts = np.bincount(subject[measured(spec, columns)] + 1, minlength=n_subjects + 1)[1:]
+    return spec.after_event == "error" and bool(counts.all())
+
+
+def _names(spec: JointSpec, others: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The columns to look for in `event_data` first; and the covariates to look for in `data` first."""
+    of_hazards = [one for cause in spec.causes for key, one in cause.variables.items() if key != spec.time]
+    of_markers = [
+        one for part in spec.marker_specs for key, one in part.variables.items() if key != spec.time
+    ]
+    return (
+        [*others, *(one.value for one in of_hazards if not one.carried)],
+        [*(one.value for one in of_hazards if one.carried), *(one.value for one in of_markers)],
+    )
 
 
 def type_columns(
@@ -148,8 +158,16 @@ def type_columns(
     time = _visit_times(spec.time, data)
     tables = list(subjects)
     columns: dict[Table, dict[str, Column]] = {table: {} for table in tables}
-    for table, name in _places(spec, tables, others):
-        columns[table][name] = table.column(name)
+    by_event, by_visit = _names(spec, others)
+    responses = [name for marker in spec.marker_specs for name in marker.response.expression.variables]
+    for names, order in ((by_event, tables[::-1]), (by_visit, tables), (responses, [data])):
+        for name in dict.fromkeys(names):
+            table = having(name, order)[0]
+            columns[table][name] = table.column(name)
+    if event_data is not None and not _all_keep_a_visit(spec, columns[data], subjects[data], len(ids)):
+        # A subject with no visits takes their covariates from `event_data`.
+        spare = [name for name in by_visit if event_data in having(name, tables)]
+        columns[event_data] |= {name: event_data.column(name) for name in spare}
     if cluster is not None:
         table = having(cluster, tables[::-1])[0]
         columns[table][CLUSTER] = table.keys(cluster)
