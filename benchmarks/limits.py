@@ -1,6 +1,6 @@
 """python -m benchmarks.limits [NAME ...]: each size of docs/limits.md at its limit, within 8 GB.
 
-Each case has a process of its own, and few data. The widest take many minutes. Linux only.
+Each case has a process of its own, and takes up to a few minutes. Linux only.
 """
 
 import multiprocessing
@@ -80,14 +80,32 @@ def columns_of_a_power():
 
 @case
 def columns_of_a_marker():
-    data, terms = with_covariates(simulated.cohort(200, level=-4.5, visits=30), 99, by="id")
+    data, terms = with_covariates(simulated.cohort(200, level=-4.5, visits=30), 49, by="id")
     return joint(f"y1 ~ poly(time, 9) * ({terms}) + (1 | id)", PLAIN_EVENT, data, baseline="weibull")
 
 
 @case
 def columns_of_a_hazard():
-    data, terms = with_covariates(many_events(2_500), 998, by="id")
+    data, terms = with_covariates(many_events(2_500), 498, by="id")
     return joint(PLAIN_MARKER, f"{PLAIN_EVENT} + {terms}", data, baseline="weibull")
+
+
+@case
+def rows_by_columns():
+    data, terms = with_covariates(continuous(400_000, 10), 48)
+    return glmm(f"y ~ {terms} + (1 | g)", data)
+
+
+@case
+def rows_by_columns_crossed():
+    data, terms = with_covariates(continuous(200_000, 10), 47)
+    return glmm(f"y ~ {terms} + (1 | g) + (1 | b)", data.assign(b=np.arange(len(data)) % 97))
+
+
+@case
+def rows_by_columns_of_a_hazard():
+    data, terms = with_covariates(simulated.cohort(385_000, level=-2.0, visits=2), 49, by="id")
+    return joint(PLAIN_MARKER, f"{PLAIN_EVENT} + {terms}", data)
 
 
 @case
@@ -98,7 +116,7 @@ def effects_gaussian():
 
 @case
 def effects_binary():
-    data, terms = with_slopes(10, 200, 39)
+    data, terms = with_slopes(10, 200, 19)
     return glmm(f"I(y > 0) ~ 1 + ({terms} || g)", data, "binomial")
 
 
@@ -191,7 +209,7 @@ def predicted_rows():
 
 @case
 def crossed_effects():
-    rng, levels = np.random.default_rng(5), 12_000
+    rng, levels = np.random.default_rng(5), 6_000
     a, b = np.repeat(np.arange(levels + 1), 4), rng.permutation(np.arange(4 * levels + 4) % levels)
     y = rng.standard_normal(levels + 1)[a] + rng.standard_normal(levels)[b] + rng.standard_normal(len(a))
     return glmm("y ~ 1 + (1 | a) + (1 | b)", pd.DataFrame({"a": a, "b": b, "y": y}))

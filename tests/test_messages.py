@@ -155,7 +155,7 @@ def test_too_large_a_baseline_is_refused():
 def test_too_many_crossed_effects_are_refused():
     first = np.repeat(np.arange(12_002), 2)
     data = pd.DataFrame({"a": first, "b": np.roll(first, 1) % 12_001, "y": np.sin(np.arange(len(first)))})
-    assert "limit is 12,000" in message_of(jm.glmm, "y ~ (1 | a) + (1 | b)", data)
+    assert "limit is 6,000" in message_of(jm.glmm, "y ~ (1 | a) + (1 | b)", data)
 
 
 def test_too_large_a_grid_is_refused():

@@ -22,6 +22,7 @@ from jointmix.models.glmm.fitting import count_groups, fit_glmm, freeze_glmm
 from jointmix.models.glmm.model import GlmmModel
 from jointmix.models.glmm.spec import GlmmSpec
 from jointmix.models.loading import load_glmm
+from jointmix.models.size import check_glmm_size
 from jointmix.prediction.glmm import predict_categories, predict_means
 from jointmix.prediction.marginal.coefficients import marginal_coefficients
 from jointmix.simulation.tables import simulated_tables
@@ -140,7 +141,9 @@ def glmm(
     warn_of_dropped(loaded.dropped)
     with Progress(progress) as bar:
         groups = count_groups(nesting, loaded.study)
-        model, solution = fit_glmm(freeze_glmm(spec, nesting, loaded.study), loaded.study, request, bar)
+        model = freeze_glmm(spec, nesting, loaded.study)
+        check_glmm_size(model, loaded.study, request)
+        model, solution = fit_glmm(model, loaded.study, request, bar)
     counts = count_study(loaded.study, loaded.dropped) | {"groups": groups}
     fit = GlmmFit._concluded(*conclude(model, solution, loaded, request, counts))
     if client is not None:

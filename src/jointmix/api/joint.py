@@ -23,6 +23,7 @@ from jointmix.models.joint.freezing import freeze_joint
 from jointmix.models.joint.model import JointModel
 from jointmix.models.joint.spec import JointSpec
 from jointmix.models.loading import joint_tables, load_joint, with_formulas_clock
+from jointmix.models.size import check_joint_size
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
@@ -216,6 +217,7 @@ def joint(
     study = loaded.study
     with Progress(progress) as bar:
         model = freeze_joint(spec, study)
+        check_joint_size(model, study, request)
         model, solution = (fit_two_stage if method == "two-stage" else fit_joint)(model, study, request, bar)
     return JointFit._concluded(
         *conclude(model, solution, loaded, request, count_study(study, loaded.dropped, model.origin))

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from jointmix.arrays import Array, bounds_of, group_bounds
-from jointmix.errors import DataError
 from jointmix.likelihood.kernels.schur import (
     Pattern,
     eliminate,
@@ -19,7 +18,6 @@ from jointmix.likelihood.kernels.schur import (
     solve_forward,
 )
 
-MOST_COUPLED = 12_000
 # Unconnected parts are packed into dense blocks of about this size, to save calls.
 _PACKED = 64
 
@@ -62,12 +60,6 @@ class Structure:
         toucher, self.touched = np.divmod(pairs, max(n_other, 1))
         block = _blocks(toucher, self.touched, self.n_groups[0], n_other)
         widths = np.bincount(block)
-        if widths.max(initial=0) > MOST_COUPLED:
-            raise DataError(
-                f"Besides the largest grouping factor, {widths.max():,} random effects are linked to each "
-                f"other, which needs {widths.max() ** 2 * 8 / 1e9:,.1f} GB a matrix; "
-                f"the limit is {MOST_COUPLED:,} effects."
-            )
         order, bounds = np.argsort(block, kind="stable"), bounds_of(widths)
         self.members = np.split(order, bounds[1:-1]) if n_other else []
         self.cells = bounds_of(widths**2)

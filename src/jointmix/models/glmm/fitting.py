@@ -45,7 +45,7 @@ def by_quadrature(model: GlmmModel) -> bool:
     )
 
 
-def _all_at_once(model: GlmmModel, request: Request) -> bool:
+def needs_all_at_once(model: GlmmModel, request: Request) -> bool:
     several = len(model.nesting.order) > 1
     if model.regression.family.kernel is None:
         return several
@@ -93,7 +93,7 @@ def fit_glmm(
     spec = frozen.spec
     model, (start,) = frozen.with_starting_values(study)
     starts = starting_points(model, [start], study, spec.reml)
-    model = model.changed(all_at_once=_all_at_once(model, request))
+    model = model.changed(all_at_once=needs_all_at_once(model, request))
     objective = Objective.build(model, study.pool, study.chunks, 0, model.parameters.origin)
     objective = replace(objective, progress=progress)
     climb = (

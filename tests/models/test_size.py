@@ -1,0 +1,86 @@
+"""Too large a fit is refused before it starts, and a saved one opens whatever the limits are."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+
+import jointmix as jm
+from jointmix.models import size
+from tests import simulated
+
+GROUPS = simulated.groups(40, 8)
+COHORT = simulated.cohort(80).assign(site=lambda d: d.id % 2)
+MARKER, EVENT = "y1 ~ time + (1 | id)", "Surv(exit, status) ~ x"
+
+
+def test_a_tall_and_wide_design_is_refused():
+    rows = np.arange(200_000)
+    data = pd.DataFrame({"y": np.sin(rows), "k": rows % 1000, "g": rows // 10, "b": rows % 7})
+    with pytest.raises(jm.DataError, match=r"come to 200,200,000; the limit is 200,000,000.*`client`"):
+        jm.glmm("y ~ C(k) + (1 | g)", data)
+    with pytest.raises(jm.DataError, match=r"come to 100,200,000 .*crossed.*limit is 100,000,000"):
+        jm.glmm("y ~ C(k) + (1 | g) + (1 | b)", data[:100_000])
+
+
+def test_a_client_lifts_the_limit_on_rows_times_columns(monkeypatch):
+    monkeypatch.setattr(size, "_MOST_CELLS", 3 * len(GROUPS))
+    here = jm.glmm("eta ~ t + (1 | g)", GROUPS)
+    monkeypatch.setattr(size, "_MOST_CELLS", 3 * len(GROUPS) - 1)
+    with pytest.raises(jm.DataError, match="`client`"):
+        jm.glmm("eta ~ t + (1 | g)", GROUPS)
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+        assert jm.glmm("eta ~ t + (1 | g)", GROUPS, client=client).llf == pytest.approx(here.llf)
+
+
+def test_a_hazard_counts_ten_rows_a_subject(monkeypatch):
+    monkeypatch.setattr(size, "_MOST_CELLS", 1)
+    # The hazard has an intercept, `x` and the link.
+    with pytest.raises(jm.DataError, match=f"come to {3 * len(COHORT) + 3 * 10 * 80:,};"):
+        jm.joint(MARKER, EVENT, COHORT, "time")
+
+
+@pytest.mark.parametrize(
+    ("marker", "event", "named"),
+    [
+        ("y1 ~ C(k) + (1 | id)", EVENT, "`y1` has 501"),
+        (MARKER, "Surv(exit, status) ~ C(k)", "`event` has 502"),
+    ],
+)
+def test_a_wide_joint_model_is_refused(marker, event, named):
+    data = simulated.cohort(501, visits=3).assign(k=lambda d: d.id)
+    with pytest.raises(jm.DataError, match=f"{named} columns.*limit is 500"):
+        jm.joint(marker, event, data, "time")
+
+
+def test_many_binary_effects_are_refused():
+    with pytest.raises(jm.FormulaError, match=r"21 random effects.*limit is 20"):
+        jm.glmm("y ~ (C(k) | g)", GROUPS.assign(k=GROUPS.index % 21), "binomial")
+
+
+def test_the_remedy_for_many_binary_effects_runs(monkeypatch):
+    monkeypatch.setattr(size, "_MOST_SAMPLED_EFFECTS", 0)
+    binary = COHORT.assign(y1=COHORT.y1 > COHORT.y1.median())
+    for fit in (
+        lambda **more: jm.glmm("y ~ t + (1 | g)", GROUPS, "binomial", **more),
+        lambda **more: jm.joint(MARKER, EVENT, binary, "time", family="binomial", baseline="weibull", **more),
+    ):
+        with pytest.raises(jm.FormulaError, match="integration='laplace'"):
+            fit()
+        assert np.isfinite(fit(integration="laplace").llf)
+
+
+def test_only_linked_effects_count_and_a_saved_model_is_exempt(monkeypatch, tmp_path):
+    rng = np.random.default_rng(0)
+    a = np.arange(1200) // 3
+    # Two studies, each with 100 levels of `b` of its own.
+    b = rng.permutation(np.arange(1200)) % 100 + 100 * (a >= 200)
+    y = rng.normal(size=400)[a] + rng.normal(size=200)[b] + rng.normal(size=1200)
+    data, formula = pd.DataFrame({"a": a, "b": b, "y": y}), "y ~ (1 | a) + (1 | b)"
+    monkeypatch.setattr(size, "_MOST_COUPLED", 100)
+    fit = jm.glmm(formula, data)
+    fit.save(tmp_path / "model.json", include_subjects=True)
+    monkeypatch.setattr(size, "_MOST_COUPLED", 90)
+    with pytest.raises(jm.DataError, match="linked to each other"):
+        jm.glmm(formula, data)
+    np.testing.assert_allclose(jm.load(tmp_path / "model.json").predict(), fit.predict())
