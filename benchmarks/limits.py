@@ -86,7 +86,7 @@ def columns_of_a_marker():
 
 @case
 def columns_of_a_hazard():
-    data, terms = with_covariates(many_events(2_500), 498, by="id")
+    data, terms = with_covariates(many_events(2_500), 998, by="id")
     return joint(PLAIN_MARKER, f"{PLAIN_EVENT} + {terms}", data, baseline="weibull")
 
 

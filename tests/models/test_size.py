@@ -40,17 +40,10 @@ def test_a_hazard_counts_ten_rows_a_subject(monkeypatch):
         jm.joint(MARKER, EVENT, COHORT, "time")
 
 
-@pytest.mark.parametrize(
-    ("marker", "event", "named"),
-    [
-        ("y1 ~ C(k) + (1 | id)", EVENT, "`y1` has 501"),
-        (MARKER, "Surv(exit, status) ~ C(k)", "`event` has 502"),
-    ],
-)
-def test_a_wide_joint_model_is_refused(marker, event, named):
+def test_a_wide_marker_is_refused():
     data = simulated.cohort(501, visits=3).assign(k=lambda d: d.id)
-    with pytest.raises(jm.DataError, match=f"{named} columns.*limit is 500"):
-        jm.joint(marker, event, data, "time")
+    with pytest.raises(jm.DataError, match=r"`y1` has 501 columns.*limit is 500"):
+        jm.joint("y1 ~ C(k) + (1 | id)", EVENT, data, "time")
 
 
 def test_many_binary_effects_are_refused():

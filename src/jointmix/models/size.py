@@ -21,7 +21,7 @@ _MOST_CELLS = 200_000_000
 _MOST_CELLS_IN_CHUNK = 100_000_000
 # A hazard has a row at each node of its time integral.
 _ROWS_IN_EPISODE = 10
-_MOST_JOINT_COLUMNS = 500
+_MOST_MARKER_COLUMNS = 500
 _MOST_SAMPLED_EFFECTS = 20
 _MOST_COUPLED = 6_000
 
@@ -83,13 +83,11 @@ def check_glmm_size(model: GlmmModel, study: Study, request: Request) -> None:
 
 
 def check_joint_size(model: JointModel, study: Study, request: Request) -> None:
-    markers = [(marker.name, len(marker.fixed.names)) for marker in model.regressions]
-    hazards = [(hazard.spec.name, len(hazard.design.names)) for hazard in model.hazards]
-    for name, width in markers + hazards:
-        if width > _MOST_JOINT_COLUMNS:
+    for marker in model.regressions:
+        if len(marker.fixed.names) > _MOST_MARKER_COLUMNS:
             raise DataError(
-                f"The design of `{name}` has {width:,} columns; in a joint model the limit is "
-                f"{_MOST_JOINT_COLUMNS:,}."
+                f"The design of `{marker.name}` has {len(marker.fixed.names):,} columns; for a marker the "
+                f"limit is {_MOST_MARKER_COLUMNS:,}."
             )
-    _check_cells(model.regressions, sum(width for _, width in hazards), study)
+    _check_cells(model.regressions, sum(len(hazard.design.names) for hazard in model.hazards), study)
     _check_sampled(model.regressions, request)
