@@ -10,7 +10,7 @@ import pytest
 import jointmix as jm
 from jointmix.likelihood import units
 from jointmix.models.family_names import read_family
-from jointmix.models.joint import hazard
+from jointmix.models.events import hazard
 from tests import simulated
 
 COHORT = simulated.cohort(80)

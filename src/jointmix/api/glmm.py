@@ -19,8 +19,8 @@ from jointmix.models.constants import for_tables
 from jointmix.models.counts import count_study
 from jointmix.models.family_names import read_family
 from jointmix.models.glmm.fitting import count_groups, fit_glmm, freeze_glmm
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.glmm.spec import GlmmSpec
+from jointmix.models.model import Model
+from jointmix.models.spec import Spec
 from jointmix.models.loading import load_glmm
 from jointmix.models.size import check_glmm_size
 from jointmix.prediction.glmm import predict_categories, predict_means
@@ -134,7 +134,7 @@ def glmm(
     """
     if reml is None:
         reml = read_family(family, link, zero_inflation is not None).kernel is None
-    spec = GlmmSpec(formula, family, link, zero_inflation, reml, weights, weight_type, cluster, df)
+    spec = Spec(formula, family, link, zero_inflation, reml, weights, weight_type, cluster, df)
     spec = for_tables(spec, data)
     request = Request(integration, nodes, tolerance, seed)
     loaded, nesting = load_glmm(spec, data, make_pool(threads, client))

@@ -18,10 +18,10 @@ from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
 from jointmix.models.constants import for_tables
 from jointmix.models.counts import count_study
-from jointmix.models.joint.fitting import fit_joint, fit_two_stage
-from jointmix.models.joint.freezing import freeze_joint
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.events.fitting import fit_joint, fit_two_stage
+from jointmix.models.events.freezing import freeze_joint
+from jointmix.models.model import Model
+from jointmix.models.spec import Spec
 from jointmix.models.loading import joint_tables, load_joint, with_formulas_clock
 from jointmix.models.size import check_joint_size
 from jointmix.plots import diagnostics as diagnostic_plots
@@ -208,7 +208,7 @@ def joint(
         association,
         method,
     )
-    spec = JointSpec(markers, event, time, *options, weights, weight_type, cluster, df)
+    spec = Spec(markers, event, time, *options, weights, weight_type, cluster, df)
     spec = for_tables(spec, data, event_data)
     spec = with_formulas_clock(spec, data)
     request = Request(integration, nodes, tolerance, seed)

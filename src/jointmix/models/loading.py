@@ -19,10 +19,10 @@ from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.pool import Held, Pool
 from jointmix.formula.expression import Expression
 from jointmix.models.chunks import Chunk, Study, split
-from jointmix.models.glmm.grouping import Nesting, read_chunk
-from jointmix.models.glmm.spec import GlmmSpec
-from jointmix.models.joint.cohort import read_cohort
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.grouping import Nesting, read_chunk
+from jointmix.models.spec import Spec
+from jointmix.models.events.cohort import read_cohort
+from jointmix.models.spec import Spec
 
 
 class Loaded(NamedTuple):
@@ -36,7 +36,7 @@ class Loaded(NamedTuple):
 
 
 def _loaded(
-    spec: GlmmSpec | JointSpec,
+    spec: Spec,
     pool: Pool,
     chunks: list[Held],
     dropped: Sequence[Dropped],
@@ -66,7 +66,7 @@ def _variables(expressions: Iterable[Expression]) -> set[str]:
     return {variable.value for one in expressions for variable in one.variables.values()}
 
 
-def _others(spec: GlmmSpec | JointSpec, *others: str) -> set[str]:
+def _others(spec: Spec, *others: str) -> set[str]:
     return {name for name in (spec.weights, spec.cluster, *others) if name}
 
 
@@ -97,7 +97,7 @@ def _read_partition(
 
 
 def _load_spread(
-    spec: GlmmSpec | JointSpec, pool: Pool, read: Reader, tables: Sequence[Spread], key: Sequence[str]
+    spec: Spec, pool: Pool, read: Reader, tables: Sequence[Spread], key: Sequence[str]
 ) -> Loaded:
     work = partial(_read_partition, read, [table.part for table in tables])
     kept, dropped = pool.step(work, *by_key(_client_of(pool), tables, key))
@@ -106,12 +106,12 @@ def _load_spread(
     return loaded._replace(positions=pool.keep(itemgetter(1), kept))
 
 
-def _read_groups(spec: GlmmSpec, nesting: Nesting, table: Table) -> tuple[Chunk, list[Dropped]]:
+def _read_groups(spec: Spec, nesting: Nesting, table: Table) -> tuple[Chunk, list[Dropped]]:
     chunk, (_, dropped) = read_chunk(spec, table, nesting)
     return chunk, dropped
 
 
-def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
+def load_glmm(spec: Spec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
     if not is_spread(data):
         table = Table(data)
         chunk, (nesting, dropped) = read_chunk(spec, table)
@@ -121,12 +121,12 @@ def load_glmm(spec: GlmmSpec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         return _loaded(
             spec, pool, pool.put([one for one in chunks if len(one.responses[0])]), dropped, [table]
         ), nesting
-    client, keys, regression = (
+    client, keys, submodel = (
         _client_of(pool),
         [column for columns in spec.groupings.values() for column in columns],
-        spec.regression,
+        spec.submodels[0],
     )
-    variables = _variables([*regression.response.parts, *regression.factors])
+    variables = _variables([*submodel.response.parts, *submodel.factors])
     spread = spread_table(client, data, "data", variables, _others(spec, *keys), keys)
     nesting = Nesting(tuple(spec.groupings), True)
     if len(spec.groupings) > 1:
@@ -153,9 +153,9 @@ def joint_tables(data: Any, event_data: Any, name: str = "data") -> tuple[Table,
     return Table(data, name), None if event_data is None else Table(event_data, "event_data")
 
 
-def with_formulas_clock(spec: JointSpec, data: Any) -> JointSpec:
+def with_formulas_clock(spec: Spec, data: Any) -> Spec:
     """`time` as the formulas spell it, if they name the same column in another letter case."""
-    factors = [factor for marker in spec.marker_specs for factor in marker.factors]
+    factors = [factor for marker in spec.submodels for factor in marker.factors]
     factors += [factor for cause in spec.causes for factor in cause.factors]
     spellings = matching(spec.time, sorted(_variables(factors)))
     if spellings in ([], [spec.time]):
@@ -165,12 +165,12 @@ def with_formulas_clock(spec: JointSpec, data: Any) -> JointSpec:
     return replace(spec, time=same[0]) if same else spec
 
 
-def load_joint(spec: JointSpec, data: Any, event_data: Any, pool: Pool) -> Loaded:
+def load_joint(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loaded:
     if not (is_spread(data) or is_spread(event_data)):
         tables = joint_tables(data, event_data)
         cohort, dropped = read_cohort(spec, *tables)
         return _loaded(spec, pool, pool.put(split(cohort)), dropped, filter(None, tables))
-    expressions = [part for marker in spec.marker_specs for part in (*marker.response.parts, *marker.factors)]
+    expressions = [part for marker in spec.submodels for part in (*marker.response.parts, *marker.factors)]
     expressions += [part for cause in spec.causes for part in (*cause.survival.parts, *cause.factors)]
     client, variables = _client_of(pool), _variables(expressions)
     spread = [

@@ -11,10 +11,10 @@ from jointmix.integration.ladder import Request
 from jointmix.likelihood.sparse import Structure
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.glmm.fitting import needs_all_at_once
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.joint.cohort import Cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.regression import Regression
+from jointmix.models.model import Model
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.model import Model
+from jointmix.models.submodel import Submodel
 
 _MOST_CELLS = 200_000_000
 # A chunk's design is copied several times as its block is built.
@@ -26,8 +26,8 @@ _MOST_SAMPLED_EFFECTS = 20
 _MOST_COUPLED = 6_000
 
 
-def _width(regression: Regression) -> int:
-    return sum(len(design.names) for design in (regression.fixed, *regression.random, regression.zero))
+def _width(submodel: Submodel) -> int:
+    return sum(len(design.names) for design in (submodel.fixed, *submodel.random, submodel.zero))
 
 
 def _cells(widths: Sequence[int], hazard_width: int, chunk: Chunk) -> int:
@@ -36,8 +36,8 @@ def _cells(widths: Sequence[int], hazard_width: int, chunk: Chunk) -> int:
     return responses + episodes * _ROWS_IN_EPISODE * hazard_width
 
 
-def _check_cells(regressions: Sequence[Regression], hazard_width: int, study: Study) -> None:
-    cells = study.run(_cells, list(map(_width, regressions)), hazard_width)
+def _check_cells(submodels: Sequence[Submodel], hazard_width: int, study: Study) -> None:
+    cells = study.run(_cells, list(map(_width, submodels)), hazard_width)
     if max(cells) > _MOST_CELLS_IN_CHUNK:
         raise DataError(
             f"Rows times columns come to {max(cells):,} in one group, or in rows that crossed factors tie "
@@ -50,8 +50,8 @@ def _check_cells(regressions: Sequence[Regression], hazard_width: int, study: St
         )
 
 
-def _check_sampled(regressions: Sequence[Regression], request: Request) -> None:
-    sampled = [one for one in regressions if one.family.kernel is not None]
+def _check_sampled(submodels: Sequence[Submodel], request: Request) -> None:
+    sampled = [one for one in submodels if one.family.kernel is not None]
     count = sum(len(design.names) for one in sampled for design in one.random)
     if count > _MOST_SAMPLED_EFFECTS and request.method == "auto":
         raise FormulaError(
@@ -61,7 +61,7 @@ def _check_sampled(regressions: Sequence[Regression], request: Request) -> None:
         )
 
 
-def _coupled(model: GlmmModel, chunk: Chunk) -> int:
+def _coupled(model: Model, chunk: Chunk) -> int:
     """The size of the largest dense block; or if it is within the limit, perhaps only a bound on it."""
     groups = model.groups(chunk)
     sizes = [len(model.effects.of(name)) for name in groups]
@@ -71,10 +71,10 @@ def _coupled(model: GlmmModel, chunk: Chunk) -> int:
     return max(map(len, Structure([labels.codes for labels in groups.values()], sizes).members))
 
 
-def check_glmm_size(model: GlmmModel, study: Study, request: Request) -> None:
-    _check_cells(model.regressions, 0, study)
+def check_glmm_size(model: Model, study: Study, request: Request) -> None:
+    _check_cells(model.submodels, 0, study)
     if not needs_all_at_once(model, request):
-        _check_sampled(model.regressions, request)
+        _check_sampled(model.submodels, request)
     elif (count := max(study.run(_coupled, model.changed(all_at_once=True)))) > _MOST_COUPLED:
         raise DataError(
             f"Besides the largest grouping factor, {count:,} random effects are linked to each other; "
@@ -82,12 +82,12 @@ def check_glmm_size(model: GlmmModel, study: Study, request: Request) -> None:
         )
 
 
-def check_joint_size(model: JointModel, study: Study, request: Request) -> None:
-    for marker in model.regressions:
+def check_joint_size(model: Model, study: Study, request: Request) -> None:
+    for marker in model.submodels:
         if len(marker.fixed.names) > _MOST_MARKER_COLUMNS:
             raise DataError(
                 f"The design of `{marker.name}` has {len(marker.fixed.names):,} columns; for a marker the "
                 f"limit is {_MOST_MARKER_COLUMNS:,}."
             )
-    _check_cells(model.regressions, sum(len(hazard.design.names) for hazard in model.hazards), study)
-    _check_sampled(model.regressions, request)
+    _check_cells(model.submodels, sum(len(hazard.design.names) for hazard in model.hazards), study)
+    _check_sampled(model.submodels, request)

@@ -14,13 +14,13 @@ from jointmix.data.records import Records, sorted_rows
 from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
-from jointmix.models.joint.cohort import Cohort, FollowUp, assemble
-from jointmix.models.joint.course import Spells
-from jointmix.models.joint.covariates import Covariates
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.sources import Source, Sources, check_columns, constant, type_columns
-from jointmix.models.joint.spec import JointSpec
-from jointmix.models.joint.survival import NO_EVENT, Outcomes, check_overlaps
+from jointmix.models.events.cohort import Cohort, FollowUp, assemble
+from jointmix.models.events.course import Spells
+from jointmix.models.events.covariates import Covariates
+from jointmix.models.model import Model
+from jointmix.models.events.sources import Source, Sources, check_columns, constant, type_columns
+from jointmix.models.spec import Spec
+from jointmix.models.events.survival import NO_EVENT, Outcomes, check_overlaps
 
 _MOST_PREDICTIONS = 10_000_000
 
@@ -53,7 +53,7 @@ def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozen
 
 
 def not_yet_seen(
-    spec: JointSpec, cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()
+    spec: Spec, cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()
 ) -> dict[str, Array]:
     """For each carried column, those whose first value comes after their landmark."""
     late: dict[str, Array] = {}
@@ -121,7 +121,7 @@ def _first_rows(sources: Sources) -> Array:
 
 
 def _episodes(
-    sources: Sources, model: JointModel, data: Table, table: Table | None
+    sources: Sources, model: Model, data: Table, table: Table | None
 ) -> tuple[Records, Sources]:
     """Start/stop rows if the events' `table` has them. Otherwise one spell, from the entry or first visit.
 
@@ -167,7 +167,7 @@ def _episodes(
     ), sources
 
 
-def read_histories(model: JointModel, data: Table, event_data: Table | None, landmark: Any) -> Histories:
+def read_histories(model: Model, data: Table, event_data: Table | None, landmark: Any) -> Histories:
     sources = type_columns(model.spec, data, event_data, [landmark] if isinstance(landmark, str) else [])
     check_columns(model.spec, data, event_data, [])
     for record in sources.dropped:
@@ -202,25 +202,25 @@ def read_histories(model: JointModel, data: Table, event_data: Table | None, lan
     return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))
 
 
-def check_estimable(model: JointModel, natural: Array, cohort: Cohort, times: Array) -> None:
+def check_estimable(model: Model, natural: Array, cohort: Cohort, times: Array) -> None:
     """A term that the fit left out counts as zero, which is wrong for anyone unlike the fit's subjects."""
     if not any(map(len, model.dependencies)):
         return
     everyone, entry = np.arange(len(cohort.ids)), cohort.outcomes.entry
     spells = Spells.surviving(everyone, entry, np.maximum(times[:, -1], cohort.outcomes.exit))
     course, refused = model.course(cohort, spells, 0, natural), np.zeros(len(entry), dtype=bool)
-    for part, (marker, visits) in enumerate(zip(model.regressions, cohort.responses, strict=True)):
+    for part, (marker, visits) in enumerate(zip(model.submodels, cohort.responses, strict=True)):
         subject, time = (
             np.append(visits.subject, np.repeat(everyone, times.shape[1])),
             np.append(visits.time, times),
         )
         design = course.paths[marker.name].at(subject, time, inclusive=True).fixed
         refused[subject[~model.estimable(part, design)]] = True
-    for part, (hazard, rows) in enumerate(course.hazard_rows(spells), len(model.regressions)):
+    for part, (hazard, rows) in enumerate(course.hazard_rows(spells), len(model.submodels)):
         effects = np.ones((len(rows.events), len(model.effects.names)))
         known = model.estimable(part, hazard.plugged_in(rows.designs, natural, effects).design)
         for marker, link in rows.designs.links:
-            known &= model.estimable(model.regressions.index(marker), link.fixed)
+            known &= model.estimable(model.submodels.index(marker), link.fixed)
         refused[rows.nodes.subject[rows.designs.possible & ~known]] = True
     if refused.any():
         raise DataError(

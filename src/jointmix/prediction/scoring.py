@@ -16,9 +16,9 @@ from jointmix.errors import FormulaError
 from jointmix.estimation.pool import Pool
 from jointmix.inference.refits import fold_estimates
 from jointmix.inference.training import Training
-from jointmix.models.joint.cohort import Cohort, read_cohort
-from jointmix.models.joint.model import JointModel
-from jointmix.models.joint.survival import NO_EVENT, next_gap
+from jointmix.models.events.cohort import Cohort, read_cohort
+from jointmix.models.model import Model
+from jointmix.models.events.survival import NO_EVENT, next_gap
 from jointmix.models.model import Estimates
 from jointmix.prediction.dynamic import Band, predict_columns, risk_columns
 from jointmix.prediction.histories import at_landmark, not_yet_seen
@@ -59,7 +59,7 @@ def read_grid(landmark: Any, horizon: Any) -> tuple[Array, Array]:
 
 
 def score_tables(
-    estimates: Estimates[JointModel],
+    estimates: Estimates,
     data: Table,
     event_data: Table | None,
     landmark: Any,
@@ -90,7 +90,7 @@ def score_tables(
 
 
 def _score_fold(
-    estimates: Estimates[JointModel],
+    estimates: Estimates,
     fold: int,
     landmarks: Array,
     horizons: Array,
@@ -110,7 +110,7 @@ def score_folds(training: Training, landmarks: Array, horizons: Array, folds: in
 
 
 def _possible_times(
-    estimates: Estimates[JointModel], cohort: Cohort, alive: Array, landmark: float, end: float
+    estimates: Estimates, cohort: Cohort, alive: Array, landmark: float, end: float
 ) -> tuple[Array, Array, Array]:
     """Rows for the times after the landmark at which follow-up may have ended.
 
@@ -133,7 +133,7 @@ def _possible_times(
 
 
 def _score_cohort(
-    estimates: Estimates[JointModel], landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
+    estimates: Estimates, landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
 ) -> Iterator[Scored]:
     model, outcomes, hazards = estimates.model, cohort.outcomes, estimates.model.hazards
     clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]

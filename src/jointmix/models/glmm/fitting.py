@@ -15,9 +15,9 @@ from jointmix.estimation.progress import Progress
 from jointmix.estimation.search import best_maximum
 from jointmix.integration.ladder import SAMPLING, Request
 from jointmix.models.chunks import Chunk, Study, StudySample, response_records
-from jointmix.models.glmm.grouping import Nesting, group_key
-from jointmix.models.glmm.model import GlmmModel
-from jointmix.models.glmm.spec import GlmmSpec
+from jointmix.models.grouping import Nesting, group_key
+from jointmix.models.model import Model
+from jointmix.models.spec import Spec
 from jointmix.models.starts import FEW_ROWS, ample_starts, n_held_at_first, starting_points
 from jointmix.models.variances import better_variances
 
@@ -39,15 +39,15 @@ def count_groups(nesting: Nesting, study: Study) -> dict[str, int]:
     return {name: int(total) for name, total in zip(nesting.order, totals, strict=True)}
 
 
-def by_quadrature(model: GlmmModel) -> bool:
+def by_quadrature(model: Model) -> bool:
     return model.nesting.nested and (
         len(model.nesting.order) <= 1 or len(model.effects.names) <= _MOST_NESTED
     )
 
 
-def needs_all_at_once(model: GlmmModel, request: Request) -> bool:
+def needs_all_at_once(model: Model, request: Request) -> bool:
     several = len(model.nesting.order) > 1
-    if model.regression.family.kernel is None:
+    if model.submodels[0].family.kernel is None:
         return several
     if request.method not in ("auto", "laplace") and not by_quadrature(model):
         raise FormulaError(
@@ -61,16 +61,16 @@ def needs_all_at_once(model: GlmmModel, request: Request) -> bool:
     return several and (request.method == "laplace" or not by_quadrature(model))
 
 
-def freeze_glmm(spec: GlmmSpec, nesting: Nesting, study: Study) -> GlmmModel:
-    states = spec.regression.learn(StudySample(study, partial(response_records, 0)))
+def freeze_glmm(spec: Spec, nesting: Nesting, study: Study) -> Model:
+    states = spec.submodels[0].learn(StudySample(study, partial(response_records, 0)))
     return GlmmModel(spec, {"states": states, "order": nesting.order, "nested": nesting.nested})
 
 
-def finish_glmm(model: GlmmModel, objective: Objective, request: Request, working: Array) -> Solution:
+def finish_glmm(model: Model, objective: Objective, request: Request, working: Array) -> Solution:
     """The maximum that this start leads to."""
     if not model.all_at_once:
         return Fitter(objective, request).fit(working)
-    gaussian, quadrature = model.regression.family.kernel is None, None
+    gaussian, quadrature = model.submodels[0].family.kernel is None, None
     if not gaussian and by_quadrature(model):
         quadrature = Objective.build(
             model.changed(all_at_once=False), objective.pool, objective.chunks, 0, objective.natural(working)
@@ -78,7 +78,7 @@ def finish_glmm(model: GlmmModel, objective: Objective, request: Request, workin
     return fit_laplace(objective, request, working, model.fixed_effects.n_fixed, gaussian, quadrature)
 
 
-def _may_have_lost_a_slope(model: GlmmModel, solution: Solution) -> bool:
+def _may_have_lost_a_slope(model: Model, solution: Solution) -> bool:
     """Where several factors could explain a trend, a fit can settle with the wrong one's variance at zero."""
     slopes = len(model.nesting.order) > 1 and set(model.effects.names) != {"Intercept"}
     return (
@@ -87,8 +87,8 @@ def _may_have_lost_a_slope(model: GlmmModel, solution: Solution) -> bool:
 
 
 def fit_glmm(
-    frozen: GlmmModel, study: Study, request: Request, progress: Progress
-) -> tuple[GlmmModel, Solution]:
+    frozen: Model, study: Study, request: Request, progress: Progress
+) -> tuple[Model, Solution]:
     """The model with its working parameters, and its best maximum."""
     spec = frozen.spec
     model, (start,) = frozen.with_starting_values(study)

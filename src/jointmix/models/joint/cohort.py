@@ -13,8 +13,8 @@ from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_weights
-from jointmix.models.joint.covariates import Covariates, check_agreement, merge_lacking, read_covariates
-from jointmix.models.joint.sources import (
+from jointmix.models.events.covariates import Covariates, check_agreement, merge_lacking, read_covariates
+from jointmix.models.events.sources import (
     CLUSTER,
     Sources,
     check_columns,
@@ -23,9 +23,9 @@ from jointmix.models.joint.sources import (
     measured,
     type_columns,
 )
-from jointmix.models.joint.spec import CauseSpec, JointSpec
-from jointmix.models.joint.survival import Outcomes, censoring_codes, read_outcomes
-from jointmix.models.regression import RegressionSpec
+from jointmix.models.spec import CauseSpec, Spec
+from jointmix.models.events.survival import Outcomes, censoring_codes, read_outcomes
+from jointmix.models.submodel import SubmodelSpec
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Cohort(Chunk):
     #: The code for no event, 0 or 1, of each status whose values show it.
     censoring_codes: dict[str, int]
 
-    def covariates_of(self, spec: JointSpec) -> list[tuple[Sequence[RegressionSpec | CauseSpec], Covariates]]:
-        return [(spec.marker_specs, self.marker_covariates), (spec.causes, self.event_covariates)]
+    def covariates_of(self, spec: Spec) -> list[tuple[Sequence[SubmodelSpec | CauseSpec], Covariates]]:
+        return [(spec.submodels, self.marker_covariates), (spec.causes, self.event_covariates)]
 
     def take(self, subjects: Array | slice) -> Self:
         return replace(
@@ -63,12 +63,12 @@ class FollowUp(NamedTuple):
     censoring_codes: dict[str, int]
 
 
-def outcome_columns(spec: JointSpec) -> list[str]:
+def outcome_columns(spec: Spec) -> list[str]:
     names = (name for cause in spec.causes for part in cause.survival.parts for name in part.variables)
     return list(dict.fromkeys(names))
 
 
-def read_follow_up(spec: JointSpec, sources: Sources, from_one: Collection[str]) -> FollowUp:
+def read_follow_up(spec: Spec, sources: Sources, from_one: Collection[str]) -> FollowUp:
     """From the rows of `event_data`; without it, from one row a subject."""
     events = sources.events
     rows = np.arange(len(sources.ids)) if events is None else np.flatnonzero(events.subject >= 0)
@@ -97,7 +97,7 @@ def _with_intervals(sources: Sources, episodes: Records) -> Sources:
     return sources._replace(events=events._replace(time=starts, intervals=True))
 
 
-def without_late_visits(spec: JointSpec, sources: Sources, exit: Array) -> Sources:
+def without_late_visits(spec: Spec, sources: Sources, exit: Array) -> Sources:
     visits = sources.visits
     limit = np.append(exit + ROUNDING * np.abs(exit), np.inf)[visits.subject]
     late = visits.time > limit
@@ -115,12 +115,12 @@ def without_late_visits(spec: JointSpec, sources: Sources, exit: Array) -> Sourc
     )
 
 
-def _covariates(spec: JointSpec, sources: Sources) -> tuple[Covariates, Covariates, dict[str, Array]]:
+def _covariates(spec: Spec, sources: Sources) -> tuple[Covariates, Covariates, dict[str, Array]]:
     """Those of the markers and those of the hazards; and by the reason, the subjects who lack one."""
     ids = sources.ids
     linked = {link.marker for cause in spec.causes for link in cause.links.values() if link.kind != "ranef"}
-    followed = {key for marker in spec.marker_specs if marker.name in linked for key in marker.variables}
-    variables = {key: variable for marker in spec.marker_specs for key, variable in marker.variables.items()}
+    followed = {key for marker in spec.submodels if marker.name in linked for key in marker.variables}
+    variables = {key: variable for marker in spec.submodels for key, variable in marker.variables.items()}
     for_markers, lacking = read_covariates(variables, sources.visits_first, ids, spec.time, False, followed)
     variables = {key: variable for cause in spec.causes for key, variable in cause.variables.items()}
     for_event, also_lacking = read_covariates(
@@ -132,7 +132,7 @@ def _covariates(spec: JointSpec, sources: Sources) -> tuple[Covariates, Covariat
 
 
 def _complete_visits(
-    marker: RegressionSpec, clock: str, sources: Sources, rows: Array
+    marker: SubmodelSpec, clock: str, sources: Sources, rows: Array
 ) -> tuple[Array, list[Dropped]]:
     """Of these rows, those that have all that the marker needs; and the record of the rest."""
     visits = sources.visits
@@ -149,7 +149,7 @@ def _complete_visits(
 
 
 def _marker_records(
-    marker: RegressionSpec, clock: str, sources: Sources, covariates: Covariates, rows: Array
+    marker: SubmodelSpec, clock: str, sources: Sources, covariates: Covariates, rows: Array
 ) -> Records:
     visits = sources.visits
     responses = {name: visits.columns[name] for name in marker.response.expression.variables}
@@ -174,14 +174,14 @@ class Assembled(NamedTuple):
     lacking: Mapping[str, Array]
 
 
-def assemble(spec: JointSpec, sources: Sources, follow_up: FollowUp) -> Assembled:
+def assemble(spec: Spec, sources: Sources, follow_up: FollowUp) -> Assembled:
     for_markers, for_event, lacking = _covariates(spec, sources)
     incomplete = np.any([np.zeros(len(sources.ids), dtype=bool), *lacking.values()], axis=0)
     visits = sources.visits
     order = sorted_rows(visits.subject, visits.time, ~np.append(incomplete, True)[visits.subject])
     responses = []
     dropped = list(sources.dropped)
-    for marker in spec.marker_specs:
+    for marker in spec.submodels:
         rows, blank = _complete_visits(marker, spec.time, sources, order)
         responses.append(_marker_records(marker, spec.time, sources, for_markers, rows))
         dropped += blank
@@ -220,7 +220,7 @@ def _clusters(name: str | None, sources: Sources) -> Labels | None:
 
 
 def read_cohort(
-    spec: JointSpec, data: Table, event_data: Table | None = None, from_one: Collection[str] = ()
+    spec: Spec, data: Table, event_data: Table | None = None, from_one: Collection[str] = ()
 ) -> tuple[Cohort, Sequence[Dropped]]:
     """`from_one` names the statuses that other data have shown to be coded 1/2."""
     others = outcome_columns(spec) + ([] if spec.weights is None else [spec.weights])

@@ -10,7 +10,7 @@ from jointmix.data.columns import Column, Labels, comparable, concatenate, decod
 from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.errors import DataError, first_few, spelled
 from jointmix.formula.expression import Expression
-from jointmix.models.joint.sources import Source, constant, holding
+from jointmix.models.events.sources import Source, constant, holding
 
 
 def _column_and_source(name: str, sources: Sequence[Source], n_subjects: int) -> tuple[Column, Source]:

@@ -14,7 +14,7 @@ from jointmix.data.table import Table, having
 from jointmix.errors import DataError, first_few
 from jointmix.formula.expression import Expression
 from jointmix.models.chunks import check_codes, check_text
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.spec import Spec
 
 #: Where a source keeps the cluster, which may also be a covariate.
 CLUSTER = "| cluster"
@@ -123,26 +123,26 @@ def _visit_times(name: str, data: Table) -> Array:
     return time
 
 
-def measured(spec: JointSpec, columns: Columns) -> Array:
+def measured(spec: Spec, columns: Columns) -> Array:
     """Which visits hold a value of some marker."""
     complete = [
         np.all([~is_missing(columns[name]) for name in marker.response.expression.variables], axis=0)
-        for marker in spec.marker_specs
+        for marker in spec.submodels
     ]
     return np.asarray(np.any(complete, axis=0))
 
 
-def _all_keep_a_visit(spec: JointSpec, columns: Columns, subject: Array, n_subjects: int) -> bool:
+def _all_keep_a_visit(spec: Spec, columns: Columns, subject: Array, n_subjects: int) -> bool:
     """Whether that is sure before the exits are known."""
     counts = np.bincount(subject[measured(spec, columns)] + 1, minlength=n_subjects + 1)[1:]
     return spec.after_event == "error" and bool(counts.all())
 
 
-def _names(spec: JointSpec, others: Iterable[str]) -> tuple[list[str], list[str]]:
+def _names(spec: Spec, others: Iterable[str]) -> tuple[list[str], list[str]]:
     """The columns to look for in `event_data` first; and the covariates to look for in `data` first."""
     of_hazards = [one for cause in spec.causes for key, one in cause.variables.items() if key != spec.time]
     of_markers = [
-        one for part in spec.marker_specs for key, one in part.variables.items() if key != spec.time
+        one for part in spec.submodels for key, one in part.variables.items() if key != spec.time
     ]
     return (
         [*others, *(one.value for one in of_hazards if not one.carried)],
@@ -151,7 +151,7 @@ def _names(spec: JointSpec, others: Iterable[str]) -> tuple[list[str], list[str]
 
 
 def type_columns(
-    spec: JointSpec, data: Table, event_data: Table | None, others: Iterable[str], cluster: str | None = None
+    spec: Spec, data: Table, event_data: Table | None, others: Iterable[str], cluster: str | None = None
 ) -> Sources:
     """The responses, the covariates and some `others`, which come from `event_data` if it has them."""
     ids, subjects, dropped = _join(spec.id, data, event_data)
@@ -159,7 +159,7 @@ def type_columns(
     tables = list(subjects)
     columns: dict[Table, dict[str, Column]] = {table: {} for table in tables}
     by_event, by_visit = _names(spec, others)
-    responses = [name for marker in spec.marker_specs for name in marker.response.expression.variables]
+    responses = [name for marker in spec.submodels for name in marker.response.expression.variables]
     for names, order in ((by_event, tables[::-1]), (by_visit, tables), (responses, [data])):
         for name in dict.fromkeys(names):
             table = having(name, order)[0]
@@ -181,13 +181,13 @@ def type_columns(
 
 
 def check_columns(
-    spec: JointSpec, data: Table, event_data: Table | None, others: Iterable[Expression]
+    spec: Spec, data: Table, event_data: Table | None, others: Iterable[Expression]
 ) -> None:
     """Look for mistakes in the text columns of the responses, the covariates and some `others`."""
     events_first = [data] if event_data is None else [event_data, data]
     check_text(others, events_first)
     check_text([factor for cause in spec.causes for factor in cause.factors], events_first, spec.time)
     check_codes([part for cause in spec.causes for part in cause.strata], events_first)
-    for marker in spec.marker_specs:
+    for marker in spec.submodels:
         check_text(marker.response.parts, [data])
         check_text(marker.factors, events_first[::-1], spec.time)

@@ -11,9 +11,9 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.columns import is_missing
-from jointmix.models.joint.cohort import outcome_columns, read_follow_up, without_late_visits
-from jointmix.models.joint.sources import Source, Sources, holding, type_columns
-from jointmix.models.joint.spec import JointSpec
+from jointmix.models.events.cohort import outcome_columns, read_follow_up, without_late_visits
+from jointmix.models.events.sources import Source, Sources, holding, type_columns
+from jointmix.models.spec import Spec
 from jointmix.models.loading import joint_tables
 
 
@@ -27,16 +27,16 @@ def _lacking(name: str, sources: Sequence[Source], n_subjects: int) -> Array:
     return lacking
 
 
-def _left_out(spec: JointSpec, sources: Sources) -> Iterator[tuple[str, Array]]:
+def _left_out(spec: Spec, sources: Sources) -> Iterator[tuple[str, Array]]:
     """Each covariate that is not carried, with the subjects who were left out for want of it."""
-    for parts, order in ((spec.marker_specs, sources.visits_first), (spec.causes, sources.events_first)):
+    for parts, order in ((spec.submodels, sources.visits_first), (spec.causes, sources.events_first)):
         for part in parts:
             for name, variable in part.variables.items():
                 if name != spec.time and not variable.carried:
                     yield name, _lacking(name, order, len(sources.ids))
 
 
-def as_fitted(spec: JointSpec, frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def as_fitted(spec: Spec, frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """The tables, without the values that the fit did not see in the subjects that it left out."""
     outcomes = outcome_columns(spec)
     sources = type_columns(spec, *joint_tables(frames["data"], frames.get("event_data")), outcomes)
