@@ -1,6 +1,6 @@
 """python -m benchmarks.limits [NAME ...]: each size of docs/limits.md at its limit, within 8 GB.
 
-Each case has a process of its own, and few data. The widest take many minutes. Linux only.
+Each case has a process of its own, and takes up to a few minutes. Linux only.
 """
 
 import multiprocessing
@@ -80,7 +80,7 @@ def columns_of_a_power():
 
 @case
 def columns_of_a_marker():
-    data, terms = with_covariates(simulated.cohort(200, level=-4.5, visits=30), 99, by="id")
+    data, terms = with_covariates(simulated.cohort(200, level=-4.5, visits=30), 49, by="id")
     return joint(f"y1 ~ poly(time, 9) * ({terms}) + (1 | id)", PLAIN_EVENT, data, baseline="weibull")
 
 
@@ -98,7 +98,7 @@ def effects_gaussian():
 
 @case
 def effects_binary():
-    data, terms = with_slopes(10, 200, 39)
+    data, terms = with_slopes(10, 200, 19)
     return glmm(f"I(y > 0) ~ 1 + ({terms} || g)", data, "binomial")
 
 

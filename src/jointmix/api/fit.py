@@ -31,6 +31,7 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.fitting import fit_model
 from jointmix.models.freezing import freeze
 from jointmix.models.loading import Loaded
+from jointmix.models.size import check_size
 from jointmix.models.spec import Spec
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots import estimates as estimate_plots
@@ -57,6 +58,7 @@ class Fit(Tables):
             frozen = freeze(spec, loaded)
             counts = count_study(frozen, loaded)
             check_enough_groups(counts)
+            check_size(frozen, loaded.study, request)
             model, solution = fit_model(frozen, loaded.study, request, bar)
         estimates, training, reported = conclude(model, solution, loaded, request, counts)
         fit = cls(estimates, training)

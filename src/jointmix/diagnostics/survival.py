@@ -11,8 +11,8 @@ from jointmix.inference.training import Training
 from jointmix.integration.rules import sobol
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
+from jointmix.models.events.episodes import NO_EVENT, joins
 from jointmix.models.events.spells import course_of, observed_spells
-from jointmix.models.events.survival import NO_EVENT, joins
 from jointmix.models.model import Model
 from jointmix.prediction.inspections import placed_events
 

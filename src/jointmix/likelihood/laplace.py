@@ -19,7 +19,7 @@ from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
 from jointmix.likelihood.row_sets import MEAN, RowSet
 from jointmix.likelihood.rows import LogSd, Rows, fixed_design_of, loadings_of
 from jointmix.likelihood.scheme import Scheme
-from jointmix.likelihood.sparse import Precision, Structure
+from jointmix.likelihood.sparse import Precision, Structure, largest_first
 
 Item = TypeVar("Item")
 
@@ -67,7 +67,7 @@ class LaplaceBlock(Block):
     ) -> None:
         self._level_effects = effects
         #: The levels, with the one that has the most effects first.
-        self._levels = sorted(range(len(groups)), key=lambda at: -(groups[at].max() + 1) * len(effects[at]))
+        self._levels = largest_first(groups, list(map(len, effects)))
         self._effects = np.concatenate([effects[level] for level in self._levels])
         self._places = np.argsort(self._effects)
         order = np.argsort(groups[self._levels[0]], kind="stable")

@@ -15,8 +15,8 @@ from jointmix.likelihood.flat import FlatBlock
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
+from jointmix.models.events.episodes import NO_EVENT
 from jointmix.models.events.spells import course_of, observed_spells, spell_block
-from jointmix.models.events.survival import NO_EVENT
 from jointmix.models.model import Model
 
 #: The error allowed in the log of one integral, and the fineness of the time grid.

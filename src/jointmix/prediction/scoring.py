@@ -11,14 +11,14 @@ import pandas as pd
 from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Labels
 from jointmix.data.dropped import Dropped, merge_dropped, warn_of_dropped
-from jointmix.data.table import Table, first_with
+from jointmix.data.table import Table, having
 from jointmix.errors import FormulaError
 from jointmix.estimation.pool import Pool
 from jointmix.inference.refits import fold_estimates
 from jointmix.inference.training import Training
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort, read_cohort
-from jointmix.models.events.survival import NO_EVENT, next_gap
+from jointmix.models.events.episodes import NO_EVENT, next_gap
 from jointmix.prediction.dynamic import Band, predict_columns, risk_columns
 from jointmix.prediction.histories import at_landmark, not_yet_seen
 from jointmix.prediction.inspections import piece_shares
@@ -73,7 +73,7 @@ def score_tables(
     tables = list(filter(None, (event_data, data)))
     for name, labels in estimates.model.follow_up.status_labels.items():
         # A label of the fit that these data lack is no typing mistake.
-        first_with(name, tables).widen(
+        having(name, tables)[0].widen(
             name, Labels(np.arange(len(labels)), np.array(labels, dtype=object), "own")
         )
     weights, cluster = (

@@ -12,8 +12,8 @@ from jointmix.likelihood.posterior import pick
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Course, Spells
+from jointmix.models.events.episodes import NO_EVENT, Outcomes, with_ends
 from jointmix.models.events.spells import course_of
-from jointmix.models.events.survival import NO_EVENT, Outcomes
 from jointmix.models.model import Model
 from jointmix.models.response import CODED, CODED_SIZE
 from jointmix.models.submodel import Submodel
@@ -152,14 +152,7 @@ def _simulate_follow_up(model: Model, natural: Array, cohort: Cohort, rng: np.ra
         size = _sizes(marker, cohort, records)[template]
         responses.append(_with_responses(marker, natural, cohort, visits, size, effects[subject], rng))
     episodes = cohort.episodes.until(outcomes.exit, keep_first=True, inclusive=False)
-    stop = np.array(episodes.columns["stop"])
-    stop[episodes.bounds[1:] - 1] = outcomes.exit
-    return replace(
-        cohort,
-        responses=tuple(responses),
-        outcomes=outcomes,
-        episodes=replace(episodes, columns={"stop": stop}),
-    )
+    return replace(cohort, responses=tuple(responses), episodes=with_ends(episodes, outcomes))
 
 
 def simulate_chunk(model: Model, natural: Array, chunk: Any, seed: tuple[int, ...]) -> Chunk:

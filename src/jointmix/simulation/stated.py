@@ -15,7 +15,7 @@ from jointmix.errors import FormulaError, first_few, spelled, suggestion
 from jointmix.estimation.pool import Pool
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.events.baselines import BASELINES
-from jointmix.models.events.survival import NO_EVENT
+from jointmix.models.events.episodes import NO_EVENT
 from jointmix.models.freezing import freeze
 from jointmix.models.loading import Loaded, load
 from jointmix.models.model import Model

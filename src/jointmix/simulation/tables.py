@@ -12,7 +12,7 @@ from jointmix.errors import DataError, FormulaError
 from jointmix.integration.ladder import check_count
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.events.cohort import Cohort
-from jointmix.models.events.survival import NO_EVENT
+from jointmix.models.events.episodes import NO_EVENT, by_episode
 from jointmix.models.model import Model
 from jointmix.models.submodel import Submodel
 from jointmix.simulation.chunks import simulate_chunk
@@ -38,15 +38,12 @@ def _row_table(submodel: Submodel, chunks: Sequence[Chunk], used: Mapping[str, p
 
 
 def _event_table(model: Model, cohort: Cohort) -> pd.DataFrame:
-    spec, episodes, (_, left, exit, cause) = model.spec, cohort.episodes, cohort.outcomes
-    subject, survival = episodes.subject, spec.causes[0].survival
-    last, stop = (
-        np.arange(len(subject)) == episodes.bounds[subject + 1] - 1,
-        np.asarray(episodes.columns["stop"]),
-    )
-    row_cause = np.where(last, cause[subject], NO_EVENT)
-    row_left = np.where(last, left[subject], stop)
-    row_right = np.where(row_cause != NO_EVENT, exit[subject], np.nan)
+    spec = model.spec
+    episodes = cohort.episodes
+    subject = episodes.subject
+    survival = spec.causes[0].survival
+    _, row_left, stop, row_cause = by_episode(episodes)
+    row_right = np.where(row_cause != NO_EVENT, stop, np.nan)
     columns = {spec.id: cohort.ids[subject]} | time_columns(survival, episodes.time, row_left, row_right)
     columns |= status_columns(
         [one.survival.status for one in spec.causes], row_cause, model.follow_up.from_one

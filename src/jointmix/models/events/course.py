@@ -12,10 +12,10 @@ from jointmix.likelihood.block import Mixture
 from jointmix.likelihood.families.counts import POISSON
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
 from jointmix.likelihood.row_sets import Addend, RowSet
+from jointmix.models.events.episodes import NO_EVENT, by_episode
 from jointmix.models.events.hazard import Hazard, HazardDesigns
 from jointmix.models.events.paths import Path, Timeframe
 from jointmix.models.events.steepness import Steepness
-from jointmix.models.events.survival import NO_EVENT
 from jointmix.models.events.timeline import Cuts, Intervals, Nodes
 from jointmix.models.predictor import Predictor
 from jointmix.models.submodel import RowDesigns, Submodel
@@ -49,7 +49,7 @@ class Spells(NamedTuple):
 
 
 class HazardRows(NamedTuple):
-    """A cause's time nodes, and for a unit that ends in this cause a last row with an event and no weight."""
+    """A cause's time nodes, and after each unit's, a row with no weight for each of its events."""
 
     nodes: Nodes
     events: Array
@@ -151,6 +151,20 @@ class Course:
         )
         return spells, [until, replace(within, pooled=True)], None
 
+    def _events(self, units: Spells, cause: int) -> Nodes:
+        """Of this cause: the one that a unit ends in, and any that ended its earlier episodes."""
+        episodes = self.cohort.episodes
+        owner = np.flatnonzero(units.cause == cause)
+        time = units.end[owner]
+        if len(episodes) > len(self.cohort.ids):
+            rows, unit = episodes.rows_of(units.subject)
+            _, _, stop, ended_by = (part[rows] for part in by_episode(episodes))
+            last = rows == episodes.bounds[units.subject + 1][unit] - 1
+            within = (ended_by == cause) & ~last & (units.start[unit] < stop) & (stop <= units.end[unit])
+            owner = np.append(unit[within], owner)
+            time = np.append(stop[within], time)
+        return Nodes(owner, units.subject[owner], time, np.zeros(len(owner)))
+
     def hazard_rows(self, units: Spells, lengths: Array | None = None) -> Iterator[tuple[Hazard, HazardRows]]:
         """`lengths` is each unit's whole follow-up, if these spells are only a part of it."""
         at_risk = self.at_risk(units.subject, units.start, units.end)
@@ -165,9 +179,8 @@ class Course:
             early = pieces.stop <= entry[pieces.subject]
             whole = np.where(early, exit[pieces.subject] - self.frame.origin, lengths[pieces.owner])
             nodes = self.clock.nodes(*self.steepness[index].split(pieces, whole))
-            ended = np.flatnonzero(units.cause == index)
-            last = Nodes(ended, units.subject[ended], units.end[ended], np.zeros(len(ended)))
-            order = np.argsort(np.append(nodes.owner, ended), kind="stable")
+            last = self._events(units, index)
+            order = np.argsort(np.append(nodes.owner, last.owner), kind="stable")
             events = (order >= len(nodes.owner)).astype(float)
             nodes = Nodes(*(np.append(part, more)[order] for part, more in zip(nodes, last, strict=True)))
             yield (

@@ -16,6 +16,7 @@ from jointmix.formula.functions import State
 from jointmix.models.chunks import Study, StudySample
 from jointmix.models.events.baselines import BASELINES, EventTimes, baseline_from, choose_baseline
 from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.episodes import with_ends
 from jointmix.models.events.hazard import strata_of
 from jointmix.models.events.time_terms import beyond_baseline, left_to_baseline
 from jointmix.models.model import FollowUpFacts
@@ -141,7 +142,8 @@ def _check_clocks(spec: Spec, study: Study, origin: float, last_visit: float) ->
 
 
 def _all_ended(index: int, cohort: Cohort) -> Cohort:
-    return replace(cohort, outcomes=cohort.outcomes._replace(cause=np.full(len(cohort.ids), index)))
+    ended = cohort.outcomes._replace(cause=np.full(len(cohort.ids), index))
+    return replace(cohort, episodes=with_ends(cohort.episodes, ended))
 
 
 def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:

@@ -2,20 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, run_starts
+from jointmix.arrays import Array
 from jointmix.data.columns import Columns, Labels, decoded, is_missing
-from jointmix.data.records import ROUNDING, Records, sorted_rows
+from jointmix.data.records import Records, sorted_rows
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import LOGICAL, Expression, numbers_of
 from jointmix.formula.parse import Formula
+from jointmix.models.events.episodes import NO_EVENT, Outcomes, episodes_from, joins
 
-NO_EVENT = -1
-# Any run of its multiples fills the unit interval evenly.
-_GOLDEN = (5**0.5 - 1) / 2
 _FORMS = (
     "`Surv(exit, status)`, `Surv(entry, exit, status)`, `Surv(left, right, type='interval')` or "
     "`Surv(time, time2, event, type='interval')`"
@@ -68,25 +65,6 @@ class Survival:
     def parts(self) -> list[Expression]:
         parts = (self.time, self.status, self.entry, self.right, self.codes)
         return [part for part in parts if part is not None]
-
-
-class Outcomes(NamedTuple):
-    """By subject. The event, if `cause` names one, is in (left, exit], or at `exit` if the two are equal."""
-
-    entry: Array
-    left: Array
-    exit: Array
-    cause: Array
-
-    def placed(self) -> Array:
-        """Each subject's time, with events that are known only to an interval spread evenly over it.
-
-        Midpoints would heap up when everyone is inspected at about the same times.
-        """
-        vague, time = np.flatnonzero(self.left < self.exit), self.exit.copy()
-        vague = vague[np.lexsort((self.exit[vague], self.left[vague]))]
-        time[vague] -= (self.exit - self.left)[vague] * ((0.5 + _GOLDEN * np.arange(len(vague))) % 1)
-        return time
 
 
 def _refuse(bad: Array, ids: Array, problem: str, remedy: str) -> None:
@@ -297,45 +275,26 @@ def _row_outcomes(
     return Outcomes(entry, time, np.where(cause >= 0, right, time), cause)
 
 
-def joins(episodes: Records) -> tuple[Array, Array, Array]:
-    """Where two of a subject's rows meet: the subject, the earlier one's stop and the later one's start."""
-    later = np.flatnonzero(~run_starts(episodes.subject))
-    stop, start = np.asarray(episodes.columns["stop"])[later - 1], episodes.time[later]
-    return (
-        episodes.subject[later],
-        stop,
-        np.where(np.abs(start - stop) <= ROUNDING * np.abs(start), stop, start),
-    )
-
-
 def check_overlaps(episodes: Records, ids: Array) -> None:
     subject, stop, start = joins(episodes)
     remedy = "Each row must start at or after the previous one's stop."
     _refuse(start < stop, ids[subject], "Start/stop rows overlap", remedy)
 
 
-def next_gap(episodes: Records, time: float) -> Array:
-    """For each subject, when the first gap that is not over by `time` begins; infinity if there is none."""
-    (subject, stop, start), begins = joins(episodes), np.full(len(episodes.counts), np.inf)
-    ahead = start > np.maximum(stop, time)
-    np.minimum.at(begins, subject[ahead], stop[ahead])
-    return begins
-
-
-def read_outcomes(
+def read_episodes(
     survivals: Sequence[Survival],
     columns: Columns,
     subject: Array,
     ids: Array,
     origin: float | None,
     censored: Mapping[str, int],
-) -> tuple[Outcomes, Records]:
-    """From rows that each belong to a subject: the outcomes, and the at-risk rows with their `stop`."""
+) -> Records:
+    """From rows that each belong to a subject."""
     rows = _row_outcomes(survivals, columns, ids[subject], origin, censored)
     order = sorted_rows(subject, rows.entry, np.ones(len(subject), dtype=bool))
     if len(subject) > len(ids):
         order = np.lexsort((rows.exit, rows.entry, subject))
-    episodes = Records.of(subject, len(ids), rows.entry, {"stop": rows.exit}, order)
+    episodes = episodes_from(subject, len(ids), rows, order)
     earlier = order[:-1][np.diff(subject[order]) == 0]
     owners = ids[subject[earlier]]
     if survivals[0].entry is None:
@@ -348,5 +307,4 @@ def read_outcomes(
         "There is a row after the event",
         "Only a subject's last row can hold an event.",
     )
-    first, last = order[episodes.bounds[:-1]], order[episodes.bounds[1:] - 1]
-    return Outcomes(rows.entry[first], rows.left[last], rows.exit[last], rows.cause[last]), episodes
+    return episodes
