@@ -180,20 +180,25 @@ class Design:
     def matrix(self, columns: Columns, n_rows: int, whose: Whose, dtype: type = float) -> Array:
         """The design on complete rows, with each column contiguous."""
         values: dict[str, Array] = {}
+        multipliers: dict[tuple[str, int | None], Array] = {}
+
+        def multiplier(factor: Expression, which: int | None) -> Array:
+            is_factor = self._is_factor(factor)
+            if factor.label not in values:
+                values[factor.label] = (
+                    as_factor(factor).evaluate(columns, self.states).codes
+                    if is_factor
+                    else evaluate_numbers(factor, columns, self.states, whose)
+                )
+            value = values[factor.label]
+            return value if which is None else value == which if is_factor else _column_of(value, which)
+
         result: Array = np.ones((len(self.columns), n_rows), dtype=dtype)
         for column, parts in zip(result, self.columns, strict=True):
             for factor, which, _ in parts:
-                if factor in self._stand_ins:
+                if self._stand_ins and factor in self._stand_ins:
                     continue
-                is_factor = self._is_factor(factor)
-                if factor.label not in values:
-                    values[factor.label] = (
-                        as_factor(factor).evaluate(columns, self.states).codes
-                        if is_factor
-                        else evaluate_numbers(factor, columns, self.states, whose)
-                    )
-                value = values[factor.label]
-                column *= (
-                    value if which is None else value == which if is_factor else _column_of(value, which)
-                )
+                if (factor.label, which) not in multipliers:
+                    multipliers[factor.label, which] = multiplier(factor, which)
+                column *= multipliers[factor.label, which]
         return result.T

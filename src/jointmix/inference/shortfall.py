@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from jointmix.arrays import Array, added
+from jointmix.arrays import Array, added, bounds_of
 from jointmix.estimation.fitting import Solution
+from jointmix.estimation.pool import Held
 from jointmix.inference.whitening import in_shares, root_of, symmetric_power
 from jointmix.inference.working_model import WorkingModel, fixed_directions, scaled_factor
 from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
 from jointmix.models.glmm.model import GlmmModel
@@ -29,6 +30,17 @@ _FLOOR, _STEP = 1e-5, 1e-6
 _FIRMNESS = 2.0
 _LEAST_RATIO = 1e-3
 _TINY = 1e-12
+
+
+class _Part(NamedTuple):
+    """Some subjects' rows, and their weights."""
+
+    rows: WorkingModel
+    weights: Array
+    #: The information in further rows, which no effect reaches.
+    within: Array
+    #: For each effect of each group.
+    scores: Array
 
 
 class _FixedSums(NamedTuple):
@@ -70,17 +82,26 @@ def _by_factor(structure: Structure, values: Array) -> list[Array]:
     return [part.reshape(count, size, *values.shape[1:]) for part, count, size in parts]
 
 
+def _block_diagonal(blocks: list[Array]) -> Array:
+    """SciPy's takes longer than all the rest of a chunk's sums over groups."""
+    bounds = bounds_of(np.array([len(block) for block in blocks]))
+    matrix = np.zeros((bounds[-1], bounds[-1]))
+    for block, start, end in zip(blocks, bounds, bounds[1:], strict=False):
+        matrix[start:end, start:end] = block
+    return matrix
+
+
 def _expected(rows: WorkingModel, group_weights: list[Array], covariance: Array) -> Array:
     """With Λ = F Fᵀ, a group's block of Fᵀ Zᵀ V⁻¹ Z F is I less the posterior covariance of its z."""
     assert rows.structure is not None
     factor = np.linalg.cholesky(covariance)
     posteriors = Precision(rows.structure, np.dot(rows.random, factor), rows.curvatures).covariances()
     explained = [
-        np.tensordot(weights, np.eye(cov.shape[1]) - cov, 1)
+        (np.eye(cov.shape[1]) - cov).T @ weights
         for weights, cov in zip(group_weights, posteriors, strict=True)
     ]
     inverse = np.linalg.inv(factor)
-    return np.asarray(inverse.T @ block_diag(*explained) @ inverse)
+    return np.asarray(inverse.T @ _block_diagonal(explained) @ inverse)
 
 
 def _moved(rows: WorkingModel, moves: Array, columns: Array) -> Iterator[Array]:
@@ -91,31 +112,34 @@ def _moved(rows: WorkingModel, moves: Array, columns: Array) -> Iterator[Array]:
             yield rows.structure.to_rows(np.dot(rows.random, move), shared)
 
 
-def _fixed_sums(rows: WorkingModel, weights: Array, factor: Array, moves: Array, within: Array) -> _FixedSums:
+def _fixed_sums(factor: Array, moves: Array, part: _Part) -> _FixedSums:
+    rows, weights, within, _ = part
     whitened = rows.whitened(factor, rows.fixed)
     weighted = (whitened * weights[rows.subjects, None]).T
     falls = [weighted @ moved for moved in _moved(rows, moves, whitened)]
     return _FixedSums(within + weighted @ rows.fixed, np.reshape(falls, (len(moves), *within.shape)))
 
 
-def _twice_moved(factor: Array, moves: Array, chunk: Chunk, rows: WorkingModel) -> Array:
+def _twice_moved(factor: Array, moves: Array, part: _Part) -> Array:
     """The sum over these moves of Xᵀ V⁻¹ D V⁻¹ D V⁻¹ X."""
-    total = np.zeros((rows.fixed.shape[1],) * 2)
+    rows, total = part.rows, np.zeros(part.within.shape)
     for moved in _moved(rows, moves, rows.whitened(factor, rows.fixed)):
-        total += (moved * chunk.weights[rows.subjects, None]).T @ rows.whitened(factor, moved)
+        total += (moved * part.weights[rows.subjects, None]).T @ rows.whitened(factor, moved)
     return total
 
 
-def _random_sums(
-    rows: WorkingModel, weights: Array, factor: Array, moves: Array, scores: Array
-) -> _RandomSums:
+def _random_sums(factor: Array, moves: Array, part: _Part) -> _RandomSums:
+    rows, weights, _, scores = part
     structure, row_weights = rows.structure, weights[rows.subjects]
-    assert structure is not None
+    if structure is None:
+        return _RandomSums(np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0)), np.zeros(0))
     effect_weights = np.empty(structure.n_effects)
     effect_weights[structure.index] = row_weights[:, None]
-    group_weights = [part[:, 0] for part in _by_factor(structure, effect_weights)]
-    n_groups = np.repeat([part.sum() for part in group_weights], structure.sizes)
-    squares = block_diag(*(part.T @ part for part in _by_factor(structure, np.sqrt(effect_weights) * scores)))
+    group_weights = [one[:, 0] for one in _by_factor(structure, effect_weights)]
+    n_groups = np.repeat([one.sum() for one in group_weights], structure.sizes)
+    squares = _block_diagonal(
+        [one.T @ one for one in _by_factor(structure, np.sqrt(effect_weights) * scores)]
+    )
 
     moves = moves[:, rows.effects[:, None], rows.effects]
     covariance = (factor @ factor.T)[np.ix_(rows.effects, rows.effects)]
@@ -140,17 +164,30 @@ def _random_sums(
     )
 
 
-def _sums(
-    model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State
-) -> tuple[WorkingModel, tuple[_FixedSums, _RandomSums]]:
+def _whole(model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State) -> _Part:
     rows = WorkingModel.of(model, working, chunk, block, state)
-    factor, moves = scaled_factor(model, model.parameters.at(working).natural), _moves(model)
-    few, within = rows.sketched(chunk.weights)
-    fixed = _fixed_sums(few, chunk.weights, factor, moves, within)
-    if rows.structure is None:
-        return few, (fixed, _RandomSums(np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0)), np.zeros(0)))
-    scores = rows.structure.to_effects(rows.random, rows.slopes)
-    return few, (fixed, _random_sums(few, chunk.weights, factor, moves, scores))
+    scores = np.zeros(0) if rows.structure is None else rows.structure.to_effects(rows.random, rows.slopes)
+    return _Part(rows, chunk.weights, np.zeros((rows.fixed.shape[1],) * 2), scores)
+
+
+def _sketched(
+    model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State
+) -> tuple[Sketch, Array]:
+    part = _whole(model, working, chunk, block, state)
+    return part.rows.sketch(part.weights), part.scores
+
+
+def _parts(model: GlmmModel, solution: Solution) -> list[Held]:
+    """One factor's groups, which are few unless they are ample, make a single small part."""
+    at, pool = solution.at, solution.objective.pool
+    held = solution.objective.chunks, solution.objective.blocks, at.states
+    if len(model.nesting.order) != 1:
+        return pool.keep(partial(_whole, model, at.working), *held)
+    sketches, scores = zip(*pool.run(partial(_sketched, model, at.working), *held), strict=True)
+    sketch = Sketch.joined(sketches)
+    return pool.put(
+        [_Part(WorkingModel.of_sketch(sketch), sketch.weights, sketch.within, np.concatenate(scores))]
+    )
 
 
 def _held_at_zero(sums: _RandomSums, covariance: Array, moves: Array) -> Array:
@@ -181,14 +218,12 @@ def changes_and_shortfall(
     model: GlmmModel, solution: Solution, cov: Array, n_rows: float
 ) -> tuple[Array, Array]:
     """`Estimates.cov_changes` and `Estimates.cov_shortfall`."""
-    at, objective, moves = solution.at, solution.objective, _moves(model)
-    rows, parts = objective.pool.step(
-        partial(_sums, model, at.working), objective.chunks, objective.blocks, at.states
-    )
-    fixed = _FixedSums(*added(part[0] for part in parts))
-    random = _RandomSums(*added(part[1] for part in parts))
+    pool, parts, moves = solution.objective.pool, _parts(model, solution), _moves(model)
+    factor = scaled_factor(model, solution.objective.natural(solution.at.working))
+    fixed = _FixedSums(*added(pool.run(partial(_fixed_sums, factor, moves), parts)))
+    random = _RandomSums(*added(pool.run(partial(_random_sums, factor, moves), parts)))
 
-    factor, falls = scaled_factor(model, objective.natural(at.working)), fixed.falls
+    falls = fixed.falls
     on_variances = -np.tensordot(random.expected_slopes, moves, ([1, 2], [1, 2])) / 2
     on_variances = (on_variances + on_variances.T) / 2 + _held_at_zero(random, factor @ factor.T, moves)
     if model.regression.family.dispersions:
@@ -203,9 +238,7 @@ def changes_and_shortfall(
     # Weighting by estimated variances adds Kackar and Harville's term, which the scale of V has no part in.
     # It counts twice, as in Kenward and Roger's rule: the plug-in covariance is also biased by that much.
     steps = errors[:, : len(moves)]
-    twice = objective.pool.run(
-        partial(_twice_moved, factor, np.tensordot(steps, moves, 1)), objective.chunks, rows
-    )
+    twice = pool.run(partial(_twice_moved, factor, np.tensordot(steps, moves, 1)), parts)
     once = np.tensordot(steps, fixed.falls, 1)
     shortfall = np.tensordot(biases, falls, 1) + 2 * (sum(twice) - (once @ inverse @ once).sum(axis=0))
 

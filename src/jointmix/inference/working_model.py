@@ -58,7 +58,7 @@ class WorkingModel(NamedTuple):
         main = (place == 0) & (predictor == 0)
         jacobian = np.zeros((rows.n_columns, directions.shape[1]))
         jacobian[column[main]] = rows.jacobian(point)[main] @ directions
-        fixed = rows.design.T @ jacobian
+        fixed = (jacobian.T @ rows.design).T
         if model.regression.ordinal:
             fixed -= point.jacobian[model.regression.thresholds[0]] @ directions
 
@@ -76,21 +76,22 @@ class WorkingModel(NamedTuple):
             np.maximum(at_mode.curvatures, 0),
         )
 
-    def sketched(self, subject_weights: Array) -> tuple["WorkingModel", Array]:
-        """With one grouping factor, as many rows a group as it has effects; and the others' information.
+    def sketch(self, subject_weights: Array) -> Sketch:
+        """For one grouping factor. It has no response."""
+        size, roots = len(self.effects), np.sqrt(self.curvatures)
+        columns = np.empty((size + self.fixed.shape[1], len(roots)))
+        np.multiply(self.random.T, roots, out=columns[:size])
+        np.multiply(self.fixed.T, roots, out=columns[size:])
+        return Sketch.of_groups(columns, size, self.subjects, subject_weights, np.inf)
 
-        The `slopes` are not kept.
-        """
-        if self.structure is None or len(self.structure.sizes) > 1:
-            return self, np.zeros((self.fixed.shape[1],) * 2)
-        size, columns = len(self.effects), np.vstack([self.random.T, self.fixed.T])
-        columns *= np.sqrt(self.curvatures)
-        sketch = Sketch.of(columns, size, np.bincount(self.subjects), subject_weights, np.inf)
-        rows = sketch.between.transpose(2, 0, 1).reshape(-1, len(columns))
+    @classmethod
+    def of_sketch(cls, sketch: Sketch) -> "WorkingModel":
+        """As many rows a group as it has effects, with no `slopes`. The others are in `sketch.within`."""
+        size, n_columns, _ = sketch.between.shape
+        rows = sketch.between.transpose(2, 0, 1).reshape(-1, n_columns)
         subjects, ones = np.arange(len(rows)) // size, np.ones(len(rows))
         fixed, random = rows[:, size:].copy(), rows[:, :size].copy()
-        structure = Structure([subjects], [size])
-        return WorkingModel(fixed, random, self.effects, structure, subjects, 0 * ones, ones), sketch.within
+        return cls(fixed, random, np.arange(size), Structure([subjects], [size]), subjects, 0 * ones, ones)
 
     def whitened(self, factor: Array, columns: Array) -> Array:
         """V⁻¹ times the columns, where `factor` is a square root of Λ in the model's order."""

@@ -10,29 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.likelihood.kernels.groups import orthogonalise, whiten
 
-# A column with less than this share of its sum of squares left in a group depends on the earlier ones there.
-_DEPENDENT = 1e-18
 # The share of a sample that goes to the most extreme groups.
 _EXTREME = 0.2
 # A scaled fixed column with a smaller mean square than this within the groups is constant in them.
 _NOT_WITHIN = 1e-12
+#: Times the rows, it holds at zero the scaled fixed effects that those do not determine.
+RIDGE = 1e-13
 
 
-def split_off(columns: Array, n_effects: int, sizes: Array) -> Array:
-    """Gram-Schmidt on the first `n_effects` of the `columns`, within groups of these positive `sizes`.
+def split_off(columns: Array, n_effects: int, groups: Array, n_groups: int) -> Array:
+    """Gram-Schmidt on the first `n_effects` of the `columns`, within the rows' `groups`.
 
     Columns are one a row. The later ones become residuals, and the result has the triangles' rows.
     """
-    starts = np.cumsum(sizes) - sizes
-    between = np.zeros((n_effects, len(columns), len(sizes)))
-    floors = _DEPENDENT * np.add.reduceat(np.square(columns[:n_effects]), starts, axis=1)
-    for effect, floor in enumerate(floors):
-        own, rest = columns[effect], columns[effect + 1 :]
-        products = np.add.reduceat(columns[effect:] * own, starts, axis=1)
-        squares = np.where(products[0] > floor, products[0], np.inf)
-        between[effect, effect:] = products / np.sqrt(squares)
-        rest -= np.repeat(products[1:] / squares, sizes, axis=1) * own
+    between = np.zeros((n_effects, len(columns), n_groups))
+    orthogonalise(columns, groups.astype(np.uint64), between, np.zeros((1 + n_effects, n_groups)))
     return between
 
 
@@ -50,14 +44,26 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, columns: Array, n_effects: int, sizes: Array, weights: Array, most_noise: float) -> "Sketch":
-        """`columns` is overwritten, as by `split_off`."""
-        between = split_off(columns, n_effects, sizes)
+        """From consecutive groups of these `sizes`. `columns` is overwritten, as by `split_off`."""
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        return cls.of_groups(columns, n_effects, groups, weights, most_noise)
+
+    @classmethod
+    def of_groups(
+        cls, columns: Array, n_effects: int, groups: Array, weights: Array, most_noise: float
+    ) -> "Sketch":
+        """The same from each row's group, in any order."""
+        between = split_off(columns, n_effects, groups, len(weights))
         rest = columns[n_effects:]
-        weighted = rest if (weights == 1).all() else rest * np.repeat(weights, sizes)
-        return cls(between, weights, weighted @ rest.T, float(weights @ sizes), most_noise)
+        if (weights == 1).all():
+            return cls(between, weights, rest @ rest.T, float(len(groups)), most_noise)
+        row_weights = weights[groups]
+        return cls(between, weights, (rest * row_weights) @ rest.T, float(row_weights.sum()), most_noise)
 
     @classmethod
     def joined(cls, parts: Sequence["Sketch"]) -> "Sketch":
+        if len(parts) == 1:
+            return parts[0]
         return parts[0]._replace(
             between=np.concatenate([part.between for part in parts], axis=2),
             weights=np.concatenate([part.weights for part in parts]),
@@ -76,23 +82,22 @@ class Sketch(NamedTuple):
         only_between = rows @ axes[:, sizes < _NOT_WITHIN * self.n_rows]
         return bool(only_between.size and np.linalg.matrix_rank(only_between, rtol=1e-6) == len(rows))
 
+    @property
+    def least_noise(self) -> float:
+        """The root mean square of what is left of the response when each group has effects of its own."""
+        precision = self.within[:-1, :-1] + RIDGE * self.n_rows * np.eye(len(self.within) - 1)
+        left = self.within[-1, -1] - self.within[-1, :-1] @ np.linalg.solve(precision, self.within[-1, :-1])
+        return float(np.sqrt(max(left, 0) / self.n_rows))
+
     def whitened(self, factors: Array) -> tuple[Array, Array]:
         """Under each of the relative `factors`: the groups' rows made independent, and their log SDs.
 
         The rows are (factors, columns, rows, groups).
         """
         size, n_columns, n_groups = self.between.shape
-        loadings = factors.transpose(0, 2, 1)[:, None] @ self.between[:, :size]
         table = np.empty((len(factors), size + n_columns, size, n_groups))
-        table[:, :size] = np.einsum("kieg,kjeg->kijg", loadings, loadings) + np.eye(size)[:, :, None]
-        table[:, size:] = self.between.transpose(1, 0, 2)
         sds = np.empty((len(factors), size, n_groups))
-        for row in range(size):
-            # Rounding aside, no variance is below the noise's.
-            sds[:, row] = np.sqrt(np.maximum(table[:, row, row], 1))
-            own = table[:, row + 1 :, row]
-            own /= sds[:, None, row]
-            table[:, row + 1 :, row + 1 :] -= own[:, :, None] * own[:, None, : size - row - 1]
+        whiten(np.ascontiguousarray(self.between), np.ascontiguousarray(factors), table, sds)
         return table[:, size:], np.log(sds)
 
     def sample(self, size: int) -> "Sketch":

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 
 from jointmix.arrays import Array, bounds_of, group_bounds
 from jointmix.errors import DataError
+from jointmix.likelihood.kernels import narrow
 from jointmix.likelihood.kernels.schur import (
     Pattern,
     eliminate,
@@ -20,8 +21,8 @@ from jointmix.likelihood.kernels.schur import (
 )
 
 MOST_COUPLED = 12_000
-# Unconnected parts are packed into dense blocks of about this size, to save calls.
-_PACKED = 64
+# LAPACK is quicker for a block with more effects than this.
+_NARROW = 24
 
 
 def _product(values: Array, index: Array, right: Array, n_out: int, transposed: bool) -> Array:
@@ -31,16 +32,11 @@ def _product(values: Array, index: Array, right: Array, n_out: int, transposed: 
     return out[:, 0] if right.ndim == 1 else out
 
 
-def _blocks(groups: Array, others: Array, n_groups: int, n_other: int) -> Array:
+def _blocks(groups: Array, others: Array, n_other: int) -> Array:
     """A dense block for each of the other effects, such that no row or leading group joins two blocks."""
-    if n_other <= _PACKED:
-        return np.zeros(n_other, dtype=np.int64)
-    from scipy.sparse import coo_array, csgraph
-
-    edges = coo_array((np.ones(len(groups)), (n_other + groups, others)), shape=(n_groups + n_other,) * 2)
-    part = csgraph.connected_components(edges, directed=False)[1][:n_other]
-    packed = bounds_of(np.bincount(part))[:-1] // _PACKED
-    return np.asarray(np.unique(packed[part], return_inverse=True)[1])
+    least = np.arange(n_other)
+    narrow.link(groups, others, least)
+    return np.asarray((np.cumsum(least == np.arange(n_other)) - 1)[least])
 
 
 class Structure:
@@ -50,17 +46,17 @@ class Structure:
         self.n_groups, self.sizes = [int(codes.max()) + 1 for codes in groups], sizes
         self.starts = bounds_of(np.multiply(self.n_groups, sizes))
         self.n_effects, self.n_leading = int(self.starts[-1]), int(self.starts[1])
-        self.index = np.column_stack(
-            [
-                start + codes[:, None] * size + np.arange(size)
-                for start, codes, size in zip(self.starts, groups, sizes, strict=False)
-            ]
-        )
+        self.index = np.empty((len(groups[0]), sum(sizes)), dtype=np.int64)
+        places = iter(self.index.T)
+        for start, codes, size in zip(self.starts, groups, sizes, strict=False):
+            firsts = codes * size
+            for effect in range(size):
+                np.add(firsts, start + effect, out=next(places))
         n_other = self.n_effects - self.n_leading
         others = self.index[:, sizes[0] :] - self.n_leading
         pairs, slots = np.unique(groups[0][:, None] * n_other + others, return_inverse=True)
         toucher, self.touched = np.divmod(pairs, max(n_other, 1))
-        block = _blocks(toucher, self.touched, self.n_groups[0], n_other)
+        block = _blocks(toucher, self.touched, n_other)
         widths = np.bincount(block)
         if widths.max(initial=0) > MOST_COUPLED:
             raise DataError(
@@ -69,14 +65,19 @@ class Structure:
                 f"the limit is {MOST_COUPLED:,} effects."
             )
         order, bounds = np.argsort(block, kind="stable"), bounds_of(widths)
-        self.members = np.split(order, bounds[1:-1]) if n_other else []
-        self.cells = bounds_of(widths**2)
+        self.cells, few = bounds_of(widths**2), np.flatnonzero(widths <= _NARROW)
+        self.narrow = narrow.Blocks(self.cells[few], widths[few], bounds[few], order)
+        #: For each of the other blocks, its first cell and its effects.
+        self.wide = [
+            (self.cells[one], order[bounds[one] : bounds[one + 1]])
+            for one in np.flatnonzero(widths > _NARROW)
+        ]
         offsets = np.empty(n_other, dtype=np.int64)
         offsets[order] = np.arange(n_other) - bounds[block[order]]
         starts = self.cells[block] + offsets * widths[block]
         self.diagonal = starts + offsets
         self.pattern = Pattern(
-            group_bounds(groups[0], self.n_groups[0]),
+            np.searchsorted(groups[0], np.arange(self.n_groups[0] + 1)),
             group_bounds(toucher, self.n_groups[0]),
             slots.reshape(others.shape),
             starts[self.touched],
@@ -114,15 +115,16 @@ class Precision:
         # LAPACK sees each lower triangle as an upper one, and works in place.
         self._factors = self._dense_blocks(self._remainder)
         failed = sum(lapack.dpotrf(block, overwrite_a=True)[1] for block in self._factors)
+        failed += narrow.factorise(structure.narrow, self._remainder)
         leading = self._roots.diagonal(axis1=1, axis2=2).reshape(-1)
         self.log_roots = np.log(np.concatenate([leading, 1 / self._remainder[structure.diagonal]]))
         if failed:
             self.log_roots[:] = np.nan
 
     def _dense_blocks(self, cells: Array) -> list[Array]:
-        blocks = zip(self._structure.cells, self._structure.members, strict=False)
         return [
-            cells[start : start + len(members) ** 2].reshape(len(members), -1).T for start, members in blocks
+            cells[start : start + len(members) ** 2].reshape(len(members), -1).T
+            for start, members in self._structure.wide
         ]
 
     def solve(self, right: Array) -> Array:
@@ -131,7 +133,8 @@ class Precision:
         factor = structure.pattern.touched_bounds, structure.touched, self._roots, self._couplings
         whitened = np.zeros(leading.shape)
         solve_forward(*factor, solution, whitened)
-        for block, members in zip(self._factors, structure.members, strict=True):
+        narrow.solve(structure.narrow, self._remainder, other)
+        for block, (_, members) in zip(self._factors, structure.wide, strict=True):
             other[members] = lapack.dpotrs(block, other[members])[0]
         leading[:] = 0.0
         solve_back(*factor, solution, whitened)
@@ -140,6 +143,7 @@ class Precision:
     @cached_property
     def _inverse(self) -> tuple[Array, Array, Array]:
         inverse = self._remainder.copy()
+        narrow.invert(self._structure.narrow, self._remainder, inverse)
         for block in self._dense_blocks(inverse):
             lapack.dpotri(block, overwrite_c=True)
             mirror_lower(block.T)

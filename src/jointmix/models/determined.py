@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from jointmix.arrays import Array
 from jointmix.errors import DataError
@@ -37,44 +38,53 @@ class _Remainder(NamedTuple):
     freedom: int
 
 
-def _take_out(rest: Array, group: Array, random: Array) -> int:
-    """Make the columns of `rest` residuals within each group, and count the effects that this took."""
-    order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
-    columns = np.take(np.vstack([random.T, rest.T]), order, axis=1)
-    triangles = split_off(columns, random.shape[1], sizes[sizes > 0])
-    rest[order] = columns[random.shape[1] :].T
-    return int(np.count_nonzero(triangles.diagonal()))
+def _take_out(columns: Array, n_random: int, group: Array, random: Array) -> int:
+    """Make residuals within each group of all but the first `n_random` columns, which are scratch.
+
+    Counts the effects that this took.
+    """
+    own = columns[n_random - len(random) :]
+    own[: len(random)] = random
+    return int(np.count_nonzero(split_off(own, len(random), group, int(group.max()) + 1).diagonal()))
 
 
 def _residual(triangle: Array, lengths: Array) -> tuple[float, int]:
     """The length of what the other columns leave of the last, and their rank. `lengths` are their scales."""
-    axes, sizes, _ = np.linalg.svd(triangle[:, :-1] / np.where(lengths > 0, lengths, 1))
-    rank = int((sizes > _DEPENDENT).sum())
-    return float(np.linalg.norm(axes[:, rank:].T @ triangle[:, -1])), rank
+    if not len(lengths):
+        return float(abs(triangle[0, 0])), 0
+    factored, _, reflectors, *_ = lapack.dgeqp3(triangle[:, :-1] / np.where(lengths > 0, lengths, 1))
+    rank = int((np.abs(factored.diagonal()) > _DEPENDENT).sum())
+    rotated = lapack.dormqr("L", "T", factored, reflectors, triangle[:, -1:], 1)[0]
+    return float(np.linalg.norm(rotated[rank:])), rank
 
 
 def _remainder(regression: Regression, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
     values, size, designs = regression.observe(chunk, index)
-    rest = np.column_stack([designs.fixed, regression.family.linearise(values, size) - designs.offset])
-    before = after = triangle_of(rest)
-    factors = groupings(chunk, index)
-    lengths = np.linalg.norm(before[:, :-1], axis=0)
-    for _ in range(_MOST_SWEEPS if len(factors) > 1 else 1):
-        used = sum(_take_out(rest, group, designs.random[:, columns]) for group, columns in factors)
-        previous, after = after, triangle_of(rest)
-        if len(factors) > 1 and _residual(after, lengths)[0] >= _SHRINKING * _residual(previous, lengths)[0]:
+    factors = [(group, designs.random.T[own]) for group, own in groupings(chunk, index)]
+    n_random = designs.random.shape[1]
+    columns = np.empty((n_random + designs.fixed.shape[1] + 1, len(values)))
+    columns[n_random:-1] = designs.fixed.T
+    columns[-1] = regression.family.linearise(values, size) - designs.offset
+    before = triangle_of(columns[n_random:].T)
+    lengths, previous = np.linalg.norm(before[:, :-1], axis=0), np.inf
+    for _ in range(_MOST_SWEEPS):
+        used = sum(_take_out(columns, n_random, *factor) for factor in factors)
+        after = triangle_of(columns[n_random:].T)
+        if len(factors) <= 1 or (residual := _residual(after, lengths)[0]) >= _SHRINKING * previous:
             break
-    return _Remainder(before, after, len(rest) - used)
+        previous = residual
+    return _Remainder(before, after, len(values) - used)
 
 
 def _first_few(regression: Regression, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
-    return _remainder(regression, index, groupings, chunk.take(slice(0, _FEW_SUBJECTS)))
+    few = chunk.take(slice(0, _FEW_SUBJECTS)) if len(chunk.ids) > _FEW_SUBJECTS else chunk
+    return _remainder(regression, index, groupings, few)
 
 
 def _vanishes(parts: Sequence[_Remainder]) -> tuple[bool, int]:
     """Whether no residual is left, and on how many degrees of freedom."""
-    before = triangle_of(np.vstack([part.before for part in parts]))
-    after = triangle_of(np.vstack([part.after for part in parts]))
+    before = np.vstack([part.before for part in parts])
+    after = np.vstack([part.after for part in parts])
     lengths = np.linalg.norm(before[:, :-1], axis=0)
     residual, rank = _residual(after, lengths)
     return residual <= _ROUNDING * _residual(before, lengths)[0], sum(part.freedom for part in parts) - rank

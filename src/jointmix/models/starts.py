@@ -15,13 +15,15 @@ from jointmix.likelihood.sketch import Sketch
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.determined import check_residual_variation
 from jointmix.models.model import Model
-from jointmix.models.other_factors import set_aside
+from jointmix.models.other_factors import is_within, set_aside
 from jointmix.models.regression import Start
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
 # Noise above this share of the variation about the fixed terms is surely not rounding.
 _QUIET = 0.25
+# Nor is this much, if it is what remains after every effect has taken all that it can.
+_SURELY_LEFT = 1e-3
 # In working units, a variance that lets an effect take all that it can.
 _AMPLE = 100.0
 #: Up to this size, further starts cost little.
@@ -33,6 +35,8 @@ class _Part(NamedTuple):
 
     effects: Array
     sketch: Sketch
+    #: Whether its effects can stand in for those of all the other factors, as a subplot's do for a plot's.
+    spans_others: bool
 
 
 def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -> list[_Part]:
@@ -46,20 +50,25 @@ def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -
     for groups, own in factors:
         effects = earlier + own
         random = model.effect_scaling[effects[:, None], effects].T @ designs.random.T[own]
-        columns = np.vstack([random, fixed, residuals / start.unit])
-        for other, _ in factors:
-            if other is not groups:
+        columns = np.ascontiguousarray(np.vstack([random, fixed, residuals / start.unit]))
+        names, spans_others = {model.effects.names[effect] for effect in effects}, True
+        for other, theirs in factors:
+            if other is groups:
+                continue
+            if is_within(groups, other):
+                spans_others &= all(model.effects.names[effect] in names for effect in earlier + theirs)
+            else:
+                spans_others = False
                 set_aside(columns, len(own), groups, other)
         if family.precision is not None:
             columns *= np.sqrt(family.precision(values, trials))
-        if len(factors) > 1:
-            columns = np.take(columns, np.argsort(groups, kind="stable"), axis=1)
-        sizes = np.bincount(groups)
-        weights = np.zeros(len(sizes))
+        present = np.bincount(groups) > 0
+        weights = np.zeros(len(present))
         weights[groups] = chunk.weights[records.subject]
+        codes = groups if present.all() else (np.cumsum(present) - 1)[groups]
         most_noise = np.inf if family.precision is None else 1.0
-        sketch = Sketch.of(columns, len(own), sizes[sizes > 0], weights[sizes > 0], most_noise)
-        parts.append(_Part(effects, sketch.sample(size)))
+        sketch = Sketch.of_groups(columns, len(own), codes, weights[present], most_noise)
+        parts.append(_Part(effects, sketch.sample(size), spans_others))
     return parts
 
 
@@ -88,7 +97,7 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
     exact = len(by_factor) == len(model.regressions) == 1 and regression.family.kernel is None
     # With several factors the variances are worked on again before the fit.
     rough = len(by_factor) > 1 and regression.family.kernel is None
-    moves = []
+    moves, has_noise = [], False
     for parts in by_factor:
         effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
         # REML finds the likelihood flat, and says what that leaves. Any other would settle on no variance.
@@ -106,8 +115,12 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
                 site._replace(covariance=site.covariance / _AMPLE**2, noise_sd=0.5) for site in sites[:1]
             ]
         moves.append([_Move(index, effects, site) for site in sites])
-    # What a survey leaves of other factors passes for noise.
-    if len(moves) > 1 or any(not own or own[0].site.noise_sd < _QUIET for own in moves):
+        if len(by_factor) == 1:
+            has_noise = bool(sites) and sites[0].noise_sd >= _QUIET
+        elif all(part.spans_others for part in parts):
+            # In any other sketch, what is left of the other factors passes for noise.
+            has_noise = sketch.least_noise > _SURELY_LEFT
+    if moves and not has_noise:
         check_residual_variation(regression, index, model.groupings, study)
     return [own for own in moves if own]
 

@@ -12,14 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.likelihood.sketch import Sketch
+from jointmix.likelihood.sketch import RIDGE, Sketch
 
 # The variance that effects add to a row of the sketch, next to the noise: at the low end for the most
 # informative group, and otherwise for an average one.
 _LOW, _MIDDLE, _HIGH = 0.3, 3.0, 1e7
 _MOST_SINGLED_OUT, _ODD_GROUPS = 4, 2
-# It holds fixed effects that the sample does not determine at their starting values.
-_RIDGE = 1e-13
 _TINY = 1e-300
 # Groups are alike if the best informed has at most this many times the information of the least.
 _ALIKE = 3.0
@@ -78,12 +76,12 @@ def _climbers(sketch: Sketch, factors: Array, restricted: bool) -> Climbers:
     products = (rows * sketch.weights).reshape(flat.shape) @ flat.transpose(0, 2, 1)
     information, products = products[:, :size, :size], products[:, size:, size:] + sketch.within
     n_fixed = len(sketch.within) - 1
-    precision = products[:, :-1, :-1] + _RIDGE * sketch.n_rows * np.eye(n_fixed)
+    precision = products[:, :-1, :-1] + RIDGE * sketch.n_rows * np.eye(n_fixed)
     coefficients = np.linalg.solve(precision, products[:, :-1, -1:])[:, :, 0]
     to_residuals = np.column_stack([-coefficients, np.ones(count)])
     freedom = max(sketch.n_rows - n_fixed * restricted, 1)
     mean_squares = (products[:, -1] * to_residuals).sum(axis=1) / freedom
-    variances = np.clip(mean_squares, _RIDGE, sketch.most_noise)
+    variances = mean_squares.clip(RIDGE, sketch.most_noise)
     values = (
         -freedom * (np.log(variances) + mean_squares / variances) / 2 - log_sds.sum(axis=1) @ sketch.weights
     )
@@ -135,7 +133,7 @@ def _in_conflict(sketch: Sketch, factor: Array, pooled: Array, within: Array) ->
     to_residuals = np.column_stack([np.append(-pooled, 1), np.append(-within, 1)])
     size, n_groups = len(sketch.between), sketch.weights.sum()
     rows = sketch.whitened(factor[None])[0][0, size:]
-    between = np.square(np.tensordot(to_residuals.T, rows, 1)).sum(axis=1) @ sketch.weights
+    between = np.square(to_residuals.T @ rows.transpose(1, 0, 2)).sum(axis=0) @ sketch.weights
     inside = (to_residuals * (sketch.within @ to_residuals)).sum(axis=0)
     spreading = np.log(between[1] / between[0])
     gain = (inside[0] - inside[1]) / min(inside[1] / (sketch.n_rows - n_groups), sketch.most_noise)

@@ -110,7 +110,7 @@ def multiply_rows(
 
 
 @inline
-def _add_row(out: Array, target: int, factor: float, right: Array, source: int) -> None:
+def add_row(out: Array, target: int, factor: float, right: Array, source: int) -> None:
     to, values, width = pointer(out, target, 0), pointer(right, source, 0), out.shape[1]
     whole = width - width % WIDTH
     for column in range(0, whole, WIDTH):
@@ -125,7 +125,7 @@ def multiply(values: Array, index: Array, right: Array, out: Array, transposed: 
     for row in range(len(values)):
         for k in range(values.shape[1]):
             source, target = (row, index[row, k]) if transposed else (index[row, k], row)
-            _add_row(out, target, values[row, k], right, source)
+            add_row(out, target, values[row, k], right, source)
 
 
 @kernel
@@ -137,11 +137,9 @@ def solve_forward(
     for group in range(len(roots)):
         for k in range(size):
             for i in range(k + 1):
-                _add_row(whitened, group * size + k, roots[group, i, k], right, group * size + i)
+                add_row(whitened, group * size + k, roots[group, i, k], right, group * size + i)
             for slot in range(bounds[group], bounds[group + 1]):
-                _add_row(
-                    right, len(whitened) + touched[slot], -couplings[slot, k], whitened, group * size + k
-                )
+                add_row(right, len(whitened) + touched[slot], -couplings[slot, k], whitened, group * size + k)
 
 
 @kernel
@@ -153,11 +151,11 @@ def solve_back(
     for group in range(len(roots)):
         for k in range(size):
             for slot in range(bounds[group], bounds[group + 1]):
-                _add_row(
+                add_row(
                     whitened, group * size + k, -couplings[slot, k], solution, len(whitened) + touched[slot]
                 )
             for i in range(k + 1):
-                _add_row(solution, group * size + i, roots[group, i, k], whitened, group * size + k)
+                add_row(solution, group * size + i, roots[group, i, k], whitened, group * size + k)
 
 
 @kernel
