@@ -8,6 +8,7 @@ from jointmix.arrays import Array
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare
 from jointmix.estimation.finishing import last_step, maximise_by_differences
 from jointmix.estimation.fitting import CLIMB_PRECISION, Fitter, Solution, evaluator
+from jointmix.estimation.linear import maximise_linear
 from jointmix.estimation.newton import differenced, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.integration.ladder import Request
@@ -69,10 +70,11 @@ def fit_laplace(
     The error comes from `quadrature`, the same model by nested rules, if there is one.
     """
     fitter = Fitter(objective, request)
-    inexact = np.arange(n_fixed if gaussian else 0, len(working))
-    at, converged = maximise_by_differences(
-        evaluator(objective, _SCHEME), _first(fitter, working), fitter.precision, inexact
-    )
+    evaluate, at = evaluator(objective, _SCHEME), _first(fitter, working)
+    if gaussian:
+        at, converged = maximise_linear(objective, evaluate, at, fitter.precision, n_fixed)
+    else:
+        at, converged = maximise_by_differences(evaluate, at, fitter.precision, np.arange(len(working)))
     if gaussian:
         certificate = Certificate("exact", 0, 0, *NO_DISCREPANCY, request.tolerance, True)
     elif quadrature is None:

@@ -102,6 +102,8 @@ def differenced(evaluate: Evaluate, at: Evaluation, which: Array, step: float = 
         working[index] += length
         return np.asarray((evaluate(working, at.states).gradient - at.gradient) / length)
 
+    if not len(which):
+        return at
     hessian = at.hessian.copy()
     for index in which:
         hessian[index] = row(index, step)

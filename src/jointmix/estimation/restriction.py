@@ -1,10 +1,12 @@
 """REML, which integrates over the fixed effects too: it adds −log |I| / 2, for their information I."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from jointmix.arrays import Array
 from jointmix.estimation.pool import Held, Pool
@@ -34,6 +36,23 @@ def _change(point: Point, cov: Array, block: Block, state: State) -> Information
     return block.information_change(point, state, cov)
 
 
+def covariance_root(information: Array) -> Array | None:
+    """A triangular R with R Rᵀ the inverse; None unless the information is positive definite."""
+    if not information.size:
+        return information
+    factor, failed = lapack.dpotrf(information)
+    return None if failed or not np.isfinite(factor).all() else np.asarray(lapack.dtrtri(factor)[0])
+
+
+def curvature_from_slopes(cov: Array, at_fixed_sd: Array) -> Array:
+    """The part of REML's Hessian that needs only the information's slopes.
+
+    Log σ scales the information, so it adds nothing to the curvature of its log.
+    """
+    relative = cov @ at_fixed_sd
+    return np.asarray(np.einsum("aij,bji->ab", relative, relative) / 2)
+
+
 def restricted(
     restriction: Restriction,
     point: Point,
@@ -45,17 +64,16 @@ def restricted(
     """From the Hessian and the states of a pass of the unrestricted likelihood."""
     n_fixed, size = restriction.n_fixed, len(hessian)
     information, gradient, added = -hessian[:n_fixed, :n_fixed], np.zeros(size), np.zeros((size, size))
-    if not np.isfinite(information).all() or (determinant := np.linalg.slogdet(information))[0] <= 0:
+    root = covariance_root(information)
+    if root is None:
         return Restricted(np.nan, gradient, added, np.full((size - n_fixed, n_fixed, n_fixed), np.nan))
-    cov = np.linalg.inv(information)
+    cov = root @ root.T
     changes = pool.run(partial(_change, point, cov), blocks, states)
-    at_fixed_sd = np.sum([change.slopes for change in changes], axis=0)
+    at_fixed_sd = sum((change.slopes for change in changes[1:]), changes[0].slopes)
     slopes = at_fixed_sd - 2 * changes[0].log_sd_slopes[:, None, None] * information
-    gradient[n_fixed:] = -np.tensordot(slopes, cov, 2) / 2
+    gradient[n_fixed:] = -(slopes.reshape(len(slopes), -1) @ cov.ravel()) / 2
     if changes[0].bends is not None:
-        # Log σ scales the information, so it adds nothing to the curvature of its log.
-        relative = cov @ at_fixed_sd
-        bends = np.sum([change.bends for change in changes if change.bends is not None], axis=0)
-        added[n_fixed:, n_fixed:] = (np.tensordot(relative, relative, ([1, 2], [2, 1])) - bends) / 2
-    value = restriction.log_scaling + (n_fixed * np.log(2 * np.pi) - determinant[1]) / 2
+        bends = sum(change.bends for change in changes if change.bends is not None)
+        added[n_fixed:, n_fixed:] = curvature_from_slopes(cov, at_fixed_sd) - bends / 2
+    value = restriction.log_scaling + n_fixed * math.log(2 * math.pi) / 2 + np.log(root.diagonal()).sum()
     return Restricted(float(value), gradient, added, slopes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array, group_sums, run_starts
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.information import InformationChange, from_entries
@@ -47,6 +47,13 @@ class _Profile(NamedTuple):
     residual: Array
 
 
+class _LinearPass(NamedTuple):
+    """What a pass over Gaussian rows keeps for `hessian_correction`, in the entries of the loadings."""
+
+    gradient: Array
+    hessian: Array
+
+
 class LaplaceBlock(Block):
     """`groups` gives each factor's codes, and `effects` its places in the model's own order of effects.
 
@@ -67,6 +74,7 @@ class LaplaceBlock(Block):
         self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
         self._effect_terms[self._structure.index] = row_terms[:, None]
         self._gaussian, self._groups = row_set.kernel is None, groups
+        self._term_starts = np.flatnonzero(run_starts(row_terms))
         self._counts = np.bincount(row_terms)[:, None][:, : int(self._gaussian)].astype(float)
         self._bounds = [int(bound) for bound in self.rows.sets["fixed"][0, : 1 + row_set.n_predictors]]
         _, place, predictor = self.rows.entries.T
@@ -174,7 +182,7 @@ class LaplaceBlock(Block):
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
         """The Hessian is a guess, for the main predictor only. A Gaussian model's fixed rows are exact."""
-        mode, structure, entries = self._mode(natural, state), self._structure, self.rows.entries
+        mode, structure = self._mode(natural, state), self._structure
         cells, solved, values = mode.cells, mode.precision.solved_rows(), self._values(mode)
         row_weights = state.weights[self._row_terms]
         fixed = self._profiled(mode, self._fixed_design, row_weights)
@@ -196,18 +204,66 @@ class LaplaceBlock(Block):
             ]
             by_loading += slope[:, None] * shift[structure.index]
         by_loading += by_predictor[0][:, None] * mode.effects[structure.index]
-        scores = np.empty((len(values), len(entries)))
-        for entry, (column, place, predictor) in enumerate(entries):
-            factor, design = (
-                by_loading[:, place - 1] if place else by_predictor[predictor],
-                self.rows.design[column],
-            )
-            scores[:, entry] = (
-                design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
-            )
+        scores = self._scores(np.vstack([*by_predictor, by_loading.T]))
         hessian = self._hessian(mode, fixed, information, row_weights)
-        slopes = self._information_slopes(fixed, row_weights) if self._gaussian else None
-        return Derivatives(values, scores, hessian, (mode.effects,), False, slopes)
+        if not self._gaussian:
+            return Derivatives(values, scores, hessian, (mode.effects,), False)
+        kept = _LinearPass(
+            state.weights @ scores[:, self._random], hessian[self._random[:, None], self._random]
+        )
+        return Derivatives(values, scores, hessian, kept, False, self._information_slopes(fixed, row_weights))
+
+    def _scores(self, slopes: Array) -> Array:
+        """By term and entry, from the rows' slopes in each predictor and then in each loading."""
+        column, place, predictor = self.rows.entries.T
+        which = np.where(place > 0, len(self._bounds) - 2 + place, predictor)
+        if len(self._term_starts) == 1:
+            return np.asarray((self.rows.design @ slopes.T)[column, which][None])
+        products = self.rows.design[column]
+        products *= slopes[which]
+        return np.add.reduceat(products, self._term_starts, axis=1).T
+
+    def _loading_gradient(self, coefficients: Array, columns: Array, row_weights: Array) -> Array:
+        """Of −(log |H| + the trace of Aᵀ V⁻¹ A) / 2, for these columns A and coefficients of the loadings."""
+        structure, design = self._structure, self.rows.design[: self._bounds[0]]
+        loadings = design.T @ coefficients
+        precision = Precision(structure, loadings, np.ones(len(loadings)))
+        absorbed = precision.solve(structure.to_effects(loadings, columns))
+        residual = columns - structure.to_rows(loadings, absorbed)
+        slopes = -precision.solved_rows().T
+        for slope, effects in zip(slopes, structure.index.T, strict=True):
+            slope += np.einsum("jc,jc->j", residual, absorbed.take(effects, axis=0))
+        column, place, _ = self.rows.entries[self._random].T
+        return np.asarray(((design * row_weights) @ slopes.T)[column, place - 1])
+
+    def hessian_correction(self, point: Point, state: State, root: Array, step: float) -> Array:
+        """What the Hessian of the last pass, over Gaussian rows at this point, lacks.
+
+        Only its part between loadings was a guess, so only their gradient is differenced, by this `step`
+        in each working parameter of the effects. Under REML, `root` is a square root of the fixed effects'
+        covariance, and the information's second derivatives are included; otherwise it has no columns.
+        """
+        assert state.information_slopes is not None
+        last, first = _LinearPass(*state.guesses), self._bounds[0]
+        coefficients, jacobian = self.rows.coefficients(point.natural), self.rows.jacobian(point)
+        spread = np.zeros((len(coefficients) - first, root.shape[1]))
+        spread[self.rows.entries[self._fixed, 0] - first] = jacobian[self._fixed, : len(root)] @ root
+        restricted = np.zeros(len(jacobian))
+        restricted[self._random] = -((state.information_slopes @ spread) * spread).sum(axis=(1, 2)) / 2
+        here = last.gradient + restricted[self._random]
+
+        columns = self._fixed_design @ np.column_stack([coefficients[first:, 0], spread])
+        row_weights, (column, place, _) = state.weights[self._row_terms], self.rows.entries[self._random].T
+        by_loading = jacobian[self._random]
+        # Log σ scales all the loadings, which the other parameters can do together.
+        moves = by_loading[:, by_loading.any(axis=0) & (point.jacobian[self.rows.log_sds[0]] == 0)]
+        changes = np.empty(moves.shape)
+        for change, move in zip(changes.T, moves.T, strict=True):
+            moved = coefficients[:first, 1:].copy()
+            moved[column, place - 1] += step * move
+            change[:] = (self._loading_gradient(moved, columns, row_weights) - here) / step
+        missed, mixes = moves.T @ (changes - last.hessian @ moves), np.linalg.lstsq(moves, by_loading)[0]
+        return np.asarray(mixes.T @ (missed + missed.T) @ mixes / 2 + self.rows.chain(point, restricted)[1])
 
     def _information_slopes(self, fixed: _Profile, row_weights: Array) -> Array:
         """With D the derivative of C in an entry, Xᵀ V⁻¹ X moves by −Xᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ X."""
