@@ -13,7 +13,7 @@ from jointmix.estimation.finishing import maximise_by_differences, polished
 from jointmix.estimation.newton import DIFFERENCE, Curvature, Evaluate, is_finite, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.estimation.pool import Held
-from jointmix.estimation.restriction import covariance_root, curvature_from_slopes
+from jointmix.estimation.restriction import covariance_root, curvature_from_scale, curvature_from_slopes
 from jointmix.likelihood.block import State
 from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.parameters import Point
@@ -22,11 +22,11 @@ _MOST_POLISHES = 4
 # In working units, a maximum is clear if no standard error is larger than this.
 _LARGEST_ERROR = 3.0
 # The error of the differences between loadings may be this share of the information on log σ.
-_LEAK = 1e-3
+_LEAK = 3e-4
 
 
 def _correction(point: Point, root: Array, block: LaplaceBlock, state: State) -> Array:
-    return block.hessian_correction(point, state, root, DIFFERENCE)
+    return block.linear.hessian_correction(point, state, root, DIFFERENCE)
 
 
 def with_true_hessian(objective: Objective, n_fixed: int, at: Evaluation) -> Evaluation:
@@ -38,10 +38,12 @@ def with_true_hessian(objective: Objective, n_fixed: int, at: Evaluation) -> Eva
         information = -hessian[:n_fixed, :n_fixed]
         found = covariance_root(information)
         assert found is not None, "REML's value is finite"
-        root = found
+        root, cov = found, found @ found.T
         at_fixed_sd = at.information_slopes.copy()
         at_fixed_sd[0] += 2 * information
-        hessian[n_fixed:, n_fixed:] += curvature_from_slopes(root @ root.T, at_fixed_sd)
+        hessian[n_fixed:, n_fixed:] += curvature_from_slopes(cov, at_fixed_sd) - curvature_from_scale(
+            cov, at_fixed_sd, 0
+        )
     point = objective.problem.parameters.at(at.working)
     hessian += sum(objective.pool.run(partial(_correction, point, root), objective.blocks, at.states))
     return at._replace(hessian=hessian)

@@ -53,6 +53,13 @@ def curvature_from_slopes(cov: Array, at_fixed_sd: Array) -> Array:
     return np.asarray(np.einsum("aij,bji->ab", relative, relative) / 2)
 
 
+def curvature_from_scale(cov: Array, at_fixed_sd: Array, log_sd: int) -> Array:
+    """The part that comes of dividing the loadings by σ. The average information stands for the rest."""
+    curvature = np.zeros((len(at_fixed_sd),) * 2)
+    curvature[log_sd] = curvature[:, log_sd] = at_fixed_sd.reshape(len(at_fixed_sd), -1) @ cov.ravel() / 2
+    return curvature
+
+
 def restricted(
     restriction: Restriction,
     point: Point,
@@ -72,7 +79,10 @@ def restricted(
     at_fixed_sd = sum((change.slopes for change in changes[1:]), changes[0].slopes)
     slopes = at_fixed_sd - 2 * changes[0].log_sd_slopes[:, None, None] * information
     gradient[n_fixed:] = -(slopes.reshape(len(slopes), -1) @ cov.ravel()) / 2
-    if changes[0].bends is not None:
+    if changes[0].bends is None:
+        log_sd = int(changes[0].log_sd_slopes.argmax())
+        added[n_fixed:, n_fixed:] = curvature_from_scale(cov, at_fixed_sd, log_sd)
+    else:
         bends = sum(change.bends for change in changes if change.bends is not None)
         added[n_fixed:, n_fixed:] = curvature_from_slopes(cov, at_fixed_sd) - bends / 2
     value = restriction.log_scaling + n_fixed * math.log(2 * math.pi) / 2 + np.log(root.diagonal()).sum()

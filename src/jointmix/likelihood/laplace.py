@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums, run_starts
+from jointmix.arrays import Array, group_sums
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.information import InformationChange, from_entries
+from jointmix.likelihood.information import InformationChange
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import PREDICTOR, evaluate_rows
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS
+from jointmix.likelihood.linear import LinearRows
 from jointmix.likelihood.metropolis import sweep
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Posterior
@@ -37,21 +38,13 @@ class _Mode(NamedTuple):
 
 
 class _Profile(NamedTuple):
-    """For columns X: W X times the rows' weights, U = H⁻¹ Cᵀ W X, and X - C U.
+    """For columns X: W X times the rows' weights, and X - C H⁻¹ Cᵀ W X.
 
     `weighted.T @ residual` is their information once the effects are profiled out.
     """
 
     weighted: Array
-    absorbed: Array
     residual: Array
-
-
-class _LinearPass(NamedTuple):
-    """What a pass over Gaussian rows keeps for `hessian_correction`, in the entries of the loadings."""
-
-    gradient: Array
-    hessian: Array
 
 
 class LaplaceBlock(Block):
@@ -74,7 +67,6 @@ class LaplaceBlock(Block):
         self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
         self._effect_terms[self._structure.index] = row_terms[:, None]
         self._gaussian, self._groups = row_set.kernel is None, groups
-        self._term_starts = np.flatnonzero(run_starts(row_terms))
         self._counts = np.bincount(row_terms)[:, None][:, : int(self._gaussian)].astype(float)
         self._bounds = [int(bound) for bound in self.rows.sets["fixed"][0, : 1 + row_set.n_predictors]]
         _, place, predictor = self.rows.entries.T
@@ -83,6 +75,11 @@ class LaplaceBlock(Block):
     @cached_property
     def _fixed_design(self) -> Array:
         return np.ascontiguousarray(self.rows.design[self._bounds[0] : self._bounds[1]].T)
+
+    @cached_property
+    def linear(self) -> LinearRows:
+        """For Gaussian rows."""
+        return LinearRows(self.rows, self._structure, self._row_terms, self._effect_terms)
 
     def gaussian_counts(self, state: State) -> Array:
         return self._counts
@@ -150,12 +147,12 @@ class LaplaceBlock(Block):
         return AtMode(self._structure, np.argsort(self._places), self._row_terms, cells[1], -cells[2])
 
     def _profiled(self, mode: _Mode, columns: Array, row_weights: Array) -> _Profile:
-        weighted = columns if self._gaussian else columns * -mode.cells[2, :, :1]
+        weighted = columns * -mode.cells[2, :, :1]
         absorbed = mode.precision.solve(self._structure.to_effects(mode.loadings, weighted))
         residual = self._structure.to_rows(mode.loadings, -absorbed)
         residual += columns
         weighted = weighted if (row_weights == 1).all() else weighted * row_weights[:, None]
-        return _Profile(weighted, absorbed, residual)
+        return _Profile(weighted, residual)
 
     def _loading_columns(self, mode: _Mode) -> Array:
         """For each entry in the loadings, with D the derivative of C in it: D u + C Dᵀ f′."""
@@ -182,102 +179,40 @@ class LaplaceBlock(Block):
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
         """The Hessian is a guess, for the main predictor only. A Gaussian model's fixed rows are exact."""
-        mode, structure = self._mode(natural, state), self._structure
+        if self._gaussian:
+            return self.linear.derivatives(natural, state)
+        mode, structure, entries = self._mode(natural, state), self._structure, self.rows.entries
         cells, solved, values = mode.cells, mode.precision.solved_rows(), self._values(mode)
         row_weights = state.weights[self._row_terms]
         fixed = self._profiled(mode, self._fixed_design, row_weights)
         information = fixed.weighted.T @ fixed.residual
-        slope, bend = cells[1, :, 0], cells[2, :, 0]
-        by_predictor, by_loading = [slope], bend[:, None] * solved
-        if not self._gaussian:
-            # -log|H| / 2 changes with the weights W, both directly and through the mode.
-            half_variance = np.einsum("jk,jk->j", solved, mode.loadings) / 2
-            shift = mode.precision.solve(
-                structure.to_effects(mode.loadings, half_variance * (cells[2] @ _SLOPE))
-            )
-            row_shift = structure.to_rows(mode.loadings, shift)
-            by_predictor = [
-                cells[channel, :, 0]
-                + row_shift * cells[channel + 1, :, 0]
-                + half_variance * (cells[channel + 1] @ _SLOPE)
-                for channel in map(n_channels, range(len(self._bounds) - 1))
-            ]
-            by_loading += slope[:, None] * shift[structure.index]
+        # -log|H| / 2 changes with the weights W, both directly and through the mode.
+        half_variance = np.einsum("jk,jk->j", solved, mode.loadings) / 2
+        shift = mode.precision.solve(structure.to_effects(mode.loadings, half_variance * (cells[2] @ _SLOPE)))
+        row_shift = structure.to_rows(mode.loadings, shift)
+        by_predictor = [
+            cells[channel, :, 0]
+            + row_shift * cells[channel + 1, :, 0]
+            + half_variance * (cells[channel + 1] @ _SLOPE)
+            for channel in map(n_channels, range(len(self._bounds) - 1))
+        ]
+        by_loading = cells[2, :, :1] * solved + cells[1, :, :1] * shift[structure.index]
         by_loading += by_predictor[0][:, None] * mode.effects[structure.index]
-        scores = self._scores(np.vstack([*by_predictor, by_loading.T]))
-        hessian = self._hessian(mode, fixed, information, row_weights)
-        if not self._gaussian:
-            return Derivatives(values, scores, hessian, (mode.effects,), False)
-        kept = _LinearPass(
-            state.weights @ scores[:, self._random], hessian[self._random[:, None], self._random]
-        )
-        return Derivatives(values, scores, hessian, kept, False, self._information_slopes(fixed, row_weights))
-
-    def _scores(self, slopes: Array) -> Array:
-        """By term and entry, from the rows' slopes in each predictor and then in each loading."""
-        column, place, predictor = self.rows.entries.T
-        which = np.where(place > 0, len(self._bounds) - 2 + place, predictor)
-        if len(self._term_starts) == 1:
-            return np.asarray((self.rows.design @ slopes.T)[column, which][None])
-        products = self.rows.design[column]
-        products *= slopes[which]
-        return np.add.reduceat(products, self._term_starts, axis=1).T
-
-    def _loading_gradient(self, coefficients: Array, columns: Array, row_weights: Array) -> Array:
-        """Of −(log |H| + the trace of Aᵀ V⁻¹ A) / 2, for these columns A and coefficients of the loadings."""
-        structure, design = self._structure, self.rows.design[: self._bounds[0]]
-        loadings = design.T @ coefficients
-        precision = Precision(structure, loadings, np.ones(len(loadings)))
-        absorbed = precision.solve(structure.to_effects(loadings, columns))
-        residual = columns - structure.to_rows(loadings, absorbed)
-        slopes = -precision.solved_rows().T
-        for slope, effects in zip(slopes, structure.index.T, strict=True):
-            slope += np.einsum("jc,jc->j", residual, absorbed.take(effects, axis=0))
-        column, place, _ = self.rows.entries[self._random].T
-        return np.asarray(((design * row_weights) @ slopes.T)[column, place - 1])
-
-    def hessian_correction(self, point: Point, state: State, root: Array, step: float) -> Array:
-        """What the Hessian of the last pass, over Gaussian rows at this point, lacks.
-
-        Only its part between loadings was a guess, so only their gradient is differenced, by this `step`
-        in each working parameter of the effects. Under REML, `root` is a square root of the fixed effects'
-        covariance, and the information's second derivatives are included; otherwise it has no columns.
-        """
-        assert state.information_slopes is not None
-        last, first = _LinearPass(*state.guesses), self._bounds[0]
-        coefficients, jacobian = self.rows.coefficients(point.natural), self.rows.jacobian(point)
-        spread = np.zeros((len(coefficients) - first, root.shape[1]))
-        spread[self.rows.entries[self._fixed, 0] - first] = jacobian[self._fixed, : len(root)] @ root
-        restricted = np.zeros(len(jacobian))
-        restricted[self._random] = -((state.information_slopes @ spread) * spread).sum(axis=(1, 2)) / 2
-        here = last.gradient + restricted[self._random]
-
-        columns = self._fixed_design @ np.column_stack([coefficients[first:, 0], spread])
-        row_weights, (column, place, _) = state.weights[self._row_terms], self.rows.entries[self._random].T
-        by_loading = jacobian[self._random]
-        # Log σ scales all the loadings, which the other parameters can do together.
-        moves = by_loading[:, by_loading.any(axis=0) & (point.jacobian[self.rows.log_sds[0]] == 0)]
-        changes = np.empty(moves.shape)
-        for change, move in zip(changes.T, moves.T, strict=True):
-            moved = coefficients[:first, 1:].copy()
-            moved[column, place - 1] += step * move
-            change[:] = (self._loading_gradient(moved, columns, row_weights) - here) / step
-        missed, mixes = moves.T @ (changes - last.hessian @ moves), np.linalg.lstsq(moves, by_loading)[0]
-        return np.asarray(mixes.T @ (missed + missed.T) @ mixes / 2 + self.rows.chain(point, restricted)[1])
-
-    def _information_slopes(self, fixed: _Profile, row_weights: Array) -> Array:
-        """With D the derivative of C in an entry, Xᵀ V⁻¹ X moves by −Xᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ X."""
-        halves = np.empty((len(self._random), *fixed.absorbed.shape[1:] * 2))
-        for half, (column, place, _) in zip(halves, self.rows.entries[self._random], strict=True):
-            moved = self._structure.to_place(
-                place - 1, self.rows.design[column] * row_weights, fixed.residual
+        scores = np.empty((len(values), len(entries)))
+        for entry, (column, place, predictor) in enumerate(entries):
+            factor, design = (
+                by_loading[:, place - 1] if place else by_predictor[predictor],
+                self.rows.design[column],
             )
-            half[:] = moved.T @ fixed.absorbed
-        return -halves - halves.transpose(0, 2, 1)
+            scores[:, entry] = (
+                design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
+            )
+        hessian = self._hessian(mode, fixed, information, row_weights)
+        return Derivatives(values, scores, hessian, (mode.effects,), False)
 
     def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
-        assert state.information_slopes is not None
-        return from_entries(self.rows, point, state.information_slopes, len(cov))
+        slopes = self.linear.information_slopes(point, state, len(cov))
+        return InformationChange(slopes, None, point.jacobian[self.rows.log_sds[0], len(cov) :])
 
     def _deviations(self, mode: _Mode, rng: np.random.Generator, count: int) -> Array:
         """Draws from N(0, H⁻¹), as H⁻¹ times noise whose covariance is H."""

@@ -26,7 +26,9 @@ def split_off(columns: Array, n_effects: int, groups: Array, n_groups: int) -> A
     Columns are one a row. The later ones become residuals, and the result has the triangles' rows.
     """
     between = np.zeros((n_effects, len(columns), n_groups))
-    orthogonalise(columns, groups.astype(np.uint64), between, np.zeros((1 + n_effects, n_groups)))
+    # A marker may have no rows in a chunk.
+    if len(groups):
+        orthogonalise(columns, groups.astype(np.uint64), between, np.zeros((1 + n_effects, n_groups)))
     return between
 
 

@@ -45,7 +45,8 @@ def _take_out(columns: Array, n_random: int, group: Array, random: Array) -> int
     """
     own = columns[n_random - len(random) :]
     own[: len(random)] = random
-    return int(np.count_nonzero(split_off(own, len(random), group, int(group.max()) + 1).diagonal()))
+    triangles = split_off(own, len(random), group, int(group.max(initial=0)) + 1)
+    return int(np.count_nonzero(triangles.diagonal()))
 
 
 def _residual(triangle: Array, lengths: Array) -> tuple[float, int]:

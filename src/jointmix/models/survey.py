@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.likelihood.kernels import climbing
 from jointmix.likelihood.sketch import RIDGE, Sketch
 
 # The variance that effects add to a row of the sketch, next to the noise: at the low end for the most
@@ -21,7 +22,9 @@ _MOST_SINGLED_OUT, _ODD_GROUPS = 4, 2
 _TINY = 1e-300
 # Groups are alike if the best informed has at most this many times the information of the least.
 _ALIKE = 3.0
-_MOST_STEPS = 40
+_MOST_STEPS, _LAST_STEPS = 40, 3
+# In the log-likelihood. One Newton step finishes from here.
+_SMALL_GAIN = 0.002
 # Climbers have met, or stopped, when no row's log SD differs by more than this.
 _MET, _SETTLED = 0.25, 0.003
 # A conflict raises the log of the variance between groups by this much, and the gain within them need be
@@ -72,39 +75,38 @@ class Climbers(NamedTuple):
 def _climbers(sketch: Sketch, factors: Array, restricted: bool) -> Climbers:
     count, size = factors.shape[:2]
     rows, log_sds = sketch.whitened(factors)
+    rows = np.ascontiguousarray(rows)
     flat = rows.reshape(count, rows.shape[1], -1)
     products = (rows * sketch.weights).reshape(flat.shape) @ flat.transpose(0, 2, 1)
-    information, products = products[:, :size, :size], products[:, size:, size:] + sketch.within
     n_fixed = len(sketch.within) - 1
-    precision = products[:, :-1, :-1] + RIDGE * sketch.n_rows * np.eye(n_fixed)
-    coefficients = np.linalg.solve(precision, products[:, :-1, -1:])[:, :, 0]
-    to_residuals = np.column_stack([-coefficients, np.ones(count)])
-    freedom = max(sketch.n_rows - n_fixed * restricted, 1)
-    mean_squares = (products[:, -1] * to_residuals).sum(axis=1) / freedom
-    variances = mean_squares.clip(RIDGE, sketch.most_noise)
-    values = (
-        -freedom * (np.log(variances) + mean_squares / variances) / 2 - log_sds.sum(axis=1) @ sketch.weights
+    found = climbing.Profiles(
+        np.empty((count, n_fixed)),
+        np.empty(count),
+        np.empty(count),
+        np.zeros((count, size, size)),
+        products[:, :size, :size].copy(),
     )
-    residuals = (to_residuals[:, None] @ flat[:, size:]).reshape(count, size, -1)
-    scores = np.einsum("keig,kig->keg", rows[:, :size], residuals)
-    squares = (scores * sketch.weights) @ scores.transpose(0, 2, 1) / variances[:, None, None]
-    if restricted:
-        values -= np.linalg.slogdet(precision)[1] / 2
-        shared = np.einsum("keig,kcig->kecg", rows[:, :size], rows[:, size:-1])
-        solved = np.linalg.inv(precision)[:, None] @ (shared * sketch.weights)
-        information = information - np.einsum("kecg,kfcg->kef", shared, solved)
+    climbing.profile(
+        rows,
+        sketch.weights,
+        products[:, size:, size:] + sketch.within,
+        RIDGE * sketch.n_rows,
+        climbing.Noise(max(sketch.n_rows - n_fixed * restricted, 1.0), RIDGE, sketch.most_noise),
+        restricted,
+        np.empty((n_fixed + 1, *rows.shape[2:])),
+        found,
+    )
+    coefficients, noise_sds, values, squares, information = found
+    values -= log_sds.sum(axis=1) @ sketch.weights
     return Climbers(
-        factors, coefficients, np.sqrt(variances), values, log_sds.reshape(count, -1), squares, information
+        factors, coefficients, noise_sds, values, log_sds.reshape(count, -1), squares, information
     )
 
 
 def _stepped(climbers: Climbers, free: Array) -> Array:
-    sizes, axes = np.linalg.eigh(climbers.information * free)
-    roots = np.sqrt(np.maximum(sizes, 1e-14 * np.abs(sizes[:, -1:]) + _TINY))[:, None]
-    inward, outward = axes / roots, (axes * roots).transpose(0, 2, 1)
-    ratios, turns = np.linalg.eigh(inward.transpose(0, 2, 1) @ (climbers.squares * free) @ inward)
-    change = (turns * np.sqrt(np.clip(ratios, 1e-14, 1e6))[:, None]) @ turns.transpose(0, 2, 1)
-    return np.asarray(inward @ change @ outward @ climbers.factors)
+    factors = climbers.factors.copy()
+    climbing.step(climbers.information * free, climbers.squares * free, factors, np.empty((2, *free.shape)))
+    return factors
 
 
 def _first_factors(sketch: Sketch, free: Array) -> Array:
@@ -155,6 +157,18 @@ class _Stall(NamedTuple):
         return _Stall(shares[slowest], after.sites()[slowest]) if shares[slowest] < self.share else self
 
 
+def _closer(sketch: Sketch, climbers: Climbers, free: Array, restricted: bool) -> Climbers:
+    """A lone climber goes on a little, since its steps cost a fraction of the fit's."""
+    for _ in range(_LAST_STEPS if len(climbers.values) == 1 else 0):
+        after = _climbers(sketch, _stepped(climbers, free), restricted)
+        gain = after.values[0] - climbers.values[0]
+        if gain > 0:
+            climbers = after
+        if not gain > _SMALL_GAIN:
+            break
+    return climbers
+
+
 def _has_like_groups(sketch: Sketch) -> bool:
     """With one effect that all groups tell about as much of, only a conflict can make two maxima."""
     strengths = np.square(sketch.between[0, 0])
@@ -193,9 +207,9 @@ def survey(sketch: Sketch, free: Array, restricted: bool, exact: bool, rough: bo
         climbers = climbers.distinct()
         if settled or len(climbers.values) <= 1:
             break
-    sites = climbers.sites()
     if exact:
-        return sites
+        return _closer(sketch, climbers, free, restricted).sites()
+    sites = climbers.sites()
     if sites and conflicts(climbers.factors[0]):
         sites += [pooled, within]
     if stall.site is not None and len(sites) == 1:

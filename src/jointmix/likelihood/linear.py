@@ -1,0 +1,149 @@
+"""Derivatives of a linear model with several grouping factors, for which V = I + C Cᵀ.
+
+The fixed columns A are orthonormal and span the response too, so the residuals r are A times coefficients.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.likelihood.block import Derivatives, State
+from jointmix.likelihood.kernels.linear import RowSums, add_rows
+from jointmix.likelihood.parameters import Point
+from jointmix.likelihood.rows import Rows
+from jointmix.likelihood.sparse import Precision, Structure
+
+
+class _Kept(NamedTuple):
+    """What a pass keeps for `hessian_correction`, in the entries of the loadings."""
+
+    gradient: Array
+    hessian: Array
+
+
+class LinearRows:
+    """`row_terms` and `effect_terms` give the term of each row and of each effect."""
+
+    def __init__(self, rows: Rows, structure: Structure, row_terms: Array, effect_terms: Array) -> None:
+        self._rows, self._structure = rows, structure
+        self._row_terms, self._effect_terms = row_terms, effect_terms
+        self._first_fixed = int(rows.sets["fixed"][0, 0])
+        self._random_design = rows.design[: self._first_fixed]
+        # Entries are in the order of their columns, so those of the loadings come first.
+        self._n_random = int(np.count_nonzero(rows.entries[:, 1]))
+        column, place, _ = rows.entries[: self._n_random].T
+        self._random_cells = column, place - 1
+        self._fixed_columns = rows.entries[self._n_random :, 0] - self._first_fixed
+
+    @cached_property
+    def _fixed_design(self) -> Array:
+        return np.ascontiguousarray(self._rows.design[self._first_fixed + self._fixed_columns].T)
+
+    def _factorised(self, coefficients: Array) -> tuple[Array, Precision]:
+        loadings = self._random_design.T @ coefficients
+        return loadings, Precision(self._structure, loadings, np.ones(len(loadings)))
+
+    def _whitened(self, loadings: Array, precision: Precision, columns: Array) -> tuple[Array, Array]:
+        """H⁻¹ Cᵀ and V⁻¹, times the columns."""
+        absorbed = precision.solve(self._structure.to_effects(loadings, columns))
+        residual = self._structure.to_rows(loadings, absorbed)
+        return absorbed, np.subtract(columns, residual, out=residual)
+
+    def _coefficients(self, natural: Array) -> tuple[Array, Array]:
+        """Of the loadings, and of A."""
+        coefficients = self._rows.coefficients(natural)
+        return coefficients[: self._first_fixed, 1:], coefficients[self._first_fixed + self._fixed_columns, 0]
+
+    def derivatives(self, natural: Array, state: State) -> Derivatives:
+        """The Hessian is exact but between loadings: there, the average of observed and expected information.
+
+        That needs none of the traces that make either one dear.
+        """
+        rows, structure, n_random = self._rows, self._structure, self._n_random
+        on_effects, on_fixed = self._coefficients(natural)
+        loadings, precision = self._factorised(on_effects)
+        absorbed, residual = self._whitened(loadings, precision, self._fixed_design)
+        effects = absorbed @ -on_fixed
+        sums = RowSums(
+            np.bincount(self._effect_terms, precision.log_roots - effects**2 / 2),
+            np.zeros((len(state.weights), len(rows.entries))),
+            np.empty((len(loadings), n_random)),
+            np.zeros((len(effects), n_random)),
+        )
+        at_mode = residual @ on_fixed, effects, precision.solved_rows()
+        add_rows(rows.entries, rows.design, structure.index, self._row_terms, *at_mode, sums)
+
+        moved = structure.to_rows(loadings, sums.pulls)
+        moved += sums.direct
+        whitened = self._whitened(loadings, precision, moved)[1]
+        if (state.weights != 1).any():
+            row_weights = state.weights[self._row_terms, None]
+            residual *= row_weights
+            whitened *= row_weights
+        hessian = np.empty((len(rows.entries),) * 2)
+        hessian[:n_random, :n_random] = moved.T @ whitened / -2
+        hessian[:n_random, n_random:] = -(moved.T @ residual)
+        hessian[n_random:, :n_random] = hessian[:n_random, n_random:].T
+        hessian[n_random:, n_random:] = -(self._fixed_design.T @ residual)
+        kept = _Kept(state.weights @ sums.scores[:, :n_random], hessian[:n_random, :n_random])
+        return Derivatives(
+            sums.values, sums.scores, hessian, kept, False, self._information_slopes(absorbed, residual)
+        )
+
+    def _information_slopes(self, absorbed: Array, residual: Array) -> Array:
+        """With D the derivative of C in an entry, Aᵀ V⁻¹ A moves by −Aᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ A."""
+        halves = np.empty((self._n_random, *absorbed.shape[1:] * 2))
+        for half, column, place in zip(halves, *self._random_cells, strict=True):
+            np.matmul(
+                self._structure.to_place(place, self._random_design[column], residual).T, absorbed, half
+            )
+        return -halves - halves.transpose(0, 2, 1)
+
+    def information_slopes(self, point: Point, state: State, n_fixed: int) -> Array:
+        """Of the fixed effects' information at a fixed σ, in each later working parameter."""
+        assert state.information_slopes is not None
+        jacobian = self._rows.jacobian(point)
+        by_loading, by_column = jacobian[: self._n_random, n_fixed:], jacobian[self._n_random :, :n_fixed]
+        by_entry = (by_column.T @ state.information_slopes @ by_column).reshape(self._n_random, n_fixed**2)
+        return np.asarray((by_loading.T @ by_entry).reshape(by_loading.shape[1], n_fixed, n_fixed))
+
+    def _loading_gradient(self, on_effects: Array, columns: Array, weighted_design: Array) -> Array:
+        """Of −(log |H| + the trace of Bᵀ V⁻¹ B) / 2, for these columns B."""
+        loadings, precision = self._factorised(on_effects)
+        absorbed, residual = self._whitened(loadings, precision, columns)
+        slopes = -precision.solved_rows().T
+        for slope, effects in zip(slopes, self._structure.index.T, strict=True):
+            slope += np.einsum("jc,jc->j", residual, absorbed.take(effects, axis=0))
+        return np.asarray((weighted_design @ slopes.T)[self._random_cells])
+
+    def hessian_correction(self, point: Point, state: State, root: Array, step: float) -> Array:
+        """What the Hessian of the last pass, which was at this point, lacks in the working parameters.
+
+        Only the loadings' gradient is differenced, by this `step` in each parameter of the effects.
+        Under REML, `root` is a square root of the fixed effects' covariance, and the information's second
+        derivatives are included. Otherwise it has no columns.
+        """
+        assert state.information_slopes is not None
+        last, n_random = _Kept(*state.guesses), self._n_random
+        on_effects, on_fixed = self._coefficients(point.natural)
+        jacobian = self._rows.jacobian(point)
+        spread, restricted = jacobian[n_random:, : len(root)] @ root, np.zeros(len(jacobian))
+        restricted[:n_random] = -((state.information_slopes @ spread) * spread).sum(axis=(1, 2)) / 2
+        here = last.gradient + restricted[:n_random]
+
+        columns = self._fixed_design @ np.column_stack([on_fixed, spread])
+        weighted_design, by_loading = (
+            self._random_design * state.weights[self._row_terms],
+            jacobian[:n_random],
+        )
+        # Log σ scales all the loadings, which the other parameters can do together.
+        moves = by_loading[:, by_loading.any(axis=0) & (point.jacobian[self._rows.log_sds[0]] == 0)]
+        changes = np.empty(moves.shape)
+        for change, move in zip(changes.T, moves.T, strict=True):
+            moved = on_effects.copy()
+            moved[self._random_cells] += step * move
+            change[:] = (self._loading_gradient(moved, columns, weighted_design) - here) / step
+        missed, mixes = moves.T @ (changes - last.hessian @ moves), np.linalg.lstsq(moves, by_loading)[0]
+        return np.asarray(mixes.T @ (missed + missed.T) @ mixes / 2 + self._rows.chain(point, restricted)[1])
