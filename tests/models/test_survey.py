@@ -50,3 +50,16 @@ def test_a_response_that_several_factors_determine_is_refused(random, response):
     effects = {f"of_{name}": rng.normal(size=12)[data[name]] for name in ("g", "top", "item")}
     with pytest.raises(jm.DataError, match="reproduce `y` exactly"):
         jm.glmm(f"y ~ t + {random}", data.assign(**effects).eval(f"y = {response}"))
+
+
+@pytest.mark.parametrize("fixed", ["x + arm", "arm + x"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_covariate_of_a_crossed_factor_starts_sensibly_when_a_few_rows_are_missing(fixed, seed):
+    rng, (g, item) = np.random.default_rng(seed), np.divmod(np.arange(1200), 12)
+    x = rng.normal(size=12)[item]
+    y = rng.normal(x / 4 + rng.normal(0, 0.4, 100)[g] + rng.normal(0, 0.2, 12)[item])
+    data = pd.DataFrame({"g": g, "item": item, "x": x, "arm": g % 2, "y": y})
+    formula = f"y ~ {fixed} + (x | g) + (1 | item)"
+    fit = jm.glmm(formula, data.drop(rng.choice(1200, 3, replace=False)))
+    assert fit.converged
+    assert fit.params["x"] == approx(jm.glmm(formula, data).params["x"], abs=0.02)

@@ -6,6 +6,8 @@ from jointmix.arrays import Array
 from jointmix.likelihood.kernels.groups import fill_means
 
 _SWEEPS = 2
+# In rows. With less left of a scaled fixed column, its coefficient's standard error is over a large step.
+_LEAST_LEFT = 1.0
 
 
 def _means(columns: Array, codes: Array) -> Array:
@@ -31,6 +33,14 @@ def _decorrelate(columns: Array, outer: Array, inner: Array) -> None:
         columns -= (1 - np.sqrt(within / between)) * inner_means
 
 
+def _clear_remnants(fixed: Array) -> None:
+    """Sweeps leave a trace of the other factor's covariates, which noise would give wild coefficients."""
+    sizes, axes = np.linalg.eigh(fixed @ fixed.T)
+    lost = axes[:, sizes < _LEAST_LEFT]
+    if lost.size:
+        fixed -= lost @ (lost.T @ fixed)
+
+
 def set_aside(columns: Array, n_effects: int, own: Array, other: Array) -> None:
     """In place, on the columns of a sketch. `own` and `other` are codes, and `own` is not within `other`."""
     if is_within(other, own):
@@ -39,3 +49,4 @@ def set_aside(columns: Array, n_effects: int, own: Array, other: Array) -> None:
     rest = columns[n_effects:]
     for _ in range(_SWEEPS):
         rest -= _means(rest - _means(rest, own), other)
+    _clear_remnants(rest[:-1])
