@@ -91,6 +91,13 @@ def rows_of_a_trial(n_groups):
     return data.assign(y=y, item=item, arm=np.array(list("abc"))[data.g % 3])
 
 
+def rows_of_large_groups(n_groups):
+    data = simulated.groups(125_000)
+    rng, group = np.random.default_rng(2), data.g.to_numpy() % n_groups
+    predictor = data.t / 4 + data.x / 2 + rng.normal(size=n_groups)[group]
+    return data.assign(g=group, y=(rng.logistic(predictor) > 0).astype(int))
+
+
 def normal_tests(formula, family):
     return python_peer(lambda data: partial(jm.glmm, formula, data, family, threads=1, df="normal"))
 
@@ -150,6 +157,12 @@ JOBS = [
         partial(r_data, "lmerTest", "ham"),
         "Informed.liking ~ Product * Information + (1 | Consumer/Product) + (1 | Consumer:Information)",
     ),
+    with_anova(
+        "TVbo, nested",
+        partial(r_data, "lmerTest", "TVbo"),
+        "Sharpnessofmovement ~ TVset * Picture + (1 | Assessor) + (1 | Assessor:TVset)",
+    ),
+    with_anova("oats, split plot", partial(r_data, "MASS", "oats"), "Y ~ V * N + (1 | B/V)"),
     with_anova("100,000 rows", partial(rows_of_a_trial, 12_500), TRIAL),
     with_anova(
         "100,000 rows, crossed", partial(rows_of_a_trial, 12_500), "y ~ arm * t + x + (1 | g) + (1 | item)"
@@ -163,6 +176,12 @@ JOBS = [
     Job(
         "df: a million binary rows",
         partial(simulated.groups, 125_000),
+        ours("y ~ t + x + (1 | g)", "binomial"),
+        {"with normal tests": normal_tests("y ~ t + x + (1 | g)", "binomial")},
+    ),
+    Job(
+        "df: a million binary rows in 500 groups",
+        partial(rows_of_large_groups, 500),
         ours("y ~ t + x + (1 | g)", "binomial"),
         {"with normal tests": normal_tests("y ~ t + x + (1 | g)", "binomial")},
     ),

@@ -1,4 +1,4 @@
-"""python -m benchmarks.levels [REPLICATES [main|harder]]: how often tests at 5% reject a true null."""
+"""python -m benchmarks.levels [REPLICATES [SET]]: how often tests at 5% reject a true null."""
 
 import sys
 import warnings
@@ -12,6 +12,7 @@ import jointmix as jm
 from tests import simulated
 
 LEVEL = 0.05
+N_COVARIATES, N_TREATED = 8, 5
 DRAWS = {
     "gaussian": lambda rng, predictor: rng.normal(predictor),
     "binomial": lambda rng, predictor: (rng.logistic(predictor) > 0).astype(int),
@@ -76,6 +77,25 @@ def robust(study, rng):
     return study.fit(rng, table, predictor, "(1 | id)", cluster="g")
 
 
+def adjusted(study, rng):
+    """As `robust`, with covariates of the clusters and as many of the rows."""
+    table = study.table(rng, rows_a_subject=3)
+    between = {f"b{index}": rng.normal(size=study.clusters)[table["g"]] for index in range(N_COVARIATES)}
+    within = {f"w{index}": rng.normal(size=len(table["g"])) for index in range(N_COVARIATES)}
+    predictor = study.effects(rng, table["g"]) + study.effects(rng, table["id"])
+    terms = " + ".join([*between, *within, "(1 | id)"])
+    return study.fit(rng, table | between | within, predictor, terms, cluster="g")
+
+
+def lopsided(study, rng):
+    """As `robust`, with few clusters in one arm. `x` varies between clusters too, and is skewed."""
+    table = study.table(rng, rows_a_subject=3)
+    table["arm"] = (table["g"] < N_TREATED).astype(int)
+    table["x"] = rng.lognormal(size=study.clusters)[table["g"]]
+    predictor = study.effects(rng, table["g"]) + study.effects(rng, table["id"])
+    return study.fit(rng, table, predictor, "(1 | id)", cluster="g")
+
+
 def weighted(study, rng):
     table = study.table(rng)
     table["w"] = rng.lognormal(0, 0.5, study.clusters)[table["g"]]
@@ -96,7 +116,10 @@ def joint(study, rng):
     return jm.joint(marker, event, table, "time", baseline="weibull", cluster="g", threads=1)
 
 
-DESIGNS = {design.__name__: design for design in (intercept, slope, crossed, robust, weighted, joint)}
+DESIGNS = {
+    design.__name__: design
+    for design in (intercept, slope, crossed, robust, adjusted, lopsided, weighted, joint)
+}
 KINDS = [
     ("gaussian", "intercept"),
     ("binomial", "intercept"),
@@ -120,6 +143,17 @@ SETS = {
         Study("binomial", 6, False, design="robust"),
         Study("poisson", 10, False, design="weighted"),
         Study("gaussian", 6, False, design="joint"),
+    ],
+    "many": [
+        Study("gaussian", clusters, equal, rows=8, design=design)
+        for design in ("robust", "adjusted")
+        for clusters in (40, 60)
+        for equal in (True, False)
+    ],
+    "lopsided": [
+        Study("gaussian", clusters, equal, rows=8, design="lopsided")
+        for clusters in (40, 60)
+        for equal in (True, False)
     ],
 }
 

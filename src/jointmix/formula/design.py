@@ -112,6 +112,7 @@ class Design:
         elsewhere: Collection[Product] = (),
     ) -> None:
         self.terms, self.states, self._stand_ins = terms, states, stand_ins or {}
+        self._factors: dict[str, Expression] = {}
         coded = [
             [self._parts(factor, factor in full) for factor in term]
             for term, full in _codings(terms, self._is_categorical, elsewhere)
@@ -135,6 +136,12 @@ class Design:
 
     def _is_factor(self, factor: Expression) -> bool:
         return "levels" in self.states.get(factor.label, {})
+
+    def _as_factor(self, factor: Expression) -> Expression:
+        """Kept, since a fit builds its design several times."""
+        if factor.label not in self._factors:
+            self._factors[factor.label] = as_factor(factor)
+        return self._factors[factor.label]
 
     def _is_logical(self, factor: Expression) -> bool:
         return "logical" in self.states.get(factor.label, {})
@@ -186,7 +193,7 @@ class Design:
             is_factor = self._is_factor(factor)
             if factor.label not in values:
                 values[factor.label] = (
-                    as_factor(factor).evaluate(columns, self.states).codes
+                    self._as_factor(factor).evaluate(columns, self.states).codes
                     if is_factor
                     else evaluate_numbers(factor, columns, self.states, whose)
                 )
