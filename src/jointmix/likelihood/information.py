@@ -35,14 +35,6 @@ def _fixed_jacobian(rows: Rows, jacobian: Array, n_fixed: int) -> Array:
     return found
 
 
-def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> InformationChange:
-    """From the slopes of the fixed columns' Xᵀ V⁻¹ X in each entry of the loadings."""
-    jacobian = rows.jacobian(point)
-    fixed = _fixed_jacobian(rows, jacobian, n_fixed)
-    slopes = np.tensordot(jacobian[rows.entries[:, 1] > 0, n_fixed:].T, fixed.T @ by_entry @ fixed, 1)
-    return InformationChange(slopes, None, point.jacobian[rows.log_sds[0], n_fixed:])
-
-
 def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> InformationChange:
     """For one grouping factor. `cov` is the inverse of the information from all the blocks."""
     n_fixed, size = len(cov), len(sketch.between)
@@ -63,14 +55,15 @@ def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> Informa
     weighted, n_groups = shared * sketch.weights, len(sketch.weights)
     products = weighted.reshape(size * n_fixed, n_groups) @ shared.reshape(size * n_fixed, n_groups).T
     products = products.reshape(size, n_fixed, size, n_fixed).transpose(0, 2, 1, 3)
-    slopes = -np.tensordot(moves, products.reshape(size**2, n_fixed, n_fixed), 1)
+    slopes = -(moves @ products.reshape(size**2, n_fixed**2)).reshape(len(moves), n_fixed, n_fixed)
 
     spreads = np.einsum("apg,bpg->abg", weighted, cov @ shared)
-    pairs = np.tensordot(spreads, own, (2, 2)).transpose(1, 2, 3, 0).reshape(size**2, size**2)
+    pairs = spreads.reshape(size**2, n_groups) @ own.reshape(size**2, n_groups).T
+    pairs = pairs.reshape((size,) * 4).transpose(1, 2, 3, 0).reshape(size**2, size**2)
     spread = spreads.sum(axis=2)
     gradient = np.zeros(len(rows.entries))
     gradient[place > 0] = -2 * (spread @ factor)[cells]
     bends = 2 * moves @ pairs @ moves.T
-    bends -= 2 * np.tensordot(spread @ factor_slopes, factor_slopes, ([1, 2], [1, 2]))
+    bends -= 2 * np.einsum("aij,bij->ab", spread @ factor_slopes, factor_slopes)
     bends += rows.chain(point, gradient)[1][n_fixed:, n_fixed:]
     return InformationChange(slopes, bends, point.jacobian[rows.log_sds[0], n_fixed:])
