@@ -20,7 +20,7 @@ from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Model
 
 # With this many groups for each fixed effect, the rule would widen an interval by under 0.4%.
 _AMPLE_GROUPS = 300
@@ -64,12 +64,12 @@ class _RandomSums(NamedTuple):
     n_groups: Array
 
 
-def has_ample_groups(model: GlmmModel, counts: dict[str, Any]) -> bool:
+def has_ample_groups(model: Model, counts: dict[str, Any]) -> bool:
     fewest = counts["weighted_subjects"] if model.nesting.nested else min(counts["groups"].values())
     return bool(fewest >= _AMPLE_GROUPS * fixed_directions(model).shape[1])
 
 
-def _moves(model: GlmmModel) -> Array:
+def _moves(model: Model) -> Array:
     rows, columns = np.nonzero(np.tril(model.effects.free))
     moves = np.zeros((len(rows), *model.effects.free.shape))
     moves[np.arange(len(rows)), rows, columns] = moves[np.arange(len(rows)), columns, rows] = 1.0
@@ -164,20 +164,20 @@ def _random_sums(factor: Array, moves: Array, part: _Part) -> _RandomSums:
     )
 
 
-def _whole(model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State) -> _Part:
+def _whole(model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> _Part:
     rows = WorkingModel.of(model, working, chunk, block, state)
     scores = np.zeros(0) if rows.structure is None else rows.structure.to_effects(rows.random, rows.slopes)
     return _Part(rows, chunk.weights, np.zeros((rows.fixed.shape[1],) * 2), scores)
 
 
 def _sketched(
-    model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State
+    model: Model, working: Array, chunk: Chunk, block: Block, state: State
 ) -> tuple[Sketch, Array]:
     part = _whole(model, working, chunk, block, state)
     return part.rows.sketch(part.weights), part.scores
 
 
-def _parts(model: GlmmModel, solution: Solution) -> list[Held]:
+def _parts(model: Model, solution: Solution) -> list[Held]:
     """One factor's groups, which are few unless they are ample, make a single small part."""
     at, pool = solution.at, solution.objective.pool
     held = solution.objective.chunks, solution.objective.blocks, at.states
@@ -215,7 +215,7 @@ def _root_of_inverse(information: Array) -> Array:
 
 
 def changes_and_shortfall(
-    model: GlmmModel, solution: Solution, cov: Array, n_rows: float
+    model: Model, solution: Solution, cov: Array, n_rows: float
 ) -> tuple[Array, Array]:
     """`Estimates.cov_changes` and `Estimates.cov_shortfall`."""
     pool, parts, moves = solution.objective.pool, _parts(model, solution), _moves(model)
@@ -226,7 +226,7 @@ def changes_and_shortfall(
     falls = fixed.falls
     on_variances = -np.tensordot(random.expected_slopes, moves, ([1, 2], [1, 2])) / 2
     on_variances = (on_variances + on_variances.T) / 2 + _held_at_zero(random, factor @ factor.T, moves)
-    if model.regression.family.dispersions:
+    if model.submodels[0].family.dispersions:
         # A dispersion frees the scale of V as a whole.
         across = np.tensordot(moves, random.expected, 2)[:, None] / 2
         on_variances = np.block([[on_variances, across], [across.T, np.full((1, 1), n_rows / 2)]])

@@ -15,18 +15,18 @@ from jointmix.likelihood.parameters import ZERO
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
-from jointmix.models.glmm.model import GlmmModel
+from jointmix.models.model import Model
 
 
-def fixed_directions(model: GlmmModel) -> Array:
+def fixed_directions(model: Model) -> Array:
     """In the working parameters, a column for each fixed effect. An ordinal intercept moves every cut."""
-    n_fixed, n_cuts = model.fixed_effects.n_fixed, len(model.regression.thresholds)
+    n_fixed, n_cuts = model.fixed_effects.n_fixed, len(model.submodels[0].thresholds)
     directions = np.eye(model.parameters.n_working, n_fixed + bool(n_cuts))
     directions[n_fixed : n_fixed + n_cuts, n_fixed:] = 1.0
     return directions
 
 
-def scaled_factor(model: GlmmModel, natural: Array) -> Array:
+def scaled_factor(model: Model, natural: Array) -> Array:
     """A square root of Λ."""
     return np.asarray(np.linalg.solve(model.effect_scaling, model.effects.factor(natural)))
 
@@ -45,7 +45,7 @@ class WorkingModel(NamedTuple):
     curvatures: Array
 
     @classmethod
-    def of(cls, model: GlmmModel, working: Array, chunk: Chunk, block: Block, state: State) -> "WorkingModel":
+    def of(cls, model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> "WorkingModel":
         point = model.parameters.at(working)
         if isinstance(block, NestedBlock):
             model = model.changed(all_at_once=True)
@@ -59,8 +59,8 @@ class WorkingModel(NamedTuple):
         jacobian = np.zeros((rows.n_columns, directions.shape[1]))
         jacobian[column[main]] = rows.jacobian(point)[main] @ directions
         fixed = (jacobian.T @ rows.design).T
-        if model.regression.ordinal:
-            fixed -= point.jacobian[model.regression.thresholds[0]] @ directions
+        if model.submodels[0].ordinal:
+            fixed -= point.jacobian[model.submodels[0].thresholds[0]] @ directions
 
         # The loadings are Z itself where the factor is the scaling.
         unit, present = point.natural.copy(), model.effects.indices != ZERO

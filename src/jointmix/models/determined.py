@@ -14,9 +14,9 @@ from jointmix.errors import DataError
 from jointmix.likelihood.scaling import triangle_of
 from jointmix.likelihood.sketch import split_off
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.regression import Regression
+from jointmix.models.submodel import Submodel
 
-#: From a chunk and a regression's index: for each grouping factor, the rows' groups and its random columns.
+#: From a chunk and a submodel's index: for each grouping factor, the rows' groups and its random columns.
 Groupings = Callable[[Any, int], Sequence[tuple[Array, Array]]]
 
 # Residuals below this share of the variation about the fixed terms are rounding, as from single precision.
@@ -59,13 +59,13 @@ def _residual(triangle: Array, lengths: Array) -> tuple[float, int]:
     return float(np.linalg.norm(rotated[rank:])), rank
 
 
-def _remainder(regression: Regression, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
-    values, size, designs = regression.observe(chunk, index)
+def _remainder(submodel: Submodel, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
+    values, size, designs = submodel.observe(chunk, index)
     factors = [(group, designs.random.T[own]) for group, own in groupings(chunk, index)]
     n_random = designs.random.shape[1]
     columns = np.empty((n_random + designs.fixed.shape[1] + 1, len(values)))
     columns[n_random:-1] = designs.fixed.T
-    columns[-1] = regression.family.linearise(values, size) - designs.offset
+    columns[-1] = submodel.family.linearise(values, size) - designs.offset
     before = triangle_of(columns[n_random:].T)
     lengths, previous = np.linalg.norm(before[:, :-1], axis=0), np.inf
     for _ in range(_MOST_SWEEPS):
@@ -77,9 +77,9 @@ def _remainder(regression: Regression, index: int, groupings: Groupings, chunk: 
     return _Remainder(before, after, len(values) - used)
 
 
-def _first_few(regression: Regression, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
+def _first_few(submodel: Submodel, index: int, groupings: Groupings, chunk: Chunk) -> _Remainder:
     few = chunk.take(slice(0, _FEW_SUBJECTS)) if len(chunk.ids) > _FEW_SUBJECTS else chunk
-    return _remainder(regression, index, groupings, few)
+    return _remainder(submodel, index, groupings, few)
 
 
 def _vanishes(parts: Sequence[_Remainder]) -> tuple[bool, int]:
@@ -91,16 +91,16 @@ def _vanishes(parts: Sequence[_Remainder]) -> tuple[bool, int]:
     return residual <= _ROUNDING * _residual(before, lengths)[0], sum(part.freedom for part in parts) - rank
 
 
-def check_residual_variation(regression: Regression, index: int, groupings: Groupings, study: Study) -> None:
-    if regression.family.discrete:
+def check_residual_variation(submodel: Submodel, index: int, groupings: Groupings, study: Study) -> None:
+    if submodel.family.discrete:
         return
     first = Study(study.pool, study.chunks[:1])
-    if not _vanishes(first.run(_first_few, regression, index, groupings))[0]:
+    if not _vanishes(first.run(_first_few, submodel, index, groupings))[0]:
         return
-    vanishes, freedom = _vanishes(study.run(_remainder, regression, index, groupings))
+    vanishes, freedom = _vanishes(study.run(_remainder, submodel, index, groupings))
     if vanishes and freedom > 0:
         raise DataError(
-            f"The fixed and random terms reproduce `{regression.spec.response.label}` exactly, so it has no "
+            f"The fixed and random terms reproduce `{submodel.spec.response.label}` exactly, so it has no "
             "residual variation and the likelihood has no maximum. A column that is constant within a group, "
             "or that the clock determines, as it does current age, can be a covariate but not a response."
         )

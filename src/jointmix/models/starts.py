@@ -16,7 +16,7 @@ from jointmix.models.chunks import Chunk, Study
 from jointmix.models.determined import check_residual_variation
 from jointmix.models.model import Model
 from jointmix.models.other_factors import is_within, set_aside
-from jointmix.models.regression import Start
+from jointmix.models.submodel import Start
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
@@ -31,7 +31,7 @@ FEW_ROWS = 10_000
 
 
 class _Part(NamedTuple):
-    """One grouping factor of one regression: its place among the model's effects, and its sketch."""
+    """One grouping factor of one submodel: its place among the model's effects, and its sketch."""
 
     effects: Array
     sketch: Sketch
@@ -40,12 +40,12 @@ class _Part(NamedTuple):
 
 
 def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -> list[_Part]:
-    regression, records = model.regressions[index], chunk.responses[index]
-    family, factors = regression.family, model.groupings(chunk, index)
-    values, trials, designs = regression.observe(chunk, index)
+    submodel, records = model.submodels[index], chunk.responses[index]
+    family, factors = submodel.family, model.groupings(chunk, index)
+    values, trials, designs = submodel.observe(chunk, index)
     fixed = start.fixed.forward.T @ designs.fixed.T
     residuals = family.linearise(values, trials) - designs.offset - designs.fixed @ start.coefficients
-    earlier = sum(len(design.names) for one in model.regressions[:index] for design in one.random)
+    earlier = sum(len(design.names) for one in model.submodels[:index] for design in one.random)
     parts = []
     for groups, own in factors:
         effects = earlier + own
@@ -73,17 +73,17 @@ def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -
 
 
 class _Move(NamedTuple):
-    """A site for one regression and some of its effects."""
+    """A site for one submodel and some of its effects."""
 
-    regression: int
+    submodel: int
     effects: Array
     site: Site
 
     def applied(self, model: Model, starts: Sequence[Start], working: Array) -> Array:
         working = working.copy()
-        regression, start = model.regressions[self.regression], starts[self.regression]
-        own = regression.working_for(start, self.site.coefficients, self.site.noise_sd)
-        first = sum(group.matrix.shape[1] for one in starts[: self.regression] for group in one.groups)
+        submodel, start = model.submodels[self.submodel], starts[self.submodel]
+        own = submodel.working_for(start, self.site.coefficients, self.site.noise_sd)
+        first = sum(group.matrix.shape[1] for one in starts[: self.submodel] for group in one.groups)
         working[first : first + len(own)] = own
         model.effects.place(working, self.effects, self.site.covariance)
         return working
@@ -91,12 +91,12 @@ class _Move(NamedTuple):
 
 def _moves(model: Model, index: int, start: Start, study: Study, restricted: bool) -> list[list[_Move]]:
     """By grouping factor, the most promising first."""
-    regression, size = model.regressions[index], max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
+    submodel, size = model.submodels[index], max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
     # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
-    exact = len(by_factor) == len(model.regressions) == 1 and regression.family.kernel is None
+    exact = len(by_factor) == len(model.submodels) == 1 and submodel.family.kernel is None
     # With several factors the variances are worked on again before the fit.
-    rough = len(by_factor) > 1 and regression.family.kernel is None
+    rough = len(by_factor) > 1 and submodel.family.kernel is None
     moves, has_noise = [], False
     for parts in by_factor:
         effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
@@ -109,7 +109,7 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
             )
         with np.errstate(all="ignore"):
             sites = survey(sketch, model.effects.free[effects[:, None], effects], restricted, exact, rough)
-        if regression.family.peaked and start.n_rows <= FEW_ROWS:
+        if submodel.family.peaked and start.n_rows <= FEW_ROWS:
             # Heavy tails can explain the odd groups that the survey gives to a variance.
             sites += [
                 site._replace(covariance=site.covariance / _AMPLE**2, noise_sd=0.5) for site in sites[:1]
@@ -121,7 +121,7 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
             # In any other sketch, what is left of the other factors passes for noise.
             has_noise = sketch.least_noise > _SURELY_LEFT
     if moves and not has_noise:
-        check_residual_variation(regression, index, model.groupings, study)
+        check_residual_variation(submodel, index, model.groupings, study)
     return [own for own in moves if own]
 
 
@@ -153,7 +153,7 @@ def starting_points(
 
 def n_held_at_first(model: Model) -> int:
     """The working parameters of the random effects, unless the survey needed no linearising."""
-    linear = all(one.family.kernel is None for one in model.regressions)
+    linear = all(one.family.kernel is None for one in model.submodels)
     return 0 if linear else int(np.tril(model.effects.free).sum())
 
 
