@@ -2,16 +2,15 @@
 
 import sys
 import warnings
-from functools import partial
 from itertools import count, islice
 
 import numpy as np
 
 import jointmix as jm
 from jointmix.estimation.fitting import Fitter, evaluator
-from jointmix.estimation.laplace_fitting import fit_laplace
 from jointmix.estimation.newton import is_finite, maximise
 from jointmix.estimation.pool import serial_blas
+from jointmix.models.fitting import finish
 from tests import two_maxima
 
 N_SCANNED, N_RESTARTED = 1000, 100
@@ -48,12 +47,10 @@ def restarted_maxima(fit, seed, n_starts):
         if is_finite(at):
             at = maximise(evaluator(objective, scheme), at, 0.05, np.inf, steps=60)[0]
             ends[round(at.value, 1)] = at.working
-    heights, finish = [], Fitter(objective, training.request).fit
-    if training.likelihood.at_once:
-        finish = partial(fit_laplace, objective, training.request, n_fixed=0, gaussian=True, quadrature=None)
+    heights = []
     for rough in sorted(ends, reverse=True)[:5]:
         try:
-            solution = finish(ends[rough])
+            solution = finish(training.likelihood, objective, training.request, ends[rough])
         except jm.FitError:
             continue
         if solution.converged and all(abs(solution.at.value - other) > SAME for other in heights):

@@ -8,6 +8,7 @@ from jointmix.arrays import Array
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare
 from jointmix.estimation.finishing import last_step, maximise_by_differences
 from jointmix.estimation.fitting import CLIMB_PRECISION, Fitter, Solution, evaluator
+from jointmix.estimation.linear import maximise_linear
 from jointmix.estimation.newton import differenced, maximise
 from jointmix.estimation.objective import Evaluation, Objective
 from jointmix.integration.ladder import Request
@@ -56,26 +57,31 @@ def climb_laplace(objective: Objective, request: Request, working: Array) -> Eva
     return maximise(evaluator(objective, _SCHEME), start, CLIMB_PRECISION, np.inf)[0]
 
 
-def fit_laplace(
-    objective: Objective,
-    request: Request,
-    working: Array,
-    n_fixed: int,
-    gaussian: bool,
-    quadrature: Objective | None,
+def fit_linear(
+    objective: Objective, request: Request, working: Array, n_fixed: int, shared_sd: bool
 ) -> Solution:
-    """The first `n_fixed` working parameters are the fixed effects, whose Hessian the blocks supply.
-
-    The error comes from `quadrature`, the same model by nested rules, if there is one.
-    """
+    """The first `n_fixed` working parameters are the fixed effects, whose Hessian the blocks supply."""
     fitter = Fitter(objective, request)
-    inexact = np.arange(n_fixed if gaussian else 0, len(working))
+    evaluate = evaluator(objective, _SCHEME)
+    start = _first(fitter, working)
+    if shared_sd:
+        at, converged = maximise_linear(objective, evaluate, start, fitter.precision, n_fixed)
+    else:
+        inexact = np.arange(n_fixed, len(working))
+        at, converged = maximise_by_differences(evaluate, start, fitter.precision, inexact)
+    certificate = Certificate("exact", 0, 0, *NO_DISCREPANCY, request.tolerance, True)
+    return Solution(last_step(at) if converged else at, converged, certificate, _SCHEME, objective)
+
+
+def fit_laplace(
+    objective: Objective, request: Request, working: Array, quadrature: Objective | None
+) -> Solution:
+    """The error comes from `quadrature`, the same model by nested rules, if there is one."""
+    fitter = Fitter(objective, request)
     at, converged = maximise_by_differences(
-        evaluator(objective, _SCHEME), _first(fitter, working), fitter.precision, inexact
+        evaluator(objective, _SCHEME), _first(fitter, working), fitter.precision, np.arange(len(working))
     )
-    if gaussian:
-        certificate = Certificate("exact", 0, 0, *NO_DISCREPANCY, request.tolerance, True)
-    elif quadrature is None:
+    if quadrature is None:
         # An estimate from the next term proves nothing, so it never makes the result `ok`.
         next_term, error = _expansion_error(fitter, at)
         certificate = Certificate("laplace", 1, 0, *error, request.tolerance, False, next_term)

@@ -63,8 +63,7 @@ def refitted_from(training: Training, working: Array) -> Estimates:
 def refitted_by_laplace(training: Training) -> Estimates:
     """With the signed estimate of its error that a crossed model has."""
     estimates = training.estimates
-    objective, n_fixed = training.objective_at_once, estimates.model.fixed_effects.n_fixed
-    return _at(estimates, fit_laplace(objective, training.request, estimates.working, n_fixed, False, None))
+    return _at(estimates, fit_laplace(training.objective_at_once, training.request, estimates.working, None))
 
 
 def _with_responses(chunks: Sequence[Chunk], values: Array, sizes: Array) -> list[Chunk]:

@@ -9,7 +9,13 @@ from jointmix.arrays import Array, Indices
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Mixture, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.information import InformationChange, from_entries, from_groups, in_log_sd
+from jointmix.likelihood.information import (
+    InformationChange,
+    fixed_entries,
+    from_entries,
+    from_groups,
+    in_log_sd,
+)
 from jointmix.likelihood.kernels.compiling import PREDICTOR
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned
 from jointmix.likelihood.kernels.layout import evaluate_rows
@@ -17,7 +23,7 @@ from jointmix.likelihood.moving import score_corrections
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Cloud, Draws, Posterior, RowCloud, pick, row_clouds
 from jointmix.likelihood.row_sets import MEAN, RowSet
-from jointmix.likelihood.rows import Rows, fixed_design_of, loadings_of
+from jointmix.likelihood.rows import Rows, loadings_of
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Structure
@@ -127,7 +133,9 @@ class FlatBlock(Block):
         if not self.rows.has_row_wise_sd:
             return from_groups(self.rows, point, self._sketch._replace(weights=state.weights), cov)
         assert not self.rows.n_effects
-        columns = fixed_design_of(self.rows.layout(point.natural), 0, MEAN).T
+        columns = (
+            self.rows.layout(point.natural).design[self.rows.entries["column"][fixed_entries(self.rows)]].T
+        )
         weights = np.repeat(state.weights, np.diff(self.rows.spans[:, 0])[:, 0])
         return from_entries(self.rows, point, in_log_sd(self.rows, columns, weights), len(cov))
 

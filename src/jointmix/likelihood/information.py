@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Mask
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.row_sets import MEAN
 from jointmix.likelihood.rows import Rows
@@ -27,10 +27,14 @@ class InformationChange(NamedTuple):
     log_sd_slopes: Array
 
 
+def fixed_entries(rows: Rows) -> Mask:
+    return np.asarray((rows.entries["place"] == 0) & (rows.entries["predictor"] == MEAN))
+
+
 def fixed_jacobian(rows: Rows, jacobian: Array) -> Array:
     """Of the fixed columns' coefficients, from that of the entries."""
     _, first, end = rows.columns[0, MEAN].tolist()
-    fixed = (rows.entries["place"] == 0) & (rows.entries["predictor"] == MEAN)
+    fixed = fixed_entries(rows)
     found = np.zeros((end - first, jacobian.shape[1]))
     found[rows.entries["column"][fixed] - first] = jacobian[fixed]
     return found
@@ -51,11 +55,14 @@ def in_log_sd(rows: Rows, residuals: Array, weights: Array) -> Array:
 
 
 def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> InformationChange:
-    """From the slopes of the fixed columns' Xᵀ V⁻¹ X in each entry of the loadings, then `in_log_sd`."""
+    """From the slopes of the fixed entries' Xᵀ V⁻¹ X in each entry of the loadings, then `in_log_sd`."""
     jacobian = rows.jacobian(point)
-    fixed = fixed_jacobian(rows, jacobian[:, :n_fixed])
+    fixed = jacobian[fixed_entries(rows), :n_fixed]
     moving = (rows.entries["place"] > 0) == (rows.entries["predictor"] == MEAN)
-    slopes = np.tensordot(jacobian[moving, n_fixed:].T, fixed.T @ by_entry @ fixed, 1)
+    by_parameter = jacobian[moving, n_fixed:].T @ (fixed.T @ by_entry @ fixed).reshape(
+        len(by_entry), n_fixed**2
+    )
+    slopes = by_parameter.reshape(len(by_parameter), n_fixed, n_fixed)
     return InformationChange(slopes, None, _log_sd_slopes(rows, point, n_fixed))
 
 
@@ -79,14 +86,15 @@ def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> Informa
     weighted, n_groups = shared * sketch.weights, len(sketch.weights)
     products = weighted.reshape(size * n_fixed, n_groups) @ shared.reshape(size * n_fixed, n_groups).T
     products = products.reshape(size, n_fixed, size, n_fixed).transpose(0, 2, 1, 3)
-    slopes = -np.tensordot(moves, products.reshape(size**2, n_fixed, n_fixed), 1)
+    slopes = -(moves @ products.reshape(size**2, n_fixed**2)).reshape(len(moves), n_fixed, n_fixed)
 
     spreads = np.einsum("apg,bpg->abg", weighted, cov @ shared)
-    pairs = np.tensordot(spreads, own, (2, 2)).transpose(1, 2, 3, 0).reshape(size**2, size**2)
+    pairs = spreads.reshape(size**2, n_groups) @ own.reshape(size**2, n_groups).T
+    pairs = pairs.reshape((size,) * 4).transpose(1, 2, 3, 0).reshape(size**2, size**2)
     spread = spreads.sum(axis=2)
     gradient = np.zeros(len(rows.entries))
     gradient[place > 0] = -2 * (spread @ factor)[cells]
     bends = 2 * moves @ pairs @ moves.T
-    bends -= 2 * np.tensordot(spread @ factor_slopes, factor_slopes, ([1, 2], [1, 2]))
+    bends -= 2 * np.einsum("aij,bij->ab", spread @ factor_slopes, factor_slopes)
     bends += rows.chain(point, gradient)[1][n_fixed:, n_fixed:]
     return InformationChange(slopes, bends, _log_sd_slopes(rows, point, n_fixed))

@@ -1,6 +1,7 @@
 """Laplace's approximation over all the effects at once: for crossed factors, and exact for Gaussian rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from jointmix.arrays import Array, Indices, group_sums
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Shrinkage, State, Terms
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.information import InformationChange, from_entries, in_log_sd
+from jointmix.likelihood.information import InformationChange, from_entries
 from jointmix.likelihood.kernels.compiling import PREDICTOR
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned, padded
 from jointmix.likelihood.kernels.layout import Layout, evaluate_rows
 from jointmix.likelihood.kernels.modes import STEP_LENGTHS
+from jointmix.likelihood.linear import LinearRows
 from jointmix.likelihood.metropolis import sweep
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
@@ -41,13 +43,12 @@ class _Mode(NamedTuple):
 
 
 class _Profile(NamedTuple):
-    """For columns X: W X times the rows' weights, U = H⁻¹ Cᵀ W X, and X - C U.
+    """For columns X: W X times the rows' weights, and X - C H⁻¹ Cᵀ W X.
 
     `weighted.T @ residual` is their information once the effects are profiled out.
     """
 
     weighted: Array
-    absorbed: Array
     residual: Array
 
 
@@ -88,6 +89,11 @@ class LaplaceBlock(Block):
         main = self.rows.entries["predictor"] == MEAN
         self._fixed = np.flatnonzero(main & (self.rows.entries["place"] == 0))
         self._random = np.flatnonzero(main & (self.rows.entries["place"] > 0))
+
+    @cached_property
+    def linear(self) -> LinearRows:
+        """For Gaussian rows."""
+        return LinearRows(self.rows, self._structure, self._row_terms, self._effect_terms)
 
     def _mode(self, natural: Array, state: State) -> _Mode:
         structure = self._structure
@@ -153,12 +159,12 @@ class LaplaceBlock(Block):
         return AtMode(self._structure, self._effects, self._row_terms, cells[1], -cells[2])
 
     def _profiled(self, mode: _Mode, columns: Array, row_weights: Array) -> _Profile:
-        weighted = columns if self._gaussian else columns * -mode.cells[2, :, :1]
+        weighted = columns * -mode.cells[2, :, :1]
         absorbed = mode.precision.solve(self._structure.to_effects(mode.loadings, weighted))
         residual = self._structure.to_rows(mode.loadings, -absorbed)
         residual += columns
         weighted = weighted if (row_weights == 1).all() else weighted * row_weights[:, None]
-        return _Profile(weighted, absorbed, residual)
+        return _Profile(weighted, residual)
 
     def _loading_columns(self, mode: _Mode) -> Array:
         """For each entry in the loadings, with D the derivative of C in it: D u + C Dᵀ f′."""
@@ -185,6 +191,8 @@ class LaplaceBlock(Block):
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
         """The Hessian is a guess, for the main predictor only. A Gaussian model's fixed rows are exact."""
+        if self._gaussian:
+            return self.linear.derivatives(natural, state)
         mode, structure, entries = self._mode(natural, state), self._structure, self.rows.entries
         cells, solved, values = mode.cells, mode.precision.solved_rows(), self._values(mode)
         row_weights = state.weights[self._row_terms]
@@ -192,47 +200,27 @@ class LaplaceBlock(Block):
             mode, np.ascontiguousarray(fixed_design_of(mode.layout, 0, MEAN).T), row_weights
         )
         information = fixed.weighted.T @ fixed.residual
-        slope, bend = cells[1, :, 0], cells[2, :, 0]
-        by_predictor, by_loading = [slope], bend[:, None] * solved
-        if not self._gaussian:
-            # -log|H| / 2 changes with the weights W, both directly and through the mode.
-            half_variance = np.einsum("jk,jk->j", solved, mode.loadings) / 2
-            shift = mode.precision.solve(
-                structure.to_effects(mode.loadings, half_variance * (cells[2] @ _SLOPE))
-            )
-            row_shift = structure.to_rows(mode.loadings, shift)
-            by_predictor = [
-                cells[channel, :, 0]
-                + row_shift * cells[channel + 1, :, 0]
-                + half_variance * (cells[channel + 1] @ _SLOPE)
-                for channel in map(n_channels, range(self._n_predictors))
-            ]
-            by_loading += slope[:, None] * shift[structure.index]
+        # -log|H| / 2 changes with the weights W, both directly and through the mode.
+        half_variance = np.einsum("jk,jk->j", solved, mode.loadings) / 2
+        shift = mode.precision.solve(structure.to_effects(mode.loadings, half_variance * (cells[2] @ _SLOPE)))
+        row_shift = structure.to_rows(mode.loadings, shift)
+        by_predictor = [
+            cells[channel, :, 0]
+            + row_shift * cells[channel + 1, :, 0]
+            + half_variance * (cells[channel + 1] @ _SLOPE)
+            for channel in map(n_channels, range(self._n_predictors))
+        ]
+        by_loading = cells[2, :, :1] * solved + cells[1, :, :1] * shift[structure.index]
         by_loading += by_predictor[0][:, None] * mode.effects[structure.index]
         scores = np.empty((len(values), len(entries)))
         for entry, (column, place, predictor) in enumerate(entries.tolist()):
-            # The columns of a Gaussian log SD are changes of the main predictor.
-            factor = (
-                by_loading[:, place - 1] if place else by_predictor[MEAN if self._gaussian else predictor]
-            )
+            factor = by_loading[:, place - 1] if place else by_predictor[predictor]
             design = mode.layout.design[column]
             scores[:, entry] = (
                 design @ factor if len(values) == 1 else np.bincount(self._row_terms, design * factor)
             )
         hessian = self._hessian(mode, fixed, information, row_weights)
-        slopes = self._information_slopes(mode, fixed, row_weights) if self._gaussian else None
-        return Derivatives(values, scores, hessian, (mode.effects,), False, slopes)
-
-    def _information_slopes(self, mode: _Mode, fixed: _Profile, row_weights: Array) -> Array:
-        """With D the derivative of C in an entry, Xᵀ V⁻¹ X moves by −Xᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ X."""
-        halves = np.empty((len(self._random), *fixed.absorbed.shape[1:] * 2))
-        for half, (column, place, _) in zip(halves, self.rows.entries[self._random].tolist(), strict=True):
-            moved = self._structure.to_place(
-                place - 1, mode.layout.design[column] * row_weights, fixed.residual
-            )
-            half[:] = moved.T @ fixed.absorbed
-        in_loadings = -halves - halves.transpose(0, 2, 1)
-        return np.concatenate([in_loadings, in_log_sd(self.rows, fixed.residual, row_weights)])
+        return Derivatives(values, scores, hessian, (mode.effects,), False)
 
     def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
         assert state.information_slopes is not None

@@ -5,7 +5,7 @@ from functools import partial
 
 from jointmix.arrays import Array
 from jointmix.estimation.fitting import Fitter, Solution
-from jointmix.estimation.laplace_fitting import climb_laplace, fit_laplace
+from jointmix.estimation.laplace_fitting import climb_laplace, fit_laplace, fit_linear
 from jointmix.estimation.objective import Objective
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.search import best_maximum
@@ -29,13 +29,14 @@ def finish(likelihood: Likelihood, objective: Objective, request: Request, worki
     model = likelihood.model
     if _has_whole_hessian(likelihood):
         return Fitter(objective, request).fit(working)
+    if model.spec.linear:
+        shared_sd = model.submodels[0].spec.dispersion is None
+        return fit_linear(objective, request, working, model.fixed_effects.n_fixed, shared_sd)
     quadrature = None
-    if not model.spec.linear and by_quadrature(model):
+    if by_quadrature(model):
         natural = objective.natural(working)
         quadrature = Objective.build(Likelihood(model), objective.pool, objective.chunks, 0, natural)
-    return fit_laplace(
-        objective, request, working, model.fixed_effects.n_fixed, model.spec.linear, quadrature
-    )
+    return fit_laplace(objective, request, working, quadrature)
 
 
 def _may_have_lost_a_slope(model: Model, solution: Solution) -> bool:

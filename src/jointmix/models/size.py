@@ -3,6 +3,10 @@
 These limits are for new fits only, so that every saved model opens.
 """
 
+import math
+
+import numpy as np
+
 from jointmix.errors import DataError, FormulaError
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.sparse import Structure, largest_first
@@ -42,9 +46,8 @@ def _coupled(model: Model, chunk: Chunk) -> int:
     bound = sum(int(groups[level].max() + 1) * sizes[level] for level in order[1:])
     if bound <= _MOST_COUPLED:
         return bound
-    return max(
-        map(len, Structure([groups[level] for level in order], [sizes[level] for level in order]).members)
-    )
+    structure = Structure([groups[level] for level in order], [sizes[level] for level in order])
+    return math.isqrt(int(np.diff(structure.cells).max()))
 
 
 def check_size(model: Model, study: Study, request: Request) -> None:
