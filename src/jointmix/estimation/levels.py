@@ -39,11 +39,9 @@ def climb(
 
     Gives levels and finer values.
     """
-    ladder, value_at, levels = (
-        scheme.ladder(block.rank),
-        block.valuer(natural, scheme, state),
-        state.levels.copy(),
-    )
+    ladder = scheme.ladder(block.rank)
+    value_at = block.valuer(natural, scheme, state)
+    levels = np.maximum(state.levels, ladder.first_trusted)
     current, top = value_at(levels), ladder.top
     if scheme.wide and ladder.first_trapezoid < top:
         # Narrow rules agree with each other when they all miss a second mode.

@@ -25,8 +25,8 @@ _MOST_SAMPLED = 3_000_000
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
 _LATER_COUNTS, _FEWEST_WEAK = (5, 6, 7, 9, 12), 3
 # With nodes placed given the outer directions: the counts of those, and of the first and later others.
-_OUTER_COUNTS = (5, 8, 11, 15, 20)
-_INNER_COUNTS = ((3, 3), (4, 3), (5, 4), (7, 5), (9, 6))
+_OUTER_COUNTS = (5, 9, 12, 16, 21)
+_INNER_COUNTS = ((3, 3), (4, 4), (5, 5), (7, 6), (9, 7))
 _MOST_HERMITE = 300
 # A trapezoid's central step, its ratio from rung to rung, and the longest step that still shows a peak.
 _FIRST_STEP, _SHRINK, _WIDEST_GAP = 0.55, 0.7, 3.0
@@ -51,6 +51,8 @@ class GridLadder:
     growth: float = 1.2
 
     first_trapezoid = len(_HERMITE_COUNTS)
+    #: Lower rungs serve only to get near a maximum.
+    first_trusted = 0
 
     def _weak_counts(self, level: int) -> tuple[int, ...]:
         return (_FEWEST_WEAK + level,) * self.weak * (self.tapered or level < self.first_trapezoid)
@@ -110,10 +112,13 @@ class ConditionalLadder(GridLadder):
 
     outer: int = 1
 
+    # Three nodes can give the value of an inner integral, but not yet its information.
+    first_trusted = 1
+
     def _inner_counts(self, level: int) -> tuple[int, ...]:
         rung = min(level, len(_INNER_COUNTS) - 1)
         first, later = (count + 3 * (level - rung) for count in _INNER_COUNTS[rung])
-        weak = min(later, _FEWEST_WEAK + level // 2)
+        weak = min(later, _FEWEST_WEAK + level)
         counts = (first, *[later] * (self.dimension - self.weak - 1), *[weak] * self.weak)
         return counts[: self.dimension - self.outer]
 
