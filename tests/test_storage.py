@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ def test_fit_save_load_predict_evaluate(kind, tmp_path):
     fit.save(tmp_path / "whole.json", include_subjects=True)
     bare, whole, data = jm.load(tmp_path / "bare.json"), jm.load(tmp_path / "whole.json"), arguments["data"]
     assert fit.converged
+    spec = fit._estimates.model.spec
+    assert bare._estimates.model.spec == replace(spec, causes=list(spec.causes))
     assert bare.summary() == fit.summary()
     assert bare.methods() == fit.methods()
     pd.testing.assert_frame_equal(whole.ranef(), fit.ranef())
@@ -82,7 +85,7 @@ def test_loaded_fits_can_be_compared(plain, tmp_path):
         (lambda text: text[:500], "damaged"),
         (lambda text: "[1]", "not a saved"),
         (lambda text: text.replace('"llf": -', '"llf": -1'), "changed since"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "newer jointmix"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "newer jointmix"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_by_name(damage, named, tmp_path):

@@ -39,6 +39,16 @@ def late_visits():
     ).eval("entry = trt / 100")
 
 
+def epil():
+    data = jm.datasets.load("epil").query("subject <= 24")[["subject", "period", "y", "lbase"]].round(2)
+    return data.assign(
+        centre=data.y.groupby(data.subject).transform("mean").rank(method="dense") // 3,
+        item=(data.subject + data.period) % 5,
+        grade=np.digitize(data.y, [2, 4, 8]),
+        inflated=data.y * ((data.subject + 2 * data.period) % 4 > 0),
+    ).reset_index(drop=True)
+
+
 def with_decimals(data, *names):
     return data.assign(**{name: data[name].map(lambda value: Decimal(f"{value:.2f}")) for name in names})
 
@@ -54,6 +64,10 @@ def with_tuples(data):
 def glmm(right, data=None, **options):
     data = sleep() if data is None else data
     return {"formula": f"Reaction ~ {right} + (1 | Subject)", "data": data, "reml": False, **options}
+
+
+def seizures(formula, family, **options):
+    return {"formula": formula, "data": epil(), "family": family, **options}
 
 
 def joint(event, markers=MARKER, data=None, baseline="exponential", **options):
@@ -108,6 +122,42 @@ def kinds():
             with_decimals(pbc(), "bili").assign(id=lambda d: [("site", subject) for subject in d.id]),
             baseline="gompertz",
         ),
+        "nested": seizures("y ~ period + (1 | centre/subject)", "poisson"),
+        "crossed": seizures("y ~ period + (period || subject) + (1 | item)", "poisson"),
+        "ordinal": seizures("grade ~ period + lbase + (1 | subject)", "ordinal"),
+        "inflated": seizures(
+            "inflated ~ lbase + (1 | subject)", "negative_binomial", zero_inflation="~ period"
+        ),
+        "heavy-tails": glmm("Days + I(2 * Days)", family="student_t"),
+        "reml-cluster": seizures("log1p(y) ~ period + (period | subject)", "gaussian", cluster="centre"),
+        "markers": joint(
+            EVENT + "age",
+            ["log(bili) ~ year + (year || id)", two[1], "stage ~ year + (1 | id)"],
+            family={"stage": "ordinal"},
+        ),
+        "strata-causes": joint(
+            {
+                "early": "Surv(years, status == 2 & years < 4) ~ "
+                "value(bili) + age + I(2 * age) + strata(trt)",
+                "late": "Surv(years, status == 2 & years >= 4) ~ ranef(bili) + strata(trt)",
+            },
+            baseline={"early": "weibull", "late": "exponential"},
+        ),
+        "sd-by-row": glmm("Days", dispersion="~ scale(Days) + offset(w / 10)", reml=True),
+        "theta-by-row": seizures(
+            "inflated ~ lbase + (1 | subject)",
+            "negative_binomial",
+            zero_inflation="~ 1",
+            dispersion="~ lbase",
+        ),
+        "location-scale": glmm("Days", dispersion="~ Days + (1 | Subject)"),
+        "variability": joint(
+            EVENT + "value(bili) + dispersion(bili) + value(albumin)",
+            two,
+            jm.datasets.load("pbc").query("id <= 50").groupby("id").head(6).round(2),
+            dispersion={"bili": "~ 1 + (1 | id)", "albumin": "~ year"},
+            covariance="separate",
+        ),
     }
 
 
@@ -120,12 +170,14 @@ def results(fit, arguments):
         patient = data[data.id == data.id.iloc[3]]
         rows = rows if rows is None else rows[rows.id == 2]
         predicted = [fit.predict_risk(patient, 1, [4, 8], event_data=rows, interval=None).risk]
+    effects = fit.ranef()
     return {
         "names": list(fit.params.index),
         "estimates": np.nan_to_num([*fit.params, *fit.bse]).tolist(),
+        "p_values": np.nan_to_num(fit.pvalues).tolist(),
         "predictions": np.concatenate(predicted).tolist(),
-        "effects": fit.ranef().select_dtypes(float).sum().tolist(),
-        "subjects": len(fit.ranef()),
+        "effects": effects.select_dtypes(float).sum().tolist(),
+        "subjects": len(effects),
     }
 
 

@@ -1,4 +1,4 @@
-"""Fits as JSON. Loading reads numbers and formula text, and the formulas are parsed, never run."""
+"""Fits as JSON. Loading reads names, numbers and trees of expressions, and runs nothing from the file."""
 
 from jointmix.storage.document import fit_document, load_fit
 

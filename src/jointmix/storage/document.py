@@ -10,12 +10,12 @@ from jointmix.errors import DataError
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
 from jointmix.models.estimates import Estimates
-from jointmix.storage import format1
+from jointmix.storage import format1, format2
 from jointmix.storage.fits import estimates_from, fit_record, training_from
 from jointmix.storage.values import from_json, to_json
 
 FORMAT = "jointmix-fit"
-VERSION = 2
+VERSION = 3
 
 
 def checksum(content: Any) -> str:
@@ -29,6 +29,12 @@ def fit_document(
     content = to_json(fit_record(estimates, reported, fingerprint, subjects))
     document = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), "fit": content}
     return json.dumps(document, allow_nan=False)
+
+
+def _content(raw: bytes, version: int) -> Any:
+    """The fit of a file, taken through each later format."""
+    content = format1.migrate(raw) if version == 1 else json.loads(raw, object_hook=from_json)["fit"]
+    return format2.migrate(content) if version <= 2 else content
 
 
 def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates, Training | None, str]:
@@ -48,14 +54,16 @@ def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates, Training | None, 
             "Upgrade jointmix."
         )
     try:
-        if version not in (1, VERSION) or document["sha256"] != checksum(document["fit"]):
+        if version not in range(1, VERSION + 1) or document["sha256"] != checksum(document["fit"]):
             raise ValueError("it has changed since it was saved")
-        content = format1.migrate(raw) if version == 1 else json.loads(raw, object_hook=from_json)["fit"]
+        content = _content(raw, document["version"])
         estimates = estimates_from(content)
         return (
             estimates,
             content["subjects"] and training_from(estimates, content["subjects"]),
             str(content["fingerprint"]),
         )
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+    except KeyError as error:
+        raise DataError(f"{path} is damaged: {error} is missing or unknown.") from error
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise DataError(f"{path} is damaged: {error}.") from error

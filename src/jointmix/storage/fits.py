@@ -15,10 +15,10 @@ from jointmix.estimation.pool import Pool
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.parameters import Parameters
 from jointmix.models.estimates import Estimates
 from jointmix.models.loading import load
-from jointmix.storage.format2 import dependencies_from, frozen_record, model_from
+from jointmix.storage.description import description_of, model_from
+from jointmix.storage.parameters import parameters_record, triangle_record, with_parameters
 from jointmix.storage.tables import table_from, table_record
 
 
@@ -30,10 +30,6 @@ def _stack(matrices: list[Any]) -> Array:
     """JSON does not keep the shape of an empty array."""
     size = len(matrices[0]) if matrices else 0
     return np.array(matrices, dtype=float).reshape(len(matrices), size, size)
-
-
-def _triangle(symmetric: Array | None) -> Array | None:
-    return None if symmetric is None else symmetric[np.tril_indices(len(symmetric))]
 
 
 def _symmetric(triangle: list[float] | None) -> Array | None:
@@ -56,27 +52,30 @@ def _subjects_record(training: Training) -> dict[str, Any]:
     }
 
 
+def _by_name(reported: Reported) -> dict[str, float]:
+    return dict(zip(reported.names, reported.values.tolist(), strict=True))
+
+
+def _check_reported(estimates: Estimates, saved: Mapping[str, float | None]) -> None:
+    found = _by_name(Reported.of(estimates))
+    if found.keys() != saved.keys() or not np.allclose(
+        list(found.values()), [_number(saved[name]) for name in found], rtol=1e-8, equal_nan=True
+    ):
+        raise ValueError("its estimates do not match its model")
+
+
 def fit_record(
     estimates: Estimates, reported: Reported, fingerprint: str, subjects: Training | None
 ) -> dict[str, Any]:
-    model = estimates.model
     return {
-        "kind": "joint" if model.transitions else "glmm",
-        "arguments": model.spec.written,
-        "frozen": frozen_record(model),
-        "parameters": {
-            "origin": model.parameters.origin,
-            "matrix": model.parameters.matrix,
-            "effect_scaling": model.effect_scaling,
-            "dependencies": model.dependencies,
-            "centres": model.centres,
-        },
+        "model": description_of(estimates.model),
+        "reported": _by_name(reported),
+        "parameters": parameters_record(estimates.model),
         **{
             name: getattr(estimates, name)
             for name in (
                 "working",
                 "cov",
-                "cov_changes",
                 "flat",
                 "llf",
                 "ml_llf",
@@ -85,30 +84,19 @@ def fit_record(
                 "counts",
             )
         },
-        "cov_shortfall": _triangle(estimates.cov_shortfall),
-        "expected_cov": _triangle(estimates.expected_cov),
+        "cov_changes": [triangle_record(change) for change in estimates.cov_changes],
+        "cov_shortfall": triangle_record(estimates.cov_shortfall),
+        "expected_cov": triangle_record(estimates.expected_cov),
         "other_maxima": [one._asdict() for one in estimates.other_maxima],
         "certificate": dataclasses.asdict(estimates.certificate),
-        "reported": {"names": reported.names, "values": reported.values},
         "fingerprint": fingerprint,
         "subjects": subjects and _subjects_record(subjects),
     }
 
 
 def estimates_from(content: Mapping[str, Any]) -> Estimates:
-    model = model_from(content)
-    origin, matrix, scaling = (
-        np.array(content["parameters"][name], dtype=float) for name in ("origin", "matrix", "effect_scaling")
-    )
-    model = model.changed(
-        parameters=Parameters(origin, matrix, model.effects.constraints),
-        effect_scaling=scaling.reshape(model.effects.free.shape),
-        dependencies=dependencies_from(model, content["parameters"].get("dependencies", [])),
-        centres={
-            key: np.array(one, dtype=float) for key, one in content["parameters"].get("centres", {}).items()
-        },
-    )
     working, cov, flat = (np.array(content[name], dtype=float) for name in ("working", "cov", "flat"))
+    model = with_parameters(model_from(content["model"]), content["parameters"], len(working))
     certificate = Certificate(
         **content["certificate"]
         | {name: _number(content["certificate"][name]) for name in ("llf_error", "max_shift", "se_change")}
@@ -122,18 +110,14 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates:
         content["converged"],
         certificate,
         content["errors"],
-        {"groups": {level.name: content["counts"]["subjects"] for level in model.levels}} | content["counts"],
+        content["counts"],
         tuple(Maximum(one["llf"], np.array(one["working"], dtype=float)) for one in content["other_maxima"]),
-        _stack(content["cov_changes"]),
+        _stack([_symmetric(change) for change in content["cov_changes"]]),
         content["ml_llf"],
-        _symmetric(content.get("cov_shortfall")),
-        _symmetric(content.get("expected_cov")),
+        _symmetric(content["cov_shortfall"]),
+        _symmetric(content["expected_cov"]),
     )
-    reported, saved = Reported.of(estimates), content["reported"]
-    if reported.names != saved["names"] or not np.allclose(
-        reported.values, list(map(_number, saved["values"])), rtol=1e-8, equal_nan=True
-    ):
-        raise ValueError("its estimates do not match its model")
+    _check_reported(estimates, content["reported"])
     return estimates
 
 

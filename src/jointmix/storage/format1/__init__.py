@@ -41,7 +41,6 @@ def migrate(raw: bytes) -> dict[str, Any]:
     # Its p-values and intervals were normal.
     content["arguments"]["df"] = "normal"
     content |= {"other_maxima": [], "cov_changes": [], "ml_llf": None}
-    content["all_at_once"] = content["method"].get("all_at_once", False)
     content["frozen"] = with_tuple_levels(content["frozen"])
     for hazard in content["frozen"].get("hazards", []):
         # Every term in time had its own columns.
