@@ -1,4 +1,4 @@
-"""python -m benchmarks.random_models [COUNT [FIRST]]: random models, each held to every invariant."""
+"""python -m benchmarks.random_models [COUNT [FIRST [FEATURE...]]]: random models, held to every invariant."""
 
 import sys
 import time
@@ -14,13 +14,13 @@ from tests.random_models.running import judge
 TOO_SLOW = 120.0
 
 
-def main(count=2000, first=0):
+def main(count=2000, first=0, wanted=()):
     endings = Counter()
     seconds = {}
     errors = []
     failures = 0
     for seed in range(first, first + count):
-        case = draw(seed)
+        case = draw(seed, *wanted)
         began = time.process_time()
         verdict = judge(case)
         seconds[seed] = time.process_time() - began
@@ -44,4 +44,4 @@ def main(count=2000, first=0):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3]), wanted=sys.argv[3:]))

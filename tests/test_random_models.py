@@ -15,6 +15,7 @@ from jointmix.models.events.baselines import BASELINES
 from tests.random_models import accounting, invariants
 from tests.random_models.cases import draw
 from tests.random_models.features import FEATURES
+from tests.random_models.features.dispersion import WITH_DISPERSION
 from tests.random_models.features.hard import HARD
 from tests.random_models.fitting import fit_case, log_likelihood_at
 from tests.random_models.running import judge
@@ -39,6 +40,28 @@ def test_a_random_model_keeps_every_invariant(seed):
 def test_a_feature_keeps_every_invariant_on_its_own(name):
     case = draw(len(name), name, alone=True)
     assert judge(case).broken == [], case.names
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        *((family, "dispersion formula") for family in WITH_DISPERSION),
+        ("gaussian", "random dispersion", "dispersion formula"),
+        ("gamma", "separate covariances"),
+        ("gaussian", "dispersion link", "weibull"),
+    ],
+    ids=", ".join,
+)
+def test_a_dispersion_agrees_with_brute_force(features):
+    case = draw(1, *features, alone=True)
+    fit = fit_case(case).fit
+    assert invariants.is_brute_forced(case, fit)
+    assert not list(invariants.matches_brute_force(case, fit))
+
+
+def test_every_family_with_a_dispersion_can_have_a_formula_for_it():
+    drawn = {draw(0, name, alone=True).plan.first.family.options["family"] for name in WITH_DISPERSION}
+    assert drawn == {one.name for one in FAMILIES if one.dispersions}
 
 
 def test_estimates_are_as_far_from_the_truth_as_their_errors_say():

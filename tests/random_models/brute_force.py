@@ -9,6 +9,8 @@ from tests.random_models.hazards import KNOTS, Moment
 
 #: The step and reach of the grid, in posterior SDs, by its dimension.
 _GRIDS = {1: (0.1, 10.0), 2: (0.45, 7.5)}
+#: A random dispersion makes a funnel of the posterior, with a narrow neck and long tails.
+_FUNNEL_GRID = (0.3, 11.0)
 #: With second modes nothing is centred, so the step is in prior SDs.
 _FINE_GRID = (0.004, 7.0)
 _SEARCH_GRID = (1.0, 4.0)
@@ -43,10 +45,12 @@ def _located(log_integrand, centre, cov):
     raise AssertionError("Brute force did not find every posterior.")
 
 
-def _log_integrals(log_integrand, n_subjects, dimension, log_concave):
+def _log_integrals(log_integrand, n_subjects, plan):
     """Against a standard normal. `log_integrand` maps (subjects, points, dimension) to (subjects, points)."""
+    dimension = len(plan.effects)
     prior = np.zeros((n_subjects, 1, dimension)), np.tile(np.eye(dimension), (n_subjects, 1, 1))
-    grid = (*_located(log_integrand, *prior), *_GRIDS[dimension]) if log_concave else (*prior, *_FINE_GRID)
+    spacing = _FUNNEL_GRID if plan.first.dispersion_brackets else _GRIDS[dimension]
+    grid = (*_located(log_integrand, *prior), *spacing) if _log_concave(plan) else (*prior, *_FINE_GRID)
     return special.logsumexp(_weighted_grid(log_integrand, *grid)[1], axis=1)
 
 
@@ -111,6 +115,7 @@ def covers(case):
 
 
 def _log_concave(plan):
+    """In the effects on the means."""
     return all(one.family.log_concave and not one.zero_terms for one in plan.responses)
 
 
@@ -120,7 +125,7 @@ def log_likelihood(case, params):
     subjects = study.subjects
 
     def integrate(log_integrand):
-        return _log_integrals(log_integrand, len(subjects), len(plan.effects), _log_concave(plan))
+        return _log_integrals(log_integrand, len(subjects), plan)
 
     if plan.joint:
         entry = subjects.entry.to_numpy()

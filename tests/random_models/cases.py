@@ -85,6 +85,23 @@ def _submodels(plan):
         smaller = copy.deepcopy(plan)
         smaller.options["association"] = False
         yield smaller
+    yield from _simpler_dispersions(plan)
+
+
+def _simpler_dispersions(plan):
+    linked = any(term.text.startswith("dispersion(") for cause in plan.causes for term in cause.terms)
+    for place in (place for place, term in enumerate(plan.first.dispersion_terms) if term.optional):
+        smaller = copy.deepcopy(plan)
+        del smaller.first.dispersion_terms[place]
+        yield smaller
+    if plan.first.dispersion_brackets and not linked:
+        smaller = copy.deepcopy(plan)
+        smaller.first.dispersion_brackets.pop()
+        yield smaller
+    if plan.first.dispersion_brackets and plan.options.get("covariance") != "separate":
+        smaller = copy.deepcopy(plan)
+        smaller.options["covariance"] = "separate"
+        yield smaller
 
 
 def draw(seed, *wanted, alone=False):

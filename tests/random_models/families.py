@@ -28,6 +28,11 @@ class Family(NamedTuple):
     appetite: float = 1.0
     log_concave: bool = True
 
+    @property
+    def dispersion(self):
+        """The extra that a `dispersion` formula is for, if there is one."""
+        return next(iter(self.extras), None) if self.part == "dispersion" else None
+
 
 class Ordinal:
     def __init__(self, eta, extras, rows):

@@ -34,6 +34,9 @@ class Moment:
     def value(self, marker, time):
         return marker.predictor(self.params, self.columns_at(time), self.effects)
 
+    def dispersion(self, marker):
+        return marker.log_dispersion(self.params, self.columns_at(self.time), self.effects)
+
     def slope(self, marker):
         rows = self.columns_at(self.time)
         step = _SLOPE_STEP * self.plan.clock

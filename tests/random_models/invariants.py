@@ -123,14 +123,17 @@ def recovers_simulated(case, fit):
 def _predictions(case, fit, model, with_subjects):
     """By `model`, for some subjects whom `fit` used."""
     used = accounting.used_rows(case, fit, case.plan.first)
-    chosen = used.id.drop_duplicates().head(_PREDICTED_SUBJECTS)
+    landmark = 0.4 * case.plan.span
+    # A carried covariate needs a value by the landmark.
+    known = used[used.time <= landmark] if case.plan.joint and case.plan.changing else used
+    chosen = known.id.drop_duplicates().head(_PREDICTED_SUBJECTS)
     rows = used[accounting.is_among(used.id, chosen)]
     if not case.plan.joint:
         levels = ["zero", "marginal", "subject"] if with_subjects else ["zero", "marginal"]
         return [model.predict(rows, level, interval=level == "zero") for level in levels]
     events = case.tables.event_data
     arguments = {
-        "landmark": 0.4 * case.plan.span,
+        "landmark": landmark,
         "horizon": 0.2 * case.plan.span,
         "event_data": None if events is None else events[accounting.is_among(events.id, chosen)],
         "interval": None,

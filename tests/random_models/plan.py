@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -32,6 +33,18 @@ class Bracket:
         return f"({slopes or 1} {'|' if self.correlated else '||'} {self.written or self.group})"
 
 
+def _right_side(fixed, brackets):
+    return " + ".join([terms.right_side(fixed), *(bracket.text for bracket in brackets)])
+
+
+def _with_effects(total, owner, brackets, rows, effects):
+    for bracket in brackets:
+        for name in bracket.sds:
+            column = 1.0 if name == "Intercept" else rows[name]
+            total = total + effects[owner, bracket.group, name] * column
+    return total
+
+
 @dataclass
 class Response:
     """A GLMM's response, or a marker. `prefix` begins its names in `params`."""
@@ -44,21 +57,57 @@ class Response:
     terms: list = field(default_factory=list)
     brackets: list = field(default_factory=list)
     zero_terms: list = field(default_factory=list)
+    #: Of the log dispersion, besides its intercept.
+    dispersion_terms: list = field(default_factory=list)
+    dispersion_brackets: list = field(default_factory=list)
 
     def add(self, term):
         self.terms.append(term.times(self.unit))
 
     @property
     def formula(self):
-        right = " + ".join([terms.right_side(self.terms), *(bracket.text for bracket in self.brackets)])
-        return f"{self.family.left_side.format(y=self.name)} ~ {right}"
+        return f"{self.family.left_side.format(y=self.name)} ~ {_right_side(self.terms, self.brackets)}"
+
+    @property
+    def dispersion_formula(self):
+        if not (self.dispersion_terms or self.dispersion_brackets):
+            return None
+        return f"~ {_right_side(self.dispersion_terms, self.dispersion_brackets)}"
+
+    @property
+    def options(self):
+        """Its own arguments of the fit."""
+        dispersion = {"dispersion": self.dispersion_formula} if self.dispersion_formula else {}
+        return self.family.options | dispersion
+
+    @property
+    def dispersion_owner(self):
+        """What its dispersion's effects have in place of the response's name."""
+        return f"dispersion of {self.name}"
+
+    @property
+    def dispersion_intercept(self):
+        return np.log(self._true_extra(self.family.dispersion))
+
+    @property
+    def _log_dispersion_terms(self):
+        return [terms.intercept(self.dispersion_intercept), *self.dispersion_terms]
+
+    @property
+    def _constant_extras(self):
+        modelled = self.family.dispersion if self.dispersion_formula else None
+        return [name for name in self.family.extras if name != modelled]
+
+    def _true_extra(self, name):
+        return (self.family.extras | self.extras)[name] * (self.unit if name in self.family.in_units else 1)
 
     @property
     def truth(self):
         truth = {self.prefix + name: value for term in self.terms for name, value in term.truth.items()}
         truth |= {f"zero: {name}": value for term in self.zero_terms for name, value in term.truth.items()}
-        for name, value in (self.family.extras | self.extras).items():
-            truth[self._extra(name)] = value * (self.unit if name in self.family.in_units else 1)
+        truth |= {self._extra(name): self._true_extra(name) for name in self._constant_extras}
+        for term in self._log_dispersion_terms if self.dispersion_formula else []:
+            truth |= {self._extra(name): value for name, value in term.truth.items()}
         return truth
 
     def _extra(self, name):
@@ -66,15 +115,17 @@ class Response:
 
     def predictor(self, params, rows, effects):
         """`effects` has an array for each (response, group, column)."""
-        total = terms.predictor(self.terms, params, self.prefix, rows)
-        for bracket in self.brackets:
-            for name in bracket.sds:
-                column = 1.0 if name == "Intercept" else rows[name]
-                total = total + effects[self.name, bracket.group, name] * column
-        return total
+        fixed = terms.predictor(self.terms, params, self.prefix, rows)
+        return _with_effects(fixed, self.name, self.brackets, rows, effects)
+
+    def log_dispersion(self, params, rows, effects):
+        fixed = terms.predictor(self._log_dispersion_terms, params, self._extra(""), rows)
+        return _with_effects(fixed, self.dispersion_owner, self.dispersion_brackets, rows, effects)
 
     def _distribution(self, params, rows, effects):
-        extras = {name: params[self._extra(name)] for name in self.family.extras}
+        extras = {name: params[self._extra(name)] for name in self._constant_extras}
+        if self.dispersion_formula:
+            extras[self.family.dispersion] = np.exp(self.log_dispersion(params, rows, effects))
         return self.family.distribution(self.predictor(params, rows, effects), extras, rows)
 
     def _zero_share(self, params, rows):
@@ -104,6 +155,31 @@ class Cause:
     code: int
     terms: list
     baselines: dict = field(default_factory=dict)
+    #: What its terms typically add to the log hazard, if that is far from zero. Its baselines make up for it.
+    typical_level: float = 0.0
+
+
+class Effect(NamedTuple):
+    response: Response
+    bracket: Bracket
+    column: str
+    of_dispersion: bool
+
+    @property
+    def key(self):
+        owner = self.response.dispersion_owner if self.of_dispersion else self.response.name
+        return owner, self.bracket.group, self.column
+
+    @property
+    def sd(self):
+        return self.bracket.sds[self.column] * (1 if self.of_dispersion else self.response.unit)
+
+    def correlated_with(self, other, covariance):
+        if self.bracket is other.bracket:
+            return self.bracket.correlated
+        if self.bracket.group != other.bracket.group or covariance == "separate":
+            return False
+        return covariance == "full" or self.response is other.response
 
 
 @dataclass
@@ -152,28 +228,37 @@ class Plan:
         return f"carry({name})" if self.joint else name
 
     @property
-    def effects(self):
-        """Each (response, group, column), with its label in `params`."""
-        owners = {
-            (response.name, bracket.group, name): response.name
-            if self.joint
-            else bracket.written or bracket.group
+    def _effects(self):
+        return [
+            Effect(response, bracket, column, of_dispersion)
             for response in self.responses
-            for bracket in response.brackets
-            for name in bracket.sds
-        }
-        several = len(set(owners.values())) > 1
-        return {key: f"{owner}: {key[2]}" if several else key[2] for key, owner in owners.items()}
+            for of_dispersion, brackets in ((False, response.brackets), (True, response.dispersion_brackets))
+            for bracket in brackets
+            for column in bracket.sds
+        ]
+
+    @property
+    def effects(self):
+        """Each (response or its dispersion, group, column), with its label in `params`."""
+        several_groups = len({one.bracket.group for one in self._effects}) > 1
+
+        def label(one):
+            parts = [
+                several_groups and (one.bracket.written or one.bracket.group),
+                one.of_dispersion and "dispersion",
+                len(self.responses) > 1 and one.response.name,
+                one.column,
+            ]
+            return ": ".join(filter(None, parts))
+
+        return {one.key: label(one) for one in self._effects}
 
     def _effects_truth(self):
         labels = self.effects
-        brackets = {(one.name, bracket.group): bracket for one in self.responses for bracket in one.brackets}
-        units = {one.name: one.unit for one in self.responses}
-        truth = {f"sd({labels[key]})": brackets[key[:2]].sds[key[2]] * units[key[0]] for key in labels}
-        across_markers = self.joint and self.options.get("covariance") != "by_marker"
-        for one, other in itertools.combinations(labels, 2):
-            if brackets[one[:2]].correlated if one[:2] == other[:2] else across_markers:
-                truth[f"cor({labels[one]}, {labels[other]})"] = _CORRELATION
+        truth = {f"sd({labels[one.key]})": one.sd for one in self._effects}
+        for one, other in itertools.combinations(self._effects, 2):
+            if one.correlated_with(other, self.options.get("covariance", "full")):
+                truth[f"cor({labels[one.key]}, {labels[other.key]})"] = _CORRELATION
         return truth
 
     def baseline_prefix(self, cause, stratum):
@@ -209,13 +294,13 @@ class Plan:
         if not self.joint:
             zeros = self.first.zero_terms
             inflation = {"zero_inflation": f"~ {terms.right_side(zeros)}"} if zeros else {}
-            return {"formula": self.first.formula} | self.first.family.options | inflation | self.options
+            return {"formula": self.first.formula} | self.first.options | inflation | self.options
         arguments = {
             "markers": [marker.formula for marker in self.responses],
             "event": {cause.name: self._event_formula(cause) for cause in self.causes},
             "time": "time",
         }
         for marker in self.responses:
-            for option, value in marker.family.options.items():
+            for option, value in marker.options.items():
                 arguments.setdefault(option, {})[marker.name] = value
         return arguments | self.options

@@ -47,7 +47,7 @@ def _strata(plan, rng):
 def set_baselines(kind, make, plan, rng):
     plan.options["baseline"] = kind
     for cause in plan.causes:
-        level = _LEVEL - np.log(len(plan.causes))
+        level = _LEVEL - np.log(len(plan.causes)) - cause.typical_level
         cause.baselines = {
             stratum: make(level + _STRATA.get(stratum, 0.0), plan.clock)
             for stratum in cause.baselines or [None]
