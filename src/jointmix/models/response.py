@@ -27,16 +27,19 @@ class Response:
             raise FormulaError(f"The formula `{formula.text}` needs a response column on the left of `~`.")
         self.expression, self.family = formula.response, family
         self.label, self.counted = self.expression.label, self.expression.operation == "cbind"
-        if self.counted and (not family.has_trials or len(self.expression.arguments) != 2):
+        self.parts: Sequence[Expression] = self.expression.arguments if self.counted else [self.expression]
+        self.key = f"response {self.label}"
+
+    def check(self) -> None:
+        """For a new formula. A saved model keeps whatever was allowed when it was fitted."""
+        if self.counted and (not self.family.has_trials or len(self.parts) != 2):
             raise FormulaError(
                 f"`{self.label}` must be `cbind(successes, failures)`, with family='binomial'."
             )
-        self.parts: Sequence[Expression] = self.expression.arguments if self.counted else [self.expression]
         for part in self.parts:
             part.check_functions()
             if part.operation in WHOLE_TERMS or any(variable.carried for variable in part.variables.values()):
                 raise FormulaError(f"`{self.label}` cannot be a response.")
-        self.key = f"response {self.label}"
 
     def learn(self, sample: Sample, states: dict[str, State]) -> None:
         own: dict[str, State] = {}

@@ -7,12 +7,12 @@ from jointmix.arrays import Array
 from jointmix.likelihood.families.family import Family, Predictors
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, if_less, load, spread
 from jointmix.likelihood.kernels.layout import auxiliary, write
-from jointmix.likelihood.kernels.special import exp, gamma_functions, log, log1p, logistic
+from jointmix.likelihood.kernels.special import bounded_log_shape, exp, gamma_functions, log, log1p, logistic
 
 
 def _beta(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
     log_y, log_rest = log(spread(response)), log1p(spread(-response))
-    precision = exp(auxiliary(cells, stride, 1))
+    precision = exp(bounded_log_shape(auxiliary(cells, stride, 1)))
     whole = gamma_functions(precision)
     for node in range(0, count, WIDTH):
         eta = load(cells, 0, node)

@@ -10,7 +10,7 @@ from jointmix.likelihood.families.family import Family, Limit, Predictors, RowKe
 from jointmix.likelihood.kernels.compiling import inline
 from jointmix.likelihood.kernels.lanes import WIDTH, Lanes, Pointer, load, spread, store
 from jointmix.likelihood.kernels.layout import auxiliary, channel_of, write
-from jointmix.likelihood.kernels.special import exp, gamma_functions, logistic
+from jointmix.likelihood.kernels.special import bounded_log_shape, exp, gamma_functions, logistic
 
 
 def _poisson(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
@@ -23,7 +23,7 @@ def _poisson(response: float, size: float, cells: Pointer, stride: int, count: i
 
 def _negative_binomial(y: float, size: float, cells: Pointer, stride: int, count: int) -> None:
     """The variance is mean + mean² / theta."""
-    log_theta = auxiliary(cells, stride, 1)
+    log_theta = bounded_log_shape(auxiliary(cells, stride, 1))
     theta = exp(log_theta)
     after, before = gamma_functions(y + theta), gamma_functions(theta)
     for node in range(0, count, WIDTH):

@@ -6,11 +6,12 @@ from scipy import special
 from jointmix.likelihood.families.family import Family
 from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load, spread
 from jointmix.likelihood.kernels.layout import auxiliary, write
-from jointmix.likelihood.kernels.special import exp, gamma_functions, log
+from jointmix.likelihood.kernels.special import bounded_log_shape, exp, gamma_functions, log
 
 
 def _gamma(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
-    log_y, log_shape = log(spread(response)), auxiliary(cells, stride, 1)
+    log_y = log(spread(response))
+    log_shape = bounded_log_shape(auxiliary(cells, stride, 1))
     shape = exp(log_shape)
     log_gamma, digamma, trigamma = gamma_functions(shape)
     for node in range(0, count, WIDTH):

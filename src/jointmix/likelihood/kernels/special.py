@@ -138,3 +138,13 @@ def gamma_functions(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     digamma = log_far - 0.5 * inverse - square * polynomial(square, _DIGAMMA_SERIES)
     trigamma = inverse + square * (0.5 + inverse * polynomial(square, _BERNOULLI))
     return stirling - log(product), digamma - first, trigamma + second
+
+
+#: Past this, a difference of log Γ's is rounding error, which may be huge and of either sign.
+_MOST_LOG_SHAPE = 25.0
+
+
+@inline
+def bounded_log_shape(log_shape: Lanes) -> Lanes:
+    """For a parameter of `gamma_functions`. A random dispersion passes the bound at the outer nodes."""
+    return if_less(_MOST_LOG_SHAPE, log_shape, _MOST_LOG_SHAPE, log_shape)

@@ -54,6 +54,5 @@ def read_submodel(
         _check_dispersion(spec.dispersion, family, name if named else None)
     for factor in spec.factors:
         factor.check_functions()
-    # Reading the left side checks it.
-    _ = spec.response
+    spec.response.check()
     return spec
