@@ -23,7 +23,6 @@ from tests.random_models.running import judge
 SEEDS = range(250)
 # In these, a Student t subject's mode lies past an inflection; and heavy tails give the best maximum.
 AWKWARD_SEEDS = [1796, 1447]
-KNOWN_FAULTS = {4: "With a random dispersion and almost no noise, the standard errors are not certified."}
 ORDINARY = [name for name, one in FEATURES.items() if one.group != HARD and one.chance < 1]
 
 
@@ -33,9 +32,7 @@ def verdict_of(seed):
 
 
 @pytest.mark.parametrize("seed", [*SEEDS, *AWKWARD_SEEDS])
-def test_a_random_model_keeps_every_invariant(seed, request):
-    if seed in KNOWN_FAULTS:
-        request.applymarker(pytest.mark.xfail(reason=KNOWN_FAULTS[seed], strict=True))
+def test_a_random_model_keeps_every_invariant(seed):
     assert verdict_of(seed).broken == [], draw(seed).names
 
 
