@@ -48,7 +48,7 @@ def _expansion_error(fitter: Fitter, at: Evaluation) -> tuple[float, Discrepancy
 
 def _first(fitter: Fitter, working: Array) -> Evaluation:
     at = fitter.first(working, _SCHEME, fitter.objective.states)
-    # The blocks make no guess for a parameter that is outside the main predictor.
+    # The blocks make no guess for a parameter that is outside the random predictors.
     return differenced(evaluator(fitter.objective, _SCHEME), at, np.flatnonzero(~at.hessian.any(axis=0)))
 
 

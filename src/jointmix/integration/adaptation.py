@@ -2,17 +2,48 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices, Mask
+from jointmix.integration.modes import NewtonSteps, Search, find_modes
 
-_MOST_STEPS = 200
+# On a flat or convex stretch the curvature is taken as this, which widens the scale by a bounded factor.
+_LEAST_BEND = 1e-2
+# A scale is settled once the log of the curvature that it shows is within this of zero.
+_SETTLED_LOG_BEND = 0.5
+_LEAST_SLACK = 1e-9
+
+
+class Stencil(NamedTuple):
+    """Points for central differences, the origin first, and the weights that give derivatives from them."""
+
+    points: Array  # (points, dimension)
+    slope_weights: Array  # (dimension, points)
+    bend_weights: Array  # (dimension, dimension, points)
+
+
+class Adaptation(NamedTuple):
+    """For each integral, its mode and a scale S with S Sᵀ the inverse curvature there."""
+
+    centres: Array  # (integrals, dimension)
+    scales: Array  # (integrals, dimension, dimension)
+
+    @classmethod
+    def of_prior(cls, count: int, dimension: int) -> "Adaptation":
+        return cls(np.zeros((count, dimension)), np.tile(np.eye(dimension), (count, 1, 1)))
+
+    def take(self, integrals: Indices) -> "Adaptation":
+        return Adaptation(self.centres[integrals], self.scales[integrals])
+
+    def place(self, nodes: Array) -> Array:
+        """From (nodes, dimension) to (integrals, nodes, dimension)."""
+        return np.asarray(self.centres[:, None, :] + nodes @ self.scales.transpose(0, 2, 1))
 
 
 @cache
-def stencil(dimension: int) -> tuple[Array, Array, Array]:
-    """Points for central differences, and the weights that give a gradient and a Hessian from them."""
+def stencil(dimension: int) -> Stencil:
     unit = np.eye(dimension)
     first, second = np.triu_indices(dimension, 1)
     half = np.vstack([unit, unit[first] + unit[second]])
@@ -23,42 +54,47 @@ def stencil(dimension: int) -> tuple[Array, Array, Array]:
     hessian = np.zeros((dimension, dimension, len(points)))
     hessian[np.diag_indices(dimension)] = bends[:dimension]
     hessian[first, second] = hessian[second, first] = (bends[dimension:] - bends[first] - bends[second]) / 2
-    return points, (ahead - behind)[:dimension] / 2, hessian
+    return Stencil(points, (ahead - behind)[:dimension] / 2, hessian)
 
 
-def place(centres: Array, scales: Array, nodes: Array) -> Array:
-    """The nodes (m, d) around each centre (n, d), stretched by its scale (n, d, d): shape (n, m, d)."""
-    return np.asarray(centres[:, None, :] + nodes @ scales.transpose(0, 2, 1))
+class _Differenced:
+    """Log posteriors, with derivatives from differences over a scale that follows their curvature."""
 
+    def __init__(
+        self, log_f: Callable[[Array], Array], start: Adaptation, spacing: float, tolerance: float
+    ) -> None:
+        self._log_f = log_f
+        self._spacing = spacing
+        self._tolerance = tolerance
+        self._stencil = stencil(start.centres.shape[1])
+        self.scales = start.scales.copy()
 
-def find_modes(
-    log_f: Callable[[Array], Array], centres: Array, scales: Array, spacing: float, tolerance: float
-) -> tuple[Array, Array]:
-    """Adapt many integrals of exp(log_f(z)) φ(z) at once, from first guesses of centre and scale.
+    def heights(self, trials: Array) -> Array:
+        points = Adaptation(trials[:, :, 0], self.scales).place(self._spacing * self._stencil.points)
+        self._values = self._log_f(points) - np.square(points).sum(axis=2) / 2
+        return np.where(np.isfinite(self._values).all(axis=1, keepdims=True), self._values[:, :1], -np.inf)
 
-    `log_f` maps points (n, m, d) to values (n, m). Each scale S comes back with S Sᵀ the inverse
-    curvature at its mode. `spacing` and `tolerance` are in units of that scale.
-    """
-    points, slope_weights, bend_weights = stencil(centres.shape[1])
-    centres, scales = centres.copy(), scales.copy()
-    steps = np.zeros_like(centres)
-    best = np.full(len(centres), -np.inf)
-    for _ in range(_MOST_STEPS):
-        trial = place(centres + steps, scales, spacing * points)
-        values = log_f(trial) - np.square(trial).sum(axis=2) / 2
-        better = np.isfinite(values).all(axis=1) & (values[:, 0] >= best - max(tolerance**2, 1e-9))
-        centres[better] += steps[better]
-        best[better] = values[better, 0]
-        steps[~better] /= 4
-        rises = values[better] - values[better, :1]
-        bends, axes = np.linalg.eigh(-np.einsum("ijm,nm->nij", bend_weights, rises) / spacing**2)
-        # On a flat or convex stretch, widen the scale by a bounded factor.
-        bends = np.maximum(np.abs(bends), 1e-2)
+    def steps_from(self, moved: Mask, chosen: Indices) -> NewtonSteps:
+        rises = self._values[moved] - self._values[moved, :1]
+        gradients = rises @ self._stencil.slope_weights.T / self._spacing
+        precisions = -np.einsum("ijm,nm->nij", self._stencil.bend_weights, rises) / self._spacing**2
+        bends, axes = np.linalg.eigh(precisions)
+        bends = np.maximum(np.abs(bends), _LEAST_BEND)
         root = (axes / np.sqrt(bends)[:, None, :]) @ axes.transpose(0, 2, 1)
-        moves = np.einsum("nij,nj->ni", root, rises @ slope_weights.T / spacing)
-        scales[better] = scales[better] @ root
-        steps[better] = np.einsum("nij,nj->ni", scales[better], moves)
-        settled = (np.abs(moves) < tolerance).all() and (np.abs(np.log(bends)) < 0.5).all()
-        if settled and (np.abs(steps[~better]) < 1e-12).all():
-            return centres + steps, scales
-    return centres, scales
+        moves = np.einsum("nij,nj->ni", root, gradients)
+        self.scales[moved] = self.scales[moved] @ root
+        final = (np.abs(moves) < self._tolerance).all() and (np.abs(np.log(bends)) < _SETTLED_LOG_BEND).all()
+        return NewtonSteps(np.einsum("nij,nj->ni", self.scales[moved], moves), bool(final))
+
+
+def adapt(log_f: Callable[[Array], Array], start: Adaptation, spacing: float, tolerance: float) -> Adaptation:
+    """Adapt many integrals of exp(log_f(z)) φ(z) at once.
+
+    `log_f` maps points (integrals, points, dimension) to values (integrals, points). `spacing` and
+    `tolerance` are in units of each integral's scale.
+    """
+    surfaces = _Differenced(log_f, start, spacing, tolerance)
+    # Each trial costs a whole stencil, so only the whole step is tried.
+    search = Search(lengths=np.ones(1), slack=max(tolerance**2, _LEAST_SLACK))
+    centres = find_modes(surfaces, search, start.centres)
+    return Adaptation(centres, surfaces.scales)

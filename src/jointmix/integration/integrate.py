@@ -8,7 +8,7 @@ import numpy as np
 
 from jointmix.arrays import Array, log_sums
 from jointmix.errors import FitWarning, warn
-from jointmix.integration.adaptation import find_modes
+from jointmix.integration.adaptation import Adaptation, adapt
 from jointmix.integration.distributions import Discrete, Normal
 from jointmix.integration.ladder import (
     ERROR_MULTIPLE,
@@ -22,7 +22,23 @@ from jointmix.integration.rules import Rule
 
 LogFunction = Callable[[Array], Array]
 
-_SCAN_POINTS, _STARTS = 256, 8
+# A scan for modes: its points, their spread in prior SDs, and how many of the best and of any others go on.
+_SCAN_POINTS = 256
+_SCAN_SPREAD = 2.0
+_BEST_STARTS = 2
+_OTHER_STARTS = 8
+# In posterior SDs.
+_SPACING = 1e-2
+_MODE_TOLERANCE = 1e-6
+# A mode whose log height is this far below the main one's holds no mass.
+_NEGLIGIBLE_DEPTH = 40.0
+# In posterior SDs, how far the first trapezoid rung looks: in few dimensions, and in more.
+_FEW_DIMENSIONS = 2
+_LONG_REACH = 60.0
+_SHORT_REACH = 9.0
+# That rung sees a mode this far away. Each later one has steps that are shorter by this ratio.
+_FIRST_SIGHT = 10.0
+_STEP_RATIO = 0.7
 _SAMPLE_SIZES = (2**10, 2**12, 2**14, 2**16)
 
 
@@ -75,19 +91,21 @@ class NormalIntegrand:
     def __init__(self, log_f: LogFunction, prior: Normal) -> None:
         self._log_f, self._prior = log_f, prior
         self.dimension = prior.rank
-        scan = np.random.default_rng(0).standard_normal((_SCAN_POINTS, self.dimension)) * 2
+        scan = np.random.default_rng(0).standard_normal((_SCAN_POINTS, self.dimension)) * _SCAN_SPREAD
         scan[0] = 0
         heights = self._log_posterior(scan)
         # The best points of the scan find the main mode; arbitrary ones find any other.
-        order = np.concatenate([np.argsort(-heights)[:2], np.flatnonzero(heights > -np.inf)[:_STARTS]])
-        identity = np.tile(np.eye(self.dimension), (len(order), 1, 1))
-        modes, scales = find_modes(self._log_values, scan[order], identity, spacing=1e-2, tolerance=1e-6)
+        order = np.append(
+            np.argsort(-heights)[:_BEST_STARTS], np.flatnonzero(heights > -np.inf)[:_OTHER_STARTS]
+        )
+        start = Adaptation.of_prior(len(order), self.dimension)._replace(centres=scan[order])
+        modes, scales = adapt(self._log_values, start, _SPACING, _MODE_TOLERANCE)
         heights = self._log_posterior(modes)
         main = int(np.argmax(heights))
         self.mode, self.scale = modes[main], scales[main]
         distances = np.linalg.norm(np.linalg.solve(self.scale, (modes - self.mode).T), axis=0)
         # The distance, in its own standard deviations, from the main mode to the furthest that matters.
-        self._spread = float(distances[heights >= heights[main] - 40].max())
+        self._spread = float(distances[heights >= heights[main] - _NEGLIGIBLE_DEPTH].max())
 
     def effects(self, z: Array) -> Array:
         return np.asarray(self._prior.mean + z @ self._prior.support.T)
@@ -115,7 +133,8 @@ class NormalIntegrand:
 
     def refined(self, request: Request) -> Integral:
         """Climb the ladder until the error is within the tolerance, or the rungs run out."""
-        reach = max(60.0, 2 * self._spread) if self.dimension <= 2 else 9.0 + self._spread
+        few = self.dimension <= _FEW_DIMENSIONS
+        reach = max(_LONG_REACH, 2 * self._spread) if few else _SHORT_REACH + self._spread
         ladder = GridLadder(self.dimension, reach=reach, budget=MOST_NODES)
         if not ladder.affordable:
             for size in _SAMPLE_SIZES:
@@ -125,7 +144,8 @@ class NormalIntegrand:
             return result
         # Nothing is known of the function's tails, so a wide rung must agree, and it must be fine
         # enough to see the furthest mode.
-        least = ladder.first_trapezoid + max(0, math.ceil(math.log(max(self._spread, 1) / 10, 1 / 0.7)))
+        finer_rungs = math.ceil(math.log(max(self._spread / _FIRST_SIGHT, 1), 1 / _STEP_RATIO))
+        least = ladder.first_trapezoid + finer_rungs
         result, gap = self.apply(ladder.rule(0)), np.inf
         for level in range(1, ladder.top + 1):
             finer = self.apply(ladder.rule(level))

@@ -6,14 +6,16 @@ interval). Blocks never change: what a pass learns is kept in a `State`, so any 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices, group_sums, log_sums
+from jointmix.arrays import Array, Indices, bounds_of, expand, group_sums, log_sums
+from jointmix.likelihood.densities import RowDerivatives
 from jointmix.likelihood.information import InformationChange
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
+from jointmix.likelihood.row_sets import MEAN
 from jointmix.likelihood.rows import LogSd, Rows
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sparse import Structure
@@ -22,10 +24,11 @@ from jointmix.likelihood.sparse import Structure
 class State(NamedTuple):
     """By term: the level on the ladder, the weight in the log-likelihood, and the latest value."""
 
-    levels: Array
+    levels: Indices
     weights: Array
     values: Array
-    guesses: tuple[Array, ...] = ()
+    #: What the latest pass left for the next, such as its modes. Only the block reads it.
+    guesses: Any = None
     #: As in `Derivatives`, from the latest pass.
     information_slopes: Array | None = None
 
@@ -33,7 +36,7 @@ class State(NamedTuple):
 class Terms(NamedTuple):
     """By term: its subject, counted within the block; its sign; and its part with no parameters."""
 
-    subject: Array
+    subject: Indices
     sign: Array
     constant: Array
 
@@ -43,18 +46,33 @@ class Terms(NamedTuple):
         return cls(np.arange(len(constants)), np.ones(len(constants)), constants)
 
 
+class LogTotals(NamedTuple):
+    values: Array  # the log of each sum
+    shares: Array  # each item's share of its sum
+
+
 class Mixture(NamedTuple):
     """Consecutive items, within `bounds`, that are added up with these weights."""
 
-    bounds: Array
-    log_weights: Array
+    bounds: Indices  # (sums + 1,)
+    log_weights: Array  # (items,)
 
-    def log_totals(self, log_items: Array) -> tuple[Array, Array]:
-        """The log of each sum, and each item's share of it."""
-        return log_sums(log_items + self.log_weights, self.bounds)
+    @property
+    def counts(self) -> Indices:
+        return np.diff(self.bounds)
+
+    def take(self, sums: Indices) -> tuple["Mixture", Indices]:
+        """These sums, which may repeat, and their items."""
+        counts = self.counts[sums]
+        owner, position = expand(counts)
+        items = self.bounds[sums][owner] + position
+        return Mixture(bounds_of(counts), self.log_weights[items]), items
+
+    def log_totals(self, log_items: Array) -> LogTotals:
+        return LogTotals(*log_sums(log_items + self.log_weights, self.bounds))
 
     def per_item(self, values: Array) -> Array:
-        return np.repeat(values, np.diff(self.bounds), axis=0)
+        return np.repeat(values, self.counts, axis=0)
 
     def average(self, values: Array, shares: Array) -> Array:
         return np.asarray(np.add.reduceat((values.T * shares).T, self.bounds[:-1]))
@@ -69,10 +87,11 @@ class Mixture(NamedTuple):
 class Derivatives(NamedTuple):
     """Values and scores by term, and the weighted Hessian: exact, or else a guess or None."""
 
-    values: Array
-    scores: Array
+    values: Array  # (terms,)
+    scores: Array  # (terms, entries or parameters)
     hessian: Array | None
-    guesses: tuple[Array, ...]
+    #: For the next `State`.
+    guesses: Any
     exact: bool = True
     #: Of a linear model's Xᵀ V⁻¹ X, in each entry of the loadings, if they come cheaply with the rest.
     information_slopes: Array | None = None
@@ -98,11 +117,17 @@ class AtMode(NamedTuple):
     #: None if there are no effects.
     structure: Structure | None
     #: For each of the block's effects, its place in the model's order.
-    effects: Array
+    effects: Indices
     #: By row: its term, the slope of its log density in the main predictor, and minus the second derivative.
-    terms: Array
+    terms: Indices
     slopes: Array
     curvatures: Array
+
+    @classmethod
+    def of(
+        cls, structure: Structure | None, effects: Indices, terms: Indices, rows: RowDerivatives
+    ) -> "AtMode":
+        return cls(structure, effects, terms, rows.slopes[:, MEAN].copy(), -rows.bends[:, MEAN, MEAN])
 
 
 class Block(ABC):

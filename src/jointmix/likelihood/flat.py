@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices
+from jointmix.arrays import Array, Indices, run_starts
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Mixture, Shrinkage, State, Terms
-from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.densities import Densities, RowDerivatives, stacked_fixed_parts, stacked_loadings
 from jointmix.likelihood.information import (
     InformationChange,
     fixed_entries,
@@ -16,18 +17,16 @@ from jointmix.likelihood.information import (
     from_groups,
     in_log_sd,
 )
-from jointmix.likelihood.kernels.compiling import PREDICTOR
-from jointmix.likelihood.kernels.lanes import WIDTH, aligned
-from jointmix.likelihood.kernels.layout import evaluate_rows
-from jointmix.likelihood.moving import score_corrections
+from jointmix.likelihood.integrals import Integrals
+from jointmix.likelihood.kernels.layout import Layout
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Cloud, Draws, Posterior, RowCloud, pick, row_clouds
 from jointmix.likelihood.row_sets import MEAN, RowSet
-from jointmix.likelihood.rows import Rows, loadings_of
+from jointmix.likelihood.rows import Rows
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Structure
-from jointmix.likelihood.units import Units, identity_frames, most_rows
+from jointmix.likelihood.units import Units, most_rows, prior_frames
 
 # A direction whose loadings are this small, next to the largest, is one that no row sees.
 _UNSEEN = 1e-7
@@ -35,8 +34,18 @@ _UNSEEN = 1e-7
 _DRAWN_FROM = 512
 
 
+class Pinned(NamedTuple):
+    """Some terms or groups, which may repeat, each with values for the effects of the levels above it."""
+
+    members: Indices
+    effects: Array  # (members, pinned effects)
+
+
 class FlatBlock(Block):
-    """Without a mixture, each term is one unit."""
+    """Without a mixture, each term is one unit.
+
+    The first `n_pinned` effects belong to the levels of a `NestedBlock`, which takes this one `given` them.
+    """
 
     def __init__(
         self,
@@ -45,49 +54,73 @@ class FlatBlock(Block):
         terms: Terms,
         generic: Array,
         mixture: Mixture | None = None,
+        n_pinned: int = 0,
     ) -> None:
-        self.rows, self.terms, self._mixture = Rows(row_sets, n_effects), terms, mixture
+        self.rows = Rows(row_sets, n_effects)
+        self.terms = terms
+        self.n_pinned = n_pinned
+        self._mixture = mixture
+        self._n_free = n_effects - n_pinned
         spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]
         self.log_sd_totals = self.rows.log_sd_totals(spans)
         self._most_rows = most_rows(self.rows.spans, self.rows.n_gaussian)
-        others = self.rows.columns[self.rows.n_gaussian :]
-        self.rank = min(n_effects, int((others["first_fixed"] - others["first"]).sum()))
-        if self.rank > 2 or 1 < self.rank < n_effects:
+        predictors = self._predictors_of_random_columns()
+        self.rank = min(self._n_free, len(predictors))
+        if self.rank > 2 or 1 < self.rank < self._n_free:
             # At generic parameters the rank is that of the designs; at the estimates it could be less.
-            strengths = self._units(generic).rotate()
+            strengths = self._units(self.rows.layout(generic)).rotate()
             self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())
         if not self.rows.peaked:
-            self.n_outer = min(self.rank, int((others["first_fixed"] - others["first"])[:, 1:].sum()))
+            self.n_outer = min(self.rank, int(np.count_nonzero(predictors != MEAN)))
 
-    def _units(self, natural: Array) -> Units:
-        frames = identity_frames(len(self.rows.spans), self.rows.n_effects)
-        return Units(self.rows.layout(natural), frames, self.rank, self._most_rows)
+    def _predictors_of_random_columns(self) -> Indices:
+        """Those columns of the non-Gaussian rows that load on an effect which is not pinned."""
+        n_gaussian = self.rows.sets["end_entry"][: self.rows.n_gaussian].max(initial=0)
+        entries = self.rows.entries[n_gaussian:]
+        entries = entries[entries["place"] > self.n_pinned]
+        return np.asarray(entries["predictor"][run_starts(entries["column"])])
 
-    def _placed(
-        self, natural: Array, scheme: Scheme, guesses: tuple[Array, ...]
-    ) -> tuple[Units, tuple[Array, ...]]:
-        units = self._units(natural)
+    def _units(self, layout: Layout, pinned_effects: Array | float = 0.0) -> Units:
+        frames = prior_frames(len(layout.spans), self.n_pinned, self._n_free)
+        frames[:, 1 : 1 + self.n_pinned, 0] = pinned_effects
+        return Units(layout, frames, self.rank, self._most_rows)
+
+    def _place(self, units: Units, scheme: Scheme, guesses: Array | None, tolerance: float) -> Array | None:
+        """Gives the modes, if it looked for them."""
         if self.rows.n_gaussian:
             units.condition()
         if 0 < scheme.outer < self.rank:
             units.rotate(scheme.outer)
-            return units, (
-                units.adapt_given_outer(scheme.outer, guesses[0] if guesses else None, scheme.mode_tolerance),
-            )
+            return units.adapt_given_outer(scheme.outer, guesses, tolerance)
         # The ladder wants the strongest directions first. An intercept and a slope come that way.
         n_sources = self.rows.sets["n_random"][self.rows.n_gaussian :].sum()
         unordered = self.rank > 2 or (self.rank == 2 and n_sources > 1)
-        if 0 < self.rank < self.rows.n_effects or (unordered and scheme.automatic):
+        if 0 < self.rank < self._n_free or (unordered and scheme.automatic):
             units.rotate()
-        if self.rank == 0 or not scheme.request.adapted:
-            return units, ()
-        return units, (units.adapt(guesses[0] if guesses else None, scheme.mode_tolerance),)
+        return units.adapt(guesses, tolerance) if self.rank and scheme.request.adapted else None
 
-    def _per_unit(self, values: Array) -> Array:
-        return values if self._mixture is None else self._mixture.per_item(values)
+    def _placed(self, natural: Array, scheme: Scheme, guesses: Array | None) -> Integrals:
+        units = self._units(self.rows.layout(natural))
+        modes = self._place(units, scheme, guesses, scheme.mode_tolerance)
+        return Integrals(units, self._mixture, scheme, modes)
+
+    def given(
+        self, layout: Layout, scheme: Scheme, pinned: Pinned, modes: Array, tolerance: float
+    ) -> Integrals:
+        """Some terms with their outer effects pinned. `modes`, (units, rank), are guesses and are updated."""
+        sources, effects = pinned
+        mixture = None
+        if self._mixture is not None:
+            mixture, sources = self._mixture.take(pinned.members)
+            effects = mixture.per_item(effects)
+        units = self._units(layout._replace(spans=layout.spans[sources]), effects)
+        found = self._place(units, scheme, modes[sources], tolerance)
+        if found is not None:
+            modes[sources] = found
+        return Integrals(units, mixture, scheme, found)
 
     def strengths(self, natural: Array) -> Array:
-        units = self._units(natural)
+        units = self._units(self.rows.layout(natural))
         if self.rows.n_gaussian:
             units.condition()
         return np.asarray(np.quantile(units.rotate(self.n_outer), 0.9, axis=0))
@@ -95,14 +128,15 @@ class FlatBlock(Block):
     def farthest_peaks(self, natural: Array, scheme: Scheme, state: State) -> Array:
         if not self.rows.peaked:
             return super().farthest_peaks(natural, scheme, state)
-        units, _ = self._placed(natural, scheme, state.guesses)
+        units = self._placed(natural, scheme, state.guesses).units
         by_unit = np.max([units.farthest_peaks(index) for index in self.rows.peaked], axis=0)
         return np.asarray(
             by_unit if self._mixture is None else np.maximum.reduceat(by_unit, self._mixture.bounds[:-1])
         )
 
     def shrinkage(self, natural: Array, state: State) -> Shrinkage:
-        units, weights = self._units(natural), state.weights
+        units = self._units(self.rows.layout(natural))
+        weights = state.weights
         units.condition()
         coefficients = units.layout.coefficients
         frames = units.placement.frames
@@ -140,72 +174,42 @@ class FlatBlock(Block):
         return from_entries(self.rows, point, in_log_sd(self.rows, columns, weights), len(cov))
 
     def at_mode(self, natural: Array, state: State) -> AtMode:
-        units, _ = self._placed(natural, Scheme(), state.guesses)
+        units = self._placed(natural, Scheme(), state.guesses).units
         layout = units.layout
         size = self.rows.n_effects
         sizes = np.diff(self.rows.spans[:, 0])[:, 0]
         terms = np.repeat(np.arange(len(sizes)), sizes)
-        modes = np.repeat(units.placement.frames[:, 1:, 0], sizes, axis=0)
-        predictors = [
-            layout.given[PREDICTOR + place] + np.einsum("jk,jk->j", loadings_of(layout, 0, place), modes)
-            for place in range(layout.n_random)
-        ]
-        structure = Structure([terms], [size]) if size else None
+        modes = np.repeat(units.placement.frames[:, 1:, 0], sizes * layout.n_random, axis=0)
+        predictors = stacked_fixed_parts(layout) + np.einsum("jk,jk->j", stacked_loadings(layout), modes)
         if layout.n_gaussian:
-            return AtMode(structure, np.arange(size), terms, -predictors[MEAN], np.ones(len(terms)))
-        cells = aligned(n_channels(int(layout.sets["n_predictors"][0])), len(terms), WIDTH)
-        cells[: layout.n_random] = np.array(predictors)[:, :, None]
-        evaluate_rows(layout.sets["kernel"][0], layout.given, cells, layout.n_random)
-        return AtMode(structure, np.arange(size), terms, cells[1, :, 0].copy(), -cells[2, :, 0])
+            rows = RowDerivatives.of_gaussian(predictors)
+        else:
+            densities = Densities(layout, 1)
+            densities.evaluate(predictors[:, None])
+            rows = densities.derivatives(0)
+        return AtMode.of(Structure([terms], [size]) if size else None, np.arange(size), terms, rows)
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
-        units, _ = self._placed(natural, scheme, state.guesses)
-
-        def values(levels: Array) -> Array:
-            found = units.log_integrals(scheme.assign(self.rank, self._per_unit(levels)))
-            return found if self._mixture is None else self._mixture.log_totals(found)[0]
-
-        return values
+        return self._placed(natural, scheme, state.guesses).values
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
-        units, guesses = self._placed(natural, scheme, state.guesses)
-        levels, weights, mixture = self._per_unit(state.levels), self._per_unit(state.weights), self._mixture
-        moving = scheme.moving and self.rank > 0
-        if mixture is not None and not moving:
-            # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
-            shared = np.where(mixture.per_item(np.diff(mixture.bounds)) > 1, levels, -1)
-            weights = weights * mixture.log_totals(units.log_integrals(scheme.assign(self.rank, shared)))[1]
-        sums = units.derivatives(scheme.assign(self.rank, levels), None if moving else weights, moving)
-        values, scores, hessian = sums.log_integrals, sums.scores, sums.hessian
-        if moving:
-            scores = scores + score_corrections(units, sums)
-        if mixture is not None:
-            values, shares = mixture.log_totals(values)
-            scores, spread = mixture.scores(scores, shares, weights)
-            hessian = hessian if moving else hessian + spread
-        return Derivatives(values, scores, None if moving else hessian, guesses, not moving)
+        integrals = self._placed(natural, scheme, state.guesses)
+        if scheme.moving and self.rank:
+            return integrals.moving_derivatives(state.levels)
+        return integrals.derivatives(state.levels, state.weights)
 
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        units, _ = self._placed(natural, scheme, state.guesses)
-        sums = units.derivatives(scheme.assign(self.rank, self._per_unit(state.levels)), None, moments=True)
-        moments = sums.moments[:, : 1 + self.rows.n_effects, : 1 + self.rows.n_effects]
-        if self._mixture is not None:
-            moments = self._mixture.average(moments, self._mixture.log_totals(sums.log_integrals)[1])
-        return [Posterior.from_moments(moments)]
+        return [Posterior.from_moments(self._placed(natural, scheme, state.guesses).moments(state.levels))]
 
     def unit_shares(self, natural: Array, scheme: Scheme, state: State) -> Array:
         """Each unit's share of its term."""
         if self._mixture is None:
             return np.ones(len(self.rows.spans))
-        rules = scheme.assign(self.rank, self._per_unit(state.levels))
-        return self._mixture.log_totals(self._placed(natural, scheme, state.guesses)[0].log_integrals(rules))[
-            1
-        ]
+        return self._placed(natural, scheme, state.guesses).shares(state.levels)
 
     def clouds(self, natural: Array, scheme: Scheme, state: State) -> Iterator[Cloud]:
-        return self._placed(natural, scheme, state.guesses)[0].clouds(
-            scheme.assign(self.rank, self._per_unit(state.levels))
-        )
+        integrals = self._placed(natural, scheme, state.guesses)
+        return integrals.units.clouds(integrals.rules(state.levels))
 
     def row_clouds(
         self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
@@ -217,7 +221,7 @@ class FlatBlock(Block):
         self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
     ) -> Draws:
         sample = Scheme(Request("qmc", _DRAWN_FROM * max(self.rank, 1)))
-        units, _ = self._placed(natural, sample, ())
+        units = self._placed(natural, sample, None).units
         n_units = len(self.rows.spans)
         rules = list(sample.assign(self.rank, np.zeros(n_units, dtype=np.int64)))
         z = np.empty((n_units, count, self.rows.n_effects))
@@ -225,6 +229,6 @@ class FlatBlock(Block):
             z[cloud.units] = cloud.draw(rng, count)
         if self._mixture is None:
             return Draws([z], z, np.broadcast_to(np.arange(n_units)[:, None], (n_units, count)))
-        shares = self._mixture.log_totals(units.log_integrals(rules))[1]
+        shares = self._mixture.log_totals(units.log_integrals(rules)).shares
         chosen = pick(shares, self._mixture.bounds, rng, count)
         return Draws([z[chosen, np.arange(count)]], z, chosen)

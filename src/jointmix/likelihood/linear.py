@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
 from jointmix.likelihood.block import Derivatives, State
 from jointmix.likelihood.information import in_log_sd
 from jointmix.likelihood.kernels.linear import RowSums, add_rows
@@ -31,13 +31,18 @@ class _Design(NamedTuple):
     fixed: Array  # A, (rows, columns)
 
 
+class _Whitened(NamedTuple):
+    absorbed: Array  # H⁻¹ Cᵀ times some columns, (effects, columns)
+    residual: Array  # V⁻¹ times them, (rows, columns)
+
+
 class LinearRows:
     """`row_terms` and `effect_terms` give the term of each row and of each effect."""
 
-    def __init__(self, rows: Rows, structure: Structure, row_terms: Array, effect_terms: Array) -> None:
+    def __init__(self, rows: Rows, structure: Structure, row_terms: Indices, effect_terms: Indices) -> None:
         self._rows, self._structure = rows, structure
         self._row_terms, self._effect_terms = row_terms, effect_terms
-        _, self._first_fixed, _ = rows.columns[0, MEAN].tolist()
+        self._first_fixed = int(rows.columns["first_fixed"][0, MEAN])
         # Entries are in the order of their columns: the loadings', the fixed ones, and any of a log SD.
         of_mean = rows.entries[rows.entries["predictor"] == MEAN]
         self._n_random = int(np.count_nonzero(of_mean["place"]))
@@ -56,13 +61,12 @@ class LinearRows:
 
     def _factorised(self, design: _Design, coefficients: Array) -> tuple[Array, Precision]:
         loadings = design.random.T @ coefficients
-        return loadings, Precision(self._structure, loadings, np.ones(len(loadings)))
+        return loadings, Precision(self._structure, loadings)
 
-    def _whitened(self, loadings: Array, precision: Precision, columns: Array) -> tuple[Array, Array]:
-        """H⁻¹ Cᵀ and V⁻¹, times the columns."""
+    def _whitened(self, loadings: Array, precision: Precision, columns: Array) -> _Whitened:
         absorbed = precision.solve(self._structure.to_effects(loadings, columns))
         residual = self._structure.to_rows(loadings, absorbed)
-        return absorbed, np.subtract(columns, residual, out=residual)
+        return _Whitened(absorbed, np.subtract(columns, residual, out=residual))
 
     def _coefficients(self, natural: Array) -> tuple[Array, Array]:
         """Of the loadings, and of A."""
@@ -91,7 +95,7 @@ class LinearRows:
 
         moved = structure.to_rows(loadings, sums.pulls)
         moved += sums.direct
-        whitened = self._whitened(loadings, precision, moved)[1]
+        whitened = self._whitened(loadings, precision, moved).residual
         row_weights = state.weights[self._row_terms]
         by_log_sd = in_log_sd(rows, residual, row_weights)
         if (state.weights != 1).any():
@@ -105,7 +109,7 @@ class LinearRows:
         hessian[fixed, fixed] = -(design.fixed.T @ residual)
         kept = _Kept(state.weights @ sums.scores[:, :n_random], hessian[:n_random, :n_random])
         slopes = np.concatenate([self._information_slopes(design, absorbed, residual), by_log_sd])
-        return Derivatives(sums.values, sums.scores, hessian, kept, False, slopes)
+        return Derivatives(sums.values, sums.scores, hessian, kept, exact=False, information_slopes=slopes)
 
     def _information_slopes(self, design: _Design, absorbed: Array, residual: Array) -> Array:
         """With D the derivative of C in an entry, Aᵀ V⁻¹ A moves by −Aᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ A."""
@@ -132,7 +136,7 @@ class LinearRows:
         derivatives are included. Otherwise it has no columns.
         """
         assert state.information_slopes is not None
-        last, n_random = _Kept(*state.guesses), self._n_random
+        last, n_random = state.guesses, self._n_random
         on_effects, on_fixed = self._coefficients(point.natural)
         jacobian = self._rows.jacobian(point)
         spread, restricted = jacobian[n_random:, : len(root)] @ root, np.zeros(len(jacobian))

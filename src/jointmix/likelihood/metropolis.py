@@ -3,41 +3,33 @@
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
-from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.kernels.compiling import PREDICTOR
-from jointmix.likelihood.kernels.lanes import aligned
-from jointmix.likelihood.kernels.layout import Layout, evaluate_rows
-from jointmix.likelihood.sparse import Structure
+from jointmix.likelihood.densities import Densities, stacked_fixed_parts
+from jointmix.likelihood.joint_mode import JointMode
 
 # Steps of 2.4 conditional standard deviations forget over a third of the start's error in each sweep.
-_SWEEPS, _STEP = 15, 2.4
+_SWEEPS = 15
+_STEP = 2.4
 
 
-def sweep(
-    structure: Structure, layout: Layout, loadings: Array, weights: Array, z: Array, rng: np.random.Generator
-) -> None:
-    """Random-walk Metropolis on `z`, (effects, a whole number of lanes). `weights` are the rows' at the mode.
+def sweep(mode: JointMode, z: Array, rng: np.random.Generator) -> None:
+    """Random-walk Metropolis on `z`, (effects, a whole number of lanes).
 
     The groups of one factor share no rows, so they all take their steps together.
     """
-    cells = aligned(n_channels(int(layout.sets["n_predictors"][0])), len(loadings), z.shape[1])
-
-    def log_densities(predictor: Array) -> Array:
-        cells[0] = predictor
-        evaluate_rows(layout.sets["kernel"][0], layout.given, cells, 1)
-        return np.asarray(cells[0])
-
-    predictor = layout.given[PREDICTOR][:, None] + structure.to_rows(loadings, z)
-    current = log_densities(predictor).copy()
-    sizes = _STEP / np.sqrt(1 + structure.to_effects(loadings**2, np.maximum(weights, 0)))
-    columns = [np.unique(index, return_inverse=True) for index in structure.index.T]
+    count = z.shape[1]
+    densities = Densities(mode.layout, count)
+    predictors = mode.by_row(stacked_fixed_parts(mode.layout)[:, None] + mode.to_rows(z))
+    current = densities.evaluate(predictors.reshape(-1, count)).copy()
+    sizes = _STEP / np.sqrt(1 + mode.structure.to_effects(mode.loadings**2, mode.rows.positive_weights))
+    loadings = mode.by_row(mode.loadings)
+    columns = [np.unique(index, return_inverse=True) for index in mode.by_row(mode.structure.index)[:, 0].T]
     for _ in range(_SWEEPS):
-        for (own, group), loading in zip(columns, loadings.T, strict=True):
-            step = sizes[own, None] * rng.standard_normal((len(own), z.shape[1]))
-            trial = predictor + loading[:, None] * step[group]
-            proposed = log_densities(trial)
+        for place, (own, group) in enumerate(columns):
+            step = sizes[own, None] * rng.standard_normal((len(own), count))
+            trial = predictors + loadings[:, :, place, None] * step[group, None]
+            proposed = densities.evaluate(trial.reshape(-1, count))
             gain = group_sums(proposed - current, group, len(own)) - step * (z[own] + step / 2)
             accepted = gain > -rng.standard_exponential(gain.shape)
             z[own] += step * accepted
-            np.copyto(predictor, trial, where=accepted[group])
+            np.copyto(predictors, trial, where=accepted[group, None])
             np.copyto(current, proposed, where=accepted[group])

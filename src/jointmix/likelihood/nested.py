@@ -1,67 +1,115 @@
-"""Nested grouping factors, by quadrature at each level.
+"""Levels of grouping above a flat block, by quadrature at each.
 
-At each node of a group, its children are independent integrals with the outer effects pinned.
-The innermost groups are ordinary units.
+At each node of a group, its children are independent integrals with the outer effects pinned. The children
+of the last outer level, the *leaves*, are the terms of the inner block.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices, expand, group_sums
-from jointmix.integration.adaptation import find_modes, place
+from jointmix.arrays import Array, Indices, expand, group_bounds, group_sums
+from jointmix.integration.adaptation import Adaptation, adapt
 from jointmix.integration.rules import Rule, gauss_hermite
 from jointmix.likelihood.block import Block, Derivatives, Mixture, State, Terms
+from jointmix.likelihood.flat import FlatBlock, Pinned
+from jointmix.likelihood.integrals import Integrals
 from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
-from jointmix.likelihood.row_sets import RowSet
-from jointmix.likelihood.rows import Rows
+from jointmix.likelihood.rows import LogSd
 from jointmix.likelihood.scheme import Scheme
-from jointmix.likelihood.units import Units, most_rows
 
-# Outer modes need only be near: differences over half a standard deviation ignore the inner noise.
-_SPACING, _TOLERANCE, _INNER_TOLERANCE = 0.5, 0.1, 1e-3
-_UNITS_AT_ONCE = 100_000
+# In posterior SDs. Outer modes need only be near, and differences over half an SD ignore the inner noise.
+_SPACING = 0.5
+_TOLERANCE = 0.1
+_INNER_TOLERANCE = 1e-3
+# A coarse rule depends on where it is centred.
+_COARSE_TOLERANCE = 1e-4
+_LEAVES_AT_ONCE = 100_000
+
+
+class OuterLevel:
+    """`parents` has the group of each child: of each group of the next level, or of each leaf."""
+
+    def __init__(self, n_effects: int, parents: Indices) -> None:
+        self.n_effects = n_effects
+        self.parents = parents
+        self.n_groups = int(parents.max()) + 1
+        self._children = np.argsort(parents, kind="stable")
+        self._bounds = group_bounds(parents, self.n_groups)
+
+    def below(self, above: Pinned, points: Array) -> "_Children":
+        """Of these groups, at each of their points (groups, nodes, effects)."""
+        count = points.shape[1]
+        firsts = self._bounds[above.members]
+        node, position = expand(np.repeat(self._bounds[above.members + 1] - firsts, count))
+        effects = np.column_stack(
+            [np.repeat(above.effects, count, axis=0), points.reshape(-1, self.n_effects)]
+        )
+        return _Children(Pinned(self._children[firsts[node // count] + position], effects[node]), node)
+
+
+class _Children(NamedTuple):
+    pinned: Pinned
+    #: The node that each hangs from.
+    node: Indices
 
 
 class _Layer(NamedTuple):
-    """The nodes of some groups at one depth, and the node that each child hangs from."""
+    """The nodes of some groups at one depth."""
 
-    groups: Array
-    points: Array
+    groups: Indices
+    points: Array  # (groups × nodes, effects)
     mixture: Mixture
-    parent: Array
+    children: _Children
+
+    def sums(self, by_child: Array) -> Array:
+        """By node."""
+        return group_sums(by_child, self.children.node, len(self.points))
+
+
+class _Guesses(NamedTuple):
+    """The latest of each, from whichever node came last."""
+
+    outer: list[Adaptation]  # by depth
+    inner_modes: Array  # (the inner block's units, its rank)
 
 
 class NestedBlock(Block):
-    """`groups` gives each level's codes, outermost first and rising, and `effects` its places in z.
+    """The effects of `levels`, outermost first, are those that `inner` has pinned, in that order.
 
+    `terms` are the outermost groups; the leaves' constants are added to theirs. Every sign is the one in the
+    likelihood, so a negative leaf divides a positive group's integrand and multiplies a negative group's.
     `at_once` builds the same rows as a block for Laplace's method, which has the levels' joint covariance.
     """
 
     def __init__(
         self,
-        row_set: RowSet,
-        groups: Sequence[Indices],
-        effects: Sequence[Indices],
+        inner: FlatBlock,
+        levels: Sequence[OuterLevel],
         terms: Terms,
         at_once: Callable[[], LaplaceBlock],
     ) -> None:
-        starts = [np.searchsorted(codes, np.arange(codes[-1] + 2)) for codes in groups]
-        #: For each level but the innermost, the bounds of each group's children.
-        self.children = children = [np.searchsorted(inner, outer) for outer, inner in pairwise(starts)]
-        self.sizes = [len(own) for own in effects]
-        self.rank = sum(self.sizes)
-        leaves = replace(row_set, spans=np.column_stack([starts[-1][:-1], starts[-1][1:]]))
-        self.rows = Rows([leaves.with_effects(np.concatenate(effects))], self.rank)
-        self.terms = terms
+        self.inner = inner
+        self.levels = levels
+        self.rows = inner.rows
+        self.rank = inner.n_pinned + inner.rank
         self._at_once = at_once
-        self.most_rows = most_rows(self.rows.spans, 0)
-        self.n_groups = [len(terms.sign), *(int(bounds[-1]) for bounds in children)]
-        self.leaves_before = np.searchsorted(starts[-1], starts[0])
+        roots = np.arange(len(inner.terms.sign))
+        for level in reversed(levels):
+            roots = level.parents[roots]
+        #: By leaf: its power in its group's integrand.
+        self.powers = inner.terms.sign * terms.sign[roots]
+        #: By term.
+        self.n_leaves = np.bincount(roots)
+
+        def totals(by_leaf: Array) -> Array:
+            return group_sums((by_leaf.T * self.powers).T, roots, len(terms.sign))
+
+        self.terms = terms._replace(constant=terms.constant + totals(inner.terms.constant))
+        self.log_sd_totals = [LogSd(totals(one.design), one.parameters) for one in inner.log_sd_totals]
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
         walk = _Walk(self, natural, scheme, state)
@@ -75,39 +123,30 @@ class NestedBlock(Block):
         return values
 
     def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
-        walk, n_entries = _Walk(self, natural, scheme, state), len(self.rows.entries)
-        values, scores = np.zeros(self.n_groups[0]), np.zeros((self.n_groups[0], n_entries))
+        walk = _Walk(self, natural, scheme, state)
+        n_entries = len(self.rows.entries)
+        values = np.zeros(len(state.levels))
+        scores = np.zeros((len(values), n_entries))
         hessian = np.zeros((n_entries, n_entries))
         for tree in walk.trees(state.levels):
-            *node_weights, leaf_weights = tree.weights(state.weights[tree.roots])
-            sums = tree.units.derivatives(tree.leaf_rule, leaf_weights)
-            below = sums.scores
-            hessian += sums.hessian
-            for layer, shares, weights in reversed(
-                list(zip(tree.layers, tree.shares, node_weights, strict=True))
-            ):
-                below, spread = layer.mixture.scores(
-                    group_sums(below, layer.parent, len(shares)), shares, weights
-                )
-                hessian += spread
-            values[tree.roots], scores[tree.roots] = tree.values, below
-        return Derivatives(values, scores, hessian, tuple(walk.guesses), exact=not scheme.moving)
+            values[tree.roots] = tree.values
+            scores[tree.roots], own = tree.derivatives(state.weights[tree.roots])
+            hessian += own
+        return Derivatives(values, scores, hessian, walk.guesses, exact=not scheme.moving)
 
     def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        totals = [
-            np.zeros((count, 1 + size, 1 + size))
-            for count, size in zip(self.n_groups, self.sizes, strict=True)
-        ]
-        own = np.array([0, *range(1 + self.rank - self.sizes[-1], 1 + self.rank)])
+        own = np.r_[0, 1 + self.inner.n_pinned : 1 + self.rows.n_effects]
+        of_leaves = np.zeros((len(self.powers), len(own), len(own)))
+        by_depth = [np.zeros((one.n_groups, 1 + one.n_effects, 1 + one.n_effects)) for one in self.levels]
         for tree in _Walk(self, natural, scheme, state).trees(state.levels):
-            *node_weights, leaf_weights = tree.weights(np.ones(len(tree.roots)))
-            for total, layer, weights in zip(totals, tree.layers, node_weights, strict=False):
-                points = np.column_stack([np.ones(len(weights)), layer.points])
-                moments = weights[:, None, None] * points[:, :, None] * points[:, None, :]
+            weights = tree.weights(np.ones(len(tree.roots)))
+            for total, layer, by_node in zip(by_depth, tree.layers, weights.nodes, strict=True):
+                points = np.column_stack([np.ones(len(by_node)), layer.points])
+                moments = by_node[:, None, None] * points[:, :, None] * points[:, None, :]
                 total += group_sums(moments, layer.mixture.per_item(layer.groups), len(total))
-            moments = tree.units.derivatives(tree.leaf_rule, None, moments=True).moments[:, own[:, None], own]
-            totals[-1] += group_sums(leaf_weights[:, None, None] * moments, tree.leaves, len(totals[-1]))
-        return [Posterior.from_moments(total) for total in totals]
+            moments = tree.integrals.moments(tree.leaf_levels)[:, own[:, None], own]
+            of_leaves += group_sums(weights.leaves[:, None, None] * moments, tree.leaves, len(of_leaves))
+        return [Posterior.from_moments(total) for total in (*by_depth, of_leaves)]
 
     def with_one_mode(self, state: State) -> tuple[LaplaceBlock, State]:
         block = self._at_once()
@@ -128,107 +167,120 @@ class NestedBlock(Block):
         )
 
 
+def _outermost(groups: Indices) -> Pinned:
+    return Pinned(groups, np.empty((len(groups), 0)))
+
+
 class _Walk:
-    """The block at one set of parameters. `guesses` holds centres and scales by depth, then leaf modes."""
+    """The block at one set of parameters."""
 
     def __init__(self, block: NestedBlock, natural: Array, scheme: Scheme, state: State) -> None:
-        self.block, self.scheme = block, scheme
+        self.block = block
+        self.scheme = scheme
+        self._inner_scheme = replace(scheme, outer=block.inner.n_outer) if scheme.automatic else scheme
         self._layout = block.rows.layout(natural)
-        self.guesses = [guess.copy() for guess in state.guesses]
-        if not self.guesses:
-            for count, size in zip(block.n_groups, block.sizes, strict=True):
-                self.guesses += [np.zeros((count, size)), np.tile(np.eye(size), (count, 1, 1))]
-        roots = np.arange(block.n_groups[0])
-        self._adapt(0, roots, np.empty((len(roots), 0)))
+        last = state.guesses or _Guesses(
+            [Adaptation.of_prior(level.n_groups, level.n_effects) for level in block.levels],
+            np.zeros((len(block.rows.spans), block.inner.rank)),
+        )
+        outer = [Adaptation(one.centres.copy(), one.scales.copy()) for one in last.outer]
+        self.guesses = _Guesses(outer, last.inner_modes.copy())
+        # The outermost groups have nothing pinned, so they are adapted once and for all.
+        self._adapt(0, _outermost(np.arange(block.levels[0].n_groups)))
 
-    def leaves(self, groups: Array, pinned: Array, tolerance: float) -> Units:
-        size, n_effects = self.block.sizes[-1], self.block.rank
-        frames = np.zeros((len(groups), 1 + n_effects, 1 + size))
-        frames[:, 0, 0], frames[:, 1:-size, 0], frames[:, -size:, 1:] = 1.0, pinned, np.eye(size)
-        layout = self._layout._replace(spans=self._layout.spans[groups])
-        units = Units(layout, frames, size, self.block.most_rows)
-        if self.scheme.request.adapted:
-            self.guesses[-2][groups] = units.adapt(self.guesses[-2][groups], tolerance)
-        return units
+    def leaves(self, pinned: Pinned, tolerance: float) -> Integrals:
+        return self.block.inner.given(
+            self._layout, self._inner_scheme, pinned, self.guesses.inner_modes, tolerance
+        )
 
-    def _descend(self, depth: int, groups: Array, pinned: Array, points: Array) -> tuple[Array, Array, Array]:
-        """The children at each of the points (groups, nodes, effects): group, pinned effects, parent."""
-        bounds, count = self.block.children[depth], points.shape[1]
-        parent, position = expand(np.repeat(bounds[groups + 1] - bounds[groups], count))
-        above = np.column_stack([np.repeat(pinned, count, axis=0), points.reshape(-1, points.shape[2])])
-        return bounds[groups][parent // count] + position, above[parent], parent
-
-    def _laplace(self, depth: int, groups: Array, pinned: Array) -> Array:
-        one_node = gauss_hermite((1,) * self.block.sizes[depth])
-        if depth == len(self.block.children):
-            return self.leaves(groups, pinned, _INNER_TOLERANCE).log_integrals(
-                [(one_node, np.arange(len(groups)))]
-            )
-        layer, children, below = self.layer(depth, groups, pinned, one_node)
-        totals = group_sums(self._laplace(depth + 1, children, below), layer.parent, len(groups))
+    def _rough_values(self, depth: int, pinned: Pinned) -> Array:
+        """What these groups or leaves add to their parents' log integrands, by Laplace's rule."""
+        if depth == len(self.block.levels):
+            return self.block.powers[pinned.members] * self.leaves(pinned, _INNER_TOLERANCE).rough_values()
+        layer = self.layer(depth, pinned, gauss_hermite((1,) * self.block.levels[depth].n_effects))
+        totals = layer.sums(self._rough_values(depth + 1, layer.children.pinned))
         return np.asarray(totals + layer.mixture.log_weights)
 
-    def _adapt(self, depth: int, groups: Array, pinned: Array) -> tuple[Array, Array]:
+    def _adapt(self, depth: int, groups: Pinned) -> Adaptation:
         def log_f(points: Array) -> Array:
-            children, below, parent = self._descend(depth, groups, pinned, points)
-            return group_sums(self._laplace(depth + 1, children, below), parent, parent[-1] + 1).reshape(
-                len(groups), -1
-            )
+            children = self.block.levels[depth].below(groups, points)
+            values = self._rough_values(depth + 1, children.pinned)
+            return np.bincount(children.node, values).reshape(points.shape[:2])
 
-        centres, scales = self.guesses[2 * depth][groups], self.guesses[2 * depth + 1][groups]
+        kept = self.guesses.outer[depth]
+        found = kept.take(groups.members)
         if self.scheme.request.adapted:
-            centres, scales = find_modes(
-                log_f, centres, scales, _SPACING, 1e-4 if self.scheme.moving else _TOLERANCE
-            )
-            self.guesses[2 * depth][groups], self.guesses[2 * depth + 1][groups] = centres, scales
-        return centres, scales
+            found = adapt(log_f, found, _SPACING, _COARSE_TOLERANCE if self.scheme.moving else _TOLERANCE)
+            kept.centres[groups.members] = found.centres
+            kept.scales[groups.members] = found.scales
+        return found
 
-    def layer(self, depth: int, groups: Array, pinned: Array, rule: Rule) -> tuple[_Layer, Array, Array]:
-        # The outermost groups have nothing pinned, so they were adapted once and for all.
-        centres, scales = (
-            self._adapt(depth, groups, pinned) if depth else (guess[groups] for guess in self.guesses[:2])
-        )
-        points = place(centres, scales, rule.nodes)
-        log_weights = (
-            rule.log_volumes - np.square(points).sum(axis=2) / 2 + np.linalg.slogdet(scales)[1][:, None]
-        )
-        mixture = Mixture(np.arange(len(groups) + 1) * len(rule.nodes), log_weights.reshape(-1))
-        children, below, parent = self._descend(depth, groups, pinned, points)
-        return _Layer(groups, points.reshape(-1, points.shape[2]), mixture, parent), children, below
+    def layer(self, depth: int, groups: Pinned, rule: Rule) -> _Layer:
+        adapted = self._adapt(depth, groups) if depth else self.guesses.outer[0].take(groups.members)
+        points = adapted.place(rule.nodes)
+        log_jacobians = np.linalg.slogdet(adapted.scales).logabsdet
+        log_weights = rule.log_volumes - np.square(points).sum(axis=2) / 2 + log_jacobians[:, None]
+        mixture = Mixture(np.arange(len(points) + 1) * len(rule.nodes), log_weights.ravel())
+        children = self.block.levels[depth].below(groups, points)
+        return _Layer(groups.members, points.reshape(-1, points.shape[2]), mixture, children)
 
-    def trees(self, levels: Array) -> Iterator["_Tree"]:
-        """The outermost groups that have a level, a manageable number at a time."""
-        for level in np.unique(levels[levels >= 0]):
-            rules = [self.scheme.rule(size, int(level)) for size in self.block.sizes]
+    def trees(self, levels: Indices) -> Iterator["_Tree"]:
+        """The outermost groups that have a level on the ladder, a manageable number at a time."""
+        for level in np.unique(levels[levels >= 0]).tolist():
+            rules = [self.scheme.rule(one.n_effects, level) for one in self.block.levels]
             roots = np.flatnonzero(levels == level)
-            copies = np.prod([len(rule.nodes) for rule in rules[:-1]])
-            batch = np.cumsum(np.diff(self.block.leaves_before)[roots]) * copies // _UNITS_AT_ONCE
+            copies = np.prod([len(rule.nodes) for rule in rules])
+            batch = np.cumsum(self.block.n_leaves[roots]) * copies // _LEAVES_AT_ONCE
             for some in np.split(roots, np.flatnonzero(np.diff(batch)) + 1):
-                yield _Tree(self, some, rules)
+                yield _Tree(self, some, rules, level)
+
+
+class _Weights(NamedTuple):
+    """Posterior weights: of the nodes at each depth, and of the leaves that hang from the last."""
+
+    nodes: list[Array]
+    leaves: Array
 
 
 class _Tree:
     """All the nodes under some outermost groups, with each node's share of its group's integral."""
 
-    def __init__(self, walk: _Walk, roots: Array, rules: Sequence[Rule]) -> None:
-        self.roots, self.layers = roots, list[_Layer]()
-        groups, pinned = roots, np.empty((len(roots), 0))
-        for depth, rule in enumerate(rules[:-1]):
-            layer, groups, pinned = walk.layer(depth, groups, pinned, rule)
-            self.layers.append(layer)
-        self.leaves, self.units = groups, walk.leaves(groups, pinned, walk.scheme.mode_tolerance)
-        self.leaf_rule = [(rules[-1], np.arange(len(groups)))]
-        self.values, self.shares = self.units.log_integrals(self.leaf_rule), list[Array]()
+    def __init__(self, walk: _Walk, roots: Indices, rules: Sequence[Rule], level: int) -> None:
+        self.roots = roots
+        self.layers: list[_Layer] = []
+        pinned = _outermost(roots)
+        for depth, rule in enumerate(rules):
+            self.layers.append(walk.layer(depth, pinned, rule))
+            pinned = self.layers[-1].children.pinned
+        self.leaves = pinned.members
+        self.leaf_levels = np.full(len(self.leaves), level)
+        self.integrals = walk.leaves(pinned, walk.scheme.mode_tolerance)
+        self._powers = walk.block.powers[self.leaves]
+        self.values = self._powers * self.integrals.values(self.leaf_levels)
+        self._shares: list[Array] = []
         for layer in reversed(self.layers):
-            self.values, shares = layer.mixture.log_totals(
-                group_sums(self.values, layer.parent, len(layer.points))
-            )
-            self.shares.insert(0, shares)
+            self.values, shares = layer.mixture.log_totals(layer.sums(self.values))
+            self._shares.insert(0, shares)
 
-    def weights(self, root_weights: Array) -> list[Array]:
-        """The posterior weight of the nodes at each depth, then of the leaves."""
-        found, weights = [], root_weights
-        for layer, shares in zip(self.layers, self.shares, strict=True):
-            found.append(layer.mixture.per_item(weights) * shares)
-            weights = found[-1][layer.parent]
-        return [*found, weights]
+    def weights(self, root_weights: Array) -> _Weights:
+        by_depth = []
+        weights = root_weights
+        for layer, shares in zip(self.layers, self._shares, strict=True):
+            by_depth.append(layer.mixture.per_item(weights) * shares)
+            weights = by_depth[-1][layer.children.node]
+        return _Weights(by_depth, weights)
+
+    def derivatives(self, root_weights: Array) -> tuple[Array, Array]:
+        """The roots' scores and their weighted Hessian, by Louis's identity at each depth."""
+        weights = self.weights(root_weights)
+        inner = self.integrals.derivatives(self.leaf_levels, self._powers * weights.leaves)
+        assert inner.hessian is not None
+        hessian = inner.hessian
+        scores = inner.scores
+        scores[self._powers < 0] *= -1
+        for depth, layer in reversed(list(enumerate(self.layers))):
+            scores, spread = layer.mixture.scores(
+                layer.sums(scores), self._shares[depth], weights.nodes[depth]
+            )
+            hessian += spread
+        return scores, hessian

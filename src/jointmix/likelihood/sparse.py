@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from jointmix.arrays import Array, bounds_of, group_bounds
+from jointmix.arrays import Array, Indices, bounds_of, group_bounds
 from jointmix.likelihood.kernels import narrow
 from jointmix.likelihood.kernels.schur import (
+    GroupScratch,
     Pattern,
     eliminate,
     invert_leading,
@@ -23,21 +25,29 @@ from jointmix.likelihood.kernels.schur import (
 _NARROW = 24
 
 
-def _product(values: Array, index: Array, right: Array, n_out: int, transposed: bool) -> Array:
+class _Inverse(NamedTuple):
+    """The parts of H⁻¹ that rows need."""
+
+    remainder: Array  # the cells of the dense blocks
+    across: Array  # (touched effects, a leading group's effects)
+    leading: Array  # (leading groups, their effects, the same)
+
+
+def _product(values: Array, index: Indices, right: Array, n_out: int, transposed: bool) -> Array:
     matrix = np.ascontiguousarray(right[:, None] if right.ndim == 1 else right)
     out = np.zeros((n_out, matrix.shape[1]))
     multiply(values, index, matrix, out, transposed)
     return out[:, 0] if right.ndim == 1 else out
 
 
-def _blocks(groups: Array, others: Array, n_other: int) -> Array:
+def _blocks(groups: Indices, others: Indices, n_other: int) -> Indices:
     """A dense block for each of the other effects, such that no row or leading group joins two blocks."""
     least = np.arange(n_other)
     narrow.link(groups, others, least)
     return np.asarray((np.cumsum(least == np.arange(n_other)) - 1)[least])
 
 
-def largest_first(groups: Sequence[Array], sizes: Sequence[int]) -> list[int]:
+def largest_first(groups: Sequence[Indices], sizes: Sequence[int]) -> list[int]:
     """The order in which to take some levels, given their codes and how many effects a group has."""
     return sorted(range(len(groups)), key=lambda level: -(groups[level].max() + 1) * sizes[level])
 
@@ -45,11 +55,12 @@ def largest_first(groups: Sequence[Array], sizes: Sequence[int]) -> list[int]:
 class Structure:
     """Which effects each row has. Rows are sorted by the first factor, which should be the largest."""
 
-    def __init__(self, groups: Sequence[Array], sizes: Sequence[int]) -> None:
+    def __init__(self, groups: Sequence[Indices], sizes: Sequence[int]) -> None:
         self.n_groups, self.sizes = [int(codes.max()) + 1 for codes in groups], sizes
         self.starts = bounds_of(np.multiply(self.n_groups, sizes))
         self.n_effects, self.n_leading = int(self.starts[-1]), int(self.starts[1])
-        self.index = np.empty((len(groups[0]), sum(sizes)), dtype=np.int64)
+        #: (rows, a row's effects): the place of each among all the effects.
+        self.index: Indices = np.empty((len(groups[0]), sum(sizes)), dtype=np.int64)
         places = iter(self.index.T)
         for start, codes, size in zip(self.starts, groups, sizes, strict=False):
             firsts = codes * size
@@ -95,19 +106,34 @@ class Structure:
         return _product(loading[:, None], index, values, self.n_effects, True)
 
 
-class Precision:
-    """A factorisation of H. `log_roots`, one an effect, add up to -log|H| / 2, or to NaN if it failed."""
+def weigh(weights: Array, columns: Array) -> Array:
+    """W @ columns. `weights` is its diagonal, or its blocks for runs of consecutive rows: (runs, n, n)."""
+    if weights.ndim == 1:
+        return np.asarray(columns * weights[:, None])
+    runs = columns.reshape(*weights.shape[:2], columns.shape[1])
+    product = weights[:, :, :1] * runs[:, :1]
+    for place in range(1, weights.shape[2]):
+        product += weights[:, :, place, None] * runs[:, place, None]
+    return np.asarray(product.reshape(columns.shape))
 
-    def __init__(self, structure: Structure, loadings: Array, weights: Array) -> None:
+
+class Precision:
+    """A factorisation of H. `log_roots`, one an effect, add up to -log|H| / 2, or to NaN if it failed.
+
+    `weights` are as `weigh` takes them, and the rows of a run have the same groups. Without them W is I.
+    """
+
+    def __init__(self, structure: Structure, loadings: Array, weights: Array | None = None) -> None:
         self._structure, self._loadings = structure, loadings
         size = structure.sizes[0]
         self._roots = np.ones((structure.n_groups[0], size, size))
         self._couplings = np.zeros((len(structure.touched), size))
         self._remainder = np.zeros(structure.cells[-1])
         self._remainder[structure.diagonal] = 1.0
-        scratch = np.zeros((size + 2, size))
+        scratch = GroupScratch(np.zeros((size, size)), np.zeros(size), np.zeros(size))
+        weighted = loadings if weights is None else weigh(weights, loadings)
         eliminate(
-            structure.pattern, loadings, weights, self._roots, self._couplings, self._remainder, scratch
+            structure.pattern, loadings, weighted, self._roots, self._couplings, self._remainder, scratch
         )
         # LAPACK sees each lower triangle as an upper one, and works in place.
         self._factors = self._dense_blocks(self._remainder)
@@ -118,27 +144,49 @@ class Precision:
         if failed:
             self.log_roots[:] = np.nan
 
+    @property
+    def failed(self) -> bool:
+        """Whether H is not positive definite."""
+        return bool(np.isnan(self.log_roots).any())
+
     def _dense_blocks(self, cells: Array) -> list[Array]:
         return [
             cells[start : start + len(members) ** 2].reshape(len(members), -1).T
             for start, members in self._structure.wide
         ]
 
+    @property
+    def _leading_factor(self) -> tuple[Indices, Indices, Array, Array]:
+        return self._structure.pattern.touched_bounds, self._structure.touched, self._roots, self._couplings
+
     def solve(self, right: Array) -> Array:
         structure, solution = self._structure, np.array(right.reshape(len(right), -1), order="C")
         leading, other = solution[: structure.n_leading], solution[structure.n_leading :]
-        factor = structure.pattern.touched_bounds, structure.touched, self._roots, self._couplings
         whitened = np.zeros(leading.shape)
-        solve_forward(*factor, solution, whitened)
-        narrow.solve(structure.narrow, self._remainder, other)
+        solve_forward(*self._leading_factor, solution, whitened)
+        narrow.solve_lower(structure.narrow, self._remainder, other)
+        narrow.solve_upper(structure.narrow, self._remainder, other)
         for block, (_, members) in zip(self._factors, structure.wide, strict=True):
             other[members] = lapack.dpotrs(block, other[members])[0]
         leading[:] = 0.0
-        solve_back(*factor, solution, whitened)
+        solve_back(*self._leading_factor, solution, whitened)
         return solution.reshape(right.shape)
 
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """From N(0, H⁻¹), as the second half of a solve applied to white noise: (effects, count)."""
+        structure = self._structure
+        draws = rng.standard_normal((structure.n_effects, count))
+        leading, other = np.split(draws, [structure.n_leading])
+        whitened = leading.copy()
+        narrow.solve_upper(structure.narrow, self._remainder, other)
+        for block, (_, members) in zip(self._factors, structure.wide, strict=True):
+            other[members] = lapack.dtrtrs(block, other[members])[0]
+        leading[:] = 0.0
+        solve_back(*self._leading_factor, draws, whitened)
+        return draws
+
     @cached_property
-    def _inverse(self) -> tuple[Array, Array, Array]:
+    def _inverse(self) -> _Inverse:
         inverse = self._remainder.copy()
         narrow.invert(self._structure.narrow, self._remainder, inverse)
         for block in self._dense_blocks(inverse):
@@ -146,7 +194,7 @@ class Precision:
             mirror_lower(block.T)
         across, own = np.zeros_like(self._couplings), np.zeros_like(self._roots)
         invert_leading(self._structure.pattern, self._roots, self._couplings, inverse, across, own)
-        return inverse, across, own
+        return _Inverse(inverse, across, own)
 
     def solved_rows(self) -> Array:
         """H⁻¹ times each row of C, at that row's own effects."""
@@ -156,13 +204,13 @@ class Precision:
 
     def covariances(self) -> list[Array]:
         """For each factor, the diagonal blocks of H⁻¹."""
-        structure, (inverse, _, own) = self._structure, self._inverse
-        found = [own]
+        structure = self._structure
+        found = [self._inverse.leading]
         for start, end, size in zip(
             structure.starts[1:], structure.starts[2:], structure.sizes[1:], strict=False
         ):
             diagonal = structure.diagonal[start - structure.n_leading : end - structure.n_leading].reshape(
                 -1, size, 1
             )
-            found.append(inverse[diagonal + np.arange(size) - np.arange(size)[:, None]])
+            found.append(self._inverse.remainder[diagonal + np.arange(size) - np.arange(size)[:, None]])
         return found

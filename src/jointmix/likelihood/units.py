@@ -36,9 +36,11 @@ _OWN_NODES_AT_ONCE = 50_000
 _INNER_TOLERANCE = 0.99
 
 
-def identity_frames(n_units: int, n_effects: int) -> Array:
-    frames = np.empty((n_units, 1 + n_effects, 1 + n_effects))
-    frames[:] = np.eye(1 + n_effects)
+def prior_frames(n_units: int, n_pinned: int, n_free: int) -> Array:
+    """With a direction for each free effect. The pinned effects come before those, and are at zero."""
+    frames = np.empty((n_units, 1 + n_pinned + n_free, 1 + n_free))
+    frames[:] = np.eye(*frames.shape[1:], -n_pinned)
+    frames[:, : 1 + n_pinned, 0] = np.eye(1, 1 + n_pinned)
     return frames
 
 

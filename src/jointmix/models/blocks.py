@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices, group_bounds, run_starts
 from jointmix.errors import FormulaError
 from jointmix.estimation.restriction import Restriction
 from jointmix.integration.ladder import SAMPLING, Request
 from jointmix.likelihood.block import Block, Terms
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.laplace import LaplaceBlock
-from jointmix.likelihood.nested import NestedBlock
+from jointmix.likelihood.nested import NestedBlock, OuterLevel
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.chunks import Chunk
@@ -53,18 +54,38 @@ def _flat_block(model: Model, chunk: Chunk) -> FlatBlock:
     return FlatBlock(row_sets, len(model.effects.names), terms, model.parameters.generic())
 
 
-def _by_level(model: Model, chunk: Chunk) -> tuple[RowSet, list[Array], list[Array], Terms]:
-    """The rows, each level's groups and effects, and the terms."""
+def _all_rows(model: Model, chunk: Chunk, spans: Indices) -> tuple[RowSet, Terms]:
+    """Of a model with one submodel; and a term for each outermost group."""
     (submodel,) = model.submodels
-    whole = np.array([[0, len(chunk.responses[0])]])
-    rows, constants = submodel.rows(chunk, 0, model.effects.indices, whole)
-    groups = [labels.codes for labels in model.groups(chunk).values()]
-    return rows, groups, [level.effects for level in model.levels], Terms.one_each(constants)
+    rows, constants = submodel.rows(chunk, 0, model.effects.indices, spans)
+    return rows, Terms.one_each(constants)
 
 
 def _laplace_block(model: Model, chunk: Chunk) -> LaplaceBlock:
-    rows, groups, effects, terms = _by_level(model, chunk)
-    return LaplaceBlock(rows, groups, effects, chunk.responses[0].subject, terms)
+    (records,) = chunk.responses
+    rows, terms = _all_rows(model, chunk, np.array([[0, len(records)]]))
+    groups = [labels.codes for labels in model.groups(chunk).values()]
+    return LaplaceBlock(rows, groups, [level.effects for level in model.levels], records.subject, terms)
+
+
+def _nested_block(model: Model, chunk: Chunk) -> NestedBlock:
+    groups = [labels.codes for labels in model.groups(chunk).values()]
+    levels = [
+        OuterLevel(len(level.effects), outer[run_starts(inner)])
+        for level, (outer, inner) in zip(model.levels[:-1], pairwise(groups), strict=True)
+    ]
+    n_leaves = len(levels[-1].parents)
+    bounds = group_bounds(groups[-1], n_leaves)
+    rows, terms = _all_rows(model, chunk, np.column_stack([bounds[:-1], bounds[1:]]))
+    outermost_first = np.concatenate([level.effects for level in model.levels])
+    inner = FlatBlock(
+        [rows.with_effects(outermost_first)],
+        len(outermost_first),
+        Terms.one_each(np.zeros(n_leaves)),
+        model.parameters.generic(),
+        n_pinned=sum(level.n_effects for level in levels),
+    )
+    return NestedBlock(inner, levels, terms, partial(_laplace_block, model, chunk))
 
 
 @dataclass(frozen=True)
@@ -108,4 +129,4 @@ class Likelihood:
             return _laplace_block(model, chunk)
         if len(model.levels) <= 1:
             return _flat_block(model, chunk)
-        return NestedBlock(*_by_level(model, chunk), partial(_laplace_block, model, chunk))
+        return _nested_block(model, chunk)

@@ -21,7 +21,10 @@ def condition(
     precision: Array,
     gradient: Array,
 ) -> None:
-    """Turn identity frames into those of z given the Gaussian rows, and give the rows' log density."""
+    """Turn identity frames into those of z given the Gaussian rows, and give the rows' log density.
+
+    Any effects that come before those of the identity are pinned, and stay so.
+    """
     size = len(gradient)
     for unit in range(len(frames)):
         frame = frames[unit]
@@ -31,7 +34,8 @@ def condition(
             gradient[i] = -dot(own, pointer(loadings, 0, 0), n_rows)
             for k in range(i + 1):
                 precision[i, k] = (i == k) + dot(own, pointer(loadings, 1 + k, 0), n_rows)
-        mean, root = frame[1:, 0], frame[1:, 1:]
+        free = frame[len(frame) - size :]
+        mean, root = free[:, 0], free[:, 1:]
         # Zero times the decrement carries a NaN, from a failed factorisation, into the result.
         squares = 0.0 * newton_step(precision, gradient, root, mean)
         # Residuals at the mean, since the shorter formula cancels when the noise is small.

@@ -44,6 +44,8 @@ SET = np.dtype(
 COLUMNS = np.dtype([("first", np.intp), ("first_fixed", np.intp), ("end", np.intp)])
 #: `place` is in ω, so it is zero for a fixed part.
 ENTRY = np.dtype([("column", np.intp), ("place", np.intp), ("predictor", np.intp)])
+#: The first channels of a row's cells: its log density, and two derivatives in the main predictor.
+LOG_DENSITY, SLOPE, BEND = 0, 1, 2
 
 
 class Layout(NamedTuple):
@@ -163,7 +165,7 @@ def _pool(cells: Array, first: int, end: int, count: int) -> None:
     The rows' derivatives then miss only -exp(H) times the square of their score;
     exp(H) is left in the row after them.
     """
-    values, slopes, bends = cells[0], cells[1], cells[2]
+    values, slopes, bends = cells[LOG_DENSITY], cells[SLOPE], cells[BEND]
     for node in range(0, count, WIDTH):
         total = spread(1e-300)
         for j in range(first, end):

@@ -67,8 +67,8 @@ def _divide_row(matrix: Array, row: int, divisor: float) -> None:
 
 
 @kernel
-def solve(blocks: Blocks, factors: Array, right: Array) -> None:
-    """In place, in the rows of the blocks' members."""
+def solve_lower(blocks: Blocks, factors: Array, right: Array) -> None:
+    """Multiply by L⁻¹ in place, in the rows of the blocks' members."""
     for block in range(len(blocks.widths)):
         factor, width = factors[blocks.cells[block] :], blocks.widths[block]
         rows = blocks.members[blocks.firsts[block] :]
@@ -76,6 +76,14 @@ def solve(blocks: Blocks, factors: Array, right: Array) -> None:
             for k in range(i):
                 add_row(right, rows[i], -factor[i * width + k], right, rows[k])
             _divide_row(right, rows[i], factor[i * width + i])
+
+
+@kernel
+def solve_upper(blocks: Blocks, factors: Array, right: Array) -> None:
+    """The same for its transpose."""
+    for block in range(len(blocks.widths)):
+        factor, width = factors[blocks.cells[block] :], blocks.widths[block]
+        rows = blocks.members[blocks.firsts[block] :]
         for i in range(width - 1, -1, -1):
             _divide_row(right, rows[i], factor[i * width + i])
             for k in range(i):

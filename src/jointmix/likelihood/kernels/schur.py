@@ -9,33 +9,45 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
 from jointmix.likelihood.kernels.algebra import newton_step
 from jointmix.likelihood.kernels.compiling import inline, kernel
 from jointmix.likelihood.kernels.lanes import WIDTH, load, pointer, store
+
+# A transposed copy of this many rows at a time stays in the cache.
+_STRIP = 32
 
 
 class Pattern(NamedTuple):
     """For each leading group: its rows, the other effects that they touch, and where those are stored."""
 
-    row_bounds: Array
-    touched_bounds: Array
-    row_slots: Array  # (rows, other effects): the place of each among the touched effects
-    starts: Array  # by touched effect: where its row of the dense remainder starts
-    offsets: Array  # by touched effect: its column there
+    row_bounds: Indices  # (leading groups + 1,)
+    touched_bounds: Indices  # (leading groups + 1,)
+    row_slots: Indices  # (rows, other effects): the place of each among the touched effects
+    starts: Indices  # by touched effect: where its row of the dense remainder starts
+    offsets: Indices  # by touched effect: its column there
+
+
+class GroupScratch(NamedTuple):
+    precision: Array  # (a leading group's effects, the same)
+    gradient: Array  # zeros, since only the factorisation is wanted of a Newton step
+    step: Array
 
 
 @kernel
 def eliminate(
     pattern: Pattern,
     loadings: Array,
-    weights: Array,
+    weighted: Array,
     roots: Array,
     couplings: Array,
     remainder: Array,
-    scratch: Array,
+    scratch: GroupScratch,
 ) -> None:
-    """Fill `roots` (R Rᵀ inverts a diagonal block), `couplings` (Rᵀ H₁₂) and the Schur complement."""
+    """Fill `roots` (R Rᵀ inverts a diagonal block), `couplings` (Rᵀ H₁₂) and the Schur complement.
+
+    `loadings` is C and `weighted` is W C. W may couple rows that have the same groups.
+    """
     size = roots.shape[1]
     for group in range(len(roots)):
         root, first, end = roots[group], pattern.row_bounds[group], pattern.row_bounds[group + 1]
@@ -43,13 +55,13 @@ def eliminate(
             for k in range(i + 1):
                 product = 1.0 if i == k else 0.0
                 for row in range(first, end):
-                    product += weights[row] * loadings[row, i] * loadings[row, k]
-                scratch[i, k] = product
-        if math.isnan(newton_step(scratch[:size], scratch[size], root, scratch[size + 1])):
+                    product += weighted[row, i] * loadings[row, k]
+                scratch.precision[i, k] = product
+        if math.isnan(newton_step(scratch.precision, scratch.gradient, root, scratch.step)):
             root[0, 0] = math.nan
         for row in range(first, end):
             for a in range(pattern.row_slots.shape[1]):
-                slot, pull = pattern.row_slots[row, a], weights[row] * loadings[row, size + a]
+                slot, pull = pattern.row_slots[row, a], weighted[row, size + a]
                 for k in range(size):
                     for i in range(k + 1):
                         couplings[slot, k] += root[i, k] * loadings[row, i] * pull
@@ -120,7 +132,7 @@ def add_row(out: Array, target: int, factor: float, right: Array, source: int) -
 
 
 @kernel
-def multiply(values: Array, index: Array, right: Array, out: Array, transposed: bool) -> None:
+def multiply(values: Array, index: Indices, right: Array, out: Array, transposed: bool) -> None:
     """out += M @ right, or Mᵀ @ right, where row j of M has values[j] in the columns index[j]."""
     for row in range(len(values)):
         for k in range(values.shape[1]):
@@ -130,7 +142,7 @@ def multiply(values: Array, index: Array, right: Array, out: Array, transposed: 
 
 @kernel
 def solve_forward(
-    bounds: Array, touched: Array, roots: Array, couplings: Array, right: Array, whitened: Array
+    bounds: Indices, touched: Indices, roots: Array, couplings: Array, right: Array, whitened: Array
 ) -> None:
     """Fill `whitened` with Rᵀ times the leading rows of `right`, and eliminate those from the rest."""
     size = roots.shape[1]
@@ -144,7 +156,7 @@ def solve_forward(
 
 @kernel
 def solve_back(
-    bounds: Array, touched: Array, roots: Array, couplings: Array, solution: Array, whitened: Array
+    bounds: Indices, touched: Indices, roots: Array, couplings: Array, solution: Array, whitened: Array
 ) -> None:
     """From the other rows of `solution`, add the leading ones to it."""
     size = roots.shape[1]
@@ -160,8 +172,8 @@ def solve_back(
 
 @kernel
 def mirror_lower(matrix: Array) -> None:
-    """Copy the lower triangle to the upper one, in strips that stay in the cache."""
-    for start in range(0, len(matrix), 32):
-        for k in range(min(start + 32, len(matrix))):
-            for i in range(max(start, k + 1), min(start + 32, len(matrix))):
+    """Copy the lower triangle to the upper one."""
+    for start in range(0, len(matrix), _STRIP):
+        for k in range(min(start + _STRIP, len(matrix))):
+            for i in range(max(start, k + 1), min(start + _STRIP, len(matrix))):
                 matrix[k, i] = matrix[i, k]

@@ -1,0 +1,153 @@
+"""A family's log density and its derivatives, for one set of rows that belong to no unit.
+
+A *stacked* array has a line for each random predictor of each row, with those of a row together.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array
+from jointmix.integration.adaptation import Stencil, stencil
+from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.kernels.compiling import PREDICTOR
+from jointmix.likelihood.kernels.lanes import aligned, padded
+from jointmix.likelihood.kernels.layout import LOG_DENSITY, Layout, evaluate_rows
+from jointmix.likelihood.rows import loadings_of
+
+# Of the differences in a predictor: this share of its unit, or of ten noise SDs if that is less.
+_SPACING = 2e-3
+_NOISE_SDS = 10.0
+
+
+def stacked_loadings(layout: Layout) -> Array:
+    """(stacked, effects)."""
+    by_predictor = [loadings_of(layout, 0, predictor) for predictor in range(layout.n_random)]
+    n_rows, n_effects = by_predictor[0].shape
+    return np.hstack(by_predictor).reshape(n_rows * layout.n_random, n_effects)
+
+
+def stacked_fixed_parts(layout: Layout) -> Array:
+    return layout.given[PREDICTOR : PREDICTOR + layout.n_random].T.ravel()
+
+
+class RowDerivatives(NamedTuple):
+    """Of each row's log density, in its predictors."""
+
+    values: Array  # (rows,)
+    slopes: Array  # (rows, predictors)
+    bends: Array  # (rows, predictors, random predictors)
+
+    @classmethod
+    def of_gaussian(cls, residuals: Array) -> "RowDerivatives":
+        """For rows that are scaled to have a variance of one."""
+        return cls(-(residuals**2) / 2, -residuals[:, None], np.full((len(residuals), 1, 1), -1.0))
+
+    @property
+    def n_random(self) -> int:
+        return int(self.bends.shape[2])
+
+    @property
+    def stacked_slopes(self) -> Array:
+        return self.slopes[:, : self.n_random].ravel()
+
+    @property
+    def weights(self) -> Array:
+        """The blocks of W: (rows, random predictors, the same)."""
+        return -self.bends[:, : self.n_random]
+
+    @property
+    def positive_weights(self) -> Array:
+        """Stacked: a diagonal W that is never negative."""
+        return np.asarray(np.maximum(self.weights.diagonal(axis1=1, axis2=2), 0).ravel())
+
+
+class Densities:
+    """Room for the rows at `count` values of their random predictors. It holds the latest evaluation."""
+
+    def __init__(self, layout: Layout, count: int) -> None:
+        self._layout = layout
+        n_predictors = int(layout.sets["n_predictors"][0])
+        self._cells = aligned(n_channels(n_predictors), layout.given.shape[1], padded(count))
+        self._slope_channels = [n_channels(one) for one in range(n_predictors)]
+        self._bend_channels = [
+            n_channels(max(one, other)) + 1 + min(one, other)
+            for one in range(n_predictors)
+            for other in range(layout.n_random)
+        ]
+
+    def evaluate(self, predictors: Array) -> Array:
+        """From (stacked, padded count or 1) to log densities (rows, padded count), which the next call reuses."""
+        layout = self._layout
+        by_row = predictors.reshape(-1, layout.n_random, predictors.shape[1])
+        self._cells[: layout.n_random] = by_row.transpose(1, 0, 2)
+        evaluate_rows(layout.sets["kernel"][0], layout.given, self._cells, layout.n_random)
+        return np.asarray(self._cells[LOG_DENSITY])
+
+    def derivatives(self, place: int) -> RowDerivatives:
+        """At one of the values."""
+        cells = self._cells[:, :, place]
+        return RowDerivatives(
+            cells[LOG_DENSITY].copy(),
+            np.column_stack([cells[channel] for channel in self._slope_channels]),
+            self._by_pair([cells[channel] for channel in self._bend_channels]),
+        )
+
+    def mixed_bends(self, weights: Array) -> Array:
+        """Weighted sums of the bends over the values. The last axes are the first ones of `weights`."""
+        columns = weights.reshape(-1, weights.shape[-1]).T
+        sums = self._by_pair([self._cells[channel] @ columns for channel in self._bend_channels])
+        return sums.reshape(*sums.shape[:3], *weights.shape[:-1])
+
+    def _by_pair(self, by_channel: list[Array]) -> Array:
+        joined = np.stack(by_channel, axis=1)
+        return joined.reshape(len(joined), -1, self._layout.n_random, *joined.shape[2:])
+
+
+@cache
+def _fine_stencil(dimension: int) -> Stencil:
+    """Richardson's extrapolation from a stencil and its double, padded to whole vectors."""
+    near = stencil(dimension)
+    points = np.vstack([near.points, 2 * near.points[1:]])
+    padding = padded(len(points)) - len(points)
+
+    def extrapolated(weights: Array, order: int) -> Array:
+        far = weights / 2**order
+        both = np.concatenate([4 * weights, -far[..., 1:], np.zeros((*far.shape[:-1], padding))], axis=-1)
+        both[..., 0] -= far[..., 0]
+        return np.asarray(both / 3)
+
+    return Stencil(
+        np.pad(points, ((0, padding), (0, 0))),
+        extrapolated(near.slope_weights, 1),
+        extrapolated(near.bend_weights, 2),
+    )
+
+
+class Neighbourhood:
+    """The rows at and around some predictors. Third and fourth derivatives are differences of the second.
+
+    `curvature` is that of a typical row in its main predictor, which may be in the response's units.
+    """
+
+    def __init__(self, layout: Layout, predictors: Array, curvature: float) -> None:
+        self._stencil = _fine_stencil(layout.n_random)
+        unit = float(layout.sets["unit"][0])
+        self._spacings = np.full(layout.n_random, _SPACING)
+        self._spacings[0] *= unit / max(1.0, unit * curvature**0.5 / _NOISE_SDS)
+        around = predictors.reshape(-1, layout.n_random, 1) + (self._stencil.points * self._spacings).T
+        self._densities = Densities(layout, around.shape[2])
+        self._densities.evaluate(around.reshape(len(predictors), -1))
+
+    def centre(self) -> RowDerivatives:
+        return self._densities.derivatives(0)
+
+    def third(self) -> Array:
+        """(rows, predictors), then two axes of random predictors."""
+        return self._densities.mixed_bends(self._stencil.slope_weights / self._spacings[:, None])
+
+    def fourth(self) -> Array:
+        """(rows, predictors), then three axes of random predictors."""
+        areas = np.outer(self._spacings, self._spacings)
+        return self._densities.mixed_bends(self._stencil.bend_weights / areas[:, :, None])

@@ -1,0 +1,79 @@
+"""The terms of a flat block, once their units are placed for one set of parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointmix.arrays import Array, Indices
+from jointmix.integration.rules import Rule, gauss_hermite
+from jointmix.likelihood.block import Derivatives, Mixture
+from jointmix.likelihood.moving import score_corrections
+from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.units import Units
+
+
+@dataclass(frozen=True)
+class Integrals:
+    """Without a mixture, each term is one unit. `levels` and `weights` are by term."""
+
+    units: Units
+    mixture: Mixture | None
+    scheme: Scheme
+    #: (units, rank), or None if the nodes were not adapted.
+    modes: Array | None
+
+    def _per_unit(self, values: Array) -> Array:
+        return values if self.mixture is None else self.mixture.per_item(values)
+
+    def _totals(self, log_integrals: Array) -> Array:
+        return log_integrals if self.mixture is None else self.mixture.log_totals(log_integrals).values
+
+    def rules(self, levels: Indices) -> Iterator[tuple[Rule, Indices]]:
+        return self.scheme.assign(self.units.rank, self._per_unit(levels))
+
+    def values(self, levels: Indices) -> Array:
+        return self._totals(self.units.log_integrals(self.rules(levels)))
+
+    def rough_values(self) -> Array:
+        """By Laplace's rule; or in a funnel, whose joint mode says little of its mass, by the first rung."""
+        rank = self.units.rank
+        rule = self.scheme.rule(rank, 0) if 0 < self.scheme.outer < rank else gauss_hermite((1,) * rank)
+        return self._totals(self.units.log_integrals([(rule, np.arange(len(self.units.layout.spans)))]))
+
+    def shares(self, levels: Indices) -> Array:
+        """Each unit's share of its term."""
+        if self.mixture is None:
+            return np.ones(len(levels))
+        return self.mixture.log_totals(self.units.log_integrals(self.rules(levels))).shares
+
+    def derivatives(self, levels: Indices, weights: Array) -> Derivatives:
+        """In the entries, with the nodes held where they are."""
+        mixture = self.mixture
+        if mixture is None:
+            sums = self.units.derivatives(self.rules(levels), weights)
+            return Derivatives(sums.log_integrals, sums.scores, sums.hessian, self.modes)
+        # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
+        unit_weights = mixture.per_item(weights) * self.shares(np.where(mixture.counts > 1, levels, -1))
+        sums = self.units.derivatives(self.rules(levels), unit_weights)
+        values, shares = mixture.log_totals(sums.log_integrals)
+        scores, spread = mixture.scores(sums.scores, shares, unit_weights)
+        return Derivatives(values, scores, sums.hessian + spread, self.modes)
+
+    def moving_derivatives(self, levels: Indices) -> Derivatives:
+        """With nodes that follow the mode. There is no Hessian."""
+        sums = self.units.derivatives(self.rules(levels), None, moments=True)
+        values = sums.log_integrals
+        scores = sums.scores + score_corrections(self.units, sums)
+        if self.mixture is not None:
+            values, shares = self.mixture.log_totals(values)
+            scores = self.mixture.average(scores, shares)
+        return Derivatives(values, scores, None, self.modes, exact=False)
+
+    def moments(self, levels: Indices) -> Array:
+        """By term, the lower triangle of the posterior's second moments of (1, z)."""
+        sums = self.units.derivatives(self.rules(levels), None, moments=True)
+        moments = sums.moments[:, : sums.moments.shape[2]]
+        if self.mixture is None:
+            return moments
+        return self.mixture.average(moments, self.mixture.log_totals(sums.log_integrals).shares)
