@@ -78,7 +78,7 @@ class Densities:
         ]
 
     def evaluate(self, predictors: Array) -> Array:
-        """From (stacked, padded count or 1) to log densities (rows, padded count), which the next call reuses."""
+        """From (stacked, padded count or 1) to log densities (rows, padded count) that it overwrites later."""
         layout = self._layout
         by_row = predictors.reshape(-1, layout.n_random, predictors.shape[1])
         self._cells[: layout.n_random] = by_row.transpose(1, 0, 2)

@@ -140,9 +140,8 @@ class Precision:
         failed = sum(lapack.dpotrf(block, overwrite_a=True)[1] for block in self._factors)
         failed += narrow.factorise(structure.narrow, self._remainder)
         leading = self._roots.diagonal(axis1=1, axis2=2).reshape(-1)
-        self.log_roots = np.log(np.concatenate([leading, 1 / self._remainder[structure.diagonal]]))
-        if failed:
-            self.log_roots[:] = np.nan
+        roots = np.concatenate([leading, 1 / self._remainder[structure.diagonal]])
+        self.log_roots = np.full(len(roots), np.nan) if failed else np.log(roots)
 
     @property
     def failed(self) -> bool:
