@@ -146,6 +146,18 @@ JOBS = [
         ours(INSTEVAL, "gaussian", reml=True),
         {"lme4": lme4(INSTEVAL, "gaussian", reml=True), "glmm": pypi_glmm(INSTEVAL, "gaussian")},
     ),
+    Job(
+        "dispersion: an SD by arm and time, 5,000 groups",
+        partial(simulated.variable_cohort, 5000, seed=5000),
+        ours(simulated.MARKER, "gaussian", dispersion="~ x + time"),
+        {"glmmTMB": glmm_tmb(simulated.MARKER, "gaussian", ", dispformula = ~ x + time, REML = TRUE")},
+    ),
+    Job(
+        "dispersion: an SD for each of 5,000 groups",
+        partial(simulated.variable_cohort, 5000, seed=5000),
+        ours(simulated.MARKER, "gaussian", dispersion="~ 1 + (1 | id)", covariance="separate"),
+        {"glmmTMB": glmm_tmb(simulated.MARKER, "gaussian", ", dispformula = ~ 1 + (1 | id)")},
+    ),
     with_anova("sleepstudy", partial(r_data, "lme4", "sleepstudy"), "Reaction ~ Days + (Days | Subject)"),
     with_anova(
         "cake, split plot",

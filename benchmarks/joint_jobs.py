@@ -155,4 +155,16 @@ JOBS = [
         ours(simulated.MARKER, "Surv(left, right, type='interval') ~ x", baseline="weibull"),
         PLAIN,
     ),
+    Job(
+        "dispersion: an SD for each of 5,000 subjects, linked to the hazard",
+        partial(simulated.variable_cohort, 5000, seed=5000),
+        ours(simulated.MARKER, f"{simulated.EVENT} + dispersion(y1)", dispersion="~ 1 + (1 | id)"),
+        {"our fit with one SD": python_peer(ours(simulated.MARKER, simulated.EVENT))},
+    ),
+    Job(
+        "dispersion: an SD by arm and time, 5,000 subjects",
+        partial(simulated.variable_cohort, 5000, seed=5000),
+        ours(simulated.MARKER, simulated.EVENT, dispersion="~ x + time"),
+        {"our fit with one SD": python_peer(ours(simulated.MARKER, simulated.EVENT))},
+    ),
 ]

@@ -83,6 +83,14 @@ FITS = {
             event={name: f"Surv(entry, exit, status == {code}) ~ x" for code, name in ((1, "a"), (2, "b"))}
         ),
     ),
+    "joint, location-scale": (
+        simulated.variable_cohort,
+        joint(event=f"{simulated.EVENT} + dispersion(y1)", dispersion="~ 1 + (1 | id)"),
+    ),
+    "LMM, SD by row": (
+        simulated.variable_cohort,
+        glmm(simulated.MARKER, "gaussian", dispersion="~ x + time"),
+    ),
     "GLMM, binary slope": (simulated.groups, glmm("y ~ t + x + (t | g)")),
     "GLMM, uneven groups": (uneven, glmm("y ~ t + x + (1 | g)")),
     "GLMM, 50 covariates": (
@@ -131,6 +139,12 @@ USES = {
             check=True,
             capture_output=True,
         ),
+    },
+    "joint, location-scale": {
+        "predict_survival, 3 times": lambda fit, data, folder: fit.predict_survival(
+            data, 3, [5, 7, 9], threads=1
+        ),
+        "check_model": lambda fit, data, folder: fit.check_model(),
     },
     "GLMM, binary slope": {
         "predict, three levels": lambda fit, data, folder: [

@@ -77,6 +77,35 @@ def cohort(
     return pd.DataFrame(table)
 
 
+def variable_cohort(n, seed=0, *, spread=0.4, slope_sd=0.2, visits=10):
+    """A marker y1 whose noise differs by subject. Its log SD has the SD `spread`, and raises the hazard."""
+    rng = np.random.default_rng(seed)
+    correlation = np.array([[1, 0.2, 0.3], [0.2, 1, 0.1], [0.3, 0.1, 1]])
+    b = rng.multivariate_normal(np.zeros(3), correlation, n) * [1.0, slope_sd, spread]
+    x = rng.integers(0, 2, n)
+    intercept = 0.5 + 0.3 * x + b[:, 0]
+    slope = 0.15 + b[:, 1]
+    log_sd = -0.7 + b[:, 2]
+    # The log hazard is a line in time, so its integral can be inverted.
+    rate = np.exp(-2.8 + 0.4 * x + 0.6 * intercept + log_sd)
+    with np.errstate(divide="ignore"):
+        death = np.log1p(np.maximum(0.6 * slope * rng.exponential(size=n) / rate, -1)) / (0.6 * slope)
+    exit = np.minimum(death, 10)
+    when = np.arange(visits) * 10 / visits
+    who, visit = np.nonzero(when < exit[:, None])
+    time = when[visit]
+    y = intercept[who] + slope[who] * time + np.exp(log_sd[who]) * rng.standard_normal(len(who))
+    columns = {
+        "id": who,
+        "time": time,
+        "x": x[who],
+        "y1": y,
+        "exit": exit[who],
+        "status": (death < 10)[who] * 1,
+    }
+    return pd.DataFrame(columns)
+
+
 def groups(n, size=8, seed=0, *, sds=(1.0, 0.5), correlation=0.3):
     """Groups `g` with a predictor `eta` that has a random intercept and slope in `t`, and a binary `y`."""
     rng = np.random.default_rng(seed)

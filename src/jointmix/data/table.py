@@ -131,7 +131,7 @@ class Table:
         series = self.series(name)
         self.check_not_merged(name)
         if isinstance(series.dtype, pd.CategoricalDtype):
-            order = Labels.of(series.array.categories.array)
+            order = Labels.of(series.array.categories.to_numpy())
             return Labels(np.append(order.codes, -1)[series.array.codes], order.levels).compact()
         labels = self._labels(name)
         # Words sort after digits, so a lone word among numbers is the last level.

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 from jointmix.errors import FormulaError
 from jointmix.formula.expansion import MOST_FACTORS, expand
-from jointmix.formula.expression import Expression, is_call, read_expression
+from jointmix.formula.expression import Expression
+from jointmix.formula.reading import is_call, read_expression
 from jointmix.formula.tokens import CLOSE, OPEN, Token, end_of_brackets, find_outside_brackets, join, tokenize
 
 #: The factors that are multiplied in a term; none for the intercept.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from jointmix.errors import FormulaError
-from jointmix.formula.expression import is_call
+from jointmix.formula.reading import is_call
 from jointmix.formula.tokens import CLOSE, COMMA, OPEN, PI, Token, depths, end_of_brackets, join, tokenize
 
 _CONSTANTS = {

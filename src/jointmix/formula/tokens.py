@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -43,6 +44,11 @@ COMMA = Token("symbol", ",")
 
 
 def tokenize(text: str) -> list[Token]:
+    return list(_tokens(text))
+
+
+@lru_cache(maxsize=256)
+def _tokens(text: str) -> Sequence[Token]:
     if len(text) > _LONGEST:
         raise FormulaError(f"The formula has {len(text):,} characters; the limit is {_LONGEST:,}.")
     tokens, at, text = [], 0, text.strip()

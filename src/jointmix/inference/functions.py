@@ -8,8 +8,9 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.errors import FitWarning, FormulaError, first_few, warn
-from jointmix.formula.expression import LOGICAL, Expression, read_expression
+from jointmix.formula.expression import LOGICAL, Expression
 from jointmix.formula.functions import LEARNED
+from jointmix.formula.reading import read_expression
 from jointmix.formula.tokens import tokenize
 from jointmix.inference.estimates import Reported, are_undetermined
 from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values

@@ -12,6 +12,9 @@ from jointmix.likelihood.parameters import ONE, ZERO, Point
 from jointmix.likelihood.row_sets import LOG_SD, MEAN, Addend, RowSet
 from jointmix.likelihood.scaling import scale
 
+# Of exp(-x).
+_SIGNS_OF_DERIVATIVES = np.array([[1.0], [-1.0], [1.0]])
+
 
 class _Products(NamedTuple):
     """coefficients[column, place] is the sum of weight × multiplier × parameter."""
@@ -204,11 +207,13 @@ class Rows:
             self._given[SIZE, within] = rows.size
         products = [one for parts in columns for part in parts for one in part.products]
         self._products = _Products(*map(np.concatenate, zip(*products, strict=True)))
-        self._cells, self._entry_of_product = np.unique(
-            self._products.column * (1 + self.n_effects) + self._products.place, return_inverse=True
-        )
-        self.entries = np.empty(len(self._cells), dtype=ENTRY)
-        self.entries["column"], self.entries["place"] = np.divmod(self._cells, 1 + self.n_effects)
+        #: For each product, its place in the flattened coefficients.
+        self._cells = self._products.column * (1 + self.n_effects) + self._products.place
+        used = np.bincount(self._cells) > 0
+        self._entry_of_product = (np.cumsum(used) - 1)[self._cells]
+        cells = np.flatnonzero(used)
+        self.entries = np.empty(len(cells), dtype=ENTRY)
+        self.entries["column"], self.entries["place"] = np.divmod(cells, 1 + self.n_effects)
         n_columns = (self.columns["end"] - self.columns["first"]).ravel()
         predictors = np.repeat(np.arange(len(n_columns)) % self.columns.shape[1], n_columns)
         self.entries["predictor"] = predictors[self.entries["column"]]
@@ -243,8 +248,8 @@ class Rows:
         table = np.zeros((3, len(natural)))
         table[0] = natural
         table[1] = 1.0
-        table[:, self._shared_sds] = np.exp(-natural[self._shared_sds]) * np.array([[1.0], [-1.0], [1.0]])
-        return table[:, self._products.multiplier] * self._products.weight
+        table[:, self._shared_sds] = np.exp(-natural[self._shared_sds]) * _SIGNS_OF_DERIVATIVES
+        return table.take(self._products.multiplier, axis=1) * self._products.weight
 
     def _scaled_design(self, natural: Array, coefficients: Array) -> Array:
         """With each Gaussian row over its own SD. Their log SDs' entries are changes from here, so zero."""
@@ -263,8 +268,9 @@ class Rows:
     def coefficients(self, natural: Array) -> Array:
         products = self._multipliers(natural)[0] * natural[self._products.parameter]
         shape = (self.n_columns, 1 + self.n_effects)
-        cells = self._cells[self._entry_of_product]
-        return np.bincount(cells, products, shape[0] * shape[1]).reshape(shape).astype(float)
+        return (
+            np.bincount(self._cells, products, shape[0] * shape[1]).reshape(shape).astype(float, copy=False)
+        )
 
     def layout(self, natural: Array) -> Layout:
         coefficients = self.coefficients(natural)

@@ -1,11 +1,12 @@
 """Well-conditioned versions of design matrices."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Mask
 
 # A column that keeps less than this share of its length, after the earlier ones, depends on them.
 _DEPENDENT = 1e-9
@@ -30,6 +31,16 @@ class Scaling(NamedTuple):
         return np.asarray((vectors / np.where(sizes > 0, sizes, 1)).T)
 
 
+@lru_cache(maxsize=64)
+def _below_diagonal(shape: tuple[int, int]) -> Mask:
+    return np.tri(*shape, k=-1, dtype=bool)
+
+
+def _upper(matrix: Array) -> Array:
+    """As `np.triu`, which spends most of a small matrix's time on its mask."""
+    return np.where(_below_diagonal(matrix.shape), 0.0, matrix)
+
+
 def triangle_of(design: Array) -> Array:
     """The square R of the QR factorisation. Stacking those of parts and repeating gives the whole's."""
     width = design.shape[1]
@@ -41,7 +52,7 @@ def triangle_of(design: Array) -> Array:
     triangle = np.zeros((width, width))
     if design.size:
         factored = lapack.dgeqrf(design)[0][:width]
-        triangle[: len(factored)] = np.triu(factored)
+        triangle[: len(factored)] = _upper(factored)
     return triangle
 
 
@@ -56,7 +67,7 @@ def scaling_of(triangle: Array, n_rows: int) -> Scaling:
     forward = np.zeros((len(triangle), len(kept)))
     if len(kept):
         forward[kept] = lapack.dtrtri(reduced)[0] * np.sign(reduced.diagonal())
-    return Scaling(kept, forward, np.triu((triangle @ forward).T @ triangle))
+    return Scaling(kept, forward, _upper((triangle @ forward).T @ triangle))
 
 
 def scale(design: Array) -> Scaling:

@@ -43,6 +43,11 @@ class Chunk:
             responses=tuple(records.take(subjects) for records in self.responses),
         )
 
+    @cached_property
+    def observed(self) -> dict[int, Any]:
+        """By response, what a submodel last made of its rows, if they are few enough to keep."""
+        return {}
+
     def whose(self, subject: Array) -> Whose:
         return lambda mask: f"id {first_few(self.ids[subject[mask]].reshape(-1))}"
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -57,7 +58,7 @@ class Level(NamedTuple):
 
     def columns_in(self, predictor: Predictor) -> Indices:
         """Which of the predictor's random columns it feeds."""
-        return np.flatnonzero(np.isin(predictor.effects, self.effects))
+        return np.flatnonzero((predictor.effects[:, None] == self.effects).any(axis=1))
 
 
 class Transition(NamedTuple):
@@ -139,7 +140,7 @@ class Model:
         """Whether survival up to entry counts. With no association it would cancel."""
         return self.spec.delayed_entry == "marginal" and self.spec.association and not self.spec.two_stage
 
-    @property
+    @cached_property
     def fixed_effects(self) -> Restriction:
         """How many working parameters, at the front, are the first mean's, and how they are scaled."""
         coefficients = self.submodels[0].mean.coefficients
@@ -153,6 +154,7 @@ class Model:
 
     def changed(self, **attributes: Any) -> Self:
         other = copy.copy(self)
+        vars(other).pop("fixed_effects", None)
         vars(other).update(attributes)
         return other
 

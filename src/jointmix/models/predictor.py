@@ -107,7 +107,7 @@ class Predictor:
         if len(brackets) == 1:
             random = brackets[0]
         else:
-            random = np.vstack([np.empty((0, n_rows)), *(part.T for part in brackets)]).T
+            random = np.concatenate([np.empty((0, n_rows)), *(part.T for part in brackets)]).T
         return Designs(self.fixed.matrix(columns, n_rows, whose, dtype), offset, random)
 
     def linear(self, designs: Designs, natural: Array) -> Linear:

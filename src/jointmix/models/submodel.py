@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs, Predicto
 from jointmix.models.quantities import Quantity
 from jointmix.models.response import Response
 
+# A fit needs its designs three times. Larger ones are built again each time, to spare the memory.
+_MOST_KEPT_CELLS = 20_000
 _CONSTANT = Formula("~ 1", None, ((),), (), (), ())
 
 #: By role.
@@ -161,10 +163,15 @@ class Submodel:
 
     def observe(self, chunk: Chunk, index: int) -> Observed:
         """The chunk's rows for this submodel, its `index`th."""
-        records = chunk.responses[index]
-        whose = chunk.whose(records.subject)
-        values, size = self.spec.response.evaluate(records.columns, self.states, whose)
-        return Observed(values, size, self.designs(records.columns, len(records), whose))
+        maker, observed = chunk.observed.get(index, (None, None))
+        if maker is not self:
+            records = chunk.responses[index]
+            whose = chunk.whose(records.subject)
+            values, size = self.spec.response.evaluate(records.columns, self.states, whose)
+            observed = Observed(values, size, self.designs(records.columns, len(records), whose))
+            if observed.designs[MEAN].fixed.size <= _MOST_KEPT_CELLS:
+                chunk.observed[index] = self, observed
+        return cast(Observed, observed)
 
     def rows(self, chunk: Chunk, index: int, factor: Indices, spans: Indices) -> tuple[RowSet, Array]:
         """Its rows, given the indices of the effects' factor; and each subject's constant."""

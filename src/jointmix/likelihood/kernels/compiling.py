@@ -64,11 +64,14 @@ def _over_rows(
     step = count if n_random == 1 else WIDTH
     for j in range(n_rows):
         row = advanced(given, j)
-        for node in range(0, count, step):
+        node = 0
+        # A range would divide by the step for every row.
+        while node < count:
             own = advanced(cells, j * row_stride + node)
             for predictor in range(n_random, n_predictors):
                 store(own, predictor * stride, 0, row[(PREDICTOR + predictor) * given_stride])
             _row_kernel(row[RESPONSE * given_stride], row[SIZE * given_stride], own, stride, step)
+            node += step
 
 
 @cache

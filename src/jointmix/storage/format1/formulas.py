@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from jointmix.formula.expression import AS_SAVED, LOGICAL, Expression, is_call, read_expression
+from jointmix.formula.expression import LOGICAL, Expression
 from jointmix.formula.logic import TESTS
 from jointmix.formula.parse import parse
+from jointmix.formula.reading import AS_SAVED, is_call, read_expression
 from jointmix.formula.rewording import each_formula
 from jointmix.formula.tokens import CLOSE, OPEN, Token, end_of_brackets, find_outside_brackets, join, tokenize
 from jointmix.models.events.links import links_in, unmentioned, with_values
