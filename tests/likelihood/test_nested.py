@@ -124,7 +124,11 @@ def by_brute_force(groups, signs):
         log_integrands[group] += sign * signs[group] * np.log(given_centre)
         intercepts.append(density @ weights @ (weights * axis) / given_centre)
     posterior = special.softmax(log_integrands, axis=1)
-    return special.logsumexp(log_integrands, axis=1), posterior @ axis, (posterior[groups] * intercepts).sum(1)
+    return (
+        special.logsumexp(log_integrands, axis=1),
+        posterior @ axis,
+        (posterior[groups] * intercepts).sum(1),
+    )
 
 
 @pytest.mark.parametrize("entry", ["given the centre", "of the whole centre"])

@@ -40,14 +40,20 @@ def test_laplace_agrees_with_glmmtmb(family, nested, formulas, llf, error):
 
 
 @pytest.mark.parametrize("family", DISTRIBUTIONS)
-def test_laplace_has_its_own_score_and_a_fair_guess_of_its_hessian(family):
+def test_laplace_has_its_own_score(family):
     fit = laplace_fit(family)
     objective = objective_of(fit, at_once=True)
     at, directions, slopes, _ = differences(objective, Scheme(), objective.states, nearby(fit))
     np.testing.assert_allclose(directions @ at.gradient, slopes, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", DISTRIBUTIONS)
+def test_laplace_has_a_fair_guess_of_its_hessian(family):
+    fit = laplace_fit(family, False, "separate")
+    objective = objective_of(fit, at_once=True)
     guess = objective.evaluate(fit._estimates.working, Scheme(), objective.states).hessian
     ratios = guess.diagonal() / fit._kept.hessian.diagonal()
-    assert (ratios > 0.5).all() and (ratios < 2).all()
+    np.testing.assert_allclose(ratios, 1, atol=0.25)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t"])
@@ -97,7 +103,7 @@ class Sampled:
         for power in (0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 1.0, None):
             noise = rng.standard_normal((count if power is None else 4000, len(mean)))
             self.z = mean + noise @ root.T
-            distribution = DISTRIBUTIONS[family](*self.predictors(self.z))
+            distribution = DISTRIBUTIONS[family](*self.predictors(self.effects(self.z)))
             log_density = distribution.logpmf if family == "negative_binomial" else distribution.logpdf
             logs = (power or 1) * log_density(rows.y.to_numpy()).sum(axis=1)
             logs += ((noise**2).sum(axis=1) - (self.z**2).sum(axis=1)) / 2 + np.log(root.diagonal()).sum()
@@ -117,8 +123,8 @@ class Sampled:
         parts = np.split(z.reshape(len(z), -1, 2), self.sizes[:1], axis=1)
         return [part @ root.T for part, root in zip(parts, self.roots, strict=True)]
 
-    def predictors(self, z):
-        shifts = sum(one[:, codes] for one, codes in zip(self.effects(z), self.codes, strict=True))
+    def predictors(self, effects):
+        shifts = sum(one[:, codes] for one, codes in zip(effects, self.codes, strict=True))
         return [fixed + shifts[:, :, place] for place, fixed in enumerate(self._fixed)]
 
     def moments(self, values):
@@ -136,7 +142,8 @@ def nested_fit(family):
 @pytest.mark.parametrize("family", DISTRIBUTIONS)
 def test_nested_quadrature_and_what_follows_from_it_agree_with_brute_force(family):
     fit, rows = nested_fit(family)
-    assert fit.converged and fit.integration.ok
+    assert fit.converged
+    assert fit.integration.ok
     brute = Sampled(fit, family, rows)
     objective = objective_of(fit, at_once=False)
     block = objective.blocks[0]
@@ -146,19 +153,26 @@ def test_nested_quadrature_and_what_follows_from_it_agree_with_brute_force(famil
 
     for name, effects in zip("ab", brute.effects(brute.z), strict=True):
         mean = np.tensordot(brute.weights, effects, 1)
-        np.testing.assert_allclose(fit.ranef(name).to_numpy()[: len(mean), :2], mean, atol=0.01)
-    eta, log_dispersion = brute.predictors(brute.z)
+        np.testing.assert_allclose(fit.ranef().loc[name].to_numpy()[: len(mean), :2], mean, atol=0.01)
+    eta, _ = brute.predictors(brute.effects(brute.z))
     fitted = brute.weights @ (eta if family == "gaussian" else np.exp(eta))
     np.testing.assert_allclose(np.ravel(fit.predict(rows, level="subject")), fitted, rtol=0.015, atol=0.01)
 
-    natural = fit._estimates.natural
-    draws = block.draws(natural, Scheme(), at.states[0], np.random.default_rng(0), 1000).by_level
-    z = np.hstack([np.hstack(one[:size]) for one, size in zip(draws, brute.sizes, strict=True)])
-    assert_like_the_posterior(brute, z)
+    assert_draws_are_like_the_posterior(fit, block, at.states[0], brute)
 
 
-def assert_like_the_posterior(brute, z):
-    for drawn, sampled in zip(brute.predictors(z), brute.predictors(brute.z), strict=True):
+def assert_draws_are_like_the_posterior(fit, block, state, brute):
+    model, natural = fit._estimates.model, fit._estimates.natural
+    draws = block.draws(natural, Scheme(), state, np.random.default_rng(0), 1000).by_level
+    factor = model.effects.factor(natural)
+    by_name = {
+        level.name: z.transpose(1, 0, 2) @ factor[np.ix_(level.effects, level.effects)].T
+        for level, z in zip(model.levels, draws, strict=True)
+    }
+    effects = [by_name[name] for name in "ab"]
+    for drawn, sampled in zip(
+        brute.predictors(effects), brute.predictors(brute.effects(brute.z)), strict=True
+    ):
         mean, sd = brute.moments(sampled)
         assert (np.abs(drawn.mean(axis=0) - mean) < 0.15 * sd).all()
         np.testing.assert_allclose(drawn.std(axis=0), sd, rtol=0.1)
@@ -172,17 +186,35 @@ def test_crossed_draws_clouds_and_next_term_agree_with_brute_force(family):
     objective = objective_of(fit, at_once=True)
     block, state, natural = objective.blocks[0], objective.states[0], fit._estimates.natural
     error = brute.log_integral - fit.llf
-    assert expansion.next_term(block._mode(natural, state), 4000) == pytest.approx(error, abs=0.02)
+    assert expansion.next_term(block._mode(natural, state), 4000) == pytest.approx(error, rel=0.2)
 
     model = fit._estimates.model
-    order = [[level.name for level in model.levels].index(name) for name in "ab"]
-    draws = block.draws(natural, Scheme(), state, np.random.default_rng(0), 1000).by_level
-    assert_like_the_posterior(brute, np.hstack([np.hstack(draws[place]) for place in order]))
+    assert_draws_are_like_the_posterior(fit, block, state, brute)
 
     (chunk,) = fit._kept.study.chunks
     submodel = model.submodels[0]
     loadings = submodel.loadings(submodel.observe(chunk, 0).designs, model.effects.factor(natural))
     groups = [labels.codes for labels in model.groups(chunk).values()]
     (cloud,) = block.row_clouds(natural, Scheme(), state, groups, loadings)
-    for place, sampled in enumerate(brute.predictors(brute.z)):
+    for place, sampled in enumerate(brute.predictors(brute.effects(brute.z))):
         np.testing.assert_allclose(np.sqrt(cloud.cov[:, place, place]), brute.moments(sampled)[1], rtol=0.12)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_residuals_checks_and_simulations_follow_each_groups_dispersion(nested):
+    data = two_factors("gaussian", nested, n_rows=1200)
+    fit = jm.glmm(f"y ~ {BOTH}", data, dispersion=f"~ {BOTH}", threads=1)
+
+    def unevenness(values):
+        return np.log(values.groupby(data.a.to_numpy()).std()).std()
+
+    raw = unevenness(fit.residuals("subject").residual)
+    for kind in ("pearson", "quantile"):
+        residuals = fit.residuals(kind).residual
+        assert residuals.std() == pytest.approx(1, abs=0.06)
+        assert unevenness(residuals) < raw / 4
+    assert fit.check_model()["p_value"].min() > 0.01
+
+    again = jm.glmm(f"y ~ {BOTH}", fit.simulate(seed=1), dispersion=f"~ {BOTH}", threads=1)
+    for name in ("sd(a: dispersion: Intercept)", "sd(b: dispersion: Intercept)"):
+        assert abs(again.params[name] - fit.params[name]) < 3 * fit.bse[name]

@@ -16,6 +16,10 @@ _SETTLED_LOG_BEND = 0.5
 _LEAST_SLACK = 1e-9
 
 
+#: For some of the integrals: from points (integrals, points, dimension) to values (integrals, points).
+LogIntegrands = Callable[[Indices, Array], Array]
+
+
 class Stencil(NamedTuple):
     """Points for central differences, the origin first, and the weights that give derivatives from them."""
 
@@ -60,22 +64,24 @@ def stencil(dimension: int) -> Stencil:
 class _Differenced:
     """Log posteriors, with derivatives from differences over a scale that follows their curvature."""
 
-    def __init__(
-        self, log_f: Callable[[Array], Array], start: Adaptation, spacing: float, tolerance: float
-    ) -> None:
+    def __init__(self, log_f: LogIntegrands, start: Adaptation, spacing: float, tolerance: float) -> None:
         self._log_f = log_f
         self._spacing = spacing
         self._tolerance = tolerance
         self._stencil = stencil(start.centres.shape[1])
         self.scales = start.scales.copy()
 
-    def heights(self, trials: Array) -> Array:
-        points = Adaptation(trials[:, :, 0], self.scales).place(self._spacing * self._stencil.points)
-        self._values = self._log_f(points) - np.square(points).sum(axis=2) / 2
+    def heights(self, functions: Indices, trials: Array) -> Array:
+        self._functions = functions
+        points = Adaptation(trials[:, :, 0], self.scales[functions]).place(
+            self._spacing * self._stencil.points
+        )
+        self._values = self._log_f(functions, points) - np.square(points).sum(axis=2) / 2
         return np.where(np.isfinite(self._values).all(axis=1, keepdims=True), self._values[:, :1], -np.inf)
 
-    def steps_from(self, moved: Mask, chosen: Indices) -> NewtonSteps:
-        rises = self._values[moved] - self._values[moved, :1]
+    def steps_from(self, gained: Mask, chosen: Indices) -> NewtonSteps:
+        moved = self._functions[gained]
+        rises = self._values[gained] - self._values[gained, :1]
         gradients = rises @ self._stencil.slope_weights.T / self._spacing
         precisions = -np.einsum("ijm,nm->nij", self._stencil.bend_weights, rises) / self._spacing**2
         bends, axes = np.linalg.eigh(precisions)
@@ -83,16 +89,12 @@ class _Differenced:
         root = (axes / np.sqrt(bends)[:, None, :]) @ axes.transpose(0, 2, 1)
         moves = np.einsum("nij,nj->ni", root, gradients)
         self.scales[moved] = self.scales[moved] @ root
-        final = (np.abs(moves) < self._tolerance).all() and (np.abs(np.log(bends)) < _SETTLED_LOG_BEND).all()
-        return NewtonSteps(np.einsum("nij,nj->ni", self.scales[moved], moves), bool(final))
+        settled = (np.abs(moves) < self._tolerance) & (np.abs(np.log(bends)) < _SETTLED_LOG_BEND)
+        return NewtonSteps(np.einsum("nij,nj->ni", self.scales[moved], moves), settled.all(axis=1))
 
 
-def adapt(log_f: Callable[[Array], Array], start: Adaptation, spacing: float, tolerance: float) -> Adaptation:
-    """Adapt many integrals of exp(log_f(z)) φ(z) at once.
-
-    `log_f` maps points (integrals, points, dimension) to values (integrals, points). `spacing` and
-    `tolerance` are in units of each integral's scale.
-    """
+def adapt(log_f: LogIntegrands, start: Adaptation, spacing: float, tolerance: float) -> Adaptation:
+    """Adapt many integrals of exp(log_f(z)) φ(z) at once. `spacing` and `tolerance` are in their scales."""
     surfaces = _Differenced(log_f, start, spacing, tolerance)
     # Each trial costs a whole stencil, so only the whole step is tried.
     search = Search(lengths=np.ones(1), slack=max(tolerance**2, _LEAST_SLACK))

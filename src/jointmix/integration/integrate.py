@@ -99,7 +99,7 @@ class NormalIntegrand:
             np.argsort(-heights)[:_BEST_STARTS], np.flatnonzero(heights > -np.inf)[:_OTHER_STARTS]
         )
         start = Adaptation.of_prior(len(order), self.dimension)._replace(centres=scan[order])
-        modes, scales = adapt(self._log_values, start, _SPACING, _MODE_TOLERANCE)
+        modes, scales = adapt(lambda _, z: self._log_values(z), start, _SPACING, _MODE_TOLERANCE)
         heights = self._log_posterior(modes)
         main = int(np.argmax(heights))
         self.mode, self.scale = modes[main], scales[main]

@@ -25,24 +25,18 @@ class Search(NamedTuple):
 
 class NewtonSteps(NamedTuple):
     steps: Array  # (functions, dimension)
-    #: Whether they are all short enough to be the last.
-    final: bool
+    #: Which are short enough to be the last.
+    final: Mask
 
 
 class Surfaces(Protocol):
     """Some functions to maximise."""
 
-    def heights(self, trials: Array) -> Array:
-        """From points (functions, dimension, lengths) to values (functions, lengths)."""
+    def heights(self, functions: Indices, trials: Array) -> Array:
+        """For some of them: from points (functions, dimension, lengths) to values (functions, lengths)."""
 
-    def steps_from(self, moved: Mask, chosen: Indices) -> NewtonSteps:
-        """For the functions that have `moved`, each to this one of its latest trials."""
-
-
-def _best_trials(heights: Array) -> Indices:
-    """The whole step wins unless another is better by more than rounding."""
-    highest = heights.max(axis=1)
-    return np.where(heights[:, 0] >= highest - _ROUNDING * np.abs(highest), 0, heights.argmax(axis=1))
+    def steps_from(self, gained: Mask, chosen: Indices) -> NewtonSteps:
+        """For those of the latest functions that `gained`, each from its `chosen` trial."""
 
 
 def find_modes(surfaces: Surfaces, search: Search, guesses: Array) -> Array:
@@ -50,22 +44,31 @@ def find_modes(surfaces: Surfaces, search: Search, guesses: Array) -> Array:
     points = np.zeros(guesses.shape)
     steps = guesses.astype(float)
     reached = np.full(len(points), -np.inf)
-    each = np.arange(len(points))
+    going = np.arange(len(points))
     for _ in range(_MOST_STEPS):
-        trials = points[:, :, None] + steps[:, :, None] * search.lengths
-        heights = surfaces.heights(trials)
-        heights = np.where(np.isfinite(heights), heights, -np.inf)
-        chosen = _best_trials(heights)
-        best = heights[each, chosen]
-        stuck = (search.lengths[chosen] == 0) & np.isfinite(reached)
-        moved = np.isfinite(best) & (best >= reached - search.slack - _ROUNDING * np.abs(best)) & ~stuck
-        points[moved] = trials[moved, :, chosen[moved]]
-        reached[moved] = best[moved]
-        steps[~moved] /= _RETREAT
-        final = True
-        if moved.any():
-            steps[moved], final = surfaces.steps_from(moved, chosen[moved])
-        if final and (np.abs(steps[~moved]) < _NEGLIGIBLE).all():
-            return points + steps
+        trials = points[going, :, None] + steps[going, :, None] * search.lengths
+        heights = surfaces.heights(going, trials)
+        heights[~np.isfinite(heights)] = -np.inf
+        highest = heights.max(axis=1)
+        rounding = _ROUNDING * np.abs(highest)
+        # The whole step wins unless another is better by more than rounding.
+        chosen = np.where(heights[:, 0] >= highest - rounding, 0, heights.argmax(axis=1))
+        stuck = (search.lengths[chosen] == 0) & (reached[going] > -np.inf)
+        gained = (highest > -np.inf) & (highest >= reached[going] - search.slack - rounding) & ~stuck
+        done = np.empty(len(going), dtype=bool)
+        if gained.any():
+            moved = going[gained]
+            points[moved] = trials[gained, :, chosen[gained]]
+            reached[moved] = highest[gained]
+            steps[moved], done[gained] = surfaces.steps_from(gained, chosen[gained])
+        if not gained.all():
+            failed = going[~gained]
+            steps[failed] /= _RETREAT
+            done[~gained] = np.abs(steps[failed]).max(axis=1) < _NEGLIGIBLE
+        going = going[~done]
+        if not len(going):
+            break
         steps /= np.maximum(np.abs(steps).max(axis=1, keepdims=True) / search.longest_step, 1.0)
-    return points
+    # A step that is neither final nor tried could lead anywhere.
+    steps[going] = 0.0
+    return np.asarray(points + steps)

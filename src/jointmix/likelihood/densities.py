@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
 from jointmix.integration.adaptation import Stencil, stencil
 from jointmix.likelihood.families.family import n_channels
 from jointmix.likelihood.kernels.compiling import PREDICTOR
@@ -63,46 +63,41 @@ class RowDerivatives(NamedTuple):
         return np.asarray(np.maximum(self.weights.diagonal(axis1=1, axis2=2), 0).ravel())
 
 
+@cache
+def _bend_channels(n_predictors: int, n_random: int) -> Indices:
+    one, other = np.indices((n_predictors, n_random))
+    return np.asarray(np.vectorize(n_channels)(np.maximum(one, other)) + 1 + np.minimum(one, other))
+
+
 class Densities:
     """Room for the rows at `count` values of their random predictors. It holds the latest evaluation."""
 
     def __init__(self, layout: Layout, count: int) -> None:
         self._layout = layout
-        n_predictors = int(layout.sets["n_predictors"][0])
-        self._cells = aligned(n_channels(n_predictors), layout.given.shape[1], padded(count))
-        self._slope_channels = [n_channels(one) for one in range(n_predictors)]
-        self._bend_channels = [
-            n_channels(max(one, other)) + 1 + min(one, other)
-            for one in range(n_predictors)
-            for other in range(layout.n_random)
-        ]
+        self.n_predictors = int(layout.sets["n_predictors"][0])
+        self._cells = aligned(n_channels(self.n_predictors), layout.given.shape[1], padded(count))
 
     def evaluate(self, predictors: Array) -> Array:
-        """From (stacked, padded count or 1) to log densities (rows, padded count) that it overwrites later."""
+        """From (stacked, padded count or 1) to log densities (rows, padded count), in the same room."""
         layout = self._layout
         by_row = predictors.reshape(-1, layout.n_random, predictors.shape[1])
         self._cells[: layout.n_random] = by_row.transpose(1, 0, 2)
         evaluate_rows(layout.sets["kernel"][0], layout.given, self._cells, layout.n_random)
         return np.asarray(self._cells[LOG_DENSITY])
 
-    def derivatives(self, place: int) -> RowDerivatives:
-        """At one of the values."""
+    def derivatives(self, place: int, n_predictors: int) -> RowDerivatives:
+        """At one of the values, in the first so many predictors."""
         cells = self._cells[:, :, place]
-        return RowDerivatives(
-            cells[LOG_DENSITY].copy(),
-            np.column_stack([cells[channel] for channel in self._slope_channels]),
-            self._by_pair([cells[channel] for channel in self._bend_channels]),
-        )
+        slopes = cells[[n_channels(predictor) for predictor in range(n_predictors)]]
+        bends = cells[_bend_channels(n_predictors, self._layout.n_random)]
+        return RowDerivatives(cells[LOG_DENSITY], slopes.T, bends.transpose(2, 0, 1))
 
-    def mixed_bends(self, weights: Array) -> Array:
+    def mixed_bends(self, weights: Array, n_predictors: int) -> Array:
         """Weighted sums of the bends over the values. The last axes are the first ones of `weights`."""
+        channels = _bend_channels(n_predictors, self._layout.n_random)
         columns = weights.reshape(-1, weights.shape[-1]).T
-        sums = self._by_pair([self._cells[channel] @ columns for channel in self._bend_channels])
-        return sums.reshape(*sums.shape[:3], *weights.shape[:-1])
-
-    def _by_pair(self, by_channel: list[Array]) -> Array:
-        joined = np.stack(by_channel, axis=1)
-        return joined.reshape(len(joined), -1, self._layout.n_random, *joined.shape[2:])
+        sums = np.array([self._cells[channel] @ columns for channel in channels.flat])
+        return sums.transpose(1, 0, 2).reshape(-1, *channels.shape, *weights.shape[:-1])
 
 
 @cache
@@ -141,13 +136,14 @@ class Neighbourhood:
         self._densities.evaluate(around.reshape(len(predictors), -1))
 
     def centre(self) -> RowDerivatives:
-        return self._densities.derivatives(0)
+        return self._densities.derivatives(0, self._densities.n_predictors)
 
     def third(self) -> Array:
         """(rows, predictors), then two axes of random predictors."""
-        return self._densities.mixed_bends(self._stencil.slope_weights / self._spacings[:, None])
+        weights = self._stencil.slope_weights / self._spacings[:, None]
+        return self._densities.mixed_bends(weights, self._densities.n_predictors)
 
     def fourth(self) -> Array:
-        """(rows, predictors), then three axes of random predictors."""
+        """(rows,), then four axes of random predictors."""
         areas = np.outer(self._spacings, self._spacings)
-        return self._densities.mixed_bends(self._stencil.bend_weights / areas[:, :, None])
+        return self._densities.mixed_bends(self._stencil.bend_weights / areas[:, :, None], len(areas))

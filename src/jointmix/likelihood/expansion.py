@@ -116,7 +116,7 @@ def next_term(mode: JointMode, n_draws: int = _DRAWS) -> float:
     n_random = mode.layout.n_random
     own = _own_covariances(mode, mode.precision.solved_rows())
     third = mode.around.third()[:, :n_random]
-    fourth = mode.around.fourth()[:, :n_random]
+    fourth = mode.around.fourth()
     draws = mode.by_row(mode.to_rows(mode.precision.draw(np.random.default_rng(0), n_draws)))
     products = draws[:, :, None] * np.roll(draws, 1, axis=2)[:, None]
     pairs = np.concatenate([own[..., None], products], axis=3)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices, run_starts
+from jointmix.arrays import Array, Indices, group_sums, run_starts
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Mixture, Shrinkage, State, Terms
 from jointmix.likelihood.densities import Densities, RowDerivatives, stacked_fixed_parts, stacked_loadings
@@ -39,6 +39,9 @@ class Pinned(NamedTuple):
 
     members: Indices
     effects: Array  # (members, pinned effects)
+
+    def take(self, places: Indices) -> "Pinned":
+        return Pinned(self.members[places], self.effects[places])
 
 
 class FlatBlock(Block):
@@ -116,7 +119,9 @@ class FlatBlock(Block):
         units = self._units(layout._replace(spans=layout.spans[sources]), effects)
         found = self._place(units, scheme, modes[sources], tolerance)
         if found is not None:
-            modes[sources] = found
+            # The mean over a unit's copies is near its mode at the middle of their nodes.
+            copies = np.bincount(sources, minlength=len(modes))[:, None]
+            np.divide(group_sums(found, sources, len(modes)), copies, out=modes, where=copies > 0)
         return Integrals(units, mixture, scheme, found)
 
     def strengths(self, natural: Array) -> Array:
@@ -186,7 +191,7 @@ class FlatBlock(Block):
         else:
             densities = Densities(layout, 1)
             densities.evaluate(predictors[:, None])
-            rows = densities.derivatives(0)
+            rows = densities.derivatives(0, layout.n_random)
         return AtMode.of(Structure([terms], [size]) if size else None, np.arange(size), terms, rows)
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:

@@ -21,8 +21,9 @@ from jointmix.likelihood.kernels.modes import LONGEST_STEP, STEP_LENGTHS
 from jointmix.likelihood.sparse import Precision, Structure
 
 _SEARCH = Search(STEP_LENGTHS.ravel(), slack=0.0, longest_step=LONGEST_STEP)
-# The squared length of the last Newton step, in posterior standard deviations.
-_LAST_DECREMENT = 1e-11
+# The squared length of the last Newton step, in posterior standard deviations. It is taken, which leaves
+# an error of about that size.
+_LAST_DECREMENT = 1e-9
 
 
 class JointMode(NamedTuple):
@@ -54,6 +55,7 @@ class _LogPosterior:
     def __init__(self, layout: Layout, structure: Structure, loadings: Array) -> None:
         self._structure = structure
         self._loadings = loadings
+        self._n_random = layout.n_random
         self._fixed = stacked_fixed_parts(layout)
         self._densities = Densities(layout, len(_SEARCH.lengths))
         #: Of an average row in its main predictor, at the latest point.
@@ -65,21 +67,21 @@ class _LogPosterior:
         found += self._fixed[:, None]
         return found
 
-    def heights(self, trials: Array) -> Array:
+    def heights(self, functions: Indices, trials: Array) -> Array:
         (self._trials,) = trials
         log_densities = self._densities.evaluate(self.predictors(self._trials))
         return np.asarray(np.ones(len(log_densities)) @ log_densities - np.square(trials).sum(axis=1) / 2)
 
-    def steps_from(self, moved: Mask, chosen: Indices) -> NewtonSteps:
+    def steps_from(self, gained: Mask, chosen: Indices) -> NewtonSteps:
         (place,) = chosen
-        rows = self._densities.derivatives(place)
+        rows = self._densities.derivatives(place, self._n_random)
         self.curvature = float(np.abs(rows.bends[:, 0, 0]).mean())
         precision = Precision(self._structure, self._loadings, rows.weights)
         if precision.failed:
             precision = Precision(self._structure, self._loadings, rows.positive_weights)
         gradient = self._structure.to_effects(self._loadings, rows.stacked_slopes) - self._trials[:, place]
         step = precision.solve(gradient)
-        return NewtonSteps(step[None], final=not gradient @ step > _LAST_DECREMENT)
+        return NewtonSteps(step[None], final=np.array([not gradient @ step > _LAST_DECREMENT]))
 
 
 def gaussian_mode(layout: Layout, structure: Structure) -> JointMode:

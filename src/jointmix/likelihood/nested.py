@@ -27,6 +27,8 @@ _TOLERANCE = 0.1
 _INNER_TOLERANCE = 1e-3
 # A coarse rule depends on where it is centred.
 _COARSE_TOLERANCE = 1e-4
+# A node with less than this share of its term adds nothing to the derivatives.
+_NO_SHARE = 1e-14
 _LEAVES_AT_ONCE = 100_000
 
 
@@ -71,8 +73,6 @@ class _Layer(NamedTuple):
 
 
 class _Guesses(NamedTuple):
-    """The latest of each, from whichever node came last."""
-
     outer: list[Adaptation]  # by depth
     inner_modes: Array  # (the inner block's units, its rank)
 
@@ -196,14 +196,15 @@ class _Walk:
     def _rough_values(self, depth: int, pinned: Pinned) -> Array:
         """What these groups or leaves add to their parents' log integrands, by Laplace's rule."""
         if depth == len(self.block.levels):
-            return self.block.powers[pinned.members] * self.leaves(pinned, _INNER_TOLERANCE).rough_values()
+            values = self.leaves(pinned, _INNER_TOLERANCE).rough_values()
+            return np.asarray(self.block.powers[pinned.members] * values)
         layer = self.layer(depth, pinned, gauss_hermite((1,) * self.block.levels[depth].n_effects))
         totals = layer.sums(self._rough_values(depth + 1, layer.children.pinned))
         return np.asarray(totals + layer.mixture.log_weights)
 
     def _adapt(self, depth: int, groups: Pinned) -> Adaptation:
-        def log_f(points: Array) -> Array:
-            children = self.block.levels[depth].below(groups, points)
+        def log_f(some: Indices, points: Array) -> Array:
+            children = self.block.levels[depth].below(groups.take(some), points)
             values = self._rough_values(depth + 1, children.pinned)
             return np.bincount(children.node, values).reshape(points.shape[:2])
 
@@ -273,7 +274,10 @@ class _Tree:
     def derivatives(self, root_weights: Array) -> tuple[Array, Array]:
         """The roots' scores and their weighted Hessian, by Louis's identity at each depth."""
         weights = self.weights(root_weights)
-        inner = self.integrals.derivatives(self.leaf_levels, self._powers * weights.leaves)
+        idle = self.weights(np.ones(len(self.roots))).leaves < _NO_SHARE
+        inner = self.integrals.derivatives(
+            np.where(idle, -1, self.leaf_levels), self._powers * weights.leaves
+        )
         assert inner.hessian is not None
         hessian = inner.hessian
         scores = inner.scores

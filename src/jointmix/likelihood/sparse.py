@@ -16,6 +16,7 @@ from jointmix.likelihood.kernels.schur import (
     invert_leading,
     mirror_lower,
     multiply,
+    multiply_blocks,
     multiply_rows,
     solve_back,
     solve_forward,
@@ -108,13 +109,10 @@ class Structure:
 
 def weigh(weights: Array, columns: Array) -> Array:
     """W @ columns. `weights` is its diagonal, or its blocks for runs of consecutive rows: (runs, n, n)."""
-    if weights.ndim == 1:
-        return np.asarray(columns * weights[:, None])
-    runs = columns.reshape(*weights.shape[:2], columns.shape[1])
-    product = weights[:, :, :1] * runs[:, :1]
-    for place in range(1, weights.shape[2]):
-        product += weights[:, :, place, None] * runs[:, place, None]
-    return np.asarray(product.reshape(columns.shape))
+    blocks = np.ascontiguousarray(weights[:, None, None] if weights.ndim == 1 else weights)
+    product = np.empty(columns.shape)
+    multiply_blocks(blocks, np.ascontiguousarray(columns), product)
+    return product
 
 
 class Precision:

@@ -35,6 +35,19 @@ class GroupScratch(NamedTuple):
 
 
 @kernel
+def multiply_blocks(blocks: Array, right: Array, out: Array) -> None:
+    """out = W @ right, where W has these square blocks down its diagonal."""
+    size = blocks.shape[1]
+    for block in range(len(blocks)):
+        for i in range(size):
+            target = pointer(out, block * size + i, 0)
+            for k in range(size):
+                source, weight = pointer(right, block * size + k, 0), blocks[block, i, k]
+                for column in range(out.shape[1]):
+                    target[column] = weight * source[column] + (target[column] if k else 0.0)
+
+
+@kernel
 def eliminate(
     pattern: Pattern,
     loadings: Array,
