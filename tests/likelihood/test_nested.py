@@ -45,6 +45,14 @@ def test_a_gaussian_model_by_quadrature_is_the_exact_one(terms, dispersion, rank
         np.testing.assert_allclose(found.cov, expected.cov, atol=1e-8)
 
 
+def test_three_nodes_give_the_standard_errors_of_a_fine_rule():
+    data = two_factors("negative_binomial", nested=True, n_outer=30, n_inner=4, n_rows=900)
+    coarse, fine = (
+        jm.glmm("y ~ x + (1 | a) + (1 | b)", data, "poisson", nodes=nodes, threads=1) for nodes in (3, None)
+    )
+    np.testing.assert_allclose(coarse.bse, fine.bse, rtol=0.01)
+
+
 # A joint model by hand. z is a centre's intercept, then a subject's intercept and slope.
 MEAN, LOG_NOISE, CENTRE, INTERCEPT, SLOPE, LOG_RATE, LINK, FRAILTY = range(1, 9)
 NATURAL = np.array([1.0, 0.3, -0.4, 0.5, 0.8, 0.4, -0.5, 0.6, 0.7])

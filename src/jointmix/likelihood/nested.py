@@ -25,7 +25,7 @@ from jointmix.likelihood.scheme import Scheme
 _SPACING = 0.5
 _TOLERANCE = 0.1
 _INNER_TOLERANCE = 1e-3
-# A coarse rule depends on where it is centred.
+# A coarse rule depends on where it is centred, and its information comes from differences of its score.
 _COARSE_TOLERANCE = 1e-4
 # A node with less than this share of its term adds nothing to the derivatives.
 _NO_SHARE = 1e-14
@@ -178,6 +178,8 @@ class _Walk:
         self.block = block
         self.scheme = scheme
         self._inner_scheme = replace(scheme, outer=block.inner.n_outer) if scheme.automatic else scheme
+        self._tolerance = _COARSE_TOLERANCE if scheme.moving else _TOLERANCE
+        self._inner_tolerance = scheme.mode_tolerance if scheme.moving else _INNER_TOLERANCE
         self._layout = block.rows.layout(natural)
         last = state.guesses or _Guesses(
             [Adaptation.of_prior(level.n_groups, level.n_effects) for level in block.levels],
@@ -196,7 +198,7 @@ class _Walk:
     def _rough_values(self, depth: int, pinned: Pinned) -> Array:
         """What these groups or leaves add to their parents' log integrands, by Laplace's rule."""
         if depth == len(self.block.levels):
-            values = self.leaves(pinned, _INNER_TOLERANCE).rough_values()
+            values = self.leaves(pinned, self._inner_tolerance).rough_values()
             return np.asarray(self.block.powers[pinned.members] * values)
         layer = self.layer(depth, pinned, gauss_hermite((1,) * self.block.levels[depth].n_effects))
         totals = layer.sums(self._rough_values(depth + 1, layer.children.pinned))
@@ -211,7 +213,7 @@ class _Walk:
         kept = self.guesses.outer[depth]
         found = kept.take(groups.members)
         if self.scheme.request.adapted:
-            found = adapt(log_f, found, _SPACING, _COARSE_TOLERANCE if self.scheme.moving else _TOLERANCE)
+            found = adapt(log_f, found, _SPACING, self._tolerance)
             kept.centres[groups.members] = found.centres
             kept.scales[groups.members] = found.scales
         return found
