@@ -1,5 +1,7 @@
 """`glmm` and its result."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,7 +17,7 @@ from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.loading import load
 from jointmix.models.parsing.glmm import GlmmArguments
-from jointmix.prediction.glmm import predict_categories, predict_means
+from jointmix.prediction.glmm import predict_categories, predict_part
 from jointmix.prediction.marginal.coefficients import marginal_coefficients
 from jointmix.simulation.tables import simulated_tables
 
@@ -25,10 +27,10 @@ class GlmmFit(FitWithMeans):
         """Each group's posterior means and standard deviations."""
         return effects_table(predict_effects(self._estimates.model, self._training("ranef").given_all))
 
-    def _prediction_inputs(self, newdata: Any, level: str) -> tuple[Training | None, Table]:
+    def _prediction_inputs(self, newdata: Any) -> tuple[Callable[[], Training], Table]:
+        """The data of the fit are asked for only if a group's own effects matter."""
         table = self._training("predict").own_table() if newdata is None else Table(newdata, "newdata")
-        own_effects = level == "subject" and self._estimates.model.effects.names
-        return self._training("predict(level='subject')") if own_effects else None, table
+        return partial(self._training, "predict(level='subject')"), table
 
     @serial_blas()
     def predict(
@@ -36,6 +38,7 @@ class GlmmFit(FitWithMeans):
         newdata: Any = None,
         level: str = "subject",
         *,
+        part: str = "mean",
         interval: bool | str = False,
         confidence: float = 0.95,
     ) -> Any:
@@ -43,21 +46,24 @@ class GlmmFit(FitWithMeans):
 
         A Series, or with `interval` a table of mean, ci_low and ci_high. A row with a missing value gets NaN.
         The interval allows for the group's own effects; `"parameters"` leaves them out, and `"observation"`
-        is for a new response.
+        is for a new response. `part="dispersion"` predicts the family's `sd`, `theta` or the like instead,
+        and `part="zero"` the chance of an extra zero; the first column is named after the part.
         """
-        table = predict_means(
+        kind = interval if isinstance(interval, str) else "subject"
+        table = predict_part(
             self._estimates,
-            *self._prediction_inputs(newdata, level),
-            level,
-            confidence if interval else None,
-            interval,
+            *self._prediction_inputs(newdata),
+            part=part,
+            level=level,
+            interval=kind if interval else None,
+            confidence=confidence,
         )
-        return table if interval else table["mean"]
+        return table if interval else table[part]
 
     @serial_blas()
     def predict_categories(self, newdata: Any = None, level: str = "subject") -> pd.DataFrame:
         """For an ordinal model, the probability of each category."""
-        return predict_categories(self._estimates, *self._prediction_inputs(newdata, level), level)
+        return predict_categories(self._estimates, *self._prediction_inputs(newdata), level)
 
     @serial_blas()
     def marginal_coefficients(self, confidence: float = 0.95) -> pd.DataFrame:

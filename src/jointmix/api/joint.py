@@ -19,7 +19,7 @@ from jointmix.models.parsing.joint import JointArguments
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
-from jointmix.prediction.histories import read_histories, target_times
+from jointmix.prediction.histories import Histories, read_histories, target_times
 from jointmix.prediction.scoring import score_tables
 from jointmix.simulation.tables import simulated_tables
 
@@ -28,7 +28,7 @@ _PREDICTION_ARGUMENTS = """
         `landmark` is a number, a column, a mapping by id, or by default each subject's last visit; later
         visits are ignored. Give `times` on the model's clock, or a `horizon` from the landmark. `interval`
         allows for the parameters and the `subject`'s own random effects, for the `parameters` alone, or is
-        None. For a marker, `observation` adds the measurement error: it is the interval for the next value.
+        None.
         """
 
 
@@ -47,10 +47,8 @@ def _prediction(columns_of: dynamic.ColumnMaker, description: str) -> Any:
         threads: int | None = None,
     ) -> pd.DataFrame:
         band = dynamic.Band.of(interval, confidence, seed)
-        histories = read_histories(
-            fit._estimates.model, *joint_tables(newdata, event_data, "newdata"), landmark
-        )
-        return dynamic.predict_table(
+        histories = fit._histories(newdata, event_data, landmark)
+        return dynamic.event_table(
             columns_of,
             fit._estimates,
             histories,
@@ -73,9 +71,34 @@ class JointFit(FitWithMeans):
     predict_hazard = _prediction(
         dynamic.hazard_columns, "Each cause's hazard among survivors, and its integral from the landmark."
     )
-    predict_marker = _prediction(
-        dynamic.marker_columns, "Each marker's mean, given the visits and survival up to the landmark."
-    )
+
+    def _histories(self, newdata: Any, event_data: Any, landmark: Any) -> Histories:
+        return read_histories(self._estimates.model, *joint_tables(newdata, event_data, "newdata"), landmark)
+
+    def predict_marker(
+        self,
+        newdata: Any,
+        landmark: Any = None,
+        times: Any = None,
+        *,
+        horizon: Any = None,
+        event_data: Any = None,
+        part: str = "mean",
+        interval: str | bool | None = "subject",
+        confidence: float = 0.95,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> pd.DataFrame:
+        """Each marker's mean, given the visits and survival up to the landmark.
+
+        The arguments are those of `predict_survival`. `interval="observation"` adds the measurement error:
+        it is the interval for the next value. `part="dispersion"` predicts the family's `sd`, `theta` or the
+        like instead, for the markers that have one.
+        """
+        band = dynamic.Band.of(interval, confidence, seed)
+        histories = self._histories(newdata, event_data, landmark)
+        when = target_times(histories, times, horizon)
+        return dynamic.marker_table(part, self._estimates, histories, when, band, Pool(threads))
 
     def ranef(self, given: str | None = None) -> pd.DataFrame:
         """Each subject's posterior means and SDs, given `all` the data or the `markers` alone."""
@@ -125,9 +148,7 @@ class JointFit(FitWithMeans):
         interval: str = "subject",
     ) -> Any:
         """One subject's markers and fitted paths up to the landmark, then the risk curve with its band."""
-        histories = read_histories(
-            self._estimates.model, *joint_tables(newdata, event_data, "newdata"), landmark
-        )
+        histories = self._histories(newdata, event_data, landmark)
         return plot_patient(
             *dynamic.patient_tables(
                 self._estimates, histories, horizon, dynamic.Band.of(interval or "subject", 0.95, 0)

@@ -16,7 +16,7 @@ from jointmix import datasets
 from jointmix.api.glmm import GlmmFit, glmm
 from jointmix.api.joint import JointFit, joint
 from jointmix.api.loading import load
-from jointmix.cli.options import DataOptions, check_complete
+from jointmix.cli.options import DataOptions, ModelOptions, OutputOptions, check_complete, gather
 from jointmix.cli.spreadsheet import spreadsheet_csv
 from jointmix.data.files import read
 from jointmix.errors import FormulaError, check_choice
@@ -39,6 +39,10 @@ def check_free(paths: list[Path], force: bool) -> None:
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
         check_writable(path)
+
+
+def check_output(output: OutputOptions) -> None:
+    check_free([output.out] if output.out else [], output.force)
 
 
 def stays_on_cluster(keys: dict[str, Any], table: str) -> bool:
@@ -116,12 +120,14 @@ def write_outputs(fit: GlmmFit | JointFit, folder: Path, include_subjects: bool)
     print(f"Wrote {', '.join(OUTPUTS)} in {folder}", file=sys.stderr)
 
 
-def print_table(table: pd.DataFrame, as_json: bool, out: Path | None) -> None:
-    text = json.dumps(_records(table), indent=2, default=str) + "\n" if as_json else spreadsheet_csv(table)
-    if out is None:
+def print_table(table: pd.DataFrame, output: OutputOptions) -> None:
+    text = (
+        json.dumps(_records(table), indent=2, default=str) + "\n" if output.json else spreadsheet_csv(table)
+    )
+    if output.out is None:
         sys.stdout.write(text)
     else:
-        write_atomically(out, text)
+        write_atomically(output.out, text)
 
 
 def load_saved(path: Path) -> GlmmFit | JointFit:
@@ -133,12 +139,27 @@ def load_saved(path: Path) -> GlmmFit | JointFit:
     return load(path / OUTPUTS[0] if path.is_dir() else path)
 
 
+def fitted(
+    model: Path | None, tables: DataOptions | None, options: ModelOptions | None, stack: ExitStack
+) -> GlmmFit | JointFit:
+    """From a model file or flags, or from a saved fit."""
+    if model is None or not (model.is_dir() or model.suffix.lower() == ".json"):
+        return fit_model(gather(model, tables, options), stack)
+    if gather(None, tables, options):
+        raise FormulaError(
+            f"{model} is already fitted, so it takes no data or model flags. Give the TOML file instead."
+        )
+    return load_saved(model)
+
+
 def predict(
     fit: GlmmFit | JointFit,
     tables: dict[str, Any],
+    when: dict[str, Any],
+    *,
     kind: str | None,
     level: str | None,
-    when: dict[str, Any],
+    part: str,
     interval: str,
 ) -> pd.DataFrame:
     check_choice("interval", interval, (*INTERVALS, "none"))
@@ -149,16 +170,20 @@ def predict(
                 "event data."
             )
         means = fit.predict(
-            tables["data"], level or "subject", interval=False if interval == "none" else interval
+            tables["data"], level or "subject", part=part, interval=False if interval == "none" else interval
         )
         return pd.DataFrame(means).rename_axis("row").reset_index()
     if level:
         raise FormulaError("`--level` is for GLMMs. A joint model takes `--kind`.")
-    check_choice("kind", kind or "survival", ("survival", "risk", "hazard", "marker"))
-    method = getattr(fit, f"predict_{kind or 'survival'}")
-    return method(
+    of_part = {} if part == "mean" else {"part": part}
+    kind = kind or ("marker" if of_part else "survival")
+    check_choice("kind", kind, ("survival", "risk", "hazard", "marker"))
+    if of_part and kind != "marker":
+        raise FormulaError(f"`--part` is for markers. Leave out either it or `--kind {kind}`.")
+    return getattr(fit, f"predict_{kind}")(
         tables["data"],
         **when,
+        **of_part,
         event_data=tables.get("event_data"),
         interval=None if interval == "none" else interval,
     )

@@ -5,14 +5,22 @@ import sys
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError
 
-from jointmix.cli.options import DataOptions, MeansOptions, ModelOptions, Numbers, Repeated, gather, numbers
+from jointmix.cli.means import contrasts, means, slopes
+from jointmix.cli.options import (
+    PRINTED,
+    DataOptions,
+    ModelOptions,
+    Numbers,
+    OutputOptions,
+    Switch,
+    gather,
+    numbers,
+)
 from jointmix.errors import DataError, FitError, FormulaError
-
-Switch = Annotated[bool, Parameter(negative=())]
 
 app = App(
     name="jointmix",
@@ -84,10 +92,9 @@ def predict(
     horizon: Numbers = None,
     kind: str | None = None,
     level: str | None = None,
+    part: str = "mean",
     interval: str = "subject",
-    out: Path | None = None,
-    json: Switch = False,
-    force: Switch = False,
+    output: OutputOptions = PRINTED,
     tables: DataOptions | None = None,
 ) -> None:
     """Predict from a saved fit, and print CSV.
@@ -111,28 +118,25 @@ def predict(
         For a joint model: survival (the default), risk, hazard or marker.
     level
         For a GLMM: subject (the default), zero or marginal.
+    part
+        For a GLMM or a marker: mean, dispersion (the sd, theta or the like) or zero (the chance of an extra
+        zero).
     interval
         What intervals allow for: subject (the parameters and the subject's own effects), parameters
         (those alone), observation (also the error of a new measurement) or none.
-    out
-        A file to write instead of printing.
-    json
-        JSON instead of CSV.
-    force
-        Replace that file.
     """
     from jointmix.cli import actions
 
-    actions.check_free([out] if out else [], force)
+    actions.check_output(output)
     try:
         start: Any = None if landmark is None else float(landmark)
     except ValueError:
         start = landmark
     when = {"landmark": start, "times": numbers("times", times), "horizon": numbers("horizon", horizon)}
-    table = actions.predict(
-        actions.load_saved(model), actions.read_tables(gather(None, tables)), kind, level, when, interval
-    )
-    actions.print_table(table, json, out)
+    saved = actions.load_saved(model)
+    new = actions.read_tables(gather(None, tables))
+    table = actions.predict(saved, new, when, kind=kind, level=level, part=part, interval=interval)
+    actions.print_table(table, output)
 
 
 @app.command(sort_key=3)
@@ -142,9 +146,7 @@ def evaluate(
     *,
     landmark: Numbers,
     horizon: Numbers,
-    out: Path | None = None,
-    json: Switch = False,
-    force: Switch = False,
+    output: OutputOptions = PRINTED,
     tables: DataOptions | None = None,
 ) -> None:
     """Print the AUC, Brier score and calibration of a saved joint model, as CSV.
@@ -161,36 +163,15 @@ def evaluate(
         The times at which predictions are made.
     horizon
         How far ahead they look.
-    out
-        A file to write instead of printing.
-    json
-        JSON instead of CSV.
-    force
-        Replace that file.
     """
     from jointmix.cli import actions
 
-    actions.check_free([out] if out else [], force)
+    actions.check_output(output)
     saved = actions.load_saved(model)
     if not hasattr(saved, "evaluate"):
         raise FormulaError(f"{model} is a GLMM; only a joint model predicts risks to evaluate.")
     grid: dict[str, Any] = {"landmark": numbers("landmark", landmark), "horizon": numbers("horizon", horizon)}
-    actions.print_table(saved.evaluate(**actions.read_tables(gather(None, tables)), **grid), json, out)
-
-
-def _fitted(
-    model: Path | None, tables: DataOptions | None, options: ModelOptions | None, stack: ExitStack
-) -> Any:
-    """From a model file or flags, or from a saved fit."""
-    from jointmix.cli import actions
-
-    if model is None or not (model.is_dir() or model.suffix.lower() == ".json"):
-        return actions.fit_model(gather(model, tables, options), stack)
-    if gather(None, tables, options):
-        raise FormulaError(
-            f"{model} is already fitted, so it takes no data or model flags. Give the TOML file instead."
-        )
-    return actions.load_saved(model)
+    actions.print_table(saved.evaluate(**actions.read_tables(gather(None, tables)), **grid), output)
 
 
 @app.command(sort_key=4)
@@ -218,7 +199,7 @@ def check(
     from jointmix.cli import actions
 
     with ExitStack() as stack:
-        actions.print_checks(_fitted(model, tables, options, stack), json)
+        actions.print_checks(actions.fitted(model, tables, options, stack), json)
 
 
 @app.command(sort_key=5)
@@ -253,157 +234,12 @@ def report(
 
     actions.check_free([out], force)
     with ExitStack() as stack:
-        actions.write_report(_fitted(model, tables, options, stack), out, show_ids)
+        actions.write_report(actions.fitted(model, tables, options, stack), out, show_ids)
 
 
-@app.command(sort_key=6)
-def means(
-    model: Path | None = None,
-    /,
-    *,
-    grid: Repeated = None,
-    out: Path | None = None,
-    json: Switch = False,
-    force: Switch = False,
-    averaging: MeansOptions | None = None,
-    tables: DataOptions | None = None,
-    options: ModelOptions | None = None,
-) -> None:
-    """Print marginal means, as CSV.
-
-    Example:
-
-        jointmix means toenail.toml --grid treatment --by time=3,12
-
-    Parameters
-    ----------
-    model
-        A TOML model file, which is fitted first, or a saved fit.
-    grid
-        A covariate, as NAME or NAME=1,2. Repeat for more.
-    out
-        A file to write instead of printing.
-    json
-        JSON instead of CSV.
-    force
-        Replace that file.
-    """
-    from jointmix.cli import actions
-    from jointmix.cli.means import read_grid, shared_arguments
-
-    actions.check_free([out] if out else [], force)
-    with ExitStack() as stack:
-        fit = _fitted(model, tables, options, stack)
-        shared = shared_arguments(fit, averaging or MeansOptions())
-        table = fit.marginal_means(read_grid("grid", grid, fit, shared["marker"]), **shared)
-    actions.print_table(table, json, out)
-
-
-@app.command(sort_key=7)
-def contrasts(
-    model: Path | None = None,
-    /,
-    *,
-    grid: Repeated,
-    kind: str = "difference",
-    pairs: Repeated = None,
-    adjust: str = "none",
-    out: Path | None = None,
-    json: Switch = False,
-    force: Switch = False,
-    averaging: MeansOptions | None = None,
-    tables: DataOptions | None = None,
-    options: ModelOptions | None = None,
-) -> None:
-    """Print contrasts of marginal means, as CSV.
-
-    Example:
-
-        jointmix contrasts toenail.toml --grid treatment --by time=3,12 --kind odds_ratio
-
-    Parameters
-    ----------
-    model
-        A TOML model file, which is fitted first, or a saved fit.
-    grid
-        The covariate whose values are compared, as NAME or NAME=1,2. Repeat for an interaction.
-    kind
-        difference, ratio or odds_ratio.
-    pairs
-        all, reference, consecutive or interaction; or weights, as --pairs=-1,0.5,0.5, once for each contrast.
-    adjust
-        none, tukey, dunnett, holm or bonferroni.
-    out
-        A file to write instead of printing.
-    json
-        JSON instead of CSV.
-    force
-        Replace that file.
-    """
-    from jointmix.cli import actions
-    from jointmix.cli.means import read_grid, read_pairs, shared_arguments
-
-    actions.check_free([out] if out else [], force)
-    with ExitStack() as stack:
-        fit = _fitted(model, tables, options, stack)
-        shared = shared_arguments(fit, averaging or MeansOptions())
-        table = fit.contrasts(
-            read_grid("grid", grid, fit, shared["marker"]),
-            kind,
-            pairs=read_pairs(pairs),
-            adjust=adjust,
-            **shared,
-        )
-    actions.print_table(table, json, out)
-
-
-@app.command(sort_key=8)
-def slopes(
-    model: Path | None = None,
-    /,
-    *,
-    x: str,
-    pairs: Repeated = None,
-    adjust: str = "none",
-    out: Path | None = None,
-    json: Switch = False,
-    force: Switch = False,
-    averaging: MeansOptions | None = None,
-    tables: DataOptions | None = None,
-    options: ModelOptions | None = None,
-) -> None:
-    """Print the slopes of marginal means in a numeric covariate, as CSV.
-
-    Example:
-
-        jointmix slopes toenail.toml --x time --by treatment --scale link
-
-    Parameters
-    ----------
-    model
-        A TOML model file, which is fitted first, or a saved fit.
-    x
-        The covariate.
-    pairs
-        Compare the slopes along the first `--by`, as `contrasts` does.
-    adjust
-        none, tukey, dunnett, holm or bonferroni.
-    out
-        A file to write instead of printing.
-    json
-        JSON instead of CSV.
-    force
-        Replace that file.
-    """
-    from jointmix.cli import actions
-    from jointmix.cli.means import read_pairs, shared_arguments
-
-    actions.check_free([out] if out else [], force)
-    with ExitStack() as stack:
-        fit = _fitted(model, tables, options, stack)
-        shared = shared_arguments(fit, averaging or MeansOptions())
-        table = fit.slopes(x, pairs=read_pairs(pairs), adjust=adjust, **shared)
-    actions.print_table(table, json, out)
+app.command(means, sort_key=6)
+app.command(contrasts, sort_key=7)
+app.command(slopes, sort_key=8)
 
 
 @app.command(sort_key=9)

@@ -1,50 +1,150 @@
-"""From the flags of `means`, `contrasts` and `slopes` to the arguments of their methods."""
+"""The commands `means`, `contrasts` and `slopes`. The library is imported only when one runs."""
 
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-from jointmix.api.means import FitWithMeans
-from jointmix.cli.options import MeansOptions, numbers
-from jointmix.errors import FormulaError, suggestion
-from jointmix.models.submodel import Submodel
-from jointmix.prediction.marginal.grid import keys_of, levels_of
-from jointmix.prediction.marginal.population import Target
+from jointmix.cli.options import (
+    PRINTED,
+    DataOptions,
+    MeansOptions,
+    ModelOptions,
+    OutputOptions,
+    Repeated,
+    numbers,
+)
 
 
-def _values(flag: str, submodel: Submodel, name: str, text: str) -> list[Any]:
-    """A factor's levels as they print, or else numbers."""
-    levels = levels_of(submodel, keys_of(submodel, name)[0])
-    if levels is None:
-        return [int(one) if one.is_integer() else one for one in numbers(f"{flag} {name}=", [text]) or []]
-    spelt = {str(level): level for level in levels}
-    wanted = [text] if text in spelt else text.split(",")
-    # The file may have 0 for a level that prints as 0.0.
-    spelt_short = {
-        name.removesuffix(".0"): level for name, level in spelt.items() if isinstance(level, float)
-    }
-    for one in wanted:
-        if one not in spelt_short | spelt:
-            raise FormulaError(f"`{name}` has no level {one!r}. {suggestion(one, spelt)}")
-    return [(spelt_short | spelt)[one] for one in wanted]
-
-
-def read_grid(
-    flag: str, texts: list[str] | None, fit: FitWithMeans, marker: str | None
-) -> dict[str, list[Any] | None]:
-    """From `NAME` or `NAME=1,2`. A name that is repeated gains the values."""
-    submodel = Target.of(fit._estimates, marker).submodel
-    grid: dict[str, list[Any]] = {}
-    for text in texts or []:
-        name, equals, values = text.partition("=")
-        grid.setdefault(name, []).extend(_values(flag, submodel, name, values) if equals else [])
-    return {name: values or None for name, values in grid.items()}
-
-
-def read_pairs(texts: list[str] | None) -> Any:
+def _read_pairs(texts: list[str] | None) -> Any:
     """A word, or rows of weights."""
     if texts is None:
         return None
     return texts[0] if len(texts) == 1 and texts[0].isalpha() else [numbers("pairs", [row]) for row in texts]
 
 
-def shared_arguments(fit: FitWithMeans, options: MeansOptions) -> dict[str, Any]:
-    return vars(options) | {"by": read_grid("by", options.by, fit, options.marker)}
+def _run(
+    method: str,
+    model: Path | None,
+    tables: DataOptions | None,
+    options: ModelOptions | None,
+    averaging: MeansOptions | None,
+    output: OutputOptions,
+    **own: Any,
+) -> None:
+    """Print the table that this method of the fit gives, with the averaging flags and its `own` arguments."""
+    from jointmix.cli import actions
+    from jointmix.cli.grids import read_grid
+
+    actions.check_output(output)
+    arguments = vars(averaging or MeansOptions()) | own
+    with ExitStack() as stack:
+        fit = actions.fitted(model, tables, options, stack)
+        for flag in ("by", "grid"):
+            if flag in arguments:
+                arguments[flag] = read_grid(flag, arguments[flag], fit, arguments["marker"])
+        table = getattr(fit, method)(**arguments)
+    actions.print_table(table, output)
+
+
+def means(
+    model: Path | None = None,
+    /,
+    *,
+    grid: Repeated = None,
+    output: OutputOptions = PRINTED,
+    averaging: MeansOptions | None = None,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Print marginal means, as CSV.
+
+    Example:
+
+        jointmix means toenail.toml --grid treatment --by time=3,12
+
+    Parameters
+    ----------
+    model
+        A TOML model file, which is fitted first, or a saved fit.
+    grid
+        A covariate, as NAME or NAME=1,2. Repeat for more.
+    """
+    _run("marginal_means", model, tables, options, averaging, output, grid=grid)
+
+
+def contrasts(
+    model: Path | None = None,
+    /,
+    *,
+    grid: Repeated,
+    kind: str = "difference",
+    pairs: Repeated = None,
+    adjust: str = "none",
+    output: OutputOptions = PRINTED,
+    averaging: MeansOptions | None = None,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Print contrasts of marginal means, as CSV.
+
+    Example:
+
+        jointmix contrasts toenail.toml --grid treatment --by time=3,12 --kind odds_ratio
+
+    Parameters
+    ----------
+    model
+        A TOML model file, which is fitted first, or a saved fit.
+    grid
+        The covariate whose values are compared, as NAME or NAME=1,2. Repeat for an interaction.
+    kind
+        difference, ratio or odds_ratio.
+    pairs
+        all, reference, consecutive or interaction; or weights, as --pairs=-1,0.5,0.5, once for each contrast.
+    adjust
+        none, tukey, dunnett, holm or bonferroni.
+    """
+    _run(
+        "contrasts",
+        model,
+        tables,
+        options,
+        averaging,
+        output,
+        grid=grid,
+        kind=kind,
+        pairs=_read_pairs(pairs),
+        adjust=adjust,
+    )
+
+
+def slopes(
+    model: Path | None = None,
+    /,
+    *,
+    x: str,
+    pairs: Repeated = None,
+    adjust: str = "none",
+    output: OutputOptions = PRINTED,
+    averaging: MeansOptions | None = None,
+    tables: DataOptions | None = None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Print the slopes of marginal means in a numeric covariate, as CSV.
+
+    Example:
+
+        jointmix slopes toenail.toml --x time --by treatment --scale link
+
+    Parameters
+    ----------
+    model
+        A TOML model file, which is fitted first, or a saved fit.
+    x
+        The covariate.
+    pairs
+        Compare the slopes along the first `--by`, as `contrasts` does.
+    adjust
+        none, tukey, dunnett, holm or bonferroni.
+    """
+    _run("slopes", model, tables, options, averaging, output, x=x, pairs=_read_pairs(pairs), adjust=adjust)

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 from jointmix.errors import FormulaError, suggestion
 
+Switch = Annotated[bool, Parameter(negative=())]
 Repeated = Annotated[list[str] | None, Parameter(negative=())]
 Numbers = Annotated[list[str] | None, Parameter(negative=(), consume_multiple=True)]
 
@@ -136,6 +137,20 @@ class MeansOptions:
     "For a joint model with several markers, which."
     confidence: float = 0.95
     "The level of the intervals."
+
+
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True)
+class OutputOptions:
+    out: Path | None = None
+    "A file to write instead of printing."
+    json: Switch = False
+    "JSON instead of CSV."
+    force: Switch = False
+    "Replace that file."
+
+
+PRINTED = OutputOptions()
 
 
 def numbers(flag: str, texts: list[str] | None) -> list[float] | None:

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array, group_sums
+from jointmix.diagnostics import spread
 from jointmix.diagnostics.dispersion import Excess, excesses, has_fixed_spread
 from jointmix.diagnostics.draws import Drawn
 from jointmix.inference.freedom import critical_value
@@ -118,6 +119,18 @@ def _fixed_doubt(drawn: Drawn, estimates: Estimates, index: int) -> Array | floa
     return np.outer(np.sqrt(np.clip(variance, 0, _MOST_DOUBT)), deviates)
 
 
+def _spread_moments(drawn: Drawn, index: int, scores: Array, main: Array) -> Iterator[Moments]:
+    model = drawn.model
+    submodel = model.submodels[index]
+    items = {spread.WITH_MEAN: scores[..., None] * _curves(main, degree=2)}
+    if level := spread.level_to_check(model, submodel):
+        group = model.groups(drawn.chunk, index)[level.name].codes
+        items[spread.BY_GROUP] = spread.pair_products(scores, group)[..., None]
+    subject = drawn.chunk.responses[index].subject
+    for check, own in items.items():
+        yield Moments.of(check, submodel.spec.label, own, subject, drawn.chunk.weights)
+
+
 def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
     for index, (submodel, records) in enumerate(
         zip(drawn.model.submodels, drawn.chunk.responses, strict=True)
@@ -133,6 +146,8 @@ def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
         yield Moments.of("link function", part, centred * _curves(at.main), *rest)
         if drawn.model.transitions:
             yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
+        if submodel.family.dispersions:
+            yield from _spread_moments(drawn, index, spread.outlyingness(lower, upper), at.main)
 
 
 def _event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
@@ -240,6 +255,8 @@ class Departure(NamedTuple):
     totals: Array
     cov: Array
     df: float
+    #: The argument that would give the model what this check looks for, if there is one.
+    remedy: str = ""
 
     @classmethod
     def of(cls, parts: Sequence[Sums], inflation: float, repeated: bool) -> "Departure":
@@ -251,18 +268,22 @@ class Departure(NamedTuple):
         count, size = sum(part.n_subjects for part in parts), len(squares)
         noise = np.sum([part.noise for part in parts], axis=0) * repeated
         variations = np.sum([part.variations for part in parts], axis=0)
+        check = parts[0].check
+        part = parts[0].part
         if count < _SUBJECTS_A_COLUMN * len(products):
             # Too few subjects to regress on. The variance at one draw, with known
             # parameters, is an upper bound.
-            return cls(
-                parts[0].check, parts[0].part, products[:size, size], squares * inflation + noise, np.inf
-            )
+            return cls(check, part, products[:size, size], squares * inflation + noise, np.inf)
+        if check == spread.WITH_MEAN:
+            # The subjects with the largest moments have the most leverage, so a regression would leave too
+            # little variance. That at known parameters is a bound, and close for a constant dispersion.
+            return cls(check, part, products[:size, size], products[:size, :size] * inflation + noise, np.inf)
         inverse = np.linalg.pinv(products[size:, size:], rtol=1e-10, hermitian=True)
         slopes, df = inverse @ products[size:, :size], count - len(products) + size
         left, weight = products[:size, :size] - products[:size, size:] @ slopes, products[size, size]
         return cls(
-            parts[0].check,
-            parts[0].part,
+            check,
+            part,
             weight * slopes[0],
             _with_shortfall(left, variations) * inflation * weight * inverse[0, 0] * count / df + noise,
             df,
@@ -272,24 +293,29 @@ class Departure(NamedTuple):
         """Hotelling's statistic, its degrees of freedom and its p-value."""
         values, axes = np.linalg.eigh(self.cov)
         kept = values > _NEGLIGIBLE * max(values[-1], 1e-300)
-        statistic, size = float((self.totals @ axes[:, kept]) ** 2 @ (1 / values[kept])), int(kept.sum())
-        if size == 0 or self.df == np.inf:
-            return statistic, size, float(special.chdtrc(size, statistic)) if size else 1.0
-        return (
-            statistic,
-            size,
-            float(
-                special.fdtrc(size, self.df - size + 1, statistic * (self.df - size + 1) / (size * self.df))
-            ),
-        )
+        statistic = float((self.totals @ axes[:, kept]) ** 2 @ (1 / values[kept]))
+        size = int(kept.sum())
+        if size == 0:
+            return statistic, size, 1.0
+        if self.df == np.inf:
+            p_value = float(special.chdtrc(size, statistic))
+        else:
+            rest = self.df - size + 1
+            p_value = float(special.fdtrc(size, rest, statistic * rest / (size * self.df)))
+        if self.check == spread.BY_GROUP:
+            # Groups that differ can only make their own rows more alike.
+            p_value = p_value / 2 if self.totals[0] > 0 else 1 - p_value / 2
+        return statistic, size, p_value
 
 
 def departures(training: Training, seed: int, effects_only: bool = False) -> list[Departure | Excess]:
     repeated = training.study.weight_type == "frequency"
     by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only, repeated), seed)
     sums, spreads = zip(*by_chunk, strict=True)
+    found = [Departure.of(parts, training.design_effect, repeated) for parts in zip(*sums, strict=True)]
+    remedies = spread.remedies(training.estimates.model)
     return [
-        *(Departure.of(parts, training.design_effect, repeated) for parts in zip(*sums, strict=True)),
+        *(one._replace(remedy=remedies.get((one.check, one.part), "")) for one in found),
         *map(Excess.pooled, zip(*spreads, strict=True)),
     ]
 
@@ -297,7 +323,9 @@ def departures(training: Training, seed: int, effects_only: bool = False) -> lis
 def check_table(found: Sequence[Departure | Excess]) -> pd.DataFrame:
     rows = [(one.check, one.part, *one.test()) for one in found]
     table = pd.DataFrame(rows, columns=["check", "part", "statistic", "df", "p_value"])
-    return table.assign(flagged=table.p_value < FALSE_ALARM / len(table))
+    flagged = table.p_value < FALSE_ALARM / len(table)
+    remedies = [one.remedy if isinstance(one, Departure) else "" for one in found]
+    return table.assign(flagged=flagged, remedy=np.where(flagged, remedies, ""))
 
 
 def gradient_table(

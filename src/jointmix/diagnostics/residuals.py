@@ -24,7 +24,9 @@ from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
 from jointmix.models.events.spells import observed_spells, spell_block
 from jointmix.models.model import Model
+from jointmix.models.predictor import DISPERSION, MEAN
 from jointmix.prediction.means import Scale, expected, observed_values, over_population
+from jointmix.prediction.parts import Predictand
 
 RESPONSE_KINDS = ("subject", "marginal", "pearson", "quantile")
 EVENT_KINDS = ("martingale", "cox-snell")
@@ -48,17 +50,20 @@ def _fitted(
     model: Model,
     kind: str,
     index: int,
+    role: str,
     natural: Array,
     scheme: Scheme,
     block: Block,
     state: State,
     chunk: Any,
 ) -> tuple[Array, Predictors]:
-    """Each response's mean, per trial, and the means of its predictors."""
-    submodel, records = model.submodels[index], chunk.responses[index]
-    (_, size, designs), scale = submodel.observe(chunk, index), Scale.of(submodel)
-    at = submodel.at_zero(natural, designs, size)
-    loadings = submodel.loadings(designs, model.effects.factor(natural))
+    """Each response's mean, per trial, or its dispersion; and the means of the predictors behind that."""
+    wanted = Predictand(model.submodels[index], role)
+    records = chunk.responses[index]
+    scale = wanted.scale
+    _, size, designs = wanted.submodel.observe(chunk, index)
+    at = wanted.at_zero(natural, designs, size)
+    loadings = wanted.loadings(designs, model.effects.factor(natural))
     if not model.levels or not len(records) or (kind == "marginal" and not model.transitions):
         found = over_population(scale.mean, scale.link, at, loadings)
     else:
@@ -88,9 +93,14 @@ def _response_residuals(
     for index, (submodel, records) in enumerate(zip(model.submodels, chunk.responses, strict=True)):
         observed = observed_values(submodel, chunk, records)
         if drawn is None:
-            fitted, at = _fitted(model, kind, index, natural, scheme, block, state, chunk)
+            fitted, at = _fitted(model, kind, index, MEAN, natural, scheme, block, state, chunk)
             residual = observed - fitted
             if kind == "pearson":
+                if submodel.spec.dispersion and submodel.spec.dispersion.random:
+                    dispersion, _ = _fitted(
+                        model, kind, index, DISPERSION, natural, scheme, block, state, chunk
+                    )
+                    at = at._replace(auxiliary=(np.log(dispersion), *at.auxiliary[1:]))
                 residual /= np.sqrt(np.maximum(submodel.variance(fitted, at), 1e-300))
         else:
             lower, upper, at = drawn.cdf_limits(index)

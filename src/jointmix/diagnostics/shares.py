@@ -1,7 +1,7 @@
 """Shares of a GLMM's variance on the scale of its predictor: intraclass correlations, and Nakagawa's R²."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +16,16 @@ from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.parameters import values_at
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.estimates import Estimates
-from jointmix.models.model import Model
-from jointmix.models.predictor import MEAN, ZEROS
+from jointmix.models.model import Level, Model
+from jointmix.models.predictor import DISPERSION, MEAN, ZEROS
+from jointmix.models.submodel import Submodel
 
 # A latent residual variance is known exactly; it is given this error, as a share of the largest SD.
 _LEAST_ERROR = 1e-6
+# A Gauss-Hermite rule over a random log dispersion.
+_NODES, _WEIGHTS = special.roots_hermitenorm(15)
+# The log of a residual variance is nearly straight in the log dispersion, so this degree leaves no error.
+_DEGREE = 48
 
 
 class _Averages(NamedTuple):
@@ -44,6 +49,50 @@ def _totals(model: Model, chunk: Chunk) -> tuple[float, _Averages]:
         (designs.fixed.T * weights) @ designs.fixed,
         (designs.random.T * weights) @ designs.random,
     )
+
+
+def _link_variance(submodel: Submodel, mean: float, auxiliary: list[float]) -> float:
+    """That of the noise on the link's scale, for a response with this mean and these auxiliary predictors."""
+    family = submodel.family
+    at = Predictors(np.log([mean]), np.ones(1), tuple(np.array([one]) for one in auxiliary))
+    if callable(family.latent_variance):
+        return family.latent_variance(mean, at)
+    variance = submodel.variance(np.array([mean]), at)
+    # Under a log link it is that of the log of a lognormal with the response's mean and variance.
+    return float((variance if family.link == "identity" else np.log1p(variance / mean**2))[0])
+
+
+def _variance_at_dispersion(
+    submodel: Submodel, mean: float, others: list[float], log_dispersion: float
+) -> float:
+    return _link_variance(submodel, mean, [log_dispersion, *others])
+
+
+def _residual_total(
+    model: Model, natural: Array, variance_at: Callable[[float], float], chunk: Chunk
+) -> tuple[float, float]:
+    """The rows' weight, and their weighted sum of the variance's mean over each one's log dispersion."""
+    submodel = model.submodels[0]
+    linear = submodel.predictors[DISPERSION].linear(submodel.observe(chunk, 0).designs[DISPERSION], natural)
+    log_dispersions = linear.fixed[:, None]
+    shares = np.ones(1)
+    if len(linear.effects):
+        sds = np.linalg.norm(linear.loadings(model.effects.factor(natural)), axis=1)
+        log_dispersions = log_dispersions + np.outer(sds, _NODES)
+        shares = _WEIGHTS / _WEIGHTS.sum()
+    # A family gives one variance at a time.
+    log_variance = np.polynomial.Chebyshev.interpolate(
+        lambda points: np.log([variance_at(point) for point in points]),
+        _DEGREE,
+        [log_dispersions.min() - 1, log_dispersions.max() + 1],
+    )
+    weights = chunk.weights[chunk.responses[0].subject]
+    return float(weights.sum()), float(weights @ np.exp(log_variance(log_dispersions)) @ shares)
+
+
+def _mean_levels(model: Model) -> list[Level]:
+    """A factor that feeds only the dispersion makes no rows alike in their mean."""
+    return [level for level in model.written_levels if len(level.columns_in(model.submodels[0].mean))]
 
 
 class _Variances:
@@ -70,28 +119,31 @@ class _Variances:
         effects = self._model.effects
         mean = self._model.submodels[0].mean
         factor = effects.factor(natural)[mean.effects]
-        plain = set(effects.names) <= {"Intercept"}
+        plain = all(effects.names[effect] == "Intercept" for effect in mean.effects)
         by_effect = (factor @ factor.T * (1.0 if plain else self._averages.random_products)).sum(axis=1)
-        return np.array([by_effect[level.columns_in(mean)].sum() for level in self._model.written_levels])
+        return np.array([by_effect[level.columns_in(mean)].sum() for level in _mean_levels(self._model)])
 
     def residual(self, natural: Array) -> float:
+        """Under a dispersion formula, its mean over the rows and the random effects."""
         submodel = self._model.submodels[0]
         family = submodel.family
         if isinstance(family.latent_variance, float):
             return family.latent_variance
-        auxiliary = [natural[one.coefficients[:1]] for one in submodel.auxiliary if one.role != ZEROS]
-        if ZEROS in submodel.predictors:
-            auxiliary.append(
-                np.array([self._averages.zero @ natural[submodel.predictors[ZEROS].coefficients]])
-            )
         # Otherwise the variance on the link's scale is the same at any mean.
-        mean = np.array([self._averages.response if family.discrete or family.latent_variance else 1.0])
-        at = Predictors(np.log(mean), np.ones(1), tuple(auxiliary))
-        if family.latent_variance:
-            return family.latent_variance(mean[0], at)
-        variance = submodel.variance(mean, at)
-        # Under a log link it is that of the log of a lognormal with the response's mean and variance.
-        return float((variance if family.link == "identity" else np.log1p(variance / mean**2))[0])
+        mean = self._averages.response if family.discrete or family.latent_variance else 1.0
+        others = [
+            float(self._averages.zero @ natural[one.coefficients])
+            if one.role == ZEROS
+            else float(natural[one.coefficients[0]])
+            for one in submodel.auxiliary
+            if one.role != DISPERSION or submodel.spec.dispersion is None
+        ]
+        if submodel.spec.dispersion is None:
+            return _link_variance(submodel, mean, others)
+        variance_at = partial(_variance_at_dispersion, submodel, mean, others)
+        total = partial(_residual_total, self._model, natural, variance_at)
+        weights, totals = zip(*self._study().run(total), strict=True)
+        return float(sum(totals) / sum(weights))
 
 
 def _determined(estimates: Estimates, values: Array, slopes: Array, names: list[str]) -> Array:
@@ -173,8 +225,9 @@ def _limits_among_several(
 def icc(estimates: Estimates, study: Callable[[], Study], confidence: float) -> pd.DataFrame:
     critical_value(confidence)
     model, counts = estimates.model, estimates.counts
-    if not model.spec.groupings:
-        raise FormulaError("A model with no random term has no intraclass correlation.")
+    factors = [level.name for level in _mean_levels(model)]
+    if not factors:
+        raise FormulaError("A model with no random term in its mean has no intraclass correlation.")
     variances = _Variances(model, study)
 
     def odds(natural: Array) -> Array:
@@ -182,9 +235,9 @@ def icc(estimates: Estimates, study: Callable[[], Study], confidence: float) -> 
         return np.asarray(own / (own.sum() - own + variances.residual(natural)))
 
     root, slopes = with_slopes(estimates, lambda natural: np.sqrt(odds(natural)))
-    root = _determined(estimates, root, slopes, list(model.spec.groupings))
+    root = _determined(estimates, root, slopes, factors)
     error = standard_errors(estimates, slopes) if estimates.converged else np.full(len(root), np.nan)
-    n_groups = np.array([counts["groups"][name] for name in model.spec.groupings], dtype=float)
+    n_groups = np.array([counts["groups"][name] for name in factors], dtype=float)
     n_rows = counts["responses"][0]
     if counts["weight_type"] == "frequency":
         n_groups *= counts["weighted_subjects"] / counts["subjects"]
@@ -196,5 +249,5 @@ def icc(estimates: Estimates, study: Callable[[], Study], confidence: float) -> 
     columns = {"estimate": root**2, "ci_low": low, "ci_high": high}
     return pd.DataFrame(
         {name: 1 - 1 / (1 + value) for name, value in columns.items()},
-        index=pd.Index(list(model.spec.groupings), name="factor"),
+        index=pd.Index(factors, name="factor"),
     )

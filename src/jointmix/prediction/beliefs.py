@@ -9,10 +9,14 @@ from jointmix.likelihood.families.family import Predictors
 from jointmix.models.submodel import Submodel
 from jointmix.prediction.means import Expected, Scale
 from jointmix.prediction.observations import observation_limits
+from jointmix.prediction.parts import Predictand
 
 #: Each allows for more than the one before: the estimates' error, the subject's own random effects,
 #: and the error of a new measurement.
 INTERVALS = ("parameters", "subject", "observation")
+# Beyond this standard error the likelihood of a log dispersion is flat on one side, as when counts are not
+# overdispersed. A normal error would then reach values on the other side that the data rule out.
+_MOST_DISPERSION_ERROR = 1.0
 
 
 class Belief(NamedTuple):
@@ -26,28 +30,42 @@ class Belief(NamedTuple):
     mean: Array
 
     @classmethod
-    def of(cls, submodel: Submodel, scale: Scale, at_zero: Predictors, found: Expected) -> "Belief":
-        return cls(submodel, scale, at_zero.shifted(found.shifts), found.cov, found.mean)
+    def of(cls, wanted: Predictand, at_zero: Predictors, found: Expected) -> "Belief":
+        return cls(wanted.submodel, wanted.scale, at_zero.shifted(found.shifts), found.cov, found.mean)
 
     @property
     def variance(self) -> Array:
         """Of the main predictor."""
         return self.cov[:, 0, 0]
 
-    def centre(self, interval: str) -> Array:
-        """What the parameters' error moves, on the scale on which it is added."""
+    def centres(self, interval: str) -> Array:
+        """What the parameters' error moves, on the scale on which it is added: (centres, rows).
+
+        There is one, and for an observation also the log dispersion, if that has a formula.
+        """
         if interval == "parameters":
-            return self.scale.unbounded(self.mean)
+            return self.scale.unbounded(self.mean)[None]
         if interval == "subject":
-            return self.scale.unbounded(self.scale.mean(self.at))
+            return self.scale.unbounded(self.scale.mean(self.at))[None]
+        if self.submodel.spec.dispersion is not None:
+            return np.array([self.at.main, self.at.auxiliary[0]])
         # An ordinal model's intercept is in its thresholds.
         intercept = -np.mean(self.at.auxiliary, axis=0) if self.submodel.ordered else 0
-        return np.asarray(self.at.main + intercept)
+        return np.asarray(self.at.main + intercept)[None]
+
+    def _whole_cov(self, slopes: Array) -> Array:
+        """Of the centres of an observation, over the parameters' error and the random effects."""
+        errors = np.linalg.norm(slopes[1:], axis=-1, keepdims=True)
+        slopes = np.concatenate([slopes[:1], slopes[1:] / np.maximum(errors / _MOST_DISPERSION_ERROR, 1)])
+        cov = np.einsum("pjk,qjk->jpq", slopes, slopes)
+        n_random = self.cov.shape[1]
+        cov[:, :n_random, :n_random] += self.cov
+        return np.asarray(cov)
 
     def limits(self, interval: str, slopes: Array, confidence: float) -> Array:
-        """(2, rows), given the slopes of the centre along independent errors of the parameters."""
-        error = np.square(slopes).sum(axis=-1)
+        """(2, rows), given the slopes of the centres along independent errors of the parameters."""
         if interval == "observation":
-            return observation_limits(self.submodel, self.at, self.variance + error, confidence)
+            return observation_limits(self.submodel, self.at, self._whole_cov(slopes), confidence)
+        error = np.square(slopes[0]).sum(axis=-1)
         own = self.scale.unbounded_variance(self.at, self.variance) if interval == "subject" else 0
-        return np.array(self.scale.band(self.centre(interval), own + error, confidence))
+        return np.array(self.scale.band(self.centres(interval)[0], own + error, confidence))

@@ -1,6 +1,6 @@
 """Dynamic predictions as tables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ from jointmix.likelihood.posterior import row_clouds
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.spells import course_of
+from jointmix.models.model import Model
+from jointmix.models.predictor import MEAN
 from jointmix.models.submodel import Submodel
 from jointmix.prediction.beliefs import INTERVALS, Belief
 from jointmix.prediction.events import (
@@ -31,8 +33,9 @@ from jointmix.prediction.events import (
     history_spells,
 )
 from jointmix.prediction.histories import Histories, check_estimable, target_times
-from jointmix.prediction.means import Scale, expected, observed_values
+from jointmix.prediction.means import expected, observed_values
 from jointmix.prediction.own import OwnEffects, Spread, intensity
+from jointmix.prediction.parts import Predictand, predictands
 
 _UNITS_AT_ONCE, _MOST_TIMES = 3_000, 10_000
 _LARGEST_LOG_ERROR = 100
@@ -141,36 +144,42 @@ def _latest_trials(marker: Submodel, cohort: Cohort, visits: Records) -> Array:
     return trials
 
 
-def marker_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
-    model, spells = estimates.model, history_spells(estimates.model, cohort)
+def _marker_columns(
+    wanted: Sequence[Predictand], estimates: Estimates, band: Band, cohort: Cohort, times: Array
+) -> dict[str, Array]:
+    model = estimates.model
+    spells = history_spells(model, cohort)
     block = history_block(model, cohort, spells, estimates.natural)
     subject = np.repeat(spells.subject, times.shape[1])
     scheme, state = settle(block, estimates.natural, model.log_concave, THRESHOLD)
     course = course_of(model, cohort, spells, 0, estimates.natural)
-    designs = [course.visit_designs(marker, subject, times.ravel()) for marker in model.submodels]
-    trials = [
-        _latest_trials(marker, cohort, visits)[subject]
-        for marker, visits in zip(model.submodels, cohort.responses, strict=True)
-    ]
+    designs = [course.visit_designs(one.submodel, subject, times.ravel()) for one in wanted]
+    visits = {marker.name: own for marker, own in zip(model.submodels, cohort.responses, strict=True)}
+    trials = [_latest_trials(one.submodel, cohort, visits[one.submodel.name])[subject] for one in wanted]
 
     def beliefs(natural: Array) -> Iterator[Belief]:
-        clouds, factor = list(block.clouds(natural, scheme, state)), model.effects.factor(natural)
-        for marker, design, size in zip(model.submodels, designs, trials, strict=True):
-            scale, at = Scale.of(marker), marker.at_zero(natural, design, size)
-            loadings = marker.loadings(design, factor)
-            found = expected(scale.mean, scale.link, at, len(loadings), row_clouds(clouds, subject, loadings))
-            yield Belief.of(marker, scale, at, found)
+        clouds = list(block.clouds(natural, scheme, state))
+        factor = model.effects.factor(natural)
+        for one, design, size in zip(wanted, designs, trials, strict=True):
+            at = one.at_zero(natural, design, size)
+            loadings = one.loadings(design, factor)
+            by_row = row_clouds(clouds, subject, loadings)
+            yield Belief.of(one, at, expected(one.scale.mean, one.scale.link, at, len(loadings), by_row))
 
-    fitted, limits = list(beliefs(estimates.natural)), None
+    fitted = list(beliefs(estimates.natural))
+    limits = None
     if interval := band.interval:
-        slopes = with_slopes(
-            estimates, lambda natural: np.array([one.centre(interval) for one in beliefs(natural)])
-        )[1]
+        _, slopes = with_slopes(
+            estimates, lambda natural: np.vstack([one.centres(interval) for one in beliefs(natural)])
+        )
+        ends = np.cumsum([len(one.centres(interval)) for one in fitted])
         by_marker = [
-            one.limits(interval, own, band.confidence) for one, own in zip(fitted, slopes, strict=True)
+            one.limits(interval, own, band.confidence)
+            for one, own in zip(fitted, np.split(slopes, ends[:-1]), strict=True)
         ]
         limits = np.stack(by_marker, axis=1).reshape(2, -1, *times.shape)
-    return _with_limits("mean", np.array([one.mean for one in fitted]).reshape(-1, *times.shape), limits)
+    values = np.array([one.mean for one in fitted]).reshape(-1, *times.shape)
+    return _with_limits(wanted[0].role, values, limits)
 
 
 def _on_batch(
@@ -216,7 +225,20 @@ def predict_columns(
     return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
 
 
-def predict_table(
+def _table(
+    model: Model, cohort: Cohort, times: Array, labels: dict[str, list[str]], columns: dict[str, Array]
+) -> pd.DataFrame:
+    """A row for each subject, cause or marker, and time. `labels` has the column that names those, if any."""
+    n_labels = len(next(iter(columns.values())))
+    subject, label = np.divmod(np.arange(n_labels * times.size) // times.shape[1], n_labels)
+    table: dict[str, Any] = {kind: np.array(names, dtype=object)[label] for kind, names in labels.items()}
+    table["time"] = np.repeat(times, n_labels, axis=0).ravel()
+    table |= {name: values.swapaxes(0, 1).ravel() for name, values in columns.items()}
+    table |= {"landmark": cohort.outcomes.exit[subject], "extrapolated": table["time"] > model.last_exit}
+    return pd.DataFrame(with_ids(model.spec.id, cohort.ids[subject], table))
+
+
+def event_table(
     columns_of: ColumnMaker,
     estimates: Estimates,
     histories: Histories,
@@ -224,31 +246,34 @@ def predict_table(
     band: Band,
     pool: Pool,
 ) -> pd.DataFrame:
-    """A row for each subject, cause or marker, and time."""
-    model, cohort = estimates.model, histories.cohort
+    model = estimates.model
+    cohort = histories.cohort
     landmark = cohort.outcomes.exit
-    if columns_of is not marker_columns and band.interval == "observation":
+    if band.interval == "observation":
         raise FormulaError(
             "Only a marker has a next measurement. For events, `interval` is 'subject' or 'parameters'."
         )
-    if columns_of is not marker_columns and histories.shared and times[0, 0] < landmark[0]:
+    if histories.shared and times[0, 0] < landmark[0]:
         raise FormulaError(
             f"The time {times[0, 0]:g} is before the landmark {landmark[0]:g}. "
             "`times` are on the model's clock; for times counted from the landmark, use `horizon`."
         )
-    columns = predict_columns(columns_of, estimates, cohort, times, band, pool)
-    n_parts = len(next(iter(columns.values())))
-    subject, part = np.divmod(np.arange(n_parts * times.size) // times.shape[1], n_parts)
-    table: dict[str, Any] = {}
-    if columns_of is not survival_columns:
-        kind, parts = (
-            ("marker", model.submodels) if columns_of is marker_columns else ("event", model.hazards)
-        )
-        table[kind] = np.array([one.name for one in parts], dtype=object)[part]
-    table["time"] = np.repeat(times, n_parts, axis=0).ravel()
-    table |= {name: values.swapaxes(0, 1).ravel() for name, values in columns.items()}
-    table |= {"landmark": landmark[subject], "extrapolated": table["time"] > model.last_exit}
-    return pd.DataFrame(with_ids(model.spec.id, cohort.ids[subject], table))
+    labels = {} if columns_of is survival_columns else {"event": [one.name for one in model.hazards]}
+    return _table(
+        model, cohort, times, labels, predict_columns(columns_of, estimates, cohort, times, band, pool)
+    )
+
+
+def marker_table(
+    part: str, estimates: Estimates, histories: Histories, times: Array, band: Band, pool: Pool
+) -> pd.DataFrame:
+    """Of the markers that have this part."""
+    wanted = predictands(estimates.model.submodels, part, band.interval)
+    columns = predict_columns(
+        partial(_marker_columns, wanted), estimates, histories.cohort, times, band, pool
+    )
+    labels = {"marker": [one.submodel.name for one in wanted]}
+    return _table(estimates.model, histories.cohort, times, labels, columns)
 
 
 def patient_tables(
@@ -272,14 +297,14 @@ def patient_tables(
     )
     future = target_times(histories, None, np.linspace(0, reach, 31))
     past = np.linspace(first, landmark, 41)[None]
-    paths, markers = predict_table(marker_columns, estimates, histories, past, band, Pool(1)), {}
+    paths, markers = marker_table(MEAN, estimates, histories, past, band, Pool(1)), {}
     for marker, records in zip(model.submodels, cohort.responses, strict=True):
         visits = pd.DataFrame({"time": records.time, "value": observed_values(marker, cohort, records)})
         markers[marker.spec.response.label] = visits, paths[paths.marker == marker.name]
     of_risk = band._replace(interval="subject") if band.interval == "observation" else band
     return (
         markers,
-        predict_table(risk_columns, estimates, histories, future, of_risk, Pool(1)),
+        event_table(risk_columns, estimates, histories, future, of_risk, Pool(1)),
         model.spec.time,
         f"{model.spec.id} {cohort.ids[0]}",
         (band.interval, of_risk.interval),

@@ -1,14 +1,14 @@
-"""Predicted means of a GLMM: for a known group, at zero effects, or over the population."""
+"""Predictions of a GLMM: for a known group, at zero effects, or over the population."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Labels, is_missing, take
+from jointmix.data.columns import Labels, combine_labels, is_missing, take
 from jointmix.data.table import Table
 from jointmix.errors import DataError, DataWarning, FormulaError, check_choice, first_few, warn
 from jointmix.inference.delta import covariance_root
@@ -18,13 +18,13 @@ from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk, check_text
 from jointmix.models.estimates import Estimates
-from jointmix.models.grouping import read_groups
-from jointmix.models.model import Model
-from jointmix.models.predictor import MEAN
+from jointmix.models.model import Level, Model
+from jointmix.models.predictor import DISPERSION, MEAN, Predictor
 from jointmix.models.submodel import RowDesigns, each_design
 from jointmix.prediction.beliefs import INTERVALS, Belief
 from jointmix.prediction.limits import limits_of, mean_limits
-from jointmix.prediction.means import Expected, Scale, expected, over_population, scale_of
+from jointmix.prediction.means import Expected, Scale, expected, over_population
+from jointmix.prediction.parts import Predictand, predictands
 
 LEVELS = ("subject", "zero", "marginal")
 
@@ -49,44 +49,51 @@ def warn_not_estimable(where: str, what: str = "mean") -> None:
     )
 
 
-def read_rows(model: Model, table: Table, grouped: bool, with_dispersion: bool = False) -> NewRows:
-    submodel = model.submodels[0]
-    spec = submodel.spec
-    factors = spec.factors if with_dispersion else spec.mean_factors
-    columns = {key: table.column(key) for key in (spec.variables if with_dispersion else spec.mean_variables)}
-    check_text([factor for factor in factors if factor.label not in submodel.states], [table])
-    groups = read_groups(model.spec, table) if grouped else {}
+def _levels_feeding(model: Model, predictors: Sequence[Predictor]) -> list[Level]:
+    return [level for level in model.written_levels if any(len(level.columns_in(one)) for one in predictors)]
+
+
+def read_rows(
+    model: Model, table: Table, predictors: Sequence[Predictor], levels: Sequence[Level]
+) -> NewRows:
+    """Only the columns that these predictors and levels use."""
+    columns = {key: table.column(key) for one in predictors for key in one.spec.variables}
+    factors = [factor for one in predictors for factor in one.spec.factors if factor.label not in one.states]
+    check_text(factors, [table])
+    keys = cache(table.keys)
+    groups = {level.name: combine_labels(list(map(keys, level.columns))) for level in levels}
     missing = [np.zeros(table.n_rows, dtype=bool), *map(is_missing, (*columns.values(), *groups.values()))]
     rows = np.flatnonzero(~np.any(missing, axis=0))
-    build = submodel.designs if with_dispersion else submodel.mean_designs
-    designs = build(take(columns, rows), len(rows), lambda mask: table.rows(rows[mask]))
+    complete = take(columns, rows)
+    designs = {
+        one.role: one.designs(complete, len(rows), lambda mask: table.rows(rows[mask])) for one in predictors
+    }
     found = NewRows(rows, designs, {name: labels[rows] for name, labels in groups.items()})
-    known = np.all(
-        [model.estimable(submodel.predictors[role].key, one.fixed) for role, one in designs.items()], axis=0
-    )
+    known = np.all([model.estimable(one.key, designs[one.role].fixed) for one in predictors], axis=0)
     if known.all():
         return found
-    warn_not_estimable(table.rows(rows[~known]))
+    warn_not_estimable(table.rows(rows[~known]), "prediction" if DISPERSION in designs else "mean")
     return found.take(np.flatnonzero(known))
 
 
-def _at_zero(model: Model, designs: RowDesigns, natural: Array) -> Predictors:
-    return model.submodels[0].at_zero(natural, designs, np.ones(len(designs[MEAN].offset)))
+def _at_zero(wanted: Predictand, designs: RowDesigns, natural: Array) -> Predictors:
+    return wanted.at_zero(natural, designs, np.ones(len(designs[wanted.role].offset)))
 
 
-def _in_population(model: Model, scale: Scale, designs: RowDesigns, level: str, natural: Array) -> Expected:
-    factor = model.effects.factor(natural) * (level == "marginal")
-    loadings = model.submodels[0].loadings(designs, factor)
-    return over_population(scale.mean, scale.link, _at_zero(model, designs, natural), loadings)
+def _in_population(
+    model: Model, wanted: Predictand, scale: Scale, designs: RowDesigns, level: str, natural: Array
+) -> Expected:
+    loadings = wanted.loadings(designs, model.effects.factor(natural) * (level == "marginal"))
+    return over_population(scale.mean, scale.link, _at_zero(wanted, designs, natural), loadings)
 
 
 def population_means(model: Model, scale: Scale, designs: RowDesigns, level: str, natural: Array) -> Array:
-    return _in_population(model, scale, designs, level, natural).mean
+    return _in_population(model, Predictand(model.submodels[0]), scale, designs, level, natural).mean
 
 
 def _given_groups(
     model: Model,
-    category: int | None,
+    wanted: Predictand,
     natural: Array,
     _: Array,
     scheme: Scheme,
@@ -96,12 +103,16 @@ def _given_groups(
     rows: NewRows,
 ) -> Expected:
     """For rows in this chunk's groups, given the groups' data."""
-    submodel = model.submodels[0]
-    scale = scale_of(submodel, category)
-    loadings = submodel.loadings(rows.designs, model.effects.factor(natural))
-    groups = [rows.groups[name].codes_in(labels.levels) for name, labels in model.groups(chunk).items()]
+    scale = wanted.scale
+    loadings = wanted.loadings(rows.designs, model.effects.factor(natural))
+    # Any group will do for a level on which nothing loads.
+    first = np.zeros(len(rows.positions), dtype=int)
+    groups = [
+        rows.groups[name].codes_in(labels.levels) if name in rows.groups else first
+        for name, labels in model.groups(chunk).items()
+    ]
     clouds = block.row_clouds(natural, scheme, state, groups, loadings) if len(rows.positions) else ()
-    return expected(scale.mean, scale.link, _at_zero(model, rows.designs, natural), len(loadings), clouds)
+    return expected(scale.mean, scale.link, _at_zero(wanted, rows.designs, natural), len(loadings), clouds)
 
 
 def _levels(model: Model, chunk: Chunk) -> dict[str, Array]:
@@ -109,7 +120,7 @@ def _levels(model: Model, chunk: Chunk) -> dict[str, Array]:
 
 
 def _subject_means(
-    training: Training, model: Model, rows: NewRows, category: int | None
+    training: Training, model: Model, rows: NewRows, wanted: Predictand
 ) -> Callable[[Array], Expected]:
     by_chunk, homes = training.study.run(_levels, model), []
     for name, labels in rows.groups.items():
@@ -130,24 +141,49 @@ def _subject_means(
     shares = np.split(order, np.searchsorted(homes[0][order], np.arange(1, len(by_chunk))))
     held, back = training.study.pool.put([rows.take(share) for share in shares]), np.argsort(order)
     return lambda natural: Expected.joined(
-        training.given_all.run(partial(_given_groups, model, category, natural), training.study.chunks, held),
+        training.given_all.run(partial(_given_groups, model, wanted, natural), training.study.chunks, held),
         back,
     )
 
 
-def _beliefs(
-    model: Model, training: Training | None, rows: NewRows, level: str, category: int | None = None
-) -> Callable[[Array], Belief]:
-    """As a function of the natural parameters."""
-    scale = scale_of(model.submodels[0], category)
-    posterior = None if training is None else _subject_means(training, model, rows, category)
+class _Prediction(NamedTuple):
+    """Some rows at a level, with the data of the fit if their groups' own effects matter."""
 
-    def belief(natural: Array) -> Belief:
-        designs = rows.designs
-        found = posterior(natural) if posterior else _in_population(model, scale, designs, level, natural)
-        return Belief.of(model.submodels[0], scale, _at_zero(model, designs, natural), found)
+    model: Model
+    level: str
+    table: Table
+    rows: NewRows
+    training: Training | None
 
-    return belief
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        training: Callable[[], Training],
+        table: Table,
+        level: str,
+        used: Sequence[Predictor],
+    ) -> "_Prediction":
+        check_choice("level", level, LEVELS)
+        levels = _levels_feeding(model, used) if level == "subject" else []
+        kept = training() if levels else None
+        return cls(model, level, table, read_rows(model, table, used, levels), kept)
+
+    def beliefs(self, wanted: Predictand) -> Callable[[Array], Belief]:
+        """As a function of the natural parameters."""
+        designs = self.rows.designs
+        if self.training is None:
+            found: Callable[[Array], Expected] = partial(
+                _in_population, self.model, wanted, wanted.scale, designs, self.level
+            )
+        else:
+            found = _subject_means(self.training, self.model, self.rows, wanted)
+        return lambda natural: Belief.of(wanted, _at_zero(wanted, designs, natural), found(natural))
+
+    def framed(self, values: list[Array], names: Sequence[object]) -> pd.DataFrame:
+        full = np.full((self.table.n_rows, len(values)), np.nan)
+        full[self.rows.positions] = np.column_stack(values)
+        return pd.DataFrame(full, index=self.table.row_names, columns=names)
 
 
 def _trials(model: Model, table: Table, rows: NewRows) -> Array:
@@ -161,55 +197,49 @@ def _trials(model: Model, table: Table, rows: NewRows) -> Array:
     return np.asarray(np.maximum(sizes, 1))
 
 
-def _framed(table: Table, rows: NewRows, values: list[Array], names: Sequence[object]) -> pd.DataFrame:
-    full = np.full((table.n_rows, len(values)), np.nan)
-    full[rows.positions] = np.column_stack(values)
-    return pd.DataFrame(full, index=table.row_names, columns=names)
-
-
-def predict_means(
+def predict_part(
     estimates: Estimates,
-    training: Training | None,
+    training: Callable[[], Training],
     table: Table,
+    *,
+    part: str,
     level: str,
-    confidence: float | None,
-    interval: str | bool = True,
+    interval: str | None,
+    confidence: float,
 ) -> pd.DataFrame:
-    """`training` is needed for the subject level, and must be None otherwise.
-
-    There are limits if there is a `confidence`. Only at that level has a mean any effects of its own.
-    """
-    check_choice("level", level, LEVELS)
-    kind = interval if isinstance(interval, str) else "subject"
-    check_choice("interval", kind, INTERVALS)
-    if kind == "subject" and training is None:
-        kind = "parameters"
-    rows = read_rows(estimates.model, table, level == "subject", with_dispersion=kind == "observation")
-    belief = _beliefs(estimates.model, training, rows, level)
+    """A column named after the part, and its limits if there is an `interval`."""
+    model = estimates.model
+    if interval is not None:
+        check_choice("interval", interval, INTERVALS)
+    (wanted,) = predictands(model.submodels, part, interval)
+    prediction = _Prediction.of(model, training, table, level, wanted.predictors(interval))
+    rows = prediction.rows
+    belief = prediction.beliefs(wanted)
     fitted = belief(estimates.natural)
-    if confidence is None:
-        return _framed(table, rows, [fitted.mean], ["mean"])
-    if kind == "observation":
-        fitted = fitted._replace(at=fitted.at._replace(size=_trials(estimates.model, table, rows)))
-    submodel = estimates.model.submodels[0]
-    if kind == "parameters" and training is None and submodel.family.link == "identity":
-        gradients = rows.designs[MEAN].fixed @ estimates.jacobian[submodel.mean.coefficients]
+    if interval is None:
+        return prediction.framed([fitted.mean], [part])
+    own_effects = prediction.training is not None
+    if interval == "subject" and not own_effects:
+        interval = "parameters"
+    if interval == "observation":
+        fitted = fitted._replace(at=fitted.at._replace(size=_trials(model, table, rows)))
+    if interval == "parameters" and not own_effects and wanted.scale.link == "identity":
+        gradients = rows.designs[MEAN].fixed @ estimates.jacobian[wanted.submodel.mean.coefficients]
         limits = mean_limits(estimates, fitted, gradients @ covariance_root(estimates), gradients, confidence)
     else:
-        limits = limits_of(estimates, belief, fitted, kind, confidence)
-    return _framed(table, rows, [fitted.mean, *limits], ["mean", "ci_low", "ci_high"])
+        limits = limits_of(estimates, belief, fitted, interval, confidence)
+    return prediction.framed([fitted.mean, *limits], [part, "ci_low", "ci_high"])
 
 
 def predict_categories(
-    estimates: Estimates, training: Training | None, table: Table, level: str
+    estimates: Estimates, training: Callable[[], Training], table: Table, level: str
 ) -> pd.DataFrame:
-    check_choice("level", level, LEVELS)
     submodel = estimates.model.submodels[0]
     if not submodel.ordered:
         raise FormulaError("Only an ordinal model has categories. Use `predict` for the mean.")
-    rows = read_rows(estimates.model, table, level == "subject")
+    prediction = _Prediction.of(estimates.model, training, table, level, submodel.shaping_mean)
     above = [
-        _beliefs(estimates.model, training, rows, level, category)(estimates.natural).mean
+        prediction.beliefs(Predictand(submodel, MEAN, category))(estimates.natural).mean
         for category in range(len(submodel.thresholds))
     ]
-    return _framed(table, rows, list(-np.diff(above, axis=0, prepend=1, append=0)), submodel.categories)
+    return prediction.framed(list(-np.diff(above, axis=0, prepend=1, append=0)), submodel.categories)

@@ -31,7 +31,7 @@ def mean_limits(
 ) -> Array:
     """That allow for the parameters alone."""
     widening = _widening(degrees_of_freedom(estimates, gradients), confidence)
-    return fitted.limits("parameters", slopes * widening[:, None], confidence)
+    return fitted.limits("parameters", slopes[None] * widening[:, None], confidence)
 
 
 def _has_normal_noise(belief: Belief, kind: str) -> bool:
@@ -49,9 +49,7 @@ def _own_variance(belief: Belief, kind: str) -> Array:
 def _pooled_df(df: Array, error: Array, own: Array, own_error: Array) -> Array:
     """Satterthwaite's, for the centre's variance plus an own one. Both grow with the same variances."""
     with np.errstate(all="ignore"):
-        pooled = 2 * np.square((error + own) / (error * np.sqrt(2 / df) + own_error))
-    # A variance near zero has a large relative error, which must not cost the centre its degrees of freedom.
-    return np.where(np.isfinite(df), np.fmax(pooled, df), np.inf)
+        return np.asarray(2 * np.square((error + own) / (error * np.sqrt(2 / df) + own_error)))
 
 
 def limits_of(
@@ -63,23 +61,30 @@ def limits_of(
 ) -> Array:
     """`belief` is a function of the natural parameters, and `fitted` its value at the estimates."""
     if kind == "parameters":
-        _, slopes, gradients = with_gradients(estimates, lambda natural: belief(natural).centre(kind))
+        _, slopes, gradients = with_gradients(estimates, lambda natural: belief(natural).centres(kind)[0])
         return mean_limits(estimates, fitted, slopes, gradients, confidence)
 
-    def centre_and_variance(natural: Array) -> Array:
+    def centres_and_variance(natural: Array) -> Array:
         moved = belief(natural)
-        return np.array([moved.centre(kind), _own_variance(moved, kind)])
+        return np.vstack([moved.centres(kind), _own_variance(moved, kind)])
 
-    (_, own), (slopes, own_slopes), (gradients, _) = with_gradients(estimates, centre_and_variance)
-    n_determined = slopes.shape[1] - estimates.flat.shape[1]
-    df = _pooled_df(
-        degrees_of_freedom(estimates, gradients),
-        np.square(slopes).sum(axis=1),
-        own,
-        np.linalg.norm(own_slopes[:, :n_determined], axis=1),
-    )
-    widening, at = _widening(df, confidence), fitted.at
-    if _has_normal_noise(fitted, kind):
-        at = at._replace(auxiliary=(at.auxiliary[0] + np.log(widening),))
-    widened = fitted._replace(at=at, cov=fitted.cov * widening[:, None, None] ** 2)
+    (*_, own), all_slopes, gradients = with_gradients(estimates, centres_and_variance)
+    slopes = all_slopes[:-1]
+    n_determined = slopes.shape[-1] - estimates.flat.shape[1]
+    own_error = np.linalg.norm(all_slopes[-1, :, :n_determined], axis=1)
+    centre_df = degrees_of_freedom(estimates, gradients[0])
+    df = _pooled_df(centre_df, np.square(slopes[0]).sum(axis=1), own, own_error)
+    normal_noise = _has_normal_noise(fitted, kind)
+    # Under a formula, a row's SD may rest on far fewer rows than its mean does.
+    own_sd = normal_noise and fitted.submodel.spec.dispersion is not None
+    if not own_sd or estimates.model.spec.df == "normal":
+        # A variance near zero has a large relative error, which must not cost the centre its freedom.
+        df = np.where(np.isfinite(centre_df), np.fmax(df, centre_df), np.inf)
+    widening = _widening(df, confidence)
+    widened = fitted._replace(cov=fitted.cov * widening[:, None, None] ** 2)
+    if normal_noise:
+        # Student's t allows for the error of the SD, so that is not added again.
+        log_sd = fitted.at.auxiliary[0] + np.log(widening)
+        widened = widened._replace(at=fitted.at._replace(auxiliary=(log_sd,)))
+        slopes = slopes[:1]
     return widened.limits(kind, slopes * widening[:, None], confidence)

@@ -152,11 +152,20 @@ def methods_paragraph(estimates: Estimates) -> str:
     return " ".join(sentences)
 
 
+def _dispersion_assumed(submodel: Submodel) -> str:
+    spec = submodel.spec
+    parameter = f"{submodel.family.dispersions[0]} of {spec.label}"
+    if spec.dispersion is None:
+        return f"The {parameter} is the same in every row."
+    return f"The log of the {parameter} follows its formula, {spec.dispersion.text}."
+
+
 def assumptions(estimates: Estimates) -> list[str]:
     model, units = estimates.model, "Clusters" if estimates.errors == "cluster" else "Subjects"
     shared = [
         *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
         "Each response's family, link and terms are right.",
+        *(_dispersion_assumed(submodel) for submodel in model.submodels if submodel.family.dispersions),
     ]
     if not model.transitions:
         return [

@@ -15,6 +15,7 @@ from jointmix.inference.ratios import with_ratios
 from jointmix.inference.tests import term_tests
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
+from jointmix.models.predictor import DISPERSION
 from jointmix.models.submodel import Submodel
 from jointmix.report import wording
 from jointmix.report.wording import plural
@@ -151,10 +152,27 @@ def _estimates_section(heading: str, table: pd.DataFrame) -> Section:
             columns["t"] = [_statistic(row.statistic) for row in rows]
         columns["p"] = [_p_value(row.p_value) for row in rows]
     if kind := max(table.ratio_kind):
-        columns[f"{kind.capitalize()} (95% CI)"] = [
+        columns[f"{kind.capitalize().replace('Sd ', 'SD ')} (95% CI)"] = [
             ratio_text(row.ratio, row.ratio_low, row.ratio_high) if row.ratio_kind else "" for row in rows
         ]
     return Section(heading, list(columns)[1:], list(zip(*columns.values(), strict=True)))
+
+
+def _dispersion_sections(model: Model, table: pd.DataFrame) -> Iterator[Section]:
+    """Each formula's coefficients are logs of something else, so they stand apart from plain parameters."""
+    for submodel in model.submodels:
+        if submodel.spec.dispersion is None:
+            continue
+        prefix = submodel.spec.prefix
+        terms = {prefix + name: name for name in submodel.predictors[DISPERSION].fixed.names}
+        own = table.term.isin(terms)
+        if own.any():
+            owner = f" of {submodel.name}" * submodel.spec.named
+            heading = f"Dispersion{owner}: log({submodel.family.dispersions[0]})"
+            yield _estimates_section(heading, table[own].assign(term=table.term[own].map(terms)))
+        table = table[~own]
+    if len(table):
+        yield _estimates_section(_OTHER_PARTS[DISPERSION], table)
 
 
 def estimate_sections(model: Model, reported: Reported) -> Iterator[Section]:
@@ -165,8 +183,11 @@ def estimate_sections(model: Model, reported: Reported) -> Iterator[Section]:
     headings |= {one.name: "Event" if one.name == "event" else f"Event {one.name}" for one in model.hazards}
     headings |= {part: heading for part, heading in _OTHER_PARTS.items() if part not in headings}
     for part, heading in headings.items():
-        if (table.part == part).any():
-            yield _estimates_section(heading, table[table.part == part])
+        rows = table[table.part == part]
+        if part == DISPERSION and heading == _OTHER_PARTS[DISPERSION]:
+            yield from _dispersion_sections(model, rows)
+        elif len(rows):
+            yield _estimates_section(heading, rows)
 
 
 def anova_sections(reported: Reported) -> Iterator[Section]:

@@ -25,7 +25,9 @@ def title(model: Model) -> str:
     if not model.transitions:
         kind = "Linear" if model.submodels[0].family.closed_form else "Generalised linear"
         method = "restricted maximum likelihood (REML)" if model.spec.reml else "maximum likelihood"
-        return f"{kind} {'mixed ' * bool(model.effects.names)}model, fitted by {method}"
+        mixed = "mixed " * bool(model.effects.names)
+        spread = "location-scale " * (model.submodels[0].spec.dispersion is not None)
+        return f"{kind} {mixed}{spread}model, fitted by {method}"
     if model.spec.two_stage:
         return "Two-stage plug-in fit of a joint model: not maximum likelihood"
     return "Joint model, fitted by maximum likelihood" + (

@@ -31,6 +31,13 @@ def keys_of(submodel: Submodel, name: str) -> list[str]:
         choices = " or ".join(f"`{one}`" for one in sorted(spellings))
         raise FormulaError(f"`{name}` could be {choices}. Spell it as the formula does.")
     keys = [key for key, variable in variables.items() if {key, variable.value} & {*spellings}]
+    everywhere = submodel.spec.variables
+    if not keys and matching(name, {*everywhere, *(variable.value for variable in everywhere.values())}):
+        method = "predict_marker" if submodel.spec.named else "predict"
+        raise FormulaError(
+            f"`{name}` is only in the dispersion formula, so the mean does not change with it. Leave it out. "
+            f"For its effect on the {submodel.family.dispersions[0]}, use `{method}` with part='dispersion'."
+        )
     if not keys:
         hint = suggestion(str(name), variables) if variables else "It has none."
         raise FormulaError(f"`{name}` is not a covariate of the model. {hint}")
