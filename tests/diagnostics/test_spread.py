@@ -49,6 +49,12 @@ def test_uneven_spread_is_flagged_and_its_remedy_cures_it(check, fault):
     assert not jm.glmm("y ~ x + (1 | g)", data, **pasted(row.remedy)).check_model().flagged.any()
 
 
+def test_a_remedy_spells_awkward_names():
+    data = study(0, with_x=0.4).rename(columns={"x": "the dose", "g": "the id"})
+    table = jm.glmm("y ~ `the dose` + (1 | `the id`)", data).check_model().set_index("check")
+    assert pasted(table.remedy[WITH_MEAN]) == {"dispersion": "~ 1 + `the dose` + (1 | `the id`)"}
+
+
 def test_a_marker_s_remedy_names_it():
     arguments = arguments_of("variability") | {"event": simulated.EVENT, "dispersion": None}
     data = simulated.cohort(300, 1, sds=(1, 0), noise=0)

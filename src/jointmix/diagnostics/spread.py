@@ -51,7 +51,7 @@ def level_to_check(model: Model, submodel: Submodel) -> Level | None:
 
 
 def _written(term: Product) -> str:
-    return ":".join(factor.label for factor in term)
+    return ":".join(spelled(one.value) if one.operation == "column" else one.label for one in term)
 
 
 def _remedy(model: Model, submodel: Submodel, check: str) -> str:

@@ -13,6 +13,8 @@ from jointmix.prediction.beliefs import Belief
 # Predictions have as many degrees of freedom as rows, and t's quantiles are slow. Their ratio to the
 # normal's is smooth in 1 / df, so beyond this many rows it is interpolated.
 _EXACT_ROWS = 1_000
+# Far outside the data an SD's error is no chi-square's, and t's quantiles for fewer than this would overflow.
+_LEAST_DF = 1.0
 
 
 def _widening(df: Array, confidence: float) -> Array:
@@ -77,7 +79,9 @@ def limits_of(
     normal_noise = _has_normal_noise(fitted, kind)
     # Under a formula, a row's SD may rest on far fewer rows than its mean does.
     own_sd = normal_noise and fitted.submodel.spec.dispersion is not None
-    if not own_sd or estimates.model.spec.df == "normal":
+    if own_sd and estimates.model.spec.df != "normal":
+        df = np.maximum(df, _LEAST_DF)
+    else:
         # A variance near zero has a large relative error, which must not cost the centre its freedom.
         df = np.where(np.isfinite(centre_df), np.fmax(df, centre_df), np.inf)
     widening = _widening(df, confidence)
