@@ -99,6 +99,19 @@ def test_counts_that_are_not_overdispersed_keep_poisson_s_limits():
     assert [found.ci_low, found.ci_high] == pytest.approx(stats.poisson.interval(0.95, data.y.mean()), abs=1)
 
 
+def test_a_variance_estimated_at_zero_leaves_a_group_s_sd_in_doubt():
+    """Every group has the same residuals, so nothing suggests that their SDs differ; nor rules it out."""
+    rng, (g, visit) = np.random.default_rng(0), np.divmod(np.arange(120), 3)
+    data = pd.DataFrame({"g": g, "y": 3 * rng.normal(size=40)[g] + visit})
+    fit = jm.glmm("y ~ (1 | g)", data, dispersion="~ (1 | g)", covariance="separate")
+    assert fit.params["sd(dispersion: Intercept)"] < 1e-3
+    own, shared = (
+        np.log(fit.predict(data.head(1), part="dispersion", interval=kind).iloc[0]).diff().ci_high
+        for kind in ("subject", "parameters")
+    )
+    assert 1.1 * shared < own < 3 * shared
+
+
 def test_parts_follow_their_coefficients():
     rows = pd.DataFrame({"x": [0.0, 1.0], "t": [0.0, 1.0]})
     fit = fit_of("inflated_poisson")

@@ -36,6 +36,10 @@ _DRAWS, _SUBJECTS_A_COLUMN = 24, 5
 _NEGLIGIBLE = 1e-6
 # Beyond this variance of a predictor, as under separation, its error is far from normal.
 _MOST_DOUBT = 0.5
+# Among more subjects than this, none has leverage enough to matter.
+_MOST_WITH_LEVERAGE = 5_000
+# A subject who alone fixes a parameter has a leverage of one, and no residual to restore.
+_MOST_LEVERAGE = 0.9
 
 
 class Moments(NamedTuple):
@@ -186,6 +190,8 @@ class Sums(NamedTuple):
     noise: Array
     variations: Array
     n_subjects: int
+    #: In a small study, the subjects' own rows of those columns, and their weights.
+    rows: tuple[Array, Array] | None
 
 
 def _checksum(model: Model, chunk: Chunk) -> int:
@@ -216,6 +222,7 @@ def _chunk_sums(
             *(_event_moments(drawn, model) if model.transitions else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
+    small = estimates.counts["subjects"] <= _MOST_WITH_LEVERAGE
     sums = [
         Sums(
             one.check,
@@ -225,6 +232,7 @@ def _chunk_sums(
             one.noise,
             one.variations,
             len(weights),
+            (table, weights) if small else None,
         )
         for one, table in zip(found, columns, strict=True)
     ]
@@ -245,6 +253,21 @@ def _with_shortfall(cov: Array, variations: Array) -> Array:
     gaps, directions = np.linalg.eigh(whitened @ (expected - observed) @ whitened.T)
     added = root @ directions * np.sqrt(np.maximum(gaps, 0))
     return np.asarray(cov + added @ added.T)
+
+
+def _left_out_products(parts: Sequence[Sums], slopes: Array, inverse: Array, repeated: bool) -> Array | None:
+    """Of each subject's residuals from a regression on the others, if their rows were kept.
+
+    Those with the largest moments also have the most leverage, so plain residuals would be too small.
+    """
+    kept = [part.rows for part in parts if part.rows is not None]
+    if not kept:
+        return None
+    table, weights = map(np.concatenate, zip(*kept, strict=True))
+    moments, regressors = np.split(table, [slopes.shape[1]], axis=1)
+    leverage = ((regressors @ inverse) * regressors).sum(axis=1) * (1 if repeated else weights)
+    residuals = (moments - regressors @ slopes) / (1 - np.minimum(leverage, _MOST_LEVERAGE))[:, None]
+    return np.asarray((residuals.T * weights) @ residuals)
 
 
 class Departure(NamedTuple):
@@ -280,14 +303,12 @@ class Departure(NamedTuple):
             return cls(check, part, products[:size, size], products[:size, :size] * inflation + noise, np.inf)
         inverse = np.linalg.pinv(products[size:, size:], rtol=1e-10, hermitian=True)
         slopes, df = inverse @ products[size:, :size], count - len(products) + size
-        left, weight = products[:size, :size] - products[:size, size:] @ slopes, products[size, size]
-        return cls(
-            check,
-            part,
-            weight * slopes[0],
-            _with_shortfall(left, variations) * inflation * weight * inverse[0, 0] * count / df + noise,
-            df,
-        )
+        weight = products[size, size]
+        left = _left_out_products(parts, slopes, inverse, repeated)
+        if left is None:
+            left = (products[:size, :size] - products[:size, size:] @ slopes) * count / df
+        cov = _with_shortfall(left, variations) * inflation * weight * inverse[0, 0] + noise
+        return cls(check, part, weight * slopes[0], cov, df)
 
     def test(self) -> tuple[float, int, float]:
         """Hotelling's statistic, its degrees of freedom and its p-value."""

@@ -1,11 +1,14 @@
 """What is known of a response at some rows, and each kind of interval around its mean."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.inference.delta import covariance_root
 from jointmix.likelihood.families.family import Predictors
+from jointmix.models.estimates import Estimates
 from jointmix.models.submodel import Submodel
 from jointmix.prediction.means import Expected, Scale
 from jointmix.prediction.observations import observation_limits
@@ -17,6 +20,26 @@ INTERVALS = ("parameters", "subject", "observation")
 # Beyond this standard error the likelihood of a log dispersion is flat on one side, as when counts are not
 # overdispersed. A normal error would then reach values on the other side that the data rule out.
 _MOST_DISPERSION_ERROR = 1.0
+# In standard errors, for a second difference.
+_STEP = 0.25
+
+
+def variance_gain(estimates: Estimates, variance: Callable[[Array], Array]) -> Array:
+    """How much larger a variance is on average over the parameters' error, where it curves upwards.
+
+    Few rows say little of a group's dispersion, so the variance of its effects is often estimated near zero,
+    where the slope shows no error at all.
+    """
+    root = covariance_root(estimates)
+    determined = root[:, : root.shape[1] - estimates.flat.shape[1]]
+    at_estimates = variance(estimates.natural)
+    gain = np.zeros_like(at_estimates)
+    for step in _STEP * determined.T:
+        up, down = (
+            variance(estimates.model.parameters.at(estimates.working + s).natural) for s in (step, -step)
+        )
+        gain += ((up + down) / 2 - at_estimates) / _STEP**2
+    return np.asarray(np.fmax(gain, 0))
 
 
 class Belief(NamedTuple):
@@ -37,6 +60,10 @@ class Belief(NamedTuple):
     def variance(self) -> Array:
         """Of the main predictor."""
         return self.cov[:, 0, 0]
+
+    def loosened(self, gain: Array) -> "Belief":
+        """With more variance, if only the main predictor is random."""
+        return self._replace(cov=self.cov + gain[:, None, None])
 
     def centres(self, interval: str) -> Array:
         """What the parameters' error moves, on the scale on which it is added: (centres, rows).

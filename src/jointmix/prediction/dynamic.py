@@ -21,9 +21,9 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.spells import course_of
 from jointmix.models.model import Model
-from jointmix.models.predictor import MEAN
+from jointmix.models.predictor import DISPERSION, MEAN
 from jointmix.models.submodel import Submodel
-from jointmix.prediction.beliefs import INTERVALS, Belief
+from jointmix.prediction.beliefs import INTERVALS, Belief, variance_gain
 from jointmix.prediction.events import (
     THRESHOLD,
     Forecast,
@@ -167,6 +167,9 @@ def _marker_columns(
             yield Belief.of(one, at, expected(one.scale.mean, one.scale.link, at, len(loadings), by_row))
 
     fitted = list(beliefs(estimates.natural))
+    if band.interval == "subject" and wanted[0].role == DISPERSION:
+        gains = variance_gain(estimates, lambda natural: np.array([one.variance for one in beliefs(natural)]))
+        fitted = [one.loosened(gain) for one, gain in zip(fitted, gains, strict=True)]
     limits = None
     if interval := band.interval:
         _, slopes = with_slopes(

@@ -21,7 +21,7 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.model import Level, Model
 from jointmix.models.predictor import DISPERSION, MEAN, Predictor
 from jointmix.models.submodel import RowDesigns, each_design
-from jointmix.prediction.beliefs import INTERVALS, Belief
+from jointmix.prediction.beliefs import INTERVALS, Belief, variance_gain
 from jointmix.prediction.limits import limits_of, mean_limits
 from jointmix.prediction.means import Expected, Scale, expected, over_population
 from jointmix.prediction.parts import Predictand, predictands
@@ -221,6 +221,8 @@ def predict_part(
     own_effects = prediction.training is not None
     if interval == "subject" and not own_effects:
         interval = "parameters"
+    if interval == "subject" and part == DISPERSION:
+        fitted = fitted.loosened(variance_gain(estimates, lambda natural: belief(natural).variance))
     if interval == "observation":
         fitted = fitted._replace(at=fitted.at._replace(size=_trials(model, table, rows)))
     if interval == "parameters" and not own_effects and wanted.scale.link == "identity":
