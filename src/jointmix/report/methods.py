@@ -18,7 +18,7 @@ def _listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def _terms(predictor: Predictor) -> str:
+def _terms(predictor: Predictor) -> list[str]:
     formula = predictor.spec.formula
     fixed = [":".join(factor.label for factor in term) for term in formula.terms if term]
     random = [
@@ -27,11 +27,11 @@ def _terms(predictor: Predictor) -> str:
         for term, design in zip(formula.random, predictor.random, strict=True)
     ]
     offsets = [f"the offset {offset.label}" for offset in formula.offsets]
-    return _listed([f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random)
+    return [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random or ["an intercept alone"]
 
 
 def _submodel(submodel: Submodel) -> str:
-    parts = [_terms(submodel.mean) or "an intercept alone"]
+    parts = _terms(submodel.mean)
     if ZEROS in submodel.predictors:
         parts.append(f"extra zeros with a logit in {_listed(submodel.predictors[ZEROS].fixed.names)}")
     words = (
@@ -40,7 +40,7 @@ def _submodel(submodel: Submodel) -> str:
     if submodel.spec.dispersion is None:
         return words
     name = submodel.family.dispersions[0]
-    terms = _terms(submodel.predictors[DISPERSION]) or "an intercept alone"
+    terms = _listed(_terms(submodel.predictors[DISPERSION]))
     return f"{words} The log of its {name} had {terms}."
 
 
