@@ -42,7 +42,7 @@ from jointmix.report.summary import Summary, summarise
 from jointmix.storage import fit_document
 from jointmix.writing import write_atomically
 
-Terms = str | Sequence[str]
+TermNames = str | Sequence[str]
 
 
 class Fit(Tables):
@@ -175,7 +175,7 @@ class Fit(Tables):
         return self._estimates.model.is_singular(self._estimates.natural)
 
     @serial_blas()
-    def profile(self, terms: Terms | None = None, confidence: float = 0.95) -> pd.DataFrame:
+    def profile(self, terms: TermNames | None = None, confidence: float = 0.95) -> pd.DataFrame:
         """Profile-likelihood intervals beside the Wald ones; by default for all but the baseline."""
         wanted = profile.wanted(self._training("profile"), self._reported, terms)
         return profile.profile_table(self._reported, self._profiled("profile", wanted), confidence)
@@ -244,7 +244,7 @@ class Fit(Tables):
         )
 
     @serial_blas()
-    def plot_profile(self, terms: Terms | None = None, confidence: float = 0.95) -> Any:
+    def plot_profile(self, terms: TermNames | None = None, confidence: float = 0.95) -> Any:
         wanted = profile.wanted(self._training("plot_profile"), self._reported, terms)
         curves = profile.profile_curves(self._reported, self._profiled("plot_profile", wanted), confidence)
         return estimate_plots.plot_profiles(curves, confidence)

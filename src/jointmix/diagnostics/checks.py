@@ -180,7 +180,7 @@ def _event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
             )
 
 
-class Sums(NamedTuple):
+class MomentTotals(NamedTuple):
     """`products` are the weighted cross-products, over subjects, of (moments, 1, scores)."""
 
     check: str
@@ -211,7 +211,7 @@ def _chunk_sums(
     state: State,
     chunk: Chunk,
     seed: tuple[int, ...],
-) -> tuple[list[Sums], list[Excess]]:
+) -> tuple[list[MomentTotals], list[Excess]]:
     model, weights = estimates.model, chunk.weights
     drawn = Drawn(model, natural, scheme, block, state, chunk, (*seed, _checksum(model, chunk)), _DRAWS)
     scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
@@ -224,7 +224,7 @@ def _chunk_sums(
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     small = estimates.counts["subjects"] <= _MOST_WITH_LEVERAGE
     sums = [
-        Sums(
+        MomentTotals(
             one.check,
             one.part,
             (table.T * weights) @ table,
@@ -255,7 +255,9 @@ def _with_shortfall(cov: Array, variations: Array) -> Array:
     return np.asarray(cov + added @ added.T)
 
 
-def _left_out_products(parts: Sequence[Sums], slopes: Array, inverse: Array, repeated: bool) -> Array | None:
+def _left_out_products(
+    parts: Sequence[MomentTotals], slopes: Array, inverse: Array, repeated: bool
+) -> Array | None:
     """Of each subject's residuals from a regression on the others, if their rows were kept.
 
     Those with the largest moments also have the most leverage, so plain residuals would be too small.
@@ -282,7 +284,7 @@ class Departure(NamedTuple):
     remedy: str = ""
 
     @classmethod
-    def of(cls, parts: Sequence[Sums], inflation: float, repeated: bool) -> "Departure":
+    def of(cls, parts: Sequence[MomentTotals], inflation: float, repeated: bool) -> "Departure":
         products, squares = (
             sum(part.products for part in parts),
             np.sum([part.squares for part in parts], axis=0),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from jointmix.errors import FormulaError, spelled
 from jointmix.formula.expression import LOGICAL, MATCHES, Expression
-from jointmix.formula.functions import OF_LABELS, State
+from jointmix.formula.functions import OF_LABELS, FactorState
 from jointmix.formula.instants import is_instant
 
 _KINKS = ("<", "<=", ">", ">=", "maximum", "minimum")
@@ -39,7 +39,7 @@ def check_no_instants(factors: Iterable[Expression], time: str) -> None:
             )
 
 
-def switches(factors: Iterable[Expression], states: dict[str, State], time: str) -> list[Expression]:
+def switches(factors: Iterable[Expression], states: dict[str, FactorState], time: str) -> list[Expression]:
     """Expressions that change sign wherever a factor has a step, a kink or a knot in time."""
 
     def minus(left: Expression, right: Expression) -> Expression:

@@ -11,7 +11,7 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Columns, Labels, decoded
 from jointmix.errors import DataError
 from jointmix.formula.expression import LOGICAL, Expression, as_factor
-from jointmix.formula.functions import WIDE, State
+from jointmix.formula.functions import WIDE, FactorState
 from jointmix.formula.parse import Product
 
 #: Says in words whose rows a mask picks, for messages.
@@ -30,7 +30,7 @@ class Sample(Protocol):
     def is_logical(self, name: str) -> bool: ...
 
 
-class Part(NamedTuple):
+class ColumnPart(NamedTuple):
     """One factor of a design column: which level or which of its columns, or None if it has just one."""
 
     factor: Expression
@@ -38,7 +38,7 @@ class Part(NamedTuple):
     name: str
 
 
-def learn(factors: Iterable[Expression], sample: Sample, states: dict[str, State]) -> None:
+def learn(factors: Iterable[Expression], sample: Sample, states: dict[str, FactorState]) -> None:
     """Add to `states` what these factors need in order to be evaluated on other data."""
     for factor in factors:
         bare = factor
@@ -52,7 +52,9 @@ def learn(factors: Iterable[Expression], sample: Sample, states: dict[str, State
             factor.evaluate({key: sample[key] for key in factor.variables}, states, learn=True)
 
 
-def evaluate_numbers(factor: Expression, columns: Columns, states: dict[str, State], whose: Whose) -> Array:
+def evaluate_numbers(
+    factor: Expression, columns: Columns, states: dict[str, FactorState], whose: Whose
+) -> Array:
     value = decoded(factor.evaluate(columns, states))
     if isinstance(value, Labels | str | list):
         raise DataError(f"`{factor.label}` must give numbers, but it gives text or a list.")
@@ -107,7 +109,7 @@ class Design:
     def __init__(
         self,
         terms: Sequence[Product],
-        states: dict[str, State],
+        states: dict[str, FactorState],
         stand_ins: Mapping[Expression, Sequence[str]] | None = None,
         elsewhere: Collection[Product] = (),
     ) -> None:
@@ -156,15 +158,18 @@ class Design:
             for term in self.terms
         )
 
-    def _parts(self, factor: Expression, full: bool) -> list[Part]:
+    def _parts(self, factor: Expression, full: bool) -> list[ColumnPart]:
         label = factor.label
         if factor in self._stand_ins:
             return [
-                Part(factor, which, label + suffix) for which, suffix in enumerate(self._stand_ins[factor])
+                ColumnPart(factor, which, label + suffix)
+                for which, suffix in enumerate(self._stand_ins[factor])
             ]
         if factor.operation == "dummy" and (kept := self.states[label]["kept"]):
             levels = self.states[label]["levels"]
-            return [Part(factor, code, f"{label}[{levels[code]}]" if kept[1:] else label) for code in kept]
+            return [
+                ColumnPart(factor, code, f"{label}[{levels[code]}]" if kept[1:] else label) for code in kept
+            ]
         if self._is_factor(factor):
             levels = self.states[label]["levels"]
             if len(levels) < 2:
@@ -172,17 +177,18 @@ class Design:
                     f"`{label}` has only the level {levels[0]!r} in the rows used. Drop the term."
                 )
             named = [
-                Part(factor, code, f"{label}[{'' if full else 'T.'}{level}]")
+                ColumnPart(factor, code, f"{label}[{'' if full else 'T.'}{level}]")
                 for code, level in enumerate(levels)
             ]
             return named if full else named[1:]
         if full and self._is_logical(factor):
-            return [Part(factor, int(level), f"{label}[{level}]") for level in (False, True)]
+            return [ColumnPart(factor, int(level), f"{label}[{level}]") for level in (False, True)]
         if factor.operation in WIDE:
             return [
-                Part(factor, which, f"{label}[{which + 1}]") for which in range(self.states[label]["width"])
+                ColumnPart(factor, which, f"{label}[{which + 1}]")
+                for which in range(self.states[label]["width"])
             ]
-        return [Part(factor, None, label)]
+        return [ColumnPart(factor, None, label)]
 
     def matrix(self, columns: Columns, n_rows: int, whose: Whose, dtype: type = float) -> Array:
         """The design on complete rows, with each column contiguous."""

@@ -12,7 +12,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Columns, Labels, are_coded, decoded
 from jointmix.errors import DataError, FormulaError, choices, first_few, spelled
-from jointmix.formula.functions import LEARNED, OF_LABELS, PLAIN, WHOLE_TERMS, State
+from jointmix.formula.functions import LEARNED, OF_LABELS, PLAIN, WHOLE_TERMS, FactorState
 from jointmix.formula.logic import TESTS, with_undefined
 from jointmix.formula.r_calls import ALIASES, OUR_WAYS
 
@@ -123,7 +123,7 @@ class Expression:
                 f"`{'!' * negated}{_operand(left)} %in% {right.label}`."
             )
 
-    def evaluate(self, columns: Columns, states: dict[str, State], learn: bool = False) -> Any:
+    def evaluate(self, columns: Columns, states: dict[str, FactorState], learn: bool = False) -> Any:
         """Its value on complete rows. With `learn`, knots and levels are found and put in `states`."""
         if self.operation == "constant":
             return self.value
@@ -146,7 +146,7 @@ class Expression:
             return with_undefined(self.operation, arguments, result)
         return result
 
-    def _with_codes(self, column: Column, states: dict[str, State], learn: bool) -> Column:
+    def _with_codes(self, column: Column, states: dict[str, FactorState], learn: bool) -> Column:
         """Value labels keep the codes that they had in the fit, even when they come as plain text."""
         key = f"codes of {self.key}"
         if not isinstance(column, Labels):
@@ -165,7 +165,7 @@ class Expression:
         return replace(column, levels=np.array(levels, dtype=object)) if are_coded(levels) else column
 
     def _apply(
-        self, arguments: list[Any], keywords: dict[str, Any], states: dict[str, State], learn: bool
+        self, arguments: list[Any], keywords: dict[str, Any], states: dict[str, FactorState], learn: bool
     ) -> Any:
         name = self.operation
         if name == "c":
@@ -196,7 +196,7 @@ class Expression:
             columns = ", ".join(f"`{name}`" for name in self.variables)
             raise ValueError(f"it is undefined for some values of {columns}")
 
-    def _check_labels(self, arguments: list[Any], states: dict[str, State], learn: bool) -> None:
+    def _check_labels(self, arguments: list[Any], states: dict[str, FactorState], learn: bool) -> None:
         """A misspelt label in new data would just compare as false, so the labels are frozen too."""
         for value, part in zip(arguments, self.arguments, strict=True):
             if isinstance(value, Labels) and not isinstance(decoded(value), np.ndarray):

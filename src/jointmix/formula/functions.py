@@ -13,7 +13,7 @@ from jointmix.data.columns import Column, Labels, are_coded, as_labels, decoded
 from jointmix.errors import first_few
 from jointmix.formula.splines import formula_knots, natural_basis, spline_basis
 
-State = dict[str, Any]
+FactorState = dict[str, Any]
 
 _MOST_DEGREES = 100
 _LONGEST_RANGE = 10_000
@@ -24,8 +24,8 @@ _RANGE_SLACK = 1e-10
 class Learned(NamedTuple):
     """A function that learns a state from the data of the fit, and applies it to any data."""
 
-    learn: Callable[..., State]
-    apply: Callable[[Any, State], Column]
+    learn: Callable[..., FactorState]
+    apply: Callable[[Any, FactorState], Column]
 
 
 def _log(x: Array, base: float = np.e) -> Array:
@@ -75,7 +75,7 @@ def _degrees(name: str, value: float, least: int) -> int:
     return int(value)
 
 
-def _learn_scale(x: Array, center: float = True, scale: float = True) -> State:
+def _learn_scale(x: Array, center: float = True, scale: float = True) -> FactorState:
     """Each is true, false or the number to use. As in R, the spread is taken about the centre."""
     mean = float(x.mean() if center is True else center)
     if scale is True:
@@ -86,11 +86,11 @@ def _learn_scale(x: Array, center: float = True, scale: float = True) -> State:
     return {"mean": mean, "sd": sd}
 
 
-def _apply_scale(x: Array, state: State) -> Array:
+def _apply_scale(x: Array, state: FactorState) -> Array:
     return np.asarray((x - state["mean"]) / state["sd"])
 
 
-def _learn_poly(x: Array, degree: float = 1, raw: bool = False) -> State:
+def _learn_poly(x: Array, degree: float = 1, raw: bool = False) -> FactorState:
     """The three-term recurrence of the polynomials that are orthonormal on x."""
     degree = _degrees("degree", degree, 1)
     if raw:
@@ -107,7 +107,7 @@ def _learn_poly(x: Array, degree: float = 1, raw: bool = False) -> State:
     return {"width": degree, "raw": False, "centres": centres, "norms": norms}
 
 
-def _apply_poly(x: Array, state: State) -> Array:
+def _apply_poly(x: Array, state: FactorState) -> Array:
     if state["raw"]:
         return np.column_stack([x**power for power in range(1, state["width"] + 1)])
     norms = state["norms"]
@@ -119,7 +119,7 @@ def _apply_poly(x: Array, state: State) -> Array:
 
 def _learn_knots(
     x: Array, df: float | None, knots: Any, bounds: Sequence[float | None], without_knots: int
-) -> State:
+) -> FactorState:
     lower, upper = (
         float(seen if given is None else given)
         for given, seen in zip(bounds, (x.min(), x.max()), strict=True)
@@ -151,7 +151,7 @@ def _learn_ns(
     upper_bound: float | None = None,
     bounds: Sequence[float] | None = None,
     intercept: bool = False,
-) -> State:
+) -> FactorState:
     _check_no_intercept(intercept)
     return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), 1)
 
@@ -165,7 +165,7 @@ def _learn_bs(
     upper_bound: float | None = None,
     bounds: Sequence[float] | None = None,
     intercept: bool = False,
-) -> State:
+) -> FactorState:
     _check_no_intercept(intercept)
     degree = _degrees("degree", degree, 1)
     return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), degree) | {"degree": degree}
@@ -173,7 +173,7 @@ def _learn_bs(
 
 def _learn_levels(
     x: Column, ref: Any = None, levels: Sequence[Any] | None = None, ordered: bool = False
-) -> State:
+) -> FactorState:
     """`ordered` changes only R's contrasts, and so not the model."""
     present = as_labels(x).compact().levels.tolist()
     if are_coded(present):
@@ -189,7 +189,7 @@ def _learn_levels(
     }
 
 
-def _learn_dummy(f: Column, keep: Any = None) -> State:
+def _learn_dummy(f: Column, keep: Any = None) -> FactorState:
     """lme4's indicators of some levels, by default all but the first. They count as numbers."""
     levels = _learn_levels(f)["levels"]
     if keep is None:
@@ -220,7 +220,7 @@ def _level_codes(labels: Labels, levels: Array) -> Array:
     return Labels(labels.codes, np.fromiter(names, dtype=object)).codes_in(levels)
 
 
-def _apply_levels(x: Column, state: State) -> Labels:
+def _apply_levels(x: Column, state: FactorState) -> Labels:
     labels = as_labels(x)
     levels = np.fromiter(state["levels"], dtype=object)
     codes = _level_codes(labels, levels)

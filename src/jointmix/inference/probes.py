@@ -13,9 +13,9 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.data.columns import as_labels, combine_labels
-from jointmix.formula.design import Design, Part
+from jointmix.formula.design import ColumnPart, Design
 from jointmix.formula.expression import Expression
-from jointmix.formula.functions import WIDE, State
+from jointmix.formula.functions import WIDE, FactorState
 from jointmix.inference.forms import EventRows, Form, ResponseRows, baseline_design
 from jointmix.models.events.hazard import Hazard
 from jointmix.models.model import Model
@@ -39,7 +39,7 @@ def _key(expression: Expression) -> str:
     return bare.key if bare.operation == "column" else bare.label
 
 
-def _learned(model: Model) -> Iterator[tuple[Expression, State]]:
+def _learned(model: Model) -> Iterator[tuple[Expression, FactorState]]:
     parts: list[Submodel | Hazard] = [*model.submodels, *model.hazards]
     for part in parts:
         yield from ((factor, part.states.get(factor.label, {})) for factor in part.spec.factors)
@@ -101,13 +101,13 @@ class Probe:
         arguments = bare.arguments[:1] if bare.operation in WIDE else bare.arguments
         return replace(bare, arguments=tuple(map(self._simplified, arguments)), keywords=())
 
-    def _numbers(self, expression: Expression, states: dict[str, State]) -> Array:
+    def _numbers(self, expression: Expression, states: dict[str, FactorState]) -> Array:
         simple = self._simplified(expression)
         values = simple.evaluate({key: self._leaf(key) for key in simple.variables}, states)
         undefined = np.ndim(values) == 1 and not np.isfinite(values).all()
         return self._uniform(expression.label) if undefined else np.asarray(values)
 
-    def _part(self, part: Part, states: dict[str, State]) -> Array:
+    def _part(self, part: ColumnPart, states: dict[str, FactorState]) -> Array:
         state = states.get(part.factor.label, {})
         if part.which is None:
             return self._numbers(part.factor, states)

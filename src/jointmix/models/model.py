@@ -10,7 +10,7 @@ import numpy as np
 from jointmix.arrays import Array, Indices, Mask, run_starts
 from jointmix.data.columns import Labels, as_labels
 from jointmix.estimation.restriction import Restriction
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.likelihood.parameters import ZERO, Parameters, Point, Slots
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.effects import Bracket, Effects
@@ -44,7 +44,7 @@ class Frozen(NamedTuple):
     """What was learned from the data before the fit. With the spec, it rebuilds the model."""
 
     #: For each submodel, the levels, knots and centres of its factors.
-    states: Sequence[dict[str, State]]
+    states: Sequence[dict[str, FactorState]]
     nesting: Nesting
     follow_up: FollowUpFacts = FollowUpFacts()
 

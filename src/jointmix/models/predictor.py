@@ -10,7 +10,7 @@ from jointmix.arrays import Array, Indices
 from jointmix.data.columns import Columns
 from jointmix.formula.design import Design, Whose, evaluate_numbers
 from jointmix.formula.expression import Expression
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.formula.parse import Formula, Product
 from jointmix.likelihood.parameters import ONE, ZERO, Slots, values_at
 from jointmix.likelihood.row_sets import Addend
@@ -81,7 +81,7 @@ class Predictor:
     def __init__(
         self,
         spec: PredictorSpec,
-        states: dict[str, State],
+        states: dict[str, FactorState],
         slots: Slots,
         first_effect: int,
         no_intercept: bool = False,

@@ -10,7 +10,7 @@ from jointmix.data.columns import Columns, Labels, are_coded, as_labels, decoded
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.design import Sample, Whose, evaluate_numbers, learn
 from jointmix.formula.expression import Expression, as_factor
-from jointmix.formula.functions import WHOLE_TERMS, State
+from jointmix.formula.functions import WHOLE_TERMS, FactorState
 from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family
 
@@ -41,8 +41,8 @@ class Response:
             if part.operation in WHOLE_TERMS or any(variable.carried for variable in part.variables.values()):
                 raise FormulaError(f"`{self.label}` cannot be a response.")
 
-    def learn(self, sample: Sample, states: dict[str, State]) -> None:
-        own: dict[str, State] = {}
+    def learn(self, sample: Sample, states: dict[str, FactorState]) -> None:
+        own: dict[str, FactorState] = {}
         learn(self.parts, sample, own)
         levels = own.get(self.label, {}).get("levels", [])
         # Value labels are categories only for a family that has any.
@@ -91,10 +91,10 @@ class Response:
                 "lowest to highest."
             )
 
-    def levels(self, states: dict[str, State]) -> list[Any]:
+    def levels(self, states: dict[str, FactorState]) -> list[Any]:
         return list(states.get(self.key, {}).get("levels", []))
 
-    def evaluate(self, columns: Columns, states: dict[str, State], whose: Whose) -> tuple[Array, Array]:
+    def evaluate(self, columns: Columns, states: dict[str, FactorState], whose: Whose) -> tuple[Array, Array]:
         """The response and its size: the number of trials, the top category, or one."""
         if CODED in columns:
             return np.asarray(columns[CODED]), np.asarray(columns[CODED_SIZE])

@@ -12,7 +12,7 @@ from jointmix.data.columns import Columns
 from jointmix.errors import FormulaError
 from jointmix.formula.design import Sample, Whose, learn
 from jointmix.formula.expression import Expression
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family, Predictors
 from jointmix.likelihood.parameters import Slots
@@ -107,8 +107,8 @@ class SubmodelSpec:
         names = self.response.expression.variables
         return next((name for name in names if name not in self.variables), next(iter(names)))
 
-    def learn(self, sample: Sample) -> dict[str, State]:
-        states: dict[str, State] = {}
+    def learn(self, sample: Sample) -> dict[str, FactorState]:
+        states: dict[str, FactorState] = {}
         self.response.learn(sample, states)
         learn(self.factors, sample, states)
         return states
@@ -123,7 +123,9 @@ class Observed(NamedTuple):
 
 
 class Submodel:
-    def __init__(self, spec: SubmodelSpec, states: dict[str, State], slots: Slots, first_effect: int) -> None:
+    def __init__(
+        self, spec: SubmodelSpec, states: dict[str, FactorState], slots: Slots, first_effect: int
+    ) -> None:
         self.spec = spec
         self.states = states
         self.name = spec.name

@@ -12,7 +12,7 @@ from jointmix.data.columns import Column, as_labels
 from jointmix.data.records import Records
 from jointmix.errors import DataError, DataWarning, FitWarning, first_few, warn
 from jointmix.formula.design import learn
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.models.chunks import Study, StudySample
 from jointmix.models.events.baselines import BASELINES, EventTimes, baseline_from, choose_baseline
 from jointmix.models.events.cohort import Cohort
@@ -40,7 +40,9 @@ def _event_records(spec: Spec, cause: CauseSpec, cohort: Cohort) -> Records:
     return Records.of(subject, len(cohort.ids), time, columns, np.argsort(subject, kind="stable"))
 
 
-def _strata(spec: Spec, cause: CauseSpec, states: dict[str, State], cohort: Cohort) -> tuple[Column, Array]:
+def _strata(
+    spec: Spec, cause: CauseSpec, states: dict[str, FactorState], cohort: Cohort
+) -> tuple[Column, Array]:
     records = _event_records(spec, cause, cohort)
     return strata_of(cause, states, records.columns, len(records)), records.subject
 
@@ -50,14 +52,16 @@ def _event_times(index: int, cohort: Cohort) -> tuple[Column, Array]:
     return (cohort.outcomes.left + cohort.outcomes.exit)[subject] / 2, subject
 
 
-def _event_strata(spec: Spec, index: int, states: dict[str, State], cohort: Cohort) -> tuple[Column, Array]:
+def _event_strata(
+    spec: Spec, index: int, states: dict[str, FactorState], cohort: Cohort
+) -> tuple[Column, Array]:
     subject, cause = np.flatnonzero(cohort.outcomes.cause == index), spec.causes[index]
     columns = cohort.event_covariates.at(cause.variables, spec.time, subject, cohort.outcomes.exit[subject])
     return strata_of(cause, states, columns, len(subject)), subject
 
 
 def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
-    cause, states = spec.causes[index], dict[str, State]()
+    cause, states = spec.causes[index], dict[str, FactorState]()
     learn(cause.factors, StudySample(study, partial(_event_records, spec, cause)), states)
     times = np.asarray(study.gather(partial(_event_times, index)))
     if not len(times):

@@ -10,7 +10,7 @@ from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
 from jointmix.data.records import time_keys
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Design, evaluate_numbers
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.likelihood.parameters import ONE, ZERO, Slots
 from jointmix.likelihood.row_sets import Addend
 from jointmix.models.effects import Effects
@@ -29,7 +29,7 @@ EVERYONE = ""
 _FEW_STRATA = 10
 
 
-def strata_of(spec: CauseSpec, states: dict[str, State], columns: Columns, n_rows: int) -> Labels:
+def strata_of(spec: CauseSpec, states: dict[str, FactorState], columns: Columns, n_rows: int) -> Labels:
     if not spec.strata:
         return Labels(np.zeros(n_rows, dtype=int), np.array([EVERYONE], dtype=object))
     labels = combine_labels([as_labels(part.evaluate(columns, states)) for part in spec.strata])

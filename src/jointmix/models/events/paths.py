@@ -10,7 +10,7 @@ from jointmix.arrays import Array, group_sums
 from jointmix.data.records import time_keys
 from jointmix.formula.breaks import switches
 from jointmix.formula.expression import Expression, numbers_of
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.formula.instants import between_visits
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.covariates import Covariates
@@ -28,7 +28,9 @@ class Timeframe:
     end: Array
     clock: Clock
 
-    def cuts(self, factors: Sequence[Expression], states: dict[str, State], covariates: Covariates) -> Cuts:
+    def cuts(
+        self, factors: Sequence[Expression], states: dict[str, FactorState], covariates: Covariates
+    ) -> Cuts:
         """Wherever a covariate of these factors changes, or one of them has a step, a kink or a knot."""
         steps = [
             covariates.steps[key]

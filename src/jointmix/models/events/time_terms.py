@@ -8,7 +8,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.formula.breaks import switches
 from jointmix.formula.design import Design
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.formula.parse import Product
 from jointmix.models.events.baselines import Baseline
 from jointmix.models.spec import CauseSpec
@@ -33,7 +33,9 @@ def _is_flexible(baseline: Baseline) -> bool:
     return baseline.has_knots and len(baseline.names) > 1
 
 
-def _repeats(baseline: Baseline, product: Product, states: dict[str, State], time: str, grid: Array) -> bool:
+def _repeats(
+    baseline: Baseline, product: Product, states: dict[str, FactorState], time: str, grid: Array
+) -> bool:
     """Whether the baseline has this very function, as a Weibull has log(t) and a Gompertz t."""
     if len(product) > 1 or switches(product, states, time):
         return False
@@ -47,7 +49,7 @@ def _repeats(baseline: Baseline, product: Product, states: dict[str, State], tim
 
 def left_to_baseline(
     cause: CauseSpec,
-    states: dict[str, State],
+    states: dict[str, FactorState],
     baselines: Sequence[Baseline],
     time: str,
     follow_up: tuple[float, float],
@@ -63,7 +65,7 @@ def left_to_baseline(
 
 def beyond_baseline(
     products: Sequence[Product],
-    states: dict[str, State],
+    states: dict[str, FactorState],
     baselines: Sequence[Baseline],
     time: str,
     event_times: Array,

@@ -11,7 +11,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.formula.expression import Expression
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.models.submodel import Submodel
 from jointmix.prediction.marginal.linearised import Curve
 from jointmix.prediction.marginal.ratios import constant_of, log_unit
@@ -109,7 +109,7 @@ def _undo_arithmetic(name: str, number: float, leading: bool) -> list[Curve] | N
     return [partial(_power, 1 / number)] if leading else None
 
 
-def _undo(expression: Expression, states: dict[str, State]) -> list[Curve] | None:
+def _undo(expression: Expression, states: dict[str, FactorState]) -> list[Curve] | None:
     """The inverse of its outermost operation, if it has one."""
     name, parts = expression.operation, expression.arguments
     if sum(bool(part.variables) for part in parts) != 1:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from jointmix.formula.expression import Expression
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.models.spec import Spec
 from jointmix.storage.tables import objects
 
@@ -58,7 +58,7 @@ def read_table(record: Mapping[str, Any]) -> pd.DataFrame:
 
 def _with_states(
     spec: Spec, frozen: Mapping[str, Any]
-) -> Iterator[tuple[list[Expression], dict[str, State]]]:
+) -> Iterator[tuple[list[Expression], dict[str, FactorState]]]:
     if not spec.causes:
         yield [*spec.submodels[0].response.parts, *spec.submodels[0].factors], frozen["states"]
         return
@@ -68,7 +68,7 @@ def _with_states(
         yield [*cause.survival.parts, *cause.factors], hazard["states"]
 
 
-def _has_text_levels(part: Expression, states: Mapping[str, State]) -> bool:
+def _has_text_levels(part: Expression, states: Mapping[str, FactorState]) -> bool:
     keys = (part.label, f"labels of {part.label}")
     return any(isinstance(level, str) for key in keys for level in states.get(key, {}).get("levels", []))
 
