@@ -66,7 +66,8 @@ def log_sums(log_values: Array, bounds: Array) -> tuple[Array, Array]:
 
 def interval_sums(values: Array, bounds: Array) -> Array:
     """Sums over the first axis between consecutive bounds, which cover all rows; a group may be empty."""
-    sums, filled = np.zeros((len(bounds) - 1, *values.shape[1:])), np.flatnonzero(np.diff(bounds))
+    sums = np.zeros((len(bounds) - 1, *values.shape[1:]))
+    filled = np.flatnonzero(np.diff(bounds))
     sums[filled] = np.add.reduceat(values, bounds[filled])
     return sums
 

@@ -46,9 +46,11 @@ class FitWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the caller's own line, however deep in the package the cause was found."""
-    frame, level = _getframe(), 1
+    frame = _getframe()
+    level = 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, category, stacklevel=level)
 
 

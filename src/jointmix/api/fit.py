@@ -49,7 +49,9 @@ class Fit(Tables):
     def __init__(
         self, estimates: Estimates, training: Training | None, fingerprint: str | None = None
     ) -> None:
-        self._estimates, self._kept, self._saved_fingerprint = estimates, training, fingerprint
+        self._estimates = estimates
+        self._kept = training
+        self._saved_fingerprint = fingerprint
 
     @classmethod
     def _fitted(cls, spec: Spec, loaded: Loaded, request: Request, progress: bool | None) -> Self:

@@ -31,7 +31,8 @@ FALSE_ALARM = 0.01
 BINS = 7
 NORMALITY = "normal random effect"
 _TAILS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-_DRAWS, _SUBJECTS_A_COLUMN = 24, 5
+_DRAWS = 24
+_SUBJECTS_A_COLUMN = 5
 # A direction with less than this share of the largest variance is not tested.
 _NEGLIGIBLE = 1e-6
 # Beyond this variance of a predictor, as under separation, its error is far from normal.
@@ -61,7 +62,8 @@ class Moments(NamedTuple):
     def of(cls, check: str, part: str, items: Array, subject: Array, weights: Array) -> "Moments":
         """From (items, draws, moments)."""
         flat = (items * np.sqrt(weights[subject])[:, None, None]).reshape(-1, items.shape[2])
-        count, mean = items.shape[1], group_sums(items.mean(axis=1), subject, len(weights))
+        count = items.shape[1]
+        mean = group_sums(items.mean(axis=1), subject, len(weights))
         # A subject of weight w has one set of draws, where w subjects would have their own.
         heavy = np.flatnonzero(weights > 1)
         by_draw = group_sums(items, subject, len(weights))[heavy] if len(heavy) else items[:0]
@@ -80,14 +82,17 @@ def _curves(values: Array, degree: int = 3) -> Array:
 
 def _bin_variations(moments: Moments, weights: Array) -> Array:
     """Only the gap between the two matters. It shrinks as the draws tell less of a subject."""
-    centring, excess = np.eye(BINS) - 1 / BINS, weights @ moments.by_subject
+    centring = np.eye(BINS) - 1 / BINS
+    excess = weights @ moments.by_subject
     share = weights @ np.square(moments.by_subject).sum(axis=1) / moments.squares.trace()
     return np.array([np.zeros((BINS, BINS)), share * (centring * excess) @ centring])
 
 
 def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
-    model, weights = drawn.model, drawn.chunk.weights
-    sds, gone = np.linalg.norm(model.effects.factor(drawn.natural), axis=1), model.vanished(drawn.natural)
+    model = drawn.model
+    weights = drawn.chunk.weights
+    sds = np.linalg.norm(model.effects.factor(drawn.natural), axis=1)
+    gone = model.vanished(drawn.natural)
     late, survivors = drawn.entrants
     for level in drawn.levels:
         for place, effect in enumerate(level.effects):
@@ -155,10 +160,13 @@ def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
 
 
 def _event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
-    weights, effects = drawn.chunk.weights, drawn.levels[0].draws[:, :, ~model.vanished(drawn.natural)]
-    everyone, sds = np.arange(len(weights)), np.maximum(effects.std(axis=(0, 1)), 1e-300)
+    weights = drawn.chunk.weights
+    effects = drawn.levels[0].draws[:, :, ~model.vanished(drawn.natural)]
+    everyone = np.arange(len(weights))
+    sds = np.maximum(effects.std(axis=(0, 1)), 1e-300)
     for hazard, rows, events, expected in drawn.hazards():
-        elapsed, residual = rows.nodes.time - model.origin, events - expected
+        elapsed = rows.nodes.time - model.origin
+        residual = events - expected
         typical = np.median(elapsed[rows.events > 0]) if rows.events.any() else 1.0
         # Smooth in time, since the hazard's nodes must integrate them.
         waves = np.polynomial.chebyshev.chebvander(np.tanh(elapsed / max(1.5 * typical, 1e-300)) * 2 - 1, 3)[
@@ -212,7 +220,8 @@ def _chunk_sums(
     chunk: Chunk,
     seed: tuple[int, ...],
 ) -> tuple[list[MomentTotals], list[Excess]]:
-    model, weights = estimates.model, chunk.weights
+    model = estimates.model
+    weights = chunk.weights
     drawn = Drawn(model, natural, scheme, block, state, chunk, (*seed, _checksum(model, chunk)), _DRAWS)
     scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
     found = list(_effect_moments(drawn))
@@ -243,7 +252,8 @@ def _with_shortfall(cov: Array, variations: Array) -> Array:
     """Where counts fall short, so does a variance estimated from them, and that would raise false alarms."""
     if not variations.size:
         return cov
-    (expected, observed), size = variations, len(cov)
+    expected, observed = variations
+    size = len(cov)
     scales = np.sqrt(expected.diagonal()[size:]) + 1e-300
     inverse = np.linalg.pinv(expected[size:, size:] / scales / scales[:, None], rtol=1e-10, hermitian=True)
     unexplained = np.hstack([np.eye(size), -(expected[:size, size:] / scales) @ inverse / scales])
@@ -285,12 +295,11 @@ class Departure(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence[MomentTotals], inflation: float, repeated: bool) -> "Departure":
-        products, squares = (
-            sum(part.products for part in parts),
-            np.sum([part.squares for part in parts], axis=0),
-        )
+        products = sum(part.products for part in parts)
+        squares = np.sum([part.squares for part in parts], axis=0)
         assert isinstance(products, np.ndarray)
-        count, size = sum(part.n_subjects for part in parts), len(squares)
+        count = sum(part.n_subjects for part in parts)
+        size = len(squares)
         noise = np.sum([part.noise for part in parts], axis=0) * repeated
         variations = np.sum([part.variations for part in parts], axis=0)
         check = parts[0].check
@@ -304,7 +313,8 @@ class Departure(NamedTuple):
             # little variance. That at known parameters is a bound, and close for a constant dispersion.
             return cls(check, part, products[:size, size], products[:size, :size] * inflation + noise, np.inf)
         inverse = np.linalg.pinv(products[size:, size:], rtol=1e-10, hermitian=True)
-        slopes, df = inverse @ products[size:, :size], count - len(products) + size
+        slopes = inverse @ products[size:, :size]
+        df = count - len(products) + size
         weight = products[size, size]
         left = _left_out_products(parts, slopes, inverse, repeated)
         if left is None:
@@ -356,10 +366,12 @@ def gradient_table(
 ) -> pd.DataFrame:
     """Posterior over prior density, averaged over subjects and within bins of equal prior probability."""
     tables = []
-    effects, edges = estimates.model.effects, special.ndtri(np.arange(BINS + 1) / BINS)
+    effects = estimates.model.effects
+    edges = special.ndtri(np.arange(BINS + 1) / BINS)
     sds = dict(zip(effects.labels, np.linalg.norm(effects.factor(estimates.natural), axis=1), strict=True))
     for one in (one for one in found if isinstance(one, Departure) and one.check == NORMALITY):
-        level, counts = effects.levels[effects.labels.index(one.part)], estimates.counts
+        level = effects.levels[effects.labels.index(one.part)]
+        counts = estimates.counts
         levels = counts["groups"][level] / counts["subjects"]
         scale = BINS / (levels * counts["weighted_subjects"])
         reach = (

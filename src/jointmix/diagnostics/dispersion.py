@@ -40,7 +40,8 @@ class _Counts(NamedTuple):
         ones = np.ones(at.main.shape)
         if submodel.family.has_trials:
             share = submodel.family.mean(at)
-            mean, pairs = at.size * share, 1 - ones / np.maximum(at.size, 1)
+            mean = at.size * share
+            pairs = 1 - ones / np.maximum(at.size, 1)
             return cls(mean, mean * (1 - share), 1 - 2 * share, pairs, ones, ones)
         mean = np.exp(at.main)
         if not submodel.family.zero_inflated:
@@ -90,9 +91,11 @@ class Excess(NamedTuple):
 
 
 def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
-    submodel, (values, at) = drawn.model.submodels[index], drawn.response(index)
+    submodel = drawn.model.submodels[index]
+    values, at = drawn.response(index)
     mean, variance, slope, pairs, prior, posterior = _Counts.of(submodel, values, at)
-    residual, divisor = values[:, None] - mean, variance + _ADDED_VARIANCE
+    residual = values[:, None] - mean
+    divisor = variance + _ADDED_VARIANCE
     share = variance / divisor
     excess = posterior * (residual**2 - slope * residual - variance) / divisor
     second = prior * 2 * pairs * share**2
@@ -101,7 +104,8 @@ def _excess(drawn: Drawn, index: int, frequency: bool) -> Excess:
     # Repeated subjects are independent, but have one set of draws between them.
     spread = 1 + np.maximum(weights - 1, 0) / drawn.count if frequency else weights
     design = submodel.observe(drawn.chunk, index).designs[MEAN].fixed
-    precision, counted = weights * (prior * variance).mean(axis=1), (pairs * share).mean(axis=1)
+    precision = weights * (prior * variance).mean(axis=1)
+    counted = (pairs * share).mean(axis=1)
     within = drawn.within_groups(index, design, precision)
     return Excess(
         submodel.spec.label,

@@ -115,7 +115,8 @@ class Drawn:
 
     def cdf_limits(self, index: int, shift: Array | float = 0.0) -> tuple[Array, Array, Predictors]:
         """The distribution function just below each response, and at it, with `shift` in the predictor."""
-        (values, at), family = self.response(index), self.model.submodels[index].family
+        values, at = self.response(index)
+        family = self.model.submodels[index].family
         at = at._replace(main=at.main + shift)
         upper = family.cdf(values[:, None], at)
         return family.cdf(values[:, None] - 1, at) if family.discrete else upper, upper, at

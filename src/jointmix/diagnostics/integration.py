@@ -18,7 +18,9 @@ from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 
-_COUNTS, _MOST_NODES, _SAMPLES = (3, 5, 7, 11, 15, 21), 10_000, (256, 2048)
+_COUNTS = (3, 5, 7, 11, 15, 21)
+_MOST_NODES = 10_000
+_SAMPLES = (256, 2048)
 # Beyond the smaller sample's size, a rule is left out if all subjects together would have more nodes.
 _MOST_IN_ALL = 10_000_000
 # One Newton step measures a shift up to this size; for a larger one the rule is really fitted.
@@ -36,12 +38,11 @@ def _requests(objective: Objective, nested: bool, seed: int) -> Iterator[Request
 
 
 def check_integration(training: Training) -> pd.DataFrame:
-    estimates, model = training.estimates, training.estimates.model
-    certificate, working, objective = (
-        estimates.certificate,
-        estimates.working,
-        training.objective_by_quadrature,
-    )
+    estimates = training.estimates
+    model = training.estimates.model
+    certificate = estimates.certificate
+    working = estimates.working
+    objective = training.objective_by_quadrature
     columns = ["method", "nodes", "llf", "llf_difference", "sampling_error", "max_shift", "seconds"]
     if objective.rank == 0:
         row = [
@@ -54,18 +55,20 @@ def check_integration(training: Training) -> pd.DataFrame:
             np.nan,
         ]
         return pd.DataFrame([row], columns=columns)
-    fitter, began = (
-        Fitter(objective, Request(tolerance=min(certificate.tolerance, 0.01), seed=training.request.seed)),
-        time.perf_counter(),
+    fitter = Fitter(
+        objective, Request(tolerance=min(certificate.tolerance, 0.01), seed=training.request.seed)
     )
+    began = time.perf_counter()
     reference, error = fitter.reference(working)
     rows = [["reference", np.nan, reference.value, 0.0, np.nan, error.shift, time.perf_counter() - began]]
     nested = len(model.levels) > 1
     trials = [(objective, request) for request in _requests(objective, nested, training.request.seed)]
     for own, request in [(training.objective_at_once, Request("laplace")), *trials] if nested else trials:
-        scheme, began = Scheme(request), time.perf_counter()
+        scheme = Scheme(request)
+        began = time.perf_counter()
         at = own.evaluate(working, scheme, own.states)
-        seconds, spread = time.perf_counter() - began, np.nan
+        seconds = time.perf_counter() - began
+        spread = np.nan
         if scheme.sampled:
             repeats = [own.value(working, replace(scheme, replicate=index)) for index in range(1, REPLICATES)]
             spread = float(np.std([at.value, *repeats], ddof=1))
@@ -106,7 +109,8 @@ def _hardness(natural: Array, scheme: Scheme, block: Block, state: State, chunk:
 
 def hardest_subjects(training: Training, count: int) -> pd.DataFrame:
     check_count("n", count, least=1)
-    settled, model = training.given_all, training.estimates.model
+    settled = training.given_all
+    model = training.estimates.model
     name = model.subject_level
     table = pd.concat(settled.run(_hardness, settled.objective.chunks)).rename_axis(name)
     order = np.lexsort((-table.coarse_grid_error.abs(), -table.nodes))

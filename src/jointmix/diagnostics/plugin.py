@@ -22,10 +22,8 @@ _DRAWS = 600
 
 
 def _log_contributions(model: Model, natural: Array, time_level: int, cohort: Cohort, z: Array) -> Array:
-    spells, plugged = (
-        observed_spells(model, cohort, model.from_origin),
-        Plugged(cohort, z @ model.effects.factor(natural).T),
-    )
+    spells = observed_spells(model, cohort, model.from_origin)
+    plugged = Plugged(cohort, z @ model.effects.factor(natural).T)
     block = EventStage(model, model.parameters).spell_block(plugged, spells, time_level, natural)
     state = block.start(cohort.weights)
     return block.valuer(natural, Scheme(), state)(state.levels)
@@ -86,7 +84,8 @@ def subject_contributions(
     found = [cohort for cohort in training.study.run(_one_subject, subject) if cohort is not None]
     if not found:
         raise DataError(f"There is no subject with `{model.spec.id}` = {subject!r} in this fit.")
-    cohort, natural = found[0], training.estimates.natural
+    cohort = found[0]
+    natural = training.estimates.natural
     block = Likelihood(model, with_events=False).block(cohort, 0, natural)
     state = block.start(cohort.weights)
     mean = block.posteriors(natural, Scheme(Request("qmc")), state)[0].mean

@@ -37,7 +37,8 @@ def _among_survivors(
     model: Model, natural: Array, cohort: Cohort, index: int
 ) -> tuple[FlatBlock, Scheme, State]:
     """A term for each visit: survival to it, with no marker seen. That is all that being there tells."""
-    records, entry = cohort.responses[index], cohort.outcomes.entry
+    records = cohort.responses[index]
+    entry = cohort.outcomes.entry
     start = observed_spells(model, cohort, model.from_origin).start[records.subject]
     spells = Spells.surviving(
         records.subject, start, np.maximum(records.time, entry[records.subject]), markers=False
@@ -86,10 +87,8 @@ def _response_residuals(
     chunk: Chunk,
     seed: tuple[int, ...],
 ) -> list[pd.DataFrame]:
-    drawn, tables = (
-        Drawn(model, natural, scheme, block, state, chunk, seed, 1) if kind == "quantile" else None,
-        [],
-    )
+    drawn = Drawn(model, natural, scheme, block, state, chunk, seed, 1) if kind == "quantile" else None
+    tables = []
     for index, (submodel, records) in enumerate(zip(model.submodels, chunk.responses, strict=True)):
         observed = observed_values(submodel, chunk, records)
         if drawn is None:
@@ -133,9 +132,11 @@ def _mean_hazards(
     """For each cause: its rows' subjects, and the posterior means of their expected events."""
     timed = timed_block(model, natural, block, cohort)
     assert isinstance(timed, FlatBlock)
-    shares, factor = timed.unit_shares(natural, scheme, state), model.effects.factor(natural)
+    shares = timed.unit_shares(natural, scheme, state)
+    factor = model.effects.factor(natural)
     for hazard, rows in observed_hazards(model, natural, cohort):
-        (fixed, loadings), unit = hazard.linear(rows.designs, natural), rows.nodes.owner
+        fixed, loadings = hazard.linear(rows.designs, natural)
+        unit = rows.nodes.owner
         clouds = timed.row_clouds(natural, scheme, state, [unit], (loadings @ factor)[None])
         rates = expected(_rate, "log", Predictors(fixed, rows.nodes.weight), 1, clouds).mean
         yield rows.nodes.subject, rates * rows.nodes.weight * shares[unit]
@@ -158,7 +159,8 @@ def _event_residuals(
         by_cause = ((rows.nodes.subject, counts[:, 0]) for _, rows, _, counts in drawn)
     tables = []
     for index, (hazard, (subject, counts)) in enumerate(zip(model.hazards, by_cause, strict=True)):
-        total, happened = group_sums(counts, subject, len(cohort.ids)), (cohort.outcomes.cause == index) * 1
+        total = group_sums(counts, subject, len(cohort.ids))
+        happened = (cohort.outcomes.cause == index) * 1
         columns = {"event": hazard.name, "time": cohort.outcomes.exit, "observed": happened, "fitted": total}
         columns["residual"] = happened - total if kind == "martingale" else total
         tables.append(pd.DataFrame(with_ids(model.spec.id, cohort.ids, columns)))

@@ -99,7 +99,8 @@ class _Variances:
     """Each is a function of the natural parameters. The data are read only if one needs them."""
 
     def __init__(self, model: Model, study: Callable[[], Study]) -> None:
-        self._model, self._study = model, study
+        self._model = model
+        self._study = study
 
     @cached_property
     def _averages(self) -> _Averages:
@@ -107,10 +108,8 @@ class _Variances:
         return _Averages(*(total / sum(weights) for total in added(totals)))
 
     def fixed(self, natural: Array) -> float:
-        coefficients, averages = (
-            values_at(natural, self._model.submodels[0].mean.coefficients),
-            self._averages,
-        )
+        coefficients = values_at(natural, self._model.submodels[0].mean.coefficients)
+        averages = self._averages
         mean_square = coefficients @ averages.fixed_products @ coefficients
         return float(max(mean_square - (averages.fixed @ coefficients) ** 2, 0))
 
@@ -156,10 +155,12 @@ def _determined(estimates: Estimates, values: Array, slopes: Array, names: list[
 
 
 def r_squared(estimates: Estimates, study: Callable[[], Study]) -> pd.Series:
-    variances, names = _Variances(estimates.model, study), ["marginal", "conditional"]
+    variances = _Variances(estimates.model, study)
+    names = ["marginal", "conditional"]
 
     def shares(natural: Array) -> Array:
-        fixed, random = variances.fixed(natural), variances.by_factor(natural).sum()
+        fixed = variances.fixed(natural)
+        random = variances.by_factor(natural).sum()
         return np.asarray(np.array([fixed, fixed + random]) / (fixed + random + variances.residual(natural)))
 
     if not estimates.flat.size:
@@ -200,7 +201,8 @@ def _limits_among_several(
     errors = np.maximum(np.linalg.norm(slopes, axis=1), _LEAST_ERROR * sds.max())
     correlation = slopes @ slopes.T / np.outer(errors, errors)
     size = np.maximum(np.append(n_groups - 1, 1), (sds / errors) ** 2 / 2)
-    totals, tail = sds * errors * np.sqrt(2 * size), (1 - confidence) / 2
+    totals = sds * errors * np.sqrt(2 * size)
+    tail = (1 - confidence) / 2
     # At a variance of zero only the curvature tells how large it may be.
     reach = (sds + critical_value(confidence) * errors) ** 2 - sds**2
     down = totals * (1 - size / special.chdtri(size, tail))
@@ -213,7 +215,8 @@ def _limits_among_several(
         return float(weights @ sds**2 + side * np.sqrt(max(moves @ correlation @ moves, 0)))
 
     def limit(own: int, side: int) -> float:
-        estimate, end = sds[own] ** 2 / (sds**2).sum(), max(side, 0)
+        estimate = sds[own] ** 2 / (sds**2).sum()
+        end = max(side, 0)
         crosses = side * bound(end, own, side) < 0
         return float(brentq(bound, estimate, end, (own, side))) if crosses else end
 

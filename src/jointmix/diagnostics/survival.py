@@ -16,7 +16,9 @@ from jointmix.models.events.spells import course_of, observed_spells
 from jointmix.models.model import Model
 from jointmix.prediction.inspections import placed_events
 
-_STEPS, _POINTS, _MOST_SUBJECTS = 40, 128, 4_000
+_STEPS = 40
+_POINTS = 128
+_MOST_SUBJECTS = 4_000
 
 
 def product_limit(
@@ -50,19 +52,20 @@ def product_limit(
 def _outcomes(cohort: Cohort, placed: Array) -> tuple[Array, ...]:
     """By at-risk row."""
     outcomes, episodes = cohort.outcomes, cohort.episodes
-    stop, happened = np.array(episodes.columns["stop"]), np.zeros(len(episodes), dtype=bool)
+    stop = np.array(episodes.columns["stop"])
+    happened = np.zeros(len(episodes), dtype=bool)
     last = episodes.bounds[1:] - 1
-    stop[last], happened[last] = placed, outcomes.cause != NO_EVENT
+    stop[last] = placed
+    happened[last] = outcomes.cause != NO_EVENT
     return episodes.time, stop, happened, cohort.weights[episodes.subject]
 
 
 def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
     """For each subject and step of the grid, the chance of an event in it, given survival to its start."""
-    spells, factor = observed_spells(model, cohort, model.from_origin), model.effects.factor(natural)
-    rule, edges = (
-        sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,)),
-        np.maximum(grid, spells.start[:, None]),
-    )
+    spells = observed_spells(model, cohort, model.from_origin)
+    factor = model.effects.factor(natural)
+    rule = sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,))
+    edges = np.maximum(grid, spells.start[:, None])
     course = course_of(
         model, cohort, Spells.surviving(spells.subject, spells.start, edges[:, -1]), 0, natural
     )
@@ -80,7 +83,8 @@ def _expected(
     model: Model, natural: Array, grid: Array, share: float, cohort: Cohort, placed: Array
 ) -> Array:
     """By step, sums over those at risk: exposure, a rough risk, and in a sample that and the true one."""
-    (entry, *_), everyone = cohort.outcomes, np.arange(len(cohort.ids))
+    entry, *_ = cohort.outcomes
+    everyone = np.arange(len(cohort.ids))
     at_risk = cohort.weights[:, None] * ((entry[:, None] <= grid[:-1]) & (placed[:, None] > grid[:-1]))
     subject, stop, start = joins(cohort.episodes)
     subject, stop, start = (part[start > stop] for part in (subject, stop, start))

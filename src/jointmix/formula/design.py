@@ -113,7 +113,9 @@ class Design:
         stand_ins: Mapping[Expression, Sequence[str]] | None = None,
         elsewhere: Collection[Product] = (),
     ) -> None:
-        self.terms, self.states, self._stand_ins = terms, states, stand_ins or {}
+        self.terms = terms
+        self.states = states
+        self._stand_ins = stand_ins or {}
         self._factors: dict[str, Expression] = {}
         coded = [
             [self._parts(factor, factor in full) for factor in term]

@@ -200,7 +200,8 @@ class Expression:
         """A misspelt label in new data would just compare as false, so the labels are frozen too."""
         for value, part in zip(arguments, self.arguments, strict=True):
             if isinstance(value, Labels) and not isinstance(decoded(value), np.ndarray):
-                key, frozen = f"labels of {part.label}", LEARNED["C"]
+                key = f"labels of {part.label}"
+                frozen = LEARNED["C"]
                 if learn:
                     states.setdefault(key, frozen.learn(value))
                 elif key in states:

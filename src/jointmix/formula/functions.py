@@ -97,13 +97,16 @@ def _learn_poly(x: Array, degree: float = 1, raw: bool = False) -> FactorState:
         return {"width": degree, "raw": True}
     if len(np.unique(x)) <= degree:
         raise ValueError("it has too few distinct values for that degree")
-    centres, norms = [], [float(np.sqrt(len(x)))]
-    previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    centres = []
+    norms = [float(np.sqrt(len(x)))]
+    previous = np.zeros(len(x))
+    current = np.full(len(x), 1 / norms[0])
     for _ in range(degree):
         centres.append(float(x @ current**2))
         following = (x - centres[-1]) * current - norms[-1] * previous
         norms.append(float(np.linalg.norm(following)))
-        previous, current = current, following / norms[-1]
+        previous = current
+        current = following / norms[-1]
     return {"width": degree, "raw": False, "centres": centres, "norms": norms}
 
 
@@ -178,7 +181,8 @@ def _learn_levels(
     present = as_labels(x).compact().levels.tolist()
     if are_coded(present):
         by_code = {level.code: level for level in present}
-        ref, levels = by_code.get(ref, ref), levels and [by_code.get(level, level) for level in levels]
+        ref = by_code.get(ref, ref)
+        levels = levels and [by_code.get(level, level) for level in levels]
     wanted = [*([] if ref is None else [ref]), *(levels or [])]
     if ref is not None and ref not in present:
         raise ValueError(f"the reference level {ref!r} is not among {first_few(map(repr, present))}")
@@ -207,7 +211,8 @@ def _learn_dummy(f: Column, keep: Any = None) -> FactorState:
 
 def _level_codes(labels: Labels, levels: Array) -> Array:
     """One file may hold as numbers what another holds as text, or as value labels."""
-    numbers, of_text = labels.levels.dtype.kind in "iuf", any(isinstance(level, str) for level in levels)
+    numbers = labels.levels.dtype.kind in "iuf"
+    of_text = any(isinstance(level, str) for level in levels)
     if numbers and are_coded(levels):
         return labels.codes_in([level.code for level in levels])
     if numbers and of_text:

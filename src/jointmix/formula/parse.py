@@ -60,7 +60,8 @@ def _has_one_bar(tokens: Sequence[Token], opening: int) -> bool:
 
 def _bracketed(tokens: Sequence[Token], bar: int) -> str:
     """lme4 takes all that is before a bare bar as random and none as fixed, which is seldom meant."""
-    before, after = tokens[:bar], tokens[bar + 1 :]
+    before = tokens[:bar]
+    after = tokens[bar + 1 :]
     if not before or not after or find_outside_brackets(after, "|", "||"):
         return "A random intercept is `(1 | id)`."
     group_ends = next(iter(find_outside_brackets(after, "+", "-")), len(after))
@@ -76,9 +77,11 @@ def _bracketed(tokens: Sequence[Token], bar: int) -> str:
 def _expand(tokens: Sequence[Token]) -> _Expanded:
     """The terms of a right side, simplest first. A bracket with a bar in it counts as one factor."""
     factors: dict[Expression | tuple[RandomTerm, ...], int] = {}
-    pieces, at = list[str](), 0
+    pieces = list[str]()
+    at = 0
     while at < len(tokens):
-        token, end = tokens[at], at + 1
+        token = tokens[at]
+        end = at + 1
         factor: Expression | tuple[RandomTerm, ...] | None = None
         if token.text in _STRUCTURES and is_call(tokens, at) and _has_one_bar(tokens, at + 1):
             end = end_of_brackets(tokens, at + 1)
@@ -91,7 +94,8 @@ def _expand(tokens: Sequence[Token]) -> _Expanded:
         elif token == OPEN:
             closed = end_of_brackets(tokens, at)
             if bars := find_outside_brackets(tokens[at + 1 : closed - 1], "|", "||"):
-                factor, end = _read_random(tokens[at + 1 : closed - 1], bars), closed
+                factor = _read_random(tokens[at + 1 : closed - 1], bars)
+                end = closed
         elif token.text in ("|", "||"):
             raise FormulaError(f"Put each random term in brackets. {_bracketed(tokens, at)}")
         elif token.text == "%in%":
@@ -111,7 +115,8 @@ def _expand(tokens: Sequence[Token]) -> _Expanded:
             raise FormulaError("An offset cannot be subtracted. Put the sign inside, as in `offset(-x)`.")
         pieces.append(token.text if factor is None else f"f{factors.setdefault(factor, len(factors))}")
         at = end
-    text, by_name = " ".join(pieces), {f"f{index}": factor for factor, index in factors.items()}
+    text = " ".join(pieces)
+    by_name = {f"f{index}": factor for factor, index in factors.items()}
     try:
         expansion = expand(text)
         return _Expanded(
@@ -139,7 +144,8 @@ def _products(tokens: Sequence[Token]) -> tuple[Product, ...]:
 
 
 def _read_random(tokens: Sequence[Token], bars: list[int]) -> tuple[RandomTerm, ...]:
-    left, right = tokens[: bars[0]], tokens[bars[0] + 1 :]
+    left = tokens[: bars[0]]
+    right = tokens[bars[0] + 1 :]
     if len(bars) > 1 or not left or not right or not (terms := _products(left)):
         raise FormulaError(f"Write `({join(tokens)})` as effects, a bar and a group, as in `(time | id)`.")
     groups = [term for term in _products(right) if term]
@@ -162,7 +168,8 @@ def _parse(text: str) -> Formula:
     tildes = find_outside_brackets(tokens, "~")
     if len(tildes) != 1 or tildes[0] == len(tokens) - 1:
         raise FormulaError(f"The formula `{text}` needs one `~`, with terms on its right (`1` for none).")
-    left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
+    left = tokens[: tildes[0]]
+    right = tokens[tildes[0] + 1 :]
     if right[:2] == _INTERCEPT_BY and not find_outside_brackets(right, "+", "-"):
         right = [OPEN, *right, CLOSE]
     terms: list[Product] = []

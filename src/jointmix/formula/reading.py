@@ -47,7 +47,8 @@ class _Reader:
     """Python parses the tokens, with every name replaced by a harmless one."""
 
     def __init__(self, tokens: Sequence[Token]) -> None:
-        self._text, self._names = join(tokens), list[Token]()
+        self._text = join(tokens)
+        self._names = list[Token]()
         self._caret = Token("symbol", "^") in tokens
         if len(tokens) > _MOST_TOKENS:
             raise FormulaError(
@@ -97,16 +98,17 @@ class _Reader:
                     repr(value), "constant", value=float(repr(value)) if type(value) is int else value
                 )
             case ast.BinOp(left=left, op=symbol, right=right):
-                name, parts = _OPERATORS[type(symbol)], [left, right]
+                name = _OPERATORS[type(symbol)]
+                parts = [left, right]
             case ast.Compare(left=left, ops=[comparison], comparators=[right]):
-                name, parts = _OPERATORS[type(comparison)], [left, right]
+                name = _OPERATORS[type(comparison)]
+                parts = [left, right]
             case ast.UnaryOp(op=prefix, operand=operand) if type(prefix) in _OPERATORS:
-                name, parts = _OPERATORS[type(prefix)], [operand]
+                name = _OPERATORS[type(prefix)]
+                parts = [operand]
             case ast.BoolOp(op=joiner, values=[first, *rest]):
-                name, parts = (
-                    _OPERATORS[type(joiner)],
-                    [first, ast.BoolOp(joiner, rest) if rest[1:] else rest[0]],
-                )
+                name = _OPERATORS[type(joiner)]
+                parts = [first, ast.BoolOp(joiner, rest) if rest[1:] else rest[0]]
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 name = "c"
             case ast.Call(func=ast.Name(id=stand_in), args=parts, keywords=keywords):

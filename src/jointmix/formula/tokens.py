@@ -51,7 +51,9 @@ def tokenize(text: str) -> list[Token]:
 def _tokens(text: str) -> Sequence[Token]:
     if len(text) > _LONGEST:
         raise FormulaError(f"The formula has {len(text):,} characters; the limit is {_LONGEST:,}.")
-    tokens, at, text = [], 0, text.strip()
+    tokens = []
+    at = 0
+    text = text.strip()
     while at < len(text):
         match = _TOKEN.match(text, at)
         if match is None or match.lastgroup is None:

@@ -20,7 +20,9 @@ from jointmix.formula.design import Whose
 from jointmix.formula.expression import Expression
 
 # A chunk's size never depends on the number of threads, so neither does the order of any sum.
-_ROWS_IN_CHUNK, _ROWS_FOR_SUBJECT, _MANY_CHUNKS = 40_000, 8, 100
+_ROWS_IN_CHUNK = 40_000
+_ROWS_FOR_SUBJECT = 8
+_MANY_CHUNKS = 100
 _MOST_REPEATS = 10_000_000
 
 

@@ -27,7 +27,8 @@ _DEPENDENT = 1e-9
 # Any residual among a few subjects settles the matter, so ordinary data cost almost nothing.
 _FEW_SUBJECTS = 40
 # Crossed factors are swept out in turn, for as long as that shrinks the residual to this share.
-_MOST_SWEEPS, _SHRINKING = 200, 0.9
+_MOST_SWEEPS = 200
+_SHRINKING = 0.9
 
 
 class _Remainder(NamedTuple):
@@ -69,7 +70,8 @@ def _remainder(submodel: Submodel, index: int, groupings: Groupings, chunk: Chun
     columns[n_random:-1] = designs.fixed.T
     columns[-1] = submodel.family.linearise(values, size) - designs.offset
     before = triangle_of(columns[n_random:].T)
-    lengths, previous = np.linalg.norm(before[:, :-1], axis=0), np.inf
+    lengths = np.linalg.norm(before[:, :-1], axis=0)
+    previous = np.inf
     for _ in range(_MOST_SWEEPS):
         used = sum(_take_out(columns, n_random, *factor) for factor in factors)
         after = triangle_of(columns[n_random:].T)

@@ -62,7 +62,8 @@ def _complete_rows(
 ) -> tuple[Array, list[Dropped]]:
     first = next(iter(groups.values()), Labels(np.full(table.n_rows, -1), np.empty(0)))
     responses = spec.submodels[0].response.expression.variables
-    kept, dropped = np.ones(table.n_rows, dtype=bool), []
+    kept = np.ones(table.n_rows, dtype=bool)
+    dropped = []
     for name, column in (*columns.items(), *groups.items()):
         missing = is_missing(column)
         if missing.any():
@@ -109,7 +110,8 @@ def read_chunk(
             "`weights` and `cluster` need independent groups, but "
             f"{first_few(f'`{name}`' for name in groups)} are crossed."
         )
-    weights, clusters = np.ones(len(subject.levels)), None
+    weights = np.ones(len(subject.levels))
+    clusters = None
     if spec.weights is not None:
         weights = check_weights(
             spec.weights,

@@ -121,11 +121,9 @@ def _load_rows(spec: Spec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         return _loaded(
             spec, pool, pool.put([one for one in chunks if len(one.responses[0])]), dropped, [table]
         ), nesting
-    client, keys, submodel = (
-        _client_of(pool),
-        [column for columns in spec.groupings.values() for column in columns],
-        spec.submodels[0],
-    )
+    client = _client_of(pool)
+    keys = [column for columns in spec.groupings.values() for column in columns]
+    submodel = spec.submodels[0]
     variables = _variables([*submodel.response.parts, *submodel.factors])
     spread = spread_table(client, data, "data", variables, _others(spec, *keys), keys)
     nesting = Nesting(tuple(spec.groupings), True)
@@ -172,7 +170,8 @@ def _load_follow_up(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loade
         return _loaded(spec, pool, pool.put(split(cohort)), dropped, filter(None, tables))
     expressions = [part for marker in spec.submodels for part in (*marker.response.parts, *marker.factors)]
     expressions += [part for cause in spec.causes for part in (*cause.survival.parts, *cause.factors)]
-    client, variables = _client_of(pool), _variables(expressions)
+    client = _client_of(pool)
+    variables = _variables(expressions)
     spread = [
         spread_table(client, table, name, variables, _others(spec, spec.id, spec.time), [spec.id])
         for name, table in (("data", data), ("event_data", event_data))

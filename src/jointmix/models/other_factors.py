@@ -12,7 +12,8 @@ _LEAST_LEFT = 1.0
 
 def _means(columns: Array, codes: Array) -> Array:
     """Each row's group mean, in each of the columns."""
-    counts, means = np.bincount(codes), np.empty(columns.shape)
+    counts = np.bincount(codes)
+    means = np.empty(columns.shape)
     fill_means(columns, codes.astype(np.uint64), counts, np.empty(len(counts)), means)
     return means
 
@@ -25,7 +26,8 @@ def is_within(inner: Array, outer: Array) -> bool:
 
 def _decorrelate(columns: Array, outer: Array, inner: Array) -> None:
     """Take off the share of the inner means that leaves rows independent, by an analysis of variance."""
-    response, inner_means = columns[-1:], _means(columns, inner)
+    response = columns[-1:]
+    inner_means = _means(columns, inner)
     n_outer, n_inner = (np.count_nonzero(np.bincount(codes)) for codes in (outer, inner))
     within = np.square(response - inner_means[-1]).sum() / max(len(inner) - n_inner, 1)
     between = np.square(inner_means[-1] - _means(response, outer)).sum() / (n_inner - n_outer)

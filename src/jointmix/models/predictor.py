@@ -17,7 +17,9 @@ from jointmix.likelihood.row_sets import Addend
 from jointmix.models.quantities import Quantity, exponential, linear
 
 #: Roles. A further parameter of a family, such as Student's `df`, has its own name as its role.
-MEAN, DISPERSION, ZEROS = "mean", "dispersion", "zero"
+MEAN = "mean"
+DISPERSION = "dispersion"
+ZEROS = "zero"
 
 
 def with_intercept(terms: Sequence[Product]) -> list[Product]:

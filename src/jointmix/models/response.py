@@ -16,7 +16,8 @@ from jointmix.likelihood.families.family import Family
 
 _MOST_CATEGORIES = 100
 #: Columns that hold a response already coded, as a simulation makes it.
-CODED, CODED_SIZE = "= response", "= size"
+CODED = "= response"
+CODED_SIZE = "= size"
 
 
 class Response:
@@ -25,8 +26,10 @@ class Response:
     def __init__(self, formula: Formula, family: Family) -> None:
         if formula.response is None or not formula.response.variables:
             raise FormulaError(f"The formula `{formula.text}` needs a response column on the left of `~`.")
-        self.expression, self.family = formula.response, family
-        self.label, self.counted = self.expression.label, self.expression.operation == "cbind"
+        self.expression = formula.response
+        self.family = family
+        self.label = self.expression.label
+        self.counted = self.expression.operation == "cbind"
         self.parts: Sequence[Expression] = self.expression.arguments if self.counted else [self.expression]
         self.key = f"response {self.label}"
 
@@ -55,7 +58,8 @@ class Response:
         states.update(own)
 
     def _check_categories(self, values: Any, columns: Columns) -> None:
-        levels, name = as_labels(values).compact().levels.tolist(), self.family.name
+        levels = as_labels(values).compact().levels.tolist()
+        name = self.family.name
         if not (self.family.has_trials or self.family.thresholds):
             raise DataError(
                 f"`{self.label}` holds labels ({first_few(levels)}), but a {name} response must be numbers."

@@ -18,11 +18,13 @@ from jointmix.likelihood.sketch import RIDGE, Sketch
 # The variance that effects add to a row of the sketch, next to the noise: at the low end for the most
 # informative group, and otherwise for an average one.
 _LOW, _MIDDLE, _HIGH = 0.3, 3.0, 1e7
-_MOST_SINGLED_OUT, _ODD_GROUPS = 4, 2
+_MOST_SINGLED_OUT = 4
+_ODD_GROUPS = 2
 _TINY = 1e-300
 # Groups are alike if the best informed has at most this many times the information of the least.
 _ALIKE = 3.0
-_MOST_STEPS, _LAST_STEPS = 40, 3
+_MOST_STEPS = 40
+_LAST_STEPS = 3
 # In the log-likelihood. One Newton step finishes from here.
 _SMALL_GAIN = 0.002
 # Climbers have met, or stopped, when no row's log SD differs by more than this.
@@ -112,7 +114,8 @@ def _stepped(climbers: Climbers, free: Array) -> Array:
 def _first_factors(sketch: Sketch, free: Array) -> Array:
     """All small, middling, or so large that each group is fitted alone; then large in one direction."""
     size = len(free)
-    loadings, responses = sketch.between[:, :size], sketch.between[:, -1]
+    loadings = sketch.between[:, :size]
+    responses = sketch.between[:, -1]
     strengths = np.square(loadings).sum(axis=0)
     typical = 1 / np.sqrt(strengths @ sketch.weights / sketch.weights.sum() + _TINY)
     low = np.diag(np.sqrt(_LOW / (strengths.max(axis=1) + _TINY)))
@@ -133,7 +136,8 @@ def _in_conflict(sketch: Sketch, factor: Array, pooled: Array, within: Array) ->
     Groups count as they do under `factor`.
     """
     to_residuals = np.column_stack([np.append(-pooled, 1), np.append(-within, 1)])
-    size, n_groups = len(sketch.between), sketch.weights.sum()
+    size = len(sketch.between)
+    n_groups = sketch.weights.sum()
     rows = sketch.whitened(factor[None])[0][0, size:]
     between = np.square(to_residuals.T @ rows.transpose(1, 0, 2)).sum(axis=0) @ sketch.weights
     inside = (to_residuals * (sketch.within @ to_residuals)).sum(axis=0)

@@ -15,7 +15,8 @@ from jointmix.likelihood.parameters import ZERO
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION
 
-_MOST_STEPS, _SETTLED = 6, 0.4
+_MOST_STEPS = 6
+_SETTLED = 0.4
 # The bounds keep a variance away from zero, which the update could not leave.
 _LEAST, _MOST = 0.2, 50.0
 
@@ -31,13 +32,13 @@ def _power(matrix: Array, exponent: float, least: float, most: float = np.inf) -
 
 def better_variances(model: Model, objective: Objective, working: Array) -> Array:
     """A start that allows for several grouping factors or markers together, if each has one residual SD."""
-    parameters, effects, part = model.parameters, model.effects, objective.thinned()
+    parameters = model.parameters
+    effects = model.effects
+    part = objective.thinned()
     if len(set(effects.owners)) <= 1 or any(not one.linear or one.spec.dispersion for one in model.submodels):
         return working
-    present, log_sds = (
-        effects.indices != ZERO,
-        np.concatenate([one.predictors[DISPERSION].coefficients for one in model.submodels]),
-    )
+    present = effects.indices != ZERO
+    log_sds = np.concatenate([one.predictors[DISPERSION].coefficients for one in model.submodels])
     matrix = parameters.matrix[np.append(effects.indices[present], log_sds)]
     lengths = np.maximum(np.linalg.norm(matrix, axis=1), 1e-300)
     to_working = np.linalg.pinv(matrix / lengths[:, None]) / lengths
@@ -51,10 +52,8 @@ def better_variances(model: Model, objective: Objective, working: Array) -> Arra
         if not (np.isfinite(noise).all() and np.isfinite(spread).all()):
             break
         whitening = _power(explained * effects.free, -0.5, 1e-8)
-        ratio, factor = (
-            _power(whitening @ (spread * effects.free) @ whitening, 1, _LEAST, _MOST),
-            effects.factor(natural),
-        )
+        ratio = _power(whitening @ (spread * effects.free) @ whitening, 1, _LEAST, _MOST)
+        factor = effects.factor(natural)
         change = np.linalg.cholesky(ratio) - np.eye(len(ratio))
         working = working + to_working @ np.append((factor @ change)[present], noise)
         if max(np.abs(change).max(), np.abs(noise).max()) < _SETTLED:

@@ -118,8 +118,10 @@ def _response_residuals(tables: Mapping[str, pd.DataFrame], kind: str, time: str
     columns = 2 + (time is not None)
     figure, axes = panels(columns * len(tables), columns)
     for start, (name, table) in zip(range(0, len(axes), columns), tables.items(), strict=False):
-        table, row = table.dropna(), axes[start : start + columns]
-        residual, ranks = table.residual.to_numpy(), thinned(len(table))
+        table = table.dropna()
+        row = axes[start : start + columns]
+        residual = table.residual.to_numpy()
+        ranks = thinned(len(table))
         _against(row[0], table.fitted.to_numpy(), residual, "Fitted mean")
         row[0].set(ylabel=f"{kind.capitalize()} residual")
         add_title(row[0], name)

@@ -19,10 +19,8 @@ def plot_ranef(predicted: Mapping[str, Predicted], show_ids: bool) -> Any:
     for ax, (factor, one, place) in zip(axes, effects, strict=False):
         ranks = thinned(len(one.mean))
         order = np.argsort(one.mean[:, place])[ranks]
-        mean, reach = (
-            one.mean[order, place],
-            critical_value(0.95) * np.sqrt(np.maximum(one.cov[order, place, place], 0)),
-        )
+        mean = one.mean[order, place]
+        reach = critical_value(0.95) * np.sqrt(np.maximum(one.cov[order, place, place], 0))
         ax.hlines(
             ranks + 1,
             mean - reach,
@@ -57,7 +55,8 @@ def plot_profiles(curves: Mapping[str, tuple[pd.DataFrame, float, float]], confi
 def plot_replicates(table: pd.DataFrame, replicates: pd.DataFrame, chosen: list[int]) -> Any:
     figure, axes = panels(len(chosen), size=(3.4, 2.4))
     for ax, index in zip(axes, chosen, strict=False):
-        row, values = table.iloc[index], replicates.iloc[:, index].dropna()
+        row = table.iloc[index]
+        values = replicates.iloc[:, index].dropna()
         ax.hist(values, bins=30 if values.std() > 1e-12 else 1, color=PALE, edgecolor=GREY, linewidth=0.4)
         ax.axvline(row.estimate, color=INK, label="Estimate")
         ax.vlines(

@@ -8,11 +8,18 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.plots.figures import new_figure
 
-INK, GREY, PALE, ACCENT = "#1a1a1a", "#7a7a7a", "#d9d9d9", "#0b5394"
-LINES, MARKS = ("-", "--", ":", "-."), ("o", "s", "^", "D", "v", "P")
-_MOST_POINTS, _MOST_PANELS = 4_000, 36
+INK = "#1a1a1a"
+GREY = "#7a7a7a"
+PALE = "#d9d9d9"
+ACCENT = "#0b5394"
+LINES = ("-", "--", ":", "-.")
+MARKS = ("o", "s", "^", "D", "v", "P")
+_MOST_POINTS = 4_000
+_MOST_PANELS = 36
 _DPI = 110
-_TITLE_SIZE, _LABEL_SIZE, _LEGEND_SIZE = 10, 9, 8
+_TITLE_SIZE = 10
+_LABEL_SIZE = 9
+_LEGEND_SIZE = 8
 #: A dollar sign in a user's label is not mathematics.
 LITERAL = {"parse_math": False}
 

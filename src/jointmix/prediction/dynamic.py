@@ -37,7 +37,8 @@ from jointmix.prediction.means import expected, observed_values
 from jointmix.prediction.own import OwnEffects, Spread, intensity
 from jointmix.prediction.parts import Predictand, predictands
 
-_UNITS_AT_ONCE, _MOST_TIMES = 3_000, 10_000
+_UNITS_AT_ONCE = 3_000
+_MOST_TIMES = 10_000
 _LARGEST_LOG_ERROR = 100
 
 
@@ -193,7 +194,8 @@ def _on_batch(
     times: Array,
     subjects: Array,
 ) -> Any:
-    cohort, times = cohort.take(subjects), times[subjects]
+    cohort = cohort.take(subjects)
+    times = times[subjects]
     check_estimable(estimates.model, estimates.natural, cohort, times)
     columns = columns_of(estimates, band, cohort, times)
     # Only a hazard has no value before the landmark.
@@ -286,21 +288,21 @@ def patient_tables(
 
     Last are the kinds of the markers' and the risks' bands.
     """
-    model, cohort = estimates.model, histories.cohort
+    model = estimates.model
+    cohort = histories.cohort
     if len(cohort.ids) != 1:
         raise DataError(
             f"The plot is of one subject, but `newdata` has {len(cohort.ids)} values of `{model.spec.id}`."
         )
-    landmark, first = (
-        float(cohort.outcomes.exit[0]),
-        min(one.time.min(initial=cohort.outcomes.entry[0]) for one in cohort.responses),
-    )
+    landmark = float(cohort.outcomes.exit[0])
+    first = min(one.time.min(initial=cohort.outcomes.entry[0]) for one in cohort.responses)
     reach = (
         max(model.last_exit - landmark, (model.last_exit - model.origin) / 10) if horizon is None else horizon
     )
     future = target_times(histories, None, np.linspace(0, reach, 31))
     past = np.linspace(first, landmark, 41)[None]
-    paths, markers = marker_table(MEAN, estimates, histories, past, band, Pool(1)), {}
+    paths = marker_table(MEAN, estimates, histories, past, band, Pool(1))
+    markers = {}
     for marker, records in zip(model.submodels, cohort.responses, strict=True):
         visits = pd.DataFrame({"time": records.time, "value": observed_values(marker, cohort, records)})
         markers[marker.spec.response.label] = visits, paths[paths.marker == marker.name]

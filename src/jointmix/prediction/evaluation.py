@@ -22,7 +22,8 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
 
     @classmethod
     def of(cls, scored: Sequence[Scored], sampled: bool, confidence: float) -> Any:
-        rows, thin = [], []
+        rows = []
+        thin = []
         for one in scored:
             window = Window(one, sampled)
             row = one.key | {
@@ -36,7 +37,9 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
             rows.append(row)
             thin.append(window.thin)
         table = cls(rows)
-        table._scored, table._sampled, table._confidence = scored, sampled, confidence
+        table._scored = scored
+        table._sampled = sampled
+        table._confidence = confidence
         blank = table.auc.isna()
         unpaired = blank & table.brier.notna() & (table.n_events > 0) & (table.n_controls > 0)
         _warn_at(
@@ -124,10 +127,8 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
                 error = window.error(first.influence - second.influence[its][np.argsort(own)])
                 if not (first.supported and second.supported):
                     error = np.nan
-                reach, p_value = (
-                    critical_value(self._confidence) * error,
-                    2 * special.ndtr(-abs(gap) / error) if error else np.nan,
-                )
+                reach = critical_value(self._confidence) * error
+                p_value = 2 * special.ndtr(-abs(gap) / error) if error else np.nan
                 rows.append(
                     mine.key
                     | {
@@ -150,17 +151,16 @@ def _warn_at(rows: pd.DataFrame, problem: str) -> None:
 
 def _limits(name: str, window: Window, measure: Measure, confidence: float, top: float) -> dict[str, float]:
     """Symmetric on the logit scale for a proportion (`top` is one), and on the log scale for a ratio."""
-    value, error = measure.value, window.error(measure.influence)
+    value = measure.value
+    error = window.error(measure.influence)
     low = high = np.nan
     if measure.supported and value in (0, top) and measure.size > 0:
         # The influence is zero here. These are Clopper and Pearson's limits.
         least = ((1 - confidence) / 2) ** (1 / measure.size)
         low, high = (least, 1.0) if value else (0.0, 1 - least)
     if measure.supported and 0 < value < top:
-        odds, stretch = (
-            value / (1 - value / top),
-            np.exp(min(critical_value(confidence) * error / (value * (1 - value / top)), 100)),
-        )
+        odds = value / (1 - value / top)
+        stretch = np.exp(min(critical_value(confidence) * error / (value * (1 - value / top)), 100))
         low, high = (end / (1 + end / top) for end in (odds / stretch, odds * stretch))
     return {
         name: value,

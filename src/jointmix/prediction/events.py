@@ -20,7 +20,8 @@ from jointmix.models.events.spells import course_of, observed_spells, spell_bloc
 from jointmix.models.model import Model
 
 #: The error allowed in the log of one integral, and the fineness of the time grid.
-THRESHOLD, TIME_LEVEL = 1e-5, 1
+THRESHOLD = 1e-5
+TIME_LEVEL = 1
 
 
 class Sloped(NamedTuple):
@@ -68,8 +69,11 @@ class Forecast:
     """For a cohort whose exits are landmarks. Without `sloped`, the last axis of slopes is empty."""
 
     def __init__(self, estimates: Estimates, cohort: Cohort, sloped: bool) -> None:
-        self.estimates, self.model, self.cohort = estimates, estimates.model, cohort
-        self.landmark, self.past = cohort.outcomes.exit, history_spells(estimates.model, cohort)
+        self.estimates = estimates
+        self.model = estimates.model
+        self.cohort = cohort
+        self.landmark = cohort.outcomes.exit
+        self.past = history_spells(estimates.model, cohort)
         self._root = covariance_root(estimates) if sloped else None
         self._base = self._log_integrals(self.past)
 
@@ -114,7 +118,8 @@ class Forecast:
         any_cause = hazard.map(-np.expm1(-hazard.value), np.exp(-hazard.value))
         if len(self.model.hazards) == 1:
             return self._by_cause([any_cause])
-        subject, left = self._subjects(times), np.column_stack([self.landmark, times[:, :-1]])
+        subject = self._subjects(times)
+        left = np.column_stack([self.landmark, times[:, :-1]])
         steps = self._by_cause(
             [self._log_ratio(subject, left, times, cause).exp() for cause in range(len(self.model.hazards))]
         )

@@ -122,7 +122,8 @@ def _levels(model: Model, chunk: Chunk) -> dict[str, Array]:
 def _subject_means(
     training: Training, model: Model, rows: NewRows, wanted: Predictand
 ) -> Callable[[Array], Expected]:
-    by_chunk, homes = training.study.run(_levels, model), []
+    by_chunk = training.study.run(_levels, model)
+    homes = []
     for name, labels in rows.groups.items():
         codes = labels.codes_in(np.concatenate([levels[name].astype(object) for levels in by_chunk]))
         if (codes < 0).any():
@@ -139,7 +140,8 @@ def _subject_means(
         )
     order = np.argsort(homes[0], kind="stable")
     shares = np.split(order, np.searchsorted(homes[0][order], np.arange(1, len(by_chunk))))
-    held, back = training.study.pool.put([rows.take(share) for share in shares]), np.argsort(order)
+    held = training.study.pool.put([rows.take(share) for share in shares])
+    back = np.argsort(order)
     return lambda natural: Expected.joined(
         training.given_all.run(partial(_given_groups, model, wanted, natural), training.study.chunks, held),
         back,
@@ -188,7 +190,8 @@ class _Prediction(NamedTuple):
 
 def _trials(model: Model, table: Table, rows: NewRows) -> Array:
     """Of the new measurements: those of the rows' own `cbind()`, or one."""
-    submodel, positions = model.submodels[0], rows.positions
+    submodel = model.submodels[0]
+    positions = rows.positions
     response = submodel.spec.response
     if not response.counted:
         return np.ones(len(positions))

@@ -38,8 +38,10 @@ def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozen
         return replace(covariates, steps=steps)
 
     # A gap that holds the landmark ends there.
-    rows, limit = cohort.episodes, landmark[cohort.episodes.subject]
-    first, after_gap = run_starts(rows.subject), np.roll(np.asarray(rows.columns["stop"]), 1) < limit
+    rows = cohort.episodes
+    limit = landmark[cohort.episodes.subject]
+    first = run_starts(rows.subject)
+    after_gap = np.roll(np.asarray(rows.columns["stop"]), 1) < limit
     starts = np.where(first, rows.time, np.minimum(rows.time, limit))
     episodes = replace(rows, time=starts).where(first | after_gap | (rows.time < limit))
     survived = Outcomes(
@@ -84,7 +86,8 @@ def _landmarks(sources: Sources, id_name: str, landmark: Any, origin: float) -> 
     ids, visits = sources.ids, sources.visits
     not_by_id = isinstance(landmark, pd.Series) and not matching(id_name, [landmark.index.name])
     if landmark is None:
-        values, used = np.full(len(ids), origin), (visits.subject >= 0) & ~np.isnan(visits.time)
+        values = np.full(len(ids), origin)
+        used = (visits.subject >= 0) & ~np.isnan(visits.time)
         np.maximum.at(values, visits.subject[used], visits.time[used])
     elif isinstance(landmark, Real):
         values = np.full(len(ids), float(landmark))
@@ -117,7 +120,8 @@ def _landmarks(sources: Sources, id_name: str, landmark: Any, origin: float) -> 
 
 
 def _first_rows(sources: Sources) -> Array:
-    first, subject = np.full(len(sources.ids), np.iinfo(np.int64).max), sources.visits.subject
+    first = np.full(len(sources.ids), np.iinfo(np.int64).max)
+    subject = sources.visits.subject
     np.minimum.at(first, subject[subject >= 0], np.flatnonzero(subject >= 0))
     return first
 
@@ -127,7 +131,9 @@ def _episodes(sources: Sources, model: Model, data: Table, table: Table | None) 
 
     The sources are returned as they hold over these episodes.
     """
-    survival, events, count = model.spec.causes[0].survival, sources.events, len(sources.ids)
+    survival = model.spec.causes[0].survival
+    events = sources.events
+    count = len(sources.ids)
     needed = survival.entry.variables if survival.entry else {}
     if survival.entry and events is not None and table is not None and all(name in table for name in needed):
         start = numbers_of(
@@ -149,7 +155,8 @@ def _episodes(sources: Sources, model: Model, data: Table, table: Table | None) 
         episodes = uneventful(events.subject, count, start, stop, rows)
         check_overlaps(episodes, sources.ids)
         return episodes, sources._replace(events=events._replace(time=start, intervals=True))
-    entry, visits = np.full(count, np.inf if survival.entry else model.origin), sources.visits
+    entry = np.full(count, np.inf if survival.entry else model.origin)
+    visits = sources.visits
     if survival.entry and all(name in data for name in needed):
         starts = numbers_of(
             survival.entry.evaluate({name: data.column(name) for name in needed}, {}),
@@ -206,14 +213,14 @@ def check_estimable(model: Model, natural: Array, cohort: Cohort, times: Array) 
     """A term that the fit left out counts as zero, which is wrong for anyone unlike the fit's subjects."""
     if not any(map(len, model.dependencies.values())):
         return
-    everyone, entry = np.arange(len(cohort.ids)), cohort.outcomes.entry
+    everyone = np.arange(len(cohort.ids))
+    entry = cohort.outcomes.entry
     spells = Spells.surviving(everyone, entry, np.maximum(times[:, -1], cohort.outcomes.exit))
-    course, refused = course_of(model, cohort, spells, 0, natural), np.zeros(len(entry), dtype=bool)
+    course = course_of(model, cohort, spells, 0, natural)
+    refused = np.zeros(len(entry), dtype=bool)
     for marker, visits in zip(model.submodels, cohort.responses, strict=True):
-        subject, time = (
-            np.append(visits.subject, np.repeat(everyone, times.shape[1])),
-            np.append(visits.time, times),
-        )
+        subject = np.append(visits.subject, np.repeat(everyone, times.shape[1]))
+        time = np.append(visits.time, times)
         for role, designs in course.visit_designs(marker, subject, time).items():
             refused[subject[~model.estimable(marker.predictors[role].key, designs.fixed)]] = True
     for hazard, rows in course.hazard_rows(spells):

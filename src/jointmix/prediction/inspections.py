@@ -21,7 +21,9 @@ def piece_shares(model: Model, natural: Array, cohort: Cohort, subjects: Array, 
     log_shares = np.full(edges[:, 1:].shape, -np.inf)
     for start in range(0, len(subjects), _SUBJECTS_AT_ONCE):
         some = slice(start, start + _SUBJECTS_AT_ONCE)
-        batch, left, right = cohort.take(subjects[some]), edges[some, :-1], edges[some, 1:]
+        batch = cohort.take(subjects[some])
+        left = edges[some, :-1]
+        right = edges[some, 1:]
         wide = left < right
         spells = history_spells(model, batch).take(np.nonzero(wide)[0])
         block = history_block(model, batch, spells._replace(left=left[wide], end=right[wide]), natural)
@@ -32,7 +34,8 @@ def piece_shares(model: Model, natural: Array, cohort: Cohort, subjects: Array, 
 def placed_events(model: Model, natural: Array, cohort: Cohort) -> Array:
     """Each subject's time. Events in intervals are at evenly spread quantiles of the model's distribution."""
     _, left, exit, _ = cohort.outcomes
-    time, vague = cohort.outcomes.placed(), np.flatnonzero(left < exit)
+    time = cohort.outcomes.placed()
+    vague = np.flatnonzero(left < exit)
     left, exit = left[vague], exit[vague]
     shares = piece_shares(model, natural, cohort, vague, np.linspace(left, exit, _PIECES + 1, axis=1))
     probability = (time[vague] - left) / (exit - left)

@@ -12,8 +12,11 @@ import numpy as np
 from jointmix.arrays import Array, group_sums, run_starts
 from jointmix.data.columns import as_labels
 
-CENSORED, EVENT, OTHER_EVENT = 0, 1, 2
-_MOST_BINS, _EVENTS_A_BIN = 10, 8
+CENSORED = 0
+EVENT = 1
+OTHER_EVENT = 2
+_MOST_BINS = 10
+_EVENTS_A_BIN = 8
 # With fewer than these, 95% intervals cover less than about 93% of the time in simulations: the AUC's
 # cases or controls, and those who reach the end if censoring makes anyone stand for more than two.
 _FEWEST_COMPARED = 10
@@ -62,8 +65,11 @@ class Window:
     """The subjects, followed from the landmark to the horizon. `sampled` is for sampling weights."""
 
     def __init__(self, scored: Scored, sampled: bool) -> None:
-        time, status, end = scored.time, scored.status, scored.landmark + scored.horizon
-        self.risk, self.share = scored.risk, scored.share
+        time = scored.time
+        status = scored.status
+        end = scored.landmark + scored.horizon
+        self.risk = scored.risk
+        self.share = scored.share
         self.weights = weights = scored.weights * scored.share
         self._sampled = sampled
         self._subject = np.cumsum(scored.first) - 1
@@ -177,7 +183,8 @@ class Window:
 
     def roc(self) -> dict[str, Array]:
         """The folds' curves are averaged where they flag equally many, so that the area is the AUC."""
-        curves, pairs = [], []
+        curves = []
+        pairs = []
         for values, _, cases, controls in map(self._by_risk, self._folds):
             if cases.any() and controls.any():
                 found, false = (
@@ -199,7 +206,8 @@ class Window:
         return {"threshold": threshold, "sensitivity": sensitivity, "specificity": specificity}
 
     def observed_over_expected(self) -> Measure:
-        observed, expected = self.mean(self.case * 1.0), float(self.weights @ self.risk)
+        observed = self.mean(self.case * 1.0)
+        expected = float(self.weights @ self.risk)
         if not expected > 0:
             return self.undefined()
         total = self.weights.sum()

@@ -28,7 +28,8 @@ Cdf = Callable[[Array, Array], Array]
 
 def _whole_quantiles(cdf: Cdf, probability: float, top: Array) -> Array:
     """The least whole numbers, up to `top`, that reach the probability: by doubling, then halving."""
-    short, enough = np.full(len(top), -1.0), top.copy()
+    short = np.full(len(top), -1.0)
+    enough = top.copy()
     while len(rows := np.flatnonzero(enough - short > 1)):
         trial = np.minimum(2 * short[rows] + 2, (short[rows] + enough[rows]) // 2)
         reached = cdf(trial, rows) >= probability
@@ -44,7 +45,8 @@ def _continuous_quantiles(cdf: Cdf, probability: float, scale: Scale, centre: Ar
         rows = rows.astype(int)
         return cdf(scale.bounded(centre[rows] + sd[rows] * distance), rows) - probability
 
-    rows, guess = np.arange(len(centre)), special.ndtri(probability)
+    rows = np.arange(len(centre))
+    guess = special.ndtri(probability)
     bracket = elementwise.bracket_root(excess, guess - 1, guess + 1, args=(rows,)).bracket
     distance = elementwise.find_root(excess, bracket, args=(rows,), tolerances={"xatol": 1e-7}).x
     return scale.bounded(centre + sd * distance)

@@ -44,7 +44,8 @@ def _read_status(status: Array, cause: Any, censored: Any) -> Array:
     values = [getattr(level, "code", level) for level in levels]
     numeric = not any(isinstance(value, str) for value in values)
     held = f"`status` holds {first_few(map(repr, levels), 8)}"
-    is_event, is_censored = _matches(levels, cause), _matches(levels, 0 if censored is None else censored)
+    is_event = _matches(levels, cause)
+    is_censored = _matches(levels, 0 if censored is None else censored)
     if censored is None and not is_censored.any() and not is_event.all():
         raise DataError(
             f"{held}, and no 0 for the censored. Name the event with `cause` and the censored with "
@@ -69,7 +70,9 @@ def score_risks(
     if len(landmarks) + len(horizons) > 2:
         raise FormulaError("One set of risks belongs to one landmark and one horizon.")
     risk, time, status, ids = _aligned(risk, time, status, ids)
-    risks, times, codes = np.asarray(risk, dtype=float), np.asarray(time, dtype=float), np.asarray(status)
+    risks = np.asarray(risk, dtype=float)
+    times = np.asarray(time, dtype=float)
+    codes = np.asarray(status)
     names = np.arange(times.size) if ids is None else np.asarray(ids)
     if not (risks.ndim == 1 and risks.shape == times.shape == codes.shape == names.shape):
         raise DataError("`risk`, `time`, `status` and `ids` must each have one value a subject.")

@@ -137,7 +137,8 @@ class OwnEffects:
             step = 1 + _CELLS_AT_ONCE * len(spell) // (n_points * max(len(weights), len(spell)))
             for start in range(0, len(spell), step):
                 ends = bounds[start : start + step + 1]
-                some, count = slice(ends[0], ends[-1]), ends[-1] - ends[0]
+                some = slice(ends[0], ends[-1])
+                count = ends[-1] - ends[0]
                 adder = sparse.csr_array(
                     (weights[some], np.arange(count), ends - ends[0]), shape=(len(ends) - 1, count)
                 )
@@ -147,7 +148,8 @@ class OwnEffects:
     def hazards(self) -> Spread:
         """At the end of each spell: (causes, spells, points)."""
         subject, end = self._spells.subject, self._spells.end
-        course, rates = self._course(end), []
+        course = self._course(end)
+        rates = []
         for hazard in self._model.hazards:
             designs = hazard.designs(course.frame, course.paths, subject, end)
             rates.append(self._rates(self._coefficients(hazard, designs, np.arange(len(end)))))

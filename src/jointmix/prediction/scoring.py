@@ -69,7 +69,8 @@ def score_tables(
 
     New data need not have the fit's weights or clusters.
     """
-    grid, spec = read_grid(landmark, horizon), estimates.model.spec
+    grid = read_grid(landmark, horizon)
+    spec = estimates.model.spec
     tables = list(filter(None, (event_data, data)))
     for name, labels in estimates.model.follow_up.status_labels.items():
         # A label of the fit that these data lack is no typing mistake.
@@ -101,7 +102,8 @@ def _score_fold(
 
 
 def score_folds(training: Training, landmarks: Array, horizons: Array, folds: int, seed: int) -> list[Scored]:
-    pool, parts = training.study.pool, []
+    pool = training.study.pool
+    parts = []
     for fold, (estimates, held_out) in enumerate(fold_estimates(training, folds, seed)):
         score = partial(_score_fold, estimates, fold, landmarks, horizons)
         parts += pool.run(score, training.study.chunks, pool.put(held_out))
@@ -134,7 +136,9 @@ def _possible_times(
 def _score_cohort(
     estimates: Estimates, landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
 ) -> Iterator[Scored]:
-    model, outcomes, hazards = estimates.model, cohort.outcomes, estimates.model.hazards
+    model = estimates.model
+    outcomes = cohort.outcomes
+    hazards = estimates.model.hazards
     clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]
     for landmark in landmarks:
         # A risk is for someone who stays at risk, so a gap ends the follow-up.

@@ -31,8 +31,10 @@ def _plug_in(training: Training, model: Model) -> list[Exhibit]:
 
 
 def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
-    model, found = training.estimates.model, departures(training, 0)
-    checks, gradient = check_table(found), gradient_table(training.estimates, found, 0.95)
+    model = training.estimates.model
+    found = departures(training, 0)
+    checks = check_table(found)
+    gradient = gradient_table(training.estimates, found, 0.95)
     verdict = (
         f"{checks.flagged.sum()} of these checks {'is' if checks.flagged.sum() == 1 else 'are'} flagged"
         if checks.flagged.any()
@@ -85,7 +87,8 @@ def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Ex
                 )
             ]
         }
-    model, found = training.estimates.model, dict[str, Sequence[Exhibit]]()
+    model = training.estimates.model
+    found = dict[str, Sequence[Exhibit]]()
     if model.transitions and model.spec.association:
         found["What plugging in would get wrong"] = _plug_in(training, model)
     if model.spec.two_stage:

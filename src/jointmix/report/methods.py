@@ -97,7 +97,8 @@ def model_in_words(estimates: Estimates) -> list[str]:
 
 def _caveats(estimates: Estimates) -> list[str]:
     """What the fit could not estimate."""
-    reported, sentences = Reported.of(estimates), []
+    reported = Reported.of(estimates)
+    sentences = []
     names = np.array(reported.names)
     if estimates.model.is_singular(estimates.natural):
         sentences.append("The estimated random-effect covariance was singular.")
@@ -161,7 +162,8 @@ def _dispersion_assumed(submodel: Submodel) -> str:
 
 
 def assumptions(estimates: Estimates) -> list[str]:
-    model, units = estimates.model, "Clusters" if estimates.errors == "cluster" else "Subjects"
+    model = estimates.model
+    units = "Clusters" if estimates.errors == "cluster" else "Subjects"
     shared = [
         *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
         "Each response's family, link and terms are right.",

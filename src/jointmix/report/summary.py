@@ -244,7 +244,9 @@ def model_facts(estimates: Estimates) -> list[tuple[str, str]]:
 
 
 def fit_facts(estimates: Estimates, reported: Reported) -> list[tuple[str, str]]:
-    model, certificate, facts = estimates.model, estimates.certificate, []
+    model = estimates.model
+    certificate = estimates.certificate
+    facts = []
     if not model.spec.two_stage:
         name = "Pseudo-log-likelihood" if estimates.counts["weight_type"] == "sampling" else "Log-likelihood"
         criteria = (

@@ -20,7 +20,8 @@ from jointmix.models.submodel import Submodel
 from jointmix.simulation.observing import censoring_times, last_visits, recorded
 
 # An event time is bracketed by repeated splitting, then interpolated within 4^-6 of the follow-up.
-_SPLITS, _ROUNDS = 4, 6
+_SPLITS = 4
+_ROUNDS = 6
 # Under a steep baseline, all the events may lie within one such bracket.
 _STEEP_ROUNDS = 14
 _MOST_TRIES = 2_000
@@ -46,7 +47,8 @@ def _sizes(submodel: Submodel, chunk: Chunk, records: Records) -> Array:
 
 
 def _simulate_responses(model: Model, natural: Array, chunk: Chunk, rng: np.random.Generator) -> Chunk:
-    (submodel,), (records,) = model.submodels, chunk.responses
+    (submodel,) = model.submodels
+    (records,) = chunk.responses
     z = np.empty((len(records), len(model.effects.names)))
     for level, labels in zip(model.levels, model.groups(chunk).values(), strict=True):
         z[:, level.effects] = rng.standard_normal((len(labels.levels), len(level.effects)))[labels.codes]
@@ -57,9 +59,11 @@ def _simulate_responses(model: Model, natural: Array, chunk: Chunk, rng: np.rand
 
 def _entrants_effects(model: Model, natural: Array, course: Course, rng: np.random.Generator) -> Array:
     """Under marginal delayed entry, effects are drawn again until the subject survives to entry."""
-    entry, factor = course.cohort.outcomes.entry, model.effects.factor(natural)
+    entry = course.cohort.outcomes.entry
+    factor = model.effects.factor(natural)
     effects = rng.standard_normal((len(entry), len(factor))) @ factor.T
-    waiting, tries = np.flatnonzero((entry > model.origin) & model.from_origin), 1
+    waiting = np.flatnonzero((entry > model.origin) & model.from_origin)
+    tries = 1
     while len(waiting):
         if tries > _MOST_TRIES:
             raise DataError(
@@ -73,7 +77,8 @@ def _entrants_effects(model: Model, natural: Array, course: Course, rng: np.rand
             > course.cumulative_hazards(natural, waiting, edges, drawn).sum(axis=0)[:, 0]
         )
         effects[waiting] = drawn[np.arange(len(waiting)), alive.argmax(axis=1)]
-        waiting, tries = waiting[~alive.any(axis=1)], 2 * tries
+        waiting = waiting[~alive.any(axis=1)]
+        tries = 2 * tries
     return np.asarray(effects)
 
 
@@ -81,13 +86,12 @@ def _event_times(
     natural: Array, course: Course, effects: Array, end: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Each subject's exit and cause: the cumulative hazard runs until it has used up an exponential draw."""
-    exit, cause = end.copy(), np.full(len(end), NO_EVENT)
-    subject, low, high, rest = (
-        np.arange(len(end)),
-        course.cohort.outcomes.entry,
-        end,
-        rng.exponential(size=len(end)),
-    )
+    exit = end.copy()
+    cause = np.full(len(end), NO_EVENT)
+    subject = np.arange(len(end))
+    low = course.cohort.outcomes.entry
+    high = end
+    rest = rng.exponential(size=len(end))
     for round_ in range(_STEEP_ROUNDS if any(one.curves for one in course.steepness) else _ROUNDS):
         edges = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _SPLITS + 1)
         by_cause = course.cumulative_hazards(natural, subject, edges, effects[subject, None])[..., 0]
@@ -96,12 +100,10 @@ def _event_times(
         rest = np.minimum(rest, totals[:, -1]) if round_ else rest
         rows = np.flatnonzero(rest <= totals[:, -1])
         step = (totals[rows] < rest[rows, None]).sum(axis=1)
-        subject, low, high, within = (
-            subject[rows],
-            edges[rows, step],
-            edges[rows, step + 1],
-            by_cause[:, rows, step],
-        )
+        subject = subject[rows]
+        low = edges[rows, step]
+        high = edges[rows, step + 1]
+        within = by_cause[:, rows, step]
         rest = rest[rows] - totals[rows, step] + within.sum(axis=0)
         if not len(subject):
             return exit, cause

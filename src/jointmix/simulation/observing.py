@@ -62,7 +62,9 @@ def _schemes(old: Outcomes, rng: np.random.Generator) -> tuple[Array, Array]:
 
     That is their own event if it can be, and otherwise one taken at random.
     """
-    count, patterns, early = len(old.exit), _patterns(old), _left_censored(old)
+    count = len(old.exit)
+    patterns = _patterns(old)
+    early = _left_censored(old)
     ended = np.flatnonzero(old.cause != NO_EVENT)
     like = rng.choice(ended, count)
     like[ended] = ended
@@ -95,7 +97,8 @@ def _bracket(old: Outcomes, time: Array, rng: np.random.Generator) -> tuple[Arra
     watched = width == 0
     anchor = old.exit[like] + (old.entry - old.entry[like])
     steps = np.ceil((time - anchor) / np.where(watched, 1, width))
-    left, right = anchor + (steps - 1) * width, anchor + steps * width
+    left = anchor + (steps - 1) * width
+    right = anchor + steps * width
     if (schedule := _shared_inspections(old, patterns)) is not None:
         after = np.searchsorted(schedule, time - old.entry)
         within = (after > 0) & (after < len(schedule))

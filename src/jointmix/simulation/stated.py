@@ -94,7 +94,8 @@ def planned(spec: Spec, data: Any, event_data: Any, params: Mapping[str, float])
 
 def _triangular_root(cov: Array) -> Array:
     """Cholesky's factor, with a column of zeros wherever the covariance is singular."""
-    root, rest = np.zeros_like(cov), cov.copy()
+    root = np.zeros_like(cov)
+    rest = cov.copy()
     for k in range(len(cov)):
         if rest[k, k] > 1e-12 * cov[k, k]:
             root[k:, k] = rest[k:, k] / np.sqrt(rest[k, k])

@@ -78,7 +78,8 @@ def _with_shared_columns_once(table: pd.DataFrame) -> pd.DataFrame:
 
 def _visit_table(model: Model, cohort: Cohort) -> pd.DataFrame:
     """A row for each time at which any marker is seen or a carried covariate changes."""
-    spec, tables = model.spec, []
+    spec = model.spec
+    tables = []
     named = [
         (
             records,

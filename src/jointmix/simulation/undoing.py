@@ -36,7 +36,8 @@ _SOLUTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
 
 def undo(expression: Expression, values: Any, known: Mapping[str, Column] = {}) -> dict[str, Any]:
     """The one column not `known` that gives these values; failing that, one named after the expression."""
-    inner, undone = expression, values
+    inner = expression
+    undone = values
     while inner.operation != "column":
         fixed = [part.variables.keys() <= known.keys() and not part.learns for part in inner.arguments]
         if (
@@ -62,11 +63,9 @@ def undo(expression: Expression, values: Any, known: Mapping[str, Column] = {}) 
 
 def response_columns(submodel: Submodel, columns: Mapping[str, Column]) -> dict[str, Any]:
     """All the columns that the response is made of."""
-    response, values, size = (
-        submodel.spec.response,
-        np.asarray(columns[CODED]),
-        np.asarray(columns[CODED_SIZE]),
-    )
+    response = submodel.spec.response
+    values = np.asarray(columns[CODED])
+    size = np.asarray(columns[CODED_SIZE])
     if submodel.family.discrete:
         values, size = values.astype(np.int64), size.astype(np.int64)
     if response.counted:
@@ -103,7 +102,8 @@ def _coding_column(
     names = {part.value for part in parts if part.operation == "column"}
     if len(names) != 1 or any(part.learns for part in parts):
         return {}
-    name, given = names.pop(), [part.value for part in parts if part.operation == "constant"]
+    name = names.pop()
+    given = [part.value for part in parts if part.operation == "constant"]
     if named := [value for value in given if isinstance(value, str)]:
         values: list[Any] = [*named, spare[0]]
         column: Column = Labels.of(np.array(values, dtype=object))

@@ -36,7 +36,8 @@ def _symmetric(triangle: list[float] | None) -> Array | None:
     if triangle is None:
         return None
     size = math.isqrt(2 * len(triangle))
-    matrix, (rows, columns) = np.empty((size, size)), np.tril_indices(size)
+    matrix = np.empty((size, size))
+    rows, columns = np.tril_indices(size)
     matrix[rows, columns] = matrix[columns, rows] = np.array(triangle, dtype=float)
     return matrix
 

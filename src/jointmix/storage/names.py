@@ -11,7 +11,10 @@ from jointmix.models.model import Model
 from jointmix.models.predictor import MEAN
 
 #: With the roles of predictors, these are the kinds of owner.
-THRESHOLDS, BASELINE, HAZARD, FACTOR = "thresholds", "baseline", "hazard", "factor"
+THRESHOLDS = "thresholds"
+BASELINE = "baseline"
+HAZARD = "hazard"
+FACTOR = "factor"
 
 
 class Owner(NamedTuple):

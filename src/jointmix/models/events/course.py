@@ -65,7 +65,8 @@ class HazardRows(NamedTuple):
 
     def row_set(self, addends: list[Addend], n_units: int) -> RowSet:
         bounds = group_bounds(self.nodes.owner, n_units)
-        spans, weight = np.column_stack([bounds[:-1], bounds[1:]]), self.nodes.weight * self.designs.possible
+        spans = np.column_stack([bounds[:-1], bounds[1:]])
+        weight = self.nodes.weight * self.designs.possible
         return RowSet(POISSON.kernel, self.events, weight, addends, spans)
 
 
@@ -82,7 +83,10 @@ class Course:
         hazards: Sequence[Hazard],
         steepness: Sequence[Steepness],
     ) -> None:
-        self.frame, self.cohort, self.clock, self.hazards = frame, frame.cohort, frame.clock, hazards
+        self.frame = frame
+        self.cohort = frame.cohort
+        self.clock = frame.clock
+        self.hazards = hazards
         #: By the key of each marker's predictor.
         self.paths = {predictor.key: Path(predictor, frame) for predictor in predictors}
         self.cuts = [hazard.cuts(frame, self.paths) for hazard in hazards]
@@ -103,7 +107,8 @@ class Course:
         """Between `start` and `end`, less the gaps between start/stop rows."""
         episodes = self.cohort.episodes
         rows, owner = episodes.rows_of(subject)
-        first, last = rows == episodes.bounds[subject][owner], rows == episodes.bounds[subject + 1][owner] - 1
+        first = rows == episodes.bounds[subject][owner]
+        last = rows == episodes.bounds[subject + 1][owner] - 1
         begins = np.where(first, start[owner], np.maximum(episodes.time[rows], start[owner]))
         ends = np.where(last, end[owner], np.minimum(np.asarray(episodes.columns["stop"])[rows], end[owner]))
         return Intervals(owner, subject[owner], begins, ends).where(ends > begins)
@@ -118,7 +123,8 @@ class Course:
         # crowd the nodes there.
         nodes = self.shared_nodes(windows, spells.end - spells.start, max(self.clock.level, 1))
         exact = np.flatnonzero(np.bincount(nodes.owner, minlength=len(vague)) == 0)
-        owner, end = np.append(nodes.owner, exact), np.append(nodes.time, spells.end[exact])
+        owner = np.append(nodes.owner, exact)
+        end = np.append(nodes.time, spells.end[exact])
         log_weights = np.append(np.log(nodes.weight), np.zeros(len(exact)))
         order = np.argsort(owner, kind="stable")
         units = spells.take(owner[order])._replace(left=end[order], end=end[order])
@@ -193,7 +199,8 @@ class Course:
 
         The result has the shape (causes, subjects, intervals, draws).
         """
-        n_intervals, count = edges.shape[1] - 1, effects.shape[1]
+        n_intervals = edges.shape[1] - 1
+        count = effects.shape[1]
         totals = np.empty((len(self.hazards), len(subject), n_intervals, count))
         for start in range(0, len(subject), step := 1 + _CELLS_AT_ONCE // (n_intervals * (count + 20))):
             some = slice(start, start + step)

@@ -110,7 +110,9 @@ def read_covariates(
     followed: Collection[str],
 ) -> tuple[Covariates, dict[str, Array]]:
     """The covariates; and by the reason, which subjects lack one. The hazard needs those `followed`."""
-    constants, steps, lacking = {}, {}, []
+    constants = {}
+    steps = {}
+    lacking = []
     for key, variable in variables.items():
         name = variable.value
         if key == clock:

@@ -30,7 +30,8 @@ class Outcomes(NamedTuple):
 
         Midpoints would heap up when everyone is inspected at about the same times.
         """
-        vague, time = np.flatnonzero(self.left < self.exit), self.exit.copy()
+        vague = np.flatnonzero(self.left < self.exit)
+        time = self.exit.copy()
         vague = vague[np.lexsort((self.exit[vague], self.left[vague]))]
         time[vague] -= (self.exit - self.left)[vague] * ((0.5 + _GOLDEN * np.arange(len(vague))) % 1)
         return time
@@ -76,7 +77,8 @@ def with_ends(episodes: Records, outcomes: Outcomes) -> Records:
 def joins(episodes: Records) -> tuple[Array, Array, Array]:
     """Where two of a subject's rows meet: the subject, the earlier one's stop and the later one's start."""
     later = np.flatnonzero(~run_starts(episodes.subject))
-    stop, start = np.asarray(episodes.columns["stop"])[later - 1], episodes.time[later]
+    stop = np.asarray(episodes.columns["stop"])[later - 1]
+    start = episodes.time[later]
     return (
         episodes.subject[later],
         stop,
@@ -86,7 +88,8 @@ def joins(episodes: Records) -> tuple[Array, Array, Array]:
 
 def next_gap(episodes: Records, time: float) -> Array:
     """For each subject, when the first gap that is not over by `time` begins; infinity if there is none."""
-    (subject, stop, start), begins = joins(episodes), np.full(len(episodes.counts), np.inf)
+    subject, stop, start = joins(episodes)
+    begins = np.full(len(episodes.counts), np.inf)
     ahead = start > np.maximum(stop, time)
     np.minimum.at(begins, subject[ahead], stop[ahead])
     return begins

@@ -43,7 +43,8 @@ def _event_fitter(
     model: Model, study: Study, markers: Fitter, at: Evaluation, scheme: Scheme
 ) -> tuple[Model, Fitter]:
     """The model with its hazards' parameters added, and the second stage, which moves only those."""
-    first, natural = markers.objective, markers.objective.natural(at.working)
+    first = markers.objective
+    natural = markers.objective.natural(at.working)
     plugged = first.pool.keep(
         partial(_plug_in, model.effects.factor(natural), natural, scheme),
         first.chunks,

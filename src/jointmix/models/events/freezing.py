@@ -55,13 +55,15 @@ def _event_times(index: int, cohort: Cohort) -> tuple[Column, Array]:
 def _event_strata(
     spec: Spec, index: int, states: dict[str, FactorState], cohort: Cohort
 ) -> tuple[Column, Array]:
-    subject, cause = np.flatnonzero(cohort.outcomes.cause == index), spec.causes[index]
+    subject = np.flatnonzero(cohort.outcomes.cause == index)
+    cause = spec.causes[index]
     columns = cohort.event_covariates.at(cause.variables, spec.time, subject, cohort.outcomes.exit[subject])
     return strata_of(cause, states, columns, len(subject)), subject
 
 
 def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
-    cause, states = spec.causes[index], dict[str, FactorState]()
+    cause = spec.causes[index]
+    states = dict[str, FactorState]()
     learn(cause.factors, StudySample(study, partial(_event_records, spec, cause)), states)
     times = np.asarray(study.gather(partial(_event_times, index)))
     if not len(times):
@@ -79,7 +81,8 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
             f"`{cause.name}` has {len(levels):,} strata, each with a baseline of its own; "
             f"the limit is {_MOST_STRATA}."
         )
-    codes, baselines = ended.codes_in(levels), {}
+    codes = ended.codes_in(levels)
+    baselines = {}
     for code, level in enumerate(levels):
         own = times[codes == code]
         baselines[level] = (
@@ -153,11 +156,9 @@ def _all_ended(index: int, cohort: Cohort) -> Cohort:
 def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
     """A `planned` study has no events yet, so each baseline is frozen as if every exit were one."""
     entries, exits, visits, at_risk, counts = zip(*study.run(_ranges, spec), strict=True)
-    origin, last, last_visit = (
-        min(entries) if spec.origin is None else float(spec.origin),
-        max(exits),
-        max(visits),
-    )
+    origin = min(entries) if spec.origin is None else float(spec.origin)
+    last = max(exits)
+    last_visit = max(visits)
     if sum(at_risk) == 0:
         raise DataError(
             f"Nobody is ever at risk: `{spec.causes[0].survival.time.label}` always equals the entry time."

@@ -68,7 +68,9 @@ class Hazard:
         effects: Effects,
         slots: Slots,
     ) -> None:
-        self.spec, self.name, self.states = spec, spec.name, frozen["states"]
+        self.spec = spec
+        self.name = spec.name
+        self.states = frozen["states"]
         self._effects = effects
         self._linked = {link: markers[link.marker].predictors[link.kind.role] for link in spec.links.values()}
         self.baselines = {
@@ -166,10 +168,8 @@ class Hazard:
     def designs(
         self, frame: Timeframe, paths: Mapping[str, Path], subject: Array, time: Array
     ) -> HazardDesigns:
-        columns, whose = (
-            frame.cohort.event_covariates.at(self.spec.variables, frame.time, subject, time),
-            frame.cohort.whose(subject),
-        )
+        columns = frame.cohort.event_covariates.at(self.spec.variables, frame.time, subject, time)
+        whose = frame.cohort.whose(subject)
         matrix = self.design.matrix(columns, len(time), whose).T
         baselines, possible = self._baseline_design(columns, time)
         offset = sum(

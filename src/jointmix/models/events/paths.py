@@ -85,7 +85,8 @@ class Path:
     def integral(self, subject: Array, time: Array) -> Designs:
         """From the origin: the integrals between a subject's successive times, added up."""
         keys, place = np.unique(time_keys(subject, time), return_inverse=True)
-        who, stop = keys.real.astype(np.int64), keys.imag
+        who = keys.real.astype(np.int64)
+        stop = keys.imag
         first = np.searchsorted(who, who)
         start = np.where(first == np.arange(len(who)), self.origin, np.roll(stop, 1))
         steps = Intervals(np.arange(len(who)), who, start, stop).where(stop > start)

@@ -17,7 +17,8 @@ from jointmix.models.model import Model
 
 # In s, with t = s^power, a hazard whose integral is t^order behaves as s^(power · order - 1).
 # This product keeps that smooth.
-_SMOOTHNESS, _HIGHEST_POWER = 3.3, 40.0
+_SMOOTHNESS = 3.3
+_HIGHEST_POWER = 40.0
 
 
 def clock_of(model: Model, level: int, natural: Array) -> Clock:

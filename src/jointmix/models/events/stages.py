@@ -79,7 +79,8 @@ class Exposure(NamedTuple):
 
 def _exposures(model: Model, natural: Array, cohort: Cohort) -> list[Exposure]:
     """Links are taken at effects drawn from their distribution, widened so that none is without spread."""
-    spells, found = observed_spells(model, cohort, from_origin=False), []
+    spells = observed_spells(model, cohort, from_origin=False)
+    found = []
     factors = np.hstack([model.effects.factor(natural), 0.1 * model.effects.factor(model.parameters.origin)])
     effects = np.random.default_rng(0).standard_normal((len(cohort.ids), factors.shape[1])) @ factors.T
     for hazard, rows in course_of(model, cohort, spells, 0, natural).hazard_rows(spells):
@@ -106,10 +107,8 @@ class HazardStart(NamedTuple):
 
 def _lasting_dependencies(hazard: Hazard, scaling: Scaling) -> Array:
     """Those among the plain columns, or among one link's. Others would hold only at the starting values."""
-    vectors, owners = (
-        scaling.dependencies(),
-        [None] * len(hazard.plain_indices) + [*hazard.link_columns.values()],
-    )
+    vectors = scaling.dependencies()
+    owners = [None] * len(hazard.plain_indices) + [*hazard.link_columns.values()]
     involved = np.abs(vectors) * np.linalg.norm(scaling.back, axis=0) > 1e-6
     return np.asarray(vectors[[len(set(compress(owners, row))) <= 1 for row in involved]])
 
@@ -131,7 +130,8 @@ def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> 
 
 def _follow_up(model: Model, index: int, cohort: Cohort) -> tuple[Array, ...]:
     """Each subject's stratum at the exit, and the fields of their `FollowUp` for this cause."""
-    hazard, (entry, _, exit, cause) = model.hazards[index], cohort.outcomes
+    hazard = model.hazards[index]
+    entry, _, exit, cause = cohort.outcomes
     keys = {key for part in hazard.spec.strata for key in part.variables}
     columns = cohort.event_covariates.at(keys, model.spec.time, np.arange(len(exit)), exit)
     stratum = strata_of(hazard.spec, hazard.states, columns, len(exit)).codes_in(list(hazard.baselines))

@@ -24,7 +24,8 @@ _NUDGE = 1e-6
 # Events are bunched if their mean time at risk is this many of their standard deviations.
 _BUNCHED = 4.0
 # The range of starts, as a rise of the log hazard within one standard deviation of the event times.
-_GENTLEST_START, _STEEPEST_START = 1e-6, 5.0
+_GENTLEST_START = 1e-6
+_STEEPEST_START = 5.0
 _PROJECTION_POINTS = 400
 
 
@@ -108,7 +109,9 @@ def rough_baseline(baseline: Baseline, seen: FollowUp) -> Array:
     centre = float(np.average(stop[seen.ended], weights=seen.weights[seen.ended]))
     spread = float(stop[seen.ended].std())
     at_risk = stop > start
-    start, stop, weights = start[at_risk], stop[at_risk], seen.weights[at_risk]
+    start = start[at_risk]
+    stop = stop[at_risk]
+    weights = seen.weights[at_risk]
 
     def log_exposure(log_rate: float) -> float:
         """The log integral of exp(rate · (u - centre)). The likelihood is highest where it is least."""
@@ -118,7 +121,8 @@ def rough_baseline(baseline: Baseline, seen: FollowUp) -> Array:
 
     bounds = np.log(np.array([_GENTLEST_START, _STEEPEST_START]) / spread)
     best = optimize.minimize_scalar(log_exposure, bounds=bounds, method="bounded", options={"xatol": 0.01})
-    rate, level = np.exp(best.x), np.log(events) - best.fun
+    rate = np.exp(best.x)
+    level = np.log(events) - best.fun
     times = np.quantile(np.append(seen.entry, seen.exit), np.linspace(0, 1, _PROJECTION_POINTS))
     times = np.append(times, np.linspace(times[0], times[-1], _PROJECTION_POINTS))
     return baseline.line(level - rate * centre, rate, times)

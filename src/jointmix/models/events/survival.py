@@ -220,14 +220,16 @@ def _row_outcomes(
     origin: float | None,
     censored: Mapping[str, int],
 ) -> Outcomes:
-    survival, n_rows = survivals[0], len(ids)
+    survival = survivals[0]
+    n_rows = len(ids)
     if len({one.codes for one in survivals}) > 1:
         raise FormulaError(
             "Competing causes must have the same interval codes, and differ only in `status=`."
         )
     # Codes of another kind also make the times look wrong, so they are named first.
     statuses = _statuses(survivals, columns, ids, censored)
-    entry, time = np.full(n_rows, origin or 0.0), _numbers(survival.time, columns, n_rows)
+    entry = np.full(n_rows, origin or 0.0)
+    time = _numbers(survival.time, columns, n_rows)
     if survival.entry is not None:
         entry = _numbers(survival.entry, columns, n_rows)
         _refuse(

@@ -76,7 +76,8 @@ def beyond_baseline(
     """
     design = Design([(), *products], states)
     columns = design.matrix({time: event_times}, len(event_times), lambda _: "an event time")
-    bases, lacking = [one.basis(event_times) for one in baselines], []
+    bases = [one.basis(event_times) for one in baselines]
+    lacking = []
     for name, column in zip(design.names[1:], columns.T[1:], strict=True):
         misfit = min(np.var(column - basis @ np.linalg.lstsq(basis, column)[0]) for basis in bases)
         if misfit > _UNFOLLOWED * np.var(column) + (_ROUNDING * column.mean()) ** 2:

@@ -10,7 +10,9 @@ from jointmix.arrays import Array, bounds_of, expand
 from jointmix.data.records import time_keys
 
 _GROWTH = 1.4
-_SHARED_GRID, _OWN_GRID, _ROOT_STEPS = 257, 9, 120
+_SHARED_GRID = 257
+_OWN_GRID = 9
+_ROOT_STEPS = 120
 
 
 class Intervals(NamedTuple):
@@ -59,7 +61,8 @@ def _split(intervals: Intervals, keys: Array, times: Array, starts: Array, stops
     first = np.searchsorted(keys, starts, "right")
     inside = np.maximum(np.searchsorted(keys, stops, "left") - first, 0)
     parent, position = expand(inside + 1)
-    pieces, cut = intervals.where(parent), first[parent] + position
+    pieces = intervals.where(parent)
+    cut = first[parent] + position
     start = np.where(position > 0, times[cut - 1], pieces.start)
     return pieces._replace(
         start=start,
@@ -75,13 +78,12 @@ def sign_changes(
     grid = start + (stop - start)[:, None] * shares
     values = function(np.repeat(subject, len(shares)), grid.reshape(-1)).reshape(grid.shape)
     row, column = np.nonzero((values[:, :-1] > 0) != (values[:, 1:] > 0))
-    low, high, at_low, at_high = (
-        grid[row, column],
-        grid[row, column + 1],
-        values[row, column],
-        values[row, column + 1],
-    )
-    small, root = 1e-13 * np.abs(at_high - at_low), low
+    low = grid[row, column]
+    high = grid[row, column + 1]
+    at_low = values[row, column]
+    at_high = values[row, column + 1]
+    small = 1e-13 * np.abs(at_high - at_low)
+    root = low
     for step in range(_ROOT_STEPS if len(row) else 0):
         # The secant solves a straight line at once; halving in turn bounds the work for anything else.
         root = (
@@ -131,8 +133,10 @@ class Clock(NamedTuple):
         points, weights, starts = _legendre_table(-(-int(counts.max(initial=1)) // 16) * 16)
         points, weights = points**crowding, weights * crowding * points ** (crowding - 1)
         piece, position = expand(counts)
-        at, width = starts[counts][piece] + position, (stop - start)[piece]
-        time, weight = start[piece] + width * points[at], width * weights[at]
+        at = starts[counts][piece] + position
+        width = (stop - start)[piece]
+        time = start[piece] + width * points[at]
+        weight = width * weights[at]
         if self.power != 1:
             elapsed = time**self.power
             time, weight = self.zero + elapsed, weight * self.power * elapsed / time

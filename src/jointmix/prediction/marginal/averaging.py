@@ -169,7 +169,8 @@ def cell_means(
     `moving` is the covariate of a slope. If the table takes only differences on this scale between values
     of some `varying` covariates, the means may lack terms that cancel.
     """
-    target, submodel = averaging.target, averaging.target.submodel
+    target = averaging.target
+    submodel = averaging.target.submodel
     cells = _cells(averaging, axes, moving, varying)
     if cells.others and averaging.over != "balanced":
         means = _over_data(averaging, study, cells)

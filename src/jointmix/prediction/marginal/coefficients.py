@@ -23,7 +23,8 @@ def _link_of(scale: Scale) -> Callable[[Array], Array]:
 
 def _normal_equations(estimates: Estimates, basis: Array, chunk: Chunk) -> tuple[Array, Array, Array, Array]:
     """For regressing the link of the marginal means on the design, which `basis` makes orthonormal."""
-    model, submodel = estimates.model, estimates.model.submodels[0]
+    model = estimates.model
+    submodel = estimates.model.submodels[0]
     designs = submodel.observe(chunk, 0).designs
     design = designs[MEAN].fixed @ basis
     weighted = design.T * chunk.weights[chunk.responses[0].subject]

@@ -70,7 +70,8 @@ class Cells(NamedTuple):
         return columns
 
     def designs(self, cell: int, rows: Rows) -> RowDesigns:
-        columns, n_rows = self._at(cell, self.columns, rows), len(rows.weights)
+        columns = self._at(cell, self.columns, rows)
+        n_rows = len(rows.weights)
         return self.submodel.mean_designs(columns, n_rows, _whose, self._dtype)
 
     def _total(self, keys: Collection[str], rows_for: RowsFor, of: Callable[[Columns, int], Array]) -> Array:

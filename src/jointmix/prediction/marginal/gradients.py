@@ -18,7 +18,9 @@ from jointmix.prediction.marginal.population import Target
 from jointmix.prediction.means import Scale, normal_mean
 
 # Steps in a predictor: central ones for the main predictor and for a slope, and a forward one for the rest.
-_MAIN_STEP, _SLOPE_STEP, _AUXILIARY_STEP = 5e-4, 1e-3, 1e-6
+_MAIN_STEP = 5e-4
+_SLOPE_STEP = 1e-3
+_AUXILIARY_STEP = 1e-6
 
 
 class Total(NamedTuple):
@@ -86,7 +88,8 @@ def _moved(designs: RowDesigns, change: RowDesigns, step: float) -> RowDesigns:
 
 
 def mean_total(target: Target, scale: Scale, level: str, designs: RowDesigns, weights: Array) -> Total:
-    submodel, natural = target.submodel, target.estimates.natural
+    submodel = target.submodel
+    natural = target.estimates.natural
     factor = values_at(natural, target.factor_indices) * (level == "marginal")
     if not np.iscomplexobj(designs[MEAN].fixed):
         value, gradient = _mean(target, scale, factor, designs, weights)

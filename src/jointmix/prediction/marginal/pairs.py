@@ -77,7 +77,8 @@ def _own(pairs: Any, first: list[Any]) -> tuple[list[str], Array]:
                 raise FormulaError(f"The columns of `pairs` must be the values {first_few(first, 25)}.")
             pairs = pairs.loc[:, pairs.columns.isin(first)].reindex(columns=first)
     elif isinstance(pairs, Mapping):
-        names, pairs = list(pairs), list(pairs.values())
+        names = list(pairs)
+        pairs = list(pairs.values())
     try:
         weights = np.atleast_2d(np.asarray(pairs, dtype=float))
     except (TypeError, ValueError) as error:
@@ -94,7 +95,8 @@ def _own(pairs: Any, first: list[Any]) -> tuple[list[str], Array]:
 
 def comparisons(grid: Axes, by: Axes, pairs: Any, ratio: bool) -> Comparisons:
     """Along the grid's first covariate, unless `pairs` takes in the whole grid."""
-    name, sign = next(iter(grid)), "/" if ratio else "-"
+    name = next(iter(grid))
+    sign = "/" if ratio else "-"
     compared = {name: grid[name]}
     if isinstance(pairs, str):
         check_choice("pairs", pairs, _PAIRS)

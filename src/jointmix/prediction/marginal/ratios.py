@@ -81,7 +81,8 @@ def _keeps_proportions(expression: Expression) -> bool:
 
 def geometric_ratio(submodel: Submodel, kind: str) -> Geometric | None:
     """None if the `ratio` or `odds_ratio` is simply that of the means; an error if it has no meaning."""
-    response, wanted = submodel.spec.response.expression, kind.replace("_", " ")
+    response = submodel.spec.response.expression
+    wanted = kind.replace("_", " ")
     while response.operation == "I":
         response = response.arguments[0]
     if submodel.ordered:

@@ -148,7 +148,8 @@ class Measure(NamedTuple):
 
 
 def _as_written(submodel: Submodel) -> Measure:
-    label, inverse = submodel.spec.response.label, LINKS[submodel.family.link].inverse
+    label = submodel.spec.response.label
+    inverse = LINKS[submodel.family.link].inverse
     if submodel.ordered:
         scale = Scale.of(submodel)
         return Measure([inverse, Affine(scale.high - scale.low, scale.low)], "mean score", label)
@@ -160,7 +161,8 @@ def _as_written(submodel: Submodel) -> Measure:
 
 
 def _back_transformed(submodel: Submodel, written: Measure) -> Measure:
-    inner, curves = submodel.spec.response.expression, list[Curve]()
+    inner = submodel.spec.response.expression
+    curves = list[Curve]()
     while (undoing := _undo(inner, submodel.states)) is not None:
         curves += undoing
         inner = next(part for part in inner.arguments if part.variables)
@@ -175,7 +177,8 @@ def _back_transformed(submodel: Submodel, written: Measure) -> Measure:
 
 
 def measure_of(submodel: Submodel, scale: str) -> Measure:
-    written, link = _as_written(submodel), submodel.family.link
+    written = _as_written(submodel)
+    link = submodel.family.link
     if scale == "link" and submodel.ordered:
         return Measure([], "mean cumulative logit", written.subject)
     if scale == "link" and link != "identity":

@@ -105,9 +105,11 @@ def marginal_means(
 ) -> pd.DataFrame:
     target = averaging.target
     within, own = resolve(target, study, averaging.over, by, grid)
-    cells, measure = cells_of(within | own), measure_of(target.submodel, averaging.scale)
+    cells = cells_of(within | own)
+    measure = measure_of(target.submodel, averaging.scale)
     linked, averaged = cell_means(averaging, study, within | own)
-    wald, means = _wald(target, linked, cells, "mean"), _measured(target, linked, measure)
+    wald = _wald(target, linked, cells, "mean")
+    means = _measured(target, linked, measure)
     low, high = measure.limits(*wald.limits(confidence))
     columns = {
         "mean": np.where(np.isnan(wald.values), np.nan, means.values),
@@ -147,7 +149,8 @@ class _Comparing(NamedTuple):
 
 
 def _comparing(kind: str, averaging: Averaging) -> _Comparing:
-    submodel, wanted = averaging.target.submodel, kind.replace("_", " ")
+    submodel = averaging.target.submodel
+    wanted = kind.replace("_", " ")
     written, measure = (measure_of(submodel, one) for one in ("formula", averaging.scale))
     words = f"{wanted} of {measure.several}"
     if kind == "difference":
@@ -203,7 +206,8 @@ def slopes(
     averaging: Averaging, study: StudyFor, x: str, by: Asked, testing: Testing | None, confidence: float
 ) -> pd.DataFrame:
     """With `testing`, their contrasts along the first covariate of `by`."""
-    target, submodel = averaging.target, averaging.target.submodel
+    target = averaging.target
+    submodel = averaging.target.submodel
     moving = keys_of(submodel, x)
     if any(levels_of(submodel, key) for key in moving):
         raise FormulaError(f"`{x}` is a factor in the model, so it has no slope. Use `contrasts`.")
@@ -217,7 +221,8 @@ def slopes(
     linked, averaged = cell_means(
         averaging, study, axes, moving, moving if are_affine(measure.curves) else ()
     )
-    found, words = _measured(target, linked, measure).trend(), f"in {x} of the {measure.one}"
+    found = _measured(target, linked, measure).trend()
+    words = f"in {x} of the {measure.one}"
     if testing is None or compared is None:
         cells = cells_of(axes)
         columns = _wald(target, found, cells, "slope").table(confidence)
