@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import special
 
 from jointmix.arrays import Array, group_sums
+from jointmix.diagnostics import spread
 from jointmix.diagnostics.dispersion import Excess, excesses, has_fixed_spread
 from jointmix.diagnostics.draws import Drawn
 from jointmix.inference.freedom import critical_value
@@ -30,11 +31,16 @@ FALSE_ALARM = 0.01
 BINS = 7
 NORMALITY = "normal random effect"
 _TAILS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-_DRAWS, _SUBJECTS_A_COLUMN = 24, 5
+_DRAWS = 24
+_SUBJECTS_A_COLUMN = 5
 # A direction with less than this share of the largest variance is not tested.
 _NEGLIGIBLE = 1e-6
 # Beyond this variance of a predictor, as under separation, its error is far from normal.
 _MOST_DOUBT = 0.5
+# Among more subjects than this, none has leverage enough to matter.
+_MOST_WITH_LEVERAGE = 5_000
+# A subject who alone fixes a parameter has a leverage of one, and no residual to restore.
+_MOST_LEVERAGE = 0.9
 
 
 class Moments(NamedTuple):
@@ -56,7 +62,8 @@ class Moments(NamedTuple):
     def of(cls, check: str, part: str, items: Array, subject: Array, weights: Array) -> "Moments":
         """From (items, draws, moments)."""
         flat = (items * np.sqrt(weights[subject])[:, None, None]).reshape(-1, items.shape[2])
-        count, mean = items.shape[1], group_sums(items.mean(axis=1), subject, len(weights))
+        count = items.shape[1]
+        mean = group_sums(items.mean(axis=1), subject, len(weights))
         # A subject of weight w has one set of draws, where w subjects would have their own.
         heavy = np.flatnonzero(weights > 1)
         by_draw = group_sums(items, subject, len(weights))[heavy] if len(heavy) else items[:0]
@@ -75,14 +82,17 @@ def _curves(values: Array, degree: int = 3) -> Array:
 
 def _bin_variations(moments: Moments, weights: Array) -> Array:
     """Only the gap between the two matters. It shrinks as the draws tell less of a subject."""
-    centring, excess = np.eye(BINS) - 1 / BINS, weights @ moments.by_subject
+    centring = np.eye(BINS) - 1 / BINS
+    excess = weights @ moments.by_subject
     share = weights @ np.square(moments.by_subject).sum(axis=1) / moments.squares.trace()
     return np.array([np.zeros((BINS, BINS)), share * (centring * excess) @ centring])
 
 
 def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
-    model, weights = drawn.model, drawn.chunk.weights
-    sds, gone = np.linalg.norm(model.effects.factor(drawn.natural), axis=1), model.vanished(drawn.natural)
+    model = drawn.model
+    weights = drawn.chunk.weights
+    sds = np.linalg.norm(model.effects.factor(drawn.natural), axis=1)
+    gone = model.vanished(drawn.natural)
     late, survivors = drawn.entrants
     for level in drawn.levels:
         for place, effect in enumerate(level.effects):
@@ -118,6 +128,18 @@ def _fixed_doubt(drawn: Drawn, estimates: Estimates, index: int) -> Array | floa
     return np.outer(np.sqrt(np.clip(variance, 0, _MOST_DOUBT)), deviates)
 
 
+def _spread_moments(drawn: Drawn, index: int, scores: Array, main: Array) -> Iterator[Moments]:
+    model = drawn.model
+    submodel = model.submodels[index]
+    items = {spread.WITH_MEAN: scores[..., None] * _curves(main, degree=2)}
+    if level := spread.level_to_check(model, submodel):
+        group = model.groups(drawn.chunk, index)[level.name].codes
+        items[spread.BY_GROUP] = spread.pair_products(scores, group)[..., None]
+    subject = drawn.chunk.responses[index].subject
+    for check, own in items.items():
+        yield Moments.of(check, submodel.spec.label, own, subject, drawn.chunk.weights)
+
+
 def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
     for index, (submodel, records) in enumerate(
         zip(drawn.model.submodels, drawn.chunk.responses, strict=True)
@@ -133,13 +155,18 @@ def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
         yield Moments.of("link function", part, centred * _curves(at.main), *rest)
         if drawn.model.transitions:
             yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
+        if submodel.family.dispersions:
+            yield from _spread_moments(drawn, index, spread.outlyingness(lower, upper), at.main)
 
 
 def _event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
-    weights, effects = drawn.chunk.weights, drawn.levels[0].draws[:, :, ~model.vanished(drawn.natural)]
-    everyone, sds = np.arange(len(weights)), np.maximum(effects.std(axis=(0, 1)), 1e-300)
+    weights = drawn.chunk.weights
+    effects = drawn.levels[0].draws[:, :, ~model.vanished(drawn.natural)]
+    everyone = np.arange(len(weights))
+    sds = np.maximum(effects.std(axis=(0, 1)), 1e-300)
     for hazard, rows, events, expected in drawn.hazards():
-        elapsed, residual = rows.nodes.time - model.origin, events - expected
+        elapsed = rows.nodes.time - model.origin
+        residual = events - expected
         typical = np.median(elapsed[rows.events > 0]) if rows.events.any() else 1.0
         # Smooth in time, since the hazard's nodes must integrate them.
         waves = np.polynomial.chebyshev.chebvander(np.tanh(elapsed / max(1.5 * typical, 1e-300)) * 2 - 1, 3)[
@@ -161,7 +188,7 @@ def _event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
             )
 
 
-class Sums(NamedTuple):
+class MomentTotals(NamedTuple):
     """`products` are the weighted cross-products, over subjects, of (moments, 1, scores)."""
 
     check: str
@@ -171,6 +198,8 @@ class Sums(NamedTuple):
     noise: Array
     variations: Array
     n_subjects: int
+    #: In a small study, the subjects' own rows of those columns, and their weights.
+    rows: tuple[Array, Array] | None
 
 
 def _checksum(model: Model, chunk: Chunk) -> int:
@@ -190,8 +219,9 @@ def _chunk_sums(
     state: State,
     chunk: Chunk,
     seed: tuple[int, ...],
-) -> tuple[list[Sums], list[Excess]]:
-    model, weights = estimates.model, chunk.weights
+) -> tuple[list[MomentTotals], list[Excess]]:
+    model = estimates.model
+    weights = chunk.weights
     drawn = Drawn(model, natural, scheme, block, state, chunk, (*seed, _checksum(model, chunk)), _DRAWS)
     scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
     found = list(_effect_moments(drawn))
@@ -201,8 +231,9 @@ def _chunk_sums(
             *(_event_moments(drawn, model) if model.transitions else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
+    small = estimates.counts["subjects"] <= _MOST_WITH_LEVERAGE
     sums = [
-        Sums(
+        MomentTotals(
             one.check,
             one.part,
             (table.T * weights) @ table,
@@ -210,6 +241,7 @@ def _chunk_sums(
             one.noise,
             one.variations,
             len(weights),
+            (table, weights) if small else None,
         )
         for one, table in zip(found, columns, strict=True)
     ]
@@ -220,7 +252,8 @@ def _with_shortfall(cov: Array, variations: Array) -> Array:
     """Where counts fall short, so does a variance estimated from them, and that would raise false alarms."""
     if not variations.size:
         return cov
-    (expected, observed), size = variations, len(cov)
+    expected, observed = variations
+    size = len(cov)
     scales = np.sqrt(expected.diagonal()[size:]) + 1e-300
     inverse = np.linalg.pinv(expected[size:, size:] / scales / scales[:, None], rtol=1e-10, hermitian=True)
     unexplained = np.hstack([np.eye(size), -(expected[:size, size:] / scales) @ inverse / scales])
@@ -232,6 +265,23 @@ def _with_shortfall(cov: Array, variations: Array) -> Array:
     return np.asarray(cov + added @ added.T)
 
 
+def _left_out_products(
+    parts: Sequence[MomentTotals], slopes: Array, inverse: Array, repeated: bool
+) -> Array | None:
+    """Of each subject's residuals from a regression on the others, if their rows were kept.
+
+    Those with the largest moments also have the most leverage, so plain residuals would be too small.
+    """
+    kept = [part.rows for part in parts if part.rows is not None]
+    if not kept:
+        return None
+    table, weights = map(np.concatenate, zip(*kept, strict=True))
+    moments, regressors = np.split(table, [slopes.shape[1]], axis=1)
+    leverage = ((regressors @ inverse) * regressors).sum(axis=1) * (1 if repeated else weights)
+    residuals = (moments - regressors @ slopes) / (1 - np.minimum(leverage, _MOST_LEVERAGE))[:, None]
+    return np.asarray((residuals.T * weights) @ residuals)
+
+
 class Departure(NamedTuple):
     """Sums of moments, their covariance, and the degrees of freedom of that (infinite if it is a bound)."""
 
@@ -240,56 +290,65 @@ class Departure(NamedTuple):
     totals: Array
     cov: Array
     df: float
+    #: The argument that would give the model what this check looks for, if there is one.
+    remedy: str = ""
 
     @classmethod
-    def of(cls, parts: Sequence[Sums], inflation: float, repeated: bool) -> "Departure":
-        products, squares = (
-            sum(part.products for part in parts),
-            np.sum([part.squares for part in parts], axis=0),
-        )
+    def of(cls, parts: Sequence[MomentTotals], inflation: float, repeated: bool) -> "Departure":
+        products = sum(part.products for part in parts)
+        squares = np.sum([part.squares for part in parts], axis=0)
         assert isinstance(products, np.ndarray)
-        count, size = sum(part.n_subjects for part in parts), len(squares)
+        count = sum(part.n_subjects for part in parts)
+        size = len(squares)
         noise = np.sum([part.noise for part in parts], axis=0) * repeated
         variations = np.sum([part.variations for part in parts], axis=0)
+        check = parts[0].check
+        part = parts[0].part
         if count < _SUBJECTS_A_COLUMN * len(products):
             # Too few subjects to regress on. The variance at one draw, with known
             # parameters, is an upper bound.
-            return cls(
-                parts[0].check, parts[0].part, products[:size, size], squares * inflation + noise, np.inf
-            )
+            return cls(check, part, products[:size, size], squares * inflation + noise, np.inf)
+        if check == spread.WITH_MEAN:
+            # The subjects with the largest moments have the most leverage, so a regression would leave too
+            # little variance. That at known parameters is a bound, and close for a constant dispersion.
+            return cls(check, part, products[:size, size], products[:size, :size] * inflation + noise, np.inf)
         inverse = np.linalg.pinv(products[size:, size:], rtol=1e-10, hermitian=True)
-        slopes, df = inverse @ products[size:, :size], count - len(products) + size
-        left, weight = products[:size, :size] - products[:size, size:] @ slopes, products[size, size]
-        return cls(
-            parts[0].check,
-            parts[0].part,
-            weight * slopes[0],
-            _with_shortfall(left, variations) * inflation * weight * inverse[0, 0] * count / df + noise,
-            df,
-        )
+        slopes = inverse @ products[size:, :size]
+        df = count - len(products) + size
+        weight = products[size, size]
+        left = _left_out_products(parts, slopes, inverse, repeated)
+        if left is None:
+            left = (products[:size, :size] - products[:size, size:] @ slopes) * count / df
+        cov = _with_shortfall(left, variations) * inflation * weight * inverse[0, 0] + noise
+        return cls(check, part, weight * slopes[0], cov, df)
 
     def test(self) -> tuple[float, int, float]:
         """Hotelling's statistic, its degrees of freedom and its p-value."""
         values, axes = np.linalg.eigh(self.cov)
         kept = values > _NEGLIGIBLE * max(values[-1], 1e-300)
-        statistic, size = float((self.totals @ axes[:, kept]) ** 2 @ (1 / values[kept])), int(kept.sum())
-        if size == 0 or self.df == np.inf:
-            return statistic, size, float(special.chdtrc(size, statistic)) if size else 1.0
-        return (
-            statistic,
-            size,
-            float(
-                special.fdtrc(size, self.df - size + 1, statistic * (self.df - size + 1) / (size * self.df))
-            ),
-        )
+        statistic = float((self.totals @ axes[:, kept]) ** 2 @ (1 / values[kept]))
+        size = int(kept.sum())
+        if size == 0:
+            return statistic, size, 1.0
+        if self.df == np.inf:
+            p_value = float(special.chdtrc(size, statistic))
+        else:
+            rest = self.df - size + 1
+            p_value = float(special.fdtrc(size, rest, statistic * rest / (size * self.df)))
+        if self.check == spread.BY_GROUP:
+            # Groups that differ can only make their own rows more alike.
+            p_value = p_value / 2 if self.totals[0] > 0 else 1 - p_value / 2
+        return statistic, size, p_value
 
 
 def departures(training: Training, seed: int, effects_only: bool = False) -> list[Departure | Excess]:
     repeated = training.study.weight_type == "frequency"
     by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only, repeated), seed)
     sums, spreads = zip(*by_chunk, strict=True)
+    found = [Departure.of(parts, training.design_effect, repeated) for parts in zip(*sums, strict=True)]
+    remedies = spread.remedies(training.estimates.model)
     return [
-        *(Departure.of(parts, training.design_effect, repeated) for parts in zip(*sums, strict=True)),
+        *(one._replace(remedy=remedies.get((one.check, one.part), "")) for one in found),
         *map(Excess.pooled, zip(*spreads, strict=True)),
     ]
 
@@ -297,7 +356,9 @@ def departures(training: Training, seed: int, effects_only: bool = False) -> lis
 def check_table(found: Sequence[Departure | Excess]) -> pd.DataFrame:
     rows = [(one.check, one.part, *one.test()) for one in found]
     table = pd.DataFrame(rows, columns=["check", "part", "statistic", "df", "p_value"])
-    return table.assign(flagged=table.p_value < FALSE_ALARM / len(table))
+    flagged = table.p_value < FALSE_ALARM / len(table)
+    remedies = [one.remedy if isinstance(one, Departure) else "" for one in found]
+    return table.assign(flagged=flagged, remedy=np.where(flagged, remedies, ""))
 
 
 def gradient_table(
@@ -305,10 +366,12 @@ def gradient_table(
 ) -> pd.DataFrame:
     """Posterior over prior density, averaged over subjects and within bins of equal prior probability."""
     tables = []
-    effects, edges = estimates.model.effects, special.ndtri(np.arange(BINS + 1) / BINS)
+    effects = estimates.model.effects
+    edges = special.ndtri(np.arange(BINS + 1) / BINS)
     sds = dict(zip(effects.labels, np.linalg.norm(effects.factor(estimates.natural), axis=1), strict=True))
     for one in (one for one in found if isinstance(one, Departure) and one.check == NORMALITY):
-        level, counts = effects.levels[effects.labels.index(one.part)], estimates.counts
+        level = effects.levels[effects.labels.index(one.part)]
+        counts = estimates.counts
         levels = counts["groups"][level] / counts["subjects"]
         scale = BINS / (levels * counts["weighted_subjects"])
         reach = (

@@ -13,7 +13,7 @@ from jointmix.data.columns import Column, Labels, are_coded, as_labels, decoded
 from jointmix.errors import first_few
 from jointmix.formula.splines import formula_knots, natural_basis, spline_basis
 
-State = dict[str, Any]
+FactorState = dict[str, Any]
 
 _MOST_DEGREES = 100
 _LONGEST_RANGE = 10_000
@@ -24,8 +24,8 @@ _RANGE_SLACK = 1e-10
 class Learned(NamedTuple):
     """A function that learns a state from the data of the fit, and applies it to any data."""
 
-    learn: Callable[..., State]
-    apply: Callable[[Any, State], Column]
+    learn: Callable[..., FactorState]
+    apply: Callable[[Any, FactorState], Column]
 
 
 def _log(x: Array, base: float = np.e) -> Array:
@@ -75,7 +75,7 @@ def _degrees(name: str, value: float, least: int) -> int:
     return int(value)
 
 
-def _learn_scale(x: Array, center: float = True, scale: float = True) -> State:
+def _learn_scale(x: Array, center: float = True, scale: float = True) -> FactorState:
     """Each is true, false or the number to use. As in R, the spread is taken about the centre."""
     mean = float(x.mean() if center is True else center)
     if scale is True:
@@ -86,28 +86,31 @@ def _learn_scale(x: Array, center: float = True, scale: float = True) -> State:
     return {"mean": mean, "sd": sd}
 
 
-def _apply_scale(x: Array, state: State) -> Array:
+def _apply_scale(x: Array, state: FactorState) -> Array:
     return np.asarray((x - state["mean"]) / state["sd"])
 
 
-def _learn_poly(x: Array, degree: float = 1, raw: bool = False) -> State:
+def _learn_poly(x: Array, degree: float = 1, raw: bool = False) -> FactorState:
     """The three-term recurrence of the polynomials that are orthonormal on x."""
     degree = _degrees("degree", degree, 1)
     if raw:
         return {"width": degree, "raw": True}
     if len(np.unique(x)) <= degree:
         raise ValueError("it has too few distinct values for that degree")
-    centres, norms = [], [float(np.sqrt(len(x)))]
-    previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    centres = []
+    norms = [float(np.sqrt(len(x)))]
+    previous = np.zeros(len(x))
+    current = np.full(len(x), 1 / norms[0])
     for _ in range(degree):
         centres.append(float(x @ current**2))
         following = (x - centres[-1]) * current - norms[-1] * previous
         norms.append(float(np.linalg.norm(following)))
-        previous, current = current, following / norms[-1]
+        previous = current
+        current = following / norms[-1]
     return {"width": degree, "raw": False, "centres": centres, "norms": norms}
 
 
-def _apply_poly(x: Array, state: State) -> Array:
+def _apply_poly(x: Array, state: FactorState) -> Array:
     if state["raw"]:
         return np.column_stack([x**power for power in range(1, state["width"] + 1)])
     norms = state["norms"]
@@ -119,7 +122,7 @@ def _apply_poly(x: Array, state: State) -> Array:
 
 def _learn_knots(
     x: Array, df: float | None, knots: Any, bounds: Sequence[float | None], without_knots: int
-) -> State:
+) -> FactorState:
     lower, upper = (
         float(seen if given is None else given)
         for given, seen in zip(bounds, (x.min(), x.max()), strict=True)
@@ -151,7 +154,7 @@ def _learn_ns(
     upper_bound: float | None = None,
     bounds: Sequence[float] | None = None,
     intercept: bool = False,
-) -> State:
+) -> FactorState:
     _check_no_intercept(intercept)
     return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), 1)
 
@@ -165,7 +168,7 @@ def _learn_bs(
     upper_bound: float | None = None,
     bounds: Sequence[float] | None = None,
     intercept: bool = False,
-) -> State:
+) -> FactorState:
     _check_no_intercept(intercept)
     degree = _degrees("degree", degree, 1)
     return _learn_knots(x, df, knots, bounds or (lower_bound, upper_bound), degree) | {"degree": degree}
@@ -173,12 +176,13 @@ def _learn_bs(
 
 def _learn_levels(
     x: Column, ref: Any = None, levels: Sequence[Any] | None = None, ordered: bool = False
-) -> State:
+) -> FactorState:
     """`ordered` changes only R's contrasts, and so not the model."""
     present = as_labels(x).compact().levels.tolist()
     if are_coded(present):
         by_code = {level.code: level for level in present}
-        ref, levels = by_code.get(ref, ref), levels and [by_code.get(level, level) for level in levels]
+        ref = by_code.get(ref, ref)
+        levels = levels and [by_code.get(level, level) for level in levels]
     wanted = [*([] if ref is None else [ref]), *(levels or [])]
     if ref is not None and ref not in present:
         raise ValueError(f"the reference level {ref!r} is not among {first_few(map(repr, present))}")
@@ -189,7 +193,7 @@ def _learn_levels(
     }
 
 
-def _learn_dummy(f: Column, keep: Any = None) -> State:
+def _learn_dummy(f: Column, keep: Any = None) -> FactorState:
     """lme4's indicators of some levels, by default all but the first. They count as numbers."""
     levels = _learn_levels(f)["levels"]
     if keep is None:
@@ -207,7 +211,8 @@ def _learn_dummy(f: Column, keep: Any = None) -> State:
 
 def _level_codes(labels: Labels, levels: Array) -> Array:
     """One file may hold as numbers what another holds as text, or as value labels."""
-    numbers, of_text = labels.levels.dtype.kind in "iuf", any(isinstance(level, str) for level in levels)
+    numbers = labels.levels.dtype.kind in "iuf"
+    of_text = any(isinstance(level, str) for level in levels)
     if numbers and are_coded(levels):
         return labels.codes_in([level.code for level in levels])
     if numbers and of_text:
@@ -220,7 +225,7 @@ def _level_codes(labels: Labels, levels: Array) -> Array:
     return Labels(labels.codes, np.fromiter(names, dtype=object)).codes_in(levels)
 
 
-def _apply_levels(x: Column, state: State) -> Labels:
+def _apply_levels(x: Column, state: FactorState) -> Labels:
     labels = as_labels(x)
     levels = np.fromiter(state["levels"], dtype=object)
     codes = _level_codes(labels, levels)

@@ -10,14 +10,16 @@ from jointmix.arrays import Array, Indices
 from jointmix.data.columns import Columns
 from jointmix.formula.design import Design, Whose, evaluate_numbers
 from jointmix.formula.expression import Expression
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.formula.parse import Formula, Product
 from jointmix.likelihood.parameters import ONE, ZERO, Slots, values_at
 from jointmix.likelihood.row_sets import Addend
 from jointmix.models.quantities import Quantity, exponential, linear
 
 #: Roles. A further parameter of a family, such as Student's `df`, has its own name as its role.
-MEAN, DISPERSION, ZEROS = "mean", "dispersion", "zero"
+MEAN = "mean"
+DISPERSION = "dispersion"
+ZEROS = "zero"
 
 
 def with_intercept(terms: Sequence[Product]) -> list[Product]:
@@ -81,7 +83,7 @@ class Predictor:
     def __init__(
         self,
         spec: PredictorSpec,
-        states: dict[str, State],
+        states: dict[str, FactorState],
         slots: Slots,
         first_effect: int,
         no_intercept: bool = False,

@@ -10,13 +10,14 @@ from jointmix.data.columns import Columns, Labels, are_coded, as_labels, decoded
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.design import Sample, Whose, evaluate_numbers, learn
 from jointmix.formula.expression import Expression, as_factor
-from jointmix.formula.functions import WHOLE_TERMS, State
+from jointmix.formula.functions import WHOLE_TERMS, FactorState
 from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family
 
 _MOST_CATEGORIES = 100
 #: Columns that hold a response already coded, as a simulation makes it.
-CODED, CODED_SIZE = "= response", "= size"
+CODED = "= response"
+CODED_SIZE = "= size"
 
 
 class Response:
@@ -25,8 +26,10 @@ class Response:
     def __init__(self, formula: Formula, family: Family) -> None:
         if formula.response is None or not formula.response.variables:
             raise FormulaError(f"The formula `{formula.text}` needs a response column on the left of `~`.")
-        self.expression, self.family = formula.response, family
-        self.label, self.counted = self.expression.label, self.expression.operation == "cbind"
+        self.expression = formula.response
+        self.family = family
+        self.label = self.expression.label
+        self.counted = self.expression.operation == "cbind"
         self.parts: Sequence[Expression] = self.expression.arguments if self.counted else [self.expression]
         self.key = f"response {self.label}"
 
@@ -41,8 +44,8 @@ class Response:
             if part.operation in WHOLE_TERMS or any(variable.carried for variable in part.variables.values()):
                 raise FormulaError(f"`{self.label}` cannot be a response.")
 
-    def learn(self, sample: Sample, states: dict[str, State]) -> None:
-        own: dict[str, State] = {}
+    def learn(self, sample: Sample, states: dict[str, FactorState]) -> None:
+        own: dict[str, FactorState] = {}
         learn(self.parts, sample, own)
         levels = own.get(self.label, {}).get("levels", [])
         # Value labels are categories only for a family that has any.
@@ -55,7 +58,8 @@ class Response:
         states.update(own)
 
     def _check_categories(self, values: Any, columns: Columns) -> None:
-        levels, name = as_labels(values).compact().levels.tolist(), self.family.name
+        levels = as_labels(values).compact().levels.tolist()
+        name = self.family.name
         if not (self.family.has_trials or self.family.thresholds):
             raise DataError(
                 f"`{self.label}` holds labels ({first_few(levels)}), but a {name} response must be numbers."
@@ -91,10 +95,10 @@ class Response:
                 "lowest to highest."
             )
 
-    def levels(self, states: dict[str, State]) -> list[Any]:
+    def levels(self, states: dict[str, FactorState]) -> list[Any]:
         return list(states.get(self.key, {}).get("levels", []))
 
-    def evaluate(self, columns: Columns, states: dict[str, State], whose: Whose) -> tuple[Array, Array]:
+    def evaluate(self, columns: Columns, states: dict[str, FactorState], whose: Whose) -> tuple[Array, Array]:
         """The response and its size: the number of trials, the top category, or one."""
         if CODED in columns:
             return np.asarray(columns[CODED]), np.asarray(columns[CODED_SIZE])

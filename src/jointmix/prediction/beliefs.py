@@ -1,18 +1,45 @@
 """What is known of a response at some rows, and each kind of interval around its mean."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.inference.delta import covariance_root
 from jointmix.likelihood.families.family import Predictors
+from jointmix.models.estimates import Estimates
 from jointmix.models.submodel import Submodel
 from jointmix.prediction.means import Expected, Scale
 from jointmix.prediction.observations import observation_limits
+from jointmix.prediction.parts import Predictand
 
 #: Each allows for more than the one before: the estimates' error, the subject's own random effects,
 #: and the error of a new measurement.
 INTERVALS = ("parameters", "subject", "observation")
+# Beyond this standard error the likelihood of a log dispersion is flat on one side, as when counts are not
+# overdispersed. A normal error would then reach values on the other side that the data rule out.
+_MOST_DISPERSION_ERROR = 1.0
+# In standard errors, for a second difference.
+_STEP = 0.25
+
+
+def variance_gain(estimates: Estimates, variance: Callable[[Array], Array]) -> Array:
+    """How much larger a variance is on average over the parameters' error, where it curves upwards.
+
+    Few rows say little of a group's dispersion, so the variance of its effects is often estimated near zero,
+    where the slope shows no error at all.
+    """
+    root = covariance_root(estimates)
+    determined = root[:, : root.shape[1] - estimates.flat.shape[1]]
+    at_estimates = variance(estimates.natural)
+    gain = np.zeros_like(at_estimates)
+    for step in _STEP * determined.T:
+        up, down = (
+            variance(estimates.model.parameters.at(estimates.working + s).natural) for s in (step, -step)
+        )
+        gain += ((up + down) / 2 - at_estimates) / _STEP**2
+    return np.asarray(np.fmax(gain, 0))
 
 
 class Belief(NamedTuple):
@@ -26,28 +53,46 @@ class Belief(NamedTuple):
     mean: Array
 
     @classmethod
-    def of(cls, submodel: Submodel, scale: Scale, at_zero: Predictors, found: Expected) -> "Belief":
-        return cls(submodel, scale, at_zero.shifted(found.shifts), found.cov, found.mean)
+    def of(cls, wanted: Predictand, at_zero: Predictors, found: Expected) -> "Belief":
+        return cls(wanted.submodel, wanted.scale, at_zero.shifted(found.shifts), found.cov, found.mean)
 
     @property
     def variance(self) -> Array:
         """Of the main predictor."""
         return self.cov[:, 0, 0]
 
-    def centre(self, interval: str) -> Array:
-        """What the parameters' error moves, on the scale on which it is added."""
+    def loosened(self, gain: Array) -> "Belief":
+        """With more variance, if only the main predictor is random."""
+        return self._replace(cov=self.cov + gain[:, None, None])
+
+    def centres(self, interval: str) -> Array:
+        """What the parameters' error moves, on the scale on which it is added: (centres, rows).
+
+        There is one, and for an observation also the log dispersion, if that has a formula.
+        """
         if interval == "parameters":
-            return self.scale.unbounded(self.mean)
+            return self.scale.unbounded(self.mean)[None]
         if interval == "subject":
-            return self.scale.unbounded(self.scale.mean(self.at))
+            return self.scale.unbounded(self.scale.mean(self.at))[None]
+        if self.submodel.spec.dispersion is not None:
+            return np.array([self.at.main, self.at.auxiliary[0]])
         # An ordinal model's intercept is in its thresholds.
         intercept = -np.mean(self.at.auxiliary, axis=0) if self.submodel.ordered else 0
-        return np.asarray(self.at.main + intercept)
+        return np.asarray(self.at.main + intercept)[None]
+
+    def _whole_cov(self, slopes: Array) -> Array:
+        """Of the centres of an observation, over the parameters' error and the random effects."""
+        errors = np.linalg.norm(slopes[1:], axis=-1, keepdims=True)
+        slopes = np.concatenate([slopes[:1], slopes[1:] / np.maximum(errors / _MOST_DISPERSION_ERROR, 1)])
+        cov = np.einsum("pjk,qjk->jpq", slopes, slopes)
+        n_random = self.cov.shape[1]
+        cov[:, :n_random, :n_random] += self.cov
+        return np.asarray(cov)
 
     def limits(self, interval: str, slopes: Array, confidence: float) -> Array:
-        """(2, rows), given the slopes of the centre along independent errors of the parameters."""
-        error = np.square(slopes).sum(axis=-1)
+        """(2, rows), given the slopes of the centres along independent errors of the parameters."""
         if interval == "observation":
-            return observation_limits(self.submodel, self.at, self.variance + error, confidence)
+            return observation_limits(self.submodel, self.at, self._whole_cov(slopes), confidence)
+        error = np.square(slopes[0]).sum(axis=-1)
         own = self.scale.unbounded_variance(self.at, self.variance) if interval == "subject" else 0
-        return np.array(self.scale.band(self.centre(interval), own + error, confidence))
+        return np.array(self.scale.band(self.centres(interval)[0], own + error, confidence))

@@ -18,7 +18,7 @@ def _listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def _terms(predictor: Predictor) -> str:
+def _terms(predictor: Predictor) -> list[str]:
     formula = predictor.spec.formula
     fixed = [":".join(factor.label for factor in term) for term in formula.terms if term]
     random = [
@@ -27,11 +27,11 @@ def _terms(predictor: Predictor) -> str:
         for term, design in zip(formula.random, predictor.random, strict=True)
     ]
     offsets = [f"the offset {offset.label}" for offset in formula.offsets]
-    return _listed([f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random)
+    return [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random or ["an intercept alone"]
 
 
 def _submodel(submodel: Submodel) -> str:
-    parts = [_terms(submodel.mean) or "an intercept alone"]
+    parts = _terms(submodel.mean)
     if ZEROS in submodel.predictors:
         parts.append(f"extra zeros with a logit in {_listed(submodel.predictors[ZEROS].fixed.names)}")
     words = (
@@ -40,7 +40,7 @@ def _submodel(submodel: Submodel) -> str:
     if submodel.spec.dispersion is None:
         return words
     name = submodel.family.dispersions[0]
-    terms = _terms(submodel.predictors[DISPERSION]) or "an intercept alone"
+    terms = _listed(_terms(submodel.predictors[DISPERSION]))
     return f"{words} The log of its {name} had {terms}."
 
 
@@ -97,7 +97,8 @@ def model_in_words(estimates: Estimates) -> list[str]:
 
 def _caveats(estimates: Estimates) -> list[str]:
     """What the fit could not estimate."""
-    reported, sentences = Reported.of(estimates), []
+    reported = Reported.of(estimates)
+    sentences = []
     names = np.array(reported.names)
     if estimates.model.is_singular(estimates.natural):
         sentences.append("The estimated random-effect covariance was singular.")
@@ -152,11 +153,21 @@ def methods_paragraph(estimates: Estimates) -> str:
     return " ".join(sentences)
 
 
+def _dispersion_assumed(submodel: Submodel) -> str:
+    spec = submodel.spec
+    parameter = f"{submodel.family.dispersions[0]} of {spec.label}"
+    if spec.dispersion is None:
+        return f"The {parameter} is the same in every row."
+    return f"The log of the {parameter} follows its formula, {spec.dispersion.text}."
+
+
 def assumptions(estimates: Estimates) -> list[str]:
-    model, units = estimates.model, "Clusters" if estimates.errors == "cluster" else "Subjects"
+    model = estimates.model
+    units = "Clusters" if estimates.errors == "cluster" else "Subjects"
     shared = [
         *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
         "Each response's family, link and terms are right.",
+        *(_dispersion_assumed(submodel) for submodel in model.submodels if submodel.family.dispersions),
     ]
     if not model.transitions:
         return [

@@ -10,7 +10,7 @@ from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
 from jointmix.data.records import time_keys
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Design, evaluate_numbers
-from jointmix.formula.functions import State
+from jointmix.formula.functions import FactorState
 from jointmix.likelihood.parameters import ONE, ZERO, Slots
 from jointmix.likelihood.row_sets import Addend
 from jointmix.models.effects import Effects
@@ -29,7 +29,7 @@ EVERYONE = ""
 _FEW_STRATA = 10
 
 
-def strata_of(spec: CauseSpec, states: dict[str, State], columns: Columns, n_rows: int) -> Labels:
+def strata_of(spec: CauseSpec, states: dict[str, FactorState], columns: Columns, n_rows: int) -> Labels:
     if not spec.strata:
         return Labels(np.zeros(n_rows, dtype=int), np.array([EVERYONE], dtype=object))
     labels = combine_labels([as_labels(part.evaluate(columns, states)) for part in spec.strata])
@@ -68,7 +68,9 @@ class Hazard:
         effects: Effects,
         slots: Slots,
     ) -> None:
-        self.spec, self.name, self.states = spec, spec.name, frozen["states"]
+        self.spec = spec
+        self.name = spec.name
+        self.states = frozen["states"]
         self._effects = effects
         self._linked = {link: markers[link.marker].predictors[link.kind.role] for link in spec.links.values()}
         self.baselines = {
@@ -166,10 +168,8 @@ class Hazard:
     def designs(
         self, frame: Timeframe, paths: Mapping[str, Path], subject: Array, time: Array
     ) -> HazardDesigns:
-        columns, whose = (
-            frame.cohort.event_covariates.at(self.spec.variables, frame.time, subject, time),
-            frame.cohort.whose(subject),
-        )
+        columns = frame.cohort.event_covariates.at(self.spec.variables, frame.time, subject, time)
+        whose = frame.cohort.whose(subject)
         matrix = self.design.matrix(columns, len(time), whose).T
         baselines, possible = self._baseline_design(columns, time)
         offset = sum(
