@@ -103,6 +103,19 @@ class AtMode(NamedTuple):
     terms: Array
     slopes: Array
     curvatures: Array
+    #: The same in the first auxiliary predictor, as a log dispersion is. Empty unless a kernel has one.
+    auxiliary_slopes: Array = np.zeros(0)
+    auxiliary_curvatures: Array = np.zeros(0)
+
+    @classmethod
+    def of(cls, structure: Structure | None, effects: Array, terms: Array, channels: Array) -> "AtMode":
+        """From what a row kernel wrote, (channels, rows)."""
+        _, slopes, bends, *auxiliary = channels
+        found = cls(structure, effects, terms, slopes.copy(), -bends)
+        if not auxiliary:
+            return found
+        slopes, _, bends, *_ = auxiliary
+        return found._replace(auxiliary_slopes=slopes, auxiliary_curvatures=-bends)
 
 
 class Block(ABC):

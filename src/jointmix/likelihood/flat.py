@@ -156,7 +156,7 @@ class FlatBlock(Block):
         cells = aligned(n_channels(int(layout.sets["n_predictors"][0])), len(terms), WIDTH)
         cells[: layout.n_random] = np.array(predictors)[:, :, None]
         evaluate_rows(layout.sets["kernel"][0], layout.given, cells, layout.n_random)
-        return AtMode(structure, np.arange(size), terms, cells[1, :, 0].copy(), -cells[2, :, 0])
+        return AtMode.of(structure, np.arange(size), terms, cells[:, :, 0])
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
         units, _ = self._placed(natural, scheme, state.guesses)

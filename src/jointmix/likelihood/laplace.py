@@ -156,7 +156,7 @@ class LaplaceBlock(Block):
 
     def at_mode(self, natural: Array, state: State) -> AtMode:
         cells = self._mode(natural, state).cells[:, :, 0]
-        return AtMode(self._structure, self._effects, self._row_terms, cells[1], -cells[2])
+        return AtMode.of(self._structure, self._effects, self._row_terms, cells)
 
     def _profiled(self, mode: _Mode, columns: Array, row_weights: Array) -> _Profile:
         weighted = columns * -mode.cells[2, :, :1]
