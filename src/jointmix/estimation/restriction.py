@@ -78,7 +78,7 @@ def restricted(
     changes = pool.run(partial(_change, point, cov), blocks, states)
     at_fixed_sd = sum((change.slopes for change in changes[1:]), changes[0].slopes)
     slopes = at_fixed_sd - 2 * changes[0].log_sd_slopes[:, None, None] * information
-    gradient[n_fixed:] = -(slopes.reshape(len(slopes), -1) @ cov.ravel()) / 2
+    gradient[n_fixed:] = -(slopes.reshape(len(slopes), cov.size) @ cov.ravel()) / 2
     if changes[0].bends is None:
         for log_sd in np.flatnonzero(changes[0].log_sd_slopes):
             added[n_fixed:, n_fixed:] = curvature_from_scale(cov, at_fixed_sd, int(log_sd))

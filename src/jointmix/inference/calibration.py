@@ -5,17 +5,19 @@ the larger model's fixed effects leave ν. The ratio is then n log(1 + q F / ν)
 freedom. Elsewhere n and ν are Satterthwaite's. As they grow, the distribution tends to the chi-square.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Indices
 from jointmix.inference.freedom import values_and_left
 from jointmix.inference.nesting import Embedding
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
+from jointmix.models.predictor import DISPERSION, MEAN
 
 
 class Calibration(NamedTuple):
@@ -30,27 +32,37 @@ class Calibration(NamedTuple):
         return float(special.fdtrc(self.n_added, self.left, f_value))
 
 
+def _free_coefficients(model: Model, roles: Collection[str]) -> Indices:
+    """Their places among the natural parameters. Their working parameters come first."""
+    places = np.concatenate([model.submodels[0].predictors[role].coefficients for role in roles])
+    places = places[places != ZERO]
+    return np.asarray(places[model.parameters.matrix[places].any(axis=1)])
+
+
 def _added(small: Model, large: Model, embedding: Embedding) -> Array:
-    """Gradients, in the larger model's working parameters, of what the smaller one holds at zero."""
-    n_small, n_large = small.fixed_effects.n_fixed, large.fixed_effects.n_fixed
-    rows = large.submodels[0].mean.coefficients[large.submodels[0].mean.coefficients != ZERO]
-    rows = rows[large.parameters.matrix[rows].any(axis=1)]
+    """Gradients, in the larger model's working parameters, of the fixed terms that the smaller one lacks."""
+    roles = (MEAN, DISPERSION) if large.submodels[0].spec.dispersion else (MEAN,)
+    rows = _free_coefficients(large, roles)
+    n_small = len(_free_coefficients(small, roles))
     within = np.linalg.solve(
-        large.parameters.matrix[rows, :n_large],
+        large.parameters.matrix[rows, : len(rows)],
         embedding.coefficients[rows] @ small.parameters.matrix[:, :n_small],
     )
     beyond = np.linalg.qr(within, mode="complete")[0][:, n_small:]
-    return np.asarray(beyond.T @ np.eye(n_large, large.parameters.n_working))
+    return np.asarray(beyond.T @ np.eye(len(rows), large.parameters.n_working))
 
 
-def calibration(small: Estimates, large: Estimates, embedding: Embedding) -> Calibration | None:
-    """None if the larger model adds anything but a GLMM's fixed terms, or if its tests are normal."""
-    if large.model.transitions:
+def calibration(
+    small: Estimates, large: Estimates, embedding: Embedding, *, restricted: bool
+) -> Calibration | None:
+    """None if the larger model adds anything but a GLMM's fixed terms, or if its tests are normal.
+
+    The ratio may be of `restricted` likelihoods, if the terms are the dispersion's.
+    """
+    if large.model.transitions or embedding.n_boundary or not large.converged or not large.cov_changes.size:
         return None
-    count = large.model.fixed_effects.n_fixed - small.model.fixed_effects.n_fixed
-    if count != len(large.working) - len(small.working) or embedding.n_boundary:
+    added = _added(small.model, large.model, embedding)
+    if len(added) != len(large.working) - len(small.working):
         return None
-    if not large.converged or not large.cov_changes.size:
-        return None
-    size, left = values_and_left(large, _added(small.model, large.model, embedding))
-    return Calibration(count, size, left) if np.isfinite(size) else None
+    size, left = values_and_left(large, added)
+    return Calibration(len(added), left if restricted else size, left) if np.isfinite(size) else None

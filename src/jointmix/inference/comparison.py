@@ -225,7 +225,7 @@ def _by_simulation(test: _Test, null: _Null, large: Compared, simulation: Simula
 
 def _by_formula(test: _Test, error: float, null: _Null, large: Compared) -> _Test:
     n_boundary = null.embedding.n_boundary
-    calibrated = calibration(null.fit.given, large.given, null.embedding)
+    calibrated = calibration(null.fit.given, large.given, null.embedding, restricted=large.reml)
     tail = (
         calibrated.p_value if calibrated else partial(_p_value, df=int(test.df), on_boundary=n_boundary > 0)
     )

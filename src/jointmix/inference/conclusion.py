@@ -14,8 +14,8 @@ from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
-from jointmix.estimation.restriction import restricted
 from jointmix.inference.estimates import Reported
+from jointmix.inference.linear_changes import linear_changes
 from jointmix.inference.sandwich import sandwich
 from jointmix.inference.shortfall import changes_and_shortfall, has_ample_groups
 from jointmix.inference.training import Training
@@ -57,21 +57,6 @@ def _resting_on_flat(solution: Solution, flat: Array, n_fixed: int) -> list[Arra
     return found
 
 
-def _cov_changes(model: Model, solution: Solution, cov: Array) -> Array:
-    """A linear model's, from the slopes of its information."""
-    at, objective, n_fixed = solution.at, solution.objective, model.fixed_effects.n_fixed
-    slopes = at.information_slopes
-    if slopes is None:
-        point = model.parameters.at(at.working)
-        found = restricted(
-            model.fixed_effects, point, at.hessian, objective.pool, objective.blocks, at.states
-        )
-        slopes = found.information_slopes
-    variances, axes = np.linalg.eigh(cov[n_fixed:, n_fixed:])
-    fixed = np.linalg.inv(-at.hessian[:n_fixed, :n_fixed])
-    return np.asarray(fixed @ np.tensordot((axes * np.sqrt(np.maximum(variances, 0))).T, slopes, 1) @ fixed)
-
-
 def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates:
     clustered = model.spec.cluster is not None
     at, curvature = solution.at, Curvature.of(solution.at)
@@ -108,7 +93,7 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
     if model.transitions or model.spec.df == "normal":
         return estimates
     if model.spec.linear:
-        return replace(estimates, cov_changes=_cov_changes(model, solution, cov))
+        return replace(estimates, cov_changes=linear_changes(model, solution, cov))
     if has_ample_groups(model, counts) or not solution.converged:
         return estimates
     changes, shortfall = changes_and_shortfall(model, solution, cov, counts["weighted_responses"])

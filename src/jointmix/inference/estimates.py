@@ -149,7 +149,8 @@ class Reported(NamedTuple):
             self.values[residual], errors[residual], critical[residual], residual_sample(residual.sum())
         )
         if (random := parts == "random").any():
-            sample = effect_sample(self.estimates, self.gradients[(self.scales == "tested") & (errors > 0)])
+            tested = (self.scales == "tested") & (errors > 0)
+            sample = effect_sample(self.estimates, self.gradients[tested], parts[tested] == "dispersion")
             known = (self.values[random], errors[random], critical[random], sample)
             is_sd = self.scales[random] == "log"
             limits[:, random] = np.where(is_sd, sd_limits(*known), correlation_limits(*known))

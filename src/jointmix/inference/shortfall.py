@@ -3,10 +3,13 @@
 Both come from the working linear model. With J the information on the variances, they vary by J⁻¹, as in
 Satterthwaite's rule. Maximum likelihood leaves them short by J⁻¹ g, where g is the score that REML adds.
 And the covariance of the fixed effects leaves out that the variances were estimated.
+
+The variances are Λ, the scale of V as a whole, and under a dispersion formula the *stretches* of W⁻¹.
 """
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +18,13 @@ from jointmix.arrays import Array, added, bounds_of
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.pool import Held
 from jointmix.inference.whitening import in_shares, root_of, symmetric_power
-from jointmix.inference.working_model import WorkingModel, fixed_directions, scaled_factor
+from jointmix.inference.working_model import WorkingModel, fixed_directions, n_dispersion_terms, scaled_factor
 from jointmix.likelihood.block import Block, State
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
 from jointmix.models.model import Model
+from jointmix.models.predictor import DISPERSION
 
 # With this many groups for each fixed effect, the rule would widen an interval by under 0.4%.
 _AMPLE_GROUPS = 300
@@ -29,7 +33,10 @@ _FLOOR, _STEP = 1e-5, 1e-6
 # How firmly a variance that is pressed against zero counts as known. Chosen in benchmarks/levels.py.
 _FIRMNESS = 2.0
 _LEAST_RATIO = 1e-3
+# A mixture of stretches with less variance than this is the constant.
+_CONSTANT = 1e-9
 _TINY = 1e-12
+_NO_CURVATURE = 1e-200
 
 
 class _Part(NamedTuple):
@@ -50,6 +57,9 @@ class _FixedSums(NamedTuple):
     information: Array
     #: For each move, Xᵀ V⁻¹ D V⁻¹ X, by which that falls.
     falls: Array
+    #: The same for each stretch, and the stretches' cross-products.
+    stretched_falls: Array
+    stretch_products: Array
 
 
 class _RandomSums(NamedTuple):
@@ -112,18 +122,33 @@ def _moved(rows: WorkingModel, moves: Array, columns: Array) -> Iterator[Array]:
             yield rows.structure.to_rows(np.dot(rows.random, move), shared)
 
 
+def _stretched(rows: WorkingModel, stretches: Array, columns: Array) -> Iterator[Array]:
+    """D times the columns, where D is W⁻¹ times each of these columns of `stretches`."""
+    for stretch in stretches.T:
+        yield columns * (stretch / np.maximum(rows.curvatures, _NO_CURVATURE))[:, None]
+
+
 def _fixed_sums(factor: Array, moves: Array, part: _Part) -> _FixedSums:
     rows, weights, within, _ = part
+    row_weights = weights[rows.subjects, None]
     whitened = rows.whitened(factor, rows.fixed)
-    weighted = (whitened * weights[rows.subjects, None]).T
+    weighted = (whitened * row_weights).T
     falls = [weighted @ moved for moved in _moved(rows, moves, whitened)]
-    return _FixedSums(within + weighted @ rows.fixed, np.reshape(falls, (len(moves), *within.shape)))
+    stretched_falls = [weighted @ moved for moved in _stretched(rows, rows.stretches, whitened)]
+    return _FixedSums(
+        within + weighted @ rows.fixed,
+        np.reshape(falls, (len(falls), *within.shape)),
+        np.reshape(stretched_falls, (len(stretched_falls), *within.shape)),
+        (rows.stretches * row_weights).T @ rows.stretches,
+    )
 
 
-def _twice_moved(factor: Array, moves: Array, part: _Part) -> Array:
-    """The sum over these moves of Xᵀ V⁻¹ D V⁻¹ D V⁻¹ X."""
-    rows, total = part.rows, np.zeros(part.within.shape)
-    for moved in _moved(rows, moves, rows.whitened(factor, rows.fixed)):
+def _twice_moved(factor: Array, moves: Array, mixtures: Array, part: _Part) -> Array:
+    """The sum of Xᵀ V⁻¹ D V⁻¹ D V⁻¹ X over these moves, and these `mixtures` of the stretches."""
+    rows = part.rows
+    total = np.zeros(part.within.shape)
+    whitened = rows.whitened(factor, rows.fixed)
+    for moved in chain(_moved(rows, moves, whitened), _stretched(rows, rows.stretches @ mixtures.T, whitened)):
         total += (moved * part.weights[rows.subjects, None]).T @ rows.whitened(factor, moved)
     return total
 
@@ -176,10 +201,13 @@ def _sketched(model: Model, working: Array, chunk: Chunk, block: Block, state: S
 
 
 def _parts(model: Model, solution: Solution) -> list[Held]:
-    """One factor's groups, which are few unless they are ample, make a single small part."""
+    """One factor's groups, which are few unless they are ample, make a single small part.
+
+    That mixes a group's rows, which a dispersion formula must tell apart.
+    """
     at, pool = solution.at, solution.objective.pool
     held = solution.objective.chunks, solution.objective.blocks, at.states
-    if len(model.levels) != 1:
+    if len(model.levels) != 1 or model.submodels[0].spec.dispersion:
         return pool.keep(partial(_whole, model, at.working), *held)
     sketches, scores = zip(*pool.run(partial(_sketched, model, at.working), *held), strict=True)
     sketch = Sketch.joined(sketches)
@@ -212,30 +240,63 @@ def _root_of_inverse(information: Array) -> Array:
     return np.asarray(symmetric_power(information / np.outer(scales, scales), -0.5) / scales)
 
 
+def _stretch_errors(products: Array, freedom: float) -> Array:
+    """Mixtures of the stretches that have a mean of zero: one standard error in each independent direction.
+
+    The rows are taken to share the `freedom` that the effects leave equally.
+    """
+    if not products.size:
+        return products
+    n_rows = products[0, 0]
+    centring = np.eye(len(products))
+    centring[:, 0] -= products[0] / n_rows
+    spreads, axes = np.linalg.eigh(centring @ products @ centring.T / n_rows)
+    varies = spreads > _CONSTANT
+    return np.asarray((axes[:, varies] / np.sqrt(spreads[varies] * max(freedom, 1) / 2)).T @ centring)
+
+
+def _unbiased_part(model: Model, fixed: _FixedSums, inverse: Array) -> Array:
+    """For each stretch, what the dispersion's rows add to the score of REML, though their W is known."""
+    own = slice(len(inverse) - n_dispersion_terms(model), None)
+    return np.asarray(np.tensordot(fixed.stretched_falls[:, own, own], inverse[own, own], 2) / 2)
+
+
 def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: float) -> tuple[Array, Array]:
     """`Estimates.cov_changes` and `Estimates.cov_shortfall`."""
-    pool, parts, moves = solution.objective.pool, _parts(model, solution), _moves(model)
+    pool = solution.objective.pool
+    parts = _parts(model, solution)
+    moves = _moves(model)
+    submodel = model.submodels[0]
     factor = scaled_factor(model, solution.objective.natural(solution.at.working))
+    covariance = factor @ factor.T
     fixed = _FixedSums(*added(pool.run(partial(_fixed_sums, factor, moves), parts)))
     random = _RandomSums(*added(pool.run(partial(_random_sums, factor, moves), parts)))
+    inverse = symmetric_power(fixed.information, -1)
+    unbiased = _unbiased_part(model, fixed, inverse)
 
     falls = fixed.falls
+    scores = np.tensordot(falls, inverse, 2) / 2
     on_variances = -np.tensordot(random.expected_slopes, moves, ([1, 2], [1, 2])) / 2
-    on_variances = (on_variances + on_variances.T) / 2 + _held_at_zero(random, factor @ factor.T, moves)
-    if model.submodels[0].family.dispersions:
-        # A dispersion frees the scale of V as a whole.
+    on_variances = (on_variances + on_variances.T) / 2 + _held_at_zero(random, covariance, moves)
+    if submodel.family.dispersions:
+        # A dispersion frees the scale of V as a whole. Its own effects take nothing from the mean's rows.
+        n_values = n_rows + random.n_groups[submodel.predictors[DISPERSION].effects].sum()
         across = np.tensordot(moves, random.expected, 2)[:, None] / 2
-        on_variances = np.block([[on_variances, across], [across.T, np.full((1, 1), n_rows / 2)]])
+        on_variances = np.block([[on_variances, across], [across.T, np.full((1, 1), n_values / 2)]])
         falls = np.concatenate([falls, fixed.information[None]])
-    errors, inverse = _root_of_inverse(on_variances), symmetric_power(fixed.information, -1)
-    falls = np.tensordot(errors, falls, 1)
-    biases = np.tensordot(falls, inverse, 2) / 2
+        scores = np.append(scores, np.vdot(fixed.information, inverse) / 2 - unbiased[:1].sum())
+    errors = _root_of_inverse(on_variances)
+    absorbed = (random.expected @ covariance).diagonal()[submodel.mean.effects].sum()
+    mixtures = _stretch_errors(fixed.stretch_products, n_rows - absorbed)
+    stretched = np.tensordot(mixtures, fixed.stretched_falls, 1)
+    falls = np.concatenate([np.tensordot(errors, falls, 1), stretched])
+    biases = np.append(errors @ scores, np.tensordot(stretched, inverse, 2) / 2 - mixtures @ unbiased)
 
     # Weighting by estimated variances adds Kackar and Harville's term, which the scale of V has no part in.
     # It counts twice, as in Kenward and Roger's rule: the plug-in covariance is also biased by that much.
     steps = errors[:, : len(moves)]
-    twice = pool.run(partial(_twice_moved, factor, np.tensordot(steps, moves, 1)), parts)
-    once = np.tensordot(steps, fixed.falls, 1)
+    twice = pool.run(partial(_twice_moved, factor, np.tensordot(steps, moves, 1), mixtures), parts)
+    once = np.concatenate([np.tensordot(steps, fixed.falls, 1), stretched])
     shortfall = np.tensordot(biases, falls, 1) + 2 * (sum(twice) - (once @ inverse @ once).sum(axis=0))
 
     # The fit's covariance changes by the same shares as the working model's.

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Mask
 from jointmix.inference.freedom import degrees_of_freedom, values_and_left
 from jointmix.models.estimates import Estimates
+from jointmix.models.predictor import DISPERSION
 
 # A residual SD that is known less well than from this many values is taken as a difference of variances.
 _FEWEST_RESIDUALS = 5.0
@@ -25,12 +26,8 @@ class Sample(NamedTuple):
     used: Array
 
 
-def effect_sample(estimates: Estimates, coefficients: Array) -> Sample:
-    """For the random effects' SDs and then their correlations, given the gradients of the coefficients."""
-    counts, effects = estimates.counts, estimates.model.effects
-    repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
-    groups = repeats * np.array([counts["groups"][level] for level in effects.levels], float)
-    groups = np.append(groups, groups[np.nonzero(np.triu(effects.free, 1))[0]])
+def _n_used(estimates: Estimates, coefficients: Array, groups: Array) -> Array:
+    """How many of these numbers of groups a predictor uses, given the gradients of its coefficients."""
     # A coefficient that varies only between groups has the degrees of freedom that they have left.
     df = degrees_of_freedom(estimates, coefficients)
     used = groups - np.nanmin(df, initial=np.inf)
@@ -38,7 +35,21 @@ def effect_sample(estimates: Estimates, coefficients: Array) -> Sample:
         # Those have been lowered to make up for a short variance, and would count too many as used.
         size, left = values_and_left(estimates, coefficients[[np.nanargmin(df)]])
         used = np.minimum(used, size - left)
-    used = np.minimum(np.clip(used, 1, max(len(coefficients), 1)), groups - 1)
+    return np.asarray(np.minimum(np.clip(used, 1, max(len(coefficients), 1)), groups - 1))
+
+
+def effect_sample(estimates: Estimates, coefficients: Array, in_dispersion: Mask) -> Sample:
+    """For the random effects' SDs and then their correlations, given the gradients of the coefficients."""
+    counts = estimates.counts
+    effects = estimates.model.effects
+    repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
+    groups = repeats * np.array([counts["groups"][level] for level in effects.levels], float)
+    used = _n_used(estimates, coefficients[~in_dispersion], groups)
+    if (own := effects.roles == DISPERSION).any():
+        used[own] = _n_used(estimates, coefficients[in_dispersion], groups[own])
+    one, other = np.nonzero(np.triu(effects.free, 1))
+    groups = np.append(groups, groups[one])
+    used = np.append(used, np.maximum(used[one], used[other]))
     # REML has already allowed for those that were used.
     return Sample(groups - used, 0 * used) if estimates.model.restriction else Sample(groups, used)
 

@@ -64,6 +64,7 @@ class Effects:
         self.names = [name for _, name in named]
         self.owners = np.array([one.owner for one, _ in named], dtype=object)
         self.levels = np.array([one.level for one, _ in named], dtype=object)
+        self.roles = np.array([one.role for one, _ in named], dtype=object)
         self._check()
         several_levels = len(set(self.levels)) > 1
         several_submodels = len({one.submodel for one in brackets}) > 1
