@@ -55,6 +55,13 @@ def welch(rng, n_groups):
     return misses(glmm("y ~ arm", table, dispersion="~ arm"), {"arm": 0, "dispersion: arm": ARM_EFFECT})
 
 
+def meta(rng, n_groups):
+    """A random-effects meta-analysis: a row a group, with a known SD."""
+    table = pd.DataFrame({"g": range(n_groups), "se": rng.uniform(0.2, 1, n_groups)})
+    table["y"] = rng.normal(0, np.hypot(table.se, MEAN_SD))
+    return misses(glmm("y ~ 1 + (1 | g)", table, dispersion="~ 0 + offset(log(se))"), {"Intercept": 0})
+
+
 def fixed(rng, n_groups):
     table = draw(rng, n_groups, arm_effect=ARM_EFFECT)
     return misses(glmm("y ~ arm + x + (1 | g)", table, dispersion="~ arm + x"), UNEVEN)
@@ -121,7 +128,7 @@ def compared(rng, n_groups):
 
 DESIGNS = {
     design.__name__: design
-    for design in (welch, fixed, gamma, counts, random, needless, robust, weighted, compared)
+    for design in (welch, meta, fixed, gamma, counts, random, needless, robust, weighted, compared)
 }
 
 

@@ -65,4 +65,7 @@ def calibration(
     if len(added) != len(large.working) - len(small.working):
         return None
     size, left = values_and_left(large, added)
-    return Calibration(len(added), left if restricted else size, left) if np.isfinite(size) else None
+    if restricted:
+        # The fixed effects have used none. This n gives Bartlett's correction for equal variances.
+        size = left + len(added) / 2
+    return Calibration(len(added), size, left) if np.isfinite(size) else None

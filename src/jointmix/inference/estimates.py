@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Mask
 from jointmix.errors import FormulaError, first_few, suggestion
 from jointmix.estimation.newton import FLAT
 from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
-from jointmix.inference.spreads import correlation_limits, effect_sample, residual_sample, sd_limits
+from jointmix.inference.spreads import are_tied, correlation_limits, effect_sample, errors_if_free, residual_sample, sd_limits
 from jointmix.models.estimates import Estimates
 from jointmix.models.quantities import gradients_of, name_of
 
@@ -149,12 +149,20 @@ class Reported(NamedTuple):
             self.values[residual], errors[residual], critical[residual], residual_sample(residual.sum())
         )
         if (random := parts == "random").any():
-            tested = (self.scales == "tested") & (errors > 0)
-            sample = effect_sample(self.estimates, self.gradients[tested], parts[tested] == "dispersion")
-            known = (self.values[random], errors[random], critical[random], sample)
-            is_sd = self.scales[random] == "log"
-            limits[:, random] = np.where(is_sd, sd_limits(*known), correlation_limits(*known))
+            limits[:, random] = self._effect_limits(random, critical[random])
         return limits
+
+    def _effect_limits(self, random: Mask, critical: Array) -> Array:
+        """Of the random effects' SDs, and then their correlations."""
+        tested = (self.scales == "tested") & (self.errors > 0)
+        in_dispersion = np.array(self.parts)[tested] == "dispersion"
+        sample = effect_sample(self.estimates, self.gradients[tested], in_dispersion)
+        values = self.values[random]
+        errors = self.errors[random]
+        tied = np.flatnonzero(are_tied(self.estimates))
+        errors[tied] = errors_if_free(values, errors, sample)[tied]
+        known = (values, errors, critical, sample)
+        return np.where(self.scales[random] == "log", sd_limits(*known), correlation_limits(*known))
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         with np.errstate(all="ignore"):

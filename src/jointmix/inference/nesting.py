@@ -182,7 +182,7 @@ def _unidentified(
         grows = rank < len(own) or read not in mine or len(mine[read].indices) < len(theirs[read].indices)
         flat = not _has_random_trend(small.submodels[places.index(marker)].mean, small.spec.time)
         if grows and (n_links > rank or (link.kind.needs_trend and flat)):
-            return f"the links to {link.marker}"
+            return f"the links to {'' if role == MEAN else f'the {role} of '}{link.marker}"
     return ""
 
 

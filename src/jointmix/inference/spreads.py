@@ -17,6 +17,8 @@ from jointmix.models.predictor import DISPERSION
 
 # A residual SD that is known less well than from this many values is taken as a difference of variances.
 _FEWEST_RESIDUALS = 5.0
+# An eigenvalue of the correlations that is below this is zero.
+_NO_VARIANCE = 1e-6
 
 
 class Sample(NamedTuple):
@@ -58,8 +60,31 @@ def residual_sample(count: int) -> Sample:
     return Sample(np.full(count, _FEWEST_RESIDUALS), np.zeros(count))
 
 
+def are_tied(estimates: Estimates) -> Mask:
+    """Which effects the fit makes an exact combination of others, as a correlation of ±1 does."""
+    model = estimates.model
+    factor = model.effects.factor(estimates.natural)
+    present = ~model.vanished(estimates.natural)
+    units = factor[present] / np.linalg.norm(factor[present], axis=1)[:, None]
+    sizes, axes = np.linalg.eigh(units @ units.T)
+    tied = present.copy()
+    tied[present] = np.square(axes[:, sizes < _NO_VARIANCE]).sum(axis=1) > _NO_VARIANCE
+    return tied
+
+
+def errors_if_free(values: Array, errors: Array, sample: Sample) -> Array:
+    """For the SDs of tied effects, whose own errors leave out the variance that the fit holds at zero.
+
+    Such an SD is a regression coefficient on the other effects. Its squared error is the noise plus half
+    its own square, over the number of groups, which gives the variance of what a group shows.
+    """
+    totals = sample.size * errors**2 + values**2 / 2
+    return np.asarray(totals / (values * np.sqrt(2 * sample.size)))
+
+
 def sd_limits(values: Array, errors: Array, critical: Array, sample: Sample) -> Array:
-    variances, variance_errors = values**2, 2 * values * errors
+    variances = values**2
+    variance_errors = 2 * values * errors
     size = np.maximum(sample.size, 2 * (variances / variance_errors) ** 2)
     totals = variance_errors * np.sqrt(size / 2)
     quantiles = special.chdtri(size - sample.used, special.ndtr(np.array([-critical, critical])))
