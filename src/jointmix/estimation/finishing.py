@@ -6,7 +6,16 @@ from functools import partial
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.estimation.newton import DIFFERENCE, Curvature, Evaluate, differenced, is_finite, maximise
+from jointmix.estimation.newton import (
+    DIFFERENCE,
+    RULE_ERROR,
+    Ascent,
+    Curvature,
+    Evaluate,
+    differenced,
+    is_finite,
+    maximise,
+)
 from jointmix.estimation.objective import Evaluation
 from jointmix.estimation.pool import Held
 
@@ -15,6 +24,11 @@ _WEAK = 10.0
 MOST_POLISHES = 8
 # The gradient may be this share of the weakest curvature; more if that is above one, and so changes slowly.
 _SHARE = 3e-4
+# Without an analytic Hessian: how often to take one by differences and go on, and the polishes after that.
+_MOST_ROUNDS = 4
+_DIFFERENCED_POLISHES = 4
+# Under the differenced Hessian, the step that is left may be this many times the precision.
+_SLACK = 10
 
 
 def last_step(at: Evaluation) -> Evaluation:
@@ -36,7 +50,7 @@ def polished(evaluate: Evaluate, at: Evaluation, steps: int = MOST_POLISHES) -> 
         if weakest > _WEAK or left < _SHARE * weakest * max(weakest, 1):
             break
         trial = evaluate(last_step(at).working, at.states)
-        if not is_finite(trial) or trial.value < at.value - 0.1:
+        if not is_finite(trial) or trial.value < at.value - RULE_ERROR:
             break
         at = trial
     return at
@@ -46,19 +60,17 @@ def _with_differences(evaluate: Evaluate, which: Array, working: Array, states: 
     return differenced(evaluate, evaluate(working, states), which)
 
 
-def maximise_by_differences(
-    evaluate: Evaluate, at: Evaluation, precision: float, which: Array
-) -> tuple[Evaluation, bool]:
+def maximise_by_differences(evaluate: Evaluate, at: Evaluation, precision: float, which: Array) -> Ascent:
     """For a rule with no analytic Hessian: from a guess at it, ending with differences in `which`."""
-    for _ in range(4):
-        end, _ = maximise(evaluate, at, precision)
+    for _ in range(_MOST_ROUNDS):
+        end = maximise(evaluate, at, precision).at
         at = differenced(evaluate, end._replace(hessian=end.own_hessian), which)
-        if at.gradient @ Curvature.of(at).inverse() @ at.gradient < (10 * precision) ** 2:
-            at = polished(partial(_with_differences, evaluate, which), at, 4)
+        if at.gradient @ Curvature.of(at).inverse() @ at.gradient < (_SLACK * precision) ** 2:
+            at = polished(partial(_with_differences, evaluate, which), at, _DIFFERENCED_POLISHES)
             if not Curvature.of(at).concave:
                 # On a sharply curved ridge, the error of one-sided differences can pass for a saddle.
                 back = differenced(evaluate, at, which, -DIFFERENCE)
                 at = at._replace(hessian=(at.hessian + back.hessian) / 2)
             if Curvature.of(at).concave:
-                return at, True
-    return at, False
+                return Ascent(at, True)
+    return Ascent(at, False)

@@ -17,8 +17,48 @@ FLAT = 1e-3
 NEARLY_FLAT = 1e-2
 #: A working parameter beyond this is on its way to infinity.
 FAR = 1e3
+#: The step of a difference of gradients.
+DIFFERENCE = 1e-5
+# Beyond this a parameter's gradient may be mostly rounding.
 _FAR_OUT = 7.0
-_MOST_STEPS, DIFFERENCE = 100, 1e-5
+_MOST_STEPS = 100
+# The relative error of a Hessian: an exact one, and one from differences.
+_EXACT_ERROR = 1e-9
+_DIFFERENCED_ERROR = 3 * DIFFERENCE
+# A flat direction counts as having at least one part in this many of its rounding error as curvature.
+_NOISE_PARTS = 10
+# A flat direction has been followed far enough when its decrement is this share of the longest last step.
+_FOLLOWED = 1e-2
+
+# The search for a step within the radius: it starts just past the most negative curvature.
+_PAST_SINGULAR = 1.0001
+_MOST_SHIFTS = 30
+_RADIUS_SLACK = 1.05
+# A rank-one update is skipped if the step and the gradient's miss are this near to orthogonal.
+_LEAST_COSINE = 1e-6
+
+# A step is judged by its gain as a share of the predicted one.
+_ACCEPTED = 0.01
+_FAIR = 0.2
+_GOOD = 0.7
+_DISASTROUS = -10
+# The radius: at first; over the length of a good step; and under that of a poor or a disastrous one.
+_FIRST_RADIUS = 1.5
+_GROWTH = 2.5
+_SHRINKAGE = 3
+_SHARP_SHRINKAGE = 8
+
+#: A loss of log-likelihood up to this may be the error of a rule, if the gradient says otherwise.
+RULE_ERROR = 0.1
+# Below this decrement, a step that leaves at most this share of it counts as good whatever its gain.
+_NEAR_TOP = 10
+_CLOSER = 0.6
+# Above this decrement the top is far, and this many failures are borne whatever the patience.
+_FAR_FROM_TOP = 50
+_FAR_PATIENCE = 12
+# A loss beyond this only says that the step was too long, and counts as this much of a failure.
+_LARGE_LOSS = 1
+_PART_FAILURE = 0.25
 
 
 class Curvature(NamedTuple):
@@ -31,7 +71,7 @@ class Curvature(NamedTuple):
     @classmethod
     def of(cls, at: Evaluation) -> "Curvature":
         bends, axes = np.linalg.eigh(-at.hessian)
-        share = 1e-9 if at.exact else 3 * DIFFERENCE
+        share = _EXACT_ERROR if at.exact else _DIFFERENCED_ERROR
         return cls(bends, axes, FLAT + share * (np.abs(at.hessian.diagonal()) @ axes**2))
 
     @property
@@ -60,11 +100,11 @@ def is_finite(at: Evaluation) -> bool:
 
 def _trust_step(bends: Array, slopes: Array, radius: float) -> Array:
     """The best step of the quadratic model within the radius, along its axes."""
-    shift = max(0.0, -1.0001 * float(bends.min()))
-    for _ in range(30):
+    shift = max(0.0, -_PAST_SINGULAR * float(bends.min()))
+    for _ in range(_MOST_SHIFTS):
         step = slopes / (bends + shift)
         length = float(np.linalg.norm(step))
-        if length <= 1.05 * radius:
+        if length <= _RADIUS_SLACK * radius:
             break
         shift += (length / radius - 1) * length**2 / float(step**2 @ (1 / (bends + shift)))
     if bends.min() < 0 and length < radius:
@@ -74,14 +114,19 @@ def _trust_step(bends: Array, slopes: Array, radius: float) -> Array:
     return np.asarray(step)
 
 
-def _updated(before: Evaluation, after: Evaluation) -> tuple[Evaluation, Evaluation]:
+class _Ends(NamedTuple):
+    before: Evaluation
+    after: Evaluation
+
+
+def _updated(before: Evaluation, after: Evaluation) -> _Ends:
     """Both ends of a step, with what their own Hessians miss corrected by the symmetric rank-one update."""
     step, drift = after.working - before.working, after.own_hessian - before.own_hessian
     miss = after.gradient - before.gradient - (before.hessian + drift / 2) @ step
     scale = float(miss @ step)
-    safe = abs(scale) > 1e-6 * np.linalg.norm(miss) * np.linalg.norm(step)
+    safe = abs(scale) > _LEAST_COSINE * np.linalg.norm(miss) * np.linalg.norm(step)
     hessian = before.hessian + (np.outer(miss, miss) / scale if safe else 0)
-    return before._replace(hessian=hessian), after._replace(hessian=hessian + drift)
+    return _Ends(before._replace(hessian=hessian), after._replace(hessian=hessian + drift))
 
 
 def _coming_change(before: Evaluation, at: Evaluation, curvature: Curvature, length: float) -> float:
@@ -118,6 +163,79 @@ def differenced(evaluate: Evaluate, at: Evaluation, which: Array, step: float = 
     return at._replace(hessian=hessian)
 
 
+class _Quadratic(NamedTuple):
+    """The model of the log-likelihood around a point, along the axes of its curvature."""
+
+    curvature: Curvature
+    slopes: Array
+    #: Positive along the flat axes.
+    bends: Array
+    #: The squared length of Newton's step, in standard errors.
+    decrement: float
+
+    @classmethod
+    def of(cls, at: Evaluation) -> "_Quadratic":
+        curvature = Curvature.of(at)
+        slopes = curvature.axes.T @ at.gradient
+        least = np.maximum(np.abs(curvature.bends), curvature.noise / _NOISE_PARTS)
+        bends = np.where(curvature.flat, least, curvature.bends)
+        return cls(curvature, slopes, bends, float(slopes**2 @ (1 / np.abs(bends))))
+
+    @property
+    def has_top(self) -> bool:
+        return bool(self.bends.min() > 0)
+
+    @property
+    def flat_decrement(self) -> float:
+        flat = self.curvature.flat
+        return float(self.slopes[flat] ** 2 @ (1 / self.bends[flat]))
+
+    def is_within(self, length: float) -> bool:
+        """Whether Newton's step is shorter than this along each axis that is not flat."""
+        return bool((np.abs(self.slopes / self.bends)[~self.curvature.flat] < length).all())
+
+    def gain_of(self, step: Array) -> float:
+        return float(self.slopes @ step - self.bends @ step**2 / 2)
+
+    def is_closer(self, trial: Evaluation) -> bool:
+        """Whether, near the top, the trial's gradient is clearly the smaller."""
+        if not (self.decrement < _NEAR_TOP and self.has_top):
+            return False
+        slopes = self.curvature.axes.T @ trial.gradient
+        return float(slopes**2 @ (1 / self.bends)) < _CLOSER * self.decrement
+
+
+class _Outcome(NamedTuple):
+    """Of a step: what it gained, what the model said that it would, and whether it came closer anyway."""
+
+    gain: float
+    predicted: float
+    closer: bool
+
+    def reaches(self, share: float) -> bool:
+        return self.gain > share * self.predicted or self.closer
+
+    def next_radius(self, radius: float, length: float) -> float:
+        if self.reaches(_GOOD):
+            return max(radius, _GROWTH * length)
+        if self.gain < _FAIR * self.predicted:
+            return length / (
+                _SHRINKAGE if self.gain > _DISASTROUS * abs(self.predicted) else _SHARP_SHRINKAGE
+            )
+        return radius
+
+    def next_failures(self, failures: float) -> float:
+        if not self.reaches(_ACCEPTED):
+            # A small loss may be the rule's error, which shorter steps will not cure.
+            return failures + (1 if self.gain > -_LARGE_LOSS else _PART_FAILURE)
+        return max(failures - 1, 0) if self.reaches(_FAIR) else failures
+
+
+class Ascent(NamedTuple):
+    at: Evaluation
+    converged: bool
+
+
 def maximise(
     evaluate: Evaluate,
     at: Evaluation,
@@ -126,8 +244,8 @@ def maximise(
     patience: int = 8,
     steps: int = _MOST_STEPS,
     steady: float = 0.0,
-) -> tuple[Evaluation, bool]:
-    """Go on until the next step is shorter than `precision` standard errors. Says whether it got there.
+) -> Ascent:
+    """Go on until the next step is shorter than `precision` standard errors.
 
     The step must also be shorter than `longest`; `patience` is how many may fail near the top.
     A longer step may be left to the caller if it will change standard errors by a share below `steady`.
@@ -135,43 +253,36 @@ def maximise(
     The gradient is that of the true likelihood, which a rule's value follows only up to the rule's
     error. So near the top a step that shrinks the gradient is taken even if the value falls a little.
     """
-    radius, failures, before = 1.5, 0.0, None
+    radius = _FIRST_RADIUS
+    failures = 0.0
+    before = None
     for _ in range(min(steps, _MOST_STEPS)):
-        curvature = Curvature.of(at)
-        flat, slopes = curvature.flat, curvature.axes.T @ at.gradient
-        bends = np.where(flat, np.maximum(np.abs(curvature.bends), curvature.noise / 10), curvature.bends)
-        decrement = float(slopes**2 @ (1 / np.abs(bends)))
-        near = decrement < precision**2 and bends.min() > 0
+        model = _Quadratic.of(at)
+        precise = model.decrement < precision**2
         # An estimate on its way to infinity takes long steps that gain nothing; follow it until it is flat.
-        followed = slopes[flat] ** 2 @ (1 / bends[flat]) < 1e-2 * longest
-        if near and followed and (np.abs(slopes / bends)[~flat] < longest).all():
-            return at, True
-        if steady and before is not None and followed and bends.min() > 0:
-            change = _coming_change(before, at, curvature, decrement**0.5)
-            if change < steady and change * decrement**0.5 < precision:
-                return at, True
-        step = _trust_step(bends, slopes, radius)
-        predicted, length = float(slopes @ step - bends @ step**2 / 2), float(np.linalg.norm(step))
-        if failures >= (patience if decrement < 50 else 12) or np.abs(at.working).max() > FAR:
-            return at, near or (decrement < precision**2 and predicted < precision**2)
-        trial = evaluate(at.working + curvature.axes @ step, at.states)
+        settled = model.has_top and model.flat_decrement < _FOLLOWED * longest
+        if settled and precise and model.is_within(longest):
+            return Ascent(at, True)
+        if settled and steady and before is not None:
+            left = model.decrement**0.5
+            change = _coming_change(before, at, model.curvature, left)
+            if change < steady and change * left < precision:
+                return Ascent(at, True)
+
+        step = _trust_step(model.bends, model.slopes, radius)
+        predicted = model.gain_of(step)
+        most_failures = patience if model.decrement < _FAR_FROM_TOP else _FAR_PATIENCE
+        if failures >= most_failures or np.abs(at.working).max() > FAR:
+            return Ascent(at, precise and (model.has_top or predicted < precision**2))
+
+        trial = evaluate(at.working + model.curvature.axes @ step, at.states)
         gain = trial.value - at.value if is_finite(trial) else -np.inf
-        closer = (
-            decrement < 10
-            and gain > -0.1
-            and bends.min() > 0
-            and float((curvature.axes.T @ trial.gradient) ** 2 @ (1 / bends)) < 0.6 * decrement
-        )
-        if gain > 0.7 * predicted or closer:
-            radius = max(radius, 2.5 * length)
-        elif gain < 0.2 * predicted:
-            radius = length / (3 if gain > -10 * abs(predicted) else 8)
-        if gain > 0.01 * predicted or closer:
-            before, at = (at, trial) if trial.exact else (None, _updated(at, trial)[1])
-            failures = max(failures - 1, 0) if gain > 0.2 * predicted or closer else failures
-        else:
-            # A large loss only says that the step was too long; a small one may be the rule's error.
-            failures += 1 if gain > -1 else 0.25
-            if not trial.exact and gain > -10 * predicted:
-                at = _updated(at, trial)[0]
-    return at, False
+        outcome = _Outcome(gain, predicted, gain > -RULE_ERROR and model.is_closer(trial))
+        radius = outcome.next_radius(radius, float(np.linalg.norm(step)))
+        failures = outcome.next_failures(failures)
+        if outcome.reaches(_ACCEPTED):
+            before = at if trial.exact else None
+            at = trial if trial.exact else _updated(at, trial).after
+        elif not trial.exact and gain > _DISASTROUS * predicted:
+            at = _updated(at, trial).before
+    return Ascent(at, False)

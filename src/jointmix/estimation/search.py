@@ -1,6 +1,7 @@
 """The best of the maxima that several starting points lead to."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from jointmix.arrays import Array
@@ -13,6 +14,8 @@ from jointmix.estimation.objective import Evaluation
 SAME_HEIGHT = 0.005
 # A coarse rule's value at its maximum is only as good as the rule.
 _SAME_SHARE = 1e-6
+# Finished fits are accurate, so a smaller gap tells two of them apart.
+_LOWER = SAME_HEIGHT / 10
 _MOST_FINISHED = 3
 # So far below the best, a rough maximum is not worth finishing. A coarse rule errs by a little for each term.
 _HOPELESS, _HOPELESS_A_TERM = 10.0, 0.02
@@ -39,6 +42,16 @@ def _is_better(new: Solution, old: Solution) -> bool:
     return mine > theirs
 
 
+def _first_finished(
+    peaks: Sequence[Evaluation], finish: Callable[[Array], Solution]
+) -> tuple[Solution, Sequence[Evaluation]]:
+    """The fit from the highest peak that gives one, with that peak and those below it."""
+    for place, peak in enumerate(peaks[:-1]):
+        with suppress(FitError):
+            return finish(peak.working), peaks[place:]
+    return finish(peaks[-1].working), peaks[-1:]
+
+
 def best_maximum(
     starts: Sequence[Array],
     climb: Callable[[Array], Evaluation],
@@ -47,10 +60,12 @@ def best_maximum(
 ) -> Solution:
     """`climb` goes to a maximum under a coarse rule, and `finish` makes a whole fit."""
     peaks = rough_maxima(starts, climb)
-    best = finish(peaks[0].working if peaks else starts[0])
+    if not peaks:
+        return finish(starts[0])
+    best, (top, *rest) = _first_finished(peaks, finish)
     others = []
-    for peak in peaks[1:]:
-        if peak.value < peaks[0].value - _HOPELESS - _HOPELESS_A_TERM * n_terms:
+    for peak in rest:
+        if peak.value < top.value - _HOPELESS - _HOPELESS_A_TERM * n_terms:
             others.append(Maximum(peak.value, peak.working))
             continue
         try:
@@ -61,5 +76,5 @@ def best_maximum(
             best, other = other, best
         if other.converged:
             others.append(Maximum(other.at.value, other.at.working))
-    lower = [one for one in others if one.llf < best.at.value - SAME_HEIGHT / 10]
+    lower = [one for one in others if one.llf < best.at.value - _LOWER]
     return replace(best, other_maxima=tuple(sorted(lower, key=lambda one: -one.llf)))

@@ -102,7 +102,7 @@ class Profiler:
 
         # A nudge, since on a boundary the quantity has no gradient to leave by.
         at = penalised(near.working + 1e-3 * np.sin(np.arange(1.0, len(near.working) + 1)), near.states)
-        at = maximise(penalised, at, 2e-3, longest=np.inf)[0] if is_finite(at) else at
+        at = maximise(penalised, at, 2e-3, longest=np.inf).at if is_finite(at) else at
         value = self._value_and_gradient(at.working)[0]
         pull = stiffness * (value - target)
         fall = self._top - at.value - pull**2 / stiffness / 2
