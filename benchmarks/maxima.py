@@ -11,9 +11,9 @@ from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import is_finite, maximise
 from jointmix.estimation.pool import serial_blas
 from jointmix.models.fitting import finish
-from tests import two_maxima
+from tests import two_maxima, uneven_maxima
 
-N_SCANNED, N_RESTARTED = 1000, 100
+N_SCANNED, N_RESTARTED, N_UNEVEN = 1000, 100, 50
 # A data set is kept if the first few starts show several maxima.
 FEW_STARTS, N_STARTS = 20, 200
 #: Log-likelihoods this close are one maximum.
@@ -45,7 +45,7 @@ def restarted_maxima(fit, seed, n_starts):
     for _ in range(n_starts):
         at = objective.evaluate(random_start(training.estimates.model, rng), scheme, objective.states)
         if is_finite(at):
-            at = maximise(evaluator(objective, scheme), at, 0.05, np.inf, steps=60)[0]
+            at = maximise(evaluator(objective, scheme), at, 0.05, np.inf, steps=60).at
             ends[round(at.value, 1)] = at.working
     heights = []
     for rough in sorted(ends, reverse=True)[:5]:
@@ -79,12 +79,23 @@ def restarted(kind):
             yield seed, fit.llf, restarted_maxima(fit, seed, N_STARTS)
 
 
+def uneven(kind):
+    """With a dispersion formula. Every data set counts, against few starts."""
+    for seed in range(N_UNEVEN):
+        fit = fitted(uneven_maxima.case(kind, seed))
+        yield seed, fit.llf, restarted_maxima(fit, seed, FEW_STARTS)
+
+
+def study(kind):
+    if kind in uneven_maxima.KINDS:
+        return uneven(kind)
+    return islice(scanned(), N_SCANNED) if kind == "intercept" else islice(restarted(kind), N_RESTARTED)
+
+
 def main(kinds):
-    for kind in kinds or two_maxima.KINDS:
-        results = list(
-            islice(scanned(), N_SCANNED) if kind == "intercept" else islice(restarted(kind), N_RESTARTED)
-        )
-        missed = [seed for seed, llf, heights in results if llf < heights[0] - SAME]
+    for kind in kinds or [*two_maxima.KINDS, *uneven_maxima.KINDS]:
+        results = list(study(kind))
+        missed = [seed for seed, llf, heights in results if llf < max(heights, default=llf) - SAME]
         print(f"{kind}: the best in {len(results) - len(missed)} of {len(results)}; missed seeds {missed}")
 
 

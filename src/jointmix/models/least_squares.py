@@ -73,13 +73,17 @@ class Start(NamedTuple):
     def groups(self) -> list[Group]:
         return [one.group for one in self.predictors.values()]
 
+    def auxiliary_changes(self, sd: float) -> Array:
+        """How far each auxiliary predictor must move from here, for noise with this SD in `unit`s."""
+        here = _levels(self.submodel, _NOISE_SHARE * self.residual_sd)
+        return np.asarray(_levels(self.submodel, sd * self.unit) - here)
+
     def working_for(self, coefficients: Array, sd: float) -> Array:
         """Its working parameters, from a fit of the scaled design to what least squares left, in `unit`s."""
         submodel = self.submodel
         if submodel.ordered:
             coefficients = submodel.ordered.working_for(coefficients)
-        changes = _levels(submodel, sd * self.unit) - _levels(submodel, _NOISE_SHARE * self.residual_sd)
-        pairs = zip(changes, submodel.auxiliary, strict=True)
+        pairs = zip(self.auxiliary_changes(sd), submodel.auxiliary, strict=True)
         return np.concatenate(
             [coefficients, *(change * self.predictors[one.role].raising for change, one in pairs)]
         )

@@ -4,7 +4,7 @@ Each response is put on the scale of its predictor and surveyed as a linear mixe
 factor at a time.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,11 @@ from jointmix.errors import DataError
 from jointmix.likelihood.sketch import Sketch
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.determined import check_residual_variation
+from jointmix.models.favourites import favourites, has_odd_groups
 from jointmix.models.least_squares import Start
 from jointmix.models.model import Model
 from jointmix.models.other_factors import is_within, set_aside
-from jointmix.models.predictor import MEAN
+from jointmix.models.predictor import DISPERSION, MEAN, Predictor
 from jointmix.models.survey import Site, survey
 
 _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
@@ -27,6 +28,8 @@ _QUIET = 0.25
 _SURELY_LEFT = 1e-3
 # In working units, a variance that lets an effect take all that it can.
 _AMPLE = 100.0
+# A variance of the log dispersion under which a group can be far from the rest.
+_UNEVEN = 1.0
 #: Up to this size, further starts cost little.
 FEW_ROWS = 10_000
 
@@ -75,6 +78,11 @@ def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -
     return parts
 
 
+def _first_working(starts: Sequence[Start], index: int) -> int:
+    """The place of a submodel's first working parameter."""
+    return sum(group.matrix.shape[1] for one in starts[:index] for group in one.groups)
+
+
 class _Move(NamedTuple):
     """A site for one submodel and some of its effects."""
 
@@ -85,7 +93,7 @@ class _Move(NamedTuple):
     def applied(self, model: Model, starts: Sequence[Start], working: Array) -> Array:
         working = working.copy()
         own = starts[self.submodel].working_for(self.site.coefficients, self.site.noise_sd)
-        first = sum(group.matrix.shape[1] for one in starts[: self.submodel] for group in one.groups)
+        first = _first_working(starts, self.submodel)
         working[first : first + len(own)] = own
         model.effects.place(working, self.effects, self.site.covariance)
         return working
@@ -132,6 +140,32 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
     return [own for own in moves if own]
 
 
+def _with_variance(model: Model, predictor: Predictor, variance: float, working: Array) -> Array:
+    """With this variance for each of the predictor's effects."""
+    working = working.copy()
+    for owner in dict.fromkeys(model.effects.owners[predictor.effects]):
+        effects = model.effects.of(owner)
+        model.effects.place(working, effects, variance * np.eye(len(effects)))
+    return working
+
+
+def _uneven_starts(
+    model: Model, index: int, starts: Sequence[Start], study: Study, first: Array
+) -> Iterator[Array]:
+    """Changes to the `first` start, in which the dispersion explains what the mean does there."""
+    start = starts[index]
+    place = _first_working(starts, index)
+    for favourite in favourites(model, index, start, study):
+        working = first.copy()
+        own = np.concatenate(favourite)
+        working[place : place + len(own)] = own
+        yield working
+    if has_odd_groups(model, index, start, study):
+        uneven = _with_variance(model, start.submodel.predictors[DISPERSION], _UNEVEN, first)
+        yield uneven
+        yield _with_variance(model, start.submodel.mean, 1 / _AMPLE, uneven)
+
+
 def starting_points(
     model: Model, starts: Sequence[Start], study: Study, restricted: bool = False
 ) -> list[Array]:
@@ -155,7 +189,12 @@ def starting_points(
         # A maximum may need the variances of several factors or markers to be small, or large, together.
         others += [[moves[end] for moves in choices] for end in (0, -1)]
     first = after(leading, np.zeros(model.parameters.n_working))
-    return [first, *(after(moves, first) for moves in others)]
+    for_dispersions = [
+        working
+        for index in range(len(starts))
+        for working in _uneven_starts(model, index, starts, study, first)
+    ]
+    return [first, *(after(moves, first) for moves in others), *for_dispersions]
 
 
 def n_held_at_first(model: Model) -> int:
