@@ -15,6 +15,7 @@ import jointmix as jm
 
 LEVEL = 0.05
 GROUPS = (6, 10, 20, 50)
+SUBJECTS = (100, 300)
 ROWS = 10
 MEAN_SD, DISPERSION_SD, CORRELATION = 0.5, 0.4, 0.3
 #: In the log of the SD.
@@ -122,13 +123,32 @@ def compared(rng, n_groups):
     return {
         "fixed term": rejects(constant, even(dispersion="~ arm")),
         "variance": rejects(constant, even(dispersion="~ (1 | g)")),
-        "term beside a variance": rejects(uneven(dispersion="~ (1 | g)"), uneven(dispersion="~ arm + (1 | g)")),
+        "term beside a variance": rejects(
+            uneven(dispersion="~ (1 | g)"), uneven(dispersion="~ arm + (1 | g)")
+        ),
     }
+
+
+def joint(rng, n_subjects):
+    """Yearly visits for up to 8 years, and a hazard that rises with the marker's level and variability."""
+    covariance = np.array([[1, CORRELATION], [CORRELATION, 1]])
+    level, spread = ([1, DISPERSION_SD] * rng.multivariate_normal([0, 0], covariance, n_subjects)).T
+    death = rng.exponential(np.exp(2.2 - 0.5 * level - 1.0 * spread))
+    subject, year = np.divmod(np.arange(8 * n_subjects), 8)
+    y = rng.normal(level[subject], 0.5 * np.exp(spread[subject]))
+    table = pd.DataFrame({"id": subject, "year": year, "y": y, "death": death[subject]})
+    table = table[table.year < table.death].assign(exit=lambda rows: rows.death.clip(upper=8))
+    event = "Surv(exit, death < 8) ~ value(y) + dispersion(y)"
+    fit = jm.joint(
+        "y ~ 1 + (1 | id)", event, table, "year", dispersion="~ (1 | id)", baseline="weibull", threads=1
+    )
+    truths = {"event: value(y)": 0.5, "event: dispersion(y)": 1.0, "sd(dispersion: Intercept)": DISPERSION_SD}
+    return misses(fit, truths)
 
 
 DESIGNS = {
     design.__name__: design
-    for design in (welch, meta, fixed, gamma, counts, random, needless, robust, weighted, compared)
+    for design in (welch, meta, fixed, gamma, counts, random, needless, robust, weighted, compared, joint)
 }
 
 
@@ -149,7 +169,7 @@ def error_rates(design, n_groups, replicates):
 def main(replicates="500", *designs):
     warnings.simplefilter("ignore", jm.FitWarning)
     for design in designs or DESIGNS:
-        for n_groups in GROUPS:
+        for n_groups in SUBJECTS if design == "joint" else GROUPS:
             rates = error_rates(design, n_groups, int(replicates)).items()
             cells = ", ".join(f"{name}: {rate:.1f} of {count}" for name, (rate, count) in rates)
             print(f"{design}, {n_groups} groups. {cells}", flush=True)

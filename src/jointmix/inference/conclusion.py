@@ -14,6 +14,7 @@ from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
+from jointmix.inference.collapse import check_not_collapsed
 from jointmix.inference.estimates import Reported
 from jointmix.inference.linear_changes import linear_changes
 from jointmix.inference.sandwich import sandwich
@@ -32,6 +33,8 @@ LAPLACE_MATTERS = 0.1
 _LEAST_BEND = 1e-7
 # A log-likelihood or a log variance that moves by less than this has not moved.
 _UNMOVED = 1e-4
+# An estimate is named as moving if its next step is at least this share of the longest, in standard errors.
+_MOVING = 0.7
 
 
 def _flat_directions(curvature: Curvature) -> Array:
@@ -152,7 +155,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
         errors = np.sqrt(np.abs((leverage * reported.gradients).sum(axis=1)))
         known = ~(reported.aliased | reported.boundary | reported.undetermined) & (errors > 0)
         pulls = np.abs(leverage @ solution.at.gradient) / np.where(known, errors, np.inf)
-        moving = reported.undetermined | (pulls >= 0.7 * pulls.max())
+        moving = reported.undetermined | (pulls >= _MOVING * pulls.max())
         message = (
             f"The fit did not converge: {_named(reported, moving)} kept moving. The likelihood may have no "
             "maximum, as when a term separates the outcomes or a variance runs to zero or infinity. "
@@ -186,6 +189,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
 def conclude(
     model: Model, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
 ) -> tuple[Estimates, Training, Reported]:
+    check_not_collapsed(model, solution, loaded.study)
     estimates = estimates_of(model, solution, loaded.study, counts)
     reported = Reported.of(estimates)
     _review(estimates, reported, solution, request)

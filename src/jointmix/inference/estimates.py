@@ -11,7 +11,14 @@ from jointmix.arrays import Array, Mask
 from jointmix.errors import FormulaError, first_few, suggestion
 from jointmix.estimation.newton import FLAT
 from jointmix.inference.freedom import critical_values, degrees_of_freedom, p_values
-from jointmix.inference.spreads import are_tied, correlation_limits, effect_sample, errors_if_free, residual_sample, sd_limits
+from jointmix.inference.spreads import (
+    are_tied,
+    correlation_limits,
+    effect_sample,
+    errors_if_free,
+    residual_sample,
+    sd_limits,
+)
 from jointmix.models.estimates import Estimates
 from jointmix.models.quantities import gradients_of, name_of
 

@@ -1,4 +1,4 @@
-"""How the covariance of a linear model's coefficients varies, which gives Satterthwaite's degrees of freedom."""
+"""How the covariance of a linear model's coefficients varies, for Satterthwaite's degrees of freedom."""
 
 from functools import partial
 

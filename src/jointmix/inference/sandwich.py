@@ -95,6 +95,7 @@ def _products(chunk: Chunk, subjects: Array, left: Array, right: Array) -> Array
 
 def _fixed_information(model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> Array:
     rows = WorkingModel.of(model, working, chunk, block, state)
+    rows = rows._replace(curvatures=rows.observed_curvatures)
     whitened = rows.whitened(scaled_factor(model, model.parameters.at(working).natural), rows.fixed)
     return _products(chunk, rows.subjects, rows.fixed * chunk.weights[rows.subjects, None], whitened)
 

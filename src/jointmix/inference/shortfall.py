@@ -148,7 +148,9 @@ def _twice_moved(factor: Array, moves: Array, mixtures: Array, part: _Part) -> A
     rows = part.rows
     total = np.zeros(part.within.shape)
     whitened = rows.whitened(factor, rows.fixed)
-    for moved in chain(_moved(rows, moves, whitened), _stretched(rows, rows.stretches @ mixtures.T, whitened)):
+    for moved in chain(
+        _moved(rows, moves, whitened), _stretched(rows, rows.stretches @ mixtures.T, whitened)
+    ):
         total += (moved * part.weights[rows.subjects, None]).T @ rows.whitened(factor, moved)
     return total
 

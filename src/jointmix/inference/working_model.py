@@ -87,6 +87,8 @@ class WorkingModel(NamedTuple):
     curvatures: Array
     #: Under a dispersion formula: a one, and then that formula's columns, along which the log of W⁻¹ is free.
     stretches: Array
+    #: W again, but with a fixed dispersion's rows as observed: a large residual has a large leverage there.
+    observed_curvatures: Array
 
     @classmethod
     def of(cls, model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> "WorkingModel":
@@ -106,6 +108,8 @@ class WorkingModel(NamedTuple):
         unit, present = point.natural.copy(), model.effects.indices != ZERO
         unit[model.effects.indices[present]] = model.effect_scaling[present]
         scaled = rows.layout(unit)
+        # A density that is not log-concave bends the wrong way at some rows.
+        curvatures = np.maximum(at_mode.curvatures, 0)
         means = cls(
             fixed,
             loadings_of(scaled, 0, MEAN),
@@ -113,27 +117,35 @@ class WorkingModel(NamedTuple):
             at_mode.structure,
             at_mode.terms,
             at_mode.slopes,
-            # A density that is not log-concave bends the wrong way at some rows.
-            np.maximum(at_mode.curvatures, 0),
+            curvatures,
             np.empty((len(fixed), 0)),
+            curvatures,
         )
         if model.submodels[0].spec.dispersion is None:
             return means
         columns = _dispersion_columns(rows, layout, point) @ directions
         stretches = np.column_stack([np.ones(len(fixed)), columns[:, model.fixed_effects.n_fixed :]])
+        observed = 2 * np.square(at_mode.slopes) if rows.n_gaussian else at_mode.auxiliary_curvatures
         dispersions = means._replace(
-            fixed=columns, random=np.zeros(means.random.shape), curvatures=np.ones(len(fixed))
+            fixed=columns,
+            random=np.zeros(means.random.shape),
+            curvatures=np.ones(len(fixed)),
+            observed_curvatures=np.maximum(observed, 0),
         )
         if len(model.submodels[0].predictors[DISPERSION].effects):
-            dispersions = dispersions._with_effects(loadings_of(scaled, 0, LOG_SD), at_mode)
+            dispersions = dispersions._with_effects(loadings_of(scaled, 0, LOG_SD), at_mode, chunk.weights)
         return means._followed_by(dispersions, stretches)
 
-    def _with_effects(self, random: Array, at_mode: AtMode) -> "WorkingModel":
+    def _with_effects(self, random: Array, at_mode: AtMode, subject_weights: Array) -> "WorkingModel":
         """For the dispersion's rows. A row's own curvature is as noisy as its squared residual."""
-        curvature = max(float(at_mode.auxiliary_curvatures.mean()), _LEAST_CURVATURE)
+        weights = subject_weights[self.subjects]
+        curvature = max(float(np.average(at_mode.auxiliary_curvatures, weights=weights)), _LEAST_CURVATURE)
         # Residuals at the mode are too small, which would pass for a score that every group shares.
-        slopes = at_mode.auxiliary_slopes - at_mode.auxiliary_slopes.mean()
-        return self._replace(random=random, slopes=slopes, curvatures=np.full(len(slopes), curvature))
+        slopes = at_mode.auxiliary_slopes - np.average(at_mode.auxiliary_slopes, weights=weights)
+        curvatures = np.full(len(slopes), curvature)
+        return self._replace(
+            random=random, slopes=slopes, curvatures=curvatures, observed_curvatures=curvatures
+        )
 
     def _followed_by(self, other: "WorkingModel", stretches: Array) -> "WorkingModel":
         return WorkingModel(
@@ -145,6 +157,7 @@ class WorkingModel(NamedTuple):
             _in_turn(self.slopes, other.slopes),
             _in_turn(self.curvatures, other.curvatures),
             np.repeat(stretches, 2, axis=0),
+            _in_turn(self.observed_curvatures, other.observed_curvatures),
         )
 
     def sketch(self, subject_weights: Array) -> Sketch:
@@ -163,7 +176,7 @@ class WorkingModel(NamedTuple):
         subjects, ones = np.arange(len(rows)) // size, np.ones(len(rows))
         fixed, random = rows[:, size:].copy(), rows[:, :size].copy()
         structure = Structure([subjects], [size])
-        return cls(fixed, random, np.arange(size), structure, subjects, 0 * ones, ones, rows[:, :0])
+        return cls(fixed, random, np.arange(size), structure, subjects, 0 * ones, ones, rows[:, :0], ones)
 
     def whitened(self, factor: Array, columns: Array) -> Array:
         """V⁻¹ times the columns, where `factor` is a square root of Λ in the model's order."""
