@@ -14,8 +14,9 @@ from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
-from jointmix.estimation.restriction import restricted
+from jointmix.inference.collapse import check_not_collapsed
 from jointmix.inference.estimates import Reported
+from jointmix.inference.linear_changes import linear_changes
 from jointmix.inference.sandwich import sandwich
 from jointmix.inference.shortfall import changes_and_shortfall, has_ample_groups
 from jointmix.inference.training import Training
@@ -32,6 +33,8 @@ LAPLACE_MATTERS = 0.1
 _LEAST_BEND = 1e-7
 # A log-likelihood or a log variance that moves by less than this has not moved.
 _UNMOVED = 1e-4
+# An estimate is named as moving if its next step is at least this share of the longest, in standard errors.
+_MOVING = 0.7
 
 
 def _flat_directions(curvature: Curvature) -> Array:
@@ -55,21 +58,6 @@ def _resting_on_flat(solution: Solution, flat: Array, n_fixed: int) -> list[Arra
             changed = np.pad(axes[:, np.abs(ratios - 1) > _UNMOVED], ((0, len(flat) - n_fixed), (0, 0)))
             found.append(changed / np.linalg.norm(changed, axis=0))
     return found
-
-
-def _cov_changes(model: Model, solution: Solution, cov: Array) -> Array:
-    """A linear model's, from the slopes of its information."""
-    at, objective, n_fixed = solution.at, solution.objective, model.fixed_effects.n_fixed
-    slopes = at.information_slopes
-    if slopes is None:
-        point = model.parameters.at(at.working)
-        found = restricted(
-            model.fixed_effects, point, at.hessian, objective.pool, objective.blocks, at.states
-        )
-        slopes = found.information_slopes
-    variances, axes = np.linalg.eigh(cov[n_fixed:, n_fixed:])
-    fixed = np.linalg.inv(-at.hessian[:n_fixed, :n_fixed])
-    return np.asarray(fixed @ np.tensordot((axes * np.sqrt(np.maximum(variances, 0))).T, slopes, 1) @ fixed)
 
 
 def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates:
@@ -108,7 +96,7 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
     if model.transitions or model.spec.df == "normal":
         return estimates
     if model.spec.linear:
-        return replace(estimates, cov_changes=_cov_changes(model, solution, cov))
+        return replace(estimates, cov_changes=linear_changes(model, solution, cov))
     if has_ample_groups(model, counts) or not solution.converged:
         return estimates
     changes, shortfall = changes_and_shortfall(model, solution, cov, counts["weighted_responses"])
@@ -167,7 +155,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
         errors = np.sqrt(np.abs((leverage * reported.gradients).sum(axis=1)))
         known = ~(reported.aliased | reported.boundary | reported.undetermined) & (errors > 0)
         pulls = np.abs(leverage @ solution.at.gradient) / np.where(known, errors, np.inf)
-        moving = reported.undetermined | (pulls >= 0.7 * pulls.max())
+        moving = reported.undetermined | (pulls >= _MOVING * pulls.max())
         message = (
             f"The fit did not converge: {_named(reported, moving)} kept moving. The likelihood may have no "
             "maximum, as when a term separates the outcomes or a variance runs to zero or infinity. "
@@ -201,6 +189,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
 def conclude(
     model: Model, solution: Solution, loaded: Loaded, request: Request, counts: dict[str, Any]
 ) -> tuple[Estimates, Training, Reported]:
+    check_not_collapsed(model, solution, loaded.study)
     estimates = estimates_of(model, solution, loaded.study, counts)
     reported = Reported.of(estimates)
     _review(estimates, reported, solution, request)

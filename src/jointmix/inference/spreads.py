@@ -10,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, Mask
 from jointmix.inference.freedom import degrees_of_freedom, values_and_left
 from jointmix.models.estimates import Estimates
+from jointmix.models.predictor import DISPERSION
 
 # A residual SD that is known less well than from this many values is taken as a difference of variances.
 _FEWEST_RESIDUALS = 5.0
+# An eigenvalue of the correlations that is below this is zero.
+_NO_VARIANCE = 1e-6
 
 
 class Sample(NamedTuple):
@@ -25,12 +28,8 @@ class Sample(NamedTuple):
     used: Array
 
 
-def effect_sample(estimates: Estimates, coefficients: Array) -> Sample:
-    """For the random effects' SDs and then their correlations, given the gradients of the coefficients."""
-    counts, effects = estimates.counts, estimates.model.effects
-    repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
-    groups = repeats * np.array([counts["groups"][level] for level in effects.levels], float)
-    groups = np.append(groups, groups[np.nonzero(np.triu(effects.free, 1))[0]])
+def _n_used(estimates: Estimates, coefficients: Array, groups: Array) -> Array:
+    """How many of these numbers of groups a predictor uses, given the gradients of its coefficients."""
     # A coefficient that varies only between groups has the degrees of freedom that they have left.
     df = degrees_of_freedom(estimates, coefficients)
     used = groups - np.nanmin(df, initial=np.inf)
@@ -38,7 +37,21 @@ def effect_sample(estimates: Estimates, coefficients: Array) -> Sample:
         # Those have been lowered to make up for a short variance, and would count too many as used.
         size, left = values_and_left(estimates, coefficients[[np.nanargmin(df)]])
         used = np.minimum(used, size - left)
-    used = np.minimum(np.clip(used, 1, max(len(coefficients), 1)), groups - 1)
+    return np.asarray(np.minimum(np.clip(used, 1, max(len(coefficients), 1)), groups - 1))
+
+
+def effect_sample(estimates: Estimates, coefficients: Array, in_dispersion: Mask) -> Sample:
+    """For the random effects' SDs and then their correlations, given the gradients of the coefficients."""
+    counts = estimates.counts
+    effects = estimates.model.effects
+    repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
+    groups = repeats * np.array([counts["groups"][level] for level in effects.levels], float)
+    used = _n_used(estimates, coefficients[~in_dispersion], groups)
+    if (own := effects.roles == DISPERSION).any():
+        used[own] = _n_used(estimates, coefficients[in_dispersion], groups[own])
+    one, other = np.nonzero(np.triu(effects.free, 1))
+    groups = np.append(groups, groups[one])
+    used = np.append(used, np.maximum(used[one], used[other]))
     # REML has already allowed for those that were used.
     return Sample(groups - used, 0 * used) if estimates.model.restriction else Sample(groups, used)
 
@@ -47,8 +60,31 @@ def residual_sample(count: int) -> Sample:
     return Sample(np.full(count, _FEWEST_RESIDUALS), np.zeros(count))
 
 
+def are_tied(estimates: Estimates) -> Mask:
+    """Which effects the fit makes an exact combination of others, as a correlation of ±1 does."""
+    model = estimates.model
+    factor = model.effects.factor(estimates.natural)
+    present = ~model.vanished(estimates.natural)
+    units = factor[present] / np.linalg.norm(factor[present], axis=1)[:, None]
+    sizes, axes = np.linalg.eigh(units @ units.T)
+    tied = present.copy()
+    tied[present] = np.square(axes[:, sizes < _NO_VARIANCE]).sum(axis=1) > _NO_VARIANCE
+    return tied
+
+
+def errors_if_free(values: Array, errors: Array, sample: Sample) -> Array:
+    """For the SDs of tied effects, whose own errors leave out the variance that the fit holds at zero.
+
+    Such an SD is a regression coefficient on the other effects. Its squared error is the noise plus half
+    its own square, over the number of groups, which gives the variance of what a group shows.
+    """
+    totals = sample.size * errors**2 + values**2 / 2
+    return np.asarray(totals / (values * np.sqrt(2 * sample.size)))
+
+
 def sd_limits(values: Array, errors: Array, critical: Array, sample: Sample) -> Array:
-    variances, variance_errors = values**2, 2 * values * errors
+    variances = values**2
+    variance_errors = 2 * values * errors
     size = np.maximum(sample.size, 2 * (variances / variance_errors) ** 2)
     totals = variance_errors * np.sqrt(size / 2)
     quantiles = special.chdtri(size - sample.used, special.ndtr(np.array([-critical, critical])))

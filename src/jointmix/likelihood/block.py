@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, Indices, bounds_of, expand, group_sums, log_sums
-from jointmix.likelihood.densities import RowDerivatives
 from jointmix.likelihood.information import InformationChange
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
-from jointmix.likelihood.row_sets import MEAN
 from jointmix.likelihood.rows import LogSd, Rows
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sparse import Structure
@@ -118,16 +116,11 @@ class AtMode(NamedTuple):
     structure: Structure | None
     #: For each of the block's effects, its place in the model's order.
     effects: Indices
-    #: By row: its term, the slope of its log density in the main predictor, and minus the second derivative.
+    #: By row.
     terms: Indices
-    slopes: Array
+    #: Of each row's log density in each predictor: the slope, and minus the second derivative.
+    slopes: Array  # (predictors, rows)
     curvatures: Array
-
-    @classmethod
-    def of(
-        cls, structure: Structure | None, effects: Indices, terms: Indices, rows: RowDerivatives
-    ) -> "AtMode":
-        return cls(structure, effects, terms, rows.slopes[:, MEAN].copy(), -rows.bends[:, MEAN, MEAN])
 
 
 class Block(ABC):

@@ -92,12 +92,26 @@ class Densities:
         bends = cells[_bend_channels(n_predictors, self._layout.n_random)]
         return RowDerivatives(cells[LOG_DENSITY], slopes.T, bends.transpose(2, 0, 1))
 
+    def own_bends(self, place: int) -> Array:
+        """At one of the values: the second derivative in each predictor alone, (predictors, rows)."""
+        return self._cells[_bend_channels(self.n_predictors, self.n_predictors).diagonal(), :, place]
+
     def mixed_bends(self, weights: Array, n_predictors: int) -> Array:
         """Weighted sums of the bends over the values. The last axes are the first ones of `weights`."""
         channels = _bend_channels(n_predictors, self._layout.n_random)
         columns = weights.reshape(-1, weights.shape[-1]).T
         sums = np.array([self._cells[channel] @ columns for channel in channels.flat])
         return sums.transpose(1, 0, 2).reshape(-1, *channels.shape, *weights.shape[:-1])
+
+
+def slopes_and_curvatures(layout: Layout, predictors: Array) -> tuple[Array, Array]:
+    """At these stacked predictors: in each predictor, random or not, and by row."""
+    if layout.n_gaussian:
+        return -predictors[None], np.ones((1, len(predictors)))
+    densities = Densities(layout, 1)
+    densities.evaluate(predictors[:, None])
+    slopes = densities.derivatives(0, densities.n_predictors).slopes
+    return slopes.T.copy(), -densities.own_bends(0)
 
 
 @cache

@@ -9,7 +9,11 @@ import numpy as np
 from jointmix.arrays import Array, Indices, group_sums, run_starts
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Mixture, Shrinkage, State, Terms
-from jointmix.likelihood.densities import Densities, RowDerivatives, stacked_fixed_parts, stacked_loadings
+from jointmix.likelihood.densities import (
+    slopes_and_curvatures,
+    stacked_fixed_parts,
+    stacked_loadings,
+)
 from jointmix.likelihood.information import (
     InformationChange,
     fixed_entries,
@@ -186,13 +190,8 @@ class FlatBlock(Block):
         terms = np.repeat(np.arange(len(sizes)), sizes)
         modes = np.repeat(units.placement.frames[:, 1:, 0], sizes * layout.n_random, axis=0)
         predictors = stacked_fixed_parts(layout) + np.einsum("jk,jk->j", stacked_loadings(layout), modes)
-        if layout.n_gaussian:
-            rows = RowDerivatives.of_gaussian(predictors)
-        else:
-            densities = Densities(layout, 1)
-            densities.evaluate(predictors[:, None])
-            rows = densities.derivatives(0, layout.n_random)
-        return AtMode.of(Structure([terms], [size]) if size else None, np.arange(size), terms, rows)
+        structure = Structure([terms], [size]) if size else None
+        return AtMode(structure, np.arange(size), terms, *slopes_and_curvatures(layout, predictors))
 
     def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
         return self._placed(natural, scheme, state.guesses).values

@@ -9,6 +9,7 @@ import numpy as np
 from jointmix.arrays import Array, Indices, group_sums
 from jointmix.likelihood import expansion
 from jointmix.likelihood.block import AtMode, Block, Derivatives, Shrinkage, State, Terms
+from jointmix.likelihood.densities import slopes_and_curvatures, stacked_fixed_parts
 from jointmix.likelihood.information import InformationChange, from_entries
 from jointmix.likelihood.joint_mode import JointMode, gaussian_mode, searched_mode
 from jointmix.likelihood.kernels.lanes import padded
@@ -123,9 +124,12 @@ class LaplaceBlock(Block):
         return Shrinkage(spread, explained, squares, n_rows - explained.trace())
 
     def at_mode(self, natural: Array, state: State) -> AtMode:
-        rows = self._mode(natural, state).rows
-        structure = self._structure if rows.n_random == 1 else Structure(self._groups, self._sizes)
-        return AtMode.of(structure, self._effects, self._row_terms, rows)
+        mode = self._mode(natural, state)
+        structure = self._structure if self.rows.n_random == 1 else Structure(self._groups, self._sizes)
+        predictors = stacked_fixed_parts(mode.layout) + mode.to_rows(mode.effects)
+        return AtMode(
+            structure, self._effects, self._row_terms, *slopes_and_curvatures(mode.layout, predictors)
+        )
 
     def _by_level(self, by_effect: Array) -> list[Array]:
         """For each level in the block's order, with the first axis split into groups and their effects."""

@@ -43,6 +43,12 @@ class Estimates:
     #: For robust errors: what `cov` is expected to be, which is what `cov_changes` are relative to.
     expected_cov: Array | None = None
 
+    def __post_init__(self) -> None:
+        # A file holds one triangle of each, so a saved fit equals this one only if the two agree exactly.
+        for name in ("cov", "cov_changes", "cov_shortfall", "expected_cov"):
+            if (matrices := getattr(self, name)) is not None:
+                object.__setattr__(self, name, (matrices + np.swapaxes(matrices, -1, -2)) / 2)
+
     @cached_property
     def natural(self) -> Array:
         return self.model.parameters.at(self.working).natural
