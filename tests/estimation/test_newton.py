@@ -3,7 +3,7 @@ import pytest
 
 import jointmix as jm
 from jointmix.estimation.newton import maximise
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 from tests import simulated
 from tests.support import assert_same
 
@@ -11,7 +11,7 @@ from tests.support import assert_same
 def evaluator(function):
     def evaluate(working, states):
         value, gradient, hessian = function(*working)
-        return Evaluation(working, value, gradient, hessian, True, [], 0.0, hessian)
+        return Pass(working, value, gradient, hessian, True, [], 0.0, hessian)
 
     return evaluate
 

@@ -284,7 +284,7 @@ def test_many_chunks_skip_low_rungs_and_give_the_fit_of_few(monkeypatch):
     monkeypatch.setattr("jointmix.models.chunks._ROWS_IN_CHUNK", 1000)
     many = jm.glmm(FORMULA, data, "binomial", tolerance=1e-4)
     settled = many._kept.given_all
-    assert settled.objective.lowest_common_level(many._estimates.working, settled.scheme, 1e-7) > 0
+    assert settled.objective.lowest_common_rung(many._estimates.working, settled.scheme, 1e-7) > 0
     assert_same(many, few, within=1e-4)
 
 

@@ -34,7 +34,7 @@ def nearby(fit):
 @pytest.mark.parametrize("kind", GLMM_KINDS + JOINT_KINDS)
 def test_score_and_information(kind):
     objective, working = fit_of(kind)._kept.objective, nearby(fit_of(kind))
-    states = objective.choose_levels(working, objective.states, Scheme(), 1e-9)[0]
+    states = objective.choose_rungs(working, objective.states, Scheme(), 1e-9)[0]
     at, directions, slopes, bends = differences(objective, Scheme(), states, working)
     np.testing.assert_allclose(directions @ at.gradient, slopes, atol=1e-4, rtol=1e-5)
     if at.exact:

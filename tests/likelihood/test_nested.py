@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import jointmix as jm
-from jointmix.likelihood.block import Mixture, Terms
+from jointmix.likelihood.block import Contributions, Mixture
 from jointmix.likelihood.families import find_family
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.nested import NestedBlock, OuterLevel
@@ -17,7 +17,7 @@ from tests.likelihood.test_derivatives import differences, nearby
 
 
 @pytest.mark.parametrize(
-    ("terms", "dispersion", "rank"),
+    ("contributions", "dispersion", "rank"),
     [
         ("(1 | a) + (1 | b)", None, 1),
         ("(x | a) + (x | b)", None, 2),
@@ -25,10 +25,10 @@ from tests.likelihood.test_derivatives import differences, nearby
         ("(1 | a) + (x | b)", "~ x", 1),
     ],
 )
-def test_a_gaussian_model_by_quadrature_is_the_exact_one(terms, dispersion, rank):
+def test_a_gaussian_model_by_quadrature_is_the_exact_one(contributions, dispersion, rank):
     data = two_factors("gaussian", nested=True)
     data["c"] = 2 * data.b + data.index % 2
-    fit = jm.glmm(f"y ~ x + {terms}", data, dispersion=dispersion, reml=False, threads=1)
+    fit = jm.glmm(f"y ~ x + {contributions}", data, dispersion=dispersion, reml=False, threads=1)
     nested = objective_of(fit, at_once=False)
     closed = objective_of(fit, at_once=True)
     assert nested.rank == rank
@@ -59,7 +59,7 @@ NATURAL = np.array([1.0, 0.3, -0.4, 0.5, 0.8, 0.4, -0.5, 0.6, 0.7])
 CENTRES = np.array([0, 1, 0, 1, 1, 0])
 VISITS = np.array([0.0, 0.5, 1.0])
 MARKERS = np.random.default_rng(0).normal(size=(len(CENTRES), len(VISITS)))
-#: Each term's subject, sign and units. A unit is a log weight, an exposure and an event count.
+#: Each contribution's subject, sign and units. A unit is a log weight, an exposure and an event count.
 TERMS = [
     (0, 1, [(0.0, 1.5, 1)]),
     (1, 1, [(0.0, 2.0, 0)]),
@@ -74,7 +74,7 @@ TERMS = [
 
 
 def subjects_block():
-    """Negative terms are survival to entry, with no marker seen. A hazard follows the marker at time 1."""
+    """Negative signs are survival to entry, with no marker. A hazard follows the marker at time 1."""
     subject, sign, units = zip(*TERMS, strict=True)
     counts = [len(own) for own in units]
     log_weights, exposures, events = np.concatenate(units).T
@@ -107,13 +107,13 @@ def subjects_block():
         np.arange(len(events))[:, None] + [0, 1],
     )
     constants = -len(VISITS) * np.log(2 * np.pi) / 2 * (np.array(sign) > 0)
-    terms = Terms(np.array(subject), np.array(sign, dtype=float), constants)
+    contributions = Contributions(np.array(subject), np.array(sign, dtype=float), constants)
     mixture = Mixture(np.cumsum([0, *counts]), log_weights)
-    return FlatBlock([markers, hazards], 3, terms, NATURAL, mixture, n_pinned=1)
+    return FlatBlock([markers, hazards], 3, contributions, NATURAL, mixture, n_pinned=1)
 
 
 def by_brute_force(groups, signs):
-    """Each group's log integral and posterior mean, and each term's posterior mean of its intercept."""
+    """Each group's log integral and posterior mean, and each leaf's posterior mean of its intercept."""
     axis = np.linspace(-7, 7, 57)
     weights = stats.norm.pdf(axis) / stats.norm.pdf(axis).sum()
     centre, intercept, slope = np.meshgrid(axis, axis, axis, indexing="ij", sparse=True)
@@ -143,20 +143,20 @@ def by_brute_force(groups, signs):
 def test_a_joint_block_under_a_centre_equals_brute_force(entry):
     inner = subjects_block()
     assert inner.rank == 1
-    groups = CENTRES[inner.terms.subject]
-    terms = Terms.one_each(np.zeros(2))
+    groups = CENTRES[inner.contributions.subject]
+    contributions = Contributions.one_each(np.zeros(2))
     if entry == "of the whole centre":
-        groups = groups + 2 * (inner.terms.sign < 0)
-        terms = Terms(np.array([0, 1, 0, 1]), np.array([1.0, 1, -1, -1]), np.zeros(4))
-    block = NestedBlock(inner, [OuterLevel(1, groups)], terms, at_once=None)
+        groups = groups + 2 * (inner.contributions.sign < 0)
+        contributions = Contributions(np.array([0, 1, 0, 1]), np.array([1.0, 1, -1, -1]), np.zeros(4))
+    block = NestedBlock(inner, [OuterLevel(1, groups)], contributions, at_once=None)
     state = block.start(np.array([1.0, 2.0]))
-    state = state._replace(levels=state.levels + 4)
+    state = state._replace(rungs=state.rungs + 4)
 
     def derivatives(natural):
         return block.derivatives(Point(natural, np.eye(len(natural))[:, 1:], {}), Scheme(), state)
 
     at = derivatives(NATURAL)
-    values, centres, intercepts = by_brute_force(groups, terms.sign)
+    values, centres, intercepts = by_brute_force(groups, contributions.sign)
     np.testing.assert_allclose(at.values, values, atol=1e-6)
     outer, own = block.posteriors(NATURAL, Scheme(), state)
     np.testing.assert_allclose(outer.mean[:, 0], centres, atol=1e-5)

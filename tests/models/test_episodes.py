@@ -24,7 +24,7 @@ def test_an_event_that_ends_an_earlier_episode_adds_its_log_hazard():
     def likelihood(chunk):
         block = training.likelihood.block(chunk, 0, natural)
         state = block.start(chunk.weights)
-        return block.valuer(natural, Scheme(), state)(state.levels).sum()
+        return block.valuer(natural, Scheme(), state)(state.rungs).sum()
 
     # Only those in the arm have two episodes.
     log_hazard = fit.params["baseline: Intercept"] + fit.params["event: arm"]

@@ -6,7 +6,7 @@ from scipy import stats
 import jointmix as jm
 from benchmarks.maxima import SAME, fitted, restarted_maxima
 from jointmix.estimation.fitting import Solution
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 from jointmix.estimation.search import best_maximum
 from tests import uneven_maxima
 
@@ -35,7 +35,7 @@ def test_no_random_start_does_better(kind, seed):
 
 def test_a_peak_that_cannot_be_finished_gives_way_to_the_next():
     def climb(start):
-        return Evaluation(start, float(start[0]), None, None, True, [], 0.0, None)
+        return Pass(start, float(start[0]), None, None, True, [], 0.0, None)
 
     def finish(working):
         if working[0] > 0:

@@ -48,7 +48,7 @@ def log_likelihood_at(fit, params):
         replace(training.likelihood, model=moved),
         training.study.pool,
         training.study.chunks,
-        training.time_level,
+        training.time_rung,
         natural,
     )
     working = np.zeros(moved.parameters.n_working)

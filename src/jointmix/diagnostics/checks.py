@@ -19,7 +19,7 @@ from jointmix.diagnostics.dispersion import Excess, excesses, has_fixed_spread
 from jointmix.diagnostics.draws import Drawn
 from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.estimates import Estimates
@@ -216,7 +216,7 @@ def _chunk_sums(
     natural: Array,
     scheme: Scheme,
     block: Block,
-    state: State,
+    state: BlockState,
     chunk: Chunk,
     seed: tuple[int, ...],
 ) -> tuple[list[MomentTotals], list[Excess]]:

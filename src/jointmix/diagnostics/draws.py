@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.events.cohort import Cohort
@@ -54,7 +54,7 @@ class Drawn:
         natural: Array,
         scheme: Scheme,
         block: Block,
-        state: State,
+        state: BlockState,
         chunk: Any,
         seed: tuple[int, ...],
         count: int,
@@ -75,7 +75,7 @@ class Drawn:
         ]
         self.levels = [self._level_draws(place) for place in range(len(model.levels))]
         n_subjects = len(chunk.ids)
-        late = block.terms.subject[n_subjects:]
+        late = block.contributions.subject[n_subjects:]
         survivors = self._effects(0)[n_subjects:] if len(late) else np.empty((0, count, len(self._factor)))
         #: The late entrants, and draws for them given only that they survived to entry.
         self.entrants = late, survivors

@@ -14,7 +14,7 @@ from jointmix.estimation.newton import maximise
 from jointmix.estimation.objective import Objective
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import REPLICATES, Request, check_count
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 
@@ -28,7 +28,7 @@ _LINEAR = 0.1
 
 
 def _requests(objective: Objective, nested: bool, seed: int) -> Iterator[Request]:
-    most = np.clip(_MOST_IN_ALL / objective.n_terms, _SAMPLES[0], _MOST_NODES)
+    most = np.clip(_MOST_IN_ALL / objective.n_contributions, _SAMPLES[0], _MOST_NODES)
     if not nested:
         yield Request("laplace")
     for method in ("adaptive", "gauss-hermite"):
@@ -92,14 +92,14 @@ def check_integration(training: Training) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"nodes": "Int64"})
 
 
-def _hardness(natural: Array, scheme: Scheme, block: Block, state: State, chunk: Chunk) -> pd.DataFrame:
+def _hardness(natural: Array, scheme: Scheme, block: Block, state: BlockState, chunk: Chunk) -> pd.DataFrame:
     exact, laplace, five = (
-        block.by_subject(block.valuer(natural, one, state)(state.levels))
+        block.by_subject(block.valuer(natural, one, state)(state.rungs))
         for one in (scheme, Scheme(Request("laplace")), Scheme(Request(nodes=5 if block.rank < 6 else 3)))
     )
-    level = np.zeros(len(chunk.ids), dtype=int)
-    np.maximum.at(level, block.terms.subject, state.levels)
-    nodes = np.array([scheme.rule(block.rank, one).size for one in range(level.max() + 1)])[level]
+    rungs = np.zeros(len(chunk.ids), dtype=int)
+    np.maximum.at(rungs, block.contributions.subject, state.rungs)
+    nodes = np.array([scheme.rule(block.rank, one).size for one in range(rungs.max() + 1)])[rungs]
     rows = sum(records.counts for records in chunk.responses)
     return pd.DataFrame(
         {"rows": rows, "nodes": nodes, "laplace_error": laplace - exact, "coarse_grid_error": five - exact},

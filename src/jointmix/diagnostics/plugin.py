@@ -10,7 +10,7 @@ from jointmix.arrays import Array
 from jointmix.errors import DataError
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.blocks import Likelihood
 from jointmix.models.events.cohort import Cohort
@@ -21,40 +21,40 @@ from jointmix.models.model import Model
 _DRAWS = 600
 
 
-def _log_contributions(model: Model, natural: Array, time_level: int, cohort: Cohort, z: Array) -> Array:
+def _log_contributions(model: Model, natural: Array, time_rung: int, cohort: Cohort, z: Array) -> Array:
     spells = observed_spells(model, cohort, model.from_origin)
     plugged = Plugged(cohort, z @ model.effects.factor(natural).T)
-    block = EventStage(model, model.parameters).spell_block(plugged, spells, time_level, natural)
+    block = EventStage(model, model.parameters).spell_block(plugged, spells, time_rung, natural)
     state = block.start(cohort.weights)
-    return block.valuer(natural, Scheme(), state)(state.levels)
+    return block.valuer(natural, Scheme(), state)(state.rungs)
 
 
-def _term_values(natural: Array, scheme: Scheme, block: Block, state: State) -> tuple[Array, Array]:
+def _term_values(natural: Array, scheme: Scheme, block: Block, state: BlockState) -> tuple[Array, Array]:
     """By subject: the log-likelihood, and the part of it that divides by survival to entry."""
-    values = block.valuer(natural, scheme, state)(state.levels + scheme.automatic) + block.constants(natural)
-    return block.by_subject(values), block.by_subject(values * (block.terms.sign < 0))
+    values = block.valuer(natural, scheme, state)(state.rungs + scheme.automatic) + block.constants(natural)
+    return block.by_subject(values), block.by_subject(values * (block.contributions.sign < 0))
 
 
 def _plug_ins(
     model: Model,
-    time_level: int,
+    time_rung: int,
     natural: Array,
     scheme: Scheme,
     block: Block,
-    state: State,
+    state: BlockState,
     cohort: Cohort,
 ) -> Any:
     means = (block.posteriors(natural, rule, state)[0].mean for rule in (scheme, Scheme(Request("laplace"))))
     return (
         cohort.ids,
         _term_values(natural, scheme, block, state)[0],
-        *(_log_contributions(model, natural, time_level, cohort, z) for z in means),
+        *(_log_contributions(model, natural, time_rung, cohort, z) for z in means),
     )
 
 
 def compare_plugin(training: Training, model: Model) -> pd.DataFrame:
     whole, entry = map(np.concatenate, zip(*training.given_all.run(_term_values), strict=True))
-    parts = training.given_markers.run(partial(_plug_ins, model, training.time_level), training.study.chunks)
+    parts = training.given_markers.run(partial(_plug_ins, model, training.time_rung), training.study.chunks)
     ids, markers, mean, mode = map(np.concatenate, zip(*parts, strict=True))
     columns = {
         "log_marker_density": markers,
@@ -93,7 +93,7 @@ def subject_contributions(
         [block.draws(natural, Scheme(), state, np.random.default_rng(0), _DRAWS).by_level[0][0], mean]
     )
     values = _log_contributions(
-        model, natural, training.time_level, cohort.take(np.zeros(len(z), dtype=int)), z
+        model, natural, training.time_rung, cohort.take(np.zeros(len(z), dtype=int)), z
     )
     course = course_of(model, cohort, observed_spells(model, cohort, False), 0, natural)
     hazard = model.hazards[max(int(cohort.outcomes.cause[0]), 0)]

@@ -12,9 +12,9 @@ from jointmix.arrays import Array, group_sums
 from jointmix.data.table import with_ids
 from jointmix.diagnostics.draws import Drawn, observed_hazards, timed_block
 from jointmix.errors import check_choice
-from jointmix.estimation.levels import settle
+from jointmix.estimation.rungs import settle
 from jointmix.inference.training import Training
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
@@ -35,7 +35,7 @@ _THRESHOLD = 1e-3
 
 def _among_survivors(
     model: Model, natural: Array, cohort: Cohort, index: int
-) -> tuple[FlatBlock, Scheme, State]:
+) -> tuple[FlatBlock, Scheme, BlockState]:
     """A term for each visit: survival to it, with no marker seen. That is all that being there tells."""
     records = cohort.responses[index]
     entry = cohort.outcomes.entry
@@ -55,7 +55,7 @@ def _fitted(
     natural: Array,
     scheme: Scheme,
     block: Block,
-    state: State,
+    state: BlockState,
     chunk: Any,
 ) -> tuple[Array, Predictors]:
     """Each response's mean, per trial, or its dispersion; and the means of the predictors behind that."""
@@ -83,7 +83,7 @@ def _response_residuals(
     natural: Array,
     scheme: Scheme,
     block: Block,
-    state: State,
+    state: BlockState,
     chunk: Chunk,
     seed: tuple[int, ...],
 ) -> list[pd.DataFrame]:
@@ -127,7 +127,7 @@ def _rate(at: Predictors) -> Array:
 
 
 def _mean_hazards(
-    model: Model, natural: Array, scheme: Scheme, block: Block, state: State, cohort: Cohort
+    model: Model, natural: Array, scheme: Scheme, block: Block, state: BlockState, cohort: Cohort
 ) -> Iterator[tuple[Array, Array]]:
     """For each cause: its rows' subjects, and the posterior means of their expected events."""
     timed = timed_block(model, natural, block, cohort)
@@ -148,7 +148,7 @@ def _event_residuals(
     natural: Array,
     scheme: Scheme,
     block: Block,
-    state: State,
+    state: BlockState,
     cohort: Cohort,
     seed: tuple[int, ...],
 ) -> list[pd.DataFrame]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.estimation.newton import NEARLY_FLAT, Curvature, is_finite
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 from jointmix.integration.ladder import ERROR_MULTIPLE
 
 
@@ -52,7 +52,7 @@ NO_DISCREPANCY = Discrepancy(0.0, 0.0, 0.0)
 _UNKNOWN = Discrepancy(math.inf, math.inf, math.inf)
 
 
-def _moves(base: Evaluation, other: Evaluation, jacobian: Array) -> tuple[Array, Array]:
+def _moves(base: Pass, other: Pass, jacobian: Array) -> tuple[Array, Array]:
     """How far each quantity moves, in standard errors, and its standard error, as a share."""
     curvature = Curvature.of(base)
     cov = curvature.inverse(curvature.nearly_flat)
@@ -71,7 +71,7 @@ def _moves(base: Evaluation, other: Evaluation, jacobian: Array) -> tuple[Array,
     return shifts, ((leverage @ (other.hessian - base.hessian)) * leverage).sum(axis=1) / variances / 2
 
 
-def compare(base: Evaluation, other: Evaluation, jacobian: Array) -> Discrepancy:
+def compare(base: Pass, other: Pass, jacobian: Array) -> Discrepancy:
     """Between two evaluations at the same parameters, in the standard errors of the first."""
     if not (is_finite(base) and is_finite(other)):
         return _UNKNOWN
@@ -79,7 +79,7 @@ def compare(base: Evaluation, other: Evaluation, jacobian: Array) -> Discrepancy
     return Discrepancy(abs(other.value - base.value), shifts, changes)
 
 
-def pool_replicates(replicates: Sequence[Evaluation], jacobian: Array) -> tuple[Evaluation, Discrepancy]:
+def pool_replicates(replicates: Sequence[Pass], jacobian: Array) -> tuple[Pass, Discrepancy]:
     """The mean of evaluations with independent samples, and a bound on its sampling error."""
     if not all(map(is_finite, replicates)):
         return replicates[0], _UNKNOWN

@@ -16,7 +16,7 @@ from jointmix.estimation.newton import (
     is_finite,
     maximise,
 )
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 from jointmix.estimation.pool import Held
 
 # With less curvature than this, a standard error is over a third of a large step.
@@ -31,13 +31,13 @@ _DIFFERENCED_POLISHES = 4
 _SLACK = 10
 
 
-def last_step(at: Evaluation) -> Evaluation:
+def last_step(at: Pass) -> Pass:
     """One more Newton step, so short that the quadratic model gives its value."""
     step = Curvature.of(at).inverse() @ at.gradient
     return at._replace(working=at.working + step, value=at.value + float(at.gradient @ step) / 2)
 
 
-def polished(evaluate: Evaluate, at: Evaluation, steps: int = MOST_POLISHES) -> Evaluation:
+def polished(evaluate: Evaluate, at: Pass, steps: int = MOST_POLISHES) -> Pass:
     """Newton steps, while what is left of the gradient matters next to the weakest curvature.
 
     Beside a curved ridge, the gradient across it passes for curvature along it. A step that is nothing to
@@ -56,11 +56,11 @@ def polished(evaluate: Evaluate, at: Evaluation, steps: int = MOST_POLISHES) -> 
     return at
 
 
-def _with_differences(evaluate: Evaluate, which: Array, working: Array, states: Sequence[Held]) -> Evaluation:
+def _with_differences(evaluate: Evaluate, which: Array, working: Array, states: Sequence[Held]) -> Pass:
     return differenced(evaluate, evaluate(working, states), which)
 
 
-def maximise_by_differences(evaluate: Evaluate, at: Evaluation, precision: float, which: Array) -> Ascent:
+def maximise_by_differences(evaluate: Evaluate, at: Pass, precision: float, which: Array) -> Ascent:
     """For a rule with no analytic Hessian: from a guess at it, ending with differences in `which`."""
     for _ in range(_MOST_ROUNDS):
         end = maximise(evaluate, at, precision).at

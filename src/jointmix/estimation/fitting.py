@@ -11,17 +11,19 @@ from jointmix.errors import FitError
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare, pool_replicates
 from jointmix.estimation.finishing import MOST_POLISHES, last_step, maximise_by_differences, polished
 from jointmix.estimation.holding import maximise_holding
-from jointmix.estimation.levels import SAMPLE_SIZES, cheapest_scheme
 from jointmix.estimation.newton import Curvature, Evaluate, is_finite, maximise
-from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.estimation.objective import Objective, Pass
 from jointmix.estimation.pool import Held
+from jointmix.estimation.rungs import SAMPLE_SIZES, cheapest_scheme
 from jointmix.integration.ladder import REPLICATES, Request
 from jointmix.likelihood.scheme import Scheme
 
-_MOST_ROUNDS, _MOST_STALLS, _MOST_TIME_LEVELS = 10, 3, 6
+_MOST_ROUNDS = 10
+_MOST_STALLS = 3
+_MOST_TIME_RUNGS = 6
 # A working parameter beyond this is probably running off.
 _RUNNING_OFF = 30.0
-# A round may visit about this many nodes a term, so that every fit ends in bounded time.
+# A round may visit about this many nodes a contribution, so that every fit ends in bounded time.
 _ROUND_NODES, _FEWEST_STEPS = 200_000, 5
 # A rule is dear if a round affords fewer passes than the first of these, and the last if than the second.
 _DEAR_PASSES, _LAST_PASSES = 50, 2
@@ -44,7 +46,7 @@ class Solution:
     With its states, `objective` and `scheme` repeat the pass.
     """
 
-    at: Evaluation
+    at: Pass
     converged: bool
     certificate: Certificate
     scheme: Scheme
@@ -56,9 +58,9 @@ class Solution:
 
 
 class _Round(NamedTuple):
-    at: Evaluation
+    at: Pass
     converged: bool
-    check: Evaluation
+    check: Pass
     error: Discrepancy
     #: Whether it ended far from its start.
     moved: bool
@@ -91,11 +93,11 @@ class Fitter:
     def share(self, discrepancy: Discrepancy) -> float:
         return discrepancy.share_of(self.request.tolerance, self.objective.n_subjects)
 
-    def watched(self, at: Evaluation) -> Array:
+    def watched(self, at: Pass) -> Array:
         problem = self.objective.problem
         return problem.watched(problem.parameters.at(at.working))
 
-    def first(self, working: Array, scheme: Scheme, states: Sequence[Held]) -> Evaluation:
+    def first(self, working: Array, scheme: Scheme, states: Sequence[Held]) -> Pass:
         at = self.objective.evaluate(working, scheme, states)
         if not is_finite(at):
             raise FitError(
@@ -118,14 +120,15 @@ class Fitter:
     def sample(self, size: int) -> Scheme:
         return Scheme(Request("qmc", size, seed=self.request.seed), outer=self.objective.n_outer)
 
-    def rough(self, working: Array) -> Evaluation:
+    def rough(self, working: Array) -> Pass:
         """Near the maximum, with the cheapest rule, and from a part of the data if there are many."""
         scheme = self.scheme_at(working)
         for index, part in enumerate(self.objective.growing_parts()):
             at = Fitter(part, self.request).first(working, scheme, part.states)
             # On a larger part one step is enough.
             at = maximise(evaluator(part, scheme), at, np.inf if index else 2.0, np.inf, patience=3)[0]
-            step, scale = last_step(at).working - at.working, self.objective.n_subjects / part.n_subjects
+            step = last_step(at).working - at.working
+            scale = self.objective.n_subjects / part.n_subjects
             working = at.working + step * (np.abs(step).max(initial=0) < 0.3)
         return at._replace(
             working=working,
@@ -133,7 +136,7 @@ class Fitter:
             states=at.states if scale == 1 else self.objective.states,
         )
 
-    def climb(self, working: Array, n_held: int = 0) -> Evaluation:
+    def climb(self, working: Array, n_held: int = 0) -> Pass:
         """To a maximum of the cheapest rule, with all the data. The last `n_held` parameters move last."""
         scheme = self.scheme_at(working)
         evaluate = evaluator(self.objective, scheme)
@@ -154,13 +157,13 @@ class Fitter:
         return self._fit_on_grids(at, scheme) if scheme.automatic else self._fit_by_sampling(at)
 
     def threshold(self) -> float:
-        """The error allowed in one term. Errors add up with their number, standard errors with its root."""
-        return float(0.3 * self.request.tolerance / max(self.objective.n_terms, 100) ** 0.75)
+        """For one contribution. Errors add up with their number, and standard errors with its root."""
+        return float(0.3 * self.request.tolerance / max(self.objective.n_contributions, 100) ** 0.75)
 
-    def _refine_time(self, at: Evaluation, error: Discrepancy) -> bool:
-        if self.share(error) <= _TIME_SHARE or self.objective.time_level >= _MOST_TIME_LEVELS:
+    def _refine_time(self, at: Pass, error: Discrepancy) -> bool:
+        if self.share(error) <= _TIME_SHARE or self.objective.time_rung >= _MOST_TIME_RUNGS:
             return False
-        self.objective = self.objective.rebuilt(self.objective.time_level + 1, at.working)
+        self.objective = self.objective.rebuilt(self.objective.time_rung + 1, at.working)
         return True
 
     def _certify(self, method: str, nodes: int, error: Discrepancy) -> Certificate:
@@ -168,8 +171,8 @@ class Fitter:
             method, nodes, self.objective.rank, *error, self.request.tolerance, self.share(error) <= 1
         )
 
-    def _checked(self, at: Evaluation, scheme: Scheme, bump: int) -> tuple[Evaluation, Discrepancy]:
-        """The same pass on a finer time grid and `bump` levels up, and how much it differs."""
+    def _checked(self, at: Pass, scheme: Scheme, bump: int) -> tuple[Pass, Discrepancy]:
+        """The same pass on a finer time grid and `bump` rungs up, and how much it differs."""
         finer = self.objective.finer_in_time(at.working)
         if finer is self.objective and not (bump and finer.rank):
             return at, NO_DISCREPANCY
@@ -179,24 +182,25 @@ class Fitter:
             llf=np.inf if np.isnan(check.change) else check.change
         )
 
-    def _raise_levels(
-        self, at: Evaluation, scheme: Scheme, threshold: float
+    def _raise_rungs(
+        self, at: Pass, scheme: Scheme, threshold: float
     ) -> tuple[list[Held], Array, float] | None:
-        """Tighten the threshold until some term climbs. None if all are at the top of the ladder."""
+        """Tighten the threshold until some contribution climbs. None if all are at the top of the ladder."""
         for _ in range(6):
-            states, raised, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold)
+            states, raised, counts = self.objective.choose_rungs(at.working, at.states, scheme, threshold)
             if raised:
                 return states, counts, threshold
             threshold /= 10
         return None
 
     def _affordable_passes(self, scheme: Scheme, counts: Array) -> float:
-        size = scheme.ladder(self.objective.rank).mean_size(counts.tolist()) * 2**self.objective.time_level
+        size = scheme.ladder(self.objective.rank).mean_size(counts.tolist()) * 2**self.objective.time_rung
         return float(_ROUND_NODES / size)
 
-    def _round(self, start: Evaluation, scheme: Scheme, passes: float) -> _Round:
-        """Maximise under the levels in the states of `start`, and check the result."""
-        steps, longest = max(int(passes), _FEWEST_STEPS), min(0.1 * self.request.tolerance, 1e-3)
+    def _round(self, start: Pass, scheme: Scheme, passes: float) -> _Round:
+        """Maximise under the rungs in the states of `start`, and check the result."""
+        steps = max(int(passes), _FEWEST_STEPS)
+        longest = min(0.1 * self.request.tolerance, 1e-3)
         evaluate = evaluator(self.objective, scheme)
         at, converged = maximise(evaluate, start, self.precision, longest, steps=steps, steady=self.precision)
         check, error = self._checked(at, scheme, 1)
@@ -209,21 +213,23 @@ class Fitter:
             at, converged, check, error, bool(np.abs(at.working - start.working).max() > 0.5), passes
         )
 
-    def _certify_grid(self, scheme: Scheme, level: int, error: Discrepancy) -> Certificate:
+    def _certify_grid(self, scheme: Scheme, rung: int, error: Discrepancy) -> Certificate:
         if self.objective.rank == 0:
             return self._certify("exact", 0, error)
-        rule = scheme.rule(self.objective.rank, level)
+        rule = scheme.rule(self.objective.rank, rung)
         method = "adaptive" if rule.method == "gauss-hermite" else "adaptive+trapezoid"
         return self._certify(method, rule.size, error)
 
-    def _fit_on_grids(self, at: Evaluation, scheme: Scheme) -> Solution:
+    def _fit_on_grids(self, at: Pass, scheme: Scheme) -> Solution:
         """The result is the finer pass of the last check, so its error is well inside the one reported."""
-        threshold, stalls = self.threshold(), 0
-        lowest = self.objective.lowest_common_level(at.working, scheme, threshold)
-        states, _, counts = self.objective.choose_levels(at.working, at.states, scheme, threshold, lowest)
+        threshold = self.threshold()
+        stalls = 0
+        lowest = self.objective.lowest_common_rung(at.working, scheme, threshold)
+        states, _, counts = self.objective.choose_rungs(at.working, at.states, scheme, threshold, lowest)
         for round_ in range(_MOST_ROUNDS):
             start = self.first(at.working, scheme, states)
-            last, level = self._round(start, scheme, self._affordable_passes(scheme, counts)), len(counts)
+            last = self._round(start, scheme, self._affordable_passes(scheme, counts))
+            rung = len(counts)
             at, converged, check, error, moved, passes = last
             stalls += last.stall
             # A fit that stalls under an accurate rule has no maximum to find.
@@ -238,29 +244,28 @@ class Fitter:
             if refined and converged:
                 continue
             # Levels that were chosen far from here may just need choosing again.
-            climbed = self._raise_levels(
+            climbed = self._raise_rungs(
                 at, scheme, threshold if moved else threshold / min(2 * self.share(error) + 1, 30)
             )
             if climbed is None and not refined:
                 break
             states, counts, threshold = climbed or (states, counts, threshold)
-        certificate = self._certify_grid(scheme, level, error)
+        certificate = self._certify_grid(scheme, rung, error)
         result = last_step(check) if converged and self.share(error) <= 10 else at
         return Solution(result, converged, certificate, scheme, self.objective)
 
-    def replicated(self, at: Evaluation, scheme: Scheme) -> tuple[Evaluation, Discrepancy]:
+    def replicated(self, at: Pass, scheme: Scheme) -> tuple[Pass, Discrepancy]:
         others = [
             self.objective.evaluate(at.working, replace(scheme, replicate=index), at.states)
             for index in range(1, REPLICATES)
         ]
         return pool_replicates([at, *others], self.watched(at))
 
-    def _maximise_with(
-        self, at: Evaluation, scheme: Scheme, precision: float
-    ) -> tuple[Evaluation, bool, Discrepancy]:
+    def _maximise_with(self, at: Pass, scheme: Scheme, precision: float) -> tuple[Pass, bool, Discrepancy]:
         """The maximum under one rule, on a time grid that is fine enough; and the error of that grid."""
         while True:
-            start, evaluate = self.first(at.working, scheme, at.states), evaluator(self.objective, scheme)
+            start = self.first(at.working, scheme, at.states)
+            evaluate = evaluator(self.objective, scheme)
             if start.exact:
                 at, converged = maximise(evaluate, start, precision, steady=self.precision)
             else:
@@ -272,7 +277,7 @@ class Fitter:
             if not (converged and self._refine_time(at, error)):
                 return at, converged, error
 
-    def _fit_by_sampling(self, at: Evaluation) -> Solution:
+    def _fit_by_sampling(self, at: Pass) -> Solution:
         size = SAMPLE_SIZES[1]
         while True:
             scheme = self.sample(size)
@@ -293,21 +298,23 @@ class Fitter:
 
     def accurate(self, working: Array) -> tuple[Scheme, list[Held]]:
         """A scheme and states that meet the tolerance at these parameters, as far as the budget allows."""
-        scheme, states = self.scheme_at(working), self.objective.states
+        scheme = self.scheme_at(working)
+        states = self.objective.states
         if not scheme.automatic:
             return self.sample(SAMPLE_SIZES[2]), states
-        return scheme, self.objective.choose_levels(working, states, scheme, self.threshold() / 10)[0]
+        return scheme, self.objective.choose_rungs(working, states, scheme, self.threshold() / 10)[0]
 
     def as_fitted(self, working: Array) -> tuple[Scheme, list[Held]]:
         """The user's rule; or for `auto`, one as fine as the fit's."""
-        scheme, states = self.scheme_at(working), self.objective.states
+        scheme = self.scheme_at(working)
+        states = self.objective.states
         if self.request.method != "auto":
             return Scheme(self.request), states
         if not scheme.automatic:
             return self.sample(SAMPLE_SIZES[1]), states
-        return scheme, self.objective.choose_levels(working, states, scheme, self.threshold())[0]
+        return scheme, self.objective.choose_rungs(working, states, scheme, self.threshold())[0]
 
-    def reference(self, working: Array) -> tuple[Evaluation, Discrepancy]:
+    def reference(self, working: Array) -> tuple[Pass, Discrepancy]:
         """An accurate evaluation at these parameters, with its own error."""
         scheme, states = self.accurate(working)
         coarse = self.objective.evaluate(working, scheme, states)
@@ -316,14 +323,15 @@ class Fitter:
         fine = self.objective.evaluate(working, scheme, states, bump=1)
         return fine, compare(coarse, fine, self.watched(coarse))
 
-    def error_of(self, at: Evaluation) -> Discrepancy:
+    def error_of(self, at: Pass) -> Discrepancy:
         reference, own_error = self.reference(at.working)
         if not at.exact:
             # Differences gave this Hessian; it is still the one that the standard errors come from.
-            at, reference = at._replace(exact=True), reference._replace(exact=True)
+            at = at._replace(exact=True)
+            reference = reference._replace(exact=True)
         return compare(at, reference, self.watched(at)).plus(own_error)
 
-    def _fit_as_asked(self, at: Evaluation) -> Solution:
+    def _fit_as_asked(self, at: Pass) -> Solution:
         scheme = Scheme(self.request)
         at, converged, time_error = self._maximise_with(at, scheme, self.precision / 3)
         if converged and at.exact:

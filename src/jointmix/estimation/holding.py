@@ -10,7 +10,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.estimation.newton import Evaluate, maximise
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 from jointmix.estimation.pool import Held
 
 # In standard errors.
@@ -18,17 +18,17 @@ _PRECISION = 0.5
 _PATIENCE, _MOST_STEPS = 3, 10
 
 
-def _held(at: Evaluation, n_held: int) -> Evaluation:
+def _held(at: Pass, n_held: int) -> Pass:
     """As if the last parameters were at a maximum of their own."""
     free = np.arange(len(at.working)) < len(at.working) - n_held
     hessian = np.where(np.outer(free, free), at.hessian, -np.eye(len(free)))
     return at._replace(gradient=at.gradient * free, hessian=hessian, own_hessian=hessian)
 
 
-def maximise_holding(evaluate: Evaluate, at: Evaluation, n_held: int) -> Evaluation:
+def maximise_holding(evaluate: Evaluate, at: Pass, n_held: int) -> Pass:
     """Roughly, over all but the last `n_held` working parameters."""
 
-    def holding(working: Array, states: Sequence[Held]) -> Evaluation:
+    def holding(working: Array, states: Sequence[Held]) -> Pass:
         return _held(evaluate(working, states), n_held)
 
     end = maximise(holding, _held(at, n_held), _PRECISION, np.inf, _PATIENCE, _MOST_STEPS)[0]

@@ -10,9 +10,9 @@ from jointmix.estimation.finishing import last_step, maximise_by_differences
 from jointmix.estimation.fitting import CLIMB_PRECISION, Fitter, Solution, evaluator
 from jointmix.estimation.linear import maximise_linear
 from jointmix.estimation.newton import differenced, maximise
-from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.estimation.objective import Objective, Pass
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import State
+from jointmix.likelihood.block import BlockState
 from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.scheme import Scheme
 
@@ -20,11 +20,11 @@ _DIFFERENCE = 1e-3
 _SCHEME = Scheme(Request("laplace"))
 
 
-def _next_term(natural: Array, block: LaplaceBlock, state: State) -> float:
+def _next_term(natural: Array, block: LaplaceBlock, state: BlockState) -> float:
     return block.next_term(natural, state)
 
 
-def _expansion_error(fitter: Fitter, at: Evaluation) -> tuple[float, Discrepancy]:
+def _expansion_error(fitter: Fitter, at: Pass) -> tuple[float, Discrepancy]:
     """The next term of the expansion, and what adding it would do to the log-likelihood and the estimates."""
     objective = fitter.objective
 
@@ -46,13 +46,13 @@ def _expansion_error(fitter: Fitter, at: Evaluation) -> tuple[float, Discrepancy
     return here, compare(at, corrected, fitter.watched(at))
 
 
-def _first(fitter: Fitter, working: Array) -> Evaluation:
+def _first(fitter: Fitter, working: Array) -> Pass:
     at = fitter.first(working, _SCHEME, fitter.objective.states)
     # The blocks make no guess for a parameter that is outside the random predictors.
     return differenced(evaluator(fitter.objective, _SCHEME), at, np.flatnonzero(~at.hessian.any(axis=0)))
 
 
-def climb_laplace(objective: Objective, request: Request, working: Array) -> Evaluation:
+def climb_laplace(objective: Objective, request: Request, working: Array) -> Pass:
     start = _first(Fitter(objective, request), working)
     return maximise(evaluator(objective, _SCHEME), start, CLIMB_PRECISION, np.inf)[0]
 

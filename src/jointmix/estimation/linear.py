@@ -11,10 +11,10 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.estimation.finishing import maximise_by_differences, polished
 from jointmix.estimation.newton import DIFFERENCE, Curvature, Evaluate, is_finite, maximise
-from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.estimation.objective import Objective, Pass
 from jointmix.estimation.pool import Held
 from jointmix.estimation.restriction import covariance_root, curvature_from_scale, curvature_from_slopes
-from jointmix.likelihood.block import State
+from jointmix.likelihood.block import BlockState
 from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.parameters import Point
 
@@ -25,20 +25,22 @@ _LARGEST_ERROR = 3.0
 _LEAK = 3e-4
 
 
-def _correction(point: Point, root: Array, block: LaplaceBlock, state: State) -> Array:
+def _correction(point: Point, root: Array, block: LaplaceBlock, state: BlockState) -> Array:
     return block.linear.hessian_correction(point, state, root, DIFFERENCE)
 
 
-def with_true_hessian(objective: Objective, n_fixed: int, at: Evaluation) -> Evaluation:
+def with_true_hessian(objective: Objective, n_fixed: int, at: Pass) -> Pass:
     """The working parameters are the fixed effects, log σ, and then those of the random effects."""
     if not is_finite(at):
         return at
-    hessian, root = at.own_hessian.copy(), np.zeros((n_fixed, 0))
+    hessian = at.own_hessian.copy()
+    root = np.zeros((n_fixed, 0))
     if at.information_slopes is not None:
         information = -hessian[:n_fixed, :n_fixed]
         found = covariance_root(information)
         assert found is not None, "REML's value is finite"
-        root, cov = found, found @ found.T
+        root = found
+        cov = found @ found.T
         at_fixed_sd = at.information_slopes.copy()
         at_fixed_sd[0] += 2 * information
         hessian[n_fixed:, n_fixed:] += curvature_from_slopes(cov, at_fixed_sd) - curvature_from_scale(
@@ -49,7 +51,7 @@ def with_true_hessian(objective: Objective, n_fixed: int, at: Evaluation) -> Eva
     return at._replace(hessian=hessian)
 
 
-def _is_clear_maximum(at: Evaluation, precision: float, n_fixed: int) -> bool:
+def _is_clear_maximum(at: Pass, precision: float, n_fixed: int) -> bool:
     if not is_finite(at):
         return False
     curvature = Curvature.of(at)
@@ -61,11 +63,11 @@ def _is_clear_maximum(at: Evaluation, precision: float, n_fixed: int) -> bool:
 
 
 def maximise_linear(
-    objective: Objective, evaluate: Evaluate, at: Evaluation, precision: float, n_fixed: int
-) -> tuple[Evaluation, bool]:
+    objective: Objective, evaluate: Evaluate, at: Pass, precision: float, n_fixed: int
+) -> tuple[Pass, bool]:
     """Ridges, saddles and a vanishing σ need differences of the whole gradient, whose errors cancel there."""
 
-    def evaluate_fully(working: Array, states: Sequence[Held]) -> Evaluation:
+    def evaluate_fully(working: Array, states: Sequence[Held]) -> Pass:
         return with_true_hessian(objective, n_fixed, evaluate(working, states))
 
     end = maximise(evaluate, at, precision)[0]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 from jointmix.estimation.pool import Held
 
-Evaluate = Callable[[Array, Sequence[Held]], Evaluation]
+Evaluate = Callable[[Array, Sequence[Held]], Pass]
 
 #: Less curvature than this is none: the standard error would be 30 times a large step.
 FLAT = 1e-3
@@ -62,14 +62,14 @@ _PART_FAILURE = 0.25
 
 
 class Curvature(NamedTuple):
-    """The eigenvalues and eigenvectors of the information, and the level of rounding error in each."""
+    """The eigenvalues and eigenvectors of the information, and the size of the rounding error in each."""
 
     bends: Array
     axes: Array
     noise: Array
 
     @classmethod
-    def of(cls, at: Evaluation) -> "Curvature":
+    def of(cls, at: Pass) -> "Curvature":
         bends, axes = np.linalg.eigh(-at.hessian)
         share = _EXACT_ERROR if at.exact else _DIFFERENCED_ERROR
         return cls(bends, axes, FLAT + share * (np.abs(at.hessian.diagonal()) @ axes**2))
@@ -94,7 +94,7 @@ class Curvature(NamedTuple):
         )
 
 
-def is_finite(at: Evaluation) -> bool:
+def is_finite(at: Pass) -> bool:
     return bool(np.isfinite(at.value) and np.isfinite(at.gradient).all() and np.isfinite(at.hessian).all())
 
 
@@ -115,13 +115,14 @@ def _trust_step(bends: Array, slopes: Array, radius: float) -> Array:
 
 
 class _Ends(NamedTuple):
-    before: Evaluation
-    after: Evaluation
+    before: Pass
+    after: Pass
 
 
-def _updated(before: Evaluation, after: Evaluation) -> _Ends:
+def _updated(before: Pass, after: Pass) -> _Ends:
     """Both ends of a step, with what their own Hessians miss corrected by the symmetric rank-one update."""
-    step, drift = after.working - before.working, after.own_hessian - before.own_hessian
+    step = after.working - before.working
+    drift = after.own_hessian - before.own_hessian
     miss = after.gradient - before.gradient - (before.hessian + drift / 2) @ step
     scale = float(miss @ step)
     safe = abs(scale) > _LEAST_COSINE * np.linalg.norm(miss) * np.linalg.norm(step)
@@ -129,17 +130,18 @@ def _updated(before: Evaluation, after: Evaluation) -> _Ends:
     return _Ends(before._replace(hessian=hessian), after._replace(hessian=hessian + drift))
 
 
-def _coming_change(before: Evaluation, at: Evaluation, curvature: Curvature, length: float) -> float:
+def _coming_change(before: Pass, at: Pass, curvature: Curvature, length: float) -> float:
     """By what share the standard errors may change in a Newton step of `length` of them from `at`."""
-    axes, roots = curvature.axes[:, ~curvature.flat], np.sqrt(curvature.bends[~curvature.flat])
+    axes = curvature.axes[:, ~curvature.flat]
+    roots = np.sqrt(curvature.bends[~curvature.flat])
     moved = float(np.linalg.norm(roots * (axes.T @ (at.working - before.working))))
     whitened = (axes / roots).T @ (at.hessian - before.hessian) @ (axes / roots)
     change = float(np.abs(np.linalg.eigvalsh(whitened)).max(initial=0))
-    # What Newton's method leaves of a step lies where the information changed most, as for a rare level.
+    # What Newton's method leaves of a step lies where the information changed most, as for a rare category.
     return change * max(change / 2, length / max(moved, 1e-300)) / 2
 
 
-def differenced(evaluate: Evaluate, at: Evaluation, which: Array, step: float = DIFFERENCE) -> Evaluation:
+def differenced(evaluate: Evaluate, at: Pass, which: Array, step: float = DIFFERENCE) -> Pass:
     """With these rows and columns of the Hessian from differences of the gradient."""
 
     def row(index: int, length: float) -> Array:
@@ -174,7 +176,7 @@ class _Quadratic(NamedTuple):
     decrement: float
 
     @classmethod
-    def of(cls, at: Evaluation) -> "_Quadratic":
+    def of(cls, at: Pass) -> "_Quadratic":
         curvature = Curvature.of(at)
         slopes = curvature.axes.T @ at.gradient
         least = np.maximum(np.abs(curvature.bends), curvature.noise / _NOISE_PARTS)
@@ -197,7 +199,7 @@ class _Quadratic(NamedTuple):
     def gain_of(self, step: Array) -> float:
         return float(self.slopes @ step - self.bends @ step**2 / 2)
 
-    def is_closer(self, trial: Evaluation) -> bool:
+    def is_closer(self, trial: Pass) -> bool:
         """Whether, near the top, the trial's gradient is clearly the smaller."""
         if not (self.decrement < _NEAR_TOP and self.has_top):
             return False
@@ -232,13 +234,13 @@ class _Outcome(NamedTuple):
 
 
 class Ascent(NamedTuple):
-    at: Evaluation
+    at: Pass
     converged: bool
 
 
 def maximise(
     evaluate: Evaluate,
-    at: Evaluation,
+    at: Pass,
     precision: float,
     longest: float = 1e-3,
     patience: int = 8,

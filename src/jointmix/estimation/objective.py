@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jointmix.arrays import Array, added
-from jointmix.estimation.levels import climb
 from jointmix.estimation.pool import Held, Pool, quietly
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.restriction import Restriction, restricted
-from jointmix.integration.ladder import MOST_LEVELS
-from jointmix.likelihood.block import Block, State
+from jointmix.estimation.rungs import climb
+from jointmix.integration.ladder import MOST_RUNGS
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.scheme import Scheme
 
-_MANY_BLOCKS, _FEW_TERMS = 30, 0.15
+_MANY_BLOCKS, _FEW_CONTRIBUTIONS = 30, 0.15
 
 
 class Problem(Protocol):
@@ -39,7 +39,7 @@ class Problem(Protocol):
     def watched(self, point: Point) -> Array:
         """The gradients, in the working parameters, of the quantities that the certificate is about."""
 
-    def block(self, chunk: Any, time_level: int, natural: Array) -> Block:
+    def block(self, chunk: Any, time_rung: int, natural: Array) -> Block:
         """The chunk's rows, on a time grid of this fineness that suits parameters near `natural`."""
 
 
@@ -49,8 +49,8 @@ def thin(chunks: Sequence[Held], count: int | None = None) -> list[Held]:
     return [chunks[(2 * index + 1) * len(chunks) // (2 * count)] for index in range(count)]
 
 
-class Evaluation(NamedTuple):
-    """`hessian` may be a guess, unless `exact`. `change` is how far the terms moved from the states given."""
+class Pass(NamedTuple):
+    """`hessian` may be a guess, unless `exact`. `change` is how far the values moved from the states'."""
 
     working: Array
     value: float
@@ -69,29 +69,29 @@ class _Recipe(NamedTuple):
     """A block that is built for one pass and not kept."""
 
     problem: Problem
-    time_level: int
+    time_rung: int
     natural: Array
     chunk: Any
 
 
 def built(block: Block | _Recipe) -> Block:
     return (
-        block.problem.block(block.chunk, block.time_level, block.natural)
+        block.problem.block(block.chunk, block.time_rung, block.natural)
         if isinstance(block, _Recipe)
         else block
     )
 
 
-def _start(block: Block, chunk: Any) -> tuple[State, tuple[int, int, int, int]]:
+def _start(block: Block, chunk: Any) -> tuple[BlockState, tuple[int, int, int, int]]:
     state = block.start(chunk.weights)
-    return state, (block.rank, block.n_outer, len(state.levels), len(chunk.weights))
+    return state, (block.rank, block.n_outer, len(state.rungs), len(chunk.weights))
 
 
 def _evaluate(
-    point: Point, scheme: Scheme, bump: int, block: Block, state: State
-) -> tuple[State, tuple[Any, ...]]:
+    point: Point, scheme: Scheme, bump: int, block: Block, state: BlockState
+) -> tuple[BlockState, tuple[Any, ...]]:
     values, scores, hessian, guesses, exact, slopes = built(block).derivatives(
-        point, scheme, state._replace(levels=state.levels + bump)
+        point, scheme, state._replace(rungs=state.rungs + bump)
     )
     hessian = np.zeros((scores.shape[1],) * 2) if hessian is None else hessian
     change = np.abs(state.weights) @ np.abs(values - state.values)
@@ -105,19 +105,19 @@ def _evaluate(
 
 
 def _choose(
-    natural: Array, scheme: Scheme, threshold: float, lowest: int, block: Block, state: State
-) -> tuple[State, tuple[int, Array]]:
-    start = state._replace(levels=np.maximum(state.levels, lowest))
-    levels = climb(block, natural, scheme, start, threshold)[0] if block.rank else state.levels
-    return state._replace(levels=levels), (
-        int((levels - state.levels).sum()),
-        np.bincount(levels, minlength=MOST_LEVELS + 1),
+    natural: Array, scheme: Scheme, threshold: float, lowest: int, block: Block, state: BlockState
+) -> tuple[BlockState, tuple[int, Array]]:
+    start = state._replace(rungs=np.maximum(state.rungs, lowest))
+    rungs = climb(block, natural, scheme, start, threshold)[0] if block.rank else state.rungs
+    return state._replace(rungs=rungs), (
+        int((rungs - state.rungs).sum()),
+        np.bincount(rungs, minlength=MOST_RUNGS + 1),
     )
 
 
-def _value(natural: Array, scheme: Scheme, block: Block, state: State) -> float:
+def _value(natural: Array, scheme: Scheme, block: Block, state: BlockState) -> float:
     return float(
-        state.weights @ (block.valuer(natural, scheme, state)(state.levels) + block.constants(natural))
+        state.weights @ (block.valuer(natural, scheme, state)(state.rungs) + block.constants(natural))
     )
 
 
@@ -131,65 +131,66 @@ class Objective:
     pool: Pool
     chunks: Sequence[Held]
     blocks: Sequence[Held]
-    time_level: int
+    time_rung: int
     #: The states to start from, the most directions of any block, and the counts over all blocks.
     states: list[Held]
     rank: int
     n_outer: int
-    n_terms: int
+    n_contributions: int
     n_subjects: int
     restriction: Restriction | None
     progress: Progress = field(default_factory=Progress)
 
     @classmethod
     def build(
-        cls, problem: Problem, pool: Pool, chunks: Sequence[Held], time_level: int, natural: Array
+        cls, problem: Problem, pool: Pool, chunks: Sequence[Held], time_rung: int, natural: Array
     ) -> "Objective":
-        blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_level, natural), chunks))
+        blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_rung, natural), chunks))
         states, counts = pool.step(_start, blocks, chunks)
-        ranks, outers, terms, subjects = zip(*counts, strict=True)
-        sizes = max(ranks), max(outers), sum(terms), sum(subjects)
-        return cls(problem, pool, chunks, blocks, time_level, states, *sizes, problem.restriction)
+        ranks, outers, contributions, subjects = zip(*counts, strict=True)
+        sizes = max(ranks), max(outers), sum(contributions), sum(subjects)
+        return cls(problem, pool, chunks, blocks, time_rung, states, *sizes, problem.restriction)
 
     def natural(self, working: Array) -> Array:
         return self.problem.parameters.at(working).natural
 
-    def rebuilt(self, time_level: int, working: Array) -> "Objective":
-        fresh = Objective.build(self.problem, self.pool, self.chunks, time_level, self.natural(working))
+    def rebuilt(self, time_rung: int, working: Array) -> "Objective":
+        fresh = Objective.build(self.problem, self.pool, self.chunks, time_rung, self.natural(working))
         return replace(fresh, progress=self.progress)
 
     def thinned(self, count: int | None = None) -> "Objective":
         part = thin(self.blocks, count)
         if len(part) == len(self.blocks):
             return self
-        n_terms, n_subjects = (
-            total * len(part) // len(self.blocks) for total in (self.n_terms, self.n_subjects)
+        n_contributions, n_subjects = (
+            total * len(part) // len(self.blocks) for total in (self.n_contributions, self.n_subjects)
         )
         return replace(
             self,
             chunks=thin(self.chunks, count),
             blocks=part,
             states=thin(self.states, count),
-            n_terms=n_terms,
+            n_contributions=n_contributions,
             n_subjects=n_subjects,
-            # A part may lack a rare level, and then has no restricted likelihood.
+            # A part may lack a rare category, and then has no restricted likelihood.
             restriction=None,
         )
 
     def growing_parts(self) -> list["Objective"]:
         """To start from. A step on a tenth of many subjects saves one on them all."""
-        first, tenth = self.thinned(), len(self.blocks) // 10
+        first = self.thinned()
+        tenth = len(self.blocks) // 10
         return [first, self.thinned(tenth)] if tenth >= 2 * len(first.blocks) else [first]
 
     def finer_in_time(self, working: Array) -> "Objective":
         """For a check. Its blocks are not kept, since they would more than double the memory."""
         if not self.problem.integrates_time:
             return self
-        recipe = partial(_Recipe, self.problem, self.time_level + 1, self.natural(working))
-        return replace(self, blocks=self.pool.keep(recipe, self.chunks), time_level=self.time_level + 1)
+        recipe = partial(_Recipe, self.problem, self.time_rung + 1, self.natural(working))
+        return replace(self, blocks=self.pool.keep(recipe, self.chunks), time_rung=self.time_rung + 1)
 
-    def evaluate(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int = 0) -> Evaluation:
-        """With `bump`, every term is taken that many levels up the ladder, for this pass only."""
+    def evaluate(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int = 0) -> Pass:
+        """With `bump`, every contribution is taken that many rungs up the ladder, for this pass only."""
         point = self.problem.parameters.at(working)
         states, results = self.pool.step(partial(_evaluate, point, scheme, bump), self.blocks, states)
         value, gradient, hessian, change, n_exact = added(results)
@@ -201,9 +202,7 @@ class Objective:
             value, gradient, hessian = added([(value, gradient, hessian), extra])
         self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
         exact = n_exact == len(results)
-        return Evaluation(
-            working, float(value), gradient, hessian, exact, states, float(change), hessian, slopes
-        )
+        return Pass(working, float(value), gradient, hessian, exact, states, float(change), hessian, slopes)
 
     def value(self, working: Array, scheme: Scheme) -> float:
         if self.restriction is not None:
@@ -212,24 +211,24 @@ class Objective:
             sum(self.pool.run(partial(_value, self.natural(working), scheme), self.blocks, self.states))
         )
 
-    def choose_levels(
+    def choose_rungs(
         self, working: Array, states: Sequence[Held], scheme: Scheme, threshold: float, lowest: int = 0
     ) -> tuple[list[Held], int, Array]:
-        """New states, how many steps up the ladder were taken in all, and the terms at each level."""
+        """New states, how many steps up the ladder were taken in all, and the contributions at each rung."""
         states, results = self.pool.step(
             partial(_choose, self.natural(working), scheme, threshold, lowest), self.blocks, states
         )
         raised, counts = added(results)
         return states, int(raised), np.trim_zeros(counts, "b")
 
-    def lowest_common_level(self, working: Array, scheme: Scheme, threshold: float) -> int:
-        """With many blocks, one shows which rungs so few terms stop at that all may as well skip them."""
+    def lowest_common_rung(self, working: Array, scheme: Scheme, threshold: float) -> int:
+        """With many blocks, one shows which rungs are so rarely enough that all may as well skip them."""
         if len(self.blocks) < _MANY_BLOCKS:
             return 0
         pilot = self.thinned(1)
-        counts = pilot.choose_levels(working, pilot.states, scheme, threshold)[2]
-        level = int(np.searchsorted(np.cumsum(counts), _FEW_TERMS * counts.sum()))
-        return min(level, scheme.ladder(self.rank).first_trapezoid - 1)
+        counts = pilot.choose_rungs(working, pilot.states, scheme, threshold)[2]
+        rung = int(np.searchsorted(np.cumsum(counts), _FEW_CONTRIBUTIONS * counts.sum()))
+        return min(rung, scheme.ladder(self.rank).first_trapezoid - 1)
 
     def strengths(self, working: Array) -> list[Array]:
         return self.pool.run(partial(_strengths, self.natural(working)), self.blocks)

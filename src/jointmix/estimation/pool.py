@@ -28,7 +28,9 @@ def quietly(function: Callable[..., Any], *arguments: Any) -> Any:
 def _in_threads(call: Callable[..., Any], items: Sequence[tuple[Any, ...]], threads: int) -> list[Any]:
     """This thread works too, since the C library recycles its memory best. The earliest error is raised."""
     results: list[Any] = [None] * len(items)
-    waiting, errors, stop = deque(range(len(items))), dict[int, Exception](), threading.Event()
+    waiting = deque(range(len(items)))
+    errors = dict[int, Exception]()
+    stop = threading.Event()
 
     def work() -> None:
         with suppress(IndexError):
@@ -96,7 +98,8 @@ class _BlasLimit:
         self.reset()
 
     def reset(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._users = 0
 
     @contextmanager
     def __call__(self) -> Iterator[None]:

@@ -14,7 +14,9 @@ class Progress:
     def __init__(self, show: bool | None = False, total: int | None = None) -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._wait = 0.0 if show else _PATIENCE if show is None and watched else None
-        self._total, self._done, self._doing = total, 0, "Starting"
+        self._total = total
+        self._done = 0
+        self._doing = "Starting"
         self._bar: Any = None
 
     def _show(self) -> None:

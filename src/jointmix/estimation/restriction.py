@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from jointmix.arrays import Array
 from jointmix.estimation.pool import Held, Pool
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.information import InformationChange
 from jointmix.likelihood.parameters import Point
 
@@ -32,7 +32,7 @@ class Restricted(NamedTuple):
     information_slopes: Array
 
 
-def _change(point: Point, cov: Array, block: Block, state: State) -> InformationChange:
+def _change(point: Point, cov: Array, block: Block, state: BlockState) -> InformationChange:
     return block.information_change(point, state, cov)
 
 
@@ -69,8 +69,11 @@ def restricted(
     states: Sequence[Held],
 ) -> Restricted:
     """From the Hessian and the states of a pass of the unrestricted likelihood."""
-    n_fixed, size = restriction.n_fixed, len(hessian)
-    information, gradient, added = -hessian[:n_fixed, :n_fixed], np.zeros(size), np.zeros((size, size))
+    n_fixed = restriction.n_fixed
+    size = len(hessian)
+    information = -hessian[:n_fixed, :n_fixed]
+    gradient = np.zeros(size)
+    added = np.zeros((size, size))
     root = covariance_root(information)
     if root is None:
         return Restricted(np.nan, gradient, added, np.full((size - n_fixed, n_fixed, n_fixed), np.nan))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from jointmix.arrays import Array
 from jointmix.errors import FitError
 from jointmix.estimation.fitting import Maximum, Solution
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 
 #: Log-likelihoods this close belong to one maximum. The parameters need not agree, since the signs of
 #: the random effects are arbitrary.
@@ -17,13 +17,14 @@ _SAME_SHARE = 1e-6
 # Finished fits are accurate, so a smaller gap tells two of them apart.
 _LOWER = SAME_HEIGHT / 10
 _MOST_FINISHED = 3
-# So far below the best, a rough maximum is not worth finishing. A coarse rule errs by a little for each term.
-_HOPELESS, _HOPELESS_A_TERM = 10.0, 0.02
+# So far below the best, a rough maximum is not worth finishing.
+# A coarse rule errs by a little for each contribution.
+_HOPELESS, _HOPELESS_A_CONTRIBUTION = 10.0, 0.02
 
 
-def rough_maxima(starts: Sequence[Array], climb: Callable[[Array], Evaluation]) -> list[Evaluation]:
+def rough_maxima(starts: Sequence[Array], climb: Callable[[Array], Pass]) -> list[Pass]:
     """The highest few, in order. One start leaves nothing to choose, and gives none."""
-    peaks: list[Evaluation] = []
+    peaks: list[Pass] = []
     for start in starts if len(starts) > 1 else ():
         try:
             end = climb(start)
@@ -43,8 +44,8 @@ def _is_better(new: Solution, old: Solution) -> bool:
 
 
 def _first_finished(
-    peaks: Sequence[Evaluation], finish: Callable[[Array], Solution]
-) -> tuple[Solution, Sequence[Evaluation]]:
+    peaks: Sequence[Pass], finish: Callable[[Array], Solution]
+) -> tuple[Solution, Sequence[Pass]]:
     """The fit from the highest peak that gives one, with that peak and those below it."""
     for place, peak in enumerate(peaks[:-1]):
         with suppress(FitError):
@@ -54,9 +55,9 @@ def _first_finished(
 
 def best_maximum(
     starts: Sequence[Array],
-    climb: Callable[[Array], Evaluation],
+    climb: Callable[[Array], Pass],
     finish: Callable[[Array], Solution],
-    n_terms: int,
+    n_contributions: int,
 ) -> Solution:
     """`climb` goes to a maximum under a coarse rule, and `finish` makes a whole fit."""
     peaks = rough_maxima(starts, climb)
@@ -65,7 +66,7 @@ def best_maximum(
     best, (top, *rest) = _first_finished(peaks, finish)
     others = []
     for peak in rest:
-        if peak.value < top.value - _HOPELESS - _HOPELESS_A_TERM * n_terms:
+        if peak.value < top.value - _HOPELESS - _HOPELESS_A_CONTRIBUTION * n_contributions:
             others.append(Maximum(peak.value, peak.working))
             continue
         try:

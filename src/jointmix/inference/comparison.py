@@ -291,7 +291,8 @@ def compare_fits(fits: Sequence[Compared], simulation: Simulation) -> pd.DataFra
     """Smallest model first; `against` names the null model of each test."""
     check_count("replicates", simulation.replicates or 0, least=0)
     check_count("seed", simulation.seed, least=0)
-    ordered, rows = list[Compared](), []
+    ordered = list[Compared]()
+    rows = []
     for given in sorted(fits, key=lambda fit: fit.size):
         fit, test = _tested(given, ordered, simulation) if ordered else (given, _Test())
         ordered.append(fit)

@@ -28,7 +28,7 @@ _TIED = 0.01
 def _solve(training: Training, working: Array) -> Solution:
     model, study = training.estimates.model, training.study
     natural = model.parameters.at(working).natural
-    objective = Objective.build(training.likelihood, study.pool, study.chunks, training.time_level, natural)
+    objective = Objective.build(training.likelihood, study.pool, study.chunks, training.time_rung, natural)
     return finish(training.likelihood, objective, training.request, working)
 
 
@@ -67,7 +67,8 @@ def refitted_by_laplace(training: Training) -> Estimates:
 
 
 def _with_responses(chunks: Sequence[Chunk], values: Array, sizes: Array) -> list[Chunk]:
-    bounds, changed = bounds_of(np.array([len(chunk.responses[0]) for chunk in chunks])), []
+    bounds = bounds_of(np.array([len(chunk.responses[0]) for chunk in chunks]))
+    changed = []
     for chunk, start, end in zip(chunks, bounds, bounds[1:], strict=False):
         columns = {**chunk.responses[0].columns, CODED: values[start:end], CODED_SIZE: sizes[start:end]}
         changed.append(replace(chunk, responses=(replace(chunk.responses[0], columns=columns),)))
@@ -76,7 +77,9 @@ def _with_responses(chunks: Sequence[Chunk], values: Array, sizes: Array) -> lis
 
 def _simulated_statistic(small: Training, large: Training, source: Array, seed: tuple[int, ...]) -> float:
     """Infinite if a fit fails, so that a failure never counts against the smaller model."""
-    model, natural, pool = small.estimates.model, small.estimates.natural, small.study.pool
+    model = small.estimates.model
+    natural = small.estimates.natural
+    pool = small.study.pool
     drawn = [
         simulate_chunk(model, natural, chunk, (*seed, index))
         for index, chunk in enumerate(pool.get(small.study.chunks))

@@ -62,8 +62,10 @@ def _resting_on_flat(solution: Solution, flat: Array, n_fixed: int) -> list[Arra
 
 def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates:
     clustered = model.spec.cluster is not None
-    at, curvature = solution.at, Curvature.of(solution.at)
-    cov, flat = curvature.inverse(), _flat_directions(curvature)
+    at = solution.at
+    curvature = Curvature.of(solution.at)
+    cov = curvature.inverse()
+    flat = _flat_directions(curvature)
     if model.restriction is not None:
         # The fixed effects are not parameters of the restricted likelihood: theirs is the GLS covariance.
         n_fixed = model.restriction.n_fixed
@@ -193,7 +195,7 @@ def conclude(
     estimates = estimates_of(model, solution, loaded.study, counts)
     reported = Reported.of(estimates)
     _review(estimates, reported, solution, request)
-    level = solution.objective.time_level
+    level = solution.objective.time_rung
     study, dropped, tables, positions, _ = loaded
     training = Training(estimates, study, request, level, solution.at.hessian, dropped, tables, positions)
     if isinstance(study.pool, ClusterPool):

@@ -121,14 +121,16 @@ def _stays_positive(found: CovarianceMap, small: Model) -> bool:
 
 def covariance_map(small: Form, large: Form) -> CovarianceMap | None:
     """None if the smaller model has a covariance that the larger cannot give."""
-    my_scaling, their_scaling = _scaling(small), _scaling(large)
+    my_scaling = _scaling(small)
+    their_scaling = _scaling(large)
     mine = _owners(small, my_scaling, paired_submodels(small.model, large.model))
     theirs = _owners(large, their_scaling, list(range(len(large.responses))))
     if not mine:
         return CovarianceMap(np.zeros((their_scaling.size, 0)), my_scaling, their_scaling)
     if not theirs:
         return None
-    my_basis, their_basis = _basis(small.model), _basis(large.model)
+    my_basis = _basis(small.model)
+    their_basis = _basis(large.model)
     lengths = _inner_products(mine, mine, my_basis, my_basis).diagonal()
     between = _inner_products(theirs, mine, their_basis, my_basis)
     within = _inner_products(theirs, theirs, their_basis, their_basis)

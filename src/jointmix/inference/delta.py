@@ -30,11 +30,9 @@ def covariance_root(estimates: Estimates) -> Array:
 
 def with_slopes(estimates: Estimates, function: Callable[[Array], Array]) -> tuple[Array, Array]:
     """A function of the natural parameters, and its slopes along each of those directions (the last axis)."""
-    value, parameters, root = (
-        function(estimates.natural),
-        estimates.model.parameters,
-        covariance_root(estimates),
-    )
+    value = function(estimates.natural)
+    parameters = estimates.model.parameters
+    root = covariance_root(estimates)
     steps = np.full(root.shape[1], _STEP)
     steps[len(steps) - estimates.flat.shape[1] :] = (
         _FLAT_STEP * np.sqrt(FLAT) / np.linalg.norm(estimates.flat, axis=0)
@@ -58,10 +56,8 @@ def with_gradients(estimates: Estimates, function: Callable[[Array], Array]) -> 
 def standard_errors(estimates: Estimates, slopes: Array) -> Array:
     """Missing where most of the error is along directions that the data do not determine."""
     squares = np.square(slopes)
-    total, flat = (
-        squares.sum(axis=-1),
-        squares[..., slopes.shape[-1] - estimates.flat.shape[1] :].sum(axis=-1),
-    )
+    total = squares.sum(axis=-1)
+    flat = squares[..., slopes.shape[-1] - estimates.flat.shape[1] :].sum(axis=-1)
     return np.where(flat > total / 2, np.nan, np.sqrt(total))
 
 
@@ -82,7 +78,8 @@ class Wald(NamedTuple):
         errors = np.where(
             np.isfinite(values) & estimates.converged, standard_errors(estimates, slopes), np.nan
         )
-        df, known = np.full(len(values), np.nan), np.isfinite(errors)
+        df = np.full(len(values), np.nan)
+        known = np.isfinite(errors)
         df[known] = degrees_of_freedom(estimates, gradients[known])
         return cls(values, errors, df, slopes)
 

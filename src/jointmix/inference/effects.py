@@ -39,7 +39,8 @@ def to_effects(posterior: Posterior, factor: Array) -> Posterior:
 
 
 def predict_effects(model: Model, settled: Settled) -> dict[str, Predicted]:
-    factor, effects = model.effects.factor(settled.natural), model.effects
+    factor = model.effects.factor(settled.natural)
+    effects = model.effects
     if not effects.names:
         raise FormulaError("The model has no random term, so there are no random effects to predict.")
     levels = settled.objective.pool.run(partial(_levels, model), settled.objective.chunks)

@@ -87,14 +87,14 @@ class Reported(NamedTuple):
         model, natural = estimates.model, estimates.natural
         quantities = list(model.quantities(natural))
         parts, terms, values, _, _, scales, _ = (list(column) for column in zip(*quantities, strict=True))
-        gradients, random = gradients_of(quantities, estimates.jacobian), np.array(parts) == "random"
+        gradients = gradients_of(quantities, estimates.jacobian)
+        random = np.array(parts) == "random"
         vanished = model.of_vanished(natural, quantities)
-        estimate, scale = np.array(values), np.array(scales)
+        estimate = np.array(values)
+        scale = np.array(scales)
         lengths = np.linalg.norm(gradients, axis=1)
-        aliased, boundary = (
-            (lengths == 0) & ~random,
-            vanished | ((scale == "fisher") & (np.abs(estimate) > _CERTAIN)),
-        )
+        aliased = (lengths == 0) & ~random
+        boundary = vanished | ((scale == "fisher") & (np.abs(estimate) > _CERTAIN))
         cov = gradients @ estimates.cov @ gradients.T
         undetermined = ~boundary & are_undetermined(estimates, gradients)
         estimate[aliased | (vanished & (scale == "fisher"))] = np.nan
@@ -122,7 +122,8 @@ class Reported(NamedTuple):
         """Positions by name or bare term. A factor or spline, as `C(period)`, stands for all its columns."""
         found = []
         for text in [wanted] if isinstance(wanted, str) else wanted:
-            key, spellings = name_key(text), (self.names, self.terms)
+            key = name_key(text)
+            spellings = (self.names, self.terms)
             matches = [
                 [index for index, label in enumerate(labels) if name_key(re.sub(pattern, "", label)) == key]
                 for labels in spellings
@@ -144,7 +145,8 @@ class Reported(NamedTuple):
         return np.sqrt(np.maximum(self.cov.diagonal(), 0))
 
     def _limits(self, level: float) -> Array:
-        errors, critical = self.errors, critical_values(level, self.df)
+        errors = self.errors
+        critical = critical_values(level, self.df)
         centre, slope = to_scale(self.values, self.scales)
         reach = critical * errors * slope
         limits = from_scale(centre + np.array([-reach, reach]), self.scales)

@@ -62,7 +62,9 @@ def _chunks(training: Training) -> list[Any]:
 def _response_rows(training: Training, index: int, order: Array) -> ResponseRows:
     model = training.estimates.model
     submodel = model.submodels[index]
-    designs, groups, n_earlier = [], [], 0
+    designs = []
+    groups = []
+    n_earlier = 0
     for chunk in _chunks(training):
         designs.append(submodel.observe(chunk, index).designs)
         groups.append({name: labels.codes + n_earlier for name, labels in model.groups(chunk, index).items()})
@@ -79,7 +81,8 @@ def _event_rows(training: Training, hazard: Hazard) -> EventRows:
         entry, _, exit, _ = cohort.outcomes
         subject = np.repeat(np.arange(len(entry)), len(_SHARES))
         time = (entry[:, None] + np.outer(exit - entry, _SHARES)).ravel()
-        clock, whose = training.estimates.model.spec.time, cohort.whose(subject)
+        clock = training.estimates.model.spec.time
+        whose = cohort.whose(subject)
         columns = cohort.event_covariates.at(hazard.spec.variables, clock, subject, time)
         stratum = strata_of(hazard.spec, hazard.states, columns, len(time)).codes_in(list(hazard.baselines))
         offsets = (
@@ -111,7 +114,8 @@ class _Table(NamedTuple):
 
     @classmethod
     def of(cls, training: Training, index: int) -> "_Table":
-        submodel, chunks = training.estimates.model.submodels[index], _chunks(training)
+        submodel = training.estimates.model.submodels[index]
+        chunks = _chunks(training)
         records = [chunk.responses[index] for chunk in chunks]
         responses = [
             submodel.spec.response.evaluate(one.columns, submodel.states, chunk.whose(one.subject))

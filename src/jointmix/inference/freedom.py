@@ -84,7 +84,8 @@ def _with_shortfall(df: Array, shortfall: Array, count: int) -> Array:
     In a balanced linear design that share of the degrees of freedom went on fixed effects, and the exact
     test has the rest and a larger variance. The result gives the plain statistic that test's critical value.
     """
-    left, table = 1 - np.clip(shortfall, 0, _MOST_SHORTFALL), _log_critical_values(count)
+    left = 1 - np.clip(shortfall, 0, _MOST_SHORTFALL)
+    table = _log_critical_values(count)
     critical = np.interp(1 / (df * left), _INVERSE_DFS, table) - np.log(left)
     return _from_spread(2 * np.interp(critical, table, _INVERSE_DFS))
 
@@ -158,7 +159,8 @@ def f_test(estimates: Estimates, values: Array, gradients: Array) -> FTest:
     if sizes[0] < 1e-10:
         raise DataError(f"There are too few clusters to test {len(values)} coefficients at once.")
     whitening = (axes / np.sqrt(sizes)).T / errors
-    count, whitened = len(values), whitening @ gradients
+    count = len(values)
+    whitened = whitening @ gradients
     f_value = float(np.square(whitening @ values).mean())
     if estimates.expected_cov is None:
         df = _denominator(estimates, whitened)

@@ -68,13 +68,15 @@ def _compressed(changes: Array, n_clusters: int) -> Array:
     """
     if n_clusters > LEADING or changes.shape[1] > _MANY_PARAMETERS:
         return _pooled(changes)[None]
-    (parts, squares), identity = _components(changes), np.eye(changes.shape[1])
+    (parts, squares) = _components(changes)
+    identity = np.eye(changes.shape[1])
     kept = squares > max(squares[_MOST_CHANGES:].max(initial=0) * (1 + _TIED), _ROUNDING * squares[0])
     return np.concatenate([parts[kept], np.sqrt(mean_spread(parts[~kept])) * identity[None]])
 
 
 def _meat(cov: Array, expected: Array, changes: Array, n_clusters: int) -> Meat:
-    inward, outward = symmetric_power(expected, -0.5), symmetric_power(expected, 0.5)
+    inward = symmetric_power(expected, -0.5)
+    outward = symmetric_power(expected, 0.5)
     return Meat(
         cov, expected, outward @ _compressed(np.sqrt(2) * inward @ changes @ inward, n_clusters) @ outward
     )
@@ -92,7 +94,8 @@ def from_leverages(scores: Array, leverages: Array, inflations: Array) -> Meat:
     scores = scores - leverages @ scores.sum(axis=0)
     sizes, axes = np.linalg.eigh(leverages)
     sizes = np.where(sizes < _ALONE, np.maximum(sizes, 0), 0)
-    stretches, back = 1 / np.sqrt(1 - sizes), axes.transpose(0, 2, 1)
+    stretches = 1 / np.sqrt(1 - sizes)
+    back = axes.transpose(0, 2, 1)
     stretched = ((axes * stretches[:, None]) @ (back @ scores[:, :, None]))[:, :, 0]
 
     # The variance of the sum of squares has a term for each cluster, and one for each pair.

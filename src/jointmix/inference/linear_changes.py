@@ -47,7 +47,7 @@ def _of_dispersion(model: Model, solution: Solution, cov: Array, own: slice) -> 
     """
     root = root_of(cov[own, own])
     work = partial(_weighted_squares, model, own, symmetric_power(cov[own, own], 0.5))
-    total, *changes = sum(solution.objective.pool.run(work, solution.objective.chunks))
+    total, *changes = np.sum(solution.objective.pool.run(work, solution.objective.chunks), axis=0)
     carrier = root @ in_shares(root, np.eye(len(total)), total)
     return np.asarray(carrier @ np.array(changes) @ carrier.T)
 

@@ -128,7 +128,8 @@ def _family(wald: Wald, adjust: str, confidence: float) -> tuple[Array, Array]:
 
 def adjusted(wald: Wald, size: int, adjust: str, confidence: float) -> tuple[Array, Array]:
     """P-values and critical values, in families of `size` rows. A row with no test is in no family."""
-    found, critical = p_values(wald.statistics, wald.df), critical_values(confidence, wald.df)
+    found = p_values(wald.statistics, wald.df)
+    critical = critical_values(confidence, wald.df)
     for start in range(0, len(found), size):
         rows = start + np.flatnonzero(np.isfinite(found[start : start + size]))
         if adjust != "none" and len(rows) > 1:

@@ -78,7 +78,8 @@ def _all_linear_parts(form: Form, large: Model) -> Iterator[tuple[_Place, _Linea
 
 def _linear_parts(form: Form, large: Model) -> dict[_Place, _Linear]:
     """Without the columns that the fit left out. An ordinal model's intercept stays, for its thresholds."""
-    free, parts = np.append(form.model.parameters.matrix.any(axis=1), True), {}
+    free = np.append(form.model.parameters.matrix.any(axis=1), True)
+    parts = {}
     for place, (design, indices, offset) in _all_linear_parts(form, large):
         if (kept := free[indices]).any() or place.kind == MEAN or offset.any():
             parts[place] = _Linear(design[:, kept], indices[kept], offset)
@@ -87,7 +88,8 @@ def _linear_parts(form: Form, large: Model) -> dict[_Place, _Linear]:
 
 def _combinations(design: Array, targets: Array) -> Array | None:
     """The coefficients that make these columns from the design's, if there are any."""
-    triangle, width = triangle_of(np.hstack([design, targets])), design.shape[1]
+    triangle = triangle_of(np.hstack([design, targets]))
+    width = design.shape[1]
     lengths = np.linalg.norm(triangle, axis=0)
     scales = np.where(lengths[:width] > 0, lengths[:width], 1.0)
     solved = np.linalg.lstsq(triangle[:, :width] / scales, triangle[:, width:], rcond=1e-13)[0]
@@ -188,7 +190,8 @@ def _unidentified(
 
 def embed(small: Form, large: Form) -> Embedding | None:
     """For models of the `same_kind`. None if they are not nested."""
-    mine, theirs = _linear_parts(small, large.model), _linear_parts(large, large.model)
+    mine = _linear_parts(small, large.model)
+    theirs = _linear_parts(large, large.model)
     coefficients = _coefficient_map(small.model, large.model, mine, theirs)
     if coefficients is None or (covariance := covariance_map(small, large)) is None:
         return None

@@ -24,7 +24,9 @@ from jointmix.models.submodel import Submodel
 
 _WRAPPERS = ("I", "C", "carry", "as.numeric")
 _COMPUTED = ("constant", "+", "-", "*", "/", "**", "negative", "square", "scale", "center", *WIDE)
-_FEWEST_ROWS, _ROWS_A_PARAMETER, _GROUPS = 1_000, 20, 5
+_FEWEST_ROWS = 1_000
+_ROWS_A_PARAMETER = 20
+_GROUPS = 5
 _USUAL_RANGE = (0.5, 3.0)
 
 
@@ -94,7 +96,8 @@ class Probe:
 
     def _simplified(self, expression: Expression) -> Expression:
         """With a column of its own for each part that is not computed."""
-        bare, key = _bare(expression), _key(expression)
+        bare = _bare(expression)
+        key = _key(expression)
         if bare.operation not in _COMPUTED or key in self._ranges or key in self._levels:
             return Expression(key, "column", value=key)
         # The other arguments of a spline are in its state.

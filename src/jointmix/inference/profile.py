@@ -15,7 +15,7 @@ from jointmix.arrays import Array
 from jointmix.errors import FitError, FitWarning, FormulaError, first_few, warn
 from jointmix.estimation.fitting import Fitter
 from jointmix.estimation.newton import Curvature, is_finite, maximise
-from jointmix.estimation.objective import Evaluation
+from jointmix.estimation.objective import Pass
 from jointmix.estimation.pool import Held
 from jointmix.inference.estimates import Reported
 from jointmix.inference.freedom import critical_value
@@ -26,7 +26,9 @@ from jointmix.models.quantities import gradients_of
 
 Result = TypeVar("Result")
 
-_STIFFNESS, _MOST_POINTS, _CLOSE = 400.0, 25, 2e-3
+_STIFFNESS = 400.0
+_MOST_POINTS = 25
+_CLOSE = 2e-3
 # A rise of less than this may be the error of the rule.
 _HIGHER, _MOST_RISES = 0.02, 5
 _EXTREME = 1 - 1e-6
@@ -39,13 +41,13 @@ class ProfilePoint(NamedTuple):
     value: float
     root: float
     slope: float
-    at: Evaluation
+    at: Pass
 
 
 class _Higher(Exception):
     """A point of a profile is above the maximum that it is measured from."""
 
-    def __init__(self, at: Evaluation) -> None:
+    def __init__(self, at: Pass) -> None:
         self.at = at
 
 
@@ -53,9 +55,11 @@ class Profiler:
     """One quantity's profile around the maximum `start`, measured from the best one's height `top`."""
 
     def __init__(
-        self, refitter: Refitter, model: Model, reported: Reported, index: int, start: Evaluation, top: float
+        self, refitter: Refitter, model: Model, reported: Reported, index: int, start: Pass, top: float
     ) -> None:
-        self._refitter, self._model, self._index = refitter, model, index
+        self._refitter = refitter
+        self._model = model
+        self._index = index
         self.start = start
         self._top = top
         self.root = float(np.sqrt(2 * (top - start.value)))
@@ -73,15 +77,15 @@ class Profiler:
         )
         return quantity.estimate, gradients_of([quantity], point.jacobian)[0]
 
-    def point(self, target: float, near: Evaluation) -> ProfilePoint:
-        refitter, stiffness = self._refitter, _STIFFNESS / self.error**2
+    def point(self, target: float, near: Pass) -> ProfilePoint:
+        refitter = self._refitter
+        stiffness = _STIFFNESS / self.error**2
 
-        def penalised(working: Array, states: Sequence[Held]) -> Evaluation:
-            at, (value, gradient) = (
-                refitter.objective.evaluate(working, refitter.scheme, states),
-                self._value_and_gradient(working),
-            )
-            pull, hessian = stiffness * (value - target), (at.hessian if at.exact else self.start.hessian)
+        def penalised(working: Array, states: Sequence[Held]) -> Pass:
+            at = refitter.objective.evaluate(working, refitter.scheme, states)
+            (value, gradient) = self._value_and_gradient(working)
+            pull = stiffness * (value - target)
+            hessian = at.hessian if at.exact else self.start.hessian
             if self._curved and at.exact:
                 bends = (
                     np.array(
@@ -114,14 +118,17 @@ class Profiler:
     def walk(self, side: int, critical: float) -> Iterator[ProfilePoint]:
         """Points that close in on one limit. It stops early at the end of the range."""
         edge, near = self.range[side > 0], self.start
-        inside, outside, distance = 0.0, np.inf, np.sqrt(critical**2 - self.root**2) * self.error
+        inside = 0.0
+        outside = np.inf
+        distance = np.sqrt(critical**2 - self.root**2) * self.error
         for _ in range(_MOST_POINTS):
             at_edge = distance >= abs(edge - self.estimate)
             point = self.point(edge if at_edge else self.estimate + side * distance, near)
             yield point
             if abs(point.root - critical) < _CLOSE or (at_edge and point.root < critical):
                 return
-            distance, reached = min(distance, abs(edge - self.estimate)), abs(point.value - self.estimate)
+            distance = min(distance, abs(edge - self.estimate))
+            reached = abs(point.value - self.estimate)
             inside, outside, near = (
                 (distance, outside, point.at) if point.root < critical else (inside, distance, near)
             )
@@ -169,7 +176,8 @@ class Task(NamedTuple):
 def _for_each(work: Callable[[list[Profiler]], Result], task: Task, critical: float) -> list[Result]:
     """`work` gets a quantity's profiles around the maxima within `critical` of the best, which is first."""
     training, reported, indices = task
-    refitter, model = Refitter.of(training), training.estimates.model
+    refitter = Refitter.of(training)
+    model = training.estimates.model
     objective, peaks = refitter.objective, [refitter.start]
     starts = list(refitter.others)
     for _ in range(_MOST_RISES):
@@ -227,7 +235,8 @@ def _curve(profilers: Sequence[Profiler], reach: float) -> tuple[pd.DataFrame, f
     for profiler in profilers:
         points = [(profiler.estimate, profiler.root**2)]
         for side in (-1, 1):
-            limit, near = profiler.limit(side, reach), profiler.start
+            limit = profiler.limit(side, reach)
+            near = profiler.start
             limit = limit if np.isfinite(limit) else profiler.estimate + side * 2 * reach * profiler.error
             for target in np.linspace(profiler.estimate, limit, 9)[1:]:
                 value, root, _, near = profiler.point(target, near)

@@ -40,7 +40,8 @@ def _intercepts(design: Design) -> set[str]:
 def exponential_scales(model: Model, table: pd.DataFrame) -> Array:
     """What the exponential of each estimate is, as `odds ratio`; empty where it means nothing."""
     scales = np.full(len(table), "", dtype=object)
-    parts, terms = table.part.to_numpy(), table.term.to_numpy()
+    parts = table.part.to_numpy()
+    terms = table.term.to_numpy()
     for part, prefix, design, measure in _measures(model):
         intercepts = _intercepts(design)
         named = {

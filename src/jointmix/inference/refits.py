@@ -14,14 +14,14 @@ from jointmix.errors import DataError, FitError, FitWarning, FormulaError, check
 from jointmix.estimation.finishing import last_step, maximise_by_differences
 from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import Curvature, differenced, is_finite, maximise
-from jointmix.estimation.objective import Evaluation, Objective
+from jointmix.estimation.objective import Objective, Pass
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
 from jointmix.inference.estimates import Reported, along_flat
 from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import check_count
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.parameters import ZERO
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
@@ -37,9 +37,9 @@ _NEAR_ZERO = 0.1
 _MANY_CHUNKS, _MOST_REPLICATES = 8, 1_000_000
 
 
-def _reweighted(block: Block, state: State, weights: Array) -> State:
+def _reweighted(block: Block, state: BlockState, weights: Array) -> BlockState:
     own = block.start(weights).weights
-    return state._replace(weights=own, levels=np.where(own == 0, -1, state.levels))
+    return state._replace(weights=own, rungs=np.where(own == 0, -1, state.rungs))
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Refitter:
     model: Model
     objective: Objective
     scheme: Scheme
-    start: Evaluation
+    start: Pass
     #: The working parameters of the fit's lower maxima. With other data, one of them may be the highest.
     others: tuple[Array, ...]
 
@@ -69,7 +69,7 @@ class Refitter:
             tuple(one.working for one in training.estimates.other_maxima),
         )
 
-    def climb(self, objective: Objective, working: Array, states: Sequence[Held]) -> tuple[Evaluation, bool]:
+    def climb(self, objective: Objective, working: Array, states: Sequence[Held]) -> tuple[Pass, bool]:
         """From far off, where the fit's own Hessian is no guide. Says whether it reached a maximum."""
         evaluate = evaluator(objective, self.scheme)
         at = evaluate(working, states)
@@ -88,15 +88,18 @@ class Refitter:
 
         Near a zero variance the score is zero for any data, and only an exact Hessian shows the way out.
         """
-        model, natural = self.model, self.objective.natural(self.start.working)
+        model = self.model
+        natural = self.objective.natural(self.start.working)
         near = (np.linalg.svd(model.standardised_factor(natural), compute_uv=False) < _NEAR_ZERO).any()
         moved = model.parameters.matrix[model.effects.indices[model.effects.indices != ZERO]].any(axis=0)
         return np.flatnonzero(moved & near & (not self.start.exact))
 
     def maximum(self, objective: Objective, states: Sequence[Held], finite: bool = True) -> Array | None:
         """None if it is not found, or if it must be `finite` and some estimate runs away."""
-        evaluate, trapped = evaluator(objective, self.scheme), self._trapped
-        working, precision = self.start.working.copy(), _PRECISION / 10 if len(trapped) else _PRECISION
+        evaluate = evaluator(objective, self.scheme)
+        trapped = self._trapped
+        working = self.start.working.copy()
+        precision = _PRECISION / 10 if len(trapped) else _PRECISION
         # Working parameters are zero at the starting values, whose variances are of ordinary size.
         working[trapped] *= 0.7
         at = evaluate(working, states)
@@ -112,12 +115,13 @@ class Refitter:
             return None
         return last_step(at).working
 
-    def _runaways(self, at: Evaluation) -> int:
+    def _runaways(self, at: Pass) -> int:
         """How many coefficients the data do not determine.
 
         A variance or a dispersion may sit at its limit.
         """
-        curvature, model = Curvature.of(at), self.model
+        curvature = Curvature.of(at)
+        model = self.model
         if not curvature.flat.any():
             return 0
         point = model.parameters.at(at.working)
@@ -138,13 +142,15 @@ class Refitter:
         )
 
     def simulated(self, seed: tuple[int, ...]) -> Array | None:
-        old, working, model = self.objective, self.start.working, self.model
+        old = self.objective
+        working = self.start.working
+        model = self.model
         seeds = old.pool.put([(*seed, index) for index in range(len(old.chunks))])
         chunks = old.pool.keep(partial(simulate_chunk, model, old.natural(working)), old.chunks, seeds)
-        objective = Objective.build(old.problem, old.pool, chunks, old.time_level, old.natural(working))
+        objective = Objective.build(old.problem, old.pool, chunks, old.time_rung, old.natural(working))
         states = objective.states
         if self.scheme.automatic:
-            states = objective.choose_levels(
+            states = objective.choose_rungs(
                 working, states, self.scheme, Fitter(objective, self.scheme.request).threshold()
             )[0]
         return self.maximum(objective, states)
@@ -235,7 +241,9 @@ def bootstrap(
     resampling = Resampling.of(training) if kind == "subject" else None
     if resampling is not None and len(resampling.weights) == 1:
         raise FormulaError("Crossed factors have no independent subjects to resample. Use kind='parametric'.")
-    refitter, pool, results = Refitter.of(training), training.study.pool, []
+    refitter = Refitter.of(training)
+    pool = training.study.pool
+    results = []
     if len(training.study.chunks) <= _MANY_CHUNKS:
         old = refitter.objective
         here = replace(
@@ -250,7 +258,8 @@ def bootstrap(
         )
     else:
         pool = Pool(1)
-    size, held = int(np.clip(2_000 // refitter.objective.n_subjects, 1, 10)), pool.put([refitter, resampling])
+    size = int(np.clip(2_000 // refitter.objective.n_subjects, 1, 10))
+    held = pool.put([refitter, resampling])
     batches = [[(seed, index) for index in range(start, min(start + size, n))] for start in range(0, n, size)]
     with Progress(progress, n) as bar:
         for start in range(0, len(batches), step := 4 * pool.threads):
@@ -286,7 +295,9 @@ def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Esti
     """For each fold: the estimates without it, and its subjects in each chunk. Clusters stay together."""
     check_count("folds", folds, least=2)
     check_count("seed", seed, least=0)
-    resampling, refitter, found = Resampling.of(training), Refitter.of(training), []
+    resampling = Resampling.of(training)
+    refitter = Refitter.of(training)
+    found = []
     unit = np.arange(len(resampling.weights)) if resampling.clusters is None else resampling.clusters
     if folds > unit.max() + 1:
         raise FormulaError(

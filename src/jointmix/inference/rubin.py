@@ -26,7 +26,8 @@ class Combined(NamedTuple):
 
 def _between(values: Array) -> Array:
     """The covariance that imputation adds to the mean of these."""
-    count, deviations = len(values), values - values.mean(axis=0)
+    count = len(values)
+    deviations = values - values.mean(axis=0)
     return np.asarray((1 + 1 / count) * deviations.T @ deviations / (count - 1))
 
 
@@ -51,7 +52,8 @@ def pooled_test(parts: Sequence[tuple[Estimates, Array, Array]]) -> FTest:
     complete = np.mean([f_test(*part).df_den for part in parts])
     values = np.array([own for _, own, _ in parts])
     within = np.mean([gradients @ estimates.cov @ gradients.T for estimates, _, gradients in parts], axis=0)
-    mean, count = values.mean(axis=0), values.shape[1]
+    mean = values.mean(axis=0)
+    count = values.shape[1]
     increase = np.trace(np.linalg.solve(within, _between(values))) / count
     f_value = float(mean @ np.linalg.solve(within, mean) / (count * (1 + increase)))
     if parts[0][0].expected_cov is not None:

@@ -21,7 +21,7 @@ from jointmix.inference.leverage import (
 )
 from jointmix.inference.whitening import in_shares, root_of
 from jointmix.inference.working_model import WorkingModel, fixed_directions, scaled_factor
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk, Study
@@ -57,7 +57,7 @@ class _Clusters(NamedTuple):
         return group_sums(np.concatenate(by_chunk), self.codes, self.size)
 
 
-def _subject_scores(point: Point, scheme: Scheme, block: Block, state: State) -> Array:
+def _subject_scores(point: Point, scheme: Scheme, block: Block, state: BlockState) -> Array:
     return block.by_subject(block.derivatives(point, scheme, state).scores)
 
 
@@ -93,7 +93,7 @@ def _products(chunk: Chunk, subjects: Array, left: Array, right: Array) -> Array
     return np.array([left.take(rows, axis=0).T @ right.take(rows, axis=0) for rows in parts])
 
 
-def _fixed_information(model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> Array:
+def _fixed_information(model: Model, working: Array, chunk: Chunk, block: Block, state: BlockState) -> Array:
     rows = WorkingModel.of(model, working, chunk, block, state)
     rows = rows._replace(curvatures=rows.observed_curvatures)
     whitened = rows.whitened(scaled_factor(model, model.parameters.at(working).natural), rows.fixed)
@@ -111,7 +111,8 @@ def _leverages(
 
     In a joint model, or with many subjects, the squares of their scores show where the information is.
     """
-    objective, identity = solution.objective, np.eye(root.shape[1])
+    objective = solution.objective
+    identity = np.eye(root.shape[1])
     by_size = (sizes / sizes.sum())[:, None, None]
     if not model.transitions and objective.n_subjects <= _MANY_SUBJECTS:
         work = partial(_fixed_information, model, solution.at.working)
@@ -145,7 +146,8 @@ def _in_working(root: Array, meat: Meat, count: int) -> Robust:
 
 def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Robust:
     """Corrected for leverage; or with df="normal", only by the factor G / (G - 1) for G clusters."""
-    pool, root = study.pool, root_of(bread)
+    pool = study.pool
+    root = root_of(bread)
     stages: list[Any] = []
     for stage in solution.stages or (solution,):
         work = partial(_subject_scores, stage.objective.problem.parameters.at(stage.at.working), stage.scheme)

@@ -19,7 +19,7 @@ from jointmix.estimation.fitting import Solution
 from jointmix.estimation.pool import Held
 from jointmix.inference.whitening import in_shares, root_of, symmetric_power
 from jointmix.inference.working_model import WorkingModel, fixed_directions, n_dispersion_terms, scaled_factor
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
@@ -191,13 +191,15 @@ def _random_sums(factor: Array, moves: Array, part: _Part) -> _RandomSums:
     )
 
 
-def _whole(model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> _Part:
+def _whole(model: Model, working: Array, chunk: Chunk, block: Block, state: BlockState) -> _Part:
     rows = WorkingModel.of(model, working, chunk, block, state)
     scores = np.zeros(0) if rows.structure is None else rows.structure.to_effects(rows.random, rows.slopes)
     return _Part(rows, chunk.weights, np.zeros((rows.fixed.shape[1],) * 2), scores)
 
 
-def _sketched(model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> tuple[Sketch, Array]:
+def _sketched(
+    model: Model, working: Array, chunk: Chunk, block: Block, state: BlockState
+) -> tuple[Sketch, Array]:
     part = _whole(model, working, chunk, block, state)
     return part.rows.sketch(part.weights), part.scores
 
@@ -302,7 +304,8 @@ def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: 
     shortfall = np.tensordot(biases, falls, 1) + 2 * (sum(twice) - (once @ inverse @ once).sum(axis=0))
 
     # The fit's covariance changes by the same shares as the working model's.
-    directions, root = fixed_directions(model), root_of(cov)
+    directions = fixed_directions(model)
+    root = root_of(cov)
     carrier = (root @ in_shares(root, directions, fixed.information))[
         : np.count_nonzero(directions.any(axis=1))
     ]

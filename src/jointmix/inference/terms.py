@@ -63,7 +63,9 @@ class FixedTerms:
         elsewhere: Collection[Product] = (),
         prefix: str = "",
     ) -> None:
-        self._part, self._design, self._reported = part, design, reported
+        self._part = part
+        self._design = design
+        self._reported = reported
         self._dependencies, self._unit = dependencies, unit
         self._prefix = prefix
         self._elsewhere = {Piece(), *map(_labels, elsewhere)}

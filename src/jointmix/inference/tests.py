@@ -117,7 +117,8 @@ def _independent(weights: Array, reported: Reported) -> Array:
 
 
 def _chi_square(reported: Reported, weights: Array) -> float:
-    values, gradients = _values(reported, weights), weights @ reported.gradients
+    values = _values(reported, weights)
+    gradients = weights @ reported.gradients
     return float(values @ np.linalg.solve(gradients @ reported.estimates.cov @ gradients.T, values))
 
 

@@ -18,7 +18,7 @@ from jointmix.estimation.fitting import Fitter
 from jointmix.estimation.objective import Objective, Problem
 from jointmix.estimation.pool import Held, Pool
 from jointmix.integration.ladder import Request, check_count
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.blocks import Likelihood, by_quadrature
@@ -28,7 +28,7 @@ from jointmix.models.loading import load
 from jointmix.models.model import Model
 
 
-def _posteriors(natural: Array, scheme: Scheme, block: Block, state: State) -> list[Posterior]:
+def _posteriors(natural: Array, scheme: Scheme, block: Block, state: BlockState) -> list[Posterior]:
     return block.posteriors(natural, scheme, state)
 
 
@@ -86,7 +86,7 @@ class Training:
     estimates: Estimates
     study: Study
     request: Request
-    time_level: int
+    time_rung: int
     hessian: Array
     dropped: Sequence[Dropped]
     #: The columns that were used of each table, unless the tables were spread over a cluster.
@@ -129,7 +129,7 @@ class Training:
 
     def _objective_of(self, problem: Problem) -> Objective:
         return Objective.build(
-            problem, self.study.pool, self.study.chunks, self.time_level, self.estimates.natural
+            problem, self.study.pool, self.study.chunks, self.time_rung, self.estimates.natural
         )
 
     @property

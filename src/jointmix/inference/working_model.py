@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.likelihood.block import AtMode, Block, State
+from jointmix.likelihood.block import AtMode, Block, BlockState
 from jointmix.likelihood.information import fixed_jacobian
 from jointmix.likelihood.kernels.layout import Layout
 from jointmix.likelihood.parameters import ZERO, Point
@@ -58,8 +58,8 @@ def _dispersion_columns(rows: Rows, layout: Layout, point: Point) -> Array:
     if rows.n_gaussian:
         (log_sd,) = rows.log_sds
         return np.asarray(log_sd.design @ point.jacobian[log_sd.parameters])
-    own = (rows.entries["predictor"] == LOG_SD) & (rows.entries["place"] == 0)
-    columns = rows.entries["column"][own] - rows.columns["first_fixed"][0, LOG_SD]
+    own = (rows.elements["predictor"] == LOG_SD) & (rows.elements["place"] == 0)
+    columns = rows.elements["column"][own] - rows.columns["first_fixed"][0, LOG_SD]
     return np.asarray(fixed_design_of(layout, 0, LOG_SD)[columns].T @ rows.jacobian(point)[own])
 
 
@@ -91,10 +91,13 @@ class WorkingModel(NamedTuple):
     observed_curvatures: Array
 
     @classmethod
-    def of(cls, model: Model, working: Array, chunk: Chunk, block: Block, state: State) -> "WorkingModel":
+    def of(
+        cls, model: Model, working: Array, chunk: Chunk, block: Block, state: BlockState
+    ) -> "WorkingModel":
         point = model.parameters.at(working)
         block, state = block.with_one_mode(state)
-        rows, at_mode = block.rows, block.at_mode(point.natural, state)
+        rows = block.rows
+        at_mode = block.at_mode(point.natural, state)
 
         directions = fixed_directions(model)
         layout = rows.layout(point.natural)
@@ -105,7 +108,8 @@ class WorkingModel(NamedTuple):
             fixed -= point.jacobian[model.submodels[0].thresholds[0]] @ directions
 
         # The loadings are Z itself where the factor is the scaling.
-        unit, present = point.natural.copy(), model.effects.indices != ZERO
+        unit = point.natural.copy()
+        present = model.effects.indices != ZERO
         unit[model.effects.indices[present]] = model.effect_scaling[present]
         scaled = rows.layout(unit)
         # A density that is not log-concave bends the wrong way at some rows.
@@ -115,7 +119,7 @@ class WorkingModel(NamedTuple):
             loadings_of(scaled, 0, MEAN),
             at_mode.effects,
             at_mode.structure,
-            at_mode.terms,
+            at_mode.contributions,
             at_mode.slopes[MEAN],
             curvatures,
             np.empty((len(fixed), 0)),
@@ -162,7 +166,8 @@ class WorkingModel(NamedTuple):
 
     def sketch(self, subject_weights: Array) -> Sketch:
         """For one grouping factor. It has no response."""
-        size, roots = len(self.effects), np.sqrt(self.curvatures)
+        size = len(self.effects)
+        roots = np.sqrt(self.curvatures)
         columns = np.empty((size + self.fixed.shape[1], len(roots)))
         np.multiply(self.random.T, roots, out=columns[:size])
         np.multiply(self.fixed.T, roots, out=columns[size:])
@@ -173,8 +178,10 @@ class WorkingModel(NamedTuple):
         """As many rows a group as it has effects, with no `slopes`. The others are in `sketch.within`."""
         size, n_columns, _ = sketch.between.shape
         rows = sketch.between.transpose(2, 0, 1).reshape(-1, n_columns)
-        subjects, ones = np.arange(len(rows)) // size, np.ones(len(rows))
-        fixed, random = rows[:, size:].copy(), rows[:, :size].copy()
+        subjects = np.arange(len(rows)) // size
+        ones = np.ones(len(rows))
+        fixed = rows[:, size:].copy()
+        random = rows[:, :size].copy()
         structure = Structure([subjects], [size])
         return cls(fixed, random, np.arange(size), structure, subjects, 0 * ones, ones, rows[:, :0], ones)
 

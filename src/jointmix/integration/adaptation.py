@@ -53,7 +53,8 @@ def stencil(dimension: int) -> Stencil:
     half = np.vstack([unit, unit[first] + unit[second]])
     points = np.vstack([np.zeros((1, dimension)), half, -half])
     pick = np.eye(len(points))
-    ahead, behind = pick[1 : 1 + len(half)], pick[1 + len(half) :]
+    ahead = pick[1 : 1 + len(half)]
+    behind = pick[1 + len(half) :]
     bends = ahead + behind - 2 * pick[0]
     hessian = np.zeros((dimension, dimension, len(points)))
     hessian[np.diag_indices(dimension)] = bends[:dimension]

@@ -146,13 +146,15 @@ class NormalIntegrand:
         # enough to see the furthest mode.
         finer_rungs = math.ceil(math.log(max(self._spread / _FIRST_SIGHT, 1), 1 / _STEP_RATIO))
         least = ladder.first_trapezoid + finer_rungs
-        result, gap = self.apply(ladder.rule(0)), np.inf
-        for level in range(1, ladder.top + 1):
-            finer = self.apply(ladder.rule(level))
+        result = self.apply(ladder.rule(0))
+        gap = np.inf
+        for rung in range(1, ladder.top + 1):
+            finer = self.apply(ladder.rule(rung))
             # Two rungs can agree by luck; three seldom do.
-            previous, gap = gap, _gap(result, finer)
+            previous = gap
+            gap = _gap(result, finer)
             result = replace(finer, error=max(gap, previous))
-            if result.error <= request.tolerance and level >= least:
+            if result.error <= request.tolerance and rung >= least:
                 return result
         unseen = self._spread > 1 and ladder.top < least
         return replace(result, error=np.inf) if unseen else result

@@ -18,7 +18,7 @@ SAMPLING = ("qmc", "monte-carlo")
 REPLICATES, ERROR_MULTIPLE = 8, 3.5
 #: No rule may have more nodes than this in all.
 MOST_NODES = 2_000_000
-MOST_LEVELS = 24
+MOST_RUNGS = 24
 # A fit keeps 32 samples, each of nodes times dimensions numbers.
 _MOST_SAMPLED = 3_000_000
 
@@ -29,7 +29,9 @@ _OUTER_COUNTS = (5, 9, 12, 16, 21)
 _INNER_COUNTS = ((3, 3), (4, 4), (5, 5), (7, 6), (9, 7))
 _MOST_HERMITE = 300
 # A trapezoid's central step, its ratio from rung to rung, and the longest step that still shows a peak.
-_FIRST_STEP, _SHRINK, _WIDEST_GAP = 0.55, 0.7, 3.0
+_FIRST_STEP = 0.55
+_SHRINK = 0.7
+_WIDEST_GAP = 3.0
 # Grids are preferred to sampling while their second rung is no larger than this.
 _LARGEST_START = 20_000
 
@@ -54,34 +56,35 @@ class GridLadder:
     #: Lower rungs serve only to get near a maximum.
     first_trusted = 0
 
-    def _weak_counts(self, level: int) -> tuple[int, ...]:
-        return (_FEWEST_WEAK + level,) * self.weak * (self.tapered or level < self.first_trapezoid)
+    def _weak_counts(self, rung: int) -> tuple[int, ...]:
+        return (_FEWEST_WEAK + rung,) * self.weak * (self.tapered or rung < self.first_trapezoid)
 
-    def _counts(self, level: int) -> tuple[int, ...]:
-        later = (_LATER_COUNTS if self.tapered else _HERMITE_COUNTS)[level]
-        strong = (_HERMITE_COUNTS[level], *[later] * self.dimension)
-        return strong[: self.dimension - self.weak] + self._weak_counts(level)
+    def _counts(self, rung: int) -> tuple[int, ...]:
+        later = (_LATER_COUNTS if self.tapered else _HERMITE_COUNTS)[rung]
+        strong = (_HERMITE_COUNTS[rung], *[later] * self.dimension)
+        return strong[: self.dimension - self.weak] + self._weak_counts(rung)
 
-    def _step_and_reach(self, level: int) -> tuple[float, float]:
+    def _step_and_reach(self, rung: int) -> tuple[float, float]:
         # The reach grows too, so that a tail cut off on one rung shows on the next.
-        rung = level - self.first_trapezoid
-        return _FIRST_STEP * _SHRINK**rung, self.reach * self.growth**rung
+        shrinkings = rung - self.first_trapezoid
+        return _FIRST_STEP * _SHRINK**shrinkings, self.reach * self.growth**shrinkings
 
-    def levels_that_see(self, distances: Array) -> Array:
+    def rungs_that_see(self, distances: Array) -> Array:
         """The first trapezoid rungs that cannot step over a peak like the central one, this far from it."""
         gaps = rules.trapezoid_gaps(_FIRST_STEP, distances)
         rungs = np.ceil(np.log(np.maximum(gaps / _WIDEST_GAP, 1)) / -np.log(_SHRINK))
         return np.asarray(np.fmin(self.first_trapezoid + rungs, self.top), dtype=int)
 
-    def _size(self, level: int) -> int:
-        if level < self.first_trapezoid:
-            return math.prod(self._counts(level))
-        count, weak = 2 * rules.trapezoid_steps(*self._step_and_reach(level)) + 1, self._weak_counts(level)
+    def _size(self, rung: int) -> int:
+        if rung < self.first_trapezoid:
+            return math.prod(self._counts(rung))
+        count = 2 * rules.trapezoid_steps(*self._step_and_reach(rung)) + 1
+        weak = self._weak_counts(rung)
         return int(count ** (self.dimension - len(weak)) * math.prod(weak))
 
     def mean_size(self, counts: Sequence[int]) -> float:
-        """The nodes of an average integral, if so many are at each level."""
-        return sum(count * self._size(level) for level, count in enumerate(counts)) / sum(counts)
+        """The nodes of an average integral, if so many are at each rung."""
+        return sum(count * self._size(rung) for rung, count in enumerate(counts)) / sum(counts)
 
     @property
     def affordable(self) -> bool:
@@ -89,17 +92,17 @@ class GridLadder:
 
     @property
     def top(self) -> int:
-        """The last level within the budget."""
-        level = 1
-        while level < MOST_LEVELS and self._size(level + 1) <= self.budget:
-            level += 1
-        return level
+        """The last rung within the budget."""
+        rung = 1
+        while rung < MOST_RUNGS and self._size(rung + 1) <= self.budget:
+            rung += 1
+        return rung
 
-    def rule(self, level: int) -> Rule:
-        if level < self.first_trapezoid:
-            return rules.gauss_hermite(self._counts(level), pruned=self.dimension > 2)
-        weak = self._weak_counts(level)
-        strong = rules.trapezoid(self.dimension - len(weak), *self._step_and_reach(level))
+    def rule(self, rung: int) -> Rule:
+        if rung < self.first_trapezoid:
+            return rules.gauss_hermite(self._counts(rung), pruned=self.dimension > 2)
+        weak = self._weak_counts(rung)
+        strong = rules.trapezoid(self.dimension - len(weak), *self._step_and_reach(rung))
         return rules.crossed(strong, rules.gauss_hermite(weak, pruned=True)) if weak else strong
 
 
@@ -115,25 +118,25 @@ class ConditionalLadder(GridLadder):
     # Three nodes can give the value of an inner integral, but not yet its information.
     first_trusted = 1
 
-    def _inner_counts(self, level: int) -> tuple[int, ...]:
-        rung = min(level, len(_INNER_COUNTS) - 1)
-        first, later = (count + 3 * (level - rung) for count in _INNER_COUNTS[rung])
-        weak = min(later, _FEWEST_WEAK + level)
+    def _inner_counts(self, rung: int) -> tuple[int, ...]:
+        listed = min(rung, len(_INNER_COUNTS) - 1)
+        first, later = (count + 3 * (rung - listed) for count in _INNER_COUNTS[listed])
+        weak = min(later, _FEWEST_WEAK + rung)
         counts = (first, *[later] * (self.dimension - self.weak - 1), *[weak] * self.weak)
         return counts[: self.dimension - self.outer]
 
-    def _size(self, level: int) -> int:
-        if level < self.first_trapezoid:
-            count = _OUTER_COUNTS[level]
+    def _size(self, rung: int) -> int:
+        if rung < self.first_trapezoid:
+            count = _OUTER_COUNTS[rung]
         else:
-            count = 2 * rules.trapezoid_steps(*self._step_and_reach(level)) + 1
-        return int(math.prod(self._inner_counts(level)) * count**self.outer)
+            count = 2 * rules.trapezoid_steps(*self._step_and_reach(rung)) + 1
+        return int(math.prod(self._inner_counts(rung)) * count**self.outer)
 
-    def rule(self, level: int) -> Rule:
-        inner = self._inner_counts(level)
-        if level < self.first_trapezoid:
-            return rules.gauss_hermite((*inner, *[_OUTER_COUNTS[level]] * self.outer), pruned=True)
-        outer = rules.trapezoid(self.outer, *self._step_and_reach(level))
+    def rule(self, rung: int) -> Rule:
+        inner = self._inner_counts(rung)
+        if rung < self.first_trapezoid:
+            return rules.gauss_hermite((*inner, *[_OUTER_COUNTS[rung]] * self.outer), pruned=True)
+        outer = rules.trapezoid(self.outer, *self._step_and_reach(rung))
         return rules.crossed(rules.gauss_hermite(inner, pruned=True), outer)
 
 

@@ -31,11 +31,14 @@ class Rule:
 
 def _product(axes: list[tuple[Array, Array, Array]], limit: float) -> tuple[Array, Array]:
     """The product of rules given as (nodes, log weights, costs), without corners that cost over `limit`."""
-    nodes, log_weights, costs = np.zeros((1, 0)), np.zeros(1), np.zeros(1)
+    nodes = np.zeros((1, 0))
+    log_weights = np.zeros(1)
+    costs = np.zeros(1)
     for points, weights, cost in axes:
         old, new = np.nonzero(costs[:, None] + cost <= limit)
         nodes = np.column_stack([nodes[old], points[new]])
-        log_weights, costs = log_weights[old] + weights[new], costs[old] + cost[new]
+        log_weights = log_weights[old] + weights[new]
+        costs = costs[old] + cost[new]
     return nodes, log_weights
 
 

@@ -16,7 +16,9 @@ class SharedEffect:
     def __init__(
         self, log_marker: LogFunction, log_event: LogFunction, prior: Normal | Discrete, request: Request
     ) -> None:
-        self._log_marker, self._log_event, self._prior = log_marker, log_event, prior
+        self._log_marker = log_marker
+        self._log_event = log_event
+        self._prior = prior
         #: The two integrals, with their logarithms and errors.
         self.marker = integrate_as(log_marker, prior, request)
         self.joint = integrate_as(lambda b: evaluate(log_marker, b) + evaluate(log_event, b), prior, request)

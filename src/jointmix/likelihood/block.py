@@ -1,7 +1,7 @@
 """A block of subjects whose log-likelihood is a signed sum of logs of integrals.
 
-A *term* is the log of one integral or of a weighted sum of them (an event at an unknown time in an
-interval). Blocks never change: what a pass learns is kept in a `State`, so any pass can be repeated.
+A *contribution* is the log of one integral or of a weighted sum of them (an event at an unknown time in an
+interval). Blocks never change: what a pass learns is kept in a `BlockState`, so any pass can be repeated.
 """
 
 from abc import ABC, abstractmethod
@@ -19,10 +19,10 @@ from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.sparse import Structure
 
 
-class State(NamedTuple):
-    """By term: the level on the ladder, the weight in the log-likelihood, and the latest value."""
+class BlockState(NamedTuple):
+    """By contribution: its rung, the weight in the log-likelihood, and the latest value."""
 
-    levels: Indices
+    rungs: Indices
     weights: Array
     values: Array
     #: What the latest pass left for the next, such as its modes. Only the block reads it.
@@ -31,16 +31,16 @@ class State(NamedTuple):
     information_slopes: Array | None = None
 
 
-class Terms(NamedTuple):
-    """By term: its subject, counted within the block; its sign; and its part with no parameters."""
+class Contributions(NamedTuple):
+    """By contribution: its subject, counted within the block; its sign; and its part with no parameters."""
 
     subject: Indices
     sign: Array
     constant: Array
 
     @classmethod
-    def one_each(cls, constants: Array) -> "Terms":
-        """A term for each subject."""
+    def one_each(cls, constants: Array) -> "Contributions":
+        """A contribution for each subject."""
         return cls(np.arange(len(constants)), np.ones(len(constants)), constants)
 
 
@@ -83,15 +83,15 @@ class Mixture(NamedTuple):
 
 
 class Derivatives(NamedTuple):
-    """Values and scores by term, and the weighted Hessian: exact, or else a guess or None."""
+    """Values and scores by contribution, and the weighted Hessian: exact, or else a guess or None."""
 
-    values: Array  # (terms,)
-    scores: Array  # (terms, entries or parameters)
+    values: Array  # (contributions,)
+    scores: Array  # (contributions, elements or parameters)
     hessian: Array | None
-    #: For the next `State`.
+    #: For the next `BlockState`.
     guesses: Any
     exact: bool = True
-    #: Of a linear model's Xᵀ V⁻¹ X, in each entry of the loadings, if they come cheaply with the rest.
+    #: Of a linear model's Xᵀ V⁻¹ X, in each element of the loadings, if they come cheaply with the rest.
     information_slopes: Array | None = None
 
 
@@ -117,7 +117,7 @@ class AtMode(NamedTuple):
     #: For each of the block's effects, its place in the model's order.
     effects: Indices
     #: By row.
-    terms: Indices
+    contributions: Indices
     #: Of each row's log density in each predictor: the slope, and minus the second derivative.
     slopes: Array  # (predictors, rows)
     curvatures: Array
@@ -125,50 +125,50 @@ class AtMode(NamedTuple):
 
 class Block(ABC):
     rows: Rows
-    terms: Terms
+    contributions: Contributions
     #: How many directions need nodes, all levels of nesting together.
     rank: int
     #: How many of those a predictor other than the main one loads on, if the rest may be placed given them.
     n_outer: int = 0
-    #: By Gaussian set: for each term, the sum of its rows' log SDs.
+    #: By Gaussian set: for each contribution, the sum of its rows' log SDs.
     log_sd_totals: Sequence[LogSd] = ()
 
     @abstractmethod
-    def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
-        """A function from levels to the terms' values, less their constants; level -1 skips a term."""
+    def valuer(self, natural: Array, scheme: Scheme, state: BlockState) -> Callable[[Array], Array]:
+        """A function from rungs to the contributions' values, less their constants. Rung -1 skips one."""
 
     @abstractmethod
-    def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
-        """Derivatives in the entries, of the values less their constants."""
+    def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
+        """Derivatives in the elements, of the values less their constants."""
 
     @abstractmethod
-    def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
+    def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
         """For each of the model's levels."""
 
     @abstractmethod
     def draws(
-        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+        self, natural: Array, scheme: Scheme, state: BlockState, rng: np.random.Generator, count: int
     ) -> Draws: ...
 
     @abstractmethod
     def row_clouds(
-        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+        self, natural: Array, scheme: Scheme, state: BlockState, groups: Sequence[Indices], loadings: Array
     ) -> Iterator[RowCloud]:
         """For new rows in these groups of each level. `loadings` is (predictors, rows, effects)."""
 
-    def with_one_mode(self, state: State) -> tuple["Block", State]:
+    def with_one_mode(self, state: BlockState) -> tuple["Block", BlockState]:
         """The same rows, in a block that has `at_mode`."""
         return self, state
 
-    def shrinkage(self, natural: Array, state: State) -> Shrinkage:
+    def shrinkage(self, natural: Array, state: BlockState) -> Shrinkage:
         """For a block whose rows are all Gaussian."""
         raise NotImplementedError
 
-    def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
+    def information_change(self, point: Point, state: BlockState, cov: Array) -> InformationChange:
         """For one set of Gaussian rows, after a pass at this point that gave the fixed effects this `cov`."""
         raise NotImplementedError
 
-    def at_mode(self, natural: Array, state: State) -> AtMode:
+    def at_mode(self, natural: Array, state: BlockState) -> AtMode:
         """For one set of rows."""
         raise NotImplementedError
 
@@ -176,22 +176,22 @@ class Block(ABC):
         """How strongly the rows of a demanding unit load on each direction."""
         return np.full(self.rank, np.inf)
 
-    def farthest_peaks(self, natural: Array, scheme: Scheme, state: State) -> Array:
-        """By term: how many posterior standard deviations from the mode a row may make another."""
-        return np.zeros(len(self.terms.sign))
+    def farthest_peaks(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
+        """By contribution: how many posterior standard deviations from the mode a row may make another."""
+        return np.zeros(len(self.contributions.sign))
 
-    def start(self, subject_weights: Array) -> State:
-        weights = self.terms.sign * subject_weights[self.terms.subject]
-        return State(np.zeros(len(weights), dtype=np.int64), weights, np.zeros(len(weights)))
+    def start(self, subject_weights: Array) -> BlockState:
+        weights = self.contributions.sign * subject_weights[self.contributions.subject]
+        return BlockState(np.zeros(len(weights), dtype=np.int64), weights, np.zeros(len(weights)))
 
     def constants(self, natural: Array) -> Array:
-        """What the kernels leave out of each term."""
+        """What the kernels leave out of each contribution."""
         log_sds = sum(one.design @ natural[one.parameters] for one in self.log_sd_totals)
-        return np.asarray(self.terms.constant - log_sds)
+        return np.asarray(self.contributions.constant - log_sds)
 
-    def derivatives(self, point: Point, scheme: Scheme, state: State) -> Derivatives:
+    def derivatives(self, point: Point, scheme: Scheme, state: BlockState) -> Derivatives:
         """Whole values, and derivatives in the working parameters."""
-        found = self.entry_derivatives(point.natural, scheme, state)
+        found = self.element_derivatives(point.natural, scheme, state)
         jacobian, curvature = self.rows.chain(point, state.weights @ found.scores)
         scores = found.scores @ jacobian
         for one in self.log_sd_totals:
@@ -203,5 +203,5 @@ class Block(ABC):
         )
 
     def by_subject(self, values: Array) -> Array:
-        signed = (values.T * self.terms.sign).T
-        return group_sums(signed, self.terms.subject, int(self.terms.subject.max()) + 1)
+        signed = (values.T * self.contributions.sign).T
+        return group_sums(signed, self.contributions.subject, int(self.contributions.subject.max()) + 1)

@@ -31,8 +31,8 @@ def _own_covariances(mode: JointMode, solved: Array) -> Array:
     return np.asarray(np.einsum("jpk,jqk->jpq", mode.by_row(solved), mode.by_row(mode.loadings)))
 
 
-def entry_scores(mode: JointMode, row_terms: Indices, n_terms: int) -> Array:
-    """The exact gradient of each term's value: (terms, entries)."""
+def element_scores(mode: JointMode, row_contributions: Indices, n_contributions: int) -> Array:
+    """The exact gradient of each contribution's value: (contributions, elements)."""
     assert mode.around is not None
     rows = mode.rows
     index = mode.structure.index
@@ -47,32 +47,34 @@ def entry_scores(mode: JointMode, row_terms: Indices, n_terms: int) -> Array:
     by_loading += by_predictor[:, : rows.n_random].reshape(-1, 1) * mode.effects[index]
     by_loading = mode.by_row(by_loading)
 
-    scores = np.empty((n_terms, len(mode.layout.entries)))
-    for entry, (column, place, predictor) in enumerate(mode.layout.entries.tolist()):
+    scores = np.empty((n_contributions, len(mode.layout.elements)))
+    for element, (column, place, predictor) in enumerate(mode.layout.elements.tolist()):
         factor = by_loading[:, predictor, place - 1] if place else by_predictor[:, predictor]
         design = mode.layout.design[column]
-        scores[:, entry] = design @ factor if n_terms == 1 else np.bincount(row_terms, design * factor)
+        scores[:, element] = (
+            design @ factor if n_contributions == 1 else np.bincount(row_contributions, design * factor)
+        )
     return scores
 
 
-def _stacked_design(mode: JointMode, entries: Array) -> Array:
-    """(stacked, entries): each entry's column in the lines of its predictor, and zero in the others."""
+def _stacked_design(mode: JointMode, elements: Array) -> Array:
+    """(stacked, elements): each element's column in the lines of its predictor, and zero in the others."""
     design = mode.layout.design
-    stacked = np.zeros((design.shape[1], mode.layout.n_random, len(entries)))
-    bounds = np.searchsorted(entries["predictor"], np.arange(mode.layout.n_random + 1))
+    stacked = np.zeros((design.shape[1], mode.layout.n_random, len(elements)))
+    bounds = np.searchsorted(elements["predictor"], np.arange(mode.layout.n_random + 1))
     for predictor in range(mode.layout.n_random):
         own = slice(bounds[predictor], bounds[predictor + 1])
-        stacked[:, predictor, own] = design[entries["column"][own]].T
-    return stacked.reshape(len(mode.loadings), len(entries))
+        stacked[:, predictor, own] = design[elements["column"][own]].T
+    return stacked.reshape(len(mode.loadings), len(elements))
 
 
-def _loading_columns(mode: JointMode, entries: Array) -> Array:
-    """For each of these entries in the loadings, with D the derivative of C in it: D u + C Dᵀ f′."""
-    design = _stacked_design(mode, entries)
-    index = mode.structure.index[:, entries["place"] - 1]
-    cells = index * len(entries) + np.arange(len(entries))
+def _loading_columns(mode: JointMode, elements: Array) -> Array:
+    """For each of these elements in the loadings, with D the derivative of C in it: D u + C Dᵀ f′."""
+    design = _stacked_design(mode, elements)
+    index = mode.structure.index[:, elements["place"] - 1]
+    cells = index * len(elements) + np.arange(len(elements))
     pulls = np.bincount(
-        cells.ravel(), (design * mode.rows.stacked_slopes[:, None]).ravel(), len(mode.effects) * len(entries)
+        cells.ravel(), (design * mode.rows.stacked_slopes[:, None]).ravel(), len(mode.effects) * len(elements)
     )
     return np.asarray(mode.to_rows(pulls.reshape(len(mode.effects), -1)) + design * mode.effects[index])
 
@@ -87,19 +89,19 @@ def _profiled(mode: JointMode, columns: Array, row_weights: Array) -> _Profile:
 
 
 def hessian_guess(mode: JointMode, row_weights: Array) -> Array:
-    """In the entries of the random predictors, and zero in the others.
+    """In the elements of the random predictors, and zero in the others.
 
     Between the loadings it is the average of the observed and expected information, which needs none of the
     traces that make either one dear.
     """
-    entries = mode.layout.entries
-    guessed = entries["predictor"] < mode.layout.n_random
-    of_fixed = np.flatnonzero(guessed & (entries["place"] == 0))
-    of_loadings = np.flatnonzero(guessed & (entries["place"] > 0))
-    fixed = _profiled(mode, _stacked_design(mode, entries[of_fixed]), row_weights)
-    loadings = _profiled(mode, _loading_columns(mode, entries[of_loadings]), row_weights)
+    elements = mode.layout.elements
+    guessed = elements["predictor"] < mode.layout.n_random
+    of_fixed = np.flatnonzero(guessed & (elements["place"] == 0))
+    of_loadings = np.flatnonzero(guessed & (elements["place"] > 0))
+    fixed = _profiled(mode, _stacked_design(mode, elements[of_fixed]), row_weights)
+    loadings = _profiled(mode, _loading_columns(mode, elements[of_loadings]), row_weights)
     across = loadings.weighted.T @ fixed.residual
-    information = np.zeros((len(entries), len(entries)))
+    information = np.zeros((len(elements), len(elements)))
     information[of_fixed[:, None], of_fixed] = fixed.weighted.T @ fixed.residual
     information[of_loadings[:, None], of_fixed] = across
     information[of_fixed[:, None], of_loadings] = across.T

@@ -8,7 +8,15 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, group_sums, run_starts
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import AtMode, Block, Derivatives, Mixture, Shrinkage, State, Terms
+from jointmix.likelihood.block import (
+    AtMode,
+    Block,
+    BlockState,
+    Contributions,
+    Derivatives,
+    Mixture,
+    Shrinkage,
+)
 from jointmix.likelihood.densities import (
     slopes_and_curvatures,
     stacked_fixed_parts,
@@ -16,8 +24,8 @@ from jointmix.likelihood.densities import (
 )
 from jointmix.likelihood.information import (
     InformationChange,
-    fixed_entries,
-    from_entries,
+    fixed_elements,
+    from_elements,
     from_groups,
     in_log_sd,
 )
@@ -39,7 +47,7 @@ _DRAWN_FROM = 512
 
 
 class Pinned(NamedTuple):
-    """Some terms or groups, which may repeat, each with values for the effects of the levels above it."""
+    """Some contributions or groups, which may repeat, each with the effects of the levels above it."""
 
     members: Indices
     effects: Array  # (members, pinned effects)
@@ -49,7 +57,7 @@ class Pinned(NamedTuple):
 
 
 class FlatBlock(Block):
-    """Without a mixture, each term is one unit.
+    """Without a mixture, each contribution is one unit.
 
     The first `n_pinned` effects belong to the levels of a `NestedBlock`, which takes this one `given` them.
     """
@@ -58,13 +66,13 @@ class FlatBlock(Block):
         self,
         row_sets: Sequence[RowSet],
         n_effects: int,
-        terms: Terms,
+        contributions: Contributions,
         generic: Array,
         mixture: Mixture | None = None,
         n_pinned: int = 0,
     ) -> None:
         self.rows = Rows(row_sets, n_effects)
-        self.terms = terms
+        self.contributions = contributions
         self.n_pinned = n_pinned
         self._mixture = mixture
         self._n_free = n_effects - n_pinned
@@ -82,10 +90,10 @@ class FlatBlock(Block):
 
     def _predictors_of_random_columns(self) -> Indices:
         """Those columns of the non-Gaussian rows that load on an effect which is not pinned."""
-        n_gaussian = self.rows.sets["end_entry"][: self.rows.n_gaussian].max(initial=0)
-        entries = self.rows.entries[n_gaussian:]
-        entries = entries[entries["place"] > self.n_pinned]
-        return np.asarray(entries["predictor"][run_starts(entries["column"])])
+        n_gaussian = self.rows.sets["end_element"][: self.rows.n_gaussian].max(initial=0)
+        elements = self.rows.elements[n_gaussian:]
+        elements = elements[elements["place"] > self.n_pinned]
+        return np.asarray(elements["predictor"][run_starts(elements["column"])])
 
     def _units(self, layout: Layout, pinned_effects: Array | float = 0.0) -> Units:
         frames = prior_frames(len(layout.spans), self.n_pinned, self._n_free)
@@ -114,7 +122,7 @@ class FlatBlock(Block):
     def given(
         self, layout: Layout, scheme: Scheme, pinned: Pinned, modes: Array, tolerance: float
     ) -> Integrals:
-        """Some terms with their outer effects pinned. `modes`, (units, rank), are guesses and are updated."""
+        """Contributions with their outer effects pinned. It updates the guesses `modes`, (units, rank)."""
         sources, effects = pinned
         mixture = None
         if self._mixture is not None:
@@ -134,7 +142,7 @@ class FlatBlock(Block):
             units.condition()
         return np.asarray(np.quantile(units.rotate(self.n_outer), 0.9, axis=0))
 
-    def farthest_peaks(self, natural: Array, scheme: Scheme, state: State) -> Array:
+    def farthest_peaks(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
         if not self.rows.peaked:
             return super().farthest_peaks(natural, scheme, state)
         units = self._placed(natural, scheme, state.guesses).units
@@ -143,7 +151,7 @@ class FlatBlock(Block):
             by_unit if self._mixture is None else np.maximum.reduceat(by_unit, self._mixture.bounds[:-1])
         )
 
-    def shrinkage(self, natural: Array, state: State) -> Shrinkage:
+    def shrinkage(self, natural: Array, state: BlockState) -> Shrinkage:
         units = self._units(self.rows.layout(natural))
         weights = state.weights
         units.condition()
@@ -172,57 +180,57 @@ class FlatBlock(Block):
         size = int(self.rows.columns["first_fixed"][0, MEAN])
         return Sketch.of(self.rows.design.copy(), size, end - first, np.ones(len(first)), np.inf)
 
-    def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
+    def information_change(self, point: Point, state: BlockState, cov: Array) -> InformationChange:
         if not self.rows.has_row_wise_sd:
             return from_groups(self.rows, point, self._sketch._replace(weights=state.weights), cov)
         assert not self.rows.n_effects
         columns = (
-            self.rows.layout(point.natural).design[self.rows.entries["column"][fixed_entries(self.rows)]].T
+            self.rows.layout(point.natural).design[self.rows.elements["column"][fixed_elements(self.rows)]].T
         )
         weights = np.repeat(state.weights, np.diff(self.rows.spans[:, 0])[:, 0])
-        return from_entries(self.rows, point, in_log_sd(self.rows, columns, weights), len(cov))
+        return from_elements(self.rows, point, in_log_sd(self.rows, columns, weights), len(cov))
 
-    def at_mode(self, natural: Array, state: State) -> AtMode:
+    def at_mode(self, natural: Array, state: BlockState) -> AtMode:
         units = self._placed(natural, Scheme(), state.guesses).units
         layout = units.layout
         size = self.rows.n_effects
         sizes = np.diff(self.rows.spans[:, 0])[:, 0]
-        terms = np.repeat(np.arange(len(sizes)), sizes)
+        contributions = np.repeat(np.arange(len(sizes)), sizes)
         modes = np.repeat(units.placement.frames[:, 1:, 0], sizes * layout.n_random, axis=0)
         predictors = stacked_fixed_parts(layout) + np.einsum("jk,jk->j", stacked_loadings(layout), modes)
-        structure = Structure([terms], [size]) if size else None
-        return AtMode(structure, np.arange(size), terms, *slopes_and_curvatures(layout, predictors))
+        structure = Structure([contributions], [size]) if size else None
+        return AtMode(structure, np.arange(size), contributions, *slopes_and_curvatures(layout, predictors))
 
-    def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
+    def valuer(self, natural: Array, scheme: Scheme, state: BlockState) -> Callable[[Array], Array]:
         return self._placed(natural, scheme, state.guesses).values
 
-    def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
+    def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
         integrals = self._placed(natural, scheme, state.guesses)
         if scheme.moving and self.rank:
-            return integrals.moving_derivatives(state.levels)
-        return integrals.derivatives(state.levels, state.weights)
+            return integrals.moving_derivatives(state.rungs)
+        return integrals.derivatives(state.rungs, state.weights)
 
-    def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
-        return [Posterior.from_moments(self._placed(natural, scheme, state.guesses).moments(state.levels))]
+    def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
+        return [Posterior.from_moments(self._placed(natural, scheme, state.guesses).moments(state.rungs))]
 
-    def unit_shares(self, natural: Array, scheme: Scheme, state: State) -> Array:
-        """Each unit's share of its term."""
+    def unit_shares(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
+        """Each unit's share of its contribution."""
         if self._mixture is None:
             return np.ones(len(self.rows.spans))
-        return self._placed(natural, scheme, state.guesses).shares(state.levels)
+        return self._placed(natural, scheme, state.guesses).shares(state.rungs)
 
-    def clouds(self, natural: Array, scheme: Scheme, state: State) -> Iterator[Cloud]:
+    def clouds(self, natural: Array, scheme: Scheme, state: BlockState) -> Iterator[Cloud]:
         integrals = self._placed(natural, scheme, state.guesses)
-        return integrals.units.clouds(integrals.rules(state.levels))
+        return integrals.units.clouds(integrals.rules(state.rungs))
 
     def row_clouds(
-        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+        self, natural: Array, scheme: Scheme, state: BlockState, groups: Sequence[Indices], loadings: Array
     ) -> Iterator[RowCloud]:
         (unit,) = groups
         return row_clouds(self.clouds(natural, scheme, state), unit, loadings)
 
     def draws(
-        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+        self, natural: Array, scheme: Scheme, state: BlockState, rng: np.random.Generator, count: int
     ) -> Draws:
         sample = Scheme(Request("qmc", _DRAWN_FROM * max(self.rank, 1)))
         units = self._placed(natural, sample, None).units

@@ -27,16 +27,16 @@ class InformationChange(NamedTuple):
     log_sd_slopes: Array
 
 
-def fixed_entries(rows: Rows) -> Mask:
-    return np.asarray((rows.entries["place"] == 0) & (rows.entries["predictor"] == MEAN))
+def fixed_elements(rows: Rows) -> Mask:
+    return np.asarray((rows.elements["place"] == 0) & (rows.elements["predictor"] == MEAN))
 
 
 def fixed_jacobian(rows: Rows, jacobian: Array) -> Array:
-    """Of the fixed columns' coefficients, from that of the entries."""
+    """Of the fixed columns' coefficients, from that of the elements."""
     _, first, end = rows.columns[0, MEAN].tolist()
-    fixed = fixed_entries(rows)
+    fixed = fixed_elements(rows)
     found = np.zeros((end - first, jacobian.shape[1]))
-    found[rows.entries["column"][fixed] - first] = jacobian[fixed]
+    found[rows.elements["column"][fixed] - first] = jacobian[fixed]
     return found
 
 
@@ -54,13 +54,13 @@ def in_log_sd(rows: Rows, residuals: Array, weights: Array) -> Array:
     return np.reshape(slopes, (len(slopes), *residuals.shape[1:] * 2))
 
 
-def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> InformationChange:
-    """From the slopes of the fixed entries' Xᵀ V⁻¹ X in each entry of the loadings, then `in_log_sd`."""
+def from_elements(rows: Rows, point: Point, by_element: Array, n_fixed: int) -> InformationChange:
+    """From the slopes of the fixed elements' Xᵀ V⁻¹ X in each element of the loadings, then `in_log_sd`."""
     jacobian = rows.jacobian(point)
-    fixed = jacobian[fixed_entries(rows), :n_fixed]
-    moving = (rows.entries["place"] > 0) == (rows.entries["predictor"] == MEAN)
-    by_parameter = jacobian[moving, n_fixed:].T @ (fixed.T @ by_entry @ fixed).reshape(
-        len(by_entry), n_fixed**2
+    fixed = jacobian[fixed_elements(rows), :n_fixed]
+    moving = (rows.elements["place"] > 0) == (rows.elements["predictor"] == MEAN)
+    by_parameter = jacobian[moving, n_fixed:].T @ (fixed.T @ by_element @ fixed).reshape(
+        len(by_element), n_fixed**2
     )
     slopes = by_parameter.reshape(len(by_parameter), n_fixed, n_fixed)
     return InformationChange(slopes, None, _log_sd_slopes(rows, point, n_fixed))
@@ -68,9 +68,10 @@ def from_entries(rows: Rows, point: Point, by_entry: Array, n_fixed: int) -> Inf
 
 def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> InformationChange:
     """For one grouping factor. `cov` is the inverse of the information from all the blocks."""
-    n_fixed, size = len(cov), len(sketch.between)
+    n_fixed = len(cov)
+    size = len(sketch.between)
     jacobian = rows.jacobian(point)
-    column, place = rows.entries["column"], rows.entries["place"]
+    column, place = rows.elements["column"], rows.elements["place"]
     cells = column[place > 0], place[place > 0] - 1
     factor = rows.coefficients(point.natural)[:size, 1:]
     factor_slopes = np.zeros((jacobian.shape[1] - n_fixed, *factor.shape))
@@ -83,7 +84,8 @@ def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> Informa
     shared = fixed_jacobian(rows, jacobian[:, :n_fixed]).T @ np.einsum(
         "aig,cig->acg", whitened[:size], whitened[size:]
     )
-    weighted, n_groups = shared * sketch.weights, len(sketch.weights)
+    weighted = shared * sketch.weights
+    n_groups = len(sketch.weights)
     products = weighted.reshape(size * n_fixed, n_groups) @ shared.reshape(size * n_fixed, n_groups).T
     products = products.reshape(size, n_fixed, size, n_fixed).transpose(0, 2, 1, 3)
     slopes = -(moves @ products.reshape(size**2, n_fixed**2)).reshape(len(moves), n_fixed, n_fixed)
@@ -92,7 +94,7 @@ def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> Informa
     pairs = spreads.reshape(size**2, n_groups) @ own.reshape(size**2, n_groups).T
     pairs = pairs.reshape((size,) * 4).transpose(1, 2, 3, 0).reshape(size**2, size**2)
     spread = spreads.sum(axis=2)
-    gradient = np.zeros(len(rows.entries))
+    gradient = np.zeros(len(rows.elements))
     gradient[place > 0] = -2 * (spread @ factor)[cells]
     bends = 2 * moves @ pairs @ moves.T
     bends -= 2 * np.einsum("aij,bij->ab", spread @ factor_slopes, factor_slopes)

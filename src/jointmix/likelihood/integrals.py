@@ -1,4 +1,4 @@
-"""The terms of a flat block, once their units are placed for one set of parameters."""
+"""The contributions of a flat block, once their units are placed for one set of parameters."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from jointmix.likelihood.units import Units
 
 @dataclass(frozen=True)
 class Integrals:
-    """Without a mixture, each term is one unit. `levels` and `weights` are by term."""
+    """Without a mixture, each contribution is one unit. `rungs` and `weights` are by contribution."""
 
     units: Units
     mixture: Mixture | None
@@ -29,11 +29,11 @@ class Integrals:
     def _totals(self, log_integrals: Array) -> Array:
         return log_integrals if self.mixture is None else self.mixture.log_totals(log_integrals).values
 
-    def rules(self, levels: Indices) -> Iterator[tuple[Rule, Indices]]:
-        return self.scheme.assign(self.units.rank, self._per_unit(levels))
+    def rules(self, rungs: Indices) -> Iterator[tuple[Rule, Indices]]:
+        return self.scheme.assign(self.units.rank, self._per_unit(rungs))
 
-    def values(self, levels: Indices) -> Array:
-        return self._totals(self.units.log_integrals(self.rules(levels)))
+    def values(self, rungs: Indices) -> Array:
+        return self._totals(self.units.log_integrals(self.rules(rungs)))
 
     def rough_values(self) -> Array:
         """By Laplace's rule; or in a funnel, whose joint mode says little of its mass, by the first rung."""
@@ -41,28 +41,28 @@ class Integrals:
         rule = self.scheme.rule(rank, 0) if 0 < self.scheme.outer < rank else gauss_hermite((1,) * rank)
         return self._totals(self.units.log_integrals([(rule, np.arange(len(self.units.layout.spans)))]))
 
-    def shares(self, levels: Indices) -> Array:
-        """Each unit's share of its term."""
+    def shares(self, rungs: Indices) -> Array:
+        """Each unit's share of its contribution."""
         if self.mixture is None:
-            return np.ones(len(levels))
-        return self.mixture.log_totals(self.units.log_integrals(self.rules(levels))).shares
+            return np.ones(len(rungs))
+        return self.mixture.log_totals(self.units.log_integrals(self.rules(rungs))).shares
 
-    def derivatives(self, levels: Indices, weights: Array) -> Derivatives:
-        """In the entries, with the nodes held where they are."""
+    def derivatives(self, rungs: Indices, weights: Array) -> Derivatives:
+        """In the elements, with the nodes held where they are."""
         mixture = self.mixture
         if mixture is None:
-            sums = self.units.derivatives(self.rules(levels), weights)
+            sums = self.units.derivatives(self.rules(rungs), weights)
             return Derivatives(sums.log_integrals, sums.scores, sums.hessian, self.modes)
         # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
-        unit_weights = mixture.per_item(weights) * self.shares(np.where(mixture.counts > 1, levels, -1))
-        sums = self.units.derivatives(self.rules(levels), unit_weights)
+        unit_weights = mixture.per_item(weights) * self.shares(np.where(mixture.counts > 1, rungs, -1))
+        sums = self.units.derivatives(self.rules(rungs), unit_weights)
         values, shares = mixture.log_totals(sums.log_integrals)
         scores, spread = mixture.scores(sums.scores, shares, unit_weights)
         return Derivatives(values, scores, sums.hessian + spread, self.modes)
 
-    def moving_derivatives(self, levels: Indices) -> Derivatives:
+    def moving_derivatives(self, rungs: Indices) -> Derivatives:
         """With nodes that follow the mode. There is no Hessian."""
-        sums = self.units.derivatives(self.rules(levels), None, moments=True)
+        sums = self.units.derivatives(self.rules(rungs), None, moments=True)
         values = sums.log_integrals
         scores = sums.scores + score_corrections(self.units, sums)
         if self.mixture is not None:
@@ -70,9 +70,9 @@ class Integrals:
             scores = self.mixture.average(scores, shares)
         return Derivatives(values, scores, None, self.modes, exact=False)
 
-    def moments(self, levels: Indices) -> Array:
-        """By term, the lower triangle of the posterior's second moments of (1, z)."""
-        sums = self.units.derivatives(self.rules(levels), None, moments=True)
+    def moments(self, rungs: Indices) -> Array:
+        """By contribution, the lower triangle of the posterior's second moments of (1, z)."""
+        sums = self.units.derivatives(self.rules(rungs), None, moments=True)
         moments = sums.moments[:, : sums.moments.shape[2]]
         if self.mixture is None:
             return moments

@@ -8,9 +8,9 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, group_sums
 from jointmix.likelihood import expansion
-from jointmix.likelihood.block import AtMode, Block, Derivatives, Shrinkage, State, Terms
+from jointmix.likelihood.block import AtMode, Block, BlockState, Contributions, Derivatives, Shrinkage
 from jointmix.likelihood.densities import slopes_and_curvatures, stacked_fixed_parts
-from jointmix.likelihood.information import InformationChange, from_entries
+from jointmix.likelihood.information import InformationChange, from_elements
 from jointmix.likelihood.joint_mode import JointMode, gaussian_mode, searched_mode
 from jointmix.likelihood.kernels.lanes import padded
 from jointmix.likelihood.linear import LinearRows
@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 class LaplaceBlock(Block):
     """`groups` gives each level's codes, and `effects` its places in z.
 
-    `row_terms` gives each row's outermost group, or zero throughout if the levels are crossed.
+    `row_contributions` gives each row's outermost group, or zero throughout if the levels are crossed.
     A state's `guesses` are the latest mode; or for Gaussian rows, what `LinearRows` keeps.
     """
 
@@ -37,8 +37,8 @@ class LaplaceBlock(Block):
         row_set: RowSet,
         groups: Sequence[Indices],
         effects: Sequence[Indices],
-        row_terms: Indices,
-        terms: Terms,
+        row_contributions: Indices,
+        contributions: Contributions,
     ) -> None:
         self._level_effects = effects
         #: The levels, with the one that has the most effects first.
@@ -47,16 +47,18 @@ class LaplaceBlock(Block):
         self._effects = np.concatenate([effects[level] for level in self._levels])
         order = np.argsort(groups[self._levels[0]], kind="stable")
         self._groups = [groups[level][order] for level in self._levels]
-        self._row_terms = row_terms[order]
+        self._row_contributions = row_contributions[order]
         self.rows = Rows([row_set.reordered(order).with_effects(self._effects)], len(self._effects))
-        self.terms = terms
+        self.contributions = contributions
         self.rank = 0
         self._gaussian = row_set.kernel is None
         self._structure = self._stacked_structure(self._groups)
-        self._effect_terms = np.empty(self._structure.n_effects, dtype=np.int64)
-        self._effect_terms[self._structure.index[:: self.rows.n_random]] = self._row_terms[:, None]
+        self._effect_contributions = np.empty(self._structure.n_effects, dtype=np.int64)
+        self._effect_contributions[self._structure.index[:: self.rows.n_random]] = self._row_contributions[
+            :, None
+        ]
         self.log_sd_totals = [
-            LogSd(group_sums(one.design, self._row_terms, len(terms.sign)), one.parameters)
+            LogSd(group_sums(one.design, self._row_contributions, len(contributions.sign)), one.parameters)
             for one in self.rows.log_sds
         ]
 
@@ -67,9 +69,9 @@ class LaplaceBlock(Block):
     @cached_property
     def linear(self) -> LinearRows:
         """For Gaussian rows."""
-        return LinearRows(self.rows, self._structure, self._row_terms, self._effect_terms)
+        return LinearRows(self.rows, self._structure, self._row_contributions, self._effect_contributions)
 
-    def _mode(self, natural: Array, state: State) -> JointMode:
+    def _mode(self, natural: Array, state: BlockState) -> JointMode:
         layout = self.rows.layout(natural)
         if self._gaussian:
             return gaussian_mode(layout, self._structure)
@@ -77,58 +79,58 @@ class LaplaceBlock(Block):
         return searched_mode(layout, self._structure, guess)
 
     def _values(self, mode: JointMode) -> Array:
-        n_terms = len(self.terms.sign)
+        n_contributions = len(self.contributions.sign)
         by_effect = mode.precision.log_roots - mode.effects**2 / 2
         return np.asarray(
-            group_sums(mode.rows.values, self._row_terms, n_terms)
-            + group_sums(by_effect, self._effect_terms, n_terms)
+            group_sums(mode.rows.values, self._row_contributions, n_contributions)
+            + group_sums(by_effect, self._effect_contributions, n_contributions)
         )
 
-    def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
+    def valuer(self, natural: Array, scheme: Scheme, state: BlockState) -> Callable[[Array], Array]:
         values = self._values(self._mode(natural, state))
-        return lambda levels: values
+        return lambda rungs: values
 
-    def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
+    def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
         """The Hessian is a guess, for the random predictors only. A Gaussian model's fixed rows are exact."""
         if self._gaussian:
             return self.linear.derivatives(natural, state)
         mode = self._mode(natural, state)
         return Derivatives(
             self._values(mode),
-            expansion.entry_scores(mode, self._row_terms, len(self.terms.sign)),
-            expansion.hessian_guess(mode, state.weights[self._row_terms]),
+            expansion.element_scores(mode, self._row_contributions, len(self.contributions.sign)),
+            expansion.hessian_guess(mode, state.weights[self._row_contributions]),
             guesses=mode.effects,
             exact=False,
         )
 
-    def next_term(self, natural: Array, state: State) -> float:
+    def next_term(self, natural: Array, state: BlockState) -> float:
         """Of the expansion of the log-likelihood. It estimates Laplace's error."""
         return expansion.next_term(self._mode(natural, state))
 
-    def information_change(self, point: Point, state: State, cov: Array) -> InformationChange:
+    def information_change(self, point: Point, state: BlockState, cov: Array) -> InformationChange:
         assert state.information_slopes is not None
-        return from_entries(self.rows, point, state.information_slopes, len(cov))
+        return from_elements(self.rows, point, state.information_slopes, len(cov))
 
-    def shrinkage(self, natural: Array, state: State) -> Shrinkage:
+    def shrinkage(self, natural: Array, state: BlockState) -> Shrinkage:
         mode = self._mode(natural, state)
         spread = np.zeros((self.rows.n_effects, self.rows.n_effects))
         explained = np.zeros_like(spread)
-        weights = self._by_level(state.weights[self._effect_terms])
+        weights = self._by_level(state.weights[self._effect_contributions])
         for level, (mean, cov), by_effect in zip(self._levels, self._posteriors(mode), weights, strict=True):
             own = np.ix_(self._level_effects[level], self._level_effects[level])
             by_group = by_effect[:, 0]
             spread[own] = (mean.T * by_group) @ mean
             explained[own] = by_group.sum() * np.eye(mean.shape[1]) - cov.T @ by_group
-        squares = -2 * state.weights[self._row_terms] @ mode.rows.values[:, None]
+        squares = -2 * state.weights[self._row_contributions] @ mode.rows.values[:, None]
         n_rows = state.weights @ self.log_sd_totals[0].design
         return Shrinkage(spread, explained, squares, n_rows - explained.trace())
 
-    def at_mode(self, natural: Array, state: State) -> AtMode:
+    def at_mode(self, natural: Array, state: BlockState) -> AtMode:
         mode = self._mode(natural, state)
         structure = self._structure if self.rows.n_random == 1 else Structure(self._groups, self._sizes)
         predictors = stacked_fixed_parts(mode.layout) + mode.to_rows(mode.effects)
         return AtMode(
-            structure, self._effects, self._row_terms, *slopes_and_curvatures(mode.layout, predictors)
+            structure, self._effects, self._row_contributions, *slopes_and_curvatures(mode.layout, predictors)
         )
 
     def _by_level(self, by_effect: Array) -> list[Array]:
@@ -144,14 +146,14 @@ class LaplaceBlock(Block):
     def _posteriors(self, mode: JointMode) -> list[Posterior]:
         return list(map(Posterior, self._by_level(mode.effects), mode.precision.covariances()))
 
-    def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
+    def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
         return self._in_model_order(self._posteriors(self._mode(natural, state)))
 
     def draws_around(
         self,
         posteriors: Sequence[Posterior],
         natural: Array,
-        state: State,
+        state: BlockState,
         rng: np.random.Generator,
         count: int,
     ) -> Draws:
@@ -164,7 +166,7 @@ class LaplaceBlock(Block):
         return Draws(self._in_model_order([part.transpose(0, 2, 1) for part in self._by_level(z[:, :count])]))
 
     def draws(
-        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+        self, natural: Array, scheme: Scheme, state: BlockState, rng: np.random.Generator, count: int
     ) -> Draws:
         return self.draws_around(self.posteriors(natural, scheme, state), natural, state, rng, count)
 
@@ -187,7 +189,7 @@ class LaplaceBlock(Block):
         self,
         posteriors: Sequence[Posterior],
         natural: Array,
-        state: State,
+        state: BlockState,
         groups: Sequence[Indices],
         loadings: Array,
     ) -> RowCloud:
@@ -201,6 +203,6 @@ class LaplaceBlock(Block):
         return RowCloud(np.arange(n_rows), np.asarray(shifts)[:, :, None], np.ones((n_rows, 1)), cov)
 
     def row_clouds(
-        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+        self, natural: Array, scheme: Scheme, state: BlockState, groups: Sequence[Indices], loadings: Array
     ) -> Iterator[RowCloud]:
         yield self.row_cloud_around(self.posteriors(natural, scheme, state), natural, state, groups, loadings)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, Indices
-from jointmix.likelihood.block import Derivatives, State
+from jointmix.likelihood.block import BlockState, Derivatives
 from jointmix.likelihood.information import in_log_sd
 from jointmix.likelihood.kernels.linear import RowSums, add_rows
 from jointmix.likelihood.parameters import Point
@@ -19,7 +19,7 @@ from jointmix.likelihood.sparse import Precision, Structure
 
 
 class _Kept(NamedTuple):
-    """What a pass keeps for `hessian_correction`, in the entries of the loadings."""
+    """What a pass keeps for `hessian_correction`, in the elements of the loadings."""
 
     gradient: Array
     hessian: Array
@@ -37,16 +37,18 @@ class _Whitened(NamedTuple):
 
 
 class LinearRows:
-    """`row_terms` and `effect_terms` give the term of each row and of each effect."""
+    """`row_contributions` and `effect_contributions` give the contribution of each row and of each effect."""
 
-    def __init__(self, rows: Rows, structure: Structure, row_terms: Indices, effect_terms: Indices) -> None:
+    def __init__(
+        self, rows: Rows, structure: Structure, row_contributions: Indices, effect_contributions: Indices
+    ) -> None:
         self._rows, self._structure = rows, structure
-        self._row_terms, self._effect_terms = row_terms, effect_terms
+        self._row_contributions, self._effect_contributions = row_contributions, effect_contributions
         self._first_fixed = int(rows.columns["first_fixed"][0, MEAN])
-        # Entries are in the order of their columns: the loadings', the fixed ones, and any of a log SD.
-        of_mean = rows.entries[rows.entries["predictor"] == MEAN]
+        # Elements are in the order of their columns: the loadings', the fixed ones, and any of a log SD.
+        of_mean = rows.elements[rows.elements["predictor"] == MEAN]
         self._n_random = int(np.count_nonzero(of_mean["place"]))
-        self._fixed_entries = slice(self._n_random, len(of_mean))
+        self._fixed_elements = slice(self._n_random, len(of_mean))
         self._random_cells = of_mean["column"][: self._n_random], of_mean["place"][: self._n_random] - 1
         self._fixed_columns = of_mean["column"][self._n_random :]
 
@@ -73,36 +75,38 @@ class LinearRows:
         coefficients = self._rows.coefficients(natural)
         return coefficients[: self._first_fixed, 1:], coefficients[self._fixed_columns, 0]
 
-    def derivatives(self, natural: Array, state: State) -> Derivatives:
+    def derivatives(self, natural: Array, state: BlockState) -> Derivatives:
         """The Hessian is exact but between loadings: there, the average of observed and expected information.
 
         That needs none of the traces that make either one dear. An SD that differs by row gets no guess.
         """
-        rows, structure, n_random = self._rows, self._structure, self._n_random
+        rows = self._rows
+        structure = self._structure
+        n_random = self._n_random
         on_effects, on_fixed = self._coefficients(natural)
         design = self._split(rows.layout(natural).design) if rows.has_row_wise_sd else self._unscaled
         loadings, precision = self._factorised(design, on_effects)
         absorbed, residual = self._whitened(loadings, precision, design.fixed)
         effects = absorbed @ -on_fixed
         sums = RowSums(
-            np.bincount(self._effect_terms, precision.log_roots - effects**2 / 2),
-            np.zeros((len(state.weights), len(rows.entries))),
+            np.bincount(self._effect_contributions, precision.log_roots - effects**2 / 2),
+            np.zeros((len(state.weights), len(rows.elements))),
             np.empty((len(loadings), n_random)),
             np.zeros((len(effects), n_random)),
         )
         at_mode = residual @ on_fixed, effects, precision.solved_rows()
-        add_rows(rows.entries, design.whole, structure.index, self._row_terms, *at_mode, sums)
+        add_rows(rows.elements, design.whole, structure.index, self._row_contributions, *at_mode, sums)
 
         moved = structure.to_rows(loadings, sums.pulls)
         moved += sums.direct
         whitened = self._whitened(loadings, precision, moved).residual
-        row_weights = state.weights[self._row_terms]
+        row_weights = state.weights[self._row_contributions]
         by_log_sd = in_log_sd(rows, residual, row_weights)
         if (state.weights != 1).any():
             residual *= row_weights[:, None]
             whitened *= row_weights[:, None]
-        fixed = self._fixed_entries
-        hessian = np.zeros((len(rows.entries),) * 2)
+        fixed = self._fixed_elements
+        hessian = np.zeros((len(rows.elements),) * 2)
         hessian[:n_random, :n_random] = moved.T @ whitened / -2
         hessian[:n_random, fixed] = -(moved.T @ residual)
         hessian[fixed, :n_random] = hessian[:n_random, fixed].T
@@ -112,7 +116,7 @@ class LinearRows:
         return Derivatives(sums.values, sums.scores, hessian, kept, exact=False, information_slopes=slopes)
 
     def _information_slopes(self, design: _Design, absorbed: Array, residual: Array) -> Array:
-        """With D the derivative of C in an entry, Aᵀ V⁻¹ A moves by −Aᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ A."""
+        """With D the derivative of C in an element, Aᵀ V⁻¹ A moves by −Aᵀ V⁻¹ (D Cᵀ + C Dᵀ) V⁻¹ A."""
         halves = np.empty((self._n_random, *absorbed.shape[1:] * 2))
         for half, column, place in zip(halves, *self._random_cells, strict=True):
             np.matmul(self._structure.to_place(place, design.random[column], residual).T, absorbed, half)
@@ -127,7 +131,7 @@ class LinearRows:
             slope += np.einsum("jc,jc->j", residual, absorbed.take(effects, axis=0))
         return np.asarray((weighted_design @ slopes.T)[self._random_cells])
 
-    def hessian_correction(self, point: Point, state: State, root: Array, step: float) -> Array:
+    def hessian_correction(self, point: Point, state: BlockState, root: Array, step: float) -> Array:
         """What the Hessian of the last pass, which was at this point, lacks in the working parameters.
 
         The rows must share one SD.
@@ -139,15 +143,14 @@ class LinearRows:
         last, n_random = state.guesses, self._n_random
         on_effects, on_fixed = self._coefficients(point.natural)
         jacobian = self._rows.jacobian(point)
-        spread, restricted = jacobian[n_random:, : len(root)] @ root, np.zeros(len(jacobian))
+        spread = jacobian[n_random:, : len(root)] @ root
+        restricted = np.zeros(len(jacobian))
         restricted[:n_random] = -((state.information_slopes @ spread) * spread).sum(axis=(1, 2)) / 2
         here = last.gradient + restricted[:n_random]
 
         columns = self._unscaled.fixed @ np.column_stack([on_fixed, spread])
-        weighted_design, by_loading = (
-            self._unscaled.random * state.weights[self._row_terms],
-            jacobian[:n_random],
-        )
+        weighted_design = self._unscaled.random * state.weights[self._row_contributions]
+        by_loading = jacobian[:n_random]
         # Log σ scales all the loadings, which the other parameters can do together.
         moves = by_loading[
             :, by_loading.any(axis=0) & (point.jacobian[self._rows.log_sds[0].parameters[0]] == 0)
@@ -157,5 +160,6 @@ class LinearRows:
             moved = on_effects.copy()
             moved[self._random_cells] += step * move
             change[:] = (self._loading_gradient(moved, columns, weighted_design) - here) / step
-        missed, mixes = moves.T @ (changes - last.hessian @ moves), np.linalg.lstsq(moves, by_loading)[0]
+        missed = moves.T @ (changes - last.hessian @ moves)
+        mixes = np.linalg.lstsq(moves, by_loading)[0]
         return np.asarray(mixes.T @ (missed + missed.T) @ mixes / 2 + self._rows.chain(point, restricted)[1])

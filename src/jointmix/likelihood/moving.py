@@ -39,7 +39,8 @@ def score_corrections(units: Units, sums: Sums) -> Array:
     points, slope_weights, bend_weights = stencil(rank)
     bends = np.tensordot(stretch, bend_weights, 2) / _SPACING**2
     one_node = [(gauss_hermite((1,) * rank), np.arange(len(frames)))]
-    shift, scores = mean_gradient.copy(), []
+    shift = mean_gradient.copy()
+    scores = []
     for index, point in enumerate(_SPACING * points):
         moved = frames.copy()
         moved[:, :, 0] += visible @ point

@@ -1,7 +1,7 @@
 """Levels of grouping above a flat block, by quadrature at each.
 
 At each node of a group, its children are independent integrals with the outer effects pinned. The children
-of the last outer level, the *leaves*, are the terms of the inner block.
+of the last outer level, the *leaves*, are the contributions of the inner block.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 from jointmix.arrays import Array, Indices, expand, group_bounds, group_sums
 from jointmix.integration.adaptation import Adaptation, adapt
 from jointmix.integration.rules import Rule, gauss_hermite
-from jointmix.likelihood.block import Block, Derivatives, Mixture, State, Terms
+from jointmix.likelihood.block import Block, BlockState, Contributions, Derivatives, Mixture
 from jointmix.likelihood.flat import FlatBlock, Pinned
 from jointmix.likelihood.integrals import Integrals
 from jointmix.likelihood.laplace import LaplaceBlock
@@ -27,7 +27,7 @@ _TOLERANCE = 0.1
 _INNER_TOLERANCE = 1e-3
 # A coarse rule depends on where it is centred, and its information comes from differences of its score.
 _COARSE_TOLERANCE = 1e-4
-# A node with less than this share of its term adds nothing to the derivatives.
+# A node with less than this share of its contribution adds nothing to the derivatives.
 _NO_SHARE = 1e-14
 _LEAVES_AT_ONCE = 100_000
 
@@ -80,8 +80,8 @@ class _Guesses(NamedTuple):
 class NestedBlock(Block):
     """The effects of `levels`, outermost first, are those that `inner` has pinned, in that order.
 
-    `terms` are the outermost groups; the leaves' constants are added to theirs. Every sign is the one in the
-    likelihood, so a negative leaf divides a positive group's integrand and multiplies a negative group's.
+    `contributions` are the outermost groups; the leaves' constants are added to theirs.
+    Every sign is the one in the likelihood, so a negative leaf divides a positive group's integrand and multiplies a negative group's.
     `at_once` builds the same rows as a block for Laplace's method, which has the levels' joint covariance.
     """
 
@@ -89,7 +89,7 @@ class NestedBlock(Block):
         self,
         inner: FlatBlock,
         levels: Sequence[OuterLevel],
-        terms: Terms,
+        contributions: Contributions,
         at_once: Callable[[], LaplaceBlock],
     ) -> None:
         self.inner = inner
@@ -97,69 +97,71 @@ class NestedBlock(Block):
         self.rows = inner.rows
         self.rank = inner.n_pinned + inner.rank
         self._at_once = at_once
-        roots = np.arange(len(inner.terms.sign))
+        roots = np.arange(len(inner.contributions.sign))
         for level in reversed(levels):
             roots = level.parents[roots]
         #: By leaf: its power in its group's integrand.
-        self.powers = inner.terms.sign * terms.sign[roots]
-        #: By term.
+        self.powers = inner.contributions.sign * contributions.sign[roots]
+        #: By contribution.
         self.n_leaves = np.bincount(roots)
 
         def totals(by_leaf: Array) -> Array:
-            return group_sums((by_leaf.T * self.powers).T, roots, len(terms.sign))
+            return group_sums((by_leaf.T * self.powers).T, roots, len(contributions.sign))
 
-        self.terms = terms._replace(constant=terms.constant + totals(inner.terms.constant))
+        self.contributions = contributions._replace(
+            constant=contributions.constant + totals(inner.contributions.constant)
+        )
         self.log_sd_totals = [LogSd(totals(one.design), one.parameters) for one in inner.log_sd_totals]
 
-    def valuer(self, natural: Array, scheme: Scheme, state: State) -> Callable[[Array], Array]:
+    def valuer(self, natural: Array, scheme: Scheme, state: BlockState) -> Callable[[Array], Array]:
         walk = _Walk(self, natural, scheme, state)
 
-        def values(levels: Array) -> Array:
-            found = np.zeros(len(levels))
-            for tree in walk.trees(levels):
+        def values(rungs: Array) -> Array:
+            found = np.zeros(len(rungs))
+            for tree in walk.trees(rungs):
                 found[tree.roots] = tree.values
             return found
 
         return values
 
-    def entry_derivatives(self, natural: Array, scheme: Scheme, state: State) -> Derivatives:
+    def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
         walk = _Walk(self, natural, scheme, state)
-        n_entries = len(self.rows.entries)
-        values = np.zeros(len(state.levels))
-        scores = np.zeros((len(values), n_entries))
-        hessian = np.zeros((n_entries, n_entries))
-        for tree in walk.trees(state.levels):
+        n_elements = len(self.rows.elements)
+        values = np.zeros(len(state.rungs))
+        scores = np.zeros((len(values), n_elements))
+        hessian = np.zeros((n_elements, n_elements))
+        for tree in walk.trees(state.rungs):
             values[tree.roots] = tree.values
             scores[tree.roots], own = tree.derivatives(state.weights[tree.roots])
             hessian += own
         return Derivatives(values, scores, hessian, walk.guesses, exact=not scheme.moving)
 
-    def posteriors(self, natural: Array, scheme: Scheme, state: State) -> list[Posterior]:
+    def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
         own = np.r_[0, 1 + self.inner.n_pinned : 1 + self.rows.n_effects]
         of_leaves = np.zeros((len(self.powers), len(own), len(own)))
         by_depth = [np.zeros((one.n_groups, 1 + one.n_effects, 1 + one.n_effects)) for one in self.levels]
-        for tree in _Walk(self, natural, scheme, state).trees(state.levels):
+        for tree in _Walk(self, natural, scheme, state).trees(state.rungs):
             weights = tree.weights(np.ones(len(tree.roots)))
             for total, layer, by_node in zip(by_depth, tree.layers, weights.nodes, strict=True):
                 points = np.column_stack([np.ones(len(by_node)), layer.points])
                 moments = by_node[:, None, None] * points[:, :, None] * points[:, None, :]
                 total += group_sums(moments, layer.mixture.per_item(layer.groups), len(total))
-            moments = tree.integrals.moments(tree.leaf_levels)[:, own[:, None], own]
+            moments = tree.integrals.moments(tree.leaf_rungs)[:, own[:, None], own]
             of_leaves += group_sums(weights.leaves[:, None, None] * moments, tree.leaves, len(of_leaves))
         return [Posterior.from_moments(total) for total in (*by_depth, of_leaves)]
 
-    def with_one_mode(self, state: State) -> tuple[LaplaceBlock, State]:
+    def with_one_mode(self, state: BlockState) -> tuple[LaplaceBlock, BlockState]:
         block = self._at_once()
         return block, block.start(state.weights)
 
     def draws(
-        self, natural: Array, scheme: Scheme, state: State, rng: np.random.Generator, count: int
+        self, natural: Array, scheme: Scheme, state: BlockState, rng: np.random.Generator, count: int
     ) -> Draws:
         block, fresh = self.with_one_mode(state)
         return block.draws_around(self.posteriors(natural, scheme, state), natural, fresh, rng, count)
 
     def row_clouds(
-        self, natural: Array, scheme: Scheme, state: State, groups: Sequence[Indices], loadings: Array
+        self, natural: Array, scheme: Scheme, state: BlockState, groups: Sequence[Indices], loadings: Array
     ) -> Iterator[RowCloud]:
         block, fresh = self.with_one_mode(state)
         yield block.row_cloud_around(
@@ -174,7 +176,7 @@ def _outermost(groups: Indices) -> Pinned:
 class _Walk:
     """The block at one set of parameters."""
 
-    def __init__(self, block: NestedBlock, natural: Array, scheme: Scheme, state: State) -> None:
+    def __init__(self, block: NestedBlock, natural: Array, scheme: Scheme, state: BlockState) -> None:
         self.block = block
         self.scheme = scheme
         self._inner_scheme = replace(scheme, outer=block.inner.n_outer) if scheme.automatic else scheme
@@ -227,15 +229,15 @@ class _Walk:
         children = self.block.levels[depth].below(groups, points)
         return _Layer(groups.members, points.reshape(-1, points.shape[2]), mixture, children)
 
-    def trees(self, levels: Indices) -> Iterator["_Tree"]:
-        """The outermost groups that have a level on the ladder, a manageable number at a time."""
-        for level in np.unique(levels[levels >= 0]).tolist():
-            rules = [self.scheme.rule(one.n_effects, level) for one in self.block.levels]
-            roots = np.flatnonzero(levels == level)
+    def trees(self, rungs: Indices) -> Iterator["_Tree"]:
+        """The outermost groups that have a rung on the ladder, a manageable number at a time."""
+        for rung in np.unique(rungs[rungs >= 0]).tolist():
+            rules = [self.scheme.rule(one.n_effects, rung) for one in self.block.levels]
+            roots = np.flatnonzero(rungs == rung)
             copies = np.prod([len(rule.nodes) for rule in rules])
             batch = np.cumsum(self.block.n_leaves[roots]) * copies // _LEAVES_AT_ONCE
             for some in np.split(roots, np.flatnonzero(np.diff(batch)) + 1):
-                yield _Tree(self, some, rules, level)
+                yield _Tree(self, some, rules, rung)
 
 
 class _Weights(NamedTuple):
@@ -248,7 +250,7 @@ class _Weights(NamedTuple):
 class _Tree:
     """All the nodes under some outermost groups, with each node's share of its group's integral."""
 
-    def __init__(self, walk: _Walk, roots: Indices, rules: Sequence[Rule], level: int) -> None:
+    def __init__(self, walk: _Walk, roots: Indices, rules: Sequence[Rule], rung: int) -> None:
         self.roots = roots
         self.layers: list[_Layer] = []
         pinned = _outermost(roots)
@@ -256,10 +258,10 @@ class _Tree:
             self.layers.append(walk.layer(depth, pinned, rule))
             pinned = self.layers[-1].children.pinned
         self.leaves = pinned.members
-        self.leaf_levels = np.full(len(self.leaves), level)
+        self.leaf_rungs = np.full(len(self.leaves), rung)
         self.integrals = walk.leaves(pinned, walk.scheme.mode_tolerance)
         self._powers = walk.block.powers[self.leaves]
-        self.values = self._powers * self.integrals.values(self.leaf_levels)
+        self.values = self._powers * self.integrals.values(self.leaf_rungs)
         self._shares: list[Array] = []
         for layer in reversed(self.layers):
             self.values, shares = layer.mixture.log_totals(layer.sums(self.values))
@@ -277,9 +279,7 @@ class _Tree:
         """The roots' scores and their weighted Hessian, by Louis's identity at each depth."""
         weights = self.weights(root_weights)
         idle = self.weights(np.ones(len(self.roots))).leaves < _NO_SHARE
-        inner = self.integrals.derivatives(
-            np.where(idle, -1, self.leaf_levels), self._powers * weights.leaves
-        )
+        inner = self.integrals.derivatives(np.where(idle, -1, self.leaf_rungs), self._powers * weights.leaves)
         assert inner.hessian is not None
         hessian = inner.hessian
         scores = inner.scores

@@ -73,7 +73,8 @@ class Parameters:
         return int(self.matrix.shape[1])
 
     def freeing(self, groups: Iterable[Group]) -> "Parameters":
-        origin, columns = self.origin.copy(), [self.matrix]
+        origin = self.origin.copy()
+        columns = [self.matrix]
         for indices, start, matrix in groups:
             origin[indices] = start
             columns.append(np.zeros((len(origin), matrix.shape[1])))

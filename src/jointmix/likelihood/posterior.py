@@ -11,7 +11,7 @@ _CELLS_AT_ONCE = 500_000
 
 
 class Posterior(NamedTuple):
-    """The mean and covariance of the standard-normal effects of each term or group."""
+    """The mean and covariance of the standard-normal effects of each contribution or group."""
 
     mean: Array
     cov: Array
@@ -19,7 +19,8 @@ class Posterior(NamedTuple):
     @classmethod
     def from_moments(cls, moments: Array) -> "Posterior":
         """From the lower triangles of the second moments of (1, z)."""
-        mean, second = moments[:, 1:, 0], np.tril(moments[:, 1:, 1:])
+        mean = moments[:, 1:, 0]
+        second = np.tril(moments[:, 1:, 1:])
         second = second + np.tril(second, -1).transpose(0, 2, 1)
         return cls(mean, second - mean[:, :, None] * mean[:, None, :])
 
@@ -50,7 +51,7 @@ class Draws(NamedTuple):
 
     #: For each level, (groups, draws, its effects).
     by_level: list[Array]
-    #: Where a term may be a sum of units: (units, draws, effects), and for each term and draw, its unit.
+    #: With mixtures: (units, draws, effects), and the unit drawn for each contribution and draw.
     by_unit: Array | None = None
     chosen: Indices | None = None
 
@@ -75,10 +76,10 @@ class Cloud(NamedTuple):
         n_units, n_nodes = self.weights.shape
         chosen = pick(self.weights.reshape(-1), np.arange(n_units + 1) * n_nodes, rng, count) % n_nodes
         points = rng.standard_normal((n_units, count, self.frames.shape[2]))
-        points[:, :, 0], points[:, :, 1 : 1 + self.nodes.shape[1]] = (
-            1.0,
-            np.take_along_axis(self.nodes, chosen[:, None], axis=2).transpose(0, 2, 1),
-        )
+        points[:, :, 0] = 1.0
+        points[:, :, 1 : 1 + self.nodes.shape[1]] = np.take_along_axis(
+            self.nodes, chosen[:, None], axis=2
+        ).transpose(0, 2, 1)
         return np.asarray(points @ self.frames.transpose(0, 2, 1))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices
 from jointmix.likelihood.kernels.compiling import PREDICTOR, RESPONSE, SIZE, address_of
-from jointmix.likelihood.kernels.layout import COLUMNS, ENTRY, SET, Layout
+from jointmix.likelihood.kernels.layout import COLUMNS, ELEMENT, SET, Layout
 from jointmix.likelihood.parameters import ONE, ZERO, Point
 from jointmix.likelihood.row_sets import LOG_SD, MEAN, Addend, RowSet
 from jointmix.likelihood.scaling import scale
@@ -129,7 +129,7 @@ def fixed_design_of(layout: Layout, index: int, predictor: int) -> Array:
 
 
 class Rows:
-    """It maps natural parameters to a layout, and derivatives in the entries back again."""
+    """It maps natural parameters to a layout, and derivatives in the elements back again."""
 
     def __init__(self, row_sets: Sequence[RowSet], n_effects: int) -> None:
         row_sets = sorted(row_sets, key=lambda rows: (rows.kernel is not None, -rows.n_random))
@@ -210,15 +210,15 @@ class Rows:
         #: For each product, its place in the flattened coefficients.
         self._cells = self._products.column * (1 + self.n_effects) + self._products.place
         used = np.bincount(self._cells) > 0
-        self._entry_of_product = (np.cumsum(used) - 1)[self._cells]
+        self._element_of_product = (np.cumsum(used) - 1)[self._cells]
         cells = np.flatnonzero(used)
-        self.entries = np.empty(len(cells), dtype=ENTRY)
-        self.entries["column"], self.entries["place"] = np.divmod(cells, 1 + self.n_effects)
+        self.elements = np.empty(len(cells), dtype=ELEMENT)
+        self.elements["column"], self.elements["place"] = np.divmod(cells, 1 + self.n_effects)
         n_columns = (self.columns["end"] - self.columns["first"]).ravel()
         predictors = np.repeat(np.arange(len(n_columns)) % self.columns.shape[1], n_columns)
-        self.entries["predictor"] = predictors[self.entries["column"]]
-        self.sets["first_entry"] = np.searchsorted(self.entries["column"], self.sets["first_column"])
-        self.sets["end_entry"] = np.searchsorted(self.entries["column"], self.sets["end_column"])
+        self.elements["predictor"] = predictors[self.elements["column"]]
+        self.sets["first_element"] = np.searchsorted(self.elements["column"], self.sets["first_column"])
+        self.sets["end_element"] = np.searchsorted(self.elements["column"], self.sets["end_column"])
         #: Each predictor that has a fixed part: its number, rows, place in the design, and columns.
         self._fixed_parts = [
             (predictor, slice(row, end_row), slice(first - start, end - start), slice(first, end))
@@ -252,7 +252,7 @@ class Rows:
         return table.take(self._products.multiplier, axis=1) * self._products.weight
 
     def _scaled_design(self, natural: Array, coefficients: Array) -> Array:
-        """With each Gaussian row over its own SD. Their log SDs' entries are changes from here, so zero."""
+        """With each Gaussian row over its own SD. Their log SDs' elements are changes from here, so zero."""
         design = self.design.copy()
         for index, log_sd, covariates, places in self._row_wise:
             rows = self.sets[index]
@@ -289,7 +289,7 @@ class Rows:
             self.spans,
             sets,
             self.columns,
-            self.entries,
+            self.elements,
             self.n_gaussian,
             self.n_random,
             self.pooled,
@@ -298,26 +298,26 @@ class Rows:
     def _natural_jacobian(self, natural: Array, multipliers: Array) -> Array:
         products = self._products
         factor, slope, _ = multipliers
-        starts = self._entry_of_product * len(natural)
+        starts = self._element_of_product * len(natural)
         cells = np.concatenate([starts + products.parameter, starts + products.multiplier])
         slopes = np.concatenate([factor, slope * natural[products.parameter]])
-        return np.bincount(cells, slopes, len(self.entries) * len(natural)).reshape(-1, len(natural))
+        return np.bincount(cells, slopes, len(self.elements) * len(natural)).reshape(-1, len(natural))
 
     def jacobian(self, point: Point) -> Array:
-        """Of the entries, in the working parameters."""
+        """Of the elements, in the working parameters."""
         return np.asarray(
             self._natural_jacobian(point.natural, self._multipliers(point.natural)) @ point.jacobian
         )
 
     def chain(self, point: Point, gradient: Array) -> tuple[Array, Array]:
-        """The entries' Jacobian in the working parameters, and their Hessians summed against `gradient`."""
+        """The elements' Jacobian in the working parameters, and their Hessians summed against `gradient`."""
         multiplier, parameter = self._products.multiplier, self._products.parameter
         size = len(point.natural)
         values = point.natural[parameter]
         _, slope, bend = multipliers = self._multipliers(point.natural)
         jacobian = self._natural_jacobian(point.natural, multipliers)
         cells = np.concatenate([multiplier * size + parameter, multiplier * (size + 1)])
-        scores = gradient[self._entry_of_product]
+        scores = gradient[self._element_of_product]
         half = np.bincount(cells, np.concatenate([scores * slope, scores * bend * values / 2]), size * size)
         half = point.jacobian.T @ half.reshape(size, size) @ point.jacobian
         curvature = half + half.T

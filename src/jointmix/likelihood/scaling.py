@@ -60,7 +60,8 @@ def scaling_of(triangle: Array, n_rows: int) -> Scaling:
     """The scaling of a design with this triangle."""
     triangle = triangle / np.sqrt(max(n_rows, 1))
     floors = _DEPENDENT * np.sqrt(np.square(triangle).sum(axis=0))
-    kept, reduced = np.arange(len(triangle)), triangle
+    kept = np.arange(len(triangle))
+    reduced = triangle
     while (dependent := np.abs(reduced.diagonal()) <= floors[kept]).any():
         kept = np.delete(kept, dependent.argmax())
         reduced = triangle_of(triangle[:, kept])

@@ -17,7 +17,7 @@ _WIDE_REACH, _WIDE_GROWTH = 60.0, 1.5
 
 @dataclass(frozen=True)
 class Scheme:
-    """The user's rule, or for `auto` a ladder on which each integral has a level of its own.
+    """The user's rule, or for `auto` a ladder on which each integral has a rung of its own.
 
     Directions after the first `strong` get fewer nodes. `wide` is for integrands that are not
     log-concave, where a second mode may hide. `replicate` picks an independent set of samples.
@@ -58,18 +58,18 @@ class Scheme:
             else GridLadder(dimension, weak, tapered=not self.wide)
         )
 
-    def rule(self, dimension: int, level: int, sample: int = 0) -> Rule:
+    def rule(self, dimension: int, rung: int, sample: int = 0) -> Rule:
         if self.automatic:
-            return self.ladder(dimension).rule(level if dimension else 0)
+            return self.ladder(dimension).rule(rung if dimension else 0)
         rule = self.request.rule(dimension, (self.replicate, sample))
         return balanced(rule) if rule.method == "monte-carlo" else rule
 
-    def assign(self, dimension: int, levels: Array) -> Iterator[tuple[Rule, Array]]:
-        """Each rule in use, with the units that get it. Units at level -1 are left out."""
+    def assign(self, dimension: int, rungs: Array) -> Iterator[tuple[Rule, Array]]:
+        """Each rule in use, with the units that get it. Units at rung -1 are left out."""
         if self.sampled and dimension:
-            for sample in range(min(_SAMPLES, len(levels))):
-                units = np.arange(sample, len(levels), _SAMPLES)
-                yield self.rule(dimension, 0, sample), units[levels[units] >= 0]
+            for sample in range(min(_SAMPLES, len(rungs))):
+                units = np.arange(sample, len(rungs), _SAMPLES)
+                yield self.rule(dimension, 0, sample), units[rungs[units] >= 0]
             return
-        for level in np.flatnonzero(np.bincount(levels + 1)[1:]):
-            yield self.rule(dimension, int(level)), np.flatnonzero(levels == level)
+        for rung in np.flatnonzero(np.bincount(rungs + 1)[1:]):
+            yield self.rule(dimension, int(rung)), np.flatnonzero(rungs == rung)

@@ -104,7 +104,8 @@ class Sketch(NamedTuple):
 
     def sample(self, size: int) -> "Sketch":
         """Weighted to stand for all the groups. It holds the extreme ones, since one can make a maximum."""
-        n_groups, n_extreme = len(self.weights), int(_EXTREME * size)
+        n_groups = len(self.weights)
+        n_extreme = int(_EXTREME * size)
         if n_groups <= size:
             return self
         order = np.argsort(-np.einsum("icg,icg->g", self.between, self.between) * self.weights)

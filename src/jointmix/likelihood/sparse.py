@@ -57,9 +57,11 @@ class Structure:
     """Which effects each row has. Rows are sorted by the first factor, which should be the largest."""
 
     def __init__(self, groups: Sequence[Indices], sizes: Sequence[int]) -> None:
-        self.n_groups, self.sizes = [int(codes.max()) + 1 for codes in groups], sizes
+        self.n_groups = [int(codes.max()) + 1 for codes in groups]
+        self.sizes = sizes
         self.starts = bounds_of(np.multiply(self.n_groups, sizes))
-        self.n_effects, self.n_leading = int(self.starts[-1]), int(self.starts[1])
+        self.n_effects = int(self.starts[-1])
+        self.n_leading = int(self.starts[1])
         #: (rows, a row's effects): the place of each among all the effects.
         self.index: Indices = np.empty((len(groups[0]), sum(sizes)), dtype=np.int64)
         places = iter(self.index.T)
@@ -73,8 +75,10 @@ class Structure:
         toucher, self.touched = np.divmod(pairs, max(n_other, 1))
         block = _blocks(toucher, self.touched, n_other)
         widths = np.bincount(block)
-        order, bounds = np.argsort(block, kind="stable"), bounds_of(widths)
-        self.cells, few = bounds_of(widths**2), np.flatnonzero(widths <= _NARROW)
+        order = np.argsort(block, kind="stable")
+        bounds = bounds_of(widths)
+        self.cells = bounds_of(widths**2)
+        few = np.flatnonzero(widths <= _NARROW)
         self.narrow = narrow.Blocks(self.cells[few], widths[few], bounds[few], order)
         #: For each of the other blocks, its first cell and its effects.
         self.wide = [
@@ -157,7 +161,8 @@ class Precision:
         return self._structure.pattern.touched_bounds, self._structure.touched, self._roots, self._couplings
 
     def solve(self, right: Array) -> Array:
-        structure, solution = self._structure, np.array(right.reshape(len(right), -1), order="C")
+        structure = self._structure
+        solution = np.array(right.reshape(len(right), -1), order="C")
         leading, other = solution[: structure.n_leading], solution[structure.n_leading :]
         whitened = np.zeros(leading.shape)
         solve_forward(*self._leading_factor, solution, whitened)
@@ -189,7 +194,8 @@ class Precision:
         for block in self._dense_blocks(inverse):
             lapack.dpotri(block, overwrite_c=True)
             mirror_lower(block.T)
-        across, own = np.zeros_like(self._couplings), np.zeros_like(self._roots)
+        across = np.zeros_like(self._couplings)
+        own = np.zeros_like(self._roots)
         invert_leading(self._structure.pattern, self._roots, self._couplings, inverse, across, own)
         return _Inverse(inverse, across, own)
 

@@ -26,7 +26,8 @@ from jointmix.likelihood.posterior import Cloud
 from jointmix.likelihood.rows import loadings_of
 
 # A tile of 15 cache lines keeps the rows of the scratch out of each other's cache sets.
-_LONGEST_TILE, _MOST_CELLS = 120, 2**19
+_LONGEST_TILE = 120
+_MOST_CELLS = 2**19
 _CELLS_A_CALL = 20_000_000
 _MOMENTS_AT_ONCE = 2**24
 _PRIOR_REACH = 10.0
@@ -47,7 +48,8 @@ def prior_frames(n_units: int, n_pinned: int, n_free: int) -> Array:
 def most_rows(spans: Array, n_gaussian: int) -> tuple[int, int]:
     """The most Gaussian rows, and the most other rows, of any unit."""
     counts = (spans[:, :, 1] - spans[:, :, 0]).T
-    gaussian, other = counts[:n_gaussian].sum(axis=0), counts[n_gaussian:].sum(axis=0)
+    gaussian = counts[:n_gaussian].sum(axis=0)
+    other = counts[n_gaussian:].sum(axis=0)
     return int(gaussian.max(initial=1)), int(other.max(initial=1))
 
 
@@ -135,7 +137,9 @@ class Units:
 
     def adapt(self, guesses: Array | None, tolerance: float) -> Array:
         """Centre and scale the nodes. The modes that come back are good guesses for a nearby point."""
-        rank, rows, priors = self.rank, self._other_rows, self.placement.priors
+        rank = self.rank
+        rows = self._other_rows
+        priors = self.placement.priors
         if guesses is not None and guesses.shape == priors.shape[:2]:
             priors[:, :, 0] = guesses
         scratch = ModeScratch(
@@ -167,7 +171,8 @@ class Units:
         return farthest
 
     def _values(self, rules: Iterable[tuple[Rule, Array]], node_weights: Array) -> Array:
-        matrix, cube = np.empty((0, 0)), np.empty((0, 0, 0))
+        matrix = np.empty((0, 0))
+        cube = np.empty((0, 0, 0))
         sums = Sums(
             np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube, node_weights, cube
         )
@@ -214,16 +219,17 @@ class Units:
         """Scores; with `weights`, the weighted sum of Hessians; and if asked, E (ω, pulls) ωᵀ."""
         layout, placement = self.layout, placement or self.placement
         n_units, n_effects, width = placement.frames.shape
-        n_entries, n_features = len(layout.entries), n_effects + len(layout.coefficients)
+        n_elements = len(layout.elements)
+        n_features = n_effects + len(layout.coefficients)
         hidden = width > 1 + self.rank
         n_moments = n_features if hidden or moments else n_effects * (layout.n_gaussian > 0)
-        n_hessian = n_entries * (weights is not None)
+        n_hessian = n_elements * (weights is not None)
         n_rows = layout.design.shape[1] - int(layout.sets["end_row"][: layout.n_gaussian].max(initial=0))
         n_pairs = n_effects * (n_effects + 1) // 2 * (n_hessian > 0)
         roomy = np.zeros((n_hessian, padded(n_hessian)))
         sums = Sums(
             np.zeros(n_units),
-            np.zeros((n_units, n_entries)),
+            np.zeros((n_units, n_elements)),
             np.empty((0, 0, 0)),
             roomy,
             np.zeros(n_units) if weights is None else weights,
@@ -233,7 +239,8 @@ class Units:
         )
         # The moments grow with the square of the columns, so a wide design takes a few units at a time.
         step = 1 + _MOMENTS_AT_ONCE // max(n_moments, 1) ** 2
-        rules, kept = list(rules), []
+        rules = list(rules)
+        kept = []
         for start in range(0, max(n_units, 1), step):
             found = self._add_some(slice(start, start + step), rules, placement, sums, n_moments)
             kept.append(found[:, :, : n_effects * moments].copy())
@@ -261,8 +268,8 @@ class Units:
             rules = [(rule, at[(some.start <= at) & (at < some.stop)] - some.start) for rule, at in rules]
         self._sum(layout, rules, placement, sums, some.start)
         if width > 1 + self.rank:
-            scratch = np.zeros((n_moments,) * 2), np.zeros((1 + n_effects, 4, padded(len(layout.entries))))
-            inputs = (layout.entries, placement.frames, sums.gaussian_pulls, sums.moments, self.rank)
+            scratch = np.zeros((n_moments,) * 2), np.zeros((1 + n_effects, 4, padded(len(layout.elements))))
+            inputs = (layout.elements, placement.frames, sums.gaussian_pulls, sums.moments, self.rank)
             add_hidden_directions(*inputs, sums.weights, sums.scores, sums.hessian, *scratch)
         if layout.n_gaussian and len(sums.hessian):
             gram = np.empty((len(layout.design),) * 2)
@@ -282,15 +289,14 @@ class Units:
         n_features = (n_effects + len(layout.coefficients)) * (len(sums.scores) > 0)
         n_pairs = sums.row_moments.shape[1]
         n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
-        loadings, row_moments = (
-            np.empty((1 + self.rank, self._n_loadings)),
-            np.empty((self._channels, n_pairs, rows)),
-        )
+        loadings = np.empty((1 + self.rank, self._n_loadings))
+        row_moments = np.empty((self._channels, n_pairs, rows))
         mean_rows = WIDTH + layout.design.shape[1] / max(len(self.layout.spans), 1)
         for rule, units in rules:
             count = padded(len(rule.nodes))
             tile = min(count, _LONGEST_TILE, padded(1 + _MOST_CELLS // (rows * self._channels)))
-            long, short = aligned(3 + n_features, count), aligned(self._channels * rows + 2 * n_spare, tile)
+            long = aligned(3 + n_features, count)
+            short = aligned(self._channels * rows + 2 * n_spare, tile)
             cells = short[2 * n_spare :].reshape(self._channels, rows, tile)
             scratch = SumScratch(
                 loadings,

@@ -11,7 +11,7 @@ from jointmix.arrays import Array, Indices, group_bounds, run_starts
 from jointmix.errors import FormulaError
 from jointmix.estimation.restriction import Restriction
 from jointmix.integration.ladder import SAMPLING, Request
-from jointmix.likelihood.block import Block, Terms
+from jointmix.likelihood.block import Block, Contributions
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.nested import NestedBlock, OuterLevel
@@ -50,22 +50,24 @@ def _needs_all_at_once(model: Model, request: Request) -> bool:
 def _flat_block(model: Model, chunk: Chunk) -> FlatBlock:
     everyone = np.arange(len(chunk.ids))
     row_sets, constants = response_rows(model, chunk, everyone, np.ones(len(everyone), dtype=bool))
-    terms = Terms.one_each(constants)
-    return FlatBlock(row_sets, len(model.effects.names), terms, model.parameters.generic())
+    contributions = Contributions.one_each(constants)
+    return FlatBlock(row_sets, len(model.effects.names), contributions, model.parameters.generic())
 
 
-def _all_rows(model: Model, chunk: Chunk, spans: Indices) -> tuple[RowSet, Terms]:
-    """Of a model with one submodel; and a term for each outermost group."""
+def _all_rows(model: Model, chunk: Chunk, spans: Indices) -> tuple[RowSet, Contributions]:
+    """Of a model with one submodel; and a contribution for each outermost group."""
     (submodel,) = model.submodels
     rows, constants = submodel.rows(chunk, 0, model.effects.indices, spans)
-    return rows, Terms.one_each(constants)
+    return rows, Contributions.one_each(constants)
 
 
 def _laplace_block(model: Model, chunk: Chunk) -> LaplaceBlock:
     (records,) = chunk.responses
-    rows, terms = _all_rows(model, chunk, np.array([[0, len(records)]]))
+    rows, contributions = _all_rows(model, chunk, np.array([[0, len(records)]]))
     groups = [labels.codes for labels in model.groups(chunk).values()]
-    return LaplaceBlock(rows, groups, [level.effects for level in model.levels], records.subject, terms)
+    return LaplaceBlock(
+        rows, groups, [level.effects for level in model.levels], records.subject, contributions
+    )
 
 
 def _nested_block(model: Model, chunk: Chunk) -> NestedBlock:
@@ -76,16 +78,16 @@ def _nested_block(model: Model, chunk: Chunk) -> NestedBlock:
     ]
     n_leaves = len(levels[-1].parents)
     bounds = group_bounds(groups[-1], n_leaves)
-    rows, terms = _all_rows(model, chunk, np.column_stack([bounds[:-1], bounds[1:]]))
+    rows, contributions = _all_rows(model, chunk, np.column_stack([bounds[:-1], bounds[1:]]))
     outermost_first = np.concatenate([level.effects for level in model.levels])
     inner = FlatBlock(
         [rows.with_effects(outermost_first)],
         len(outermost_first),
-        Terms.one_each(np.zeros(n_leaves)),
+        Contributions.one_each(np.zeros(n_leaves)),
         model.parameters.generic(),
         n_pinned=sum(level.n_effects for level in levels),
     )
-    return NestedBlock(inner, levels, terms, partial(_laplace_block, model, chunk))
+    return NestedBlock(inner, levels, contributions, partial(_laplace_block, model, chunk))
 
 
 @dataclass(frozen=True)
@@ -121,10 +123,10 @@ class Likelihood:
     def watched(self, point: Point) -> Array:
         return self.model.watched(point) if self.with_events else point.jacobian
 
-    def block(self, chunk: Any, time_level: int, natural: Array) -> Block:
+    def block(self, chunk: Any, time_rung: int, natural: Array) -> Block:
         model = self.model
         if self.integrates_time:
-            return follow_up_block(model, chunk, time_level, natural)
+            return follow_up_block(model, chunk, time_rung, natural)
         if self.at_once:
             return _laplace_block(model, chunk)
         if len(model.levels) <= 1:

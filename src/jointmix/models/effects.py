@@ -77,7 +77,8 @@ class Effects:
                 one.correlated if one is other else one.may_covary_with(other, covariance)
             )
         # A covariance that must vanish is not a zero of F if both effects load on an earlier one.
-        present, solved = np.tril(self.free), []
+        present = np.tril(self.free)
+        solved = []
         for row, column in zip(*np.nonzero(np.tril(~self.free)), strict=True):
             if (present[row, :column] & present[column, :column]).any():
                 present[row, column] = True
@@ -147,7 +148,8 @@ class Effects:
 
     def group(self, scaling: Array) -> Group:
         """The working parameters are the free elements of the triangular factor."""
-        present, (rows, columns) = self.indices != ZERO, np.nonzero(np.tril(self.free))
+        present = self.indices != ZERO
+        (rows, columns) = np.nonzero(np.tril(self.free))
         matrix = np.zeros((*scaling.shape, len(rows)))
         matrix[:, columns, np.arange(len(rows))] = scaling[:, rows]
         return Group(self.indices[present], (scaling * self._start)[present], matrix[present])
@@ -169,7 +171,8 @@ class Effects:
         for row, label in enumerate(self.labels):
             yield Quantity("random", f"sd({label})", float(sds[row]), self.indices[row], units[row], "log")
         for one, other in zip(*np.nonzero(np.triu(self.free, 1)), strict=True):
-            value, pair = float(units[one] @ units[other]), [one, other]
+            value = float(units[one] @ units[other])
+            pair = [one, other]
             slopes = (units[pair[::-1]] - value * units[pair]) / np.where(sds[pair] > 0, sds[pair], np.inf)[
                 :, None
             ]

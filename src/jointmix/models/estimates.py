@@ -45,7 +45,7 @@ class Estimates:
 
     def __post_init__(self) -> None:
         # A file holds one triangle of each, so a saved fit equals this one only if the two agree exactly.
-        for name in ("cov", "cov_changes", "cov_shortfall", "expected_cov"):
+        for name in ("cov_changes", "cov_shortfall", "expected_cov"):
             if (matrices := getattr(self, name)) is not None:
                 object.__setattr__(self, name, (matrices + np.swapaxes(matrices, -1, -2)) / 2)
 

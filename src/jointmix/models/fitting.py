@@ -62,7 +62,9 @@ def _fit_responses(
     )
 
     def search(starts: list[Array]) -> Solution:
-        return best_maximum(starts, climb, partial(finish, likelihood, objective, request), objective.n_terms)
+        return best_maximum(
+            starts, climb, partial(finish, likelihood, objective, request), objective.n_contributions
+        )
 
     solution = search([better_variances(model, objective, working) for working in starts])
     if fits[0].n_rows <= FEW_ROWS and _may_have_lost_a_slope(model, solution):

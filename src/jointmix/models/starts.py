@@ -45,7 +45,8 @@ class _Part(NamedTuple):
 
 def _sketches(model: Model, index: int, start: Start, size: int, chunk: Chunk) -> list[_Part]:
     submodel, records = model.submodels[index], chunk.responses[index]
-    family, factors = submodel.family, model.groupings(chunk, index)
+    family = submodel.family
+    factors = model.groupings(chunk, index)
     values, trials, by_role = submodel.observe(chunk, index)
     designs = by_role[MEAN]
     fixed = start.fixed.forward.T @ designs.fixed.T
@@ -101,7 +102,8 @@ class _Move(NamedTuple):
 
 def _moves(model: Model, index: int, start: Start, study: Study, restricted: bool) -> list[list[_Move]]:
     """By grouping factor, the most promising first."""
-    submodel, size = model.submodels[index], max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
+    submodel = model.submodels[index]
+    size = max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
     # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
     exact = (
@@ -114,7 +116,8 @@ def _moves(model: Model, index: int, start: Start, study: Study, restricted: boo
     moves = []
     has_noise = False
     for parts in by_factor:
-        effects, sketch = parts[0].effects, Sketch.joined([part.sketch for part in parts])
+        effects = parts[0].effects
+        sketch = Sketch.joined([part.sketch for part in parts])
         # REML finds the likelihood flat, and says what that leaves. Any other would settle on no variance.
         if not restricted and sketch.has_fixed_groups:
             raise DataError(
@@ -176,7 +179,9 @@ def starting_points(
             working = move.applied(model, starts, working)
         return working
 
-    leading, others, choices = [], [], []
+    leading = []
+    others = []
+    choices = []
     for index, start in enumerate(starts):
         by_factor = _moves(model, index, start, study, restricted)
         for moves in by_factor:
@@ -208,7 +213,8 @@ def ample_starts(model: Model) -> list[Array]:
 
     A survey of one factor at a time misses a maximum that needs two, or where two compete for a slope.
     """
-    owners, starts = list(dict.fromkeys(model.effects.owners)), []
+    owners = list(dict.fromkeys(model.effects.owners))
+    starts = []
     for large in [owners, *([owner] for owner in owners)]:
         working = np.zeros(model.parameters.n_working)
         for owner in owners:

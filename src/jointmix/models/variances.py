@@ -10,7 +10,7 @@ import numpy as np
 
 from jointmix.arrays import Array, added
 from jointmix.estimation.objective import Objective
-from jointmix.likelihood.block import Block, Shrinkage, State
+from jointmix.likelihood.block import Block, BlockState, Shrinkage
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION
@@ -21,7 +21,7 @@ _SETTLED = 0.4
 _LEAST, _MOST = 0.2, 50.0
 
 
-def _shrinkage(natural: Array, block: Block, state: State) -> Shrinkage:
+def _shrinkage(natural: Array, block: Block, state: BlockState) -> Shrinkage:
     return block.shrinkage(natural, state)
 
 

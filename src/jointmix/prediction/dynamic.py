@@ -11,8 +11,8 @@ from jointmix.arrays import Array
 from jointmix.data.records import Records
 from jointmix.data.table import with_ids
 from jointmix.errors import DataError, FormulaError, check_choice, first_few
-from jointmix.estimation.levels import settle
 from jointmix.estimation.pool import Pool, serial_blas
+from jointmix.estimation.rungs import settle
 from jointmix.inference.delta import with_slopes
 from jointmix.inference.freedom import critical_value
 from jointmix.integration.ladder import check_count

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, group_bounds, interval_sums
-from jointmix.estimation.levels import settle
+from jointmix.estimation.rungs import settle
 from jointmix.inference.delta import covariance_root
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.models.estimates import Estimates

@@ -13,7 +13,7 @@ from jointmix.data.table import Table
 from jointmix.errors import DataError, DataWarning, FormulaError, check_choice, first_few, warn
 from jointmix.inference.delta import covariance_root
 from jointmix.inference.training import Training
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk, check_text
@@ -98,7 +98,7 @@ def _given_groups(
     _: Array,
     scheme: Scheme,
     block: Block,
-    state: State,
+    state: BlockState,
     chunk: Chunk,
     rows: NewRows,
 ) -> Expected:

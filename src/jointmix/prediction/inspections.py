@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.estimation.levels import settle
+from jointmix.estimation.rungs import settle
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.model import Model
 from jointmix.prediction.events import THRESHOLD, history_block, history_spells

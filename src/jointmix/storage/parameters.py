@@ -26,8 +26,8 @@ def natural_record(origin: float, slopes: Array) -> dict[str, Any]:
 
 
 def triangle_record(symmetric: Array | None) -> Array | None:
-    """The lower triangle, row by row."""
-    return None if symmetric is None else symmetric[np.tril_indices(len(symmetric))]
+    """The lower triangle, row by row, with the two halves' rounding errors averaged."""
+    return None if symmetric is None else ((symmetric + symmetric.T) / 2)[np.tril_indices(len(symmetric))]
 
 
 def by_name(names: Sequence[str], values: Sequence[float] | Array) -> dict[str, float]:

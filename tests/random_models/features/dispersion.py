@@ -12,8 +12,8 @@ from tests.random_models.plan import Bracket
 WITH_DISPERSION = tuple(name for name, family in FAMILIES.items() if family.dispersion)
 #: These name the one dispersion in their warning, or overwrite the responses that show it.
 _NEED_ONE_DISPERSION = ("counts that are not overdispersed", "tails that are not heavy", "one row a group")
-#: A random dispersion cannot yet go with crossed or nested `levels`, and has no REML.
-_NEED_FIXED_DISPERSION = ("levels", "REML", "link to an effect of no variance")
+#: A random dispersion has no REML.
+_NEED_FIXED_DISPERSION = ("REML", "link to an effect of no variance")
 
 dispersion_feature = partial(feature, needs=WITH_DISPERSION)
 

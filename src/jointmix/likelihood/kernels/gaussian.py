@@ -73,7 +73,7 @@ def add_gaussian_curvature(
     layout: Layout, moments: Array, weights: Array, hessian: Array, gram: Array
 ) -> None:
     """The Gaussian rows' second derivatives, from the lower triangles of the moments of ω."""
-    entries = layout.entries
+    elements = layout.elements
     for unit in range(len(moments)):
         for index in range(layout.n_gaussian):
             rows = layout.sets[index]
@@ -83,15 +83,15 @@ def add_gaussian_curvature(
                     gram[a, c] = weights[unit] * dot(
                         pointer(layout.design, a, first), pointer(layout.design, c, first), count
                     )
-            for e in range(rows.first_entry, rows.end_entry):
-                entry = entries[e]
-                products = pointer(gram, entry.column - rows.first_column, -rows.first_column)
+            for e in range(rows.first_element, rows.end_element):
+                element = elements[e]
+                products = pointer(gram, element.column - rows.first_column, -rows.first_column)
                 bends = pointer(hessian, e, 0)
                 # The second derivative of η, with a coefficient of the log SD in it, adds as much again.
-                times = 1.0 + entry.predictor
-                for f in range(rows.first_entry, e + 1):
-                    other = entries[f]
-                    moment = moments[unit, max(entry.place, other.place), min(entry.place, other.place)]
+                times = 1.0 + element.predictor
+                for f in range(rows.first_element, e + 1):
+                    other = elements[f]
+                    moment = moments[unit, max(element.place, other.place), min(element.place, other.place)]
                     bends[f] -= times * products[other.column] * moment
 
 
@@ -108,19 +108,19 @@ def _fill_hidden_covariance(hidden: Array, frame: Array, pulls: Array, rank: int
 
 @inline
 def _fill_partners(
-    partners: Array, feature: int, entries: Array, n_effects: int, seen: Array, hidden: Array
+    partners: Array, feature: int, elements: Array, n_effects: int, seen: Array, hidden: Array
 ) -> None:
-    """One feature's moments with the pull and with the effect of every entry: at the nodes, and hidden."""
+    """One feature's moments with the pull and with the effect of every element: at the nodes, and hidden."""
     at_nodes, unseen = pointer(seen, feature, 0), pointer(hidden, feature, 0)
-    for f in range(len(entries)):
-        pull, effect = n_effects + entries[f].column, entries[f].place
+    for f in range(len(elements)):
+        pull, effect = n_effects + elements[f].column, elements[f].place
         partners[0, f], partners[1, f] = at_nodes[pull], unseen[pull]
         partners[2, f], partners[3, f] = at_nodes[effect], unseen[effect]
 
 
 @kernel
 def add_hidden_directions(
-    entries: Array,
+    elements: Array,
     frames: Array,
     pulls: Array,
     moments: Array,
@@ -133,7 +133,7 @@ def add_hidden_directions(
 ) -> None:
     """Add what the nodes leave out to the scores, the moments and the lower triangle of the Hessian.
 
-    An entry's score is pull × ω. Both are linear in the hidden directions, which are standard normal,
+    An element's score is pull × ω. Both are linear in the hidden directions, which are standard normal,
     so Isserlis's theorem gives its covariance from `moments`, the second moments of (ω, pulls) at the nodes.
     """
     n_effects = frames.shape[1]
@@ -143,14 +143,14 @@ def add_hidden_directions(
         for i in range(len(seen)):
             for k in range(i):
                 seen[k, i] = seen[i, k]
-        for e in range(len(entries)):
-            scores[unit, e] += hidden[n_effects + entries[e].column, entries[e].place]
+        for e in range(len(elements)):
+            scores[unit, e] += hidden[n_effects + elements[e].column, elements[e].place]
         for effect in range(n_effects if len(hessian) else 0):
-            _fill_partners(partners[1 + effect], effect, entries, n_effects, seen, hidden)
+            _fill_partners(partners[1 + effect], effect, elements, n_effects, seen, hidden)
         for e in range(len(hessian)):
-            a, b, bends = partners[0], partners[1 + entries[e].place], pointer(hessian, e, 0)
-            if e == 0 or entries[e].column != entries[e - 1].column:
-                _fill_partners(a, n_effects + entries[e].column, entries, n_effects, seen, hidden)
+            a, b, bends = partners[0], partners[1 + elements[e].place], pointer(hessian, e, 0)
+            if e == 0 or elements[e].column != elements[e - 1].column:
+                _fill_partners(a, n_effects + elements[e].column, elements, n_effects, seen, hidden)
             for f in range(0, e + 1, WIDTH):
                 straight = (load(a, 0, f) + load(a, 1, f)) * load(b, 3, f) + load(a, 1, f) * load(b, 2, f)
                 crossed = (load(a, 2, f) + load(a, 3, f)) * load(b, 1, f) + load(a, 3, f) * load(b, 0, f)

@@ -2,7 +2,7 @@
 
 A *unit* is one integral. Its rows come from several *sets*, each with one family. With ω = (1, z), each of a
 row's predictors is `design[columns, row] @ coefficients[columns] @ ω`, over that predictor's columns. An
-*entry* is an element of `coefficients` that is not always zero; derivatives are taken in the entries.
+*element* is an element of `coefficients` that is not always zero; derivatives are taken in the elements.
 A unit's *frame* gives ω = frame @ (1, x), where x is standard normal before the other rows are seen.
 """
 
@@ -33,8 +33,8 @@ SET = np.dtype(
         ("end_row", np.intp),
         ("first_column", np.intp),
         ("end_column", np.intp),
-        ("first_entry", np.intp),
-        ("end_entry", np.intp),
+        ("first_element", np.intp),
+        ("end_element", np.intp),
         ("n_predictors", np.intp),
         ("n_random", np.intp),  # the predictors after this many are the same at every node
         ("unit", np.float64),  # a large change in the main predictor
@@ -43,7 +43,7 @@ SET = np.dtype(
 #: A predictor's columns: those that load on z, then the fixed ones.
 COLUMNS = np.dtype([("first", np.intp), ("first_fixed", np.intp), ("end", np.intp)])
 #: `place` is in ω, so it is zero for a fixed part.
-ENTRY = np.dtype([("column", np.intp), ("place", np.intp), ("predictor", np.intp)])
+ELEMENT = np.dtype([("column", np.intp), ("place", np.intp), ("predictor", np.intp)])
 #: The first channels of a row's cells: its log density, and two derivatives in the main predictor.
 LOG_DENSITY, SLOPE, BEND = 0, 1, 2
 
@@ -57,7 +57,7 @@ class Layout(NamedTuple):
     spans: Indices  # (units, sets, 2): each unit's first and end row in each set
     sets: Array  # of SET: the Gaussian ones, then the others by falling `n_random`
     columns: Array  # (sets, predictors) of COLUMNS
-    entries: Array  # of ENTRY, by column
+    elements: Array  # of ELEMENT, by column
     n_gaussian: int
     n_random: int  # the most of any set
     pooled: bool  # whether the last set is an interval in which an event is known to lie

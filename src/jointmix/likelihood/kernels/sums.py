@@ -44,9 +44,9 @@ class Sums(NamedTuple):
     """What is asked for. With no rows in `scores`, only the log integrals are computed."""
 
     log_integrals: Array
-    scores: Array  # (units, entries)
+    scores: Array  # (units, elements)
     moments: Array  # (units, n, n): second moments of the first n of (ω, pulls), lower triangle
-    hessian: Array  # (entries, entries), lower triangle, with room after each row; it may have no rows
+    hessian: Array  # (elements, elements), lower triangle, with room after each row; it may have no rows
     weights: Array  # (units,): of each unit in the Hessian
     gaussian_pulls: Array  # (units, Gaussian columns, 1 + directions)
     node_weights: Array  # (the units of one call, nodes), not normalised; it may have no rows
@@ -162,11 +162,11 @@ def _keep_row_moments(layout: Layout, unit: int, scale: float, moments: Array, k
 def _add_pooled_curvature(
     layout: Layout, frame: Array, rank: int, scale: float, scratch: SumScratch, hessian: Array
 ) -> None:
-    rows, entries, features = layout.sets[len(layout.sets) - 1], layout.entries, scratch.features
-    for e in range(rows.first_entry, rows.end_entry):
-        a, b = len(frame) + entries[e].column, entries[e].place
-        for f in range(rows.first_entry, e + 1):
-            c, d, bend = len(frame) + entries[f].column, entries[f].place, spread(0.0)
+    rows, elements, features = layout.sets[len(layout.sets) - 1], layout.elements, scratch.features
+    for e in range(rows.first_element, rows.end_element):
+        a, b = len(frame) + elements[e].column, elements[e].place
+        for f in range(rows.first_element, e + 1):
+            c, d, bend = len(frame) + elements[f].column, elements[f].place, spread(0.0)
             hidden = _hidden_covariance(frame, rank, b, d)
             for node in range(0, features.shape[1], WIDTH):
                 pulls = load(scratch.heights, 2, node) * load(features, a, node) * load(features, c, node)
@@ -180,13 +180,13 @@ def _add_pooled_curvature(
 
 @inline
 def _add_posterior_sums(
-    entries: Array, unit: int, n_effects: int, sums: Sums, varying: Array, scratch: SumScratch
+    elements: Array, unit: int, n_effects: int, sums: Sums, varying: Array, scratch: SumScratch
 ) -> None:
     """The mean and covariance of the score, and the moments, once the weights add up to one."""
     features, heights, left, right = scratch.features, scratch.heights, scratch.left, scratch.right
     n_nodes, tile, moments = heights.shape[1], left.shape[1], sums.moments[unit]
-    for e in range(len(entries)):
-        a, b, mean = n_effects + entries[e].column, entries[e].place, spread(0.0)
+    for e in range(len(elements)):
+        a, b, mean = n_effects + elements[e].column, elements[e].place, spread(0.0)
         for node in range(0, n_nodes, WIDTH):
             mean += load(heights, 1, node) * load(features, a, node) * load(features, b, node)
         sums.scores[unit, e] = total(mean)
@@ -198,8 +198,8 @@ def _add_posterior_sums(
         add_products(moments, left, features[:, start:], count, True)
         for e in range(len(varying)):
             a, b, mean, weight = (
-                n_effects + entries[e].column,
-                entries[e].place,
+                n_effects + elements[e].column,
+                elements[e].place,
                 sums.scores[unit, e],
                 sums.weights[unit],
             )
@@ -268,7 +268,7 @@ def sum_nodes(
         if len(sums.scores) > 0:
             for node in range(0, n_nodes, WIDTH):
                 store(scratch.heights, 1, node, load(scratch.heights, 1, node) * (1.0 / mass))
-            _add_posterior_sums(layout.entries, unit, n_effects, sums, varying, scratch)
+            _add_posterior_sums(layout.elements, unit, n_effects, sums, varying, scratch)
         if len(sums.hessian) > 0:
             _keep_row_moments(layout, unit, sums.weights[unit] / mass, row_moments, sums.row_moments)
             if n_pooled(layout, unit):
@@ -278,7 +278,7 @@ def sum_nodes(
 @kernel
 def add_row_curvature(layout: Layout, n_effects: int, moments: Array, hessian: Array) -> None:
     """The posterior mean of the rows' second derivatives. Taking many units together fills the lanes."""
-    entries = layout.entries
+    elements = layout.elements
     for index in range(layout.n_gaussian, len(layout.sets)):
         rows = layout.sets[index]
         for first in range(rows.first_row, rows.end_row, _ROWS_AT_ONCE):
@@ -286,19 +286,19 @@ def add_row_curvature(layout: Layout, n_effects: int, moments: Array, hessian: A
                 min(_ROWS_AT_ONCE, rows.end_row - first),
                 first - layout.sets[layout.n_gaussian].first_row,
             )
-            for e in range(rows.first_entry, rows.end_entry):
+            for e in range(rows.first_element, rows.end_element):
                 own, b = (
-                    pointer(layout.design, entries[e].column - rows.first_column, first),
-                    entries[e].place,
+                    pointer(layout.design, elements[e].column - rows.first_column, first),
+                    elements[e].place,
                 )
-                for f in range(rows.first_entry, e + 1):
+                for f in range(rows.first_element, e + 1):
                     other, low = (
-                        pointer(layout.design, entries[f].column - rows.first_column, first),
-                        min(b, entries[f].place),
+                        pointer(layout.design, elements[f].column - rows.first_column, first),
+                        min(b, elements[f].place),
                     )
-                    pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, entries[f].place)
+                    pair = (low * (2 * n_effects - low - 1) >> 1) + max(b, elements[f].place)
                     moment = pointer(
-                        moments[channel_of(entries[e].predictor) + entries[f].predictor - 1], pair, at
+                        moments[channel_of(elements[e].predictor) + elements[f].predictor - 1], pair, at
                     )
                     bend, whole = spread(0.0), count - count % WIDTH
                     for j in range(0, whole, WIDTH):

@@ -10,11 +10,11 @@ from scipy.linalg import block_diag
 from jointmix.arrays import Array
 from jointmix.estimation.certificate import combine_certificates
 from jointmix.estimation.fitting import Fitter, Solution
-from jointmix.estimation.objective import Evaluation, Objective, thin
+from jointmix.estimation.objective import Objective, Pass, thin
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.search import best_maximum, rough_maxima
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.blocks import Likelihood
 from jointmix.models.chunks import Study
@@ -27,7 +27,7 @@ from jointmix.models.variances import better_variances
 
 
 def _plug_in(
-    factor: Array, natural: Array, scheme: Scheme, cohort: Cohort, block: Block, state: State
+    factor: Array, natural: Array, scheme: Scheme, cohort: Cohort, block: Block, state: BlockState
 ) -> Plugged:
     return Plugged(cohort, block.posteriors(natural, scheme, state)[0].mean @ factor.T)
 
@@ -40,7 +40,7 @@ def _marker_fitter(model: Model, study: Study, request: Request, progress: Progr
 
 
 def _event_fitter(
-    model: Model, study: Study, markers: Fitter, at: Evaluation, scheme: Scheme
+    model: Model, study: Study, markers: Fitter, at: Pass, scheme: Scheme
 ) -> tuple[Model, Fitter]:
     """The model with its hazards' parameters added, and the second stage, which moves only those."""
     first = markers.objective
@@ -88,7 +88,9 @@ def _search(fitter: Fitter, starts: Sequence[Array], n_held: int = 0) -> Solutio
         # A fit refines its own time grid.
         return Fitter(fitter.objective, fitter.request).fit(working)
 
-    return best_maximum(starts, partial(fitter.climb, n_held=n_held), finish, fitter.objective.n_terms)
+    return best_maximum(
+        starts, partial(fitter.climb, n_held=n_held), finish, fitter.objective.n_contributions
+    )
 
 
 def fit_with_events(

@@ -4,7 +4,7 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, Mask
 from jointmix.formula.breaks import may_be_singular
-from jointmix.likelihood.block import Terms
+from jointmix.likelihood.block import Contributions
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.chunks import Chunk
@@ -53,11 +53,11 @@ def response_rows(model: Model, chunk: Chunk, subject: Indices, included: Mask) 
     return row_sets, constants
 
 
-def course_of(model: Model, cohort: Cohort, spells: Spells, time_level: int, natural: Array) -> Course:
+def course_of(model: Model, cohort: Cohort, spells: Spells, time_rung: int, natural: Array) -> Course:
     end = np.full(len(cohort.ids), model.origin)
     np.maximum.at(end, spells.subject, spells.end)
     return Course(
-        Timeframe(cohort, model.spec.time, model.origin, end, clock_of(model, time_level, natural)),
+        Timeframe(cohort, model.spec.time, model.origin, end, clock_of(model, time_rung, natural)),
         model.predictors,
         model.hazards,
         [hazard_steepness(hazard, natural, model.origin, model.last_exit) for hazard in model.hazards],
@@ -69,21 +69,23 @@ def spell_block(
     cohort: Cohort,
     spells: Spells,
     sign: Array,
-    time_level: int,
+    time_rung: int,
     natural: Array,
     pooled: bool = True,
 ) -> FlatBlock:
-    course = course_of(model, cohort, spells, time_level, natural)
+    course = course_of(model, cohort, spells, time_rung, natural)
     units, hazards, mixture = course.row_sets(
         spells, lambda hazard, rows: hazard.addends(rows.designs), pooled
     )
     markers, constants = response_rows(model, cohort, units.subject, units.markers)
-    terms = Terms(spells.subject, sign, constants[spells.subject] * spells.markers)
-    return FlatBlock(markers + hazards, len(model.effects.names), terms, model.parameters.generic(), mixture)
+    contributions = Contributions(spells.subject, sign, constants[spells.subject] * spells.markers)
+    return FlatBlock(
+        markers + hazards, len(model.effects.names), contributions, model.parameters.generic(), mixture
+    )
 
 
 def follow_up_block(
-    model: Model, cohort: Cohort, time_level: int, natural: Array, pooled: bool = True
+    model: Model, cohort: Cohort, time_rung: int, natural: Array, pooled: bool = True
 ) -> FlatBlock:
     """Of all that was observed."""
     spells = observed_spells(model, cohort, model.from_origin)
@@ -91,4 +93,4 @@ def follow_up_block(
     late = np.flatnonzero(spells.start < cohort.outcomes.entry)
     entries = Spells.surviving(late, spells.start[late], cohort.outcomes.entry[late], markers=False)
     sign = np.repeat([1.0, -1.0], [len(spells.end), len(late)])
-    return spell_block(model, cohort, Spells.joined(spells, entries), sign, time_level, natural, pooled)
+    return spell_block(model, cohort, Spells.joined(spells, entries), sign, time_rung, natural, pooled)

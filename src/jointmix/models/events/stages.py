@@ -13,7 +13,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.estimation.objective import thin
-from jointmix.likelihood.block import Terms
+from jointmix.likelihood.block import Contributions
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.parameters import Group, Parameters, Point
 from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
@@ -50,19 +50,19 @@ class EventStage:
     def watched(self, point: Point) -> Array:
         return point.jacobian
 
-    def block(self, chunk: Plugged, time_level: int, natural: Array) -> FlatBlock:
+    def block(self, chunk: Plugged, time_rung: int, natural: Array) -> FlatBlock:
         spells = observed_spells(self.model, chunk.cohort, from_origin=False)
-        return self.spell_block(chunk, spells, time_level, natural)
+        return self.spell_block(chunk, spells, time_rung, natural)
 
-    def spell_block(self, chunk: Plugged, spells: Spells, time_level: int, natural: Array) -> FlatBlock:
-        course = course_of(self.model, chunk.cohort, spells, time_level, natural)
+    def spell_block(self, chunk: Plugged, spells: Spells, time_rung: int, natural: Array) -> FlatBlock:
+        course = course_of(self.model, chunk.cohort, spells, time_rung, natural)
         _, row_sets, mixture = course.row_sets(
             spells,
             lambda hazard, rows: hazard.plugged_addends(
                 rows.designs, natural, chunk.effects[rows.nodes.subject]
             ),
         )
-        terms = Terms(spells.subject, np.ones(len(spells.end)), np.zeros(len(spells.end)))
+        terms = Contributions(spells.subject, np.ones(len(spells.end)), np.zeros(len(spells.end)))
         return FlatBlock(row_sets, 0, terms, natural, mixture)
 
 

@@ -1,4 +1,4 @@
-"""Choosing the kind of rule for a model, and the level of it for each term."""
+"""Choosing the kind of rule for a model, and the rung of it for each contribution."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.block import Block, State
+from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.scheme import Scheme
 
 SAMPLE_SIZES = (256, 1024, 4096, 8192)
@@ -33,42 +33,43 @@ def cheapest_scheme(
 
 
 def climb(
-    block: Block, natural: Array, scheme: Scheme, state: State, threshold: float
+    block: Block, natural: Array, scheme: Scheme, state: BlockState, threshold: float
 ) -> tuple[Array, Array]:
-    """Raise each term until the next level changes it by less than `threshold`.
+    """Raise each contribution until the next rung changes it by less than `threshold`.
 
-    Gives levels and finer values.
+    Gives rungs and finer values.
     """
     ladder = scheme.ladder(block.rank)
     value_at = block.valuer(natural, scheme, state)
-    levels = np.maximum(state.levels, ladder.first_trusted)
-    current, top = value_at(levels), ladder.top
+    rungs = np.maximum(state.rungs, ladder.first_trusted)
+    current = value_at(rungs)
+    top = ladder.top
     if scheme.wide and ladder.first_trapezoid < top:
         # Narrow rules agree with each other when they all miss a second mode.
-        seeing = np.minimum(ladder.levels_that_see(block.farthest_peaks(natural, scheme, state)), top - 1)
-        narrow = levels < seeing
+        seeing = np.minimum(ladder.rungs_that_see(block.farthest_peaks(natural, scheme, state)), top - 1)
+        narrow = rungs < seeing
         wide = value_at(np.where(narrow, seeing, -1))
         missed = narrow & ~(np.abs(wide - current) <= threshold)
         finest = value_at(np.where(missed, ladder.first_trapezoid - 1, -1))
         missed &= ~(np.abs(wide - finest) <= threshold)
-        levels[missed], current[missed] = seeing[missed], wide[missed]
-    active = levels < top - 1
+        rungs[missed], current[missed] = seeing[missed], wide[missed]
+    active = rungs < top - 1
     while active.any():
-        finer = value_at(np.where(active, levels + 1, -1))
+        finer = value_at(np.where(active, rungs + 1, -1))
         moved = ~(np.abs(finer - current) <= threshold)
         current = np.where(active, finer, current)
         active &= moved
-        levels += active
-        active &= levels < top - 1
-    return levels, current
+        rungs += active
+        active &= rungs < top - 1
+    return rungs, current
 
 
-def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, State]:
-    """Rules for a block outside a fit. The state's values are the terms', less their constants."""
+def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, BlockState]:
+    """Rules for a block outside a fit. The state's values are the contributions', less their constants."""
     scheme = cheapest_scheme(block.rank, block.n_outer, lambda: [block.strengths(natural)], log_concave)
-    state = block.start(np.ones(block.terms.subject.max() + 1))
+    state = block.start(np.ones(block.contributions.subject.max() + 1))
     if scheme.automatic and block.rank:
-        levels, values = climb(block, natural, scheme, state, threshold)
-        return scheme, state._replace(levels=levels, values=values)
+        rungs, values = climb(block, natural, scheme, state, threshold)
+        return scheme, state._replace(rungs=rungs, values=values)
     scheme = scheme if scheme.automatic else Scheme(Request("qmc", SAMPLE_SIZES[-1]), outer=block.n_outer)
-    return scheme, state._replace(values=block.valuer(natural, scheme, state)(state.levels))
+    return scheme, state._replace(values=block.valuer(natural, scheme, state)(state.rungs))
