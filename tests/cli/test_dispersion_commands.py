@@ -38,3 +38,5 @@ def test_a_part_of_a_joint_model_is_a_marker_s(run):
     assert pd.read_csv(run(command)).dispersion.tolist() == pytest.approx(expected.dispersion.tolist())
     with pytest.raises(jm.FormulaError, match="`--part` is for markers"):
         run(f"{command} --kind risk")
+    means = pd.read_csv(run(command.replace("dispersion", "mean")))
+    assert list(means.columns) == list(fit.predict_marker(visits, horizon=1).columns)

@@ -136,6 +136,8 @@ def test_which_effects_are_correlated(covariance, n_correlations):
         ({"dispersion": "counts ~ x"}, "one-sided formula. Write `~ x`"),
         ({"dispersion": "~ 0"}, "needs an intercept"),
         ({"dispersion": "~ (1 | g)", "reml": True}, "REML is not defined with a random term"),
+        ({"dispersion": "~ log(counts + 1)"}, "`counts` is the response"),
+        ({"family": "poisson", "zero_inflation": "~ counts"}, "`counts` is the response"),
         ({"covariance": "by_marker"}, "separate"),
     ],
 )
@@ -144,6 +146,41 @@ def test_a_dispersion_that_cannot_be_fitted_is_named(options, message):
         jm.glmm("counts ~ t + (1 | g)", grouped(), **options)
 
 
-def test_a_link_to_a_constant_dispersion_is_refused():
-    with pytest.raises(jm.FormulaError, match="needs a `dispersion` formula for `y1`"):
-        jm.joint(simulated.MARKER, "Surv(exit, status) ~ dispersion(y1)", simulated.cohort(30), "time")
+@pytest.mark.parametrize("dispersion", [None, "~ time"])
+def test_a_link_to_a_dispersion_with_no_random_term_is_refused(dispersion):
+    event = "Surv(exit, status) ~ dispersion(y1)"
+    with pytest.raises(jm.FormulaError, match="needs a `dispersion` formula for `y1` with a random term"):
+        jm.joint(simulated.MARKER, event, simulated.cohort(30), "time", dispersion=dispersion)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "name"),
+    [
+        ("normal ~ Intercept", {}, "Intercept"),
+        ("normal ~ t", {"family": "student_t", "dispersion": "~ df"}, "dispersion: df"),
+    ],
+)
+def test_two_parameters_cannot_share_a_name(formula, options, name):
+    data = grouped().assign(Intercept=lambda rows: rows.x, df=lambda rows: rows.x)
+    with pytest.raises(jm.FormulaError, match=f"both be called `{name}`"):
+        jm.glmm(formula, data, **options)
+
+
+def test_a_link_to_a_dispersion_that_everyone_shares_is_named():
+    rng = np.random.default_rng(0)
+    levels = rng.normal(size=300)
+    exits = np.minimum(rng.exponential(8 * np.exp(-levels / 2)), 6)
+    rows = [
+        (subject, time, level + rng.normal(), exit, exit < 6)
+        for subject, (level, exit) in enumerate(zip(levels, exits, strict=True))
+        for time in np.arange(0, exit, 0.7)
+    ]
+    data = pd.DataFrame(rows, columns=["id", "t", "y", "exit", "died"])
+    event = "Surv(exit, died) ~ value(y) + dispersion(y)"
+    with pytest.raises(jm.FitError, match="hardly differ in the dispersion of `y`"):
+        jm.joint("y ~ t + (1 | id)", event, data, "t", dispersion=OWN, baseline="weibull")
+
+
+def test_methods_correlate_a_dispersion_only_with_effects_that_exist():
+    fit = jm.glmm("normal ~ t", grouped(), dispersion="~ 1 + (1 | g)")
+    assert "correlated with" not in fit.methods()

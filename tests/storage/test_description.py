@@ -90,7 +90,7 @@ def test_the_order_of_keys_means_nothing(tmp_path):
 @pytest.mark.parametrize("file", ["sd-by-row-3.json", "strata-causes-3.json", "variability-3.json"])
 def test_no_formula_is_parsed_or_checked_again(file, monkeypatch):
     monkeypatch.setattr("jointmix.formula.parse._parse", None)
-    monkeypatch.setattr("jointmix.formula.expression._Reader", None)
+    monkeypatch.setattr("jointmix.formula.reading._Reader", None)
     monkeypatch.setattr("jointmix.formula.expression.Expression.check_functions", None)
     assert_as_recorded(jm.load(FOLDER / file), file)
 

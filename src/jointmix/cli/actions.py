@@ -159,7 +159,7 @@ def predict(
     *,
     kind: str | None,
     level: str | None,
-    part: str,
+    part: str | None,
     interval: str,
 ) -> pd.DataFrame:
     check_choice("interval", interval, (*INTERVALS, "none"))
@@ -170,12 +170,15 @@ def predict(
                 "event data."
             )
         means = fit.predict(
-            tables["data"], level or "subject", part=part, interval=False if interval == "none" else interval
+            tables["data"],
+            level or "subject",
+            part=part or "mean",
+            interval=False if interval == "none" else interval,
         )
         return pd.DataFrame(means).rename_axis("row").reset_index()
     if level:
         raise FormulaError("`--level` is for GLMMs. A joint model takes `--kind`.")
-    of_part = {} if part == "mean" else {"part": part}
+    of_part = {"part": part} if part else {}
     kind = kind or ("marker" if of_part else "survival")
     check_choice("kind", kind, ("survival", "risk", "hazard", "marker"))
     if of_part and kind != "marker":

@@ -92,7 +92,7 @@ def predict(
     horizon: Numbers = None,
     kind: str | None = None,
     level: str | None = None,
-    part: str = "mean",
+    part: str | None = None,
     interval: str = "subject",
     output: OutputOptions = PRINTED,
     tables: DataOptions | None = None,
@@ -119,8 +119,8 @@ def predict(
     level
         For a GLMM: subject (the default), zero or marginal.
     part
-        For a GLMM or a marker: mean, dispersion (the sd, theta or the like) or zero (the chance of an extra
-        zero).
+        For a GLMM or a marker: mean (the default), dispersion (the sd, theta or the like) or zero (the
+        chance of an extra zero).
     interval
         What intervals allow for: subject (the parameters and the subject's own effects), parameters
         (those alone), observation (also the error of a new measurement) or none.

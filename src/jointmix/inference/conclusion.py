@@ -35,6 +35,8 @@ _LEAST_BEND = 1e-7
 _UNMOVED = 1e-4
 # An estimate is named as moving if its next step is at least this share of the longest, in standard errors.
 _MOVING = 0.7
+# Of the random effects' SD, in units of the noise or on a log or logit scale.
+_HARDLY_DIFFERENT = 0.05
 
 
 def _flat_directions(curvature: Curvature) -> Array:
@@ -118,6 +120,19 @@ def _simpler_families(model: Model, undetermined: Collection[str]) -> Iterator[s
             yield f"{limit.meaning}; {choice if spec.named else f'use family={limit.family!r}'}."
 
 
+def _links_to_nothing(estimates: Estimates) -> Iterator[str]:
+    """A link's coefficient runs to infinity as the subjects' differences in its predictor vanish."""
+    model = estimates.model
+    factor = model.standardised_factor(estimates.natural)
+    linked = {one.predictor: one.link for hazard in model.hazards for one in hazard.link_columns.values()}
+    for predictor, link in linked.items():
+        if np.linalg.norm(factor[predictor.effects]) < _HARDLY_DIFFERENT:
+            yield (
+                f"Subjects hardly differ in the {predictor.role} of `{link.marker}`, so the hazard's link to "
+                "it cannot be estimated. Drop the link, and test that random term with `compare`."
+            )
+
+
 def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
     if certificate.ok or request.method != "auto":
         return None
@@ -158,17 +173,17 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
         known = ~(reported.aliased | reported.boundary | reported.undetermined) & (errors > 0)
         pulls = np.abs(leverage @ solution.at.gradient) / np.where(known, errors, np.inf)
         moving = reported.undetermined | (pulls >= _MOVING * pulls.max())
-        message = (
-            f"The fit did not converge: {_named(reported, moving)} kept moving. The likelihood may have no "
-            "maximum, as when a term separates the outcomes or a variance runs to zero or infinity. "
-            "Try a simpler model."
+        causes = " ".join(_links_to_nothing(estimates)) or (
+            "The likelihood may have no maximum, as when a term separates the outcomes or a variance runs to "
+            "zero or infinity. Try a simpler model."
         )
+        message = f"The fit did not converge: {_named(reported, moving)} kept moving. {causes}"
         if not (reported.undetermined.any() or not estimates.certificate.ok):
             raise FitError(message, pd.Series(reported.values, index=reported.names))
         warn(f"{message} Standard errors hold only at a maximum, so there are none.", FitWarning)
     elif reported.undetermined.any():
         terms = np.array(reported.terms)[reported.undetermined & reported.are_dispersions]
-        hints = list(_simpler_families(estimates.model, terms.tolist()))
+        hints = [*_simpler_families(estimates.model, terms.tolist()), *_links_to_nothing(estimates)]
         warn(
             f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat "
             "there, so the estimate runs to infinity or is not identified, and has no standard error. "

@@ -168,10 +168,15 @@ class Reported(NamedTuple):
         sample = effect_sample(self.estimates, self.gradients[tested], in_dispersion)
         values = self.values[random]
         errors = self.errors[random]
-        tied = np.flatnonzero(are_tied(self.estimates))
+        is_tied = are_tied(self.estimates)
+        tied = np.flatnonzero(is_tied)
         errors[tied] = errors_if_free(values, errors, sample)[tied]
         known = (values, errors, critical, sample)
-        return np.where(self.scales[random] == "log", sd_limits(*known), correlation_limits(*known))
+        limits = np.where(self.scales[random] == "log", sd_limits(*known), correlation_limits(*known))
+        # These are jointly at the end of their range, though each may be inside its own.
+        one, other = np.nonzero(np.triu(self.estimates.model.effects.free, 1))
+        limits[:, len(is_tied) + np.flatnonzero(is_tied[one] & is_tied[other])] = np.nan
+        return limits
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         with np.errstate(all="ignore"):

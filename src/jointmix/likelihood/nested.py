@@ -81,7 +81,8 @@ class NestedBlock(Block):
     """The effects of `levels`, outermost first, are those that `inner` has pinned, in that order.
 
     `contributions` are the outermost groups; the leaves' constants are added to theirs.
-    Every sign is the one in the likelihood, so a negative leaf divides a positive group's integrand and multiplies a negative group's.
+    Every sign is the one in the likelihood, so a negative leaf divides a positive group's integrand and
+    multiplies a negative group's.
     `at_once` builds the same rows as a block for Laplace's method, which has the levels' joint covariance.
     """
 

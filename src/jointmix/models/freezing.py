@@ -1,12 +1,25 @@
 """From a spec and its data to a model, whose designs no later data can change."""
 
+from collections import Counter
 from functools import partial
 
+import numpy as np
+
+from jointmix.errors import FormulaError
 from jointmix.models.chunks import StudySample, response_records
 from jointmix.models.events.freezing import freeze_follow_up
 from jointmix.models.loading import Loaded
 from jointmix.models.model import FollowUpFacts, Frozen, Model
+from jointmix.models.quantities import name_of
 from jointmix.models.spec import Spec
+
+
+def _check_distinct_names(model: Model) -> None:
+    names = Counter(
+        name_of(one.part, one.term) for one in model.quantities(np.ones(len(model.parameters.origin)))
+    )
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise FormulaError(f"Two parameters would both be called `{twice[0]}`. Rename that column.")
 
 
 def freeze(spec: Spec, loaded: Loaded, planned: bool = False) -> Model:
@@ -17,4 +30,6 @@ def freeze(spec: Spec, loaded: Loaded, planned: bool = False) -> Model:
         submodel.learn(StudySample(study, partial(response_records, index)))
         for index, submodel in enumerate(spec.submodels)
     ]
-    return Model(spec, Frozen(states, loaded.nesting, follow_up))
+    model = Model(spec, Frozen(states, loaded.nesting, follow_up))
+    _check_distinct_names(model)
+    return model

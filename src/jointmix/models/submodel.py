@@ -80,6 +80,11 @@ class SubmodelSpec:
         return found
 
     @property
+    def possible_roles(self) -> list[str]:
+        """Those that its family lets have a formula."""
+        return [MEAN, *[DISPERSION] * bool(self.family.dispersions)]
+
+    @property
     def linear(self) -> bool:
         """Whether its rows are integrated in closed form."""
         return self.family.closed_form and not (self.dispersion and self.dispersion.random)

@@ -51,7 +51,8 @@ def _covariance(model: Model) -> list[str]:
     if len(model.submodels) > 1:
         between = "correlated" if covariance == "full" else "independent"
         sentences.append(f"The random effects of different markers were {between}.")
-    if any(len(one.effects) for one in model.predictors if one.role != MEAN):
+    roles = [(bracket.submodel, bracket.level, bracket.role == MEAN) for bracket in model.effects.brackets]
+    if any((submodel, level, True) in roles for submodel, level, is_mean in roles if not is_mean):
         within = "independent of" if covariance == "separate" else "correlated with"
         sentences.append(
             f"Random effects on a dispersion were {within} the same group's effects on its mean."

@@ -48,7 +48,7 @@ def _subjects_record(training: Training) -> dict[str, Any]:
     return {
         "tables": {name: table_record(used) for name, used in training.tables.items()},
         "request": dataclasses.asdict(training.request),
-        "time_rung": training.time_rung,
+        "time_level": training.time_rung,
         "hessian": training.hessian,
     }
 
@@ -129,7 +129,7 @@ def training_from(estimates: Estimates, record: Mapping[str, Any]) -> Training:
         estimates,
         loaded.study,
         Request(**record["request"]),
-        record["time_rung"],
+        record["time_level"],
         np.array(record["hessian"], dtype=float),
         loaded.dropped,
         loaded.tables,

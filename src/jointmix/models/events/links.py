@@ -119,11 +119,17 @@ def links_in(terms: Iterable[Product], markers: Collection[str]) -> dict[Express
 def check_linkable(links: Mapping[Expression, Link], markers: Mapping[str, SubmodelSpec]) -> None:
     for factor, link in links.items():
         role = link.kind.role
-        if not any(one.role == role and one.parameter is None for one in markers[link.marker].predictors):
+        marker = markers[link.marker]
+        if role == MEAN or any(one.role == role and one.formula.random for one in marker.predictors):
+            continue
+        if role not in marker.possible_roles:
             raise FormulaError(
-                f"`{factor.label}` needs a `{role}` formula for `{link.marker}`; without one it is the same "
-                f"for everyone. For a {role} of each subject's own, give that formula a random intercept."
+                f"`{factor.label}` has no meaning: `{link.marker}` is {marker.family.name}, with no {role}."
             )
+        raise FormulaError(
+            f"`{factor.label}` needs a `{role}` formula for `{link.marker}` with a random term, such as a "
+            "random intercept. Without one it says nothing of a subject that the covariates do not."
+        )
 
 
 def default_links(formula: Formula, markers: Collection[str]) -> dict[Expression, Link]:

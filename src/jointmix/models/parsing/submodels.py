@@ -32,6 +32,16 @@ def _check_dispersion(dispersion: Formula, family: Family, marker: str | None) -
         )
 
 
+def _check_response_is_not_a_covariate(spec: SubmodelSpec) -> None:
+    own = spec.response.expression.variables.keys() - spec.formula.variables.keys()
+    for predictor in spec.predictors[1:]:
+        if len(own) == 1 and own <= predictor.variables.keys():
+            raise FormulaError(
+                f"`{own.pop()}` is the response, so it cannot be a covariate in `{predictor.formula.text}`: "
+                "that would not be a likelihood. Use the covariates that predict it."
+            )
+
+
 def read_submodel(
     name: str,
     formula: Formula,
@@ -55,4 +65,5 @@ def read_submodel(
     for factor in spec.factors:
         factor.check_functions()
     spec.response.check()
+    _check_response_is_not_a_covariate(spec)
     return spec
