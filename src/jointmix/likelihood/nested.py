@@ -4,13 +4,14 @@ At each node of a group, its children are independent integrals with the outer e
 of the last outer level, the *leaves*, are the contributions of the inner block.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices, expand, group_bounds, group_sums
+from jointmix.arrays import Array, Indices, bounds_of, expand, group_sums
 from jointmix.integration.adaptation import Adaptation, adapt
 from jointmix.integration.rules import Rule, gauss_hermite
 from jointmix.likelihood.block import Block, BlockState, Contributions, Derivatives, Mixture
@@ -40,17 +41,15 @@ class OuterLevel:
         self.parents = parents
         self.n_groups = int(parents.max()) + 1
         self._children = np.argsort(parents, kind="stable")
-        self._bounds = group_bounds(parents, self.n_groups)
+        self._counts = np.bincount(parents)
+        self._bounds = bounds_of(self._counts)
 
-    def below(self, above: Pinned, points: Array) -> "_Children":
-        """Of these groups, at each of their points (groups, nodes, effects)."""
-        count = points.shape[1]
-        firsts = self._bounds[above.members]
-        node, position = expand(np.repeat(self._bounds[above.members + 1] - firsts, count))
-        effects = np.column_stack(
-            [np.repeat(above.effects, count, axis=0), points.reshape(-1, self.n_effects)]
-        )
-        return _Children(Pinned(self._children[firsts[node // count] + position], effects[node]), node)
+    def below(self, above: Pinned, group: Indices, points: Array) -> "_Children":
+        """At some nodes: each has a `group` among those `above`, and a point (nodes, effects)."""
+        members = above.members[group]
+        node, position = expand(self._counts[members])
+        effects = np.concatenate([above.effects[group], points], axis=1)
+        return _Children(Pinned(self._children[self._bounds[members][node] + position], effects[node]), node)
 
 
 class _Children(NamedTuple):
@@ -203,13 +202,15 @@ class _Walk:
         if depth == len(self.block.levels):
             values = self.leaves(pinned, self._inner_tolerance).rough_values()
             return np.asarray(self.block.powers[pinned.members] * values)
-        layer = self.layer(depth, pinned, gauss_hermite((1,) * self.block.levels[depth].n_effects))
+        one_node = gauss_hermite((1,) * self.block.levels[depth].n_effects)
+        layer = self.layer(depth, pinned, [one_node], np.array([len(pinned.members)]))
         totals = layer.sums(self._rough_values(depth + 1, layer.children.pinned))
         return np.asarray(totals + layer.mixture.log_weights)
 
     def _adapt(self, depth: int, groups: Pinned) -> Adaptation:
         def log_f(some: Indices, points: Array) -> Array:
-            children = self.block.levels[depth].below(groups.take(some), points)
+            group = np.repeat(some, points.shape[1])
+            children = self.block.levels[depth].below(groups, group, points.reshape(len(group), -1))
             values = self._rough_values(depth + 1, children.pinned)
             return np.bincount(children.node, values).reshape(points.shape[:2])
 
@@ -221,24 +222,36 @@ class _Walk:
             kept.scales[groups.members] = found.scales
         return found
 
-    def layer(self, depth: int, groups: Pinned, rule: Rule) -> _Layer:
+    def layer(self, depth: int, groups: Pinned, rules: Sequence[Rule], n_groups: Indices) -> _Layer:
+        """So many of the groups, in turn, get each of the rules."""
         adapted = self._adapt(depth, groups) if depth else self.guesses.outer[0].take(groups.members)
-        points = adapted.place(rule.nodes)
-        log_jacobians = np.linalg.slogdet(adapted.scales).logabsdet
-        log_weights = rule.log_volumes - np.square(points).sum(axis=2) / 2 + log_jacobians[:, None]
-        mixture = Mixture(np.arange(len(points) + 1) * len(rule.nodes), log_weights.ravel())
-        children = self.block.levels[depth].below(groups, points)
-        return _Layer(groups.members, points.reshape(-1, points.shape[2]), mixture, children)
+        sizes = np.array([len(rule.nodes) for rule in rules])
+        counts = np.repeat(sizes, n_groups)
+        group, position = expand(counts)
+        node = np.repeat(bounds_of(sizes)[:-1], n_groups)[group] + position
+        standard = np.concatenate([rule.nodes for rule in rules])[node]
+        points = adapted.centres[group] + np.einsum("nij,nj->ni", adapted.scales[group], standard)
+        log_weights = (
+            np.concatenate([rule.log_volumes for rule in rules])[node]
+            + np.linalg.slogdet(adapted.scales).logabsdet[group]
+            - np.square(points).sum(axis=1) / 2
+        )
+        children = self.block.levels[depth].below(groups, group, points)
+        return _Layer(groups.members, points, Mixture(bounds_of(counts), log_weights), children)
 
     def trees(self, rungs: Indices) -> Iterator["_Tree"]:
-        """The outermost groups that have a rung on the ladder, a manageable number at a time."""
-        for rung in np.unique(rungs[rungs >= 0]).tolist():
-            rules = [self.scheme.rule(one.n_effects, rung) for one in self.block.levels]
-            roots = np.flatnonzero(rungs == rung)
-            copies = np.prod([len(rule.nodes) for rule in rules])
-            batch = np.cumsum(self.block.n_leaves[roots]) * copies // _LEAVES_AT_ONCE
-            for some in np.split(roots, np.flatnonzero(np.diff(batch)) + 1):
-                yield _Tree(self, some, rules, rung)
+        """The outermost groups that have a rung, in the order of those and a manageable number at a time."""
+        roots = np.argsort(rungs, kind="stable")[np.count_nonzero(rungs < 0) :]
+        if not len(roots):
+            return
+        copies = np.ones(rungs.max() + 1, dtype=np.int64)
+        for rung in np.flatnonzero(np.bincount(rungs[roots])).tolist():
+            copies[rung] = math.prod(
+                len(self.scheme.rule(one.n_effects, rung).nodes) for one in self.block.levels
+            )
+        batch = np.cumsum(self.block.n_leaves[roots] * copies[rungs[roots]]) // _LEAVES_AT_ONCE
+        for some in np.split(roots, np.flatnonzero(np.diff(batch)) + 1):
+            yield _Tree(self, some, rungs[some])
 
 
 class _Weights(NamedTuple):
@@ -251,15 +264,19 @@ class _Weights(NamedTuple):
 class _Tree:
     """All the nodes under some outermost groups, with each node's share of its group's integral."""
 
-    def __init__(self, walk: _Walk, roots: Indices, rules: Sequence[Rule], rung: int) -> None:
+    def __init__(self, walk: _Walk, roots: Indices, rungs: Indices) -> None:
         self.roots = roots
         self.layers: list[_Layer] = []
         pinned = _outermost(roots)
-        for depth, rule in enumerate(rules):
-            self.layers.append(walk.layer(depth, pinned, rule))
-            pinned = self.layers[-1].children.pinned
+        used = np.flatnonzero(np.bincount(rungs))
+        for depth, level in enumerate(walk.block.levels):
+            rules = [walk.scheme.rule(level.n_effects, rung) for rung in used.tolist()]
+            layer = walk.layer(depth, pinned, rules, np.bincount(rungs)[used])
+            self.layers.append(layer)
+            pinned = layer.children.pinned
+            rungs = layer.mixture.per_item(rungs)[layer.children.node]
         self.leaves = pinned.members
-        self.leaf_rungs = np.full(len(self.leaves), rung)
+        self.leaf_rungs = rungs
         self.integrals = walk.leaves(pinned, walk.scheme.mode_tolerance)
         self._powers = walk.block.powers[self.leaves]
         self.values = self._powers * self.integrals.values(self.leaf_rungs)
