@@ -7,6 +7,7 @@ from jointmix.errors import DataError, DataWarning, FitError, FitWarning, Formul
 
 if TYPE_CHECKING:
     from jointmix import datasets as datasets
+    from jointmix.api.family import Family as Family
     from jointmix.api.fit import compare as compare
     from jointmix.api.glmm import GlmmFit as GlmmFit
     from jointmix.api.glmm import glmm as glmm
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Discrete": "integration.distributions",
     "compare": "api.fit",
+    "Family": "api.family",
     "cross_validate": "api.validation",
     "evaluate_risks": "api.validation",
     "load": "api.loading",

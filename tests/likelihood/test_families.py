@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from jointmix.likelihood.families import FAMILIES
 from jointmix.likelihood.families.family import Predictors, n_channels
-from jointmix.likelihood.kernels.compiling import PREDICTOR, RESPONSE, SIZE, address_of
+from jointmix.likelihood.kernels.families import PREDICTOR, RESPONSE, SIZE, address_of
 from jointmix.likelihood.kernels.lanes import WIDTH, aligned
 from jointmix.likelihood.kernels.layout import evaluate_rows
 

@@ -15,6 +15,7 @@ from jointmix.estimation.pool import serial_blas
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
+from jointmix.likelihood.families.own import OwnFamily
 from jointmix.models.loading import load
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.prediction.glmm import predict_categories, predict_part
@@ -47,7 +48,8 @@ class GlmmFit(FitWithMeans):
         A Series, or with `interval` a table of mean, ci_low and ci_high. A row with a missing value gets NaN.
         The interval allows for the group's own effects; `"parameters"` leaves them out, and `"observation"`
         is for a new response. `part="dispersion"` predicts the family's `sd`, `theta` or the like instead,
-        and `part="zero"` the chance of an extra zero; the first column is named after the part.
+        `part="zero"` the chance of a zero from `zero_inflation` or `hurdle`, and `part="conditional"` the mean
+        of the other responses. The first column is named after the part.
         """
         kind = interval if isinstance(interval, str) else "subject"
         table = predict_part(
@@ -94,10 +96,11 @@ class GlmmFit(FitWithMeans):
 def glmm(
     formula: str,
     data: Any,
-    family: str = "gaussian",
+    family: str | OwnFamily = "gaussian",
     *,
     link: str | None = None,
     zero_inflation: str | None = None,
+    hurdle: str | None = None,
     dispersion: str | None = None,
     covariance: str = "full",
     reml: bool | None = None,
@@ -117,12 +120,24 @@ def glmm(
 
     A linear Gaussian model is fitted by REML unless `reml=False`, and any other by maximum likelihood.
     `dispersion` is a one-sided formula for the log of the family's `sd`, `theta`, `shape`, `precision` or
-    `scale`. Its random effects are correlated with the mean's, unless `covariance="separate"`.
+    `scale`; `zero_inflation` is one for the logit of an extra zero, and `hurdle` for that of any zero. Their
+    random effects are correlated with the mean's, unless `covariance="separate"`.
 
     >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
     """
     arguments = GlmmArguments(
-        formula, family, link, zero_inflation, dispersion, covariance, reml, weights, weight_type, cluster, df
+        formula=formula,
+        family=family,
+        link=link,
+        zero_inflation=zero_inflation,
+        hurdle=hurdle,
+        dispersion=dispersion,
+        covariance=covariance,
+        reml=reml,
+        weights=weights,
+        weight_type=weight_type,
+        cluster=cluster,
+        df=df,
     )
     spec = glmm_spec(arguments, data)
     request = Request(integration, nodes, tolerance, seed)

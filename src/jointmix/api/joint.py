@@ -14,6 +14,7 @@ from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
+from jointmix.likelihood.families.own import OwnFamily
 from jointmix.models.loading import joint_tables, load
 from jointmix.models.parsing.joint import JointArguments
 from jointmix.plots import diagnostics as diagnostic_plots
@@ -93,7 +94,8 @@ class JointFit(FitWithMeans):
 
         The arguments are those of `predict_survival`. `interval="observation"` adds the measurement error:
         it is the interval for the next value. `part="dispersion"` predicts the family's `sd`, `theta` or the
-        like instead, for the markers that have one.
+        like instead, and `"zero"` and `"conditional"` the two parts of a model for zeros, for the markers that
+        have them.
         """
         band = dynamic.Band.of(interval, confidence, seed)
         histories = self._histories(newdata, event_data, landmark)
@@ -188,9 +190,11 @@ def joint(
     time: str,
     *,
     event_data: Any = None,
-    family: str | Mapping[str, str] = "gaussian",
+    family: str | OwnFamily | Mapping[str, str | OwnFamily] = "gaussian",
     link: str | Mapping[str, str] | None = None,
     dispersion: str | Mapping[str, str] | None = None,
+    zero_inflation: str | Mapping[str, str] | None = None,
+    hurdle: str | Mapping[str, str] | None = None,
     baseline: str | Mapping[str, str] = "spline",
     knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
     covariance: str = "full",
@@ -214,7 +218,7 @@ def joint(
     """Fit a joint model of repeated markers and the time to an event, by maximum likelihood.
 
     `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
-    puts in the hazard.
+    puts in the hazard. `zero_inflation` and `hurdle` are such formulas for the logit of a zero, with `zero(m)`.
 
     >>> joint("log(bili) ~ year + (year | id)", "Surv(years, status == 2) ~ age + value(bili)", pbc, "year")
     """
@@ -225,6 +229,8 @@ def joint(
         family=family,
         link=link,
         dispersion=dispersion,
+        zero_inflation=zero_inflation,
+        hurdle=hurdle,
         baseline=baseline,
         knots=knots,
         covariance=covariance,

@@ -1,13 +1,23 @@
 """`load`."""
 
 import os
+from collections.abc import Iterable
 
 from jointmix.api.glmm import GlmmFit
 from jointmix.api.joint import JointFit
+from jointmix.errors import FormulaError
+from jointmix.likelihood.families.own import OwnFamily
 from jointmix.storage import load_fit
 
 
-def load(path: str | os.PathLike[str]) -> GlmmFit | JointFit:
-    """A fit that was written by `save`. Opening one runs no code from the file."""
-    estimates, training, fingerprint = load_fit(path)
+def load(path: str | os.PathLike[str], family: OwnFamily | Iterable[OwnFamily] = ()) -> GlmmFit | JointFit:
+    """A fit that was written by `save`. Opening one runs no code from the file.
+
+    So if it was fitted with a `Family` of your own, pass that again as `family`; or several in a list.
+    """
+    given = list(family) if isinstance(family, Iterable) and not isinstance(family, str) else [family]
+    own = {one.name: one.family for one in given if isinstance(one, OwnFamily)}
+    if len(own) < len(given):
+        raise FormulaError("`family` takes a `jointmix.Family`, or a list of them with different names.")
+    estimates, training, fingerprint = load_fit(path, own)
     return (JointFit if estimates.model.transitions else GlmmFit)(estimates, training, fingerprint)

@@ -33,7 +33,7 @@ _JOINT_ONLY = (
     "association",
     "method",
 )
-_GLMM_ONLY = ("formula", "zero_inflation", "reml")
+_GLMM_ONLY = ("formula", "reml")
 
 
 @Parameter(name="*", group="Data")
@@ -73,11 +73,14 @@ class ModelOptions:
     time: str | None = None
     "The column with the visit time."
     family: Repeated = None
-    "gaussian, binomial, poisson, negative_binomial, gamma, beta, ordinal or student_t; or MARKER=FAMILY."
+    """gaussian, student_t, lognormal, gamma, tweedie, beta, binomial, beta_binomial, poisson, negative_binomial,
+    negative_binomial_1 or ordinal; or MARKER=FAMILY."""
     link: Repeated = None
-    "logit, probit or cloglog, for a binomial; or MARKER=LINK."
-    zero_inflation: str | None = None
-    "A one-sided formula for extra zeros, such as '~ 1'."
+    "Another link that the family has: probit, cloglog, log, identity or inverse; or MARKER=LINK."
+    zero_inflation: Repeated = None
+    "A one-sided formula for extra zeros, such as '~ 1'; or MARKER=FORMULA."
+    hurdle: Repeated = None
+    "A one-sided formula for whether a response is zero, such as '~ x + (1 | id)'; or MARKER=FORMULA."
     dispersion: Repeated = None
     "A one-sided formula for the log dispersion, such as '~ x + (1 | id)'; or MARKER=FORMULA."
     reml: bool | None = None

@@ -18,6 +18,8 @@ from jointmix.errors import DataError, first_few
 HEAD = 100
 #: The cells in which a doubtful mark is a decimal point: any; or any but a column like 987, 1.234.
 ANY_POINT, LIKELY_POINT = r"[^,]*", r"[^,]*\.\d+|[-+−]?\d\d?"
+#: What a laboratory writes before a limit of detection.
+MARK = r"([<>]=?|[≤≥]) ?"
 _MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _GROUPERS = "'’ \u00a0\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -108,8 +110,24 @@ def _has_two_spellings(cells: Any) -> bool:
     return len(bare) > 0 and (len(pc.unique(bare)) < len(bare) or pc.any(pc.is_in(cells, bare)).as_py())
 
 
+def _results(cells: Any, decimal: str | None, point: str) -> Any:
+    """Text that has cells like `<1,000` stays text, but must not be read later under another decimal mark."""
+    bare = pc.replace_substring_regex(cells, f"^{MARK}", "")
+    if not _any_match(bare, r".*[.,].*") or not all(_all_match(bare, _number_pattern(mark)) for mark in ".,"):
+        return cells
+    numbers = typed(bare, decimal, point)
+    if numbers.type != pa.float64():
+        return pc.replace_substring(cells, ".", ",")
+    marks = pc.replace_substring_regex(cells, r"[^<>=≤≥]", "").to_pylist()
+    return pa.array(
+        [x if x is None else f"{mark}{x!r}" for mark, x in zip(marks, numbers.to_pylist(), strict=True)]
+    )
+
+
 def _series(cells: Any, decimal: str | None, point: str) -> pd.Series:
     values = typed(cells, decimal, point)
+    if values is cells and _any_match(cells, f"{MARK}.*"):
+        return to_pandas(_results(cells, decimal, point))
     if values.type == pa.float64() and _has_two_spellings(cells):
         return pd.Series(MergedNumbers(values.to_numpy(False).copy(), values.is_null().to_numpy(False)))
     return to_pandas(values)

@@ -12,7 +12,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.diagnostics.draws import Drawn
-from jointmix.likelihood.families.family import Predictors
+from jointmix.likelihood.families.family import INFLATED, Predictors
 from jointmix.models.predictor import MEAN
 from jointmix.models.submodel import Submodel
 
@@ -44,7 +44,7 @@ class _Counts(NamedTuple):
             pairs = 1 - ones / np.maximum(at.size, 1)
             return cls(mean, mean * (1 - share), 1 - 2 * share, pairs, ones, ones)
         mean = np.exp(at.main)
-        if not submodel.family.zero_inflated:
+        if not submodel.family.zeros:
             return cls(mean, mean, ones, ones, ones, ones)
         posterior = np.where(values[:, None] > 0, 1.0, special.expit(-at.auxiliary[-1] - mean))
         return cls(mean, mean, ones, ones, special.expit(-at.auxiliary[-1]) * ones, posterior)
@@ -134,5 +134,8 @@ def has_fixed_spread(submodel: Submodel) -> bool:
 
 def excesses(drawn: Drawn, frequency: bool) -> Iterator[Excess]:
     for index, submodel in enumerate(drawn.model.submodels):
-        if has_fixed_spread(submodel):
+        family = submodel.family
+        # The cumulants are those of a Poisson or a binomial, or of a Poisson with extra zeros.
+        known = not family.signature and family.zeros in ("", INFLATED * (not family.has_trials))
+        if known and has_fixed_spread(submodel):
             yield _excess(drawn, index, frequency)

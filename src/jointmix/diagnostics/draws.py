@@ -12,6 +12,7 @@ import numpy as np
 from jointmix.arrays import Array, group_sums
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
+from jointmix.likelihood.families.tails import ABOVE, BELOW
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import HazardRows
@@ -119,7 +120,12 @@ class Drawn:
         family = self.model.submodels[index].family
         at = at._replace(main=at.main + shift)
         upper = family.cdf(values[:, None], at)
-        return family.cdf(values[:, None] - 1, at) if family.discrete else upper, upper, at
+        if family.discrete:
+            return family.cdf(values[:, None] - 1, at), upper, at
+        sides = self.model.submodels[index].sides(self.chunk, index)[:, None]
+        # A family with no `line` has a mass at zero.
+        least = (sides == BELOW) | ((values[:, None] == 0) & (family.line is None))
+        return np.where(least, 0.0, upper), np.where(sides == ABOVE, 1.0, upper), at
 
     def hazards(self) -> Iterator[tuple[Hazard, HazardRows, Array, Array]]:
         """For each cause, its rows from entry on, with the events and expected events at each draw.

@@ -16,8 +16,8 @@ from jointmix.estimation.rungs import settle
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
+from jointmix.likelihood.families.tails import BELOW, EXACT
 from jointmix.likelihood.flat import FlatBlock
-from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.cohort import Cohort
@@ -25,7 +25,7 @@ from jointmix.models.events.course import Spells
 from jointmix.models.events.spells import observed_spells, spell_block
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN
-from jointmix.prediction.means import Scale, expected, observed_values, over_population
+from jointmix.prediction.means import EXPONENTIAL, Scale, expected, observed_values, over_population
 from jointmix.prediction.parts import Predictand
 
 RESPONSE_KINDS = ("subject", "marginal", "pearson", "quantile")
@@ -66,14 +66,14 @@ def _fitted(
     at = wanted.at_zero(natural, designs, size)
     loadings = wanted.loadings(designs, model.effects.factor(natural))
     if not model.levels or not len(records) or (kind == "marginal" and not model.transitions):
-        found = over_population(scale.mean, scale.link, at, loadings)
+        found = over_population(scale, at, loadings)
     else:
         groups = [labels.codes for labels in model.groups(chunk, index).values()]
         if kind == "marginal":
             block, scheme, state = _among_survivors(model, natural, chunk, index)
             groups = [np.arange(len(records))]
         clouds = block.row_clouds(natural, scheme, state, groups, loadings)
-        found = expected(scale.mean, scale.link, at, len(loadings), clouds)
+        found = expected(scale, at, len(loadings), clouds)
     return found.mean, at.shifted(found.shifts)
 
 
@@ -91,9 +91,10 @@ def _response_residuals(
     tables = []
     for index, (submodel, records) in enumerate(zip(model.submodels, chunk.responses, strict=True)):
         observed = observed_values(submodel, chunk, records)
+        sides = submodel.sides(chunk, index)
         if drawn is None:
             fitted, at = _fitted(model, kind, index, MEAN, natural, scheme, block, state, chunk)
-            residual = observed - fitted
+            residual = np.where(sides == EXACT, observed - fitted, np.nan)
             if kind == "pearson":
                 if submodel.spec.dispersion and submodel.spec.dispersion.random:
                     dispersion, _ = _fitted(
@@ -114,16 +115,11 @@ def _response_residuals(
             if model.transitions
             else {}
         )
-        tables.append(
-            pd.DataFrame(
-                keys | {"observed": observed, "fitted": fitted, "residual": residual}, index=records.rows
-            )
-        )
+        columns = {"observed": observed, "fitted": fitted, "residual": residual}
+        if any(one.spec.response.censoring for one in model.submodels):
+            columns["censored"] = np.array(["below", "", "above"], dtype=object)[(sides - BELOW).astype(int)]
+        tables.append(pd.DataFrame(keys | columns, index=records.rows))
     return tables
-
-
-def _rate(at: Predictors) -> Array:
-    return np.asarray(np.exp(np.minimum(at.main, LARGEST_EXPONENT)))
 
 
 def _mean_hazards(
@@ -138,7 +134,7 @@ def _mean_hazards(
         fixed, loadings = hazard.linear(rows.designs, natural)
         unit = rows.nodes.owner
         clouds = timed.row_clouds(natural, scheme, state, [unit], (loadings @ factor)[None])
-        rates = expected(_rate, "log", Predictors(fixed, rows.nodes.weight), 1, clouds).mean
+        rates = expected(EXPONENTIAL, Predictors(fixed, rows.nodes.weight), 1, clouds).mean
         yield rows.nodes.subject, rates * rows.nodes.weight * shares[unit]
 
 

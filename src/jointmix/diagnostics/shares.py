@@ -39,11 +39,11 @@ class _Averages(NamedTuple):
 
 
 def _totals(model: Model, chunk: Chunk) -> tuple[float, _Averages]:
-    values, _, by_role = model.submodels[0].observe(chunk, 0)
+    values, size, by_role = model.submodels[0].observe(chunk, 0)
     designs = by_role[MEAN]
     weights = chunk.weights[chunk.responses[0].subject]
     return float(weights.sum()), _Averages(
-        float(weights @ values),
+        float(weights @ (values / np.maximum(size, 1))),
         weights @ designs.fixed,
         weights @ by_role[ZEROS].fixed if ZEROS in by_role else np.zeros(0),
         (designs.fixed.T * weights) @ designs.fixed,
@@ -53,13 +53,19 @@ def _totals(model: Model, chunk: Chunk) -> tuple[float, _Averages]:
 
 def _link_variance(submodel: Submodel, mean: float, auxiliary: list[float]) -> float:
     """That of the noise on the link's scale, for a response with this mean and these auxiliary predictors."""
-    family = submodel.family
     at = Predictors(np.log([mean]), np.ones(1), tuple(np.array([one]) for one in auxiliary))
-    if callable(family.latent_variance):
-        return family.latent_variance(mean, at)
-    variance = submodel.variance(np.array([mean]), at)
-    # Under a log link it is that of the log of a lognormal with the response's mean and variance.
-    return float((variance if family.link == "identity" else np.log1p(variance / mean**2))[0])
+    assert callable(submodel.family.latent_variance)
+    return submodel.family.latent_variance(mean, at)
+
+
+def _check_defined(submodel: Submodel) -> None:
+    family = submodel.family
+    random_zeros = submodel.spec.zero is not None and submodel.spec.zero.random
+    if family.latent_variance is None or random_zeros:
+        which = f"with this `{family.zeros}`" if family.zeros else f"for the {family.name} family"
+        raise FormulaError(
+            f"Shares of variance are not defined {which}: its noise has no one variance on the link's scale."
+        )
 
 
 def _variance_at_dispersion(
@@ -99,6 +105,7 @@ class _Variances:
     """Each is a function of the natural parameters. The data are read only if one needs them."""
 
     def __init__(self, model: Model, study: Callable[[], Study]) -> None:
+        _check_defined(model.submodels[0])
         self._model = model
         self._study = study
 
@@ -128,8 +135,8 @@ class _Variances:
         family = submodel.family
         if isinstance(family.latent_variance, float):
             return family.latent_variance
-        # Otherwise the variance on the link's scale is the same at any mean.
-        mean = self._averages.response if family.discrete or family.latent_variance else 1.0
+        # For those families the variance on the link's scale is the same at any mean.
+        mean = 1.0 if family.line and family.link in ("identity", "log") else self._averages.response
         others = [
             float(self._averages.zero @ natural[one.coefficients])
             if one.role == ZEROS

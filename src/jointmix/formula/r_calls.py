@@ -46,6 +46,7 @@ _SUMMARY = "It would change with the rows at hand, so write the number. To centr
 _RESIDUALS = "Structured covariances are not offered."
 #: `x` stands for the call's first argument.
 OUR_WAYS = {
+    "censored": "It goes around the whole left side, as in `censored(log(y), lower=log(50))`.",
     **dict.fromkeys(("s", "te", "ps", "pspline", "cr"), _SPLINE),
     **dict.fromkeys(("mean", "median", "sd", "var", "quantile"), _SUMMARY),
     **dict.fromkeys(("ar1", "cs", "toep", "ou"), _RESIDUALS),

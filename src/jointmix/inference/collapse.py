@@ -29,7 +29,7 @@ def _log_variances(model: Model, index: int, natural: Array, chunk: Chunk) -> Ar
     designs = submodel.observe(chunk, index).designs
     log_dispersions = designs[DISPERSION].fixed @ natural[submodel.predictors[DISPERSION].coefficients]
     # An SD falls with the noise, and a shape or a precision rises.
-    quiet, noisy = (submodel.family.start(sd)[0] for sd in (0.01, 1.0))
+    quiet, noisy = (submodel.family.start(sd, 1.0)[0] for sd in (0.01, 1.0))
     return np.asarray(log_dispersions * (2 if quiet < noisy else -1))
 
 

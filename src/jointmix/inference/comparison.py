@@ -71,6 +71,13 @@ class Compared(NamedTuple):
     def n_discrete(self) -> int:
         return sum(one.family.discrete for one in self.estimates.model.submodels)
 
+    @property
+    def zeros(self) -> set[str]:
+        """How its continuous families treat a zero: with a `density`, or with a `mass`."""
+        families = [one.family for one in self.estimates.model.submodels if not one.family.discrete]
+        at_zero = [one for one in families if one.supports(np.zeros(1), np.ones(1))[0]]
+        return {"mass" if one.line is None else "density" for one in at_zero}
+
 
 def _check_comparable(fits: Sequence[Compared]) -> None:
     if len(fits) < 2:
@@ -93,7 +100,7 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
                 "responses, events or weights differ. Missing covariates often cause this; "
                 "fit both to the rows that are complete for both."
             )
-        if fit.n_discrete != first.n_discrete:
+        if fit.n_discrete != first.n_discrete or fit.zeros ^ first.zeros == {"mass", "density"}:
             raise FormulaError(
                 f"One of {first.name} and {fit.name} gives a response a probability and the other a density, "
                 "so neither their likelihoods nor their AIC can be compared."

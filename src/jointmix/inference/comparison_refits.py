@@ -1,11 +1,12 @@
 """Refits that a comparison needs: from another start, under another rule, and to simulated responses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from jointmix.arrays import Array, bounds_of
+from jointmix.data.columns import take
 from jointmix.errors import DataError, FitError
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.laplace_fitting import fit_laplace
@@ -16,7 +17,7 @@ from jointmix.models.chunks import Chunk
 from jointmix.models.estimates import Estimates
 from jointmix.models.fitting import finish, fit_model
 from jointmix.models.model import Model
-from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.models.response import CODED, CODED_SIDE, CODED_SIZE
 from jointmix.simulation.chunks import simulate_chunk
 
 # Simulation stops once this many statistics have reached the observed one.
@@ -66,11 +67,11 @@ def refitted_by_laplace(training: Training) -> Estimates:
     return _at(estimates, fit_laplace(training.objective_at_once, training.request, estimates.working, None))
 
 
-def _with_responses(chunks: Sequence[Chunk], values: Array, sizes: Array) -> list[Chunk]:
+def _with_responses(chunks: Sequence[Chunk], coded: Mapping[str, Array]) -> list[Chunk]:
     bounds = bounds_of(np.array([len(chunk.responses[0]) for chunk in chunks]))
     changed = []
     for chunk, start, end in zip(chunks, bounds, bounds[1:], strict=False):
-        columns = {**chunk.responses[0].columns, CODED: values[start:end], CODED_SIZE: sizes[start:end]}
+        columns = {**chunk.responses[0].columns, **take(coded, slice(start, end))}
         changed.append(replace(chunk, responses=(replace(chunk.responses[0], columns=columns),)))
     return changed
 
@@ -84,11 +85,11 @@ def _simulated_statistic(small: Training, large: Training, source: Array, seed: 
         simulate_chunk(model, natural, chunk, (*seed, index))
         for index, chunk in enumerate(pool.get(small.study.chunks))
     ]
-    values, sizes = (
-        np.concatenate([np.asarray(chunk.responses[0].columns[name]) for chunk in drawn])[source]
-        for name in (CODED, CODED_SIZE)
-    )
-    same = _with_responses(large.study.pool.get(large.study.chunks), values, sizes)
+    coded = {
+        name: np.concatenate([np.asarray(chunk.responses[0].columns[name]) for chunk in drawn])[source]
+        for name in (CODED, CODED_SIZE, CODED_SIDE)
+    }
+    same = _with_responses(large.study.pool.get(large.study.chunks), coded)
     try:
         return 2 * (_fresh_llf(large, same) - _fresh_llf(small, drawn))
     except (DataError, FitError, np.linalg.LinAlgError):

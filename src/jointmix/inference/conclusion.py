@@ -20,6 +20,7 @@ from jointmix.inference.linear_changes import linear_changes
 from jointmix.inference.sandwich import sandwich
 from jointmix.inference.shortfall import changes_and_shortfall, has_ample_groups
 from jointmix.inference.training import Training
+from jointmix.inference.validity import tail_warnings
 from jointmix.integration.ladder import Request
 from jointmix.models.chunks import Study
 from jointmix.models.estimates import Estimates
@@ -210,6 +211,8 @@ def conclude(
     estimates = estimates_of(model, solution, loaded.study, counts)
     reported = Reported.of(estimates)
     _review(estimates, reported, solution, request)
+    for message in tail_warnings(model, estimates.natural, loaded.study):
+        warn(message, FitWarning)
     level = solution.objective.time_rung
     study, dropped, tables, positions, _ = loaded
     training = Training(estimates, study, request, level, solution.at.hessian, dropped, tables, positions)

@@ -20,29 +20,13 @@ from jointmix.inference.spreads import (
     sd_limits,
 )
 from jointmix.models.estimates import Estimates
-from jointmix.models.quantities import gradients_of, name_of
+from jointmix.models.quantities import RANGES, from_scale, gradients_of, name_of, to_scale
 
 # A quantity that moves by more than this share along a flat direction is not determined.
 _ALONG_FLAT = 0.02
 # Nor is one whose variance those directions would raise by this share, however little it moves along them.
 _FLAT_VARIANCE = 0.1
 _CERTAIN = 1 - 1e-6
-
-
-def to_scale(values: Array, scales: Array) -> tuple[Array, Array]:
-    """The values on the scales on which their intervals are symmetric, and the slopes of those maps."""
-    kinds = [scales == "log", scales == "fisher", scales == "square"]
-    with np.errstate(all="ignore"):
-        return (
-            np.select(kinds, [np.log(values), np.arctanh(values), values**2], values),
-            np.select(kinds, [1 / values, 1 / (1 - values**2), 2 * values], 1.0),
-        )
-
-
-def from_scale(values: Array, scales: Array) -> Array:
-    kinds = [scales == "log", scales == "fisher", scales == "square"]
-    with np.errstate(all="ignore"):
-        return np.select(kinds, [np.exp(values), np.tanh(values), np.sqrt(values)], values)
 
 
 def along_flat(gradients: Array, flat: Array) -> Array:
@@ -116,7 +100,7 @@ class Reported(NamedTuple):
     @property
     def are_dispersions(self) -> Array:
         """Which are a family's own parameters, and not coefficients of a formula for one."""
-        return np.asarray((np.array(self.parts) == "dispersion") & (self.scales == "log"))
+        return np.asarray((np.array(self.parts) == "dispersion") & np.isin(self.scales, list(RANGES)))
 
     def find(self, wanted: str | Sequence[str]) -> Array:
         """Positions by name or bare term. A factor or spline, as `C(period)`, stands for all its columns."""

@@ -8,6 +8,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.inference.covariances import CovarianceMap, covariance_map, rank_of
 from jointmix.inference.forms import Form, paired, paired_submodels
+from jointmix.likelihood.families.family import INFLATED
 from jointmix.likelihood.parameters import ONE, ZERO
 from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.estimates import Estimates
@@ -114,7 +115,10 @@ def _coefficient_map(
             targets = np.column_stack([difference, own.design[:, used]])
             sources = np.append(ONE, own.indices[used])
         elif place.kind != "hazard":
-            limit = -_NEARLY_INFINITE if place.kind == ZEROS else _NEARLY_INFINITE
+            simpler = large.submodels[place.owner].family.limit
+            limit = (
+                _NEARLY_INFINITE if place.kind != ZEROS and simpler and simpler.grows else -_NEARLY_INFINITE
+            )
             targets = limit - wide.offset[:, None]
             sources = np.array([ONE])
         else:
@@ -150,7 +154,8 @@ def same_kind(smaller: Estimates, larger: Estimates) -> bool:
     return all(
         mine.name in (theirs.name, theirs.limit and theirs.limit.family)
         and mine.link == theirs.link
-        and mine.zero_inflated <= theirs.zero_inflated
+        and mine.signature == theirs.signature
+        and (mine.zeros == theirs.zeros or (not mine.zeros and theirs.zeros == INFLATED))
         for mine, theirs in families
     )
 
@@ -196,7 +201,7 @@ def embed(small: Form, large: Form) -> Embedding | None:
     if coefficients is None or (covariance := covariance_map(small, large)) is None:
         return None
     n_limits = sum(
-        (one.family.name != other.family.name) + (one.family.zero_inflated != other.family.zero_inflated)
+        (one.family.name != other.family.name) + (one.family.zeros != other.family.zeros)
         for one, other in _submodel_pairs(small.model, large.model)
     )
     return Embedding(

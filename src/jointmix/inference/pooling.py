@@ -7,8 +7,11 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.errors import DataError, FitWarning, FormulaError, first_few, warn
-from jointmix.inference.estimates import Reported, from_scale, to_scale
+from jointmix.inference.estimates import Reported
 from jointmix.inference.rubin import combine
+from jointmix.models.parsing.glmm import GlmmArguments
+from jointmix.models.parsing.joint import JointArguments
+from jointmix.models.quantities import from_scale, to_scale
 
 # With a larger error on the log or Fisher scale, an estimate is too near the end of its range for that scale.
 _NEAR_THE_END = 0.5
@@ -19,8 +22,9 @@ def _features(fit: Reported) -> Iterator[tuple[str, Any, str]]:
     """What fits must share for their coefficients to mean the same: its name, its value and a remedy."""
     model = fit.estimates.model
     yield "the kind of model", "joint" if model.transitions else "glmm", ""
-    for name, value in model.spec.written.items():
-        yield f"`{name}`", _plain(value), ""
+    # A fit that was saved before an argument existed does not list it.
+    for name in dict.fromkeys([*vars(JointArguments("", "", "")), *vars(GlmmArguments(""))]):
+        yield f"`{name}`", _plain(model.spec.written.get(name)), ""
     hazards = model.hazards
     for states in [*(one.states for one in model.submodels), *(one.states for one in hazards)]:
         for label, state in sorted(states.items()):

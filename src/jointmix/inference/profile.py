@@ -22,7 +22,7 @@ from jointmix.inference.freedom import critical_value
 from jointmix.inference.refits import Refitter
 from jointmix.inference.training import Training
 from jointmix.models.model import Model
-from jointmix.models.quantities import gradients_of
+from jointmix.models.quantities import RANGES, gradients_of
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,6 @@ _CLOSE = 2e-3
 # A rise of less than this may be the error of the rule.
 _HIGHER, _MOST_RISES = 0.02, 5
 _EXTREME = 1 - 1e-6
-_RANGES = {"log": (0.0, np.inf), "fisher": (-1.0, 1.0)}
 
 
 class ProfilePoint(NamedTuple):
@@ -64,8 +63,8 @@ class Profiler:
         self._top = top
         self.root = float(np.sqrt(2 * (top - start.value)))
         self.estimate, gradient = self._value_and_gradient(start.working)
-        self.range = _RANGES.get(reported.scales[index], (-np.inf, np.inf))
-        self._curved = reported.scales[index] in _RANGES or reported.parts[index] == "baseline"
+        self.range = RANGES.get(reported.scales[index], (-np.inf, np.inf))
+        self._curved = reported.scales[index] in RANGES or reported.parts[index] == "baseline"
         # At a correlation of ±1 the delta method gives nothing.
         extreme = reported.scales[index] == "fisher" and abs(self.estimate) > _EXTREME
         self.error = max(float(np.sqrt(gradient @ Curvature.of(start).inverse() @ gradient)), 0.05 * extreme)

@@ -18,6 +18,7 @@ from jointmix.inference.functions import is_text, read_matrix
 from jointmix.inference.hypotheses import Hypothesis, observed_root, type_2, type_3, unit_rows
 from jointmix.inference.rubin import pooled_test
 from jointmix.inference.terms import FixedTerms, ModelTerm, predictors_of
+from jointmix.models.quantities import RANGES
 
 _COLUMNS = pd.Index(FTest._fields)
 _REDUNDANT = 1e-10
@@ -105,7 +106,7 @@ def _of_name(reported: Reported, terms: list[tuple[ModelTerm, FixedTerms]], text
 
 def _of_matrix(reported: Reported, matrix: Any) -> Hypothesis:
     weights = read_matrix(reported, matrix)[1]
-    refused = reported.aliased | np.isin(reported.scales, ("log", "fisher"))
+    refused = reported.aliased | np.isin(reported.scales, list(RANGES))
     _check_testable(reported, np.flatnonzero(weights.any(axis=0) & refused))
     return Hypothesis(weights)
 

@@ -39,7 +39,9 @@ def _fingerprint(model: Model, chunk: Any) -> int:
         values = response.evaluate(
             records.columns, model.submodels[index].states, chunk.whose(records.subject)
         )
-        tables.append([*values, chunk.weights[records.subject]])
+        # A side tells a censored value from an exact one.
+        sizes = values[1] + model.submodels[index].sides(chunk, index)
+        tables.append([values[0], sizes, chunk.weights[records.subject]])
     if model.transitions:
         entry, left, exit, cause = chunk.outcomes
         tables.append([entry, left, exit, cause >= 0, chunk.weights])

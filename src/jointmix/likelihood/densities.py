@@ -11,7 +11,7 @@ import numpy as np
 from jointmix.arrays import Array, Indices
 from jointmix.integration.adaptation import Stencil, stencil
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.kernels.compiling import PREDICTOR
+from jointmix.likelihood.kernels.families import PREDICTOR
 from jointmix.likelihood.kernels.lanes import aligned, padded
 from jointmix.likelihood.kernels.layout import LOG_DENSITY, Layout, evaluate_rows
 from jointmix.likelihood.rows import loadings_of

@@ -60,6 +60,7 @@ class FlatBlock(Block):
     """Without a mixture, each contribution is one unit.
 
     The first `n_pinned` effects belong to the levels of a `NestedBlock`, which takes this one `given` them.
+    If the rows of one response were split into several sets, `in_one_set` builds them again without that.
     """
 
     def __init__(
@@ -70,11 +71,13 @@ class FlatBlock(Block):
         generic: Array,
         mixture: Mixture | None = None,
         n_pinned: int = 0,
+        in_one_set: Callable[[], "FlatBlock"] | None = None,
     ) -> None:
         self.rows = Rows(row_sets, n_effects)
         self.contributions = contributions
         self.n_pinned = n_pinned
         self._mixture = mixture
+        self._in_one_set = in_one_set
         self._n_free = n_effects - n_pinned
         spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]
         self.log_sd_totals = self.rows.log_sd_totals(spans)
@@ -189,6 +192,12 @@ class FlatBlock(Block):
         )
         weights = np.repeat(state.weights, np.diff(self.rows.spans[:, 0])[:, 0])
         return from_elements(self.rows, point, in_log_sd(self.rows, columns, weights), len(cov))
+
+    def with_one_mode(self, state: BlockState) -> tuple[Block, BlockState]:
+        if self._in_one_set is None:
+            return self, state
+        block = self._in_one_set()
+        return block, block.start(state.weights)
 
     def at_mode(self, natural: Array, state: BlockState) -> AtMode:
         units = self._placed(natural, Scheme(), state.guesses).units

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from jointmix.arrays import Array, Indices
-from jointmix.likelihood.families.family import RowKernel
+from jointmix.arrays import Array, Indices, Mask, bounds_of
 from jointmix.likelihood.parameters import ONE
 
 #: The predictors of a Gaussian row.
@@ -33,8 +32,8 @@ class Addend(NamedTuple):
 class RowSet:
     """Rows of one family. `spans` has each unit's first and end row; units may share rows."""
 
-    #: None for Gaussian rows that are integrated in closed form, whose log SD must not be random.
-    kernel: RowKernel | None
+    #: The text of the row kernel. None for Gaussian rows in closed form, whose log SD must not be random.
+    kernel: str | None
     response: Array
     size: Array
     addends: Sequence[Addend]
@@ -61,6 +60,9 @@ class RowSet:
             one._replace(parameters=one.parameters[:, order]) if one.random else one for one in self.addends
         ]
         return replace(self, addends=addends)
+
+    def where(self, kept: Mask) -> "RowSet":
+        return replace(self.reordered(np.flatnonzero(kept)), spans=bounds_of(kept)[self.spans])
 
     def reordered(self, order: Indices) -> "RowSet":
         addends = [one._replace(design=one.design[order]) for one in self.addends]

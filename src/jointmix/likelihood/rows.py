@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, Indices
-from jointmix.likelihood.kernels.compiling import PREDICTOR, RESPONSE, SIZE, address_of
+from jointmix.likelihood.kernels.families import PREDICTOR, RESPONSE, SIZE, address_of
 from jointmix.likelihood.kernels.layout import COLUMNS, ELEMENT, SET, Layout
 from jointmix.likelihood.parameters import ONE, ZERO, Point
 from jointmix.likelihood.row_sets import LOG_SD, MEAN, Addend, RowSet

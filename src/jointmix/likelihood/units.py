@@ -8,8 +8,8 @@ from jointmix.arrays import Array, Indices, expand
 from jointmix.integration.rules import Rule
 from jointmix.interrupts import check_stop
 from jointmix.likelihood.families.family import n_channels
-from jointmix.likelihood.kernels.compiling import PREDICTOR, RESPONSE
 from jointmix.likelihood.kernels.directions import rotate_frames
+from jointmix.likelihood.kernels.families import PREDICTOR, RESPONSE
 from jointmix.likelihood.kernels.gaussian import (
     add_gaussian_curvature,
     add_hidden_directions,

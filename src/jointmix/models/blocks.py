@@ -20,6 +20,7 @@ from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.spells import follow_up_block, response_rows
 from jointmix.models.model import Model
+from jointmix.models.response_rows import split_rows, splits, whole_rows
 
 # With more effects than this down a chain of nested factors, a row would need millions of nodes.
 _MOST_NESTED = 6
@@ -51,13 +52,20 @@ def _flat_block(model: Model, chunk: Chunk) -> FlatBlock:
     everyone = np.arange(len(chunk.ids))
     row_sets, constants = response_rows(model, chunk, everyone, np.ones(len(everyone), dtype=bool))
     contributions = Contributions.one_each(constants)
-    return FlatBlock(row_sets, len(model.effects.names), contributions, model.parameters.generic())
+    in_one_set = partial(_unsplit_block, model, chunk) if splits(model.submodels[0]) else None
+    n_effects = len(model.effects.names)
+    return FlatBlock(row_sets, n_effects, contributions, model.parameters.generic(), in_one_set=in_one_set)
+
+
+def _unsplit_block(model: Model, chunk: Chunk) -> FlatBlock:
+    rows, contributions = _all_rows(model, chunk, chunk.responses[0].spans)
+    return FlatBlock([rows], len(model.effects.names), contributions, model.parameters.generic())
 
 
 def _all_rows(model: Model, chunk: Chunk, spans: Indices) -> tuple[RowSet, Contributions]:
     """Of a model with one submodel; and a contribution for each outermost group."""
     (submodel,) = model.submodels
-    rows, constants = submodel.rows(chunk, 0, model.effects.indices, spans)
+    rows, constants = whole_rows(submodel, chunk, 0, model.effects.indices, spans)
     return rows, Contributions.one_each(constants)
 
 
@@ -81,7 +89,7 @@ def _nested_block(model: Model, chunk: Chunk) -> NestedBlock:
     rows, contributions = _all_rows(model, chunk, np.column_stack([bounds[:-1], bounds[1:]]))
     outermost_first = np.concatenate([level.effects for level in model.levels])
     inner = FlatBlock(
-        [rows.with_effects(outermost_first)],
+        split_rows(model.submodels[0], rows.with_effects(outermost_first)),
         len(outermost_first),
         Contributions.one_each(np.zeros(n_leaves)),
         model.parameters.generic(),

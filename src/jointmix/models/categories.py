@@ -18,6 +18,7 @@ class Ordered:
     def __init__(self, labels: Sequence[Any], thresholds: Thresholds, slots: Slots) -> None:
         self.labels = labels
         self._thresholds = thresholds
+        self.link = thresholds.link_of_above
         #: The thresholds' places among the natural parameters.
         self.indices = slots.take(len(labels) - 1)
 

@@ -7,6 +7,7 @@ import numpy as np
 from jointmix.arrays import added
 from jointmix.data.dropped import count_in_words
 from jointmix.errors import DataError
+from jointmix.likelihood.families.tails import ABOVE, BELOW
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.loading import Loaded
@@ -28,6 +29,11 @@ def _count_rows(model: Model, chunk: Chunk) -> dict[str, Any]:
     }
 
 
+def _count_censored(model: Model, chunk: Chunk) -> dict[str, Any]:
+    sides = [submodel.sides(chunk, index) for index, submodel in enumerate(model.submodels)]
+    return {"censored": np.array([[(own == side).sum() for side in (BELOW, ABOVE)] for own in sides])}
+
+
 def _count_events(model: Model, cohort: Cohort) -> dict[str, Any]:
     entry, left, exit, cause = cohort.outcomes
     return {
@@ -40,7 +46,8 @@ def _count_events(model: Model, cohort: Cohort) -> dict[str, Any]:
 def count_study(model: Model, loaded: Loaded) -> dict[str, Any]:
     """Plain numbers; lists by submodel and by cause; and the groups of each level."""
     counts: dict[str, Any] = {}
-    for count in (_count_rows, _count_events) if model.transitions else (_count_rows,):
+    censored = any(one.spec.response.censoring for one in model.submodels)
+    for count in [_count_rows, *[_count_censored] * censored, *[_count_events] * bool(model.transitions)]:
         parts = loaded.study.run(count, model)
         totals = added([list(part.values()) for part in parts])
         counts |= {name: np.asarray(total).tolist() for name, total in zip(parts[0], totals, strict=True)}

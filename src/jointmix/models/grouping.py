@@ -92,10 +92,11 @@ def read_chunk(
 ) -> tuple[Chunk, tuple[Nesting, list[Dropped]]]:
     """With crossed factors nothing is independent, so the whole table is one subject."""
     submodel = spec.submodels[0]
-    check_text([*submodel.response.parts, *submodel.factors], [table])
-    columns = {key: table.column(key) for key in submodel.response.expression.variables | submodel.variables}
+    check_text([*submodel.response.plain_parts, *submodel.factors], [table])
+    columns = submodel.response.read(table) | {key: table.column(key) for key in submodel.variables}
+    needed = {key: columns[key] for key in submodel.response.expression.variables | submodel.variables}
     groups = read_groups(spec, table)
-    kept, dropped = _complete_rows(spec, table, columns, groups)
+    kept, dropped = _complete_rows(spec, table, needed, groups)
     rows = np.flatnonzero(kept)
     groups = {name: labels[rows].compact() if dropped else labels for name, labels in groups.items()}
     nesting = nesting or _nesting(groups)

@@ -110,6 +110,8 @@ class Model:
         self.dependencies: Mapping[str, Array] = {}
         #: By the key of a dispersion with a formula: the mean of each of its columns, and of its offset.
         self.centres: Mapping[str, Array] = {}
+        #: By the key of a mean that has units, if no dispersion shows them: the size of a large change in it.
+        self.units: Mapping[str, float] = {}
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -212,25 +214,30 @@ class Model:
     def with_starting_values(self, study: Study) -> tuple[Self, list[Start]]:
         """The submodels and the random effects get working parameters, the first fixed effects first."""
         starts = [start_of(submodel, index, study) for index, submodel in enumerate(self.submodels)]
-        own = [(one, start) for start in starts for one in start.predictors.values()]
+        own = [one for start in starts for one in start.predictors.values()]
         scaling = self.effects.scaling(
-            [triangle for one, _ in own for triangle in one.triangles],
-            [start.n_rows for one, start in own for _ in one.triangles],
+            [triangle for one in own for triangle in one.triangles],
+            [one.n_rows for one in own for _ in one.triangles],
         )
         effects = self.effects.group(scaling * self._per_effect([start.unit for start in starts]))
         with_formula = {
             predictor: one
-            for predictor, (one, _) in zip(self.predictors, own, strict=True)
+            for predictor, one in zip(self.predictors, own, strict=True)
             if predictor.spec.parameter is None
         }
         return self.changed(
-            parameters=self.parameters.freeing([*(one.group for one, _ in own), effects]),
+            parameters=self.parameters.freeing([*(one.group for one in own), effects]),
             effect_scaling=scaling,
             dependencies={predictor.key: one.dependencies for predictor, one in with_formula.items()},
             centres={
                 predictor.key: one.centre
                 for predictor, one in with_formula.items()
                 if predictor.role == DISPERSION
+            },
+            units={
+                start.submodel.mean.key: start.unit
+                for start in starts
+                if start.submodel.family.has_units and not start.submodel.family.has_noise_scale
             },
         ), starts
 
@@ -242,7 +249,9 @@ class Model:
 
     def noise_unit(self, submodel: Submodel, natural: Array) -> float:
         """What a random effect on its mean is small next to."""
-        return self.typical_dispersion(submodel, natural) if submodel.family.link == "identity" else 1.0
+        if submodel.family.has_noise_scale:
+            return self.typical_dispersion(submodel, natural)
+        return self.units.get(submodel.mean.key, 1.0)
 
     def _noise_units(self, natural: Array) -> Array:
         return self._per_effect([self.noise_unit(submodel, natural) for submodel in self.submodels])

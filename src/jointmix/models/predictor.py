@@ -14,7 +14,7 @@ from jointmix.formula.functions import FactorState
 from jointmix.formula.parse import Formula, Product
 from jointmix.likelihood.parameters import ONE, ZERO, Slots, values_at
 from jointmix.likelihood.row_sets import Addend
-from jointmix.models.quantities import Quantity, exponential, linear
+from jointmix.models.quantities import Quantity, bounded, linear
 
 #: Roles. A further parameter of a family, such as Student's `df`, has its own name as its role.
 MEAN = "mean"
@@ -33,8 +33,9 @@ class PredictorSpec:
     #: Its coefficients are reported under `part`, each after the `prefix`.
     part: str
     prefix: str = ""
-    #: If the user gave no formula, it is the log of one parameter, which is reported under this name.
+    #: If the user gave no formula, it is one parameter on this `scale`, which is reported under this name.
     parameter: str | None = None
+    scale: str = "log"
 
     @property
     def key(self) -> str:
@@ -130,7 +131,9 @@ class Predictor:
     def quantities(self, natural: Array) -> Iterator[Quantity]:
         spec = self.spec
         if spec.parameter is not None:
-            return exponential(spec.part, [spec.prefix + spec.parameter], self.coefficients, natural)
+            return iter(
+                [bounded(spec.part, spec.prefix + spec.parameter, self.coefficients, natural, spec.scale)]
+            )
         free = self.coefficients != ZERO
         terms = [spec.prefix + name for name, shown in zip(self.fixed.names, free, strict=True) if shown]
         return linear(spec.part, terms, self.coefficients[free], natural)

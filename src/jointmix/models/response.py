@@ -6,18 +6,21 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Columns, Labels, are_coded, as_labels, decoded
+from jointmix.data.columns import Column, Columns, Labels, are_coded, as_labels, decoded
+from jointmix.data.table import Table
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.design import Sample, Whose, evaluate_numbers, learn
 from jointmix.formula.expression import Expression, as_factor
 from jointmix.formula.functions import WHOLE_TERMS, FactorState
 from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family
+from jointmix.models.censoring import Censoring
 
 _MOST_CATEGORIES = 100
 #: Columns that hold a response already coded, as a simulation makes it.
 CODED = "= response"
 CODED_SIZE = "= size"
+CODED_SIDE = "= side"
 
 
 class Response:
@@ -26,18 +29,36 @@ class Response:
     def __init__(self, formula: Formula, family: Family) -> None:
         if formula.response is None or not formula.response.variables:
             raise FormulaError(f"The formula `{formula.text}` needs a response column on the left of `~`.")
-        self.expression = formula.response
+        written = formula.response
+        self.censoring = Censoring(written, formula.variables) if written.operation == "censored" else None
+        #: What was measured, inside any `censored()`.
+        self.expression = self.censoring.measured if self.censoring else written
         self.family = family
         self.label = self.expression.label
         self.counted = self.expression.operation == "cbind"
         self.parts: Sequence[Expression] = self.expression.arguments if self.counted else [self.expression]
+        #: Those whose text columns must not be numbers in disguise.
+        self.plain_parts = list(self.censoring.limits.values()) if self.censoring else self.parts
+        if self.censoring:
+            self.parts = [*self.parts, *self.plain_parts]
         self.key = f"response {self.label}"
+
+    def read(self, table: Table) -> dict[str, Column]:
+        """Its typed columns. A row has a response if none of the `expression`'s is missing."""
+        if self.censoring:
+            return self.censoring.read(table)
+        return {name: table.column(name) for name in self.expression.variables}
 
     def check(self) -> None:
         """For a new formula. A saved model keeps whatever was allowed when it was fitted."""
         if self.counted and (not self.family.has_trials or len(self.parts) != 2):
             raise FormulaError(
                 f"`{self.label}` must be `cbind(successes, failures)`, with family='binomial'."
+            )
+        if self.censoring and self.family.line is None:
+            which = f"has `{self.family.zeros}`" if self.family.zeros else f"is {self.family.name}"
+            raise FormulaError(
+                f"`censored()` needs a continuous family with no mass at zero, but `{self.label}` {which}."
             )
         for part in self.parts:
             part.check_functions()
@@ -107,7 +128,9 @@ class Response:
             values = as_factor(self.expression).evaluate(columns, coded).codes.astype(float)
             return values, np.full(len(values), len(levels) - 1.0)
         values, *failures = (
-            evaluate_numbers(part, columns, states, whose).astype(float) for part in self.parts
+            [self.censoring.evaluate(columns, states, whose).values]
+            if self.censoring
+            else (evaluate_numbers(part, columns, states, whose).astype(float) for part in self.parts)
         )
         size = values + failures[0] if failures else np.ones(len(values))
         bad = ~self.family.supports(values, size)
@@ -115,6 +138,18 @@ class Response:
             raise DataError(
                 f"A {self.family.name} response must be {self.family.support}, but `{self.label}` is "
                 f"{first_few((f'{value:g}' for value in values[bad]), 3)} for {whose(bad)}. "
-                "Correct the data or choose another family."
+                f"Correct the data or choose another family.{self._for_zeros(values[bad])}"
             )
         return values, size
+
+    def _for_zeros(self, unsupported: Array) -> str:
+        if self.family.line is None or self.censoring or unsupported.any():
+            return ""
+        return " For true zeros add `hurdle`; for values below a limit, write `censored(y, lower=)`."
+
+    def sides(self, columns: Columns, states: dict[str, FactorState], whose: Whose) -> Array:
+        """For a censored response: on which side of each value the true one lies."""
+        assert self.censoring is not None
+        if CODED in columns:
+            return np.asarray(columns[CODED_SIDE])
+        return self.censoring.evaluate(columns, states, whose).sides

@@ -12,7 +12,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.errors import DataError
 from jointmix.likelihood.sketch import Sketch
-from jointmix.models.chunks import Chunk, Study
+from jointmix.models.chunks import Chunk
 from jointmix.models.determined import check_residual_variation
 from jointmix.models.favourites import favourites, has_odd_groups
 from jointmix.models.least_squares import Start
@@ -100,19 +100,16 @@ class _Move(NamedTuple):
         return working
 
 
-def _moves(model: Model, index: int, start: Start, study: Study, restricted: bool) -> list[list[_Move]]:
+def _moves(model: Model, index: int, start: Start, restricted: bool) -> list[list[_Move]]:
     """By grouping factor, the most promising first."""
     submodel = model.submodels[index]
+    study = start.study
     size = max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
     # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
-    exact = (
-        len(by_factor) == len(model.submodels) == 1
-        and submodel.family.closed_form
-        and not submodel.spec.dispersion
-    )
+    exact = len(by_factor) == len(model.submodels) == 1 and submodel.linear and not submodel.spec.dispersion
     # With several factors the variances are worked on again before the fit.
-    rough = len(by_factor) > 1 and submodel.family.closed_form
+    rough = len(by_factor) > 1 and submodel.linear
     moves = []
     has_noise = False
     for parts in by_factor:
@@ -152,26 +149,22 @@ def _with_variance(model: Model, predictor: Predictor, variance: float, working:
     return working
 
 
-def _uneven_starts(
-    model: Model, index: int, starts: Sequence[Start], study: Study, first: Array
-) -> Iterator[Array]:
+def _uneven_starts(model: Model, index: int, starts: Sequence[Start], first: Array) -> Iterator[Array]:
     """Changes to the `first` start, in which the dispersion explains what the mean does there."""
     start = starts[index]
     place = _first_working(starts, index)
-    for favourite in favourites(model, index, start, study):
+    for favourite in favourites(model, index, start, start.study):
         working = first.copy()
         own = np.concatenate(favourite)
         working[place : place + len(own)] = own
         yield working
-    if has_odd_groups(model, index, start, study):
+    if has_odd_groups(model, index, start, start.study):
         uneven = _with_variance(model, start.submodel.predictors[DISPERSION], _UNEVEN, first)
         yield uneven
         yield _with_variance(model, start.submodel.mean, 1 / _AMPLE, uneven)
 
 
-def starting_points(
-    model: Model, starts: Sequence[Start], study: Study, restricted: bool = False
-) -> list[Array]:
+def starting_points(model: Model, starts: Sequence[Start], restricted: bool = False) -> list[Array]:
     """Working parameters, the most promising first."""
 
     def after(moves: Iterable[_Move], working: Array) -> Array:
@@ -183,7 +176,7 @@ def starting_points(
     others = []
     choices = []
     for index, start in enumerate(starts):
-        by_factor = _moves(model, index, start, study, restricted)
+        by_factor = _moves(model, index, start, restricted)
         for moves in by_factor:
             leading.append(moves[0])
             if len(moves) > 1:
@@ -195,9 +188,7 @@ def starting_points(
         others += [[moves[end] for moves in choices] for end in (0, -1)]
     first = after(leading, np.zeros(model.parameters.n_working))
     for_dispersions = [
-        working
-        for index in range(len(starts))
-        for working in _uneven_starts(model, index, starts, study, first)
+        working for index in range(len(starts)) for working in _uneven_starts(model, index, starts, first)
     ]
     return [first, *(after(moves, first) for moves in others), *for_dispersions]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices, group_sums
+from jointmix.arrays import Array
 from jointmix.data.columns import Columns
 from jointmix.errors import FormulaError
 from jointmix.formula.design import Sample, Whose, learn
@@ -15,8 +15,8 @@ from jointmix.formula.expression import Expression
 from jointmix.formula.functions import FactorState
 from jointmix.formula.parse import Formula
 from jointmix.likelihood.families.family import Family, Predictors
+from jointmix.likelihood.families.tails import EXACT
 from jointmix.likelihood.parameters import Slots
-from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.categories import Ordered
 from jointmix.models.chunks import Chunk
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs, Predictor, PredictorSpec
@@ -72,22 +72,26 @@ class SubmodelSpec:
             if place == 0 and self.dispersion is not None:
                 found.append(PredictorSpec(DISPERSION, self.dispersion, DISPERSION, self.prefix))
             else:
-                found.append(
-                    PredictorSpec(name if place else DISPERSION, _CONSTANT, DISPERSION, self.prefix, name)
-                )
+                role = name if place else DISPERSION
+                scale = self.family.scales[place] if self.family.scales else "log"
+                found.append(PredictorSpec(role, _CONSTANT, DISPERSION, self.prefix, name, scale))
         if self.zero is not None:
             found.append(PredictorSpec(ZEROS, self.zero, ZEROS, self.prefix))
         return found
 
     @property
-    def possible_roles(self) -> list[str]:
-        """Those that its family lets have a formula."""
-        return [MEAN, *[DISPERSION] * bool(self.family.dispersions)]
+    def normal(self) -> bool:
+        """Whether some of its rows, at least, are integrated in closed form."""
+        family = self.family.rest or self.family
+        return family.closed_form and not (self.dispersion and self.dispersion.random)
 
     @property
     def linear(self) -> bool:
-        """Whether its rows are integrated in closed form."""
-        return self.family.closed_form and not (self.dispersion and self.dispersion.random)
+        """Whether all are."""
+        return self.normal and not (self.zero or self.response.censoring)
+
+    def shapes_mean(self, predictor: PredictorSpec) -> bool:
+        return predictor.part != DISPERSION or self.family.mean_needs_dispersions
 
     @cached_property
     def factors(self) -> list[Expression]:
@@ -100,7 +104,7 @@ class SubmodelSpec:
     @property
     def mean_factors(self) -> list[Expression]:
         """Those that the mean of the response depends on."""
-        return [factor for one in self.predictors if one.part != DISPERSION for factor in one.factors]
+        return [factor for one in self.predictors if self.shapes_mean(one) for factor in one.factors]
 
     @property
     def mean_variables(self) -> dict[str, Expression]:
@@ -163,7 +167,7 @@ class Submodel:
     @property
     def shaping_mean(self) -> list[Predictor]:
         """The predictors that the mean of the response depends on."""
-        return [one for one in self.predictors.values() if one.spec.part != DISPERSION]
+        return [one for one in self.predictors.values() if self.spec.shapes_mean(one.spec)]
 
     def mean_designs(self, columns: Columns, n_rows: int, whose: Whose, dtype: type = float) -> RowDesigns:
         return {one.role: one.designs(columns, n_rows, whose, dtype) for one in self.shaping_mean}
@@ -180,26 +184,12 @@ class Submodel:
                 chunk.observed[index] = self, observed
         return cast(Observed, observed)
 
-    def rows(self, chunk: Chunk, index: int, factor: Indices, spans: Indices) -> tuple[RowSet, Array]:
-        """Its rows, given the indices of the effects' factor; and each subject's constant."""
-        family = self.family
-        values, size, designs = self.observe(chunk, index)
-        addends = self.ordered.addends(values) if self.ordered else []
-        for place, (role, predictor) in enumerate(self.predictors.items()):
-            addends += predictor.addends(designs[role], factor, place)
-        in_own_units = family.link == "identity" and not self.linear and len(values) > 0
-        rows = RowSet(
-            None if self.linear else family.kernel,
-            values,
-            size,
-            addends,
-            spans,
-            1 + family.n_auxiliary,
-            unit=float(values.std() or 1.0) if in_own_units else 1.0,
-            peaked=family.peaked,
-        )
-        subject = chunk.responses[index].subject
-        return rows, group_sums(family.constant(values, size), subject, len(chunk.ids))
+    def sides(self, chunk: Chunk, index: int) -> Array:
+        """On which side of each of those rows' values the true one lies."""
+        records = chunk.responses[index]
+        if self.spec.response.censoring is None:
+            return np.full(len(records), EXACT)
+        return self.spec.response.sides(records.columns, self.states, chunk.whose(records.subject))
 
     def given(self, natural: Array, designs: RowDesigns, size: Array, effects: Array) -> Predictors:
         """The predictors at each row's random effects b."""
@@ -236,8 +226,9 @@ class Submodel:
         return self.family.variance(mean, at)
 
     def coefficient_quantities(self, natural: Array) -> Iterator[Quantity]:
-        for predictor in self.shaping_mean:
-            yield from predictor.quantities(natural)
+        for predictor in self.predictors.values():
+            if predictor.spec.part != DISPERSION:
+                yield from predictor.quantities(natural)
 
     def auxiliary_quantities(self, natural: Array) -> Iterator[Quantity]:
         if self.ordered:

@@ -68,14 +68,16 @@ class Belief(NamedTuple):
     def centres(self, interval: str) -> Array:
         """What the parameters' error moves, on the scale on which it is added: (centres, rows).
 
-        There is one, and for an observation also the log dispersion, if that has a formula.
+        There is one, and for an observation also the other predictors, as far as they have formulas.
         """
         if interval == "parameters":
             return self.scale.unbounded(self.mean)[None]
         if interval == "subject":
             return self.scale.unbounded(self.scale.mean(self.at))[None]
-        if self.submodel.spec.dispersion is not None:
-            return np.array([self.at.main, self.at.auxiliary[0]])
+        with_formula = [one.spec.parameter is None for one in self.submodel.auxiliary]
+        if any(with_formula):
+            others = [own * moves for own, moves in zip(self.at.auxiliary, with_formula, strict=True)]
+            return np.array([self.at.main, *others[: 1 + np.flatnonzero(with_formula)[-1]]])
         # An ordinal model's intercept is in its thresholds.
         intercept = -np.mean(self.at.auxiliary, axis=0) if self.submodel.ordered else 0
         return np.asarray(self.at.main + intercept)[None]
@@ -94,5 +96,5 @@ class Belief(NamedTuple):
         if interval == "observation":
             return observation_limits(self.submodel, self.at, self._whole_cov(slopes), confidence)
         error = np.square(slopes[0]).sum(axis=-1)
-        own = self.scale.unbounded_variance(self.at, self.variance) if interval == "subject" else 0
+        own = self.scale.unbounded_variance(self.at, self.cov) if interval == "subject" else 0
         return np.array(self.scale.band(self.centres(interval)[0], own + error, confidence))

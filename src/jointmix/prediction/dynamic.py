@@ -165,7 +165,7 @@ def _marker_columns(
             at = one.at_zero(natural, design, size)
             loadings = one.loadings(design, factor)
             by_row = row_clouds(clouds, subject, loadings)
-            yield Belief.of(one, at, expected(one.scale.mean, one.scale.link, at, len(loadings), by_row))
+            yield Belief.of(one, at, expected(one.scale, at, len(loadings), by_row))
 
     fitted = list(beliefs(estimates.natural))
     if band.interval == "subject" and wanted[0].role == DISPERSION:
@@ -183,7 +183,7 @@ def _marker_columns(
         ]
         limits = np.stack(by_marker, axis=1).reshape(2, -1, *times.shape)
     values = np.array([one.mean for one in fitted]).reshape(-1, *times.shape)
-    return _with_limits(wanted[0].role, values, limits)
+    return _with_limits(wanted[0].part, values, limits)
 
 
 def _on_batch(

@@ -84,7 +84,7 @@ def _in_population(
     model: Model, wanted: Predictand, scale: Scale, designs: RowDesigns, level: str, natural: Array
 ) -> Expected:
     loadings = wanted.loadings(designs, model.effects.factor(natural) * (level == "marginal"))
-    return over_population(scale.mean, scale.link, _at_zero(wanted, designs, natural), loadings)
+    return over_population(scale, _at_zero(wanted, designs, natural), loadings)
 
 
 def population_means(model: Model, scale: Scale, designs: RowDesigns, level: str, natural: Array) -> Array:
@@ -112,7 +112,7 @@ def _given_groups(
         for name, labels in model.groups(chunk).items()
     ]
     clouds = block.row_clouds(natural, scheme, state, groups, loadings) if len(rows.positions) else ()
-    return expected(scale.mean, scale.link, _at_zero(wanted, rows.designs, natural), len(loadings), clouds)
+    return expected(scale, _at_zero(wanted, rows.designs, natural), len(loadings), clouds)
 
 
 def _levels(model: Model, chunk: Chunk) -> dict[str, Array]:
@@ -228,7 +228,7 @@ def predict_part(
         fitted = fitted.loosened(variance_gain(estimates, lambda natural: belief(natural).variance))
     if interval == "observation":
         fitted = fitted._replace(at=fitted.at._replace(size=_trials(model, table, rows)))
-    if interval == "parameters" and not own_effects and wanted.scale.link == "identity":
+    if interval == "parameters" and not own_effects and wanted.scale.linear:
         gradients = rows.designs[MEAN].fixed @ estimates.jacobian[wanted.submodel.mean.coefficients]
         limits = mean_limits(estimates, fitted, gradients @ covariance_root(estimates), gradients, confidence)
     else:

@@ -43,7 +43,7 @@ def _has_normal_noise(belief: Belief, kind: str) -> bool:
 def _own_variance(belief: Belief, kind: str) -> Array:
     """What an interval adds to the variance of its centre."""
     if kind == "subject":
-        return belief.scale.unbounded_variance(belief.at, belief.variance)
+        return belief.scale.unbounded_variance(belief.at, belief.cov)
     noise = np.exp(2 * belief.at.auxiliary[0]) if _has_normal_noise(belief, kind) else 0
     return np.asarray(belief.variance + noise)
 

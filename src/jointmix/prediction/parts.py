@@ -1,45 +1,41 @@
-"""What a prediction is of: a response's mean, its dispersion, or its chance of an extra zero."""
+"""What a prediction is of: a response's mean, its dispersion, or either part of its model for zeros."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError, check_choice
 from jointmix.likelihood.families.family import Predictors
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Predictor
 from jointmix.models.submodel import RowDesigns, Submodel
-from jointmix.prediction.means import Scale, scale_of
+from jointmix.prediction.means import EXPONENTIAL, PROBABILITY, Scale, scale_of
 
-
-def _exponential(at: Predictors) -> Array:
-    return np.asarray(np.exp(at.main))
-
-
-def _probability(at: Predictors) -> Array:
-    return np.asarray(special.expit(at.main))
-
-
-_OWN_SCALES = {
-    DISPERSION: Scale(_exponential, "log", 0, np.inf),
-    ZEROS: Scale(_probability, "logit", 0, 1),
-}
-PARTS = (MEAN, *_OWN_SCALES)
+#: The mean of the responses that do not come from the model for zeros.
+CONDITIONAL = "conditional"
+_OWN_SCALES = {DISPERSION: EXPONENTIAL, ZEROS: PROBABILITY}
+PARTS = (MEAN, *_OWN_SCALES, CONDITIONAL)
 
 
 class Predictand(NamedTuple):
-    """One part of a submodel. For any part but the mean, its own predictor is the main and only one."""
+    """One part of a submodel. For the dispersion and the zeros, their predictor is the main and only one."""
 
     submodel: Submodel
-    role: str = MEAN
+    part: str = MEAN
     #: With an ordinal category, the mean is the probability of being above it.
     category: int | None = None
 
     @property
+    def role(self) -> str:
+        """Of its main predictor."""
+        return self.part if self.part in _OWN_SCALES else MEAN
+
+    @property
     def scale(self) -> Scale:
-        return scale_of(self.submodel, self.category) if self.role == MEAN else _OWN_SCALES[self.role]
+        if self.part == CONDITIONAL and (rest := self.submodel.family.rest):
+            return Scale.of_family(rest)
+        return _OWN_SCALES.get(self.part) or scale_of(self.submodel, self.category)
 
     def predictors(self, interval: str | None = None) -> list[Predictor]:
         """Those that it depends on, with this kind of interval."""
@@ -47,7 +43,7 @@ class Predictand(NamedTuple):
             return [self.submodel.predictors[self.role]]
         if interval == "observation":
             return list(self.submodel.predictors.values())
-        return self.submodel.shaping_mean
+        return [one for one in self.submodel.shaping_mean if self.part == MEAN or one.role != ZEROS]
 
     def at_zero(self, natural: Array, designs: RowDesigns, size: Array) -> Predictors:
         if self.role == MEAN:
@@ -65,12 +61,13 @@ class Predictand(NamedTuple):
 def predictands(submodels: Sequence[Submodel], part: str, interval: str | None) -> list[Predictand]:
     """That part of each submodel that has it."""
     check_choice("part", part, PARTS)
-    found = [Predictand(submodel, part) for submodel in submodels if part in submodel.predictors]
+    needed = ZEROS if part == CONDITIONAL else part
+    found = [Predictand(submodel, part) for submodel in submodels if needed in submodel.predictors]
     if not found and part == DISPERSION:
         families = " or ".join(dict.fromkeys(submodel.family.name for submodel in submodels))
         raise FormulaError(f"A {families} response has no dispersion to predict.")
     if not found:
-        raise FormulaError("The model has no extra zeros to predict.")
+        raise FormulaError(f"The model has no `zero_inflation` or `hurdle`, so it has no part {part!r}.")
     if part != MEAN and interval == "observation":
         raise FormulaError(
             f"Only a response has a next measurement. For the part {part!r}, `interval` is 'subject' or "

@@ -6,6 +6,7 @@ import numpy as np
 
 from jointmix.inference.estimates import Reported
 from jointmix.inference.other_maxima import rivals
+from jointmix.likelihood.families.family import INFLATED
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Predictor
@@ -30,18 +31,23 @@ def _terms(predictor: Predictor) -> list[str]:
     return [f"fixed effects for {_listed(fixed)}"] * bool(fixed) + offsets + random or ["an intercept alone"]
 
 
-def _submodel(submodel: Submodel) -> str:
-    parts = _terms(submodel.mean)
-    if ZEROS in submodel.predictors:
-        parts.append(f"extra zeros with a logit in {_listed(submodel.predictors[ZEROS].fixed.names)}")
-    words = (
-        f"{submodel.spec.response.label} was modelled as {wording.family(submodel)}, with {_listed(parts)}."
-    )
-    if submodel.spec.dispersion is None:
-        return words
-    name = submodel.family.dispersions[0]
-    terms = _listed(_terms(submodel.predictors[DISPERSION]))
-    return f"{words} The log of its {name} had {terms}."
+def _submodel(submodel: Submodel, sides: list[int]) -> str:
+    family = submodel.family
+    terms = _listed(_terms(submodel.mean))
+    sentences = [f"{submodel.spec.response.label} was modelled as {wording.family(submodel)}, with {terms}."]
+    if submodel.spec.response.censoring:
+        sentences.append(
+            f"It had {wording.censored(*sides)}; each contributed the probability of being beyond its limit."
+        )
+    if family.zeros:
+        which = "an extra zero" if family.zeros == INFLATED else "a zero"
+        sentences.append(f"The log odds of {which} had {_listed(_terms(submodel.predictors[ZEROS]))}.")
+    if submodel.spec.dispersion is not None:
+        terms = _listed(_terms(submodel.predictors[DISPERSION]))
+        sentences.append(f"The log of its {family.dispersions[0]} had {terms}.")
+    if family.valid:
+        sentences.append(f"Under that link, {family.beyond}.")
+    return " ".join(sentences)
 
 
 def _covariance(model: Model) -> list[str]:
@@ -51,12 +57,11 @@ def _covariance(model: Model) -> list[str]:
     if len(model.submodels) > 1:
         between = "correlated" if covariance == "full" else "independent"
         sentences.append(f"The random effects of different markers were {between}.")
-    roles = [(bracket.submodel, bracket.level, bracket.role == MEAN) for bracket in model.effects.brackets]
-    if any((submodel, level, True) in roles for submodel, level, is_mean in roles if not is_mean):
-        within = "independent of" if covariance == "separate" else "correlated with"
-        sentences.append(
-            f"Random effects on a dispersion were {within} the same group's effects on its mean."
-        )
+    fed = {(bracket.submodel, bracket.level, bracket.role) for bracket in model.effects.brackets}
+    for role, what in ((DISPERSION, "a dispersion"), (ZEROS, "the odds of a zero")):
+        if any((submodel, level, MEAN) in fed for submodel, level, own in fed if own == role):
+            within = "independent of" if covariance == "separate" else "correlated with"
+            sentences.append(f"Random effects on {what} were {within} the same group's effects on its mean.")
     return sentences
 
 
@@ -82,7 +87,10 @@ def _hazard(model: Model, index: int) -> str:
 
 def model_in_words(estimates: Estimates) -> list[str]:
     model = estimates.model
-    sentences = [_submodel(submodel) for submodel in model.submodels]
+    sentences = [
+        _submodel(submodel, wording.censored_counts(estimates.counts, index))
+        for index, submodel in enumerate(model.submodels)
+    ]
     sentences += _covariance(model)
     if model.transitions:
         sentences += [_hazard(model, index) for index in range(len(model.hazards))]

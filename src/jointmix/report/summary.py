@@ -182,6 +182,10 @@ def estimate_sections(model: Model, reported: Reported) -> Iterator[Section]:
     }
     headings |= {one.name: "Event" if one.name == "event" else f"Event {one.name}" for one in model.hazards}
     headings |= {part: heading for part, heading in _OTHER_PARTS.items() if part not in headings}
+    if kinds := {one.family.zeros for one in model.submodels if one.family.zeros}:
+        headings["zero"] = (
+            f"{' or '.join(sorted(wording.ZERO_PARTS[kind] for kind in kinds)).capitalize()} (logit)"
+        )
     for part, heading in headings.items():
         rows = table[table.part == part]
         if part == DISPERSION and heading == _OTHER_PARTS[DISPERSION]:
@@ -202,7 +206,7 @@ def anova_sections(reported: Reported) -> Iterator[Section]:
         yield Section("Type III tests", ["F", "df", "Denominator df", "p", *["Note"] * noted], rows)
 
 
-def _submodel_facts(submodel: Submodel, count: int) -> list[tuple[str, str]]:
+def _submodel_facts(submodel: Submodel, count: int, sides: Sequence[int]) -> list[tuple[str, str]]:
     spec = submodel.spec
     if spec.named:
         facts = [("Marker", f"{spec.formula.text} ({wording.family(submodel)}; {plural(count, 'value')})")]
@@ -211,14 +215,21 @@ def _submodel_facts(submodel: Submodel, count: int) -> list[tuple[str, str]]:
     if spec.dispersion is not None:
         facts.append(("Dispersion", f"log({submodel.family.dispersions[0]}) {spec.dispersion.text}"))
     if spec.zero is not None:
-        facts.append(("Extra zeros", spec.zero.text))
+        facts.append((wording.ZERO_PARTS[spec.family.zeros], spec.zero.text))
+    if spec.response.censoring:
+        facts.append(("Censored", wording.censored(*sides)))
     return facts
 
 
 def model_facts(estimates: Estimates) -> list[tuple[str, str]]:
     model, counts = estimates.model, estimates.counts
-    pairs = zip(model.submodels, counts["responses"], strict=True)
-    facts = [fact for submodel, count in pairs for fact in _submodel_facts(submodel, count)]
+    facts = [
+        fact
+        for index, submodel in enumerate(model.submodels)
+        for fact in _submodel_facts(
+            submodel, counts["responses"][index], wording.censored_counts(counts, index)
+        )
+    ]
     if not model.transitions:
         groups = ", ".join(f"{plural(count, 'level')} of {name}" for name, count in counts["groups"].items())
         facts.append(("Data", "; ".join(filter(None, (plural(counts["responses"][0], "row"), groups)))))

@@ -1,7 +1,11 @@
 """A fit in words: the sentences that the summary and the report share."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from jointmix.estimation.certificate import Certificate
 from jointmix.inference.other_maxima import Rival
+from jointmix.likelihood.families.family import HURDLE, INFLATED
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.submodel import Submodel
@@ -17,13 +21,19 @@ _RULES = {
 }
 
 
+_ZEROS = {"": "", INFLATED: "zero-inflated ", HURDLE: "hurdle "}
+#: What the model for zeros is of.
+ZERO_PARTS = {INFLATED: "Extra zeros", HURDLE: "Zeros"}
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def title(model: Model) -> str:
     if not model.transitions:
-        kind = "Linear" if model.submodels[0].family.closed_form else "Generalised linear"
+        family = model.submodels[0].family
+        kind = "Linear" if family.closed_form and family.linear_mean else "Generalised linear"
         method = "restricted maximum likelihood (REML)" if model.spec.reml else "maximum likelihood"
         mixed = "mixed " * bool(model.effects.names)
         spread = "location-scale " * (model.submodels[0].spec.dispersion is not None)
@@ -36,11 +46,23 @@ def title(model: Model) -> str:
 
 
 def family(submodel: Submodel) -> str:
-    words = f"{'zero-inflated ' * submodel.family.zero_inflated}{submodel.family.name.replace('_', ' ')}"
-    words += f", {'cumulative ' * bool(submodel.ordered)}{submodel.family.link} link"
+    own = submodel.family
+    words = _ZEROS[own.zeros] + "censored " * bool(submodel.spec.response.censoring)
+    if own.signature:
+        return f"{words}{own.name}, a family defined by the analyst"
+    words += f"{own.name.replace('_', ' ')}, {'cumulative ' * bool(submodel.ordered)}{own.link} link"
     if submodel.ordered:
         return f"{words}; categories {' < '.join(map(str, submodel.categories))}"
     return f"{words}; success is {submodel.categories[1]!r}" if submodel.categories else words
+
+
+def censored(n_below: int, n_above: int) -> str:
+    return f"{plural(n_below, 'value')} at or below a limit, and {n_above:,} at or above one"
+
+
+def censored_counts(counts: Mapping[str, Any], index: int) -> list[int]:
+    """Below and above. A fit with no censored response has no such counts."""
+    return list(counts["censored"][index]) if "censored" in counts else [0, 0]
 
 
 def baselines(model: Model, index: int) -> str:

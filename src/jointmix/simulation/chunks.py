@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import Array, group_bounds
+from jointmix.data.columns import Column, take
 from jointmix.data.records import Records, sorted_rows
 from jointmix.errors import DataError, first_few
 from jointmix.likelihood.posterior import pick
@@ -15,7 +16,7 @@ from jointmix.models.events.course import Course, Spells
 from jointmix.models.events.episodes import NO_EVENT, Outcomes, with_ends
 from jointmix.models.events.spells import course_of
 from jointmix.models.model import Model
-from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.models.response import CODED, CODED_SIDE, CODED_SIZE
 from jointmix.models.submodel import Submodel
 from jointmix.simulation.observing import censoring_times, last_visits, recorded
 
@@ -37,9 +38,18 @@ def _with_responses(
     rng: np.random.Generator,
 ) -> Records:
     """`effects` has each row's random effects."""
-    designs = submodel.designs(records.columns, len(records), chunk.whose(records.subject))
-    values = submodel.family.sample(rng, submodel.given(natural, designs, size, effects))
-    return replace(records, columns={**records.columns, CODED: values.astype(float), CODED_SIZE: size})
+    whose = chunk.whose(records.subject)
+    designs = submodel.designs(records.columns, len(records), whose)
+    values = submodel.family.sample(rng, submodel.given(natural, designs, size, effects)).astype(float)
+    sides = np.zeros(len(values))
+    if censoring := submodel.spec.response.censoring:
+        values, sides = censoring.applied(values, records.columns, submodel.states, whose)
+    return replace(records, columns={**records.columns, CODED: values, CODED_SIZE: size, CODED_SIDE: sides})
+
+
+def _limit_columns(submodel: Submodel, records: Records) -> dict[str, Column]:
+    censoring = submodel.spec.response.censoring
+    return censoring.for_new_values(records.columns, submodel.states) if censoring else {}
 
 
 def _sizes(submodel: Submodel, chunk: Chunk, records: Records) -> Array:
@@ -53,7 +63,8 @@ def _simulate_responses(model: Model, natural: Array, chunk: Chunk, rng: np.rand
     for level, labels in zip(model.levels, model.groups(chunk).values(), strict=True):
         z[:, level.effects] = rng.standard_normal((len(labels.levels), len(level.effects)))[labels.codes]
     effects = z @ model.effects.factor(natural).T
-    drawn = _with_responses(submodel, natural, chunk, records, _sizes(submodel, chunk, records), effects, rng)
+    limited = replace(records, columns={**records.columns, **_limit_columns(submodel, records)})
+    drawn = _with_responses(submodel, natural, chunk, limited, _sizes(submodel, chunk, records), effects, rng)
     return replace(chunk, responses=(drawn,))
 
 
@@ -150,6 +161,10 @@ def _simulate_follow_up(model: Model, natural: Array, cohort: Cohort, rng: np.ra
         columns = cohort.marker_covariates.at(
             marker.spec.variables, model.spec.time, subject, time, inclusive=True
         )
+        limits = take(_limit_columns(marker, records), template)
+        if model.spec.time in limits:
+            limits[model.spec.time] = time
+        columns = {**limits, **columns}
         visits = Records(group_bounds(subject, len(end)), time, columns, records.rows[template])
         size = _sizes(marker, cohort, records)[template]
         responses.append(_with_responses(marker, natural, cohort, visits, size, effects[subject], rng))

@@ -19,7 +19,7 @@ from jointmix.models.events.episodes import NO_EVENT
 from jointmix.models.freezing import freeze
 from jointmix.models.loading import Loaded, load
 from jointmix.models.model import Model
-from jointmix.models.quantities import name_of
+from jointmix.models.quantities import name_of, to_scale
 from jointmix.models.spec import Spec
 from jointmix.models.submodel import SubmodelSpec
 from jointmix.simulation.undoing import status_columns
@@ -125,8 +125,10 @@ def natural_from(model: Model, params: Mapping[str, float]) -> Array:
     for name, one in quantities.items():
         if one.scale == "log" and (values[name] < 0 or (values[name] == 0 and one.part != "random")):
             raise FormulaError(f"`{name}` must be positive, not {values[name]:g}.")
-        if one.part == "dispersion" and one.scale == "log":
-            natural[one.indices] = np.log(values[name])
+        if one.scale == "one to two" and not 1 < values[name] < 2:
+            raise FormulaError(f"`{name}` must lie between 1 and 2, not {values[name]:g}.")
+        if one.part == "dispersion":
+            natural[one.indices] = to_scale(np.array(values[name]), np.array(one.scale))[0]
         elif one.part != "random":
             natural[one.indices[0]] = values[name]
     for baseline, indices in (pair for hazard in model.hazards for pair in hazard.fitted_baselines()):

@@ -11,7 +11,7 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, decoded
 from jointmix.formula.expression import LOGICAL, Expression, numbers_of
 from jointmix.models.events.survival import EXACT, IN_INTERVAL, LEFT_CENSORED, RIGHT_CENSORED, Survival
-from jointmix.models.response import CODED, CODED_SIZE
+from jointmix.models.response import CODED, CODED_SIDE, CODED_SIZE
 from jointmix.models.submodel import Submodel
 
 _INVERSES: dict[str, Callable[[Array], Array]] = {
@@ -79,9 +79,10 @@ def response_columns(submodel: Submodel, columns: Mapping[str, Column]) -> dict[
         values = labels if isinstance(submodel.categories[0], str) else np.asarray(labels)
     covariates = submodel.spec.variables.keys() - {submodel.spec.outcome}
     known = {name: columns[name] for name in response.expression.variables if name in covariates}
-    return undo(response.expression, values, known) | {
-        name: user_column(column) for name, column in known.items()
-    }
+    made = undo(response.expression, values, known) | known
+    if response.censoring:
+        made = response.censoring.as_written(made, columns, submodel.states, np.asarray(columns[CODED_SIDE]))
+    return {name: user_column(column) for name, column in made.items()}
 
 
 def user_column(column: Column) -> Any:

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jointmix.formula.expression import Expression
-from jointmix.likelihood.families import find_family
+from jointmix.likelihood.families.family import Family
 from jointmix.models.events.links import Link
 from jointmix.models.events.survival import Survival
 from jointmix.models.grouping import Nesting
 from jointmix.models.model import FollowUpFacts, Frozen, Model
 from jointmix.models.spec import CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
+from jointmix.storage.families import family_from, family_record
 from jointmix.storage.trees import (
     check_computable,
     expression_from,
@@ -34,21 +35,20 @@ _NOT_SETTINGS = ("submodels", "causes", "written")
 
 
 def _submodel_record(spec: SubmodelSpec, states: Record) -> dict[str, Any]:
-    family = spec.family
     formulas = {role: getattr(spec, field) for role, field in _FORMULAS.items()}
     return {
         "name": spec.name,
         "named": spec.named,
-        "family": {"name": family.name, "link": family.link, "zero_inflated": family.zero_inflated},
+        "family": family_record(spec.family),
         "predictors": {role: formula_record(formula) for role, formula in formulas.items() if formula},
         "states": states,
     }
 
 
-def _submodel_from(record: Record) -> SubmodelSpec:
+def _submodel_from(record: Record, own: Mapping[str, Family]) -> SubmodelSpec:
     return SubmodelSpec(
         name=typed(record["name"], str),
-        family=find_family(**record["family"]),
+        family=family_from(record["family"], own),
         named=typed(record["named"], bool),
         **{_FORMULAS[role]: formula_from(formula) for role, formula in record["predictors"].items()},
     )
@@ -109,12 +109,12 @@ def _computed(spec: Spec) -> Iterator[Expression]:
         yield from (*cause.survival.parts, *cause.factors)
 
 
-def model_from(record: Record) -> Model:
+def model_from(record: Record, own: Mapping[str, Family] = {}) -> Model:
     """With every parameter held at zero."""
     submodels = record["submodels"]
     transitions = record["transitions"]
     spec = Spec(
-        submodels=[_submodel_from(one) for one in submodels],
+        submodels=[_submodel_from(one, own) for one in submodels],
         causes=[_cause_from(one) for one in transitions],
         written=typed(record["written"], dict),
         **record["settings"],

@@ -3,14 +3,17 @@
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jointmix.errors import DataError
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
+from jointmix.likelihood.families.family import Family
 from jointmix.models.estimates import Estimates
 from jointmix.storage import format1, format2
+from jointmix.storage.families import FamilyError
 from jointmix.storage.fits import estimates_from, fit_record, training_from
 from jointmix.storage.values import from_json, to_json
 
@@ -37,8 +40,10 @@ def _content(raw: bytes, version: int) -> Any:
     return format2.migrate(content) if version <= 2 else content
 
 
-def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates, Training | None, str]:
-    """The estimates, the data if they were saved, and the data's fingerprint."""
+def load_fit(
+    path: str | os.PathLike[str], own: Mapping[str, Family]
+) -> tuple[Estimates, Training | None, str]:
+    """The estimates, the data if they were saved, and the data's fingerprint. `own` has the user's families."""
     raw = Path(path).read_bytes()
     try:
         document = json.loads(raw)
@@ -57,12 +62,14 @@ def load_fit(path: str | os.PathLike[str]) -> tuple[Estimates, Training | None, 
         if version not in range(1, VERSION + 1) or document["sha256"] != checksum(document["fit"]):
             raise ValueError("it has changed since it was saved")
         content = _content(raw, document["version"])
-        estimates = estimates_from(content)
+        estimates = estimates_from(content, own)
         return (
             estimates,
             content["subjects"] and training_from(estimates, content["subjects"]),
             str(content["fingerprint"]),
         )
+    except FamilyError as error:
+        raise DataError(f"{path} {error}") from error
     except KeyError as error:
         raise DataError(f"{path} is damaged: {error} is missing or unknown.") from error
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

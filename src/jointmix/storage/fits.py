@@ -15,6 +15,7 @@ from jointmix.estimation.pool import Pool
 from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
+from jointmix.likelihood.families.family import Family
 from jointmix.models.estimates import Estimates
 from jointmix.models.loading import load
 from jointmix.storage.description import description_of, model_from
@@ -95,9 +96,9 @@ def fit_record(
     }
 
 
-def estimates_from(content: Mapping[str, Any]) -> Estimates:
+def estimates_from(content: Mapping[str, Any], own: Mapping[str, Family]) -> Estimates:
     working, cov, flat = (np.array(content[name], dtype=float) for name in ("working", "cov", "flat"))
-    model = with_parameters(model_from(content["model"]), content["parameters"], len(working))
+    model = with_parameters(model_from(content["model"], own), content["parameters"], len(working))
     certificate = Certificate(
         **content["certificate"]
         | {name: _number(content["certificate"][name]) for name in ("llf_error", "max_shift", "se_change")}

@@ -86,6 +86,7 @@ def parameters_record(model: Model) -> dict[str, Any]:
             for key, (owner, columns) in designs.items()
             if key in model.centres
         },
+        "units": {designs[key][0]: unit for key, unit in model.units.items()},
     }
 
 
@@ -107,6 +108,7 @@ def with_parameters(model: Model, record: Mapping[str, Any], n_working: int) -> 
     slots, designs = _names_in(model)
     effects = effect_names(model)
     scaling = [_in_order(effects, record["effect_scaling"][effect]) for effect in effects]
+    units = record.get("units", {})
     return model.changed(
         parameters=_parameters_from(model, slots, record["natural"], n_working),
         effect_scaling=np.reshape(scaling, model.effect_scaling.shape),
@@ -120,4 +122,5 @@ def with_parameters(model: Model, record: Mapping[str, Any], n_working: int) -> 
             for key, (owner, columns) in designs.items()
             if owner in record["centres"]
         },
+        units={key: float(units[owner]) for key, (owner, _) in designs.items() if owner in units},
     )

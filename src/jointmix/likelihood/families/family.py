@@ -1,23 +1,22 @@
-"""What defines a family.
-
-A family's *row kernel* `(response, size, cells, stride, count)` reads the predictors of one row from `cells`:
-the main one at `count` nodes, and each `auxiliary` one once. It writes over them the log density and its
-derivatives, in this order:
-
-    f;  f_η, f_ηη;  f_a, f_ηa, f_aa;  f_b, f_ηb, f_ab, f_bb
-
-where a and b are the auxiliary predictors (a log dispersion, a threshold), as far as it has any.
-"""
+"""What defines a family."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.likelihood.differentiation.density import Density
+from jointmix.likelihood.differentiation.symbols import Term
 
-RowKernel = Callable[[float, float, Any, int, int], None]
+#: How a mean follows from the main predictor: by the inverse link; as that times a factor which the
+#: auxiliary predictors set; or in another way.
+INVERSE_LINK, MULTIPLE, OTHER = "inverse link", "multiple", "other"
+#: The kinds of model for zeros, by the arguments that ask for them.
+INFLATED, HURDLE = "zero_inflation", "hurdle"
+#: Past this, a difference of log Γ's is rounding error. A random dispersion passes it at the outer nodes.
+MOST_LOG_SHAPE = 25.0
 
 
 class Predictors(NamedTuple):
@@ -39,87 +38,119 @@ class Predictors(NamedTuple):
         return Predictors(parts[0], self.size[widened], tuple(parts[1:]))
 
 
-def no_constant(response: Array, size: Array) -> Array:
-    return np.zeros(len(response))
-
-
 def n_channels(n_predictors: int) -> int:
     return (n_predictors + 1) * (n_predictors + 2) // 2
 
 
 class Limit(NamedTuple):
-    """What a family becomes as its last parameter grows, and what it says of the data if it does."""
+    """What a family becomes as its last parameter grows or shrinks, and what that says of the data."""
 
     family: str
     meaning: str
+    grows: bool = True
 
 
 class Thresholds(NamedTuple):
     """For ordered categories, with a main predictor of zero."""
 
-    #: The chance of being above a threshold.
+    #: The chance of being above a threshold, and the link that makes it linear.
     above: Callable[[Array], Array]
+    link_of_above: str
     #: The threshold that has this share at or below it.
     placing: Callable[[Array], Array]
 
 
-@dataclass(frozen=True)
+class Line(NamedTuple):
+    """A map from a continuous response to the whole line, where its density has one mode."""
+
+    forward: Callable[[Term], Term]
+    inverse: Callable[[Term], Term]
+    #: Of the inverse.
+    log_slope: Callable[[Term], Term]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
     name: str
     link: str
-    kernel: RowKernel
+    density: Density
     #: The possible responses, in words and as a test of (response, size).
     support: str
     supports: Callable[[Array, Array], Array]
     #: The response on the scale of the main predictor, for starting values.
     linearise: Callable[[Array, Array], Array]
-    #: The mean of the response, per trial for a binomial.
-    mean: Callable[[Predictors], Array]
-    #: The variance of the same, given its mean and the predictors; None if Pearson residuals are not offered.
-    variance: Callable[[Array, Predictors], Array] | None = field(default=None, kw_only=True)
-    cdf: Callable[[Array, Predictors], Array]
-    sample: Callable[[np.random.Generator, Predictors], Array]
     #: One over the variance of that, if no dispersion can widen it.
     precision: Callable[[Array, Array], Array] | None = None
-    #: The part of the log density that the kernel leaves out, having no parameters in it.
-    constant: Callable[[Array, Array], Array] = no_constant
-    #: Names of the parameters whose logarithms are auxiliary predictors.
+    #: The mean of the response, per trial for a binomial.
+    mean: Callable[[Predictors], Array]
+    mean_form: str = INVERSE_LINK
+    mean_needs_dispersions: bool = False
+    #: The variance of the same, given its mean and the predictors; None if Pearson residuals are not offered.
+    variance: Callable[[Array, Predictors], Array] | None = None
+    cdf: Callable[[Array, Predictors], Array]
+    sample: Callable[[np.random.Generator, Predictors], Array]
+    #: Names of the parameters that auxiliary predictors stand for, as logarithms unless `scales` says not.
     dispersions: tuple[str, ...] = ()
-    #: Their starting values, from the standard deviation of the linearised residuals.
-    start: Callable[[float], tuple[float, ...]] = lambda sd: ()
-    n_auxiliary: int = 0
+    scales: tuple[str, ...] = ()
+    #: Where those predictors start, from the SD of the linearised residuals and the linearised mean.
+    start: Callable[[float, float], tuple[float, ...]] = lambda sd, centre: ()
+    #: Whether the first of them is the size of the noise on the scale of the main predictor.
+    has_noise_scale: bool = False
     discrete: bool = False
     log_concave: bool = True
-    zero_inflated: bool = False
-    #: Whether its rows need no kernel, unless their dispersion is random.
+    #: Whether the linearised response is normal, so that rows need no kernel unless their SD is random.
     closed_form: bool = False
     #: Whether a response is successes out of `size` trials, given as 0/1, two labels or `cbind()`.
     has_trials: bool = False
     #: If a response is one of some ordered categories, whose thresholds take the intercept's place.
     thresholds: Thresholds | None = None
+    #: For a response that can be censored.
+    line: Line | None = None
+    #: The main predictors for which the link holds, if not all; and what happens beyond them.
+    valid: tuple[float, float] | None = None
+    beyond: str = ""
     #: That of the noise on the link's scale: a number, or a function of the mean response and the predictors.
-    #: It is needed unless the link is the identity or the log.
+    #: With none, the family has no shares of variance.
     latent_variance: float | Callable[[float, Predictors], float] | None = None
     limit: Limit | None = None
     #: R's names for it.
     aliases: tuple[str, ...] = ()
+    #: `INFLATED` or `HURDLE`, if its last predictor is the logit of a zero; and the family of the other rows.
+    zeros: str = ""
+    rest: "Family | None" = None
+    #: For a user's own family, some values of its log density, by which a saved model knows it.
+    signature: tuple[float, ...] = ()
+    #: The call that makes it in another process, unless it is in the table of families.
+    recipe: tuple[Callable[..., "Family"], tuple[Any, ...]] | None = None
 
     @property
     def measure(self) -> str:
         """What the main predictor is the log of, if anything."""
+        if self.signature and self.mean_form == OTHER and not self.zeros:
+            return ""
         if self.link == "log":
             return "risk" if self.has_trials else "rate" if self.discrete else "mean"
-        return {"logit": "odds", "cloglog": "hazard"}.get(self.link, "")
+        return {"logit": "odds", "cloglog": "" if self.thresholds else "hazard"}.get(self.link, "")
+
+    @property
+    def linear_mean(self) -> bool:
+        """Whether the mean is the main predictor."""
+        return self.link == "identity" and self.mean_form == INVERSE_LINK
+
+    @property
+    def has_units(self) -> bool:
+        """Whether the size of the main predictor depends on the units of the response."""
+        return self.link in ("identity", "inverse") and not self.has_trials
 
     @property
     def peaked(self) -> bool:
         """Whether each row can make a peak of its own in the likelihood, as under heavy tails."""
-        return self.link == "identity" and not self.log_concave
+        return self.link == "identity" and self.has_units and not self.log_concave
 
     def __reduce__(self) -> tuple[Any, ...]:
         from jointmix.likelihood.families import find_family
 
-        return find_family, (self.name, self.link, self.zero_inflated)
+        return self.recipe or (find_family, (self.name, self.link))
 
 
 def is_count(response: Array, size: Array) -> Array:

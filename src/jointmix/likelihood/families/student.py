@@ -7,34 +7,17 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError
+from jointmix.likelihood.differentiation.density import Density
+from jointmix.likelihood.differentiation.symbols import Term
 from jointmix.likelihood.families.family import Family, Limit, Predictors
-from jointmix.likelihood.kernels.lanes import WIDTH, Pointer, load
-from jointmix.likelihood.kernels.layout import auxiliary, write
-from jointmix.likelihood.kernels.special import (
-    exp,
-    gamma_functions,
-    log1p,
-)
+from jointmix.likelihood.families.lines import REAL
 
 
-def _student(response: float, size: float, cells: Pointer, stride: int, count: int) -> None:
-    log_scale, log_df = auxiliary(cells, stride, 1), auxiliary(cells, stride, 2)
-    df, per_width = exp(log_df), exp(-log_scale - 0.5 * log_df)
-    upper, lower = gamma_functions(0.5 * (df + 1.0)), gamma_functions(0.5 * df)
-    for node in range(0, count, WIDTH):
-        distance = (response - load(cells, 0, node)) * per_width
-        square = distance * distance
-        near, log_term = 1.0 / (1.0 + square), log1p(square)
-        far = square * near
-        value = upper[0] - lower[0] - 0.5 * log_df - log_scale - 0.5 * (df + 1.0) * log_term
-        slope = (df + 1.0) * distance * near * per_width
-        bend = (df + 1.0) * near * (far - near) * per_width * per_width
-        pull, direct = (df + 1.0) * far, 0.5 * df * (upper[1] - lower[1] - log_term)
-        between = df * far - pull * near
-        df_bend = direct + 0.25 * df * df * (upper[2] - lower[2]) + 0.5 * (df * far + between)
-        in_scale = (pull - 1.0, -2.0 * near * slope, -2.0 * pull * near)
-        in_df = (direct + 0.5 * (pull - 1.0), slope * (far - 1.0 / (df + 1.0)), between, df_bend)
-        write(cells, stride, node, (value, slope, bend, *in_scale, *in_df))
+def _log_density(y: Term, size: Term, eta: Term, log_scale: Term, log_df: Term) -> Term:
+    df = np.exp(log_df)
+    log_width = log_scale + log_df / 2
+    log_height = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - log_width - math.log(math.pi) / 2
+    return log_height - (df + 1) / 2 * np.log1p(((y - eta) * np.exp(-log_width)) ** 2)
 
 
 def _variance(mean: Array, at: Predictors) -> Array:
@@ -50,7 +33,7 @@ def _variance(mean: Array, at: Predictors) -> Array:
 STUDENT_T = Family(
     name="student_t",
     link="identity",
-    kernel=_student,
+    density=Density(_log_density, 3),
     support="finite numbers",
     supports=lambda y, size: np.isfinite(y),
     linearise=lambda y, size: y,
@@ -60,10 +43,11 @@ STUDENT_T = Family(
     sample=lambda rng, at: (
         at.main + np.exp(at.auxiliary[0]) * rng.standard_t(np.exp(at.auxiliary[1]), at.main.shape)
     ),
-    constant=lambda y, size: np.full(len(y), -math.log(math.pi) / 2),
     dispersions=("scale", "df"),
-    start=lambda sd: (0.8 * sd, 6.0),
-    n_auxiliary=2,
+    start=lambda sd, centre: (math.log(0.8 * sd), math.log(6)),
+    has_noise_scale=True,
+    line=REAL,
+    latent_variance=lambda mean, at: float(_variance(at.main, at)[0]),
     log_concave=False,
     limit=Limit("gaussian", "The tails are no heavier than the normal's"),
     aliases=("t_family", "student"),

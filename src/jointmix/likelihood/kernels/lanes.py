@@ -175,6 +175,17 @@ def total(typing: Any, value: Any) -> Any:
 
 
 @_primitive
+def sqrt(typing: Any, value: Any) -> Any:
+    def build(builder: Any, lanes: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{WIDTH}f64"), [lanes]
+        )
+
+    return _lanes(value), _lanewise(build)
+
+
+@_primitive
 def totals(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
     """The totals of four, in the first four lanes, for less than half the work of finding each."""
 

@@ -12,11 +12,10 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices
 from jointmix.likelihood.kernels.algebra import combine
-from jointmix.likelihood.kernels.compiling import PREDICTOR, inline, kernel
+from jointmix.likelihood.kernels.compiling import inline, kernel
+from jointmix.likelihood.kernels.families import PREDICTOR
 from jointmix.likelihood.kernels.lanes import (
     WIDTH,
-    Lanes,
-    Pointer,
     call_family,
     load,
     load_first,
@@ -67,19 +66,6 @@ class Layout(NamedTuple):
 def channel_of(predictor: int) -> int:
     """Where a family writes the derivative in this predictor. Its second derivatives follow it."""
     return (predictor + 1) * (predictor + 2) // 2
-
-
-@inline
-def auxiliary(cells: Pointer, stride: int, predictor: int) -> Lanes:
-    """One of a row's predictors after the main one. A family must read it before it writes."""
-    return load(cells, predictor * stride, 0)
-
-
-@inline
-def write(cells: Pointer, stride: int, node: int, channels: tuple[Pointer, ...]) -> None:
-    """Store a row's log density and derivatives at eight nodes."""
-    for channel in range(len(channels)):
-        store(cells, channel * stride, node, channels[channel])
 
 
 @inline

@@ -6,12 +6,14 @@ import numpy as np
 
 from jointmix.likelihood.kernels.compiling import inline
 from jointmix.likelihood.kernels.lanes import (
+    WIDTH,
     Lanes,
     bits_add,
     bits_and,
     bits_left,
     bits_right,
     if_less,
+    lane,
     polynomial,
     spread,
 )
@@ -69,6 +71,22 @@ def magnitude(x: Lanes) -> Lanes:
 
 
 @inline
+def rint(x: Lanes) -> Lanes:
+    """The nearest whole number, for |x| < 2⁵¹."""
+    return (x + 1.5 * 2**52) - 1.5 * 2**52
+
+
+@inline
+def largest(x: Lanes) -> float:
+    """Of those above zero."""
+    found = 0.0
+    for index in range(WIDTH):
+        if lane(x, index) > found:
+            found = lane(x, index)
+    return found
+
+
+@inline
 def exp(x: Lanes) -> Lanes:
     """exp(x), held at exp(LARGEST_EXPONENT) above it and zero where it would underflow."""
     bounded = if_less(LARGEST_EXPONENT, x, LARGEST_EXPONENT, x)
@@ -100,15 +118,26 @@ def log1p(x: Lanes) -> Lanes:
 
 
 @inline
-def logistic(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """p = 1 / (1 + exp(-x)), 1 - p, and log(1 + exp(x))."""
+def checked_log(x: Lanes) -> Lanes:
+    return if_less(0.0, x, log(x), math.nan)
+
+
+@inline
+def checked_log1p(x: Lanes) -> Lanes:
+    return if_less(-1.0, x, log1p(x), math.nan)
+
+
+@inline
+def logistic(x: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """p = 1 / (1 + exp(-x)), 1 - p, log(1 + exp(x)) and log(1 + exp(-x))."""
     small = exp(-magnitude(x))
     # One division serves both 1 / (1 + small) and the series for its logarithm.
     shared = 1.0 / ((1.0 + small) * (2.0 + small))
     larger, ratio = shared * (2.0 + small), shared * small * (1.0 + small)
     smaller = small * larger
-    softplus = if_less(x, 0.0, 0.0, x) + ratio * polynomial(ratio * ratio, _WIDE_ATANH_SERIES)
-    return if_less(x, 0.0, smaller, larger), if_less(x, 0.0, larger, smaller), softplus
+    rest = ratio * polynomial(ratio * ratio, _WIDE_ATANH_SERIES)
+    shares = if_less(x, 0.0, smaller, larger), if_less(x, 0.0, larger, smaller)
+    return (*shares, if_less(x, 0.0, rest, rest + x), if_less(x, 0.0, rest - x, rest))
 
 
 @inline
@@ -138,13 +167,3 @@ def gamma_functions(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     digamma = log_far - 0.5 * inverse - square * polynomial(square, _DIGAMMA_SERIES)
     trigamma = inverse + square * (0.5 + inverse * polynomial(square, _BERNOULLI))
     return stirling - log(product), digamma - first, trigamma + second
-
-
-#: Past this, a difference of log Γ's is rounding error, which may be huge and of either sign.
-_MOST_LOG_SHAPE = 25.0
-
-
-@inline
-def bounded_log_shape(log_shape: Lanes) -> Lanes:
-    """For a parameter of `gamma_functions`. A random dispersion passes the bound at the outer nodes."""
-    return if_less(_MOST_LOG_SHAPE, log_shape, _MOST_LOG_SHAPE, log_shape)

@@ -67,7 +67,7 @@ class HazardRows(NamedTuple):
         bounds = group_bounds(self.nodes.owner, n_units)
         spans = np.column_stack([bounds[:-1], bounds[1:]])
         weight = self.nodes.weight * self.designs.possible
-        return RowSet(POISSON.kernel, self.events, weight, addends, spans)
+        return RowSet(POISSON.density.kernel, self.events, weight, addends, spans)
 
 
 AddendMaker = Callable[[Hazard, HazardRows], list[Addend]]

@@ -9,7 +9,7 @@ from jointmix.arrays import Array
 from jointmix.errors import FormulaError, choices, spelled
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
-from jointmix.models.predictor import DISPERSION, MEAN, Designs
+from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs
 from jointmix.models.submodel import SubmodelSpec
 
 # The derivative is the imaginary part of the design at t - ih, over -h: exact to rounding. The
@@ -64,6 +64,7 @@ _LINKS = {
     "area": LinkKind(_area, "the area under the path"),
     "ranef": LinkKind(_ranef, "the random effects", by_effect=True),
     "dispersion": LinkKind(_value, "the current log dispersion", role=DISPERSION),
+    "zero": LinkKind(_value, "the current log odds of a zero", role=ZEROS),
 }
 
 
@@ -122,12 +123,13 @@ def check_linkable(links: Mapping[Expression, Link], markers: Mapping[str, Submo
         marker = markers[link.marker]
         if role == MEAN or any(one.role == role and one.formula.random for one in marker.predictors):
             continue
-        if role not in marker.possible_roles:
+        if role == DISPERSION and not marker.family.dispersions:
             raise FormulaError(
                 f"`{factor.label}` has no meaning: `{link.marker}` is {marker.family.name}, with no {role}."
             )
+        argument = marker.family.zeros or "hurdle` or `zero_inflation" if role == ZEROS else role
         raise FormulaError(
-            f"`{factor.label}` needs a `{role}` formula for `{link.marker}` with a random term, such as a "
+            f"`{factor.label}` needs a `{argument}` formula for `{link.marker}` with a random term, such as a "
             "random intercept. Without one it says nothing of a subject that the covariates do not."
         )
 

@@ -14,6 +14,7 @@ from jointmix.models.events.paths import Timeframe
 from jointmix.models.events.steepness import hazard_steepness
 from jointmix.models.events.timeline import Clock
 from jointmix.models.model import Model
+from jointmix.models.response_rows import split_rows, whole_rows
 
 # In s, with t = s^power, a hazard whose integral is t^order behaves as s^(power · order - 1).
 # This product keeps that smooth.
@@ -47,8 +48,8 @@ def response_rows(model: Model, chunk: Chunk, subject: Indices, included: Mask) 
     constants = np.zeros(len(chunk.ids))
     for index, submodel in enumerate(model.submodels):
         spans = chunk.responses[index].spans[subject] * included[:, None]
-        rows, constant = submodel.rows(chunk, index, model.effects.indices, spans)
-        row_sets.append(rows)
+        rows, constant = whole_rows(submodel, chunk, index, model.effects.indices, spans)
+        row_sets += split_rows(submodel, rows)
         constants += constant
     return row_sets, constants
 

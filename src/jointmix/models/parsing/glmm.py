@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from jointmix.errors import FormulaError, check_choice
 from jointmix.formula.parse import parse
 from jointmix.formula.rewording import ClusterTerms, each_formula
-from jointmix.models.parsing.family_names import read_family
-from jointmix.models.parsing.submodels import read_submodel
+from jointmix.likelihood.families.own import OwnFamily
+from jointmix.models.parsing.family_names import family_names, read_family
+from jointmix.models.parsing.submodels import SideFormulas, read_submodel
 from jointmix.models.spec import Spec
 from jointmix.models.submodel import SubmodelSpec
 
@@ -14,7 +15,7 @@ from jointmix.models.submodel import SubmodelSpec
 @dataclass(frozen=True)
 class GlmmArguments:
     formula: str
-    family: str = "gaussian"
+    family: str | OwnFamily = "gaussian"
     link: str | None = None
     zero_inflation: str | None = None
     dispersion: str | None = None
@@ -24,18 +25,18 @@ class GlmmArguments:
     weight_type: str | None = None
     cluster: str | None = None
     df: str = "auto"
+    hurdle: str | None = None
 
-    FORMULAS = ("formula", "zero_inflation", "dispersion")
+    FORMULAS = ("formula", "zero_inflation", "hurdle", "dispersion")
 
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)
         formula = each_formula(clusters.taken_from, self.formula)
         check_choice("df", self.df, ("auto", "normal"))
         check_choice("covariance", self.covariance, ("full", "separate"))
-        family = read_family(self.family, self.link, self.zero_inflation is not None)
-        submodel = read_submodel(
-            "fixed", parse(formula, "formula"), family, self.dispersion, self.zero_inflation
-        )
+        family = read_family(self.family, self.link)
+        others = SideFormulas(self.dispersion, self.zero_inflation, self.hurdle)
+        submodel = read_submodel("fixed", parse(formula, "formula"), family, others)
         if any(variable.carried for variable in submodel.variables.values()):
             raise FormulaError(
                 "`carry()` belongs in joint models. A GLMM takes each row's own value; drop it."
@@ -49,19 +50,25 @@ class GlmmArguments:
             weights=self.weights,
             weight_type=self.weight_type,
             cluster=clusters.column,
-            written=vars(replace(self, formula=formula, cluster=clusters.column, reml=reml)),
+            written=vars(
+                replace(
+                    self,
+                    formula=formula,
+                    family=family_names(self.family),
+                    cluster=clusters.column,
+                    reml=reml,
+                )
+            ),
         )
 
     def _restricted(self, submodel: SubmodelSpec) -> bool:
         if self.reml is None:
-            return submodel.linear
+            return submodel.linear and submodel.family.linear_mean
         if self.reml not in (True, False):
             raise FormulaError(f"`reml` must be true or false, not {self.reml!r}.")
-        if self.reml and not submodel.family.closed_form:
-            raise FormulaError(f"REML is defined for the gaussian family only, not {self.family}.")
+        if self.reml and not (submodel.family.closed_form and submodel.family.linear_mean):
+            raise FormulaError(f"REML is defined for the gaussian family only, not {submodel.family.name}.")
         if self.reml and not submodel.linear:
-            raise FormulaError(
-                "REML is not defined with a random term in `dispersion`. Drop `reml` to fit by maximum "
-                "likelihood."
-            )
+            what = "a censored response" if submodel.response.censoring else "a random term in `dispersion`"
+            raise FormulaError(f"REML is not defined with {what}. Drop `reml` to fit by maximum likelihood.")
         return bool(self.reml)

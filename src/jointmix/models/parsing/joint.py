@@ -10,10 +10,12 @@ from jointmix.errors import FormulaError, check_choice, choices, first_few
 from jointmix.formula.breaks import check_defined_between_visits
 from jointmix.formula.parse import Formula, parse
 from jointmix.formula.rewording import ClusterTerms, each_formula
+from jointmix.likelihood.families.own import OwnFamily
 from jointmix.models.events.links import check_all_mentioned
 from jointmix.models.parsing.causes import read_cause
-from jointmix.models.parsing.family_names import read_family
-from jointmix.models.parsing.submodels import read_submodel
+from jointmix.models.parsing.family_names import family_names, read_family
+from jointmix.models.parsing.submodels import SideFormulas, read_submodel
+from jointmix.models.predictor import ZEROS
 from jointmix.models.spec import CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
 
@@ -46,6 +48,7 @@ def named_markers(markers: str | Sequence[str] | Mapping[str, str]) -> list[tupl
 
 def _check_names(markers: Sequence[SubmodelSpec], causes: Sequence[CauseSpec]) -> None:
     names = [*(one.name for one in markers), *(one.name for one in causes), *_OWN_PARTS]
+    names += [ZEROS] * any(one.zero for one in markers)
     if twice := [name for name in names if names.count(name) > 1]:
         argument = "markers" if twice[0] in names[: len(markers)] else "event"
         raise FormulaError(
@@ -69,9 +72,11 @@ class JointArguments:
     markers: str | Sequence[str] | Mapping[str, str]
     event: str | Mapping[str, str]
     time: str
-    family: str | Mapping[str, str] = "gaussian"
+    family: str | OwnFamily | Mapping[str, str | OwnFamily] = "gaussian"
     link: str | Mapping[str, str] | None = None
     dispersion: str | Mapping[str, str] | None = None
+    zero_inflation: str | Mapping[str, str] | None = None
+    hurdle: str | Mapping[str, str] | None = None
     baseline: str | Mapping[str, str] = "spline"
     knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None
     covariance: str = "full"
@@ -85,7 +90,7 @@ class JointArguments:
     cluster: str | None = None
     df: str = "auto"
 
-    FORMULAS = ("markers", "event", "dispersion")
+    FORMULAS = ("markers", "event", *SideFormulas._fields)
 
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)
@@ -111,7 +116,7 @@ class JointArguments:
             delayed_entry=given.delayed_entry,
             association=given.association,
             two_stage=given.method == "two-stage",
-            written=vars(given),
+            written=vars(replace(given, family=family_names(given.family))),
         )
         _check_one_id(spec)
         return spec
@@ -137,12 +142,12 @@ class JointArguments:
         options = zip(
             _per_name("family", self.family, names, "gaussian"),
             _per_name("link", self.link, names, None),
-            _per_name("dispersion", self.dispersion, names, None),
+            *(_per_name(option, getattr(self, option), names, None) for option in SideFormulas._fields),
             strict=True,
         )
         specs = [
-            read_submodel(name, formula, read_family(family, link), dispersion, named=True)
-            for (name, formula), (family, link, dispersion) in zip(named, options, strict=True)
+            read_submodel(name, formula, read_family(family, link), SideFormulas(*others), named=True)
+            for (name, formula), (family, link, *others) in zip(named, options, strict=True)
         ]
         for spec in specs:
             if not spec.formula.random:

@@ -1,16 +1,53 @@
 """A response's formulas and family, checked."""
 
+from typing import NamedTuple
+
 from jointmix.errors import FormulaError, first_few
 from jointmix.formula.parse import Formula, parse
 from jointmix.likelihood.families import FAMILIES
-from jointmix.likelihood.families.family import Family
+from jointmix.likelihood.families.family import HURDLE, INFLATED, Family
+from jointmix.likelihood.families.gaussian import LOGNORMAL
+from jointmix.likelihood.families.zeros import why_not_with_zeros, with_zeros
 from jointmix.models.submodel import SubmodelSpec
 
 
-def _check_zero(zero: Formula) -> None:
-    if zero.response or zero.random or zero.offsets or not zero.terms:
+class SideFormulas(NamedTuple):
+    """The arguments that model a family's other parameters."""
+
+    dispersion: str | None
+    zero_inflation: str | None
+    hurdle: str | None
+
+
+def _with_zeros(family: Family, formulas: SideFormulas, marker: str | None) -> tuple[Family, Formula | None]:
+    if formulas.zero_inflation is not None and formulas.hurdle is not None:
+        raise FormulaError(f"Give `zero_inflation` or `hurdle`{f' for `{marker}`' * bool(marker)}, not both.")
+    kind = HURDLE if formulas.zero_inflation is None else INFLATED
+    if (text := getattr(formulas, kind)) is None:
+        return family, None
+    zero = parse(text, kind)
+    if zero.response or not (zero.terms or zero.offsets):
         raise FormulaError(
-            "`zero_inflation` must be a one-sided formula of fixed terms, such as `~ 1` or `~ x`."
+            f"`{kind}` must be a one-sided formula with a fixed term, such as `~ 1` or `~ x + (1 | id)`."
+        )
+    if obstacle := why_not_with_zeros(family, kind):
+        remedy = f" Give `{kind}` as a mapping that leaves out `{marker}`." if marker else ""
+        raise FormulaError(obstacle + remedy)
+    return with_zeros(family, kind), zero
+
+
+def _check_identified(spec: SubmodelSpec) -> None:
+    family = spec.family
+    if family.has_trials and (family.dispersions or family.zeros) and not spec.response.counted:
+        what = "`zero_inflation`" if family.zeros else f"The {family.name} family"
+        raise FormulaError(
+            f"{what} needs several trials a row, as `cbind(successes, failures)`: a response of 0 or 1 "
+            "cannot vary more than a binomial."
+        )
+    if family.name == LOGNORMAL.name and spec.dispersion and spec.dispersion.random:
+        raise FormulaError(
+            "A lognormal response whose `dispersion` has a random term has an infinite mean. Model "
+            f"`log({spec.response.label})` with the gaussian family instead."
         )
 
 
@@ -43,27 +80,16 @@ def _check_response_is_not_a_covariate(spec: SubmodelSpec) -> None:
 
 
 def read_submodel(
-    name: str,
-    formula: Formula,
-    family: Family,
-    dispersion: str | None,
-    zero_inflation: str | None = None,
-    named: bool = False,
+    name: str, formula: Formula, family: Family, formulas: SideFormulas, named: bool = False
 ) -> SubmodelSpec:
-    spec = SubmodelSpec(
-        name,
-        family,
-        formula,
-        None if dispersion is None else parse(dispersion, "dispersion"),
-        None if zero_inflation is None else parse(zero_inflation, "zero_inflation"),
-        named,
-    )
-    if spec.zero is not None:
-        _check_zero(spec.zero)
+    family, zero = _with_zeros(family, formulas, name if named else None)
+    dispersion = None if formulas.dispersion is None else parse(formulas.dispersion, "dispersion")
+    spec = SubmodelSpec(name, family, formula, dispersion, zero, named)
     if spec.dispersion is not None:
         _check_dispersion(spec.dispersion, family, name if named else None)
     for factor in spec.factors:
         factor.check_functions()
     spec.response.check()
     _check_response_is_not_a_covariate(spec)
+    _check_identified(spec)
     return spec

@@ -9,6 +9,7 @@ import numpy as np
 
 from jointmix.arrays import Array, added
 from jointmix.errors import check_choice
+from jointmix.likelihood.families.family import INVERSE_LINK
 from jointmix.models.chunks import Chunk
 from jointmix.models.predictor import MEAN, Designs
 from jointmix.models.submodel import RowDesigns, Submodel, each_design
@@ -55,9 +56,8 @@ class Averaging:
     @property
     def linear(self) -> bool:
         """Whether the link of a mean is the main predictor at some design."""
-        submodel = self.target.submodel
-        plain = not (submodel.family.zero_inflated or submodel.ordered)
-        return submodel.family.link == "identity" or (plain and self.level == "zero")
+        family = self.target.submodel.family
+        return family.linear_mean or (family.mean_form == INVERSE_LINK and self.level == "zero")
 
 
 def _stacked(totals: Iterable[Total]) -> list[Array]:
@@ -74,7 +74,7 @@ def _linked(averaging: Averaging, by_scale: Sequence[Sequence[Array]]) -> Linear
             found = found.through(Affine(1 / width, -scale.low / width))
         parts.append(found.through(LINKS[scale.link]))
     mean = Linearised._make(total / len(parts) for total in added(parts))
-    return mean._replace(unit=np.ones(len(mean.values)))
+    return mean._replace(unit=np.full(len(mean.values), averaging.target.unit))
 
 
 def _at_designs(averaging: Averaging, designs: RowDesigns) -> Linearised:
@@ -109,7 +109,7 @@ def _mean_totals(averaging: Averaging, cells: Cells, chunk: Chunk) -> tuple[Arra
 
 
 def _over_data(averaging: Averaging, study: StudyFor, cells: Cells) -> Linearised:
-    linear = cells.submodel.family.link == "identity"
+    linear = cells.submodel.family.linear_mean
     weight, *totals = added(
         study(cells.others).run(_design_totals if linear else _mean_totals, averaging, cells)
     )
@@ -148,7 +148,7 @@ def _cells(averaging: Averaging, axes: Axes, moving: Collection[str], varying: C
     submodel = averaging.target.submodel
     columns = dict(columns_of(submodel, cells_of(axes)))
     others = [key for key in submodel.spec.mean_variables if key not in columns]
-    if submodel.family.link == "identity" or (averaging.linear and averaging.over == "balanced"):
+    if submodel.family.linear_mean or (averaging.linear and averaging.over == "balanced"):
         straight = [key for key in others if varying and key in moving and is_straight(submodel, key)]
         columns |= {key: np.zeros(count_cells(axes)) for key in straight}
         needed = covariates_with(submodel, varying)

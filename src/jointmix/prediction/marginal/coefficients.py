@@ -18,7 +18,11 @@ from jointmix.prediction.means import Scale, link_scales
 
 def _link_of(scale: Scale) -> Callable[[Array], Array]:
     """The scale's own map stays finite for a row whose mean has rounded to an end of its range."""
-    return scale.unbounded if scale.link in ("log", "logit") else LINKS[scale.link].forward
+    return (
+        scale.unbounded
+        if scale.link == "logit" or (scale.link, scale.high) == ("log", np.inf)
+        else LINKS[scale.link].forward
+    )
 
 
 def _normal_equations(estimates: Estimates, basis: Array, chunk: Chunk) -> tuple[Array, Array, Array, Array]:

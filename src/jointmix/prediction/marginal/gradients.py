@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.parameters import values_at
-from jointmix.models.predictor import MEAN, ZEROS
+from jointmix.models.predictor import MEAN
 from jointmix.models.submodel import RowDesigns, each_design
 from jointmix.prediction.marginal.designs import NUDGE
 from jointmix.prediction.marginal.population import Target
 from jointmix.prediction.means import Scale, normal_mean
 
-# Steps in a predictor: central ones for the main predictor and for a slope, and a forward one for the rest.
-_MAIN_STEP = 5e-4
+# Steps in a predictor: central ones for those that may be random and for a slope, and a forward one for a
+# threshold.
+_STEP = 5e-4
 _SLOPE_STEP = 1e-3
-_AUXILIARY_STEP = 1e-6
+_THRESHOLD_STEP = 1e-6
 
 
 class Total(NamedTuple):
@@ -58,28 +58,35 @@ def _mean(
 ) -> tuple[float, Array]:
     submodel = target.submodel
     at = submodel.at_zero(target.estimates.natural, designs, np.ones(len(weights)))
-    loadings = designs[MEAN].random @ factor
-    sd = np.linalg.norm(loadings, axis=1)
+    loadings = submodel.loadings(designs, factor)
+    cov = np.einsum("pjk,qjk->jpq", loadings, loadings)
+    steps = np.diag([_STEP * target.unit, *[_STEP] * len(at.auxiliary)])
 
-    def weighted(moved: Predictors) -> Array:
-        return np.asarray(weights * normal_mean(scale.mean, scale.link, moved, sd))
+    def weighted(shifts: Array) -> Array:
+        return np.asarray(weights * normal_mean(scale, at.shifted(shifts[:, None]), cov))
 
-    def along(place: int) -> Array:
-        moved = (part + _AUXILIARY_STEP * (other == place) for other, part in enumerate(at.auxiliary))
-        return np.asarray((weighted(at._replace(auxiliary=tuple(moved))) - means) / _AUXILIARY_STEP)
+    means = weighted(np.zeros(1))
+    used = {place: one for place, one in enumerate(submodel.predictors.values()) if one.role in designs}
+    sides = {place: [weighted(way * steps[place]) for way in (-1, 1)] for place in used}
 
-    below, means, above = (weighted(at._replace(main=at.main + way * _MAIN_STEP)) for way in (-1, 0, 1))
+    def second_difference(one: int, other: int) -> Array:
+        if one == other:
+            return sum(sides[one]) - 2 * means
+        both = sum(weighted(way * (steps[one] + steps[other])) for way in (-1, 1)) - 2 * means
+        return (both - second_difference(one, one) - second_difference(other, other)) / 2
+
     gradient = _blank_gradient(target)
-    gradient[submodel.mean.coefficients] = (above - below) @ designs[MEAN].fixed / (2 * _MAIN_STEP)
-    # Under a normal mixture, the derivative in the variance is half the second derivative in the centre.
-    bend = (above - 2 * means + below) / _MAIN_STEP**2
-    gradient[target.factor_indices] = (designs[MEAN].random.T * bend) @ loadings
-    for place, index in enumerate(submodel.thresholds):
-        gradient[index] = along(place).sum()
-    if ZEROS in designs:
-        gradient[submodel.predictors[ZEROS].coefficients] = (
-            along(len(at.auxiliary) - 1) @ designs[ZEROS].fixed
-        )
+    random = [place for place, one in used.items() if len(one.effects)]
+    for place, predictor in used.items():
+        own = designs[predictor.role]
+        below, above = sides[place]
+        gradient[predictor.coefficients] = (above - below) @ own.fixed / (2 * steps[place, place])
+        # Under a normal mixture, the derivative in a covariance is half the second derivative in the centres.
+        for other in random if place in random else ():
+            bend = second_difference(place, other) / (steps[place, place] * steps[other, other])
+            gradient[target.factor_indices[predictor.effects]] += (own.random.T * bend) @ loadings[other]
+    for place, index in enumerate(submodel.thresholds, start=1):
+        gradient[index] = (weighted(steps[place] * (_THRESHOLD_STEP / _STEP)) - means).sum() / _THRESHOLD_STEP
     return float(means.sum()), gradient[:-1]
 
 
@@ -95,8 +102,14 @@ def mean_total(target: Target, scale: Scale, level: str, designs: RowDesigns, we
         value, gradient = _mean(target, scale, factor, designs, weights)
         return Total(value, gradient, 0.0, np.zeros(len(gradient)))
     here, change = _split(designs)
-    speeds = [one.linear(change[one.role], natural).fixed for one in submodel.shaping_mean]
-    speeds.append(change[MEAN].random @ factor)
+    speeds = [
+        part / (target.unit if one.role == MEAN else 1.0)
+        for one in submodel.shaping_mean
+        for part in (
+            one.linear(change[one.role], natural).fixed,
+            change[one.role].random @ factor[one.effects],
+        )
+    ]
     step = _SLOPE_STEP / (max(np.abs(speed).max(initial=0) for speed in speeds) or 1.0)
     (below, below_gradient), (above, above_gradient) = (
         _mean(target, scale, factor, _moved(here, change, way * step), weights) for way in (-1, 1)

@@ -68,8 +68,13 @@ class Target:
 
     @property
     def factor_indices(self) -> Array:
-        """Its mean's rows of the random effects' factor, as places in the natural parameters."""
-        return np.asarray(self.estimates.model.effects.indices[self.submodel.mean.effects])
+        """The random effects' factor, as places in the natural parameters."""
+        return self.estimates.model.effects.indices
+
+    @property
+    def unit(self) -> float:
+        """A large change in its main predictor."""
+        return self.estimates.model.units.get(self.submodel.mean.key, 1.0)
 
     @property
     def changing(self) -> list[str]:

@@ -57,6 +57,11 @@ def _gumbel(x: Array) -> Derivatives:
     return -np.expm1(-rate), density, density * (1 - rate)
 
 
+def _reversed_gumbel(x: Array) -> Derivatives:
+    _, density, bend = _gumbel(-x)
+    return np.exp(-np.exp(-x)), density, -bend
+
+
 def _power(exponent: float, x: Array) -> Derivatives:
     """A limit below zero is taken as zero. An estimate there has no slope."""
     value = np.maximum(x, 0) ** exponent
@@ -83,6 +88,8 @@ LINKS = {
     "logit": Link(special.logit, _logistic),
     "probit": Link(special.ndtri, _normal),
     "cloglog": Link(lambda share: np.log(-np.log1p(-share)), _gumbel),
+    "loglog": Link(lambda share: -np.log(-np.log(share)), _reversed_gumbel),
+    "inverse": Link(np.reciprocal, partial(_power, -1.0)),
 }
 _UNDOING: dict[str, list[Curve]] = {
     "I": [],
@@ -149,9 +156,9 @@ class Measure(NamedTuple):
 
 def _as_written(submodel: Submodel) -> Measure:
     label = submodel.spec.response.label
-    inverse = LINKS[submodel.family.link].inverse
+    scale = Scale.of(submodel)
+    inverse = LINKS[scale.link].inverse
     if submodel.ordered:
-        scale = Scale.of(submodel)
         return Measure([inverse, Affine(scale.high - scale.low, scale.low)], "mean score", label)
     if submodel.family.has_trials:
         counted = submodel.spec.response.parts[0].label
@@ -180,7 +187,7 @@ def measure_of(submodel: Submodel, scale: str) -> Measure:
     written = _as_written(submodel)
     link = submodel.family.link
     if scale == "link" and submodel.ordered:
-        return Measure([], "mean cumulative logit", written.subject)
+        return Measure([], f"mean cumulative {submodel.ordered.link}", written.subject)
     if scale == "link" and link != "identity":
         return Measure([], written.noun, f"{written.subject}, on the {link} scale")
     if scale == "response" and written.noun == "mean":
