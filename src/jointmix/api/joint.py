@@ -73,7 +73,9 @@ class JointFit(FitWithMeans):
     )
 
     def _histories(self, newdata: Any, event_data: Any, landmark: Any) -> Histories:
-        return read_histories(self._estimates.model, *joint_tables(newdata, event_data, "newdata"), landmark)
+        model = self._estimates.model
+        tables = joint_tables(model.spec, newdata, event_data, "newdata", optional=True)
+        return read_histories(model, *tables, landmark)
 
     def predict_marker(
         self,
@@ -166,14 +168,14 @@ class JointFit(FitWithMeans):
         threads: int | None = None,
     ) -> Evaluation:
         """The AUC, Brier score and calibration of the risk within `horizon` of each `landmark`, by cause."""
+        tables = joint_tables(self._estimates.model.spec, data, event_data)
         table: Evaluation = Evaluation.of(
-            *score_tables(self._estimates, *joint_tables(data, event_data), landmark, horizon, Pool(threads)),
-            confidence,
+            *score_tables(self._estimates, *tables, landmark, horizon, Pool(threads)), confidence
         )
         return table
 
     def simulate(self, seed: int = 0) -> Any:
-        """A new study of the same subjects: one table, or the pair (data, event_data) if the fit had two."""
+        """A new study of the same subjects: `data` in the fit's form, or the pair (data, event_data)."""
         training = self._training("simulate")
         return simulated_tables(
             self._estimates.model, self._estimates.natural, training.study, training.tables, seed
@@ -213,6 +215,7 @@ def joint(
 ) -> JointFit:
     """Fit a joint model of repeated markers and the time to an event, by maximum likelihood.
 
+    `data` is one table of visits, or a mapping from each marker's name to its own table.
     `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
     puts in the hazard.
 

@@ -1,5 +1,6 @@
 """A call's arguments as a spec, with the names that its tables decide."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,8 @@ def glmm_spec(arguments: GlmmArguments, data: Any) -> Spec:
 
 
 def joint_spec(arguments: JointArguments, data: Any, event_data: Any) -> Spec:
-    arguments = for_tables(arguments, data, event_data)
+    visits = data.values() if isinstance(data, Mapping) else [data]
+    arguments = for_tables(arguments, *visits, event_data)
     spec = arguments.parsed()
     time = formulas_clock(spec, data)
     return spec if time == spec.time else replace(arguments, time=time).parsed()

@@ -60,6 +60,11 @@ def _not_a_table(name: str, data: Any) -> DataError:
     if isinstance(data, str | os.PathLike):
         remedy = "Read it with `jointmix.read`." if os.path.exists(data) else "It does not exist."
         return DataError(f"`{name}` must be a table, not the path {data}. {remedy}")
+    if isinstance(data, Mapping):
+        return DataError(
+            f"`{name}` must be a pandas, polars or pyarrow table, not {type(data).__name__}. "
+            "Only a joint model's visits can come as one table a marker."
+        )
     kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}".removeprefix("builtins.")
     return DataError(
         f"`{name}` must be a pandas, polars or pyarrow table, not {kind}. "
@@ -85,7 +90,11 @@ class Tally(NamedTuple):
 class Table:
     """A partition of a larger table is given the `whole` table's tallies, so that all read text alike."""
 
-    def __init__(self, data: Any, name: str = "data", whole: Mapping[str, Tally] | None = None) -> None:
+    def __init__(
+        self, data: Any, name: str = "data", whole: Mapping[str, Tally] | None = None, stacked: bool = False
+    ) -> None:
+        #: Follows what is said of its rows, if their labels alone would not tell which table they are in.
+        self.where = f" in `{name}`" if stacked else ""
         self.name, self.is_partition, self._tallies = name, whole is not None, dict(whole or {})
         if isinstance(data, pd.DataFrame):
             self._frame, self.row_names = data, data.index
@@ -124,7 +133,7 @@ class Table:
 
     def rows(self, which: Array) -> str:
         """Names the rows that a mask or positions pick."""
-        return f"{self.row_names.name or 'row'} {first_few(self.row_names[which])}"
+        return f"{self.row_names.name or 'row'} {first_few(self.row_names[which])}{self.where}"
 
     def keys(self, name: str) -> Labels:
         """A column of ids. The order is that of the values, whatever their type and storage."""

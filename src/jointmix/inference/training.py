@@ -24,7 +24,7 @@ from jointmix.likelihood.scheme import Scheme
 from jointmix.models.blocks import Likelihood, by_quadrature
 from jointmix.models.chunks import Study
 from jointmix.models.estimates import Estimates
-from jointmix.models.loading import load
+from jointmix.models.loading import as_given, load
 from jointmix.models.model import Model
 
 
@@ -103,7 +103,8 @@ class Training:
 
     def _read_again(self) -> Study:
         frames = {name: _frame(used) for name, used in self.tables.items()}
-        return load(self.estimates.model.spec, Pool(), **frames).study
+        spec = self.estimates.model.spec
+        return load(spec, Pool(), *as_given(spec, frames)).study
 
     def _fetched(self) -> tuple[Study, Sequence[Held]]:
         """The chunks and positions that the cluster holds; none if it has gone."""
@@ -125,7 +126,10 @@ class Training:
         if not self.tables:
             positions = pd.concat(self.study.pool.get(self.positions))
             return positions.index[pd.Index(positions).get_indexer(rows)]
-        return next(iter(self.tables["data"].values())).index[rows]
+        data, _ = as_given(self.estimates.model.spec, self.tables)
+        visits = [data] if "data" in self.tables else data.values()
+        first, *others = (next(iter(used.values())).index for used in visits)
+        return (first.append(others) if others else first)[rows]
 
     def _objective_of(self, problem: Problem) -> Objective:
         return Objective.build(

@@ -1,7 +1,7 @@
 """From the user's tables, here or spread over a cluster, to chunks in a pool."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter, call, itemgetter
@@ -13,8 +13,9 @@ import pandas as pd
 from jointmix.data.dropped import Dropped, merge_dropped
 from jointmix.data.parquet import Parquet
 from jointmix.data.partitions import Spread, by_key, count_distinct, is_spread, spread_table
+from jointmix.data.stack import Stack, member_name, members
 from jointmix.data.table import Table, matching
-from jointmix.errors import DataError, FormulaError, first_few
+from jointmix.errors import DataError, FormulaError, choices, first_few
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.pool import Held, Pool
 from jointmix.formula.expression import Expression
@@ -22,6 +23,11 @@ from jointmix.models.chunks import Chunk, Study, split
 from jointmix.models.events.cohort import read_cohort
 from jointmix.models.grouping import Nesting, read_chunk
 from jointmix.models.spec import Spec
+
+_NOT_SPREAD = (
+    "is a Dask DataFrame or a folder, but with one table a marker all tables must be in memory. "
+    "Pass `frame.compute()` or `jointmix.read(folder)`, or give the visits as one table."
+)
 
 
 class Loaded(NamedTuple):
@@ -49,7 +55,7 @@ def _loaded(
     return Loaded(
         Study(pool, chunks).weighted(spec.weights, spec.weight_type),
         records,
-        {table.name: table.used for table in tables},
+        {own.name: own.used for table in tables for own, _ in members(table)},
     )
 
 
@@ -147,8 +153,42 @@ def _load_rows(spec: Spec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
     return _load_spread(spec, pool, read, [spread], outermost), nesting
 
 
-def joint_tables(data: Any, event_data: Any, name: str = "data") -> tuple[Table, Table | None]:
-    return Table(data, name), None if event_data is None else Table(event_data, "event_data")
+def _marker_tables(spec: Spec, data: Mapping[Any, Any], name: str, optional: bool) -> Stack:
+    """In the order of the markers, so that nothing depends on the order of the mapping."""
+    markers = [marker.name for marker in spec.submodels]
+    given = {str(key): table for key, table in data.items()}
+    for key, table in given.items():
+        if key not in markers:
+            raise DataError(
+                f"`{name}` is read as one table a marker, but `{key}` is no marker. {choices(key, markers)}"
+            )
+        if is_spread(table):
+            raise DataError(f"`{member_name(name, key)}` {_NOT_SPREAD}")
+    absent = [marker for marker in spec.submodels if marker.name not in given]
+    if absent and not (optional and given):
+        raise DataError(
+            f"`{name}` has no table for the marker {first_few(f'`{one.name}`' for one in absent)}."
+        )
+    for marker in absent:
+        columns = dict.fromkeys([spec.id, spec.time, *marker.response.expression.variables])
+        given[marker.name] = pd.DataFrame(columns=list(columns), dtype=float)
+    return Stack({key: Table(given[key], member_name(name, key), stacked=True) for key in markers}, name)
+
+
+def joint_tables(
+    spec: Spec, data: Any, event_data: Any, name: str = "data", optional: bool = False
+) -> tuple[Table, Table | None]:
+    """If tables are `optional`, a marker that a mapping leaves out has no values."""
+    visits = _marker_tables(spec, data, name, optional) if isinstance(data, Mapping) else Table(data, name)
+    return visits, None if event_data is None else Table(event_data, "event_data")
+
+
+def as_given(spec: Spec, tables: Mapping[str, Any]) -> tuple[Any, Any]:
+    """`data` and `event_data` again, from tables under the names that `Loaded` has for them."""
+    if "data" in tables:
+        return tables["data"], tables.get("event_data")
+    by_marker = {marker.name: tables[member_name("data", marker.name)] for marker in spec.submodels}
+    return by_marker, tables.get("event_data")
 
 
 def formulas_clock(spec: Spec, data: Any) -> str:
@@ -157,15 +197,17 @@ def formulas_clock(spec: Spec, data: Any) -> str:
     spellings = matching(spec.time, sorted(_variables(factors)))
     if spellings in ([], [spec.time]):
         return spec.time
-    names = column_names(data)
+    names = column_names(next(iter(data.values()), data) if isinstance(data, Mapping) else data)
     return next(
         (name for name in spellings if matching(name, names) == matching(spec.time, names)), spec.time
     )
 
 
 def _load_follow_up(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loaded:
+    if isinstance(data, Mapping) and is_spread(event_data):
+        raise DataError(f"`event_data` {_NOT_SPREAD}")
     if not (is_spread(data) or is_spread(event_data)):
-        tables = joint_tables(data, event_data)
+        tables = joint_tables(spec, data, event_data)
         cohort, dropped = read_cohort(spec, *tables)
         return _loaded(spec, pool, pool.put(split(cohort)), dropped, filter(None, tables))
     expressions = [part for marker in spec.submodels for part in (*marker.response.parts, *marker.factors)]

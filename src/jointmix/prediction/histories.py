@@ -11,6 +11,7 @@ import pandas as pd
 from jointmix.arrays import Array, run_starts
 from jointmix.data.dropped import merge_dropped, warn_of_dropped
 from jointmix.data.records import Records, sorted_rows
+from jointmix.data.stack import Stack
 from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
@@ -22,6 +23,7 @@ from jointmix.models.events.sources import Source, Sources, check_columns, const
 from jointmix.models.events.spells import course_of
 from jointmix.models.events.survival import check_overlaps
 from jointmix.models.model import Model
+from jointmix.models.response import CODED, CODED_SIZE
 from jointmix.models.spec import Spec
 
 _MOST_PREDICTIONS = 10_000_000
@@ -78,8 +80,9 @@ class Histories(NamedTuple):
 
 def _table_of(column: pd.Series, sources: Sources) -> Source | None:
     """The table whose rows it is indexed by, if there is no doubt."""
-    found = [source for source in sources.events_first if column.index.equals(source.row_names)]
-    return found[0] if found and (found[0].subject == found[-1].subject).all() else None
+    tables = [table for source in sources.events_first for table in source.apart()]
+    found = [source for source in tables if column.index.equals(source.table.row_names)]
+    return found[0] if found and all((one.subject == found[0].subject).all() for one in found) else None
 
 
 def _landmarks(sources: Sources, id_name: str, landmark: Any, origin: float) -> Array:
@@ -103,6 +106,11 @@ def _landmarks(sources: Sources, id_name: str, landmark: Any, origin: float) -> 
         )
     elif isinstance(landmark, Mapping | pd.Series):
         values = pd.Series(landmark, dtype=float).reindex(ids).to_numpy()
+    elif isinstance(visits.table, Stack) and len(ids) > 1:
+        raise FormulaError(
+            "With one table a marker the subjects have no one order, so `landmark` must be one number, a "
+            "column's name or a mapping from id to time."
+        )
     elif np.shape(landmark) == ids.shape:
         values = np.asarray(landmark, dtype=float)[np.argsort(np.argsort(_first_rows(sources)))]
     else:
@@ -174,6 +182,13 @@ def _episodes(sources: Sources, model: Model, data: Table, table: Table | None) 
     ), sources
 
 
+def _coded_if_empty(records: Records) -> Records:
+    """A column with no values has no type, so a response such as `y == 'up'` cannot be computed from it."""
+    if len(records):
+        return records
+    return replace(records, columns={**records.columns, CODED: np.empty(0), CODED_SIZE: np.empty(0)})
+
+
 def read_histories(model: Model, data: Table, event_data: Table | None, landmark: Any) -> Histories:
     sources = type_columns(model.spec, data, event_data, [landmark] if isinstance(landmark, str) else [])
     check_columns(model.spec, data, event_data, [])
@@ -191,6 +206,7 @@ def read_histories(model: Model, data: Table, event_data: Table | None, landmark
         if absent.any():
             raise DataError(f"{reason} for id {first_few(sources.ids[absent])}, and the prediction needs it.")
     warn_of_dropped(merge_dropped(dropped), "")
+    cohort = replace(cohort, responses=tuple(map(_coded_if_empty, cohort.responses)))
     variables = [pair for part in model.spec.parts for pair in part.variables.items()]
     # Only start/stop rows state a path. What was carried from the visits is not known in advance.
     paths = frozenset(

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.data.dropped import warn_of_dropped
+from jointmix.data.stack import member
 from jointmix.data.table import Table
 from jointmix.errors import FormulaError, first_few, spelled, suggestion
 from jointmix.estimation.pool import Pool
@@ -17,7 +18,7 @@ from jointmix.likelihood.parameters import ZERO
 from jointmix.models.events.baselines import BASELINES
 from jointmix.models.events.episodes import NO_EVENT
 from jointmix.models.freezing import freeze
-from jointmix.models.loading import Loaded, load
+from jointmix.models.loading import Loaded, joint_tables, load
 from jointmix.models.model import Model
 from jointmix.models.quantities import name_of
 from jointmix.models.spec import Spec
@@ -81,12 +82,22 @@ def planned(spec: Spec, data: Any, event_data: Any, params: Mapping[str, float])
                 "Stated parameters need a baseline that does not depend on the data: "
                 "weibull, gompertz or exponential, or piecewise or bspline with `knots`."
             )
-    visits = _with_placeholders(Table(data), spec.submodels, params)
+    visits: Any
+    if spec.causes and isinstance(data, Mapping):
+        stack, _ = joint_tables(spec, data, None)
+        visits = {
+            marker.name: _with_placeholders(member(stack, marker.name).table, [marker], params)
+            for marker in spec.submodels
+        }
+        frames = list(visits.values())
+    else:
+        visits = _with_placeholders(Table(data), spec.submodels, params)
+        frames = [visits]
     events = None if event_data is None else _with_placeholders(Table(event_data, "event_data"), [], params)
-    outcomes = visits if events is None else events
     statuses = [cause.survival.status for cause in spec.causes]
-    for name, values in status_columns(statuses, np.full(len(outcomes), NO_EVENT)).items():
-        outcomes[name] = values
+    for outcomes in frames if events is None else [events]:
+        for name, values in status_columns(statuses, np.full(len(outcomes), NO_EVENT)).items():
+            outcomes[name] = values
     loaded = load(replace(spec, after_event="drop"), Pool(), visits, events)
     warn_of_dropped(loaded.dropped, "")
     return freeze(spec, loaded, planned=True), loaded

@@ -1,6 +1,6 @@
 """Simulated chunks as tables that the same formulas can be fitted to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -76,11 +76,11 @@ def _with_shared_columns_once(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _visit_table(model: Model, cohort: Cohort) -> pd.DataFrame:
-    """A row for each time at which any marker is seen or a carried covariate changes."""
+def _visit_table(markers: Sequence[int], model: Model, cohort: Cohort) -> pd.DataFrame:
+    """A row for each time at which one of these markers is seen or a carried covariate changes."""
     spec = model.spec
     tables = []
-    named = [
+    responses = [
         (
             records,
             {
@@ -91,10 +91,14 @@ def _visit_table(model: Model, cohort: Cohort) -> pd.DataFrame:
         )
         for marker, records in zip(model.submodels, cohort.responses, strict=True)
     ]
-    for parts, covariates in cohort.covariates_of(spec):
+    named = [responses[index] for index in markers]
+    for parts, covariates in (
+        ([spec.submodels[index] for index in markers], cohort.marker_covariates),
+        (spec.causes, cohort.event_covariates),
+    ):
         for key, variable in (pair for part in parts for pair in part.variables.items() if pair[1].carried):
             steps = covariates.steps[key].until(cohort.outcomes.exit, keep_first=True)
-            if all(variable.value not in columns for _, columns in named):
+            if all(variable.value not in columns for _, columns in (*responses, *named)):
                 named.append((steps, {variable.value: user_column(steps.columns[key])}))
     for records, columns in named:
         keys = pd.DataFrame(
@@ -128,6 +132,18 @@ def _with_truth_values(table: pd.DataFrame, logical: Collection[str]) -> pd.Data
     return table.astype(dict.fromkeys(names, "boolean"))
 
 
+def _with_events(visits: Sequence[pd.DataFrame], events: pd.DataFrame, id_name: str) -> list[pd.DataFrame]:
+    """A subject with no visit in any table gets a blank one in the first."""
+    ids = events[id_name]
+    seen = [ids.isin(table[id_name]).to_numpy() for table in visits]
+    seen[0] = seen[0] | ~np.any(seen, axis=0)
+    repeated = events.columns.drop(id_name)
+    return [
+        table.drop(columns=repeated, errors="ignore").merge(events[own], on=id_name, how="right")
+        for table, own in zip(visits, seen, strict=True)
+    ]
+
+
 def _stands_for_several(chunk: Chunk) -> bool:
     return bool((chunk.weights != 1).any())
 
@@ -135,7 +151,7 @@ def _stands_for_several(chunk: Chunk) -> bool:
 def simulated_tables(
     model: Model, natural: Array, study: Study, tables: Mapping[str, Mapping[str, pd.Series]], seed: int
 ) -> Any:
-    """One table, or for a joint model that came in two, the visits and the event table."""
+    """`data` in the form that it came in; with the event table, if a joint model had or needs one."""
     check_count("seed", seed, least=0)
     if not tables:
         raise DataError(
@@ -150,17 +166,20 @@ def simulated_tables(
     chunks = study.pool.run(partial(simulate_chunk, model, natural), study.chunks, seeds)
     if not model.transitions:
         return _row_table(model.submodels[0], chunks, tables["data"])
-    visits, events = (
+    apart = "data" not in tables
+    markers = list(range(len(model.submodels)))
+    groups = [[index] for index in markers] if apart else [markers]
+    makers: list[Callable[[Model, Cohort], pd.DataFrame]] = [partial(_visit_table, one) for one in groups]
+    *visits, events = (
         _with_truth_values(
             pd.concat([make(model, cohort) for cohort in chunks], ignore_index=True), chunks[0].logical
         )
-        for make in (_visit_table, _event_table)
+        for make in (*makers, _event_table)
     )
     two = "event_data" in tables or events[model.spec.id].duplicated().any() or model.spec.time in events
-    return (
-        (visits, events)
-        if two
-        else visits.drop(columns=events.columns.drop(model.spec.id), errors="ignore").merge(
-            events, on=model.spec.id, how="right"
-        )
+    if not two:
+        visits = _with_events(visits, events, model.spec.id)
+    data = (
+        {one.name: table for one, table in zip(model.submodels, visits, strict=True)} if apart else visits[0]
     )
+    return (data, events) if two else data

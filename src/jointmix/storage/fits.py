@@ -16,7 +16,7 @@ from jointmix.inference.estimates import Reported
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.estimates import Estimates
-from jointmix.models.loading import load
+from jointmix.models.loading import as_given, load
 from jointmix.storage.description import description_of, model_from
 from jointmix.storage.parameters import parameters_record, triangle_record, with_parameters
 from jointmix.storage.tables import table_from, table_record
@@ -124,7 +124,8 @@ def estimates_from(content: Mapping[str, Any]) -> Estimates:
 
 def training_from(estimates: Estimates, record: Mapping[str, Any]) -> Training:
     frames = {name: table_from(table) for name, table in record["tables"].items()}
-    loaded = load(estimates.model.spec, Pool(), **frames)
+    spec = estimates.model.spec
+    loaded = load(spec, Pool(), *as_given(spec, frames))
     return Training(
         estimates,
         loaded.study,

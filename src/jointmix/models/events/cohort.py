@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Labels, as_labels, is_missing
+from jointmix.data.columns import Labels, as_labels, is_missing, take
 from jointmix.data.dropped import Dropped
 from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
+from jointmix.data.stack import members
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_weights
@@ -18,6 +19,7 @@ from jointmix.models.events.covariates import Covariates, check_agreement, merge
 from jointmix.models.events.episodes import Outcomes, by_subject
 from jointmix.models.events.sources import (
     CLUSTER,
+    Measurements,
     Sources,
     check_columns,
     constant,
@@ -107,15 +109,17 @@ def without_late_visits(spec: Spec, sources: Sources, exit: Array) -> Sources:
     late = visits.time > limit
     if not late.any():
         return sources
-    if spec.after_event == "error" and (refused := late & measured(spec, visits.columns)).any():
+    if spec.after_event == "error" and (refused := late & measured(sources.markers, len(late))).any():
+        where = " and".join(table.where for table, rows in members(visits.table) if refused[rows].any())
         raise DataError(
-            f"The visit time `{spec.time}` is later than the exit for id "
+            f"The visit time `{spec.time}`{where} is later than the exit for id "
             f"{first_few(sources.ids[visits.subject[refused]])}. Check that both are on one clock and in "
             "one unit, or pass after_event='drop' to leave those visits out."
         )
+    dropped = sources.left_out(np.flatnonzero(late), "the visit is after the exit", quiet=True)
     return sources._replace(
         visits=visits._replace(subject=np.where(late, -1, visits.subject), owner=visits.subject),
-        dropped=(*sources.dropped, sources.left_out(late, "the visit is after the exit", quiet=True)),
+        dropped=(*sources.dropped, *dropped),
     )
 
 
@@ -126,6 +130,10 @@ def _covariates(spec: Spec, sources: Sources) -> tuple[Covariates, Covariates, d
         link.marker for cause in spec.causes for link in cause.links.values() if not link.kind.by_effect
     }
     followed = {key for marker in spec.submodels if marker.name in linked for key in marker.variables}
+    # A marker whose own table lacks a covariate must find one value at a time in the others.
+    for marker, own in zip(spec.submodels, sources.markers, strict=True):
+        borrowed = sources.visits.columns.keys() - own.covariates
+        followed |= {key for key, variable in marker.variables.items() if variable.value in borrowed}
     variables = {key: variable for marker in spec.submodels for key, variable in marker.variables.items()}
     for_markers, lacking = read_covariates(variables, sources.visits_first, ids, spec.time, False, followed)
     variables = {key: variable for cause in spec.causes for key, variable in cause.variables.items()}
@@ -138,38 +146,40 @@ def _covariates(spec: Spec, sources: Sources) -> tuple[Covariates, Covariates, d
 
 
 def _complete_visits(
-    marker: SubmodelSpec, clock: str, sources: Sources, rows: Array
+    marker: SubmodelSpec, own: Measurements, clock: str, sources: Sources, order: Array
 ) -> tuple[Array, list[Dropped]]:
-    """Of these rows, those that have all that the marker needs; and the record of the rest."""
+    """Of its table's rows in this order, those that have all that the marker needs; and the rest's record."""
     visits = sources.visits
-    responses = marker.response.expression.variables
-    own = [key for key in marker.variables if key in visits.columns and key != clock]
-    dropped = []
-    for name in (*responses, clock, *own):
-        missing = is_missing(visits.time if name == clock else visits.columns[name])[rows]
+    rows = order[(own.rows.start <= order) & (order < own.rows.stop)]
+    needed = {clock: visits.time} | {
+        key: visits.columns[key] for key in marker.variables if key in own.covariates and key != clock
+    }
+    dropped: list[Dropped] = []
+    for name, column in (*own.columns.items(), *take(needed, own.rows).items()):
+        missing = is_missing(column)[rows - own.rows.start]
         if missing.any():
-            where = "" if name in responses else f" at a visit of `{marker.name}`"
-            dropped.append(sources.left_out(rows[missing], f"`{name}` is missing{where}", name in responses))
+            of_response = name in own.columns
+            where = "" if of_response else f" at a visit of `{marker.name}`"
+            dropped += sources.left_out(rows[missing], f"`{name}` is missing{where}", of_response)
             rows = rows[~missing]
     return rows, dropped
 
 
 def _marker_records(
-    marker: SubmodelSpec, clock: str, sources: Sources, covariates: Covariates, rows: Array
+    marker: SubmodelSpec, own: Measurements, clock: str, sources: Sources, covariates: Covariates, rows: Array
 ) -> Records:
     visits = sources.visits
-    responses = {name: visits.columns[name] for name in marker.response.expression.variables}
-    records = Records.of(visits.subject, len(sources.ids), visits.time, responses, rows)
+    records = Records.of(visits.subject, len(sources.ids), visits.time, {}, rows)
     at_visits = covariates.at(marker.variables, clock, records.subject, records.time, inclusive=True)
     for key, variable in marker.variables.items():
         # Two visits at one time each keep their own value.
-        if variable.carried and variable.value in visits.columns:
+        if variable.carried and variable.value in own.covariates:
             column = visits.columns[variable.value]
             steps = covariates.steps[key]
             step = np.minimum(steps.latest(records.subject, records.time, True), len(steps))
             latest = np.append(steps.rows, -1)[step]
             at_visits[key] = with_blanks(column, np.where(is_missing(column)[rows], latest, rows))
-    return replace(records, columns={**records.columns, **at_visits})
+    return replace(records, columns=take(own.columns, rows - own.rows.start) | at_visits)
 
 
 class Assembled(NamedTuple):
@@ -187,9 +197,9 @@ def assemble(spec: Spec, sources: Sources, follow_up: FollowUp) -> Assembled:
     order = sorted_rows(visits.subject, visits.time, ~np.append(incomplete, True)[visits.subject])
     responses = []
     dropped = list(sources.dropped)
-    for marker in spec.submodels:
-        rows, blank = _complete_visits(marker, spec.time, sources, order)
-        responses.append(_marker_records(marker, spec.time, sources, for_markers, rows))
+    for marker, own in zip(spec.submodels, sources.markers, strict=True):
+        rows, blank = _complete_visits(marker, own, spec.time, sources, order)
+        responses.append(_marker_records(marker, own, spec.time, sources, for_markers, rows))
         dropped += blank
     cohort = Cohort(
         ids=sources.ids,

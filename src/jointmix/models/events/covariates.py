@@ -118,7 +118,8 @@ def read_covariates(
         if key == clock:
             continue
         # `event_data` often keeps the first visit's columns, which must not hide the later values.
-        order = holding(name, sources[::-1] if variable.carried and for_event else sources)
+        preferred = sources[::-1] if variable.carried and for_event else sources
+        order = [source.stating(name) for source in holding(name, preferred)]
         column, source = _column_and_source(name, order, len(ids))
         if variable.carried or (for_event and source.intervals):
             # Start/stop rows have their own order.

@@ -1,20 +1,22 @@
 """From a joint model's tables to checked, typed columns, with the subject of each row."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Columns, Labels, is_missing
+from jointmix.data.columns import Column, Columns, Labels, comparable, is_missing, take
 from jointmix.data.dropped import Dropped
 from jointmix.data.records import per_subject
+from jointmix.data.stack import Stack, member, members, members_with
 from jointmix.data.table import Table, having
 from jointmix.errors import DataError, first_few
 from jointmix.formula.expression import Expression
 from jointmix.models.chunks import check_codes, check_text
 from jointmix.models.spec import Spec
+from jointmix.models.submodel import SubmodelSpec
 
 #: Where a source keeps the cluster, which may also be a covariate.
 CLUSTER = "| cluster"
@@ -24,8 +26,7 @@ _ONE_VALUE = "It must have one value for each subject."
 class Source(NamedTuple):
     """The columns that a model takes from one table."""
 
-    name: str
-    row_names: pd.Index
+    table: Table
     columns: Columns
     #: Each row's subject, or -1 if it is not used.
     subject: Array
@@ -38,16 +39,64 @@ class Source(NamedTuple):
     #: Each row's subject, counting also the visits after the exit; None if there are none.
     owner: Array | None = None
 
+    def apart(self) -> list["Source"]:
+        """One for each of the user's tables."""
+        return [
+            Source(table, take(self.columns, rows), self.subject[rows], self.time[rows])
+            for table, rows in members(self.table)
+        ]
+
+    def stating(self, name: str) -> "Source":
+        """Without the rows of any table that lacks this column."""
+        if not isinstance(self.table, Stack):
+            return self
+        subject = np.full(len(self.subject), -1)
+        for _, rows in members_with(name, self.table):
+            subject[rows] = self.subject[rows]
+        return self._replace(subject=subject)
+
+
+class Measurements(NamedTuple):
+    """What a marker takes from its own table."""
+
+    #: Where the table's rows are among the visits.
+    rows: slice
+    #: The response's columns. Another marker may use their names for something else.
+    columns: Columns
+    #: The covariates that the table has. The others come from other tables.
+    covariates: frozenset[str]
+
 
 def holding(name: str, sources: Sequence[Source]) -> list[Source]:
     return [source for source in sources if name in source.columns]
 
 
+def _disagreeing(column: Column, source: Source, row: int) -> list[Table]:
+    """The table in which the value of this row's subject changes; or else two whose values differ."""
+    known = (source.subject == source.subject[row]) & ~is_missing(column)
+    by_value: dict[float, Table] = {}
+    for table, rows in members(source.table):
+        values = np.unique(comparable(column)[rows][known[rows]])
+        if len(values) > 1:
+            return [table]
+        if len(values):
+            by_value.setdefault(values[0], table)
+    return list(by_value.values())[:2]
+
+
 def constant(name: str, column: Column, source: Source, ids: Array, remedy: str = _ONE_VALUE) -> Column:
     values, differing = per_subject(column, source.subject, len(ids))
-    if len(differing):
-        raise DataError(f"`{name}` changes within id {first_few(ids[source.subject[differing]])}. {remedy}")
-    return values
+    if not len(differing):
+        return values
+    whose = first_few(ids[source.subject[differing]])
+    tables = _disagreeing(column, source, differing[0])
+    if len(tables) == 2:
+        raise DataError(
+            f"`{name}` differs between `{tables[0].name}` and `{tables[1].name}` for id {whose}. "
+            "Correct it, keep it in one table, or give the columns different names."
+        )
+    where = tables[0].where if tables else ""
+    raise DataError(f"`{name}` changes within id {whose}{where}. {remedy}")
 
 
 class Sources(NamedTuple):
@@ -56,6 +105,7 @@ class Sources(NamedTuple):
     ids: Array
     visits: Source
     events: Source | None
+    markers: Sequence[Measurements]
     #: The columns of truth values.
     logical: frozenset[str]
     #: The rows that have no subject.
@@ -73,10 +123,12 @@ class Sources(NamedTuple):
         source = holding(name, self.events_first)[0]
         return constant(name, source.columns[name], source, self.ids, remedy)
 
-    def left_out(self, visits: Array, reason: str, quiet: bool) -> Dropped:
-        """The record of some visits, picked by a mask or by position."""
-        ids = self.ids[self.visits.subject[visits]]
-        return Dropped(reason, ids, self.visits.row_names[visits].to_numpy(), quiet)
+    def left_out(self, visits: Array, reason: str, quiet: bool) -> Iterator[Dropped]:
+        """The records of the visits at these positions, one for each table."""
+        for table, rows in members(self.visits.table):
+            own = visits[(rows.start <= visits) & (visits < rows.stop)]
+            labels = table.row_names[own - rows.start].to_numpy()
+            yield Dropped(reason + table.where, self.ids[self.visits.subject[own]], labels, quiet)
 
 
 def _positions(ids: Array, among: Array) -> Array:
@@ -93,27 +145,36 @@ def _without_id(name: str, keys: Labels, table: Table) -> Dropped:
     return Dropped(f"`{name}` is missing in `{table.name}`", np.full(len(rows), None), rows)
 
 
+def _matched(name: str, keys: Labels, table: Table, ids: Array) -> tuple[Array, Dropped]:
+    """Each row's place among the `ids` of `event_data`, and the rows that have none."""
+    subject = np.append(_positions(keys.levels, ids), -1)[keys.codes]
+    if len(keys.levels) and len(ids) and subject.max() < 0 and not table.is_partition:
+        called = table.name if table.where else "data"
+        raise DataError(
+            f"No `{name}` in `{called}` (such as {keys.levels[:1].tolist()[0]!r}) is in `event_data` "
+            f"(such as {ids[:1].tolist()[0]!r}). Give both the same type and spelling."
+        )
+    alone = (subject < 0) & (keys.codes >= 0)
+    rows = table.row_names[alone].to_numpy()
+    return subject, Dropped(
+        f"the id{table.where} is not in `event_data`", keys.levels[keys.codes[alone]], rows
+    )
+
+
 def _join(
     name: str, data: Table, event_data: Table | None
 ) -> tuple[Array, dict[Table, Array], list[Dropped]]:
     """The ids; the subject of each table's rows; and the rows that have none."""
-    keys = data.keys(name)
-    dropped = [_without_id(name, keys, data)]
+    own = {table: table.keys(name) for table, _ in members(data)}
+    dropped = [_without_id(name, keys, table) for table, keys in own.items()]
     if event_data is None:
+        keys = own[data] if data in own else data.keys(name)
         return keys.levels, {data: keys.codes}, dropped
     event_keys = event_data.keys(name)
     ids = event_keys.levels
-    subject = np.append(_positions(keys.levels, ids), -1)[keys.codes]
-    if len(keys.levels) and len(ids) and subject.max() < 0 and not data.is_partition:
-        raise DataError(
-            f"No `{name}` in `data` (such as {keys.levels[:1].tolist()[0]!r}) is in `event_data` "
-            f"(such as {ids[:1].tolist()[0]!r}). Give both the same type and spelling."
-        )
-    alone = (subject < 0) & (keys.codes >= 0)
-    rows = data.row_names[alone].to_numpy()
-    dropped.append(_without_id(name, event_keys, event_data))
-    dropped.append(Dropped("the id is not in `event_data`", keys.levels[keys.codes[alone]], rows))
-    return ids, {data: subject, event_data: event_keys.codes}, dropped
+    subjects, alone = zip(*(_matched(name, keys, table, ids) for table, keys in own.items()), strict=True)
+    dropped += [_without_id(name, event_keys, event_data), *alone]
+    return ids, {data: np.concatenate(subjects), event_data: event_keys.codes}, dropped
 
 
 def _visit_times(name: str, data: Table) -> Array:
@@ -123,19 +184,38 @@ def _visit_times(name: str, data: Table) -> Array:
     return time
 
 
-def measured(spec: Spec, columns: Columns) -> Array:
+def _measurements(marker: SubmodelSpec, data: Table, covariates: Iterable[str]) -> Measurements:
+    own = member(data, marker.name)
+    columns = {name: own.table.column(name) for name in marker.response.expression.variables}
+    stated = frozenset(name for name in covariates if own in members_with(name, data))
+    return Measurements(own.rows, columns, stated)
+
+
+def measured(markers: Sequence[Measurements], n_visits: int) -> Array:
     """Which visits hold a value of some marker."""
-    complete = [
-        np.all([~is_missing(columns[name]) for name in marker.response.expression.variables], axis=0)
-        for marker in spec.submodels
-    ]
-    return np.asarray(np.any(complete, axis=0))
+    found = np.zeros(n_visits, dtype=bool)
+    for marker in markers:
+        found[marker.rows] |= np.all([~is_missing(column) for column in marker.columns.values()], axis=0)
+    return found
 
 
-def _all_keep_a_visit(spec: Spec, columns: Columns, subject: Array, n_subjects: int) -> bool:
-    """Whether that is sure before the exits are known."""
-    counts = np.bincount(subject[measured(spec, columns)] + 1, minlength=n_subjects + 1)[1:]
-    return spec.after_event == "error" and bool(counts.all())
+def _all_keep_a_visit(spec: Spec, markers: Sequence[Measurements], subject: Array, n_subjects: int) -> bool:
+    """Whether that is sure before the exits are known, for each covariate in a table that has it."""
+    for name in frozenset().union(*(marker.covariates for marker in markers)):
+        seen = measured([marker for marker in markers if name in marker.covariates], len(subject))
+        if not np.bincount(subject[seen] + 1, minlength=n_subjects + 1)[1:].all():
+            return False
+    return spec.after_event == "error"
+
+
+def _check_one_meaning(spec: Spec, name: str) -> None:
+    """For a covariate that is read from the tables of several markers."""
+    owners = [f"`{marker.name}`" for marker in spec.submodels if marker.outcome == name]
+    if len(owners) > 1:
+        raise DataError(
+            f"`{name}` holds the values of {' and '.join(owners)}, each in its own table, so it is not clear "
+            "which is meant as a covariate. Give that column a name of its own."
+        )
 
 
 def _names(spec: Spec, others: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -157,12 +237,14 @@ def type_columns(
     tables = list(subjects)
     columns: dict[Table, dict[str, Column]] = {table: {} for table in tables}
     by_event, by_visit = _names(spec, others)
-    responses = [name for marker in spec.submodels for name in marker.response.expression.variables]
-    for names, order in ((by_event, tables[::-1]), (by_visit, tables), (responses, [data])):
+    for names, order in ((by_event, tables[::-1]), (by_visit, tables)):
         for name in dict.fromkeys(names):
             table = having(name, order)[0]
+            if isinstance(table, Stack):
+                _check_one_meaning(spec, name)
             columns[table][name] = table.column(name)
-    if event_data is not None and not _all_keep_a_visit(spec, columns[data], subjects[data], len(ids)):
+    markers = [_measurements(marker, data, columns[data]) for marker in spec.submodels]
+    if event_data is not None and not _all_keep_a_visit(spec, markers, subjects[data], len(ids)):
         # A subject with no visits takes their covariates from `event_data`.
         spare = [name for name in by_visit if event_data in having(name, tables)]
         columns[event_data] |= {name: event_data.column(name) for name in spare}
@@ -171,11 +253,11 @@ def type_columns(
         columns[table][CLUSTER] = table.keys(cluster)
 
     def source(table: Table, time: Array) -> Source:
-        return Source(table.name, table.row_names, columns[table], subjects[table], time)
+        return Source(table, columns[table], subjects[table], time)
 
     events = None if event_data is None else source(event_data, np.zeros(event_data.n_rows))
     logical = frozenset().union(*(table.logical for table in tables))
-    return Sources(ids, source(data, time), events, logical, tuple(dropped))
+    return Sources(ids, source(data, time), events, markers, logical, tuple(dropped))
 
 
 def check_columns(spec: Spec, data: Table, event_data: Table | None, others: Iterable[Expression]) -> None:
@@ -185,5 +267,5 @@ def check_columns(spec: Spec, data: Table, event_data: Table | None, others: Ite
     check_text([factor for cause in spec.causes for factor in cause.factors], events_first, spec.time)
     check_codes([part for cause in spec.causes for part in cause.strata], events_first)
     for marker in spec.submodels:
-        check_text(marker.response.parts, [data])
+        check_text(marker.response.parts, [member(data, marker.name).table])
         check_text(marker.factors, events_first[::-1], spec.time)

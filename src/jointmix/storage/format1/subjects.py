@@ -40,8 +40,8 @@ def _left_out(spec: Spec, sources: Sources) -> Iterator[tuple[str, Array]]:
 def as_fitted(spec: Spec, frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """The tables, without the values that the fit did not see in the subjects that it left out."""
     outcomes = outcome_columns(spec)
-    sources = type_columns(spec, *joint_tables(frames["data"], frames.get("event_data")), outcomes)
-    subjects = {source.name: source.subject for source in sources.events_first}
+    sources = type_columns(spec, *joint_tables(spec, frames["data"], frames.get("event_data")), outcomes)
+    subjects = {source.table.name: source.subject for source in sources.events_first}
     sources = without_late_visits(
         spec, sources, by_subject(read_follow_up(spec, sources, from_one=()).episodes).exit
     )
