@@ -46,17 +46,19 @@ def check_output(output: OutputOptions) -> None:
 
 
 def stays_on_cluster(keys: dict[str, Any], table: str) -> bool:
-    return "client" in keys and table in keys and keys[table].is_dir()
+    return "client" in keys and isinstance(keys.get(table), Path) and keys[table].is_dir()
 
 
 def read_tables(keys: dict[str, Any]) -> dict[str, Any]:
     if "data" not in keys:
         raise FormulaError("Give the table with `--data FILE`.")
     shared = {key: keys[key] for key in ("encoding", "decimal", "text") if key in keys}
-    tables = {}
+    tables: dict[str, Any] = {}
     for name, prefix in (("data", ""), ("event_data", "event_")):
         own = {key: keys[prefix + key] for key in ("sheet", "header", "encoding") if prefix + key in keys}
-        if name in keys:
+        if isinstance(keys.get(name), dict):
+            tables[name] = {marker: read(file, **shared | own) for marker, file in keys[name].items()}
+        elif name in keys:
             tables[name] = keys[name] if stays_on_cluster(keys, name) else read(keys[name], **shared | own)
     return tables
 

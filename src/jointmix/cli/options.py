@@ -1,6 +1,7 @@
 """The keys of a model file, which are also flags. This module imports nothing heavy."""
 
 import dataclasses
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -39,8 +40,8 @@ _GLMM_ONLY = ("formula", "zero_inflation", "reml")
 @Parameter(name="*", group="Data")
 @dataclass
 class DataOptions:
-    data: Path | None = None
-    "The table: CSV, TSV, xlsx, Parquet, SAS, Stata or SPSS."
+    data: Repeated = None
+    "The table: CSV, TSV, xlsx, Parquet, SAS, Stata or SPSS. Or MARKER=FILE, repeated for each marker."
     event_data: Path | None = None
     "A second table, with a row a subject or start/stop rows."
     sheet: str | None = None
@@ -163,7 +164,25 @@ def numbers(flag: str, texts: list[str] | None) -> list[float] | None:
         ) from None
 
 
+def _data_files(texts: list[str]) -> Path | dict[str, Path]:
+    """A file that exists is never taken for MARKER=FILE."""
+    if len(texts) == 1 and ("=" not in texts[0] or os.path.exists(texts[0])):
+        return Path(texts[0])
+    files: dict[str, Path] = {}
+    for text in texts:
+        marker, _, file = (part.strip() for part in text.partition("="))
+        if not (marker and file):
+            raise FormulaError(f"`--data` takes one file, or MARKER=FILE for each marker, not {text}.")
+        if marker in files:
+            raise FormulaError(f"`--data` names `{marker}` twice. Give one file for each marker.")
+        # A shell leaves a tilde alone after `=`.
+        files[marker] = Path(os.path.expanduser(file))
+    return files
+
+
 def _flag_value(key: str, value: Any) -> Any:
+    if key == "data":
+        return _data_files(value)
     if key == "knots":
         return numbers(key, value)
     if key == "text" or not isinstance(value, list):
@@ -174,6 +193,10 @@ def _flag_value(key: str, value: Any) -> Any:
     if any(named) or (len(value) > 1 and key != "markers"):
         raise FormulaError(f"When `--{key}` is repeated, write each as NAME=VALUE.")
     return value if len(value) > 1 else value[0]
+
+
+def _within(folder: Path, files: str | dict[str, str]) -> Path | dict[str, Path]:
+    return folder / files if isinstance(files, str) else {name: folder / file for name, file in files.items()}
 
 
 def _read_model_file(path: Path, known: list[str]) -> dict[str, Any]:
@@ -188,13 +211,17 @@ def _read_model_file(path: Path, known: list[str]) -> dict[str, Any]:
     for key, value in keys.items():
         if key not in known:
             raise FormulaError(f"{path} has an unknown key `{key}`. {suggestion(key, known)}")
-        if key in (*_PATHS, "sheet", "event_sheet", "client", "weights", "cluster") and not isinstance(
+        if key == "data" and isinstance(value, dict):
+            for marker, file in value.items():
+                if not isinstance(file, str):
+                    raise FormulaError(f"In {path}, `data.{marker}` must be text in quotes, not {file!r}.")
+        elif key in (*_PATHS, "sheet", "event_sheet", "client", "weights", "cluster") and not isinstance(
             value, str
         ):
             raise FormulaError(f"In {path}, `{key}` must be text in quotes, not {value!r}.")
         if key == "text" and not isinstance(value, str | list):
             raise FormulaError(f"In {path}, `text` must be a column's name or a list of them, not {value!r}.")
-    return {key: path.parent / value if key in _PATHS else value for key, value in keys.items()}
+    return {key: _within(path.parent, value) if key in _PATHS else value for key, value in keys.items()}
 
 
 def gather(path: Path | None, *options: DataOptions | ModelOptions | None) -> dict[str, Any]:
