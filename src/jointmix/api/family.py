@@ -48,8 +48,8 @@ class Family(OwnFamily):
         parameters = tuple(one for one in further if one != _TRIALS)
         if len(parameters) > _MOST_PARAMETERS or {MEAN, DISPERSION, ZEROS} & set(parameters[1:]):
             raise FormulaError(
-                f"A family may have at most {_MOST_PARAMETERS} parameters beside `eta`, and none after the first "
-                f"may be called {MEAN}, {DISPERSION} or {ZEROS}."
+                f"A family may have at most {_MOST_PARAMETERS} parameters beside `eta`, and none after the "
+                f"first may be called {MEAN}, {DISPERSION} or {ZEROS}."
             )
         candidates = [key for key in SUPPORTS if (key == _TRIALS) == (_TRIALS in further)]
         if support is not None:

@@ -48,8 +48,8 @@ class GlmmFit(FitWithMeans):
         A Series, or with `interval` a table of mean, ci_low and ci_high. A row with a missing value gets NaN.
         The interval allows for the group's own effects; `"parameters"` leaves them out, and `"observation"`
         is for a new response. `part="dispersion"` predicts the family's `sd`, `theta` or the like instead,
-        `part="zero"` the chance of a zero from `zero_inflation` or `hurdle`, and `part="conditional"` the mean
-        of the other responses. The first column is named after the part.
+        `part="zero"` the chance of a zero from `zero_inflation` or `hurdle`, and `part="conditional"` the
+        mean of the other responses. The first column is named after the part.
         """
         kind = interval if isinstance(interval, str) else "subject"
         table = predict_part(

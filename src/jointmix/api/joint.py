@@ -96,8 +96,8 @@ class JointFit(FitWithMeans):
 
         The arguments are those of `predict_survival`. `interval="observation"` adds the measurement error:
         it is the interval for the next value. `part="dispersion"` predicts the family's `sd`, `theta` or the
-        like instead, and `"zero"` and `"conditional"` the two parts of a model for zeros, for the markers that
-        have them.
+        like instead, and `"zero"` and `"conditional"` the two parts of a model for zeros, for the markers
+        that have them.
         """
         band = dynamic.Band.of(interval, confidence, seed)
         histories = self._histories(newdata, event_data, landmark)
@@ -221,7 +221,8 @@ def joint(
 
     `data` is one table of visits, or a mapping from each marker's name to its own table.
     `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
-    puts in the hazard. `zero_inflation` and `hurdle` are such formulas for the logit of a zero, with `zero(m)`.
+    puts in the hazard. `zero_inflation` and `hurdle` are such formulas for the logit of a zero, whose link
+    is `zero(m)`.
 
     >>> joint("log(bili) ~ year + (year | id)", "Surv(years, status == 2) ~ age + value(bili)", pbc, "year")
     """

@@ -119,8 +119,8 @@ def predict(
     level
         For a GLMM: subject (the default), zero or marginal.
     part
-        For a GLMM or a marker: mean (the default), dispersion (the sd, theta or the like) or zero (the
-        chance of an extra zero).
+        For a GLMM or a marker: mean (the default), dispersion (the sd, theta or the like), zero (the
+        chance of a zero from a hurdle or zero inflation) or conditional (the mean of the other values).
     interval
         What intervals allow for: subject (the parameters and the subject's own effects), parameters
         (those alone), observation (also the error of a new measurement) or none.

@@ -74,8 +74,8 @@ class ModelOptions:
     time: str | None = None
     "The column with the visit time."
     family: Repeated = None
-    """gaussian, student_t, lognormal, gamma, tweedie, beta, binomial, beta_binomial, poisson, negative_binomial,
-    negative_binomial_1 or ordinal; or MARKER=FAMILY."""
+    """gaussian, student_t, lognormal, gamma, tweedie, beta, binomial, beta_binomial, poisson,
+    negative_binomial, negative_binomial_1 or ordinal; or MARKER=FAMILY."""
     link: Repeated = None
     "Another link that the family has: probit, cloglog, log, identity or inverse; or MARKER=LINK."
     zero_inflation: Repeated = None

@@ -37,5 +37,6 @@ def tail_warnings(model: Model, natural: Array, study: Study) -> Iterator[str]:
                 f"Under the {family.link} link, {average:.1%} of the distribution of the predictor of "
                 f"`{submodel.spec.label}` (and {max(worst):.0%} in the worst row) is beyond the range of the "
                 f"mean. There, {family.beyond}. So the coefficients are not quite what that link means, and "
-                "their errors may be wrong. Use the default link; `contrasts` then gives ratios and differences."
+                "their errors may be wrong. Use the default link; `contrasts` then gives ratios and "
+                "differences."
             )

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from jointmix.arrays import Array, Indices, Mask, bounds_of
 from jointmix.likelihood.parameters import ONE
 

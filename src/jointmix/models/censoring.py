@@ -113,8 +113,8 @@ class Censoring:
         values = np.where(marked != EXACT, values, found.values)
         if (bad := ~np.isfinite(values)).any():
             raise DataError(
-                f"`{self.measured.label}` is infinite or undefined for {whose(bad)}, and no limit covers that. "
-                f"Correct those values of `{self.column}`, or make them missing."
+                f"`{self.measured.label}` is infinite or undefined for {whose(bad)}, and no limit covers "
+                f"that. Correct those values of `{self.column}`, or make them missing."
             )
         return Censored(values, np.where(marked != EXACT, marked, found.sides))
 

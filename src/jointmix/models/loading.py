@@ -170,7 +170,7 @@ def _marker_tables(spec: Spec, data: Mapping[Any, Any], name: str, optional: boo
             f"`{name}` has no table for the marker {first_few(f'`{one.name}`' for one in absent)}."
         )
     for marker in absent:
-        columns = dict.fromkeys([spec.id, spec.time, *marker.response.expression.variables])
+        columns = dict.fromkeys([spec.id, spec.time, *_variables(marker.response.parts)])
         given[marker.name] = pd.DataFrame(columns=list(columns), dtype=float)
     return Stack({key: Table(given[key], member_name(name, key), stacked=True) for key in markers}, name)
 

@@ -29,9 +29,8 @@ def to_scale(values: Array, scales: Array) -> tuple[Array, Array]:
 def from_scale(values: Array, scales: Array) -> Array:
     kinds = [scales == "log", scales == "fisher", scales == "square", scales == "one to two"]
     with np.errstate(all="ignore"):
-        return np.select(
-            kinds, [np.exp(values), np.tanh(values), np.sqrt(values), 1 + special.expit(values)], values
-        )
+        found = [np.exp(values), np.tanh(values), np.sqrt(values), 1 + special.expit(values)]
+        return np.asarray(np.select(kinds, found, values))
 
 
 class Quantity(NamedTuple):

@@ -123,6 +123,9 @@ class Response:
         """The response and its size: the number of trials, the top category, or one."""
         if CODED in columns:
             return np.asarray(columns[CODED]), np.asarray(columns[CODED_SIZE])
+        if not len(columns[next(iter(self.expression.variables))]):
+            # A column with no values has no type, so a response such as `y == 'up'` cannot be computed.
+            return np.empty(0), np.empty(0)
         if levels := self.levels(states):
             coded = states | {self.label: states[self.key]}
             values = as_factor(self.expression).evaluate(columns, coded).codes.astype(float)

@@ -23,7 +23,6 @@ from jointmix.models.events.sources import Source, Sources, check_columns, const
 from jointmix.models.events.spells import course_of
 from jointmix.models.events.survival import check_overlaps
 from jointmix.models.model import Model
-from jointmix.models.response import CODED, CODED_SIZE
 from jointmix.models.spec import Spec
 
 _MOST_PREDICTIONS = 10_000_000
@@ -182,13 +181,6 @@ def _episodes(sources: Sources, model: Model, data: Table, table: Table | None) 
     ), sources
 
 
-def _coded_if_empty(records: Records) -> Records:
-    """A column with no values has no type, so a response such as `y == 'up'` cannot be computed from it."""
-    if len(records):
-        return records
-    return replace(records, columns={**records.columns, CODED: np.empty(0), CODED_SIZE: np.empty(0)})
-
-
 def read_histories(model: Model, data: Table, event_data: Table | None, landmark: Any) -> Histories:
     sources = type_columns(model.spec, data, event_data, [landmark] if isinstance(landmark, str) else [])
     check_columns(model.spec, data, event_data, [])
@@ -206,7 +198,6 @@ def read_histories(model: Model, data: Table, event_data: Table | None, landmark
         if absent.any():
             raise DataError(f"{reason} for id {first_few(sources.ids[absent])}, and the prediction needs it.")
     warn_of_dropped(merge_dropped(dropped), "")
-    cohort = replace(cohort, responses=tuple(map(_coded_if_empty, cohort.responses)))
     variables = [pair for part in model.spec.parts for pair in part.variables.items()]
     # Only start/stop rows state a path. What was carried from the visits is not known in advance.
     paths = frozenset(

@@ -43,7 +43,7 @@ def _content(raw: bytes, version: int) -> Any:
 def load_fit(
     path: str | os.PathLike[str], own: Mapping[str, Family]
 ) -> tuple[Estimates, Training | None, str]:
-    """The estimates, the data if they were saved, and the data's fingerprint. `own` has the user's families."""
+    """The estimates, the data if they were saved, and their fingerprint. `own` has the user's families."""
     raw = Path(path).read_bytes()
     try:
         document = json.loads(raw)

@@ -26,8 +26,8 @@ def family_record(family: Family) -> dict[str, Any]:
 def _own_family(name: str, signature: list[float], own: Mapping[str, Family]) -> Family:
     if name not in own:
         raise FamilyError(
-            f"was fitted with a family of the user's own, `{name}`, and a saved model holds no code. Open it in "
-            f"Python with `jointmix.load(path, family=...)`, passing the `Family` of that name."
+            f"was fitted with a family of the user's own, `{name}`, and a saved model holds no code. Open it "
+            "in Python with `jointmix.load(path, family=...)`, passing the `Family` of that name."
         )
     given = own[name].signature
     if len(given) != len(signature) or not np.allclose(given, signature, rtol=1e-8, atol=1e-10):

@@ -5,7 +5,7 @@ It is called with symbols, once for each way through its `if`s, which may test o
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def _traced(function: Callable[[], Any], decided: dict[Node, bool]) -> _Tree:
 
     token = DECIDE.set(decide)
     try:
-        return symbol(function()).node
+        return cast(Node, symbol(function()).node)
     except _UndecidedError as undecided:
         (test,) = undecided.args
     finally:

@@ -54,7 +54,8 @@ class Distribution(ABC):
         return self.expectation(lambda y, at: y / np.maximum(at.size, 1), at)
 
     def variance(self, _: Array, at: Predictors) -> Array:
-        return self.expectation(lambda y, at: (y / np.maximum(at.size, 1)) ** 2, at) - self.mean(at) ** 2
+        squares = self.expectation(lambda y, at: (y / np.maximum(at.size, 1)) ** 2, at)
+        return np.asarray(squares - self.mean(at) ** 2)
 
 
 class Counts(Distribution):

@@ -53,10 +53,10 @@ def _support(name: str, density: Density, candidates: list[str]) -> str:
     nearest = min(masses, key=lambda key: np.nan_to_num(np.abs(masses[key] - 1).max(), nan=np.inf))
     totals = masses[nearest]
     raise FormulaError(
-        f"The density of the family {name} does not add up to one: over the support {nearest!r} its total runs "
-        f"from {totals.min():.4g} to {totals.max():.4g}. `log_density(y, eta, ...)` must have all its constants, "
-        "and hold for any `eta`, so apply the inverse link inside it; further parameters may be any positive "
-        "number."
+        f"The density of the family {name} does not add up to one: over the support {nearest!r} its total "
+        f"runs from {totals.min():.4g} to {totals.max():.4g}. `log_density(y, eta, ...)` must have all its "
+        "constants, and hold for any `eta`, so apply the inverse link inside it; further parameters may be "
+        "any positive number."
     )
 
 

@@ -61,7 +61,7 @@ def _over_rows(
 
 @cache
 def _compiled(kernel: str) -> Any:
-    names = vars(lanes) | vars(special) | {"inf": math.inf, "nan": math.nan}
+    names: dict[str, Any] = vars(lanes) | vars(special) | {"inf": math.inf, "nan": math.nan}
     exec(kernel, names)
     # A closure would miss the cache, so the loop is copied with other globals and a name of its own.
     loop = FunctionType(_over_rows.__code__, globals() | {"_row_kernel": inline(names["row_kernel"])})

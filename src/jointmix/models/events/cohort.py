@@ -155,10 +155,10 @@ def _complete_visits(
         key: visits.columns[key] for key in marker.variables if key in own.covariates and key != clock
     }
     dropped: list[Dropped] = []
-    for name, column in (*own.columns.items(), *take(needed, own.rows).items()):
+    for name, column in (*own.needed.items(), *take(needed, own.rows).items()):
         missing = is_missing(column)[rows - own.rows.start]
         if missing.any():
-            of_response = name in own.columns
+            of_response = name in own.needed
             where = "" if of_response else f" at a visit of `{marker.name}`"
             dropped += sources.left_out(rows[missing], f"`{name}` is missing{where}", of_response)
             rows = rows[~missing]

@@ -129,8 +129,8 @@ def check_linkable(links: Mapping[Expression, Link], markers: Mapping[str, Submo
             )
         argument = marker.family.zeros or "hurdle` or `zero_inflation" if role == ZEROS else role
         raise FormulaError(
-            f"`{factor.label}` needs a `{argument}` formula for `{link.marker}` with a random term, such as a "
-            "random intercept. Without one it says nothing of a subject that the covariates do not."
+            f"`{factor.label}` needs a `{argument}` formula for `{link.marker}` with a random term, such as "
+            "a random intercept. Without one it says nothing of a subject that the covariates do not."
         )
 
 

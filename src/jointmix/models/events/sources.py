@@ -63,6 +63,8 @@ class Measurements(NamedTuple):
     rows: slice
     #: The response's columns. Another marker may use their names for something else.
     columns: Columns
+    #: Those of them that a row must have. A censored response also has limits, which may be blank.
+    needed: Columns
     #: The covariates that the table has. The others come from other tables.
     covariates: frozenset[str]
 
@@ -186,16 +188,17 @@ def _visit_times(name: str, data: Table) -> Array:
 
 def _measurements(marker: SubmodelSpec, data: Table, covariates: Iterable[str]) -> Measurements:
     own = member(data, marker.name)
-    columns = {name: own.table.column(name) for name in marker.response.expression.variables}
+    columns = marker.response.read(own.table)
+    needed = {name: columns[name] for name in marker.response.expression.variables}
     stated = frozenset(name for name in covariates if own in members_with(name, data))
-    return Measurements(own.rows, columns, stated)
+    return Measurements(own.rows, columns, needed, stated)
 
 
 def measured(markers: Sequence[Measurements], n_visits: int) -> Array:
     """Which visits hold a value of some marker."""
     found = np.zeros(n_visits, dtype=bool)
     for marker in markers:
-        found[marker.rows] |= np.all([~is_missing(column) for column in marker.columns.values()], axis=0)
+        found[marker.rows] |= np.all([~is_missing(column) for column in marker.needed.values()], axis=0)
     return found
 
 
@@ -267,5 +270,5 @@ def check_columns(spec: Spec, data: Table, event_data: Table | None, others: Ite
     check_text([factor for cause in spec.causes for factor in cause.factors], events_first, spec.time)
     check_codes([part for cause in spec.causes for part in cause.strata], events_first)
     for marker in spec.submodels:
-        check_text(marker.response.parts, [member(data, marker.name).table])
+        check_text(marker.response.plain_parts, [member(data, marker.name).table])
         check_text(marker.factors, events_first[::-1], spec.time)

@@ -22,7 +22,7 @@ _OUR_WAYS = {
     "zip": "Write family='poisson', zero_inflation='~ 1'.",
     "zinb": "Write family='negative_binomial', zero_inflation='~ 1'.",
     **{
-        f"{prefix}{theirs}": f"For counts with a model of their own for zeros, write family={ours!r}, hurdle='~ 1'."
+        f"{prefix}{theirs}": f"With a model for the zeros, write family={ours!r}, hurdle='~ 1'."
         for prefix in ("truncated_", "hurdle.")
         for theirs, ours in (
             ("poisson", "poisson"),

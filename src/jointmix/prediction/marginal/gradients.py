@@ -71,9 +71,9 @@ def _mean(
 
     def second_difference(one: int, other: int) -> Array:
         if one == other:
-            return sum(sides[one]) - 2 * means
+            return np.asarray(sum(sides[one]) - 2 * means)
         both = sum(weighted(way * (steps[one] + steps[other])) for way in (-1, 1)) - 2 * means
-        return (both - second_difference(one, one) - second_difference(other, other)) / 2
+        return np.asarray(both - second_difference(one, one) - second_difference(other, other)) / 2
 
     gradient = _blank_gradient(target)
     random = [place for place, one in used.items() if len(one.effects)]
