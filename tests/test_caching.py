@@ -64,7 +64,7 @@ import numpy, jointmix.api.glmm, jointmix.api.joint
 from jointmix.formula.splines import _pieces
 from jointmix.likelihood.families import find_family
 from jointmix.likelihood.kernels.families import address_of
-assert address_of(find_family("poisson", None, False).kernel)
+assert address_of(find_family("poisson").density.kernel)
 print(_pieces((), 0.0, 1.0, 1, False).at(numpy.array([0.25])).max())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

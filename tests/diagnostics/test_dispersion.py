@@ -57,7 +57,7 @@ def test_variances_are_those_of_the_samples(kind):
     auxiliary = [*estimates.natural[np.concatenate([submodel.thresholds, *dispersions])]]
     if kind == "student_t":
         auxiliary[1] = np.log(8)
-    auxiliary += [-0.5] * submodel.family.zero_inflated
+    auxiliary += [-0.5] * bool(submodel.family.zeros)
     at = Predictors(0.4 * ones, ones * (5 if kind == "probit" else 1), tuple(one * ones for one in auxiliary))
     values = submodel.family.sample(np.random.default_rng(0), at)
     values = submodel.ordered.scores[values] if submodel.ordered else values / at.size

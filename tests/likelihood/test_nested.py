@@ -96,7 +96,7 @@ def subjects_block():
     )
     ones = np.ones((len(events), 1))
     hazards = RowSet(
-        find_family("poisson").kernel,
+        find_family("poisson").density.kernel,
         events,
         ones[:, 0],
         [

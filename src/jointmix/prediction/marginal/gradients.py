@@ -73,7 +73,7 @@ def _mean(
         if one == other:
             return np.asarray(sum(sides[one]) - 2 * means)
         both = sum(weighted(way * (steps[one] + steps[other])) for way in (-1, 1)) - 2 * means
-        return np.asarray(both - second_difference(one, one) - second_difference(other, other)) / 2
+        return np.asarray((both - second_difference(one, one) - second_difference(other, other)) / 2)
 
     gradient = _blank_gradient(target)
     random = [place for place, one in used.items() if len(one.effects)]
