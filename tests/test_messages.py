@@ -38,6 +38,9 @@ def remedy(message, start):
     ("written", "link", "name", "expected_link"),
     [
         ("nbinom2", None, "negative_binomial", "log"),
+        ("nbinom1", None, "negative_binomial_1", "log"),
+        ("betabinomial(link = 'probit')", None, "beta_binomial", "probit"),
+        ("Gamma", None, "gamma", "inverse"),
         ("Gamma", "log", "gamma", "log"),
         ("Gamma(link = 'log')", None, "gamma", "log"),
         ("binomial(probit)", None, "binomial", "probit"),
@@ -52,9 +55,9 @@ def test_families_have_their_names_in_r(written, link, name, expected_link):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"family": name} for name in ("nbinom1", "Gamma", "quasipoisson", "betabinomial", "lognormal")),
-        *({"family": name} for name in ("negative_binomial_1", "inverse.gaussian", "multinomial", "zip")),
-        *({"family": "binomial", "link": link} for link in ("log", "loglog", "cauchit", "robit")),
+        *({"family": name} for name in ("nbinom12", "quasipoisson", "truncated_poisson")),
+        *({"family": name} for name in ("inverse.gaussian", "multinomial", "zip")),
+        *({"family": "binomial", "link": link} for link in ("loglog", "cauchit", "robit")),
         *({"formula": f"y ~ {name}(x) + (1 | g)"} for name in ("lag", "tan", "cosh", "s", "sign", "log3")),
         {"formula": "y ~ x:cluster(g) + (1 | g)"},
     ],

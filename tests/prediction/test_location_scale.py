@@ -66,7 +66,7 @@ def test_limits_leave_the_stated_tails_of_draws(kind, sd, correlation):
     submodel, rng = fit_of(kind)._estimates.model.submodels[0], np.random.default_rng(0)
     family = submodel.family
     cov = np.array([[0.25, 0.5 * sd * correlation], [0.5 * sd * correlation, sd**2]])
-    at = Predictors(np.ones(1), np.ones(1), (np.full(1, 1.5),) * family.n_auxiliary)
+    at = Predictors(np.ones(1), np.ones(1), (np.full(1, 1.5),) * len(family.dispersions))
     drawn = family.sample(rng, at.shifted(rng.multivariate_normal([0, 0], cov, 200_000).T[:, None]))
     for limit, share in zip(observation_limits(submodel, at, cov[None], 0.9), (0.05, 0.95), strict=True):
         assert (drawn < limit).mean() - 0.002 < share < (drawn <= limit).mean() + 0.002
@@ -131,7 +131,7 @@ def test_parts_follow_their_coefficients():
     ("kind", "options", "words"),
     [
         ("poisson", {"part": "dispersion"}, "poisson response has no dispersion"),
-        ("gaussian", {"part": "zero"}, "no extra zeros"),
+        ("gaussian", {"part": "zero"}, "no `zero_inflation` or `hurdle`"),
         ("gaussian", {"part": "sd"}, "part"),
         ("gaussian", {"part": "dispersion", "interval": "observation"}, "next measurement"),
     ],

@@ -223,6 +223,10 @@ class Table:
         counts, is_text = self.tally(name).counts, np.append(~numeric, False)[column.codes]
         as_factor = f" If it is a factor, write C({spelled(name)})." if most_codes else ""
         if is_text.any() and counts[numeric].sum() > counts[~numeric].sum():
+            if any(str(level).lstrip().startswith(tuple("<>≤≥")) for level in column.levels[~numeric]):
+                as_factor += (
+                    f" If it is a response with limits of detection, write censored({spelled(name)})."
+                )
             raise DataError(
                 f"`{name}` is mostly numbers, but has "
                 f"{first_few(map(repr, column.levels[~numeric].tolist()))} in {self.rows(is_text)}. "

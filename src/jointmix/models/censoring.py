@@ -146,12 +146,16 @@ class Censoring:
     def as_written(self, made: Columns, columns: Columns, states: States, sides: Array) -> dict[str, Any]:
         """`made` from simulated `columns`: with the limits, and with marks if the data had them."""
         found: dict[str, Any] = {**{name: columns[name] for name in self.variables}, **made}
-        if self._assumed[0] not in columns or self.column not in made:
+        if self._assumed[0] not in columns:
             return found
-        marks = sides * np.where(self._with_rise(made, states)[1] < 0, -1, 1)
+        # A transformation that cannot be undone leaves a column that is named after it.
+        name = self.column if self.column in made else self.measured.label
+        marks = (
+            sides * np.where(self._with_rise(made, states)[1] < 0, -1, 1) if name == self.column else sides
+        )
         signs = np.array(["<", "", ">"])[marks.astype(int) + 1]
-        pairs = zip(signs.tolist(), np.asarray(made[self.column]).tolist(), strict=True)
-        return found | {self.column: np.array([f"{sign}{x:.12g}" for sign, x in pairs], dtype=object)}
+        pairs = zip(signs.tolist(), np.asarray(made[name]).tolist(), strict=True)
+        return found | {name: np.array([f"{sign}{value:.12g}" for sign, value in pairs], dtype=object)}
 
 
 def _beyond(values: Array, lower: Array, upper: Array, slack: Array | float) -> Censored:

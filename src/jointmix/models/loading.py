@@ -8,6 +8,7 @@ from operator import attrgetter, call, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jointmix.data.dropped import Dropped, merge_dropped
@@ -179,7 +180,11 @@ def joint_tables(
     spec: Spec, data: Any, event_data: Any, name: str = "data", optional: bool = False
 ) -> tuple[Table, Table | None]:
     """If tables are `optional`, a marker that a mapping leaves out has no values."""
-    visits = _marker_tables(spec, data, name, optional) if isinstance(data, Mapping) else Table(data, name)
+    # A mapping of columns is no table, and is refused as that.
+    by_marker = isinstance(data, Mapping) and not any(
+        isinstance(one, list | np.ndarray | pd.Series | Mapping) for one in data.values()
+    )
+    visits = _marker_tables(spec, data, name, optional) if by_marker else Table(data, name)
     return visits, None if event_data is None else Table(event_data, "event_data")
 
 

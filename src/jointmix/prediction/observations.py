@@ -20,6 +20,10 @@ _DISPERSION_NODES, _DISPERSION_WEIGHTS = special.roots_hermitenorm(11)
 _NORMALS_AT_ONCE = 5_000
 
 
+def _is_dispersion_uncertain(family: Family, cov: Array) -> bool:
+    return bool(family.dispersions and cov[:, 1:2, 1:2].any())
+
+
 class _Mixture(NamedTuple):
     """For each row, nodes of its log dispersion and of its main predictor given that."""
 
@@ -37,7 +41,7 @@ class _Mixture(NamedTuple):
         family = submodel.family
         shifts = np.zeros((cov.shape[1], len(cov), 1, 1))
         weights = np.ones((len(cov), 1, 1))
-        if submodel.spec.dispersion is not None and cov.shape[1] > 1:
+        if _is_dispersion_uncertain(family, cov):
             moves, cov = given(cov, 1)
             shifts = shifts + moves[:, :, None, None] * _DISPERSION_NODES[:, None]
             weights = weights * (_DISPERSION_WEIGHTS / _DISPERSION_WEIGHTS.sum())[:, None]
@@ -109,7 +113,7 @@ def _quantiles(submodel: Submodel, at: Predictors, cov: Array, probability: floa
 
 def observation_limits(submodel: Submodel, at: Predictors, cov: Array, confidence: float) -> Array:
     """(2, rows), on the scale of the mean. `cov` is of the first few predictors."""
-    known_dispersion = cov.shape[1] == 1 or submodel.spec.dispersion is None
+    known_dispersion = not _is_dispersion_uncertain(submodel.family, cov)
     if submodel.family.closed_form and known_dispersion:
         reach = critical_value(confidence) * np.sqrt(cov[:, 0, 0] + np.exp(2 * at.auxiliary[0]))
         return Scale.of(submodel).bounded(np.array([at.main - reach, at.main + reach]))

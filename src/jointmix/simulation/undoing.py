@@ -17,6 +17,7 @@ from jointmix.models.submodel import Submodel
 _INVERSES: dict[str, Callable[[Array], Array]] = {
     "I": lambda y: y,
     "C": lambda y: y,
+    "negative": np.negative,
     "log": np.exp,
     "log2": np.exp2,
     "log10": lambda y: 10**y,

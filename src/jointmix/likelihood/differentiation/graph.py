@@ -107,8 +107,19 @@ def _product(left: Node, right: Node) -> Node | None:
     return None
 
 
+def _is_positive(node: Node) -> bool:
+    """Surely."""
+    if node.operation in ("add", "multiply", "reciprocal"):
+        return all(map(_is_positive, node.arguments))
+    return node.operation in ("exp", "expit") or (node.operation == "constant" and node.value > 0)
+
+
 def _logarithm(node: Node) -> Node | None:
     """Undoing an inverse link keeps the far tails from rounding to zero."""
+    if node.operation == "multiply" and any(map(_is_positive, node.arguments)):
+        return make("add", *(make("log", one) for one in node.arguments))
+    if divisor := _inside("reciprocal", node):
+        return make("negative", make("log", divisor))
     if logit := _inside("expit", node):
         return make("negative", make("softplus", make("negative", logit)))
     return _inside("exp", node)

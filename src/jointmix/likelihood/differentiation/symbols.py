@@ -78,6 +78,8 @@ def _less(left: Term, right: Term) -> Term:
 
 def _where(test: Term, then: Term, otherwise: Term) -> Term:
     """A comparison is one or zero."""
+    if test.node.operation == "constant":
+        return symbol(then if test else otherwise)
     if test.node.operation == "if_less" and test.node.arguments[2:] in ((ONE, ZERO), (ZERO, ONE)):
         left, right, if_so, _ = map(Symbol, test.node.arguments)
         choices = (then, otherwise) if if_so.node is ONE else (otherwise, then)

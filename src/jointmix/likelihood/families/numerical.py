@@ -133,15 +133,20 @@ class Continuous(Distribution):
             widths = self.values(self._width, modes, own)
             places = modes + widths * distances
             masses = widths * weights * np.exp(self.values(self._on_line, places, own))
-            terms = np.where(masses > _NEGLIGIBLE**10, masses * function(self._line.inverse(places), own), 0)
+            # Far out, a formula may overflow where its density is nil.
+            terms = np.where(
+                (masses > _NEGLIGIBLE**10) & (masses < 1),
+                masses * function(self._line.inverse(places), own),
+                0,
+            )
             sizes = np.abs(terms)
             finite = sizes[:, [0, -1]].sum(axis=1) <= _OPEN_ENDED * sizes.sum(axis=1)
             found[cells] = np.where(finite, terms.sum(axis=1), np.nan)
         return found
 
     def cdf(self, y: Array, at: Predictors) -> Array:
-        found = np.exp(self.values(self._log_tail, y, at, tails.BELOW))
         with np.errstate(all="ignore"):
+            found = np.exp(self.values(self._log_tail, y, at, tails.BELOW))
             # The density has underflowed, so the response is beyond all of it on one side.
             return np.where(np.isnan(found), self._line.forward(y) > at.main, found)
 

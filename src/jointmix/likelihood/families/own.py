@@ -46,7 +46,8 @@ def own_family(name: str, density: Density, parameters: tuple[str, ...], facts: 
             return ()
         y = support.response_at(facts.offset + facts.slope * (centre + sd * _DEVIATES), size)
         others = (0.0,) * (len(parameters) - 1)
-        values = density.values(y[:, None], size, centre, _LOG_PARAMETERS, *others).sum(axis=0)
+        with np.errstate(all="ignore"):
+            values = density.values(y[:, None], size, centre, _LOG_PARAMETERS, *others).sum(axis=0)
         # Far out, rounding error can pass for a high density.
         values = np.where(
             np.isfinite(values) & ((np.abs(_LOG_PARAMETERS) < 10) | like.has_units), values, -np.inf

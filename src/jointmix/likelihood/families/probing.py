@@ -99,6 +99,7 @@ def _is_concave(density: Density, support: Support) -> bool:
     return not (bend.values(y, size, main, *[log_parameter] * (density.n_predictors - 1)) > 1e-9).any()
 
 
+@np.errstate(all="ignore")
 def probe(name: str, density: Density, candidates: list[str]) -> Facts:
     key = _support(name, density, candidates)
     support = SUPPORTS[key]
