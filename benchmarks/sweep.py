@@ -1,4 +1,4 @@
-"""python -m benchmarks.sweep [SIZE ...]: every feature on awkward data, in seconds, to find slow corners."""
+"""python -m benchmarks.sweep [SIZE ...] [WORD ...]: each feature on awkward data, to find slow corners."""
 
 import subprocess
 import sys
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import jointmix as jm
+from benchmarks.response_jobs import amounts
 from tests import simulated
 
 MANY = " + ".join(f"v{k}" for k in range(50))
@@ -50,6 +51,25 @@ def late(n):
     return simulated.cohort(n, latest_entry=3, other_cause=0.03)
 
 
+def with_costs(n):
+    data, rng = simulated.cohort(n), np.random.default_rng(1)
+    return data.assign(
+        cost=np.exp(data.y1) * (rng.logistic(size=len(data)) < 0.5 + rng.normal(size=n + 1)[data.id])
+    )
+
+
+def weibull(y, eta, shape):
+    scaled = shape * (np.log(y) - eta)
+    return np.log(shape / y) + scaled - np.exp(scaled)
+
+
+#: For the responses whose distribution functions are dear.
+AFTER_A_FIT = {
+    "check_model": lambda fit, data, folder: fit.check_model(),
+    "marginal means of all rows": lambda fit, data, folder: fit.predict(data, "marginal"),
+    "next value of 1,000 rows": lambda fit, data, folder: fit.predict(data[:1000], interval="observation"),
+    "simulate": lambda fit, data, folder: fit.simulate(),
+}
 FITS = {
     "joint": (simulated.cohort, joint()),
     "joint, text ids, shuffled": (
@@ -87,6 +107,37 @@ FITS = {
         simulated.variable_cohort,
         joint(event=f"{simulated.EVENT} + dispersion(y1)", dispersion="~ 1 + (1 | id)"),
     ),
+    "joint, censored marker": (
+        simulated.cohort,
+        joint(f"censored(y1, lower=0) ~{simulated.MARKER.partition('~')[2]}"),
+    ),
+    "joint, two-part marker": (
+        with_costs,
+        joint(
+            "cost ~ time + (1 | id)",
+            "Surv(exit, status) ~ value(cost) + zero(cost)",
+            family="lognormal",
+            hurdle="~ time + (1 | id)",
+        ),
+    ),
+    "joint, a table a marker": (
+        lambda n: {"y1": simulated.cohort(n), "y2": simulated.cohort(n).iloc[::2]},
+        joint([simulated.MARKER, "y2 ~ time + (1 | id)"], f"{simulated.EVENT} + value(y2)"),
+    ),
+    "GLMM, tweedie": (amounts, glmm("claims ~ t + x + (1 | g)", "tweedie")),
+    "GLMM, beta-binomial": (
+        amounts,
+        glmm("cbind(successes, 10 - successes) ~ t + x + (1 | g)", "beta_binomial"),
+    ),
+    "GLMM, censored gamma": (amounts, glmm("censored(positive, lower=0.5) ~ t + x + (1 | g)", "gamma")),
+    "GLMM, random extra zeros": (
+        lambda n: amounts(n).assign(count=lambda d: d["count"] * (d.cost > 0)),
+        glmm("count ~ t + x + (1 | g)", "negative_binomial", zero_inflation="~ t + (1 | g)"),
+    ),
+    "GLMM, a user's family": (
+        amounts,
+        lambda data: glmm("positive ~ t + x + (1 | g)", jm.Family("weibull", weibull))(data),
+    ),
     "LMM, SD by row": (
         simulated.variable_cohort,
         glmm(simulated.MARKER, "gaussian", dispersion="~ x + time"),
@@ -103,6 +154,10 @@ FITS = {
     "LMM, nested, REML": (clustered, glmm("normal ~ t + x + (1 | top/g)", "gaussian", reml=True)),
 }
 USES = {
+    **dict.fromkeys(
+        ["GLMM, tweedie", "GLMM, beta-binomial", "GLMM, random extra zeros", "GLMM, a user's family"],
+        AFTER_A_FIT,
+    ),
     "joint": {
         "summary and ranef": lambda fit, data, folder: (fit.summary(), fit.ranef()),
         "residuals, three kinds": lambda fit, data, folder: [
@@ -162,11 +217,13 @@ def timed(call, *arguments):
     return call(*arguments), f"{time.perf_counter() - began:.2g}"
 
 
-def main(sizes):
+def main(sizes, words):
     matplotlib.use("agg")
     warnings.simplefilter("ignore")
     print(f"| Seconds | {' | '.join(f'{n:,}' for n in sizes)} |\n|---|{'---|' * len(sizes)}")
     for name, (make, fit) in FITS.items():
+        if words and not any(word in name for word in words):
+            continue
         rows = {}
         # The first, small size only warms things up.
         for n in (200, *sizes):
@@ -188,4 +245,5 @@ def main(sizes):
 
 
 if __name__ == "__main__":
-    main([int(size) for size in sys.argv[1:]] or [300, 10_000, 100_000])
+    sizes = [int(word) for word in sys.argv[1:] if word.isdigit()]
+    main(sizes or [300, 10_000, 100_000], [word for word in sys.argv[1:] if not word.isdigit()])

@@ -6,7 +6,6 @@ from jointmix.errors import FormulaError, first_few
 from jointmix.formula.parse import Formula, parse
 from jointmix.likelihood.families import FAMILIES
 from jointmix.likelihood.families.family import HURDLE, INFLATED, Family
-from jointmix.likelihood.families.gaussian import LOGNORMAL
 from jointmix.likelihood.families.zeros import why_not_with_zeros, with_zeros
 from jointmix.models.submodel import SubmodelSpec
 
@@ -44,9 +43,14 @@ def _check_identified(spec: SubmodelSpec) -> None:
             f"{what} needs several trials a row, as `cbind(successes, failures)`: a response of 0 or 1 "
             "cannot vary more than a binomial."
         )
-    if family.name == LOGNORMAL.name and spec.dispersion and spec.dispersion.random:
+    if (
+        family.mean_needs_dispersions
+        and family.has_noise_scale
+        and spec.dispersion
+        and spec.dispersion.random
+    ):
         raise FormulaError(
-            "A lognormal response whose `dispersion` has a random term has an infinite mean. Model "
+            f"A {family.name} response whose `dispersion` has a random term has an infinite mean. Model "
             f"`log({spec.response.label})` with the gaussian family instead."
         )
 
