@@ -121,8 +121,8 @@ FITS = {
         ),
     ),
     "joint, a table a marker": (
-        lambda n: {"y1": simulated.cohort(n), "y2": simulated.cohort(n).iloc[::2]},
-        joint([simulated.MARKER, "y2 ~ time + (1 | id)"], f"{simulated.EVENT} + value(y2)"),
+        lambda n: {"y1": simulated.cohort(n), "count": simulated.cohort(n).iloc[::2]},
+        joint([simulated.MARKER, "log1p(count) ~ time + (1 | id)"], f"{simulated.EVENT} + value(count)"),
     ),
     "GLMM, tweedie": (amounts, glmm("claims ~ t + x + (1 | g)", "tweedie")),
     "GLMM, beta-binomial": (
