@@ -37,9 +37,7 @@ def test_a_spelling_gives_our_design(theirs, ours):
     np.testing.assert_allclose(build(theirs), build(ours))
 
 
-@pytest.mark.parametrize(
-    ("theirs", "ours"), [("1 | g", "(1 | g)"), ("us(x | g)", "(x | g)"), ("diag(x | g)", "(x || g)")]
-)
+@pytest.mark.parametrize(("theirs", "ours"), [("1 | g", "(1 | g)"), ("diag(x | g)", "(x || g)")])
 def test_a_spelling_gives_our_random_term(theirs, ours):
     assert parse(f"y ~ {theirs}", "formula").random == parse(f"y ~ {ours}", "formula").random
 

@@ -59,7 +59,7 @@ class Fit(Tables):
         with Progress(progress) as bar:
             frozen = freeze(spec, loaded)
             counts = count_study(frozen, loaded)
-            check_enough_groups(counts)
+            check_enough_groups(frozen, counts)
             check_size(frozen, loaded.study, request)
             model, solution = fit_model(frozen, loaded.study, request, bar)
         estimates, training, reported = conclude(model, solution, loaded, request, counts)

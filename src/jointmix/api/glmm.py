@@ -102,6 +102,7 @@ def glmm(
     zero_inflation: str | None = None,
     hurdle: str | None = None,
     dispersion: str | None = None,
+    residual: str | None = None,
     covariance: str = "full",
     reml: bool | None = None,
     df: str = "auto",
@@ -121,7 +122,8 @@ def glmm(
     A linear Gaussian model is fitted by REML unless `reml=False`, and any other by maximum likelihood.
     `dispersion` is a one-sided formula for the log of the family's `sd`, `theta`, `shape`, `precision` or
     `scale`; `zero_inflation` is one for the logit of an extra zero, and `hurdle` for that of any zero. Their
-    random effects are correlated with the mean's, unless `covariance="separate"`.
+    random effects are correlated with the mean's, unless `covariance="separate"`. `residual` correlates a
+    Gaussian response's residuals within subjects, as `"us(visit | id)"` does for an MMRM.
 
     >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
     """
@@ -132,6 +134,7 @@ def glmm(
         zero_inflation=zero_inflation,
         hurdle=hurdle,
         dispersion=dispersion,
+        residual=residual,
         covariance=covariance,
         reml=reml,
         weights=weights,

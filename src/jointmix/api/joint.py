@@ -197,6 +197,7 @@ def joint(
     dispersion: str | Mapping[str, str] | None = None,
     zero_inflation: str | Mapping[str, str] | None = None,
     hurdle: str | Mapping[str, str] | None = None,
+    residual: str | Mapping[str, str] | None = None,
     baseline: str | Mapping[str, str] = "spline",
     knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
     covariance: str = "full",
@@ -222,7 +223,7 @@ def joint(
     `data` is one table of visits, or a mapping from each marker's name to its own table.
     `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
     puts in the hazard. `zero_inflation` and `hurdle` are such formulas for the logit of a zero, whose link
-    is `zero(m)`.
+    is `zero(m)`. `residual="car1(time | id)"` correlates a Gaussian marker's errors over time.
 
     >>> joint("log(bili) ~ year + (year | id)", "Surv(years, status == 2) ~ age + value(bili)", pbc, "year")
     """
@@ -235,6 +236,7 @@ def joint(
         dispersion=dispersion,
         zero_inflation=zero_inflation,
         hurdle=hurdle,
+        residual=residual,
         baseline=baseline,
         knots=knots,
         covariance=covariance,

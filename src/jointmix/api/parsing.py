@@ -4,18 +4,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from jointmix.formula.rewording import each_formula
 from jointmix.models.loading import formulas_clock
 from jointmix.models.parsing.constants import for_tables
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.models.parsing.joint import JointArguments
+from jointmix.models.parsing.residuals import check_no_structure
 from jointmix.models.spec import Spec
 
 
 def glmm_spec(arguments: GlmmArguments, data: Any) -> Spec:
+    check_no_structure(arguments.formula)
     return for_tables(arguments, data).parsed()
 
 
 def joint_spec(arguments: JointArguments, data: Any, event_data: Any) -> Spec:
+    each_formula(check_no_structure, arguments.markers)
     visits = data.values() if isinstance(data, Mapping) else [data]
     arguments = for_tables(arguments, *visits, event_data)
     spec = arguments.parsed()

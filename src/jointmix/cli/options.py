@@ -84,10 +84,12 @@ class ModelOptions:
     "A one-sided formula for whether a response is zero, such as '~ x + (1 | id)'; or MARKER=FORMULA."
     dispersion: Repeated = None
     "A one-sided formula for the log dispersion, such as '~ x + (1 | id)'; or MARKER=FORMULA."
+    residual: Repeated = None
+    "Correlated residuals, such as 'us(visit | id)' or 'car1(time | id)'; or MARKER=STRUCTURE."
     reml: bool | None = None
     "REML is the default for a Gaussian GLMM; --no-reml gives maximum likelihood."
     df: str | None = None
-    "auto (the default) for t and F tests with estimated degrees of freedom, or normal."
+    "auto (the default) for t and F tests with estimated degrees of freedom; kenward-roger; or normal."
     baseline: Repeated = None
     "spline, bspline, weibull, piecewise, exponential or gompertz; or CAUSE=BASELINE."
     knots: Numbers = None

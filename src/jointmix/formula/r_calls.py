@@ -43,7 +43,7 @@ R_ARGUMENTS = {
 
 _SPLINE = "It is not offered. The splines here are unpenalised: `ns({x}, 4)` and `bs({x}, 5)`."
 _SUMMARY = "It would change with the rows at hand, so write the number. To centre, write `center({x})`."
-_RESIDUALS = "Structured covariances are not offered."
+_RESIDUALS = 'For correlated residuals, pass them as an argument, as in residual="ar1(visit | id)".'
 #: `x` stands for the call's first argument.
 OUR_WAYS = {
     "censored": "It goes around the whole left side, as in `censored(log(y), lower=log(50))`.",

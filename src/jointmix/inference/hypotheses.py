@@ -115,7 +115,7 @@ def observed_root(reported: Reported) -> Array:
     """
     estimates = reported.estimates
     spec = estimates.model.spec
-    linear = spec.linear and not spec.submodels[0].dispersion
+    linear = spec.linear and spec.submodels[0].plain_noise
     if estimates.errors != "model" or (linear and not estimates.counts["weight_type"]):
         return reported.gradients
     return np.asarray(reported.gradients @ covariance_root(estimates))

@@ -18,7 +18,7 @@ def _measures(model: Model) -> Iterator[tuple[str, str, Design, str]]:
     for submodel in model.submodels:
         family = submodel.family
         measures = {MEAN: family.measure, ZEROS: "odds"}
-        if submodel.spec.dispersion:
+        if submodel.spec.stated_dispersion:
             measures[DISPERSION] = family.dispersions[0]
         for role, one in submodel.predictors.items():
             if measures.get(role):

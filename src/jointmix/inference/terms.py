@@ -169,7 +169,7 @@ def predictors_of(reported: Reported) -> Iterator[FixedTerms]:
     none = np.zeros((0, 0))
     for submodel in model.submodels:
         for one in submodel.predictors.values():
-            if one.spec.parameter is None:
+            if one.spec.parameter is None and one.spec.by_level is None:
                 unit = model.noise_unit(submodel, natural) if one is submodel.mean else 1.0
                 dependencies = model.dependencies.get(one.key, none)
                 yield FixedTerms(

@@ -16,6 +16,7 @@ from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
 from jointmix.likelihood.rows import LogSd, Rows
 from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.serial_terms import SerialTerms
 from jointmix.likelihood.sparse import Structure
 
 
@@ -132,6 +133,7 @@ class Block(ABC):
     n_outer: int = 0
     #: By Gaussian set: for each contribution, the sum of its rows' log SDs.
     log_sd_totals: Sequence[LogSd] = ()
+    serial_terms: Sequence[SerialTerms] = ()
 
     @abstractmethod
     def valuer(self, natural: Array, scheme: Scheme, state: BlockState) -> Callable[[Array], Array]:
@@ -187,7 +189,8 @@ class Block(ABC):
     def constants(self, natural: Array) -> Array:
         """What the kernels leave out of each contribution."""
         log_sds = sum(one.design @ natural[one.parameters] for one in self.log_sd_totals)
-        return np.asarray(self.contributions.constant - log_sds)
+        log_roots = sum(one.log_roots(natural) for one in self.serial_terms)
+        return np.asarray(self.contributions.constant - log_sds - log_roots)
 
     def derivatives(self, point: Point, scheme: Scheme, state: BlockState) -> Derivatives:
         """Whole values, and derivatives in the working parameters."""
@@ -196,6 +199,8 @@ class Block(ABC):
         scores = found.scores @ jacobian
         for one in self.log_sd_totals:
             scores -= one.design @ point.jacobian[one.parameters]
+        for terms in self.serial_terms:
+            scores -= terms.log_root_slopes(point.natural) @ point.jacobian[terms.series.serial.parameters]
         return found._replace(
             values=found.values + self.constants(point.natural),
             scores=scores,

@@ -24,10 +24,8 @@ from jointmix.likelihood.densities import (
 )
 from jointmix.likelihood.information import (
     InformationChange,
-    fixed_elements,
-    from_elements,
     from_groups,
-    in_log_sd,
+    without_effects,
 )
 from jointmix.likelihood.integrals import Integrals
 from jointmix.likelihood.kernels.layout import Layout
@@ -36,6 +34,7 @@ from jointmix.likelihood.posterior import Cloud, Draws, Posterior, RowCloud, pic
 from jointmix.likelihood.row_sets import MEAN, RowSet
 from jointmix.likelihood.rows import Rows
 from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.serial_terms import SerialTerms
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Structure
 from jointmix.likelihood.units import Units, most_rows, prior_frames
@@ -81,6 +80,7 @@ class FlatBlock(Block):
         self._n_free = n_effects - n_pinned
         spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]
         self.log_sd_totals = self.rows.log_sd_totals(spans)
+        self.serial_terms = SerialTerms.of_spans(self.rows, spans)
         self._most_rows = most_rows(self.rows.spans, self.rows.n_gaussian)
         predictors = self._predictors_of_random_columns()
         self.rank = min(self._n_free, len(predictors))
@@ -187,11 +187,8 @@ class FlatBlock(Block):
         if not self.rows.has_row_wise_sd:
             return from_groups(self.rows, point, self._sketch._replace(weights=state.weights), cov)
         assert not self.rows.n_effects
-        columns = (
-            self.rows.layout(point.natural).design[self.rows.elements["column"][fixed_elements(self.rows)]].T
-        )
         weights = np.repeat(state.weights, np.diff(self.rows.spans[:, 0])[:, 0])
-        return from_elements(self.rows, point, in_log_sd(self.rows, columns, weights), len(cov))
+        return without_effects(self.rows, point, weights, cov)
 
     def with_one_mode(self, state: BlockState) -> tuple[Block, BlockState]:
         if self._in_one_set is None:
@@ -217,7 +214,20 @@ class FlatBlock(Block):
         integrals = self._placed(natural, scheme, state.guesses)
         if scheme.moving and self.rank:
             return integrals.moving_derivatives(state.rungs)
-        return integrals.derivatives(state.rungs, state.weights)
+        if not self.serial_terms:
+            return integrals.derivatives(state.rungs, state.weights)
+        if self.rows.n_effects or len(self.rows.sets) > 1:
+            found, moments = integrals.derivatives_and_moments(state.rungs, state.weights)
+        else:
+            found = integrals.derivatives(state.rungs, state.weights)
+            moments = np.ones((len(state.rungs), 1, 1))
+        assert found.hessian is not None
+        for terms in self.serial_terms:
+            own = self.rows.change_elements(terms.index_of_set)
+            found.hessian[np.ix_(own, own)] += terms.missing_hessian(
+                natural, integrals.units.layout, state.weights, moments
+            )
+        return found
 
     def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
         return [Posterior.from_moments(self._placed(natural, scheme, state.guesses).moments(state.rungs))]

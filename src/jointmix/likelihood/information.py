@@ -46,10 +46,12 @@ def _log_sd_slopes(rows: Rows, point: Point, n_fixed: int) -> Array:
     return np.asarray(point.jacobian[rows.log_sds[0].parameters[0], n_fixed:])
 
 
-def in_log_sd(rows: Rows, residuals: Array, weights: Array) -> Array:
-    """The slopes in each coefficient of a log SD that differs by row, given V⁻¹ X."""
+def in_log_sd(rows: Rows, natural: Array, residuals: Array, weights: Array) -> Array:
+    """The slopes in each coefficient of a log SD that differs by row, or of a correlation, given V⁻¹ X."""
     if not rows.has_row_wise_sd:
         return np.zeros((0, *residuals.shape[1:] * 2))
+    if rows.series:
+        return -rows.series[0].at(natural).products(residuals, weights)
     slopes = [2 * (residuals.T * (weights * covariate)) @ residuals for covariate in rows.log_sd_covariates]
     return np.reshape(slopes, (len(slopes), *residuals.shape[1:] * 2))
 
@@ -64,6 +66,21 @@ def from_elements(rows: Rows, point: Point, by_element: Array, n_fixed: int) -> 
     )
     slopes = by_parameter.reshape(len(by_parameter), n_fixed, n_fixed)
     return InformationChange(slopes, None, _log_sd_slopes(rows, point, n_fixed))
+
+
+def without_effects(rows: Rows, point: Point, weights: Array, cov: Array) -> InformationChange:
+    """For rows with these weights whose SD differs by row, or that are correlated."""
+    n_fixed = len(cov)
+    fixed = fixed_elements(rows)
+    columns = rows.whitened_mean(point.natural)[rows.elements["column"][fixed]].T
+    change = from_elements(rows, point, in_log_sd(rows, point.natural, columns, weights), n_fixed)
+    if not rows.series:
+        return change
+    series = rows.series[0]
+    design = columns @ rows.jacobian(point)[fixed, :n_fixed]
+    bends = series.at(point.natural).curvature(design @ cov * weights[:, None], design, 2.0)
+    steps = point.jacobian[series.parameters, n_fixed:]
+    return change._replace(bends=steps.T @ bends @ steps)
 
 
 def from_groups(rows: Rows, point: Point, sketch: Sketch, cov: Array) -> InformationChange:

@@ -49,16 +49,24 @@ class Integrals:
 
     def derivatives(self, rungs: Indices, weights: Array) -> Derivatives:
         """In the elements, with the nodes held where they are."""
+        return self.derivatives_and_moments(rungs, weights, wanted=False)[0]
+
+    def derivatives_and_moments(
+        self, rungs: Indices, weights: Array, wanted: bool = True
+    ) -> tuple[Derivatives, Array]:
+        """With what `moments` gives, if that is `wanted`, from the same pass."""
         mixture = self.mixture
+        if mixture is not None:
+            # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
+            weights = mixture.per_item(weights) * self.shares(np.where(mixture.counts > 1, rungs, -1))
+        sums = self.units.derivatives(self.rules(rungs), weights, moments=wanted)
+        moments = sums.moments[:, : sums.moments.shape[2]]
         if mixture is None:
-            sums = self.units.derivatives(self.rules(rungs), weights)
-            return Derivatives(sums.log_integrals, sums.scores, sums.hessian, self.modes)
-        # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
-        unit_weights = mixture.per_item(weights) * self.shares(np.where(mixture.counts > 1, rungs, -1))
-        sums = self.units.derivatives(self.rules(rungs), unit_weights)
+            return Derivatives(sums.log_integrals, sums.scores, sums.hessian, self.modes), moments
         values, shares = mixture.log_totals(sums.log_integrals)
-        scores, spread = mixture.scores(sums.scores, shares, unit_weights)
-        return Derivatives(values, scores, sums.hessian + spread, self.modes)
+        scores, spread = mixture.scores(sums.scores, shares, weights)
+        found = Derivatives(values, scores, sums.hessian + spread, self.modes)
+        return found, mixture.average(moments, shares) if wanted else moments
 
     def moving_derivatives(self, rungs: Indices) -> Derivatives:
         """With nodes that follow the mode. There is no Hessian."""

@@ -20,6 +20,7 @@ from jointmix.likelihood.posterior import Draws, Posterior, RowCloud
 from jointmix.likelihood.row_sets import RowSet
 from jointmix.likelihood.rows import LogSd, Rows
 from jointmix.likelihood.scheme import Scheme
+from jointmix.likelihood.serial_terms import SerialTerms
 from jointmix.likelihood.sparse import Precision, Structure, largest_first
 
 Item = TypeVar("Item")
@@ -60,6 +61,12 @@ class LaplaceBlock(Block):
         self.log_sd_totals = [
             LogSd(group_sums(one.design, self._row_contributions, len(contributions.sign)), one.parameters)
             for one in self.rows.log_sds
+        ]
+        self.serial_terms = [
+            SerialTerms.of(
+                log_sd, series, self._row_contributions, np.arange(len(order)), len(contributions.sign)
+            )
+            for log_sd, series in self.rows.series.items()
         ]
 
     def _stacked_structure(self, groups: Sequence[Indices]) -> Structure:

@@ -101,7 +101,7 @@ class LinearRows:
         moved += sums.direct
         whitened = self._whitened(loadings, precision, moved).residual
         row_weights = state.weights[self._row_contributions]
-        by_log_sd = in_log_sd(rows, residual, row_weights)
+        by_log_sd = in_log_sd(rows, natural, residual, row_weights)
         if (state.weights != 1).any():
             residual *= row_weights[:, None]
             whitened *= row_weights[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, Mask, bounds_of
 from jointmix.likelihood.parameters import ONE
+from jointmix.likelihood.series import Serial
 
 #: The predictors of a Gaussian row.
 MEAN, LOG_SD = 0, 1
@@ -47,6 +48,8 @@ class RowSet:
     pooled: bool = False
     #: Whether each row can make a mode of its own, where its predictor equals its response.
     peaked: bool = False
+    #: For rows in closed form whose residuals are correlated. A series is within one group of every level.
+    serial: Serial | None = None
 
     @property
     def n_random(self) -> int:
@@ -73,4 +76,5 @@ class RowSet:
             response=self.response[order],
             size=self.size[order],
             addends=addends,
+            serial=self.serial and self.serial.take(order),
         )

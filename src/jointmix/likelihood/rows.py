@@ -11,6 +11,7 @@ from jointmix.likelihood.kernels.layout import COLUMNS, ELEMENT, SET, Layout
 from jointmix.likelihood.parameters import ONE, ZERO, Point
 from jointmix.likelihood.row_sets import LOG_SD, MEAN, Addend, RowSet
 from jointmix.likelihood.scaling import scale
+from jointmix.likelihood.series import Series
 
 # Of exp(-x).
 _SIGNS_OF_DERIVATIVES = np.array([[1.0], [-1.0], [1.0]])
@@ -64,24 +65,34 @@ class LogSd(NamedTuple):
 
     design: Array
     parameters: Indices
+    #: If the rows' residuals are correlated.
+    series: Series | None = None
 
     @classmethod
     def of(cls, rows: RowSet) -> "LogSd":
         addends = rows.of_predictor(LOG_SD)
-        return cls(
-            np.hstack([one.design for one in addends]), np.concatenate([one.parameters for one in addends])
-        )
+        design = np.hstack([one.design for one in addends])
+        parameters = np.concatenate([one.parameters for one in addends])
+        free = parameters != ONE
+        return cls(design, parameters, rows.serial and Series(rows.serial, design[:, free], parameters[free]))
 
     @property
     def shared(self) -> bool:
-        """Whether all rows have one SD, which is then a factor of the coefficients."""
-        return len(self.parameters) == 1 and self.parameters[0] != ONE and bool((self.design == 1).all())
+        """Whether all rows are independent and have one SD, which is then a factor of the coefficients."""
+        one_sd = len(self.parameters) == 1 and self.parameters[0] != ONE and bool((self.design == 1).all())
+        return one_sd and self.series is None
+
+    def whitened(self, natural: Array, columns: Array) -> Array:
+        """From (columns, rows)."""
+        scaled = columns * np.exp(-(self.design @ natural[self.parameters]))
+        return np.asarray(scaled if self.series is None else self.series.at(natural).whiten(scaled.T).T)
 
 
 class _RowWiseSd(NamedTuple):
-    """A set of Gaussian rows whose SD differs by row, so that each pass scales its design anew.
+    """Gaussian rows whose SD differs by row, or that are correlated, so that each pass whitens them anew.
 
-    Its second predictor has a column for each of the `covariates` and `places`, which its mean loads on.
+    Their second predictor has a column for each parameter of that and each of the `places` that their mean
+    loads on. Independent rows have orthonormal `covariates` in place of the parameters.
     """
 
     set_index: int
@@ -91,15 +102,35 @@ class _RowWiseSd(NamedTuple):
 
     @classmethod
     def of(cls, index: int, log_sd: LogSd, places: Indices, first: int) -> tuple["_RowWiseSd", _Columns]:
-        free = log_sd.parameters != ONE
-        addend = Addend(-log_sd.design[:, free], log_sd.parameters[free])
-        covariates, (own,) = _Columns.of([addend], len(log_sd.design), 0)
+        n_rows = len(log_sd.design)
+        if log_sd.series is None:
+            free = log_sd.parameters != ONE
+            addend = Addend(-log_sd.design[:, free], log_sd.parameters[free])
+            covariates, (own,) = _Columns.of([addend], n_rows, 0)
+        else:
+            each = np.arange(len(log_sd.series.parameters))
+            covariates = np.empty((len(each), 0))
+            own = _Products(
+                each, 0 * each, np.full(len(each), ONE), log_sd.series.parameters, np.ones(len(each))
+            )
         products = [
             own._replace(column=first + own.column * len(places) + at, place=own.place + place)
             for at, place in enumerate(places)
         ]
-        unfilled = np.zeros((len(covariates) * len(places), len(log_sd.design)))
+        unfilled = np.zeros((len(covariates) * len(places), n_rows))
         return cls(index, log_sd, covariates, places), _Columns(unfilled, products)
+
+    def whiten(self, natural: Array, design: Array, coefficients: Array) -> None:
+        """In place. `design` has the mean's columns, with these coefficients, then room for the others."""
+        log_sd = self.log_sd
+        mean, changes = np.split(design, [len(coefficients)])
+        mean[:] = log_sd.whitened(natural, mean)
+        if log_sd.series is None:
+            loadings = coefficients[:, self.places].T @ mean
+            changes[:] = (self.covariates[:, None] * loadings).reshape(changes.shape)
+        else:
+            moved = log_sd.series.at(natural).changed(mean.T @ coefficients[:, self.places] / -2)
+            changes[:] = moved.reshape(changes.shape[::-1]).T
 
 
 def _standardised(rows: RowSet, log_sd: LogSd) -> list[Addend]:
@@ -157,6 +188,17 @@ class Rows:
     def log_sd_covariates(self) -> Array:
         """Of a single Gaussian set: the slope of each row's log SD in each coefficient, negated."""
         return self._row_wise[0].covariates
+
+    @property
+    def series(self) -> dict[int, Series]:
+        """By each set whose residuals are correlated."""
+        return {index: one.series for index, one in enumerate(self.log_sds) if one.series}
+
+    def change_elements(self, index: int) -> Indices:
+        """Of such a set, one element for each of its series' parameters."""
+        first, _, end = self.columns[index, LOG_SD].tolist()
+        column = self.elements["column"]
+        return np.flatnonzero((first <= column) & (column < end) & (self.elements["place"] == 0))
 
     def _next_columns(self, addends: Sequence[Addend], n_rows: int) -> _Columns:
         columns = _Columns.of(addends, n_rows, self.n_columns)
@@ -252,18 +294,19 @@ class Rows:
         return table.take(self._products.multiplier, axis=1) * self._products.weight
 
     def _scaled_design(self, natural: Array, coefficients: Array) -> Array:
-        """With each Gaussian row over its own SD. Their log SDs' elements are changes from here, so zero."""
+        """With the Gaussian rows whitened. Their log SDs' elements are changes from here, so zero."""
         design = self.design.copy()
-        for index, log_sd, covariates, places in self._row_wise:
-            rows = self.sets[index]
+        for row_wise in self._row_wise:
+            rows = self.sets[row_wise.set_index]
             own = design[: rows["end_column"] - rows["first_column"], rows["first_row"] : rows["end_row"]]
-            mean, change = self.columns[index, MEAN], self.columns[index, LOG_SD]
-            n_mean = mean["end"] - mean["first"]
-            own[:n_mean] *= np.exp(-(log_sd.design @ natural[log_sd.parameters]))
-            loadings = coefficients[mean["first"] : mean["end"], places].T @ own[:n_mean]
-            own[n_mean:] = (covariates[:, None] * loadings).reshape(own[n_mean:].shape)
+            mean, change = self.columns[row_wise.set_index, [MEAN, LOG_SD]]
+            row_wise.whiten(natural, own, coefficients[mean["first"] : mean["end"]])
             coefficients[change["first"] : change["end"]] = 0.0
         return design
+
+    def whitened_mean(self, natural: Array) -> Array:
+        """Of a single Gaussian set whose SD is not shared: its mean's part of the layout's design."""
+        return self.log_sds[0].whitened(natural, self.design[: self.columns["end"][0, MEAN]])
 
     def coefficients(self, natural: Array) -> Array:
         products = self._multipliers(natural)[0] * natural[self._products.parameter]

@@ -35,7 +35,7 @@ def _needs_all_at_once(model: Model, request: Request) -> bool:
     several = len(model.levels) > 1
     if model.spec.linear:
         # Only that block follows how an SD that differs by row changes the fixed effects' information.
-        return several or bool(model.levels and model.submodels[0].spec.dispersion)
+        return several or bool(model.levels and not model.submodels[0].spec.plain_noise)
     if request.method not in ("auto", "laplace") and not by_quadrature(model):
         raise FormulaError(
             f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, can only be "

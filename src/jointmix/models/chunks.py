@@ -26,6 +26,11 @@ _MANY_CHUNKS = 100
 _MOST_REPEATS = 10_000_000
 
 
+def group_key(name: str) -> str:
+    """Where a chunk keeps a grouping factor, which may also be a covariate."""
+    return f"| {name}"
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Some subjects (in a GLMM, outermost groups), with the rows of each response."""

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import added
+from jointmix.data.columns import as_labels
 from jointmix.data.dropped import count_in_words
 from jointmix.errors import DataError
 from jointmix.likelihood.families.tails import ABOVE, BELOW
-from jointmix.models.chunks import Chunk
+from jointmix.models.chunks import Chunk, group_key
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.loading import Loaded
 from jointmix.models.model import Model
@@ -20,6 +21,8 @@ def _count_rows(model: Model, chunk: Chunk) -> dict[str, Any]:
         len(labels.levels if model.nested else labels.compact().levels)
         for labels in model.groups(chunk).values()
     ]
+    for name in model.spec.all_groupings.keys() - model.spec.groupings.keys():
+        groups.append(len(as_labels(chunk.responses[0].columns[group_key(name)]).compact().levels))
     return {
         "subjects": len(chunk.ids),
         "weighted_subjects": chunk.weights.sum(),
@@ -51,16 +54,15 @@ def count_study(model: Model, loaded: Loaded) -> dict[str, Any]:
         parts = loaded.study.run(count, model)
         totals = added([list(part.values()) for part in parts])
         counts |= {name: np.asarray(total).tolist() for name, total in zip(parts[0], totals, strict=True)}
-    counts["groups"] = {
-        level.name: total for level, total in zip(model.levels, counts["groups"], strict=True)
-    }
+    factors = dict.fromkeys([*(level.name for level in model.levels), *model.spec.all_groupings])
+    counts["groups"] = dict(zip(factors, counts["groups"], strict=True))
     left_out = [f"{count_in_words(record)}: {record.reason}" for record in loaded.dropped]
     return counts | {"dropped": left_out, "weight_type": loaded.study.weight_type}
 
 
-def check_enough_groups(counts: dict[str, Any]) -> None:
-    for name, total in counts["groups"].items():
-        if total < 2:
+def check_enough_groups(model: Model, counts: dict[str, Any]) -> None:
+    for name in model.spec.groupings:
+        if counts["groups"][name] < 2:
             raise DataError(
                 f"The grouping factor `{name}` has only one level, so its variance cannot be estimated."
             )

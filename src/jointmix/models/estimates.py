@@ -40,7 +40,8 @@ class Estimates:
     ml_llf: float | None = None
     #: How far maximum likelihood's variances are expected to leave that covariance short.
     cov_shortfall: Array | None = None
-    #: For robust errors: what `cov` is expected to be, which is what `cov_changes` are relative to.
+    #: What `cov_changes` are relative to, if not `cov`: what robust errors are expected to be, or the
+    #: covariance before Kenward and Roger's adjustment.
     expected_cov: Array | None = None
 
     def __post_init__(self) -> None:
@@ -56,6 +57,10 @@ class Estimates:
     @cached_property
     def jacobian(self) -> Array:
         return self.model.parameters.at(self.working).jacobian
+
+    @property
+    def by_kenward_roger(self) -> bool:
+        return self.errors == "model" and self.expected_cov is not None
 
     @property
     def aic(self) -> float:

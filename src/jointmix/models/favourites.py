@@ -130,7 +130,7 @@ def has_odd_groups(model: Model, index: int, start: Start, study: Study) -> bool
 def favourites(model: Model, index: int, start: Start, study: Study) -> list[Favourite]:
     """One for each corner, the most promising first; or none, if the corners agree about the mean."""
     dispersion = start.predictors.get(DISPERSION)
-    if dispersion is None or dispersion.group.matrix.shape[1] < 2:
+    if dispersion is None or dispersion.group.matrix.shape[1] < 2 or start.serial:
         return []
     corners = _extreme(np.vstack(study.run(_corners, index, start)))
     sums = _Sums(*added(study.run(_sums, model, index, start, corners)))

@@ -19,9 +19,10 @@ from jointmix.models.variances import better_variances
 
 
 def _has_whole_hessian(likelihood: Likelihood) -> bool:
-    """What REML adds has none where the SD differs by row."""
+    """What REML adds has none where independent rows differ in their SD."""
     spec = likelihood.model.spec
-    return not (likelihood.at_once or (spec.reml and spec.submodels[0].dispersion))
+    first = spec.submodels[0]
+    return not (likelihood.at_once or (spec.reml and first.dispersion and not first.residual))
 
 
 def finish(likelihood: Likelihood, objective: Objective, request: Request, working: Array) -> Solution:
@@ -30,7 +31,7 @@ def finish(likelihood: Likelihood, objective: Objective, request: Request, worki
     if _has_whole_hessian(likelihood):
         return Fitter(objective, request).fit(working)
     if model.spec.linear:
-        shared_sd = model.submodels[0].spec.dispersion is None
+        shared_sd = model.submodels[0].spec.plain_noise
         return fit_linear(objective, request, working, model.fixed_effects.n_fixed, shared_sd)
     quadrature = None
     if by_quadrature(model):

@@ -15,13 +15,9 @@ from jointmix.data.records import Records, per_subject
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Whose
-from jointmix.models.chunks import Chunk, check_text, check_weights
+from jointmix.models.chunks import Chunk, check_text, check_weights, group_key
+from jointmix.models.residual import ResidualSpec
 from jointmix.models.spec import Spec
-
-
-def group_key(name: str) -> str:
-    """Where a chunk keeps a grouping factor, which may also be a covariate."""
-    return f"| {name}"
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Nesting(NamedTuple):
 
 def read_groups(spec: Spec, table: Table) -> dict[str, Labels]:
     keys = cache(table.keys)
-    return {name: combine_labels(list(map(keys, columns))) for name, columns in spec.groupings.items()}
+    return {name: combine_labels(list(map(keys, columns))) for name, columns in spec.all_groupings.items()}
 
 
 def _nesting(groups: Mapping[str, Labels]) -> Nesting:
@@ -87,6 +83,21 @@ def _by_subject(table: Table, name: str, column: Column, subject: Labels, rows: 
     return values
 
 
+def splitting_series(residual: ResidualSpec, name: str) -> DataError:
+    return DataError(
+        f"`{name}` changes within `{residual.factor}`, but under `{residual.text}` all the rows of a series "
+        "must share their random effects. If the ids repeat between groups, write "
+        f"`{name}:{residual.factor}` after the bar; otherwise make `{name}` a fixed term."
+    )
+
+
+def _check_series_within_groups(residual: ResidualSpec, groups: Mapping[str, Labels]) -> None:
+    series = groups[residual.factor]
+    for name, labels in groups.items():
+        if len(per_subject(labels, series.codes, len(series.levels))[1]):
+            raise splitting_series(residual, name)
+
+
 def read_chunk(
     spec: Spec, table: Table, nesting: Nesting | None = None
 ) -> tuple[Chunk, tuple[Nesting, list[Dropped]]]:
@@ -99,11 +110,13 @@ def read_chunk(
     kept, dropped = _complete_rows(spec, table, needed, groups)
     rows = np.flatnonzero(kept)
     groups = {name: labels[rows].compact() if dropped else labels for name, labels in groups.items()}
-    nesting = nesting or _nesting(groups)
+    nesting = nesting or _nesting({name: groups[name] for name in spec.groupings})
+    if submodel.residual:
+        _check_series_within_groups(submodel.residual, groups)
     if not groups:
         subject = Labels(np.arange(len(rows)), table.row_names[rows].to_numpy())
     elif nesting.nested:
-        subject = groups[nesting.order[0]]
+        subject = groups[nesting.order[0]] if nesting.order else next(iter(groups.values()))
     else:
         subject = Labels(np.zeros(len(rows), dtype=int), np.array(["any"]))
     if not nesting.nested and (spec.weights or spec.cluster):

@@ -14,6 +14,7 @@ from jointmix.likelihood.parameters import Group
 from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.predictor import MEAN, ZEROS, Designs, Predictor
+from jointmix.models.serial import SerialStart, serial_start
 from jointmix.models.submodel import Submodel
 
 # The share of the residual SD that the noise starts with, and the logit that an extra zero does.
@@ -78,10 +79,14 @@ class Start(NamedTuple):
     centre: float
     #: The rows that say anything of the mean: under a hurdle, those that are not zero.
     study: Study
+    serial: SerialStart | None
 
     @property
     def groups(self) -> list[Group]:
-        return [one.group for one in self.predictors.values()]
+        return [
+            *(one.group for one in self.predictors.values()),
+            *([self.serial.group] if self.serial else []),
+        ]
 
     def auxiliary_changes(self, sd: float) -> Array:
         """How far each auxiliary predictor must move from here, for noise with this SD in `unit`s."""
@@ -226,4 +231,5 @@ def start_of(submodel: Submodel, index: int, whole: Study) -> Start:
         starts[one.role] = _auxiliary_start(one, triangles.get(one.role), n_rows, level)
     if family.zeros == HURDLE:
         starts[ZEROS] = _hurdle_start(submodel, index, whole, n_rows)
-    return Start(submodel, starts, unit, n_rows, scaling, coefficients, sd, centre, study)
+    serial = serial_start(submodel, index, coefficients, study) if submodel.residual else None
+    return Start(submodel, starts, unit, n_rows, scaling, coefficients, sd, centre, study, serial)

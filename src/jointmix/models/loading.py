@@ -22,7 +22,7 @@ from jointmix.estimation.pool import Held, Pool
 from jointmix.formula.expression import Expression
 from jointmix.models.chunks import Chunk, Study, split
 from jointmix.models.events.cohort import read_cohort
-from jointmix.models.grouping import Nesting, read_chunk
+from jointmix.models.grouping import Nesting, read_chunk, splitting_series
 from jointmix.models.spec import Spec
 
 _NOT_SPREAD = (
@@ -129,7 +129,7 @@ def _load_rows(spec: Spec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
             spec, pool, pool.put([one for one in chunks if len(one.responses[0])]), dropped, [table]
         ), nesting
     client = _client_of(pool)
-    keys = [column for columns in spec.groupings.values() for column in columns]
+    keys = [column for columns in spec.all_groupings.values() for column in columns]
     submodel = spec.submodels[0]
     variables = _variables([*submodel.response.parts, *submodel.factors])
     spread = spread_table(client, data, "data", variables, _others(spec, *keys), keys)
@@ -150,7 +150,14 @@ def _load_rows(spec: Spec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
         )
     _check_divisible(nesting)
     read = partial(_read_groups, spec, nesting)
-    outermost = spec.groupings[nesting.order[0]] if nesting.order else ()
+    outermost = (
+        spec.groupings[nesting.order[0]] if nesting.order else next(iter(spec.all_groupings.values()), ())
+    )
+    if submodel.residual and outermost != (series := submodel.residual.group):
+        # A series that two partitions share would pass for two.
+        n_series, n_pairs = count_distinct(client, spread.frame, [series, outermost + series])
+        if n_pairs > n_series:
+            raise splitting_series(submodel.residual, nesting.order[0])
     return _load_spread(spec, pool, read, [spread], outermost), nesting
 
 

@@ -12,10 +12,10 @@ from jointmix.data.columns import Labels, as_labels
 from jointmix.estimation.restriction import Restriction
 from jointmix.formula.functions import FactorState
 from jointmix.likelihood.parameters import ZERO, Parameters, Point, Slots
-from jointmix.models.chunks import Chunk, Study
+from jointmix.models.chunks import Chunk, Study, group_key
 from jointmix.models.effects import Bracket, Effects
 from jointmix.models.events.hazard import Hazard
-from jointmix.models.grouping import Nesting, group_key
+from jointmix.models.grouping import Nesting
 from jointmix.models.least_squares import Start, start_of
 from jointmix.models.predictor import DISPERSION, Predictor
 from jointmix.models.quantities import Quantity, gradients_of
@@ -130,8 +130,9 @@ class Model:
 
     @property
     def subject_level(self) -> str | None:
-        """The outermost grouping factor, or if they are crossed, the first."""
-        return next((level.name for level in (self.levels if self.nested else self.written_levels)), None)
+        """The outermost grouping factor, or if they are crossed, the first; with none, the series'."""
+        levels = self.levels if self.nested else self.written_levels
+        return next(iter([*(level.name for level in levels), *self.spec.all_groupings]), None)
 
     @property
     def log_concave(self) -> bool:
@@ -226,7 +227,9 @@ class Model:
             if predictor.spec.parameter is None
         }
         return self.changed(
-            parameters=self.parameters.freeing([*(one.group for one in own), effects]),
+            parameters=self.parameters.freeing(
+                [*(group for start in starts for group in start.groups), effects]
+            ),
             effect_scaling=scaling,
             dependencies={predictor.key: one.dependencies for predictor, one in with_formula.items()},
             centres={

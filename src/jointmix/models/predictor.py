@@ -14,7 +14,7 @@ from jointmix.formula.functions import FactorState
 from jointmix.formula.parse import Formula, Product
 from jointmix.likelihood.parameters import ONE, ZERO, Slots, values_at
 from jointmix.likelihood.row_sets import Addend
-from jointmix.models.quantities import Quantity, bounded, linear
+from jointmix.models.quantities import Quantity, bounded, exponential, linear
 
 #: Roles. A further parameter of a family, such as Student's `df`, has its own name as its role.
 MEAN = "mean"
@@ -36,6 +36,8 @@ class PredictorSpec:
     #: If the user gave no formula, it is one parameter on this `scale`, which is reported under this name.
     parameter: str | None = None
     scale: str = "log"
+    #: If its formula only gives each level of a factor the log of such a parameter, that one's name.
+    by_level: str | None = None
 
     @property
     def key(self) -> str:
@@ -134,6 +136,12 @@ class Predictor:
             return iter(
                 [bounded(spec.part, spec.prefix + spec.parameter, self.coefficients, natural, spec.scale)]
             )
+        if spec.by_level is not None:
+            (factor,) = spec.factors
+            names = [
+                spec.prefix + spec.by_level + name.removeprefix(factor.label) for name in self.fixed.names
+            ]
+            return exponential(spec.part, names, self.coefficients, natural)
         free = self.coefficients != ZERO
         terms = [spec.prefix + name for name, shown in zip(self.fixed.names, free, strict=True) if shown]
         return linear(spec.part, terms, self.coefficients[free], natural)

@@ -10,6 +10,7 @@ from jointmix.likelihood.families.family import HURDLE
 from jointmix.likelihood.families.tails import EXACT, censored
 from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.chunks import Chunk
+from jointmix.models.serial import serial_of
 from jointmix.models.submodel import Submodel
 
 
@@ -34,7 +35,15 @@ def whole_rows(
         density = censored(family)
         size = submodel.sides(chunk, index)
     rows = RowSet(
-        density.kernel, values, size, addends, spans, density.n_predictors, unit, peaked=family.peaked
+        density.kernel,
+        values,
+        size,
+        addends,
+        spans,
+        density.n_predictors,
+        unit,
+        peaked=family.peaked,
+        serial=serial_of(submodel, chunk, chunk.responses[index]),
     )
     constants = group_sums(density.constant(values, size), chunk.responses[index].subject, len(chunk.ids))
     return _in_closed_form(submodel, rows) if submodel.linear else rows, constants

@@ -13,6 +13,7 @@ from jointmix.models.submodel import SubmodelSpec
 
 #: The state that every subject starts in.
 AT_RISK = "at risk"
+KENWARD_ROGER = "kenward-roger"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,13 @@ class Spec:
         """Each grouping factor's name, with the columns that make it, in the order of the formulas."""
         predictors = (predictor for submodel in self.submodels for predictor in submodel.predictors)
         return {":".join(term.group): term.group for one in predictors for term in one.formula.random}
+
+    @cached_property
+    def all_groupings(self) -> dict[str, tuple[str, ...]]:
+        """With those whose groups are series of correlated residuals."""
+        return self.groupings | {
+            one.residual.factor: one.residual.group for one in self.submodels if one.residual
+        }
 
     @property
     def id(self) -> str:

@@ -30,6 +30,8 @@ _SURELY_LEFT = 1e-3
 _AMPLE = 100.0
 # A variance of the log dispersion under which a group can be far from the rest.
 _UNEVEN = 1.0
+# In working units, a variance that leaves most of the likeness of rows to their residuals.
+_SLIGHT = 0.1
 #: Up to this size, further starts cost little.
 FEW_ROWS = 10_000
 
@@ -107,7 +109,7 @@ def _moves(model: Model, index: int, start: Start, restricted: bool) -> list[lis
     size = max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
     # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
-    exact = len(by_factor) == len(model.submodels) == 1 and submodel.linear and not submodel.spec.dispersion
+    exact = len(by_factor) == len(model.submodels) == 1 and submodel.linear and submodel.spec.plain_noise
     # With several factors the variances are worked on again before the fit.
     rough = len(by_factor) > 1 and submodel.linear
     moves = []
@@ -164,6 +166,25 @@ def _uneven_starts(model: Model, index: int, starts: Sequence[Start], first: Arr
         yield _with_variance(model, start.submodel.mean, 1 / _AMPLE, uneven)
 
 
+def _with_serial_starts(model: Model, starts: Sequence[Start], points: list[Array]) -> list[Array]:
+    """Either random effects or the residuals' correlation may explain why a group's rows are alike."""
+    points = [working.copy() for working in points]
+    without_effects = np.zeros(model.parameters.n_working)
+    for index, start in enumerate(starts):
+        first, end = _first_working(starts, index), _first_working(starts, index + 1)
+        if start.serial is None:
+            continue
+        own = start.working_for(np.zeros(start.fixed.forward.shape[1]), start.residual_sd / start.unit)
+        without_effects[first : first + len(own)] = own
+        if not start.submodel.n_effects:
+            return [without_effects]
+        for working in points:
+            working[end - len(start.serial.weak) : end] = start.serial.weak
+        points.append(_with_variance(model, start.submodel.mean, _SLIGHT, points[0]))
+        points[-1][first:end] = without_effects[first:end]
+    return points
+
+
 def starting_points(model: Model, starts: Sequence[Start], restricted: bool = False) -> list[Array]:
     """Working parameters, the most promising first."""
 
@@ -190,7 +211,8 @@ def starting_points(model: Model, starts: Sequence[Start], restricted: bool = Fa
     for_dispersions = [
         working for index in range(len(starts)) for working in _uneven_starts(model, index, starts, first)
     ]
-    return [first, *(after(moves, first) for moves in others), *for_dispersions]
+    points = [first, *(after(moves, first) for moves in others), *for_dispersions]
+    return _with_serial_starts(model, starts, points)
 
 
 def n_held_at_first(model: Model) -> int:

@@ -21,6 +21,7 @@ from jointmix.models.categories import Ordered
 from jointmix.models.chunks import Chunk
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs, Predictor, PredictorSpec
 from jointmix.models.quantities import Quantity
+from jointmix.models.residual import Residual, ResidualSpec
 from jointmix.models.response import Response
 
 # A fit needs its designs three times. Larger ones are built again each time, to spare the memory.
@@ -50,6 +51,7 @@ class SubmodelSpec:
     zero: Formula | None = None
     #: Whether the names of its other parameters and effects carry its own, as a marker's do.
     named: bool = False
+    residual: ResidualSpec | None = None
 
     @cached_property
     def response(self) -> Response:
@@ -70,7 +72,10 @@ class SubmodelSpec:
         found = [PredictorSpec(MEAN, self.formula, self.name)]
         for place, name in enumerate(self.family.dispersions):
             if place == 0 and self.dispersion is not None:
-                found.append(PredictorSpec(DISPERSION, self.dispersion, DISPERSION, self.prefix))
+                by_level = name if self.residual and self.residual.owns_dispersion else None
+                found.append(
+                    PredictorSpec(DISPERSION, self.dispersion, DISPERSION, self.prefix, by_level=by_level)
+                )
             else:
                 role = name if place else DISPERSION
                 scale = self.family.scales[place] if self.family.scales else "log"
@@ -90,12 +95,23 @@ class SubmodelSpec:
         """Whether all are."""
         return self.normal and not (self.zero or self.response.censoring)
 
+    @property
+    def plain_noise(self) -> bool:
+        """Whether its rows are independent given their effects, and have one dispersion."""
+        return self.dispersion is None and self.residual is None
+
+    @property
+    def stated_dispersion(self) -> Formula | None:
+        """Unless it was made only to give each visit an SD."""
+        return None if self.residual and self.residual.owns_dispersion else self.dispersion
+
     def shapes_mean(self, predictor: PredictorSpec) -> bool:
         return predictor.part != DISPERSION or self.family.mean_needs_dispersions
 
     @cached_property
     def factors(self) -> list[Expression]:
-        return [factor for predictor in self.predictors for factor in predictor.factors]
+        positions = [self.residual.position] if self.residual else []
+        return [*(factor for predictor in self.predictors for factor in predictor.factors), *positions]
 
     @cached_property
     def variables(self) -> dict[str, Expression]:
@@ -120,6 +136,8 @@ class SubmodelSpec:
         states: dict[str, FactorState] = {}
         self.response.learn(sample, states)
         learn(self.factors, sample, states)
+        if self.residual:
+            self.residual.learn(sample, states)
         return states
 
 
@@ -152,6 +170,7 @@ class Submodel:
         self.predictors = {MEAN: self.mean}
         for one in others:
             self.predictors[one.role] = Predictor(one, states, slots, first_effect + self.n_effects)
+        self.residual = Residual(spec.residual, states, slots) if spec.residual else None
 
     @property
     def n_effects(self) -> int:
@@ -236,3 +255,5 @@ class Submodel:
         for predictor in self.auxiliary:
             if predictor.spec.part == DISPERSION:
                 yield from predictor.quantities(natural)
+        if self.residual:
+            yield from self.residual.quantities(self.spec.prefix, natural)

@@ -35,7 +35,9 @@ def better_variances(model: Model, objective: Objective, working: Array) -> Arra
     parameters = model.parameters
     effects = model.effects
     part = objective.thinned()
-    if len(set(effects.owners)) <= 1 or any(not one.linear or one.spec.dispersion for one in model.submodels):
+    if len(set(effects.owners)) <= 1 or not all(
+        one.linear and one.spec.plain_noise for one in model.submodels
+    ):
         return working
     present = effects.indices != ZERO
     log_sds = np.concatenate([one.predictors[DISPERSION].coefficients for one in model.submodels])

@@ -42,7 +42,12 @@ def _submodel(submodel: Submodel, sides: list[int]) -> str:
     if family.zeros:
         which = "an extra zero" if family.zeros == INFLATED else "a zero"
         sentences.append(f"The log odds of {which} had {_listed(_terms(submodel.predictors[ZEROS]))}.")
-    if submodel.spec.dispersion is not None:
+    if residual := submodel.residual:
+        smooth = "; the hazard depended on the trajectory without them" * submodel.spec.named
+        sentences.append(
+            f"Within each {residual.spec.factor}, its residuals had {wording.residual(residual)}{smooth}."
+        )
+    if submodel.spec.stated_dispersion is not None:
         terms = _listed(_terms(submodel.predictors[DISPERSION]))
         sentences.append(f"The log of its {family.dispersions[0]} had {terms}.")
     if family.valid:
@@ -167,12 +172,15 @@ def _dispersion_assumed(submodel: Submodel) -> str:
     parameter = f"{submodel.family.dispersions[0]} of {spec.label}"
     if spec.dispersion is None:
         return f"The {parameter} is the same in every row."
+    if spec.stated_dispersion is None:
+        return f"The {parameter} depends only on the visit."
     return f"The log of the {parameter} follows its formula, {spec.dispersion.text}."
 
 
 def assumptions(estimates: Estimates) -> list[str]:
     model = estimates.model
     units = "Clusters" if estimates.errors == "cluster" else "Subjects"
+    serial = ", but for the stated correlation of residuals" * any(one.residual for one in model.submodels)
     shared = [
         *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
         "Each response's family, link and terms are right.",
@@ -181,7 +189,7 @@ def assumptions(estimates: Estimates) -> list[str]:
     if not model.transitions:
         return [
             *shared,
-            "Given the random effects and covariates, responses are independent.",
+            f"Given the random effects and covariates, responses are independent{serial}.",
             "Whether a response is missing does not depend on its unseen value, given the observed data.",
         ]
     entry = [
@@ -190,8 +198,8 @@ def assumptions(estimates: Estimates) -> list[str]:
     ]
     return [
         *shared,
-        "Given the random effects and covariates, marker values are independent of each other and of the "
-        "event.",
+        "Given the random effects and covariates, marker values are independent of the event, and of each "
+        f"other{serial}.",
         "The hazard's baseline, covariates and links are right, and each trajectory holds between and "
         "after the visits.",
         "Censoring and visit times depend only on what was observed earlier.",

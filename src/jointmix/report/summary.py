@@ -26,6 +26,7 @@ _OTHER_PARTS = {
     "threshold": "Thresholds",
     "random": "Random effects",
     "dispersion": "Dispersion",
+    "residual": "Residual correlation",
     "baseline": "Baseline log hazard",
 }
 # With more degrees of freedom than this, decimals say nothing.
@@ -161,7 +162,7 @@ def _estimates_section(heading: str, table: pd.DataFrame) -> Section:
 def _dispersion_sections(model: Model, table: pd.DataFrame) -> Iterator[Section]:
     """Each formula's coefficients are logs of something else, so they stand apart from plain parameters."""
     for submodel in model.submodels:
-        if submodel.spec.dispersion is None:
+        if submodel.spec.stated_dispersion is None:
             continue
         prefix = submodel.spec.prefix
         terms = {prefix + name: name for name in submodel.predictors[DISPERSION].fixed.names}
@@ -212,8 +213,10 @@ def _submodel_facts(submodel: Submodel, count: int, sides: Sequence[int]) -> lis
         facts = [("Marker", f"{spec.formula.text} ({wording.family(submodel)}; {plural(count, 'value')})")]
     else:
         facts = [("Formula", spec.formula.text), ("Family", wording.family(submodel))]
-    if spec.dispersion is not None:
-        facts.append(("Dispersion", f"log({submodel.family.dispersions[0]}) {spec.dispersion.text}"))
+    if submodel.residual:
+        facts.append(("Residuals", f"{submodel.residual.spec.text}: {wording.residual(submodel.residual)}"))
+    if dispersion := spec.stated_dispersion:
+        facts.append(("Dispersion", f"log({submodel.family.dispersions[0]}) {dispersion.text}"))
     if spec.zero is not None:
         facts.append((wording.ZERO_PARTS[spec.family.zeros], spec.zero.text))
     if spec.response.censoring:

@@ -8,6 +8,7 @@ from jointmix.inference.other_maxima import Rival
 from jointmix.likelihood.families.family import HURDLE, INFLATED
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
+from jointmix.models.residual import Residual
 from jointmix.models.submodel import Submodel
 
 _RULES = {
@@ -21,6 +22,7 @@ _RULES = {
 }
 
 
+_MOST_LISTED = 12
 _ZEROS = {"": "", INFLATED: "zero-inflated ", HURDLE: "hurdle "}
 #: What the model for zeros is of.
 ZERO_PARTS = {INFLATED: "Extra zeros", HURDLE: "Zeros"}
@@ -36,8 +38,9 @@ def title(model: Model) -> str:
         kind = "Linear" if family.closed_form and family.linear_mean else "Generalised linear"
         method = "restricted maximum likelihood (REML)" if model.spec.reml else "maximum likelihood"
         mixed = "mixed " * bool(model.effects.names)
-        spread = "location-scale " * (model.submodels[0].spec.dispersion is not None)
-        return f"{kind} {mixed}{spread}model, fitted by {method}"
+        spread = "location-scale " * (model.submodels[0].spec.stated_dispersion is not None)
+        serial = " with correlated residuals" * (model.submodels[0].residual is not None)
+        return f"{kind} {mixed}{spread}model{serial}, fitted by {method}"
     if model.spec.two_stage:
         return "Two-stage plug-in fit of a joint model: not maximum likelihood"
     return "Joint model, fitted by maximum likelihood" + (
@@ -54,6 +57,18 @@ def family(submodel: Submodel) -> str:
     if submodel.ordered:
         return f"{words}; categories {' < '.join(map(str, submodel.categories))}"
     return f"{words}; success is {submodel.categories[1]!r}" if submodel.categories else words
+
+
+def residual(own: Residual) -> str:
+    spec = own.spec
+    if own.correlation.continuous:
+        return f"{own.correlation.words} with the gap in {spec.position.label}"
+    visits = (" < " if own.correlation.needs_order else ", ").join(map(str, own.visits))
+    if len(own.visits) > _MOST_LISTED:
+        visits = f"{own.visits[0]} to {own.visits[-1]}"
+    spacing = ", taken as equally spaced" * own.correlation.needs_order
+    sds = ", with an SD for each" * spec.heterogeneous
+    return f"{own.correlation.words} between the visits ({visits}{spacing}){sds}"
 
 
 def censored(n_below: int, n_above: int) -> str:
@@ -105,6 +120,8 @@ def standard_errors(estimates: Estimates) -> str:
             f"cluster-robust, over {estimates.counts.get('clusters', 0):,} values of {model.spec.cluster}"
         ),
     }[estimates.errors]
+    if estimates.by_kenward_roger:
+        return "model-based, with Kenward and Roger's first-order adjustment"
     if estimates.expected_cov is not None:
         words = f"bias-corrected {words}"
     if model.spec.two_stage:
@@ -114,6 +131,8 @@ def standard_errors(estimates: Estimates) -> str:
 
 def tests(estimates: Estimates) -> str:
     """The distribution that tests and intervals refer to."""
+    if estimates.by_kenward_roger:
+        return "t and F, with Kenward and Roger's degrees of freedom"
     if estimates.expected_cov is not None:
         return "t and F, with Satterthwaite's degrees of freedom for the robust errors"
     if estimates.cov_shortfall is not None and (estimates.cov_shortfall.any() or estimates.cov_changes.any()):

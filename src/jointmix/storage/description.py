@@ -10,6 +10,7 @@ from jointmix.models.events.links import Link
 from jointmix.models.events.survival import Survival
 from jointmix.models.grouping import Nesting
 from jointmix.models.model import FollowUpFacts, Frozen, Model
+from jointmix.models.residual import ResidualSpec
 from jointmix.models.spec import CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
 from jointmix.storage.families import family_from, family_record
@@ -34,6 +35,19 @@ _FORMULAS = {"mean": "formula", "dispersion": "dispersion", "zero": "zero"}
 _NOT_SETTINGS = ("submodels", "causes", "written")
 
 
+def _residual_record(spec: ResidualSpec) -> dict[str, Any]:
+    return vars(spec) | {"position": tree_of(spec.position), "group": list(spec.group)}
+
+
+def _residual_from(record: Record) -> ResidualSpec:
+    return ResidualSpec(
+        typed(record["structure"], str),
+        expression_from(record["position"]),
+        tuple(typed(column, str) for column in typed(record["group"], list)),
+        typed(record["owns_dispersion"], bool),
+    )
+
+
 def _submodel_record(spec: SubmodelSpec, states: Record) -> dict[str, Any]:
     formulas = {role: getattr(spec, field) for role, field in _FORMULAS.items()}
     return {
@@ -42,6 +56,7 @@ def _submodel_record(spec: SubmodelSpec, states: Record) -> dict[str, Any]:
         "family": family_record(spec.family),
         "predictors": {role: formula_record(formula) for role, formula in formulas.items() if formula},
         "states": states,
+        "residual": spec.residual and _residual_record(spec.residual),
     }
 
 
@@ -50,6 +65,7 @@ def _submodel_from(record: Record, own: Mapping[str, Family]) -> SubmodelSpec:
         name=typed(record["name"], str),
         family=family_from(record["family"], own),
         named=typed(record["named"], bool),
+        residual=_residual_from(record["residual"]) if record.get("residual") else None,
         **{_FORMULAS[role]: formula_from(formula) for role, formula in record["predictors"].items()},
     )
 

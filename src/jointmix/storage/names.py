@@ -9,6 +9,7 @@ from jointmix.likelihood.parameters import ZERO
 from jointmix.models.effects import Bracket
 from jointmix.models.model import Model
 from jointmix.models.predictor import MEAN
+from jointmix.models.residual import RESIDUAL
 
 #: With the roles of predictors, these are the kinds of owner.
 THRESHOLDS = "thresholds"
@@ -57,6 +58,8 @@ def _columns(model: Model) -> Iterator[tuple[Owner, list[str], Indices]]:
         if len(submodel.thresholds):
             cuts = [f"{low}|{high}" for low, high in pairwise(submodel.categories)]
             yield Owner(THRESHOLDS, label), cuts, submodel.thresholds
+        if submodel.residual:
+            yield Owner(RESIDUAL, label), submodel.residual.names, submodel.residual.indices
     effects = effect_names(model)
     for effect, row in zip(effects, model.effects.indices, strict=True):
         loaded_on = [name for name, slot in zip(effects, row, strict=True) if slot != ZERO]

@@ -8,7 +8,7 @@ from jointmix.formula.rewording import ClusterTerms, each_formula
 from jointmix.likelihood.families.own import OwnFamily
 from jointmix.models.parsing.family_names import family_names, read_family
 from jointmix.models.parsing.submodels import SideFormulas, read_submodel
-from jointmix.models.spec import Spec
+from jointmix.models.spec import KENWARD_ROGER, Spec
 from jointmix.models.submodel import SubmodelSpec
 
 
@@ -26,22 +26,25 @@ class GlmmArguments:
     cluster: str | None = None
     df: str = "auto"
     hurdle: str | None = None
+    residual: str | None = None
 
     FORMULAS = ("formula", "zero_inflation", "hurdle", "dispersion")
 
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)
         formula = each_formula(clusters.taken_from, self.formula)
-        check_choice("df", self.df, ("auto", "normal"))
+        check_choice("df", self.df, ("auto", KENWARD_ROGER, "normal"))
         check_choice("covariance", self.covariance, ("full", "separate"))
         family = read_family(self.family, self.link)
-        others = SideFormulas(self.dispersion, self.zero_inflation, self.hurdle)
+        others = SideFormulas(self.dispersion, self.zero_inflation, self.hurdle, self.residual)
         submodel = read_submodel("fixed", parse(formula, "formula"), family, others)
         if any(variable.carried for variable in submodel.variables.values()):
             raise FormulaError(
                 "`carry()` belongs in joint models. A GLMM takes each row's own value; drop it."
             )
         reml = self._restricted(submodel)
+        if self.df == KENWARD_ROGER:
+            self._check_kenward_roger(submodel, reml, clusters.column)
         return Spec(
             [submodel],
             covariance=self.covariance,
@@ -60,6 +63,18 @@ class GlmmArguments:
                 )
             ),
         )
+
+    def _check_kenward_roger(self, submodel: SubmodelSpec, reml: bool, cluster: str | None) -> None:
+        if not reml:
+            remedy = "Drop `reml=False`" if self.reml is not None and submodel.linear else "Drop `df`"
+            raise FormulaError(
+                f"Kenward and Roger's method is for linear Gaussian models under REML. {remedy}."
+            )
+        if cluster or self.weight_type == "sampling":
+            raise FormulaError(
+                "Kenward and Roger's method corrects the model's own errors. With `cluster` or sampling "
+                "weights the errors are robust ones, which the default `df` corrects."
+            )
 
     def _restricted(self, submodel: SubmodelSpec) -> bool:
         if self.reml is None:

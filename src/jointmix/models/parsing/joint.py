@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from jointmix.errors import FormulaError, check_choice, choices, first_few
+from jointmix.errors import FormulaError, check_choice, choices, first_few, spelled
 from jointmix.formula.breaks import check_defined_between_visits
 from jointmix.formula.parse import Formula, parse
 from jointmix.formula.rewording import ClusterTerms, each_formula
@@ -16,7 +16,8 @@ from jointmix.models.parsing.causes import read_cause
 from jointmix.models.parsing.family_names import family_names, read_family
 from jointmix.models.parsing.submodels import SideFormulas, read_submodel
 from jointmix.models.predictor import ZEROS
-from jointmix.models.spec import CauseSpec, Spec
+from jointmix.models.residual import RESIDUAL
+from jointmix.models.spec import KENWARD_ROGER, CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
 
 _OWN_PARTS = ("baseline", "random", "dispersion", "threshold")
@@ -48,7 +49,7 @@ def named_markers(markers: str | Sequence[str] | Mapping[str, str]) -> list[tupl
 
 def _check_names(markers: Sequence[SubmodelSpec], causes: Sequence[CauseSpec]) -> None:
     names = [*(one.name for one in markers), *(one.name for one in causes), *_OWN_PARTS]
-    names += [ZEROS] * any(one.zero for one in markers)
+    names += [ZEROS] * any(one.zero for one in markers) + [RESIDUAL] * any(one.residual for one in markers)
     if twice := [name for name in names if names.count(name) > 1]:
         argument = "markers" if twice[0] in names[: len(markers)] else "event"
         raise FormulaError(
@@ -77,6 +78,7 @@ class JointArguments:
     dispersion: str | Mapping[str, str] | None = None
     zero_inflation: str | Mapping[str, str] | None = None
     hurdle: str | Mapping[str, str] | None = None
+    residual: str | Mapping[str, str] | None = None
     baseline: str | Mapping[str, str] = "spline"
     knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None
     covariance: str = "full"
@@ -90,7 +92,7 @@ class JointArguments:
     cluster: str | None = None
     df: str = "auto"
 
-    FORMULAS = ("markers", "event", *SideFormulas._fields)
+    FORMULAS = ("markers", "event", "dispersion", "zero_inflation", "hurdle")
 
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)
@@ -122,7 +124,9 @@ class JointArguments:
         return spec
 
     def _check_options(self) -> None:
-        check_choice("df", self.df, ("auto", "normal"))
+        check_choice(
+            "df", self.df, ("auto", "normal"), {KENWARD_ROGER: "It is for linear models, in `glmm`."}
+        )
         check_choice("covariance", self.covariance, ("full", "by_marker", "separate"))
         check_choice("after_event", self.after_event, ("error", "drop"))
         check_choice("delayed_entry", self.delayed_entry, ("marginal", "conditional"))
@@ -155,7 +159,20 @@ class JointArguments:
                     f"The marker `{spec.formula.text}` has no random term. Add one, such as `(1 | id)`."
                 )
             check_defined_between_visits(spec.factors, self.time)
+            self._check_residual(spec)
         return specs
+
+    def _check_residual(self, marker: SubmodelSpec) -> None:
+        if (residual := marker.residual) is None:
+            return
+        group = marker.formula.random[0].group
+        position = residual.position
+        on_clock = position.operation == "column" and position.value.casefold() == self.time.casefold()
+        if not (residual.correlation.continuous and on_clock and residual.group == group):
+            raise FormulaError(
+                f"A marker is followed in continuous time, so the only structure for its residuals is "
+                f"`car1({spelled(self.time)} | {':'.join(map(spelled, group))})`, not `{residual.text}`."
+            )
 
     def _causes(self, markers: Mapping[str, SubmodelSpec]) -> list[CauseSpec]:
         texts = self.event if isinstance(self.event, Mapping) else {"event": self.event}

@@ -7,6 +7,7 @@ from jointmix.formula.parse import Formula, parse
 from jointmix.likelihood.families import FAMILIES
 from jointmix.likelihood.families.family import HURDLE, INFLATED, Family
 from jointmix.likelihood.families.zeros import why_not_with_zeros, with_zeros
+from jointmix.models.parsing.residuals import read_residual
 from jointmix.models.submodel import SubmodelSpec
 
 
@@ -16,6 +17,7 @@ class SideFormulas(NamedTuple):
     dispersion: str | None
     zero_inflation: str | None
     hurdle: str | None
+    residual: str | None
 
 
 def _with_zeros(family: Family, formulas: SideFormulas, marker: str | None) -> tuple[Family, Formula | None]:
@@ -55,6 +57,22 @@ def _check_identified(spec: SubmodelSpec) -> None:
         )
 
 
+def _check_residual(spec: SubmodelSpec) -> None:
+    if spec.residual is None or spec.linear:
+        return
+    obstacles = {
+        "a censored response": spec.response.censoring,
+        f"`{spec.family.zeros}`": spec.zero,
+        "a random term in `dispersion`": spec.family.closed_form,
+        f"the {spec.family.name} family": True,
+    }
+    remedy = f" Give `residual` as a mapping that leaves out `{spec.name}`." * spec.named
+    raise FormulaError(
+        "`residual` needs normal residuals that are all observed, so it is not offered with "
+        f"{next(words for words, present in obstacles.items() if present)}.{remedy}"
+    )
+
+
 def _check_dispersion(dispersion: Formula, family: Family, marker: str | None) -> None:
     if not family.dispersions:
         having = dict.fromkeys(one.name for one in FAMILIES if one.dispersions)
@@ -88,9 +106,13 @@ def read_submodel(
 ) -> SubmodelSpec:
     family, zero = _with_zeros(family, formulas, name if named else None)
     dispersion = None if formulas.dispersion is None else parse(formulas.dispersion, "dispersion")
-    spec = SubmodelSpec(name, family, formula, dispersion, zero, named)
-    if spec.dispersion is not None:
-        _check_dispersion(spec.dispersion, family, name if named else None)
+    if dispersion is not None:
+        _check_dispersion(dispersion, family, name if named else None)
+    residual = None
+    if formulas.residual is not None:
+        residual, dispersion = read_residual(formulas.residual, dispersion)
+    spec = SubmodelSpec(name, family, formula, dispersion, zero, named, residual)
+    _check_residual(spec)
     for factor in spec.factors:
         factor.check_functions()
     spec.response.check()

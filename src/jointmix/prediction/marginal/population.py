@@ -9,9 +9,8 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.data.columns import Column, Columns, as_labels, comparable, decoded, take
 from jointmix.errors import FormulaError, check_choice, first_few
-from jointmix.models.chunks import Chunk, Study
+from jointmix.models.chunks import Chunk, Study, group_key
 from jointmix.models.estimates import Estimates
-from jointmix.models.grouping import group_key
 from jointmix.models.submodel import Submodel
 
 

@@ -1,0 +1,142 @@
+"""`residual="us(visit | id)"`: the correlation of a Gaussian response's residuals within each series."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jointmix.arrays import Array, Indices
+from jointmix.data.columns import Columns, Labels, as_labels, decoded
+from jointmix.errors import DataError, first_few
+from jointmix.formula.design import Sample, Whose, evaluate_numbers
+from jointmix.formula.expression import Expression
+from jointmix.formula.functions import LEARNED, FactorState
+from jointmix.likelihood.correlations import CORRELATIONS, Correlation
+from jointmix.likelihood.parameters import Slots
+from jointmix.models.quantities import Quantity, exponential
+
+#: Its part in the results, and its key among a submodel's states.
+RESIDUAL = "residual"
+#: For each structure: its correlation, and whether each visit has an SD of its own.
+STRUCTURES = {
+    "us": ("us", True),
+    **{name + "h" * own: (name, own) for name in ("cs", "ar1", "toep") for own in (False, True)},
+    "car1": ("car1", False),
+}
+_NUMBERED = re.compile(r"(\D*?)(\d+(?:\.\d+)?)(\D*)")
+_MOST_FREE_VISITS = 30
+
+
+@dataclass(frozen=True)
+class ResidualSpec:
+    structure: str
+    position: Expression
+    group: tuple[str, ...]
+    #: Whether the submodel's dispersion formula was made for it, to give each visit an SD and no more.
+    owns_dispersion: bool = False
+
+    @property
+    def correlation(self) -> Correlation:
+        return CORRELATIONS[STRUCTURES[self.structure][0]]
+
+    @property
+    def heterogeneous(self) -> bool:
+        return STRUCTURES[self.structure][1]
+
+    @property
+    def factor(self) -> str:
+        """The name of the grouping factor whose groups are the series."""
+        return ":".join(self.group)
+
+    @property
+    def text(self) -> str:
+        return f"{self.structure}({self.position.written} | {self.factor})"
+
+    def learn(self, sample: Sample, states: dict[str, FactorState]) -> None:
+        if self.correlation.continuous:
+            return
+        values = self.position.evaluate({key: sample[key] for key in self.position.variables}, states)
+        levels = self._in_order(as_labels(values).compact(), isinstance(decoded(values), Labels))
+        many = self.heterogeneous or self.correlation.n_parameters(min(len(levels), 3)) > 1
+        if len(levels) < 2 or (many and len(levels) > _MOST_FREE_VISITS):
+            raise DataError(
+                f"`{self.text}` needs from 2 to {_MOST_FREE_VISITS} visits, but `{self.position.label}` has "
+                f"{len(levels):,}. If it holds each subject's own times, use `car1`, or the planned visit."
+            )
+        states[RESIDUAL] = {"levels": levels}
+
+    def _in_order(self, labels: Labels, text: bool) -> list[Any]:
+        """Sorted as text, Week 10 would come before Week 2."""
+        levels: list[Any] = labels.levels.tolist()
+        stated = (
+            labels.order == "ordered"
+            or "levels" in dict(self.position.keywords)
+            or self.position.arguments[1:]
+        )
+        if not text or stated or not all(isinstance(level, str) for level in levels):
+            return levels
+        if levels != sorted(levels):
+            return levels
+        parts = [match.groups() for level in levels if (match := _NUMBERED.fullmatch(level))]
+        if len(parts) == len(levels) and len({(before, after) for before, _, after in parts}) == 1:
+            return [
+                level for _, level in sorted(zip((float(part[1]) for part in parts), levels, strict=True))
+            ]
+        if self.correlation.needs_order:
+            raise DataError(
+                f"`{self.text}` depends on the order of the visits, which their labels do not show. Store "
+                f"`{self.position.label}` as an ordered categorical or as numbers, or write "
+                f"`C({first_few(self.position.variables, 1)}, levels={levels!r})` with them in order."
+            )
+        return levels
+
+
+class Residual:
+    def __init__(self, spec: ResidualSpec, states: dict[str, FactorState], slots: Slots) -> None:
+        self.spec = spec
+        self.correlation = spec.correlation
+        self._states = states
+        #: In order; none if positions are times.
+        self.visits: list[Any] = list(states.get(RESIDUAL, {}).get("levels", []))
+        #: The places of its parameters among the natural ones.
+        self.indices: Indices = slots.take(self.correlation.n_parameters(len(self.visits)))
+
+    def positions(self, columns: Columns, whose: Whose) -> Array:
+        position = self.spec.position
+        if self.correlation.continuous:
+            return evaluate_numbers(position, columns, self._states, whose).astype(float)
+        try:
+            labels = LEARNED["C"].apply(position.evaluate(columns, self._states), self._states[RESIDUAL])
+        except LookupError as error:
+            raise DataError(f"In `{self.spec.text}`, {error}.") from None
+        return as_labels(labels).codes.astype(float)
+
+    def matrix(self, positions: Array, natural: Array) -> Array:
+        """The correlations between these positions, along their last axis."""
+        return self.correlation.cells(positions, natural[self.indices]).values
+
+    @property
+    def names(self) -> list[str]:
+        """Of its parameters. Each is named after the first pair of visits that has it."""
+        if self.correlation.continuous:
+            return ["range"]
+        if self.correlation.n_parameters(3) == 1:
+            return ["cor"]
+        if self.correlation.needs_order:
+            return [f"cor(lag {lag})" for lag in range(1, len(self.visits))]
+        later, earlier = np.tril_indices(len(self.visits), -1)
+        return [
+            f"cor({self.visits[one]}, {self.visits[other]})"
+            for one, other in zip(earlier, later, strict=True)
+        ]
+
+    def quantities(self, prefix: str, natural: Array) -> Iterator[Quantity]:
+        terms = [prefix + name for name in self.names]
+        if self.correlation.continuous:
+            yield from exponential(RESIDUAL, terms, self.indices, natural)
+            return
+        for term, index in zip(terms, self.indices, strict=True):
+            value = np.tanh(natural[[index]])
+            yield Quantity(RESIDUAL, term, float(value[0]), np.array([index]), 1 - value**2, "fisher")

@@ -1,0 +1,144 @@
+"""The series of a submodel's rows: their checks, and where the correlation starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array, added, run_starts
+from jointmix.data.columns import as_labels
+from jointmix.data.records import Records
+from jointmix.errors import DataError, first_few
+from jointmix.likelihood.parameters import Group
+from jointmix.likelihood.series import Serial
+from jointmix.models.chunks import Chunk, Study, group_key
+from jointmix.models.predictor import MEAN
+from jointmix.models.residual import Residual
+from jointmix.models.submodel import Submodel
+
+_LONGEST_SERIES = 500
+# A start keeps this share of each row's variance to itself, so that it is well inside the possible ones.
+_LEAST_EIGENVALUE = 0.02
+_MOST_CORRELATION = 0.995
+
+
+def serial_of(submodel: Submodel, chunk: Chunk, records: Records) -> Serial | None:
+    """For some rows of the chunk's subjects, if their residuals are correlated."""
+    residual = submodel.residual
+    if residual is None:
+        return None
+    spec = residual.spec
+    whose = chunk.whose(records.subject)
+    if submodel.spec.named:
+        series, positions = records.subject, records.time
+        names = chunk.ids
+    else:
+        labels = as_labels(records.columns[group_key(spec.factor)])
+        series, names = labels.codes, labels.levels
+        positions = residual.positions(records.columns, whose)
+    order = np.lexsort([positions, series])
+    if len(repeats := order[~run_starts(series[order], positions[order])]):
+        where = (
+            f"{positions[repeats[0]]:g}"
+            if spec.correlation.continuous
+            else residual.visits[int(positions[repeats[0]])]
+        )
+        raise DataError(
+            f"`{spec.factor}` {first_few(names[series[repeats]])} has two rows of `{submodel.spec.label}` at "
+            f"one `{spec.position.label}` ({where}), so `{spec.text}` would make them equal. Keep one row, "
+            "or their mean; or if the ids repeat between periods or centres, name both after the bar, as "
+            "`centre:id`."
+        )
+    if (longest := np.bincount(series).max(initial=0)) > _LONGEST_SERIES:
+        raise DataError(
+            f"One `{spec.factor}` has {longest:,} rows; under `residual` the limit is {_LONGEST_SERIES}."
+        )
+    return Serial(series, positions, spec.correlation, residual.indices)
+
+
+class _Pairs(NamedTuple):
+    """Sums for each parameter over the nearest pairs of rows that have it."""
+
+    counts: Array
+    products: Array
+    squares: Array
+    log_distances: Array
+
+
+def _pairs(submodel: Submodel, index: int, coefficients: Array, chunk: Chunk) -> _Pairs:
+    serial = serial_of(submodel, chunk, chunk.responses[index])
+    assert serial is not None
+    values, size, designs = submodel.observe(chunk, index)
+    residuals = (
+        submodel.family.linearise(values, size) - designs[MEAN].offset - designs[MEAN].fixed @ coefficients
+    )
+    sums = np.zeros((5, len(serial.parameters)))
+    for rows in serial.by_length():
+        length = rows.shape[1]
+        earlier, later = (
+            (np.arange(length - 1), np.arange(1, length))
+            if serial.correlation.fades
+            else np.triu_indices(length, 1)
+        )
+        one, other = rows[:, earlier].ravel(), rows[:, later].ravel()
+        which = serial.correlation.which(serial.positions[one], serial.positions[other]).astype(int)
+        distances = serial.positions[other] - serial.positions[one]
+        items = (
+            1 + 0 * distances,
+            residuals[one] * residuals[other],
+            residuals[one] ** 2,
+            residuals[other] ** 2,
+            np.log(distances),
+        )
+        sums += [np.bincount(which, item, sums.shape[1]) for item in items]
+    return _Pairs(sums[0], sums[1], sums[2:4], sums[4])
+
+
+def _check_seen(residual: Residual, counts: Array) -> None:
+    spec = residual.spec
+    if not counts.any():
+        raise DataError(f"No `{spec.factor}` has two rows, so `{spec.text}` has no correlation to estimate.")
+    if not counts.all():
+        unseen = [
+            name.removeprefix("cor") for name, count in zip(residual.names, counts, strict=True) if not count
+        ]
+        raise DataError(
+            f"No `{spec.factor}` has both visits of {first_few(unseen)}, so under `{spec.text}` their "
+            "correlation cannot be estimated. Merge or drop a rare visit, or use a structure that needs "
+            "fewer correlations, such as `ar1h` or `csh`."
+        )
+
+
+class SerialStart(NamedTuple):
+    """The working parameters are zero for the correlations that least squares leaves."""
+
+    group: Group
+    #: Those for weak correlations, as when random effects explain most of them.
+    weak: Array
+
+
+def _parameters(residual: Residual, correlations: Array, distances: Array) -> Array:
+    """From each parameter's correlation at that distance."""
+    correlation = residual.correlation
+    if correlation.continuous:
+        return np.asarray(np.log(-distances / np.log(np.maximum(correlations, 0.1))))
+    if correlation.fades:
+        return np.asarray(np.arctanh(np.sign(correlations) * np.abs(correlations) ** (1 / distances)))
+    least = np.linalg.eigvalsh(
+        correlation.cells(np.arange(float(len(residual.visits))), np.arctanh(correlations)).values
+    )[0]
+    # Correlations from different subjects need not fit together.
+    wanted = least if least > 0 else _LEAST_EIGENVALUE
+    return np.asarray(np.arctanh(correlations * min((1 - wanted) / max(1 - least, 1e-300), 1)))
+
+
+def serial_start(submodel: Submodel, index: int, coefficients: Array, study: Study) -> SerialStart:
+    residual = submodel.residual
+    assert residual is not None
+    pairs = _Pairs(*added(study.run(_pairs, submodel, index, coefficients)))
+    _check_seen(residual, pairs.counts)
+    sizes = np.sqrt(pairs.squares.prod(axis=0)) + np.finfo(float).tiny
+    correlations = np.clip(pairs.products / sizes, -_MOST_CORRELATION, _MOST_CORRELATION)
+    distances = np.exp(pairs.log_distances / pairs.counts)
+    strong = _parameters(residual, correlations, distances)
+    weak = _parameters(residual, correlations / 3, distances)
+    return SerialStart(Group(residual.indices, strong, np.eye(len(strong))), weak - strong)
