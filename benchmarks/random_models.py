@@ -1,4 +1,7 @@
-"""python -m benchmarks.random_models [COUNT [FIRST [FEATURE...]]]: random models, held to every invariant."""
+"""python -m benchmarks.random_models [COUNT [FIRST [FEATURE...]]]: random models, held to every invariant.
+
+Every case has each FEATURE. One written as `a|b|c` gives the seeds each of those in turn.
+"""
 
 import sys
 import time
@@ -15,12 +18,13 @@ TOO_SLOW = 120.0
 
 
 def main(count=2000, first=0, wanted=()):
+    alternatives = [one.split("|") for one in wanted]
     endings = Counter()
     seconds = {}
     errors = []
     failures = 0
     for seed in range(first, first + count):
-        case = draw(seed, *wanted)
+        case = draw(seed, *(choices[seed % len(choices)] for choices in alternatives))
         began = time.process_time()
         verdict = judge(case)
         seconds[seed] = time.process_time() - began

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
+# A count that was zero this often is all but surely one, given that it is not zero.
+_MOST_REDRAWS = 2000
+
 
 def _bent(p):
     """As the manual defines a probability under a log or identity link."""
@@ -26,21 +29,22 @@ INVERSES = {
 
 
 class Ordinal:
-    def __init__(self, link, eta, a, b):
-        self._below = [0, INVERSES[link](a - eta), INVERSES[link](b - eta), 1]
+    def __init__(self, link, eta, *cuts, first=0):
+        self._below = [INVERSES[link](cut - eta) for cut in cuts]
+        self._first = first
 
     def cdf(self, y):
-        return sum((y == j - 1) * p for j, p in enumerate(self._below))
+        return sum((y == self._first + j) * p for j, p in enumerate([*self._below, 1]))
 
     def logpmf(self, y):
         return np.log(np.maximum(self.cdf(y) - self.cdf(y - 1), 1e-300))
 
     def mean(self):
-        return 2 - self._below[1] - self._below[2]
+        return self._first + sum(1 - p for p in self._below)
 
     def rvs(self, random_state):
-        u = random_state.random(np.shape(self._below[1]))
-        return (u > self._below[1]) * 1 + (u > self._below[2])
+        u = random_state.random(np.shape(self._below[0]))
+        return self._first + sum(u > p for p in self._below)
 
 
 class Tweedie:
@@ -52,13 +56,15 @@ class Tweedie:
         self._numbers = range(1, n_terms)
 
     def logpdf(self, y):
+        """The series is summed at a mean of one and then tilted, so a grid of means costs one sum."""
         amount = np.where(y > 0, y, 1)
+        rate, scale = 1 / (self._phi * (2 - self._power)), self._phi * (self._power - 1)
         terms = [
-            stats.poisson.logpmf(n, self._rate)
-            + stats.gamma.logpdf(amount, n * self._shape, scale=self._scale)
+            stats.poisson.logpmf(n, rate) + stats.gamma.logpdf(amount, n * self._shape, scale=scale)
             for n in self._numbers
         ]
-        return np.where(y > 0, special.logsumexp(terms, axis=0), -self._rate)
+        tilt = rate + amount * (1 / scale - 1 / self._scale)
+        return np.where(y > 0, special.logsumexp(terms, axis=0) + tilt, 0) - self._rate
 
     def cdf(self, y):
         return np.exp(-self._rate) + sum(
@@ -104,11 +110,13 @@ DISTRIBUTIONS = {
 
 @dataclass
 class Response:
-    """A distribution, perhaps with a model for zeros."""
+    """A distribution, perhaps with a model for zeros, or with limits at which it is censored."""
 
     plain: object
     zeros: str = ""
     logit: object = -np.inf
+    #: The lower and the upper. Either is NaN where there is none.
+    limits: tuple = ()
 
     def _log_plain(self, y):
         return self.plain.logpmf(y) if hasattr(self.plain, "logpmf") else self.plain.logpdf(y)
@@ -123,6 +131,10 @@ class Response:
         return special.expit(-self.logit) / (1 - self._lost)
 
     def log_density(self, y):
+        if self.limits:
+            lower, upper = self.limits
+            tails = [self.plain.logcdf(lower), self.plain.logsf(upper)]
+            return np.select([y <= lower, y >= upper], tails, self._log_plain(y))
         if not self.zeros:
             return self._log_plain(y)
         own_zeros = 0 if self.zeros == "hurdle" else self._scale * np.exp(self._log_plain(0))
@@ -140,6 +152,10 @@ class Response:
 
     def draw(self, rng):
         y = self.plain.rvs(random_state=rng)
-        while self.zeros == "hurdle" and not y.all():
+        for _ in range(_MOST_REDRAWS):
+            if self.zeros != "hurdle" or y.all():
+                break
             y = np.where(y == 0, self.plain.rvs(random_state=rng), y)
+        else:
+            y = np.where(y == 0, 1, y)
         return y * (rng.random(y.shape) > special.expit(self.logit))

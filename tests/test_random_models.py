@@ -14,6 +14,7 @@ from jointmix.likelihood.families import FAMILIES, find_family
 from jointmix.models.events.baselines import BASELINES
 from tests.random_models import accounting, invariants
 from tests.random_models.cases import draw
+from tests.random_models.families import Own
 from tests.random_models.features import FEATURES
 from tests.random_models.features.dispersion import WITH_DISPERSION
 from tests.random_models.features.hard import HARD
@@ -61,7 +62,9 @@ def test_a_dispersion_agrees_with_brute_force(features):
 
 def test_every_family_with_a_dispersion_can_have_a_formula_for_it():
     drawn = {draw(0, name, alone=True).plan.first.family.options["family"] for name in WITH_DISPERSION}
-    assert drawn == {one.name for one in FAMILIES if one.dispersions}
+    assert {one for one in drawn if not isinstance(one, Own)} == {
+        one.name for one in FAMILIES if one.dispersions
+    }
 
 
 def test_estimates_are_as_far_from_the_truth_as_their_errors_say():
@@ -77,7 +80,9 @@ def test_every_family_link_and_baseline_is_drawn():
         if one.group in ("family", "baseline")
     ]
     asked = {(plan.first.family.options["family"], plan.first.family.options.get("link")) for plan in plans}
-    drawn = {(one.name, one.link) for one in (find_family(*pair) for pair in asked)}
+    drawn = {
+        (one.name, one.link) for one in (find_family(*pair) for pair in asked if not isinstance(pair[0], Own))
+    }
     assert drawn == {(one.name, one.link) for one in FAMILIES}
     assert {plan.options["baseline"] for plan in plans} == set(BASELINES)
 
@@ -113,7 +118,7 @@ def test_data_are_drawn_without_the_package():
         return any("jointmix" in ast.unparse(node) for node in imports)
 
     paths = Path(invariants.__file__).parent.rglob("*.py")
-    assert {path.name for path in paths if imports_package(path)} == {"fitting.py", "invariants.py"}
+    assert {path.name for path in paths if imports_package(path)} == {"fitting.py"}
 
 
 @pytest.mark.parametrize(

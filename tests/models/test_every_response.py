@@ -64,14 +64,8 @@ class Case:
             DISTRIBUTIONS[self.family](self.link, TRIALS, eta, a, b),
             self.zeros,
             logit if self.zeros else -np.inf,
+            self.limits,
         )
-
-    def log_density(self, response, y):
-        if not self.limits:
-            return response.log_density(y)
-        lower, upper = self.limits
-        tails = [response.plain.logcdf(lower), response.plain.logsf(upper)]
-        return np.select([y <= lower, y >= upper], tails, response.log_density(y))
 
 
 CASES = [
@@ -149,7 +143,7 @@ class Stated:
         return self.case.response(eta, *[*own, 0, 0][:2], logit)
 
     def log_density(self, rows, effects):
-        return self.case.log_density(self.response(rows, effects), rows.y.to_numpy())
+        return self.response(rows, effects).log_density(rows.y.to_numpy())
 
     def log_event(self, rows, effects):
         """Each predictor is a straight line, so the cumulative hazard has a closed form."""

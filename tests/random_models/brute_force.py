@@ -20,6 +20,8 @@ _KEPT = 0.1
 #: The search ends when no variance changes by more than this share.
 _SETTLED = 0.3
 _TIME_NODES = 16
+#: These columns change between visits, but no predictor has them.
+_OF_VISITS = {"trials", "lower", "upper"}
 
 
 def _weighted_grid(log_integrand, centre, cov, step, reach):
@@ -49,8 +51,8 @@ def _log_integrals(log_integrand, n_subjects, plan):
     """Against a standard normal. `log_integrand` maps (subjects, points, dimension) to (subjects, points)."""
     dimension = len(plan.effects)
     prior = np.zeros((n_subjects, 1, dimension)), np.tile(np.eye(dimension), (n_subjects, 1, 1))
-    spacing = _FUNNEL_GRID if plan.first.dispersion_brackets else _GRIDS[dimension]
-    grid = (*_located(log_integrand, *prior), *spacing) if _log_concave(plan) else (*prior, *_FINE_GRID)
+    spacing = _FUNNEL_GRID if plan.first.dispersion_brackets or _inflated(plan.first) else _GRIDS[dimension]
+    grid = (*_located(log_integrand, *prior), *spacing) if _centred(plan) else (*prior, *_FINE_GRID)
     return special.logsumexp(_weighted_grid(log_integrand, *grid)[1], axis=1)
 
 
@@ -107,16 +109,27 @@ class _Study:
 
 def covers(case):
     plan = case.plan
-    most = 2 if _log_concave(plan) else 1
+    most = 2 if _centred(plan) else 1
     # The time rule is not cut at visits or at a marker's knots.
-    smooth = not plan.joint or (plan.changing.keys() <= {"trials"} and "stated spline" not in case.names)
-    affordable = _log_concave(plan) or not plan.joint
+    smooth = not plan.joint or (plan.changing.keys() <= _OF_VISITS and "stated spline" not in case.names)
+    # A Tweedie's series is summed again for each value of its dispersion.
+    series = "tweedie" in case.names and plan.first.dispersion_brackets
+    affordable = (_centred(plan) or not plan.joint) and not series
     return not case.forgoes("brute") and len(plan.effects) <= most and smooth and affordable
+
+
+def _inflated(response):
+    return bool(response.zero_terms) and response.zeros == "zero_inflation"
 
 
 def _log_concave(plan):
     """In the effects on the means."""
-    return all(one.family.log_concave and not one.zero_terms for one in plan.responses)
+    return all(one.family.log_concave and not _inflated(one) for one in plan.responses)
+
+
+def _centred(plan):
+    """Whether a grid around each posterior will do. Extra zeros give only broad second modes."""
+    return _log_concave(plan) or bool(plan.first.zero_brackets)
 
 
 def log_likelihood(case, params):

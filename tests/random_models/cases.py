@@ -77,10 +77,7 @@ def _submodels(plan):
         smaller = copy.deepcopy(plan)
         smaller.first.brackets.pop()
         yield smaller
-    if plan.first.zero_terms:
-        smaller = copy.deepcopy(plan)
-        smaller.first.zero_terms.pop()
-        yield smaller
+    yield from _simpler_zeros(plan)
     if plan.joint:
         smaller = copy.deepcopy(plan)
         smaller.options["association"] = False
@@ -88,13 +85,26 @@ def _submodels(plan):
     yield from _simpler_dispersions(plan)
 
 
+def _simpler_zeros(plan):
+    response = plan.first
+    # A family is a limit of its inflated form, but not of its hurdle.
+    may_vanish = response.zeros == "zero_inflation" and not response.zero_brackets
+    if len(response.zero_terms) > (0 if may_vanish else 1):
+        smaller = copy.deepcopy(plan)
+        smaller.first.zero_terms.pop()
+        yield smaller
+    if response.zero_brackets and not plan.has_link("zero"):
+        smaller = copy.deepcopy(plan)
+        smaller.first.zero_brackets.pop()
+        yield smaller
+
+
 def _simpler_dispersions(plan):
-    linked = any(term.text.startswith("dispersion(") for cause in plan.causes for term in cause.terms)
     for place in (place for place, term in enumerate(plan.first.dispersion_terms) if term.optional):
         smaller = copy.deepcopy(plan)
         del smaller.first.dispersion_terms[place]
         yield smaller
-    if plan.first.dispersion_brackets and not linked:
+    if plan.first.dispersion_brackets and not plan.has_link("dispersion"):
         smaller = copy.deepcopy(plan)
         smaller.first.dispersion_brackets.pop()
         yield smaller
@@ -117,7 +127,10 @@ def draw(seed, *wanted, alone=False):
     for damage in plan.damages:
         damage(tables, stream(seed, "damage"))
     tables = _changed(tables, features, Stage.DAMAGE, seed).map(lambda table: table.reset_index(drop=True))
-    return Case(seed, features, plan, truth, _changed(tables, features, Stage.DISGUISE, seed), tables)
+    written = tables.map(lambda table: table.copy())
+    for disguise in plan.disguises:
+        disguise(written)
+    return Case(seed, features, plan, truth, _changed(written, features, Stage.DISGUISE, seed), tables)
 
 
 def _changed(tables, features, stage, seed):

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import jointmix as jm
 from jointmix.estimation.fitting import Fitter
 from jointmix.estimation.objective import Objective
 from jointmix.simulation.stated import natural_from
+from tests.random_models.families import Own
 
 
 class Attempt(NamedTuple):
@@ -19,10 +21,31 @@ class Attempt(NamedTuple):
     messages: list
 
 
-def attempt(plan, tables, **changes):
+@cache
+def _family(given):
+    return jm.Family(*given) if isinstance(given, Own) else given
+
+
+def load(plan, path):
+    given = {one.family.options["family"] for one in plan.responses}
+    return jm.load(path, family=[_family(one) for one in given if isinstance(one, Own)])
+
+
+def _each(function, argument):
+    """An argument is one value, or one for each marker."""
+    if isinstance(argument, dict):
+        return {marker: function(value) for marker, value in argument.items()}
+    return function(argument)
+
+
+def attempt(plan, tables, convert=lambda table: table, **changes):
     """Any exception that is not the package's own goes through."""
     function = jm.joint if plan.joint else jm.glmm
-    given = {name: table for name, table in vars(tables).items() if table is not None}
+    # A simulated study comes in the form that its fit was given.
+    data = tables.data if isinstance(tables.data, dict) else plan.as_given(tables.data)
+    given = {"data": _each(convert, data), "family": _each(_family, plan.arguments["family"])}
+    if tables.event_data is not None:
+        given["event_data"] = convert(tables.event_data)
     fit = None
     errors = []
     with warnings.catch_warnings(record=True) as caught:
@@ -35,7 +58,7 @@ def attempt(plan, tables, **changes):
 
 
 def fit_case(case, **changes):
-    return attempt(case.plan, case.tables.map(case.plan.convert), **changes)
+    return attempt(case.plan, case.tables, case.plan.convert, **changes)
 
 
 def log_likelihood_at(fit, params):

@@ -37,6 +37,9 @@ class Moment:
     def dispersion(self, marker):
         return marker.log_dispersion(self.params, self.columns_at(self.time), self.effects)
 
+    def zero(self, marker):
+        return marker.zero_logit(self.params, self.columns_at(self.time), self.effects)
+
     def slope(self, marker):
         rows = self.columns_at(self.time)
         step = _SLOPE_STEP * self.plan.clock
@@ -60,7 +63,8 @@ class Moment:
 
 def value(marker, coefficient):
     text = f"value({marker.name})"
-    return terms.computed(text, coefficient / marker.unit, lambda at: at.value(marker, at.time), False)
+    link = terms.computed(text, coefficient / marker.unit, lambda at: at.value(marker, at.time), False)
+    return link._replace(level=coefficient * marker.family.level)
 
 
 # Each baseline is function(level, clock): `level` is the log of its mean on a clock with a unit of one.

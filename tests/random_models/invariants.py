@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-import jointmix as jm
 from tests.random_models import accounting, brute_force
 from tests.random_models.drawing import Tables
 from tests.random_models.features.table import stream
-from tests.random_models.fitting import attempt, fit_case, log_likelihood_at
+from tests.random_models.fitting import attempt, fit_case, load, log_likelihood_at
 
 #: By how much a fit may fall short of its maximum, besides the error that it reports.
 _SHORTFALL = 0.01
@@ -139,7 +138,10 @@ def _predictions(case, fit, model, with_subjects):
         "interval": None,
         "threads": 1,
     }
-    return [predict(rows, **arguments) for predict in (model.predict_risk, model.predict_marker)]
+    return [
+        predict(case.plan.as_given(rows), **arguments)
+        for predict in (model.predict_risk, model.predict_marker)
+    ]
 
 
 def survives_saving(case, fit):
@@ -147,7 +149,7 @@ def survives_saving(case, fit):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.json"
         fit.save(path, include_subjects=with_subjects)
-        loaded = jm.load(path)
+        loaded = load(case.plan, path)
     pd.testing.assert_frame_equal(loaded.tidy(), fit.tidy(), rtol=1e-9, atol=0)
     # Without a maximum there may be nothing to predict.
     if not (
@@ -174,7 +176,7 @@ def tables_agree(case, fit):
     for table, p_value in found.items():
         if not np.isclose(p_value, fit.pvalues[name], rtol=1e-3, atol=1e-12):
             yield f"{table} has p = {p_value}, not {fit.pvalues[name]}"
-    if not case.plan.joint and "dispersion: df" not in fit.params:
+    if not case.plan.joint and case.plan.first.has_shares and "dispersion: df" not in fit.params:
         shares, (marginal, conditional) = fit.icc(), fit.r_squared()
         ordered = shares.eval("0 <= ci_low <= estimate <= ci_high <= 1").all()
         if not (ordered and 0 <= marginal <= conditional <= 1):

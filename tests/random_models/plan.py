@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from tests import distributions
 from tests.random_models import terms
 from tests.random_models.families import Family
 
@@ -33,6 +33,24 @@ class Bracket:
         return f"({slopes or 1} {'|' if self.correlated else '||'} {self.written or self.group})"
 
 
+class Limits(NamedTuple):
+    """Each is a number, the name of a column, or None."""
+
+    lower: float | str | None
+    upper: float | str | None
+    #: Whether the response's own cells state them, as `<50` does.
+    marked: bool = False
+
+    def around(self, response):
+        stated = [] if self.marked else [("lower", self.lower), ("upper", self.upper)]
+        return f"censored({response}{''.join(f', {side}={at}' for side, at in stated if at is not None)})"
+
+    def at(self, rows):
+        return tuple(
+            rows[one] if isinstance(one, str) else np.nan if one is None else one for one in self[:2]
+        )
+
+
 def _right_side(fixed, brackets):
     return " + ".join([terms.right_side(fixed), *(bracket.text for bracket in brackets)])
 
@@ -56,7 +74,11 @@ class Response:
     extras: dict = field(default_factory=dict)
     terms: list = field(default_factory=list)
     brackets: list = field(default_factory=list)
+    limits: Limits | None = None
+    #: The argument that takes the formula for its zeros, if it has `zero_terms`.
+    zeros: str = "zero_inflation"
     zero_terms: list = field(default_factory=list)
+    zero_brackets: list = field(default_factory=list)
     #: Of the log dispersion, besides its intercept.
     dispersion_terms: list = field(default_factory=list)
     dispersion_brackets: list = field(default_factory=list)
@@ -66,7 +88,8 @@ class Response:
 
     @property
     def formula(self):
-        return f"{self.family.left_side.format(y=self.name)} ~ {_right_side(self.terms, self.brackets)}"
+        left = self.limits.around(self.name) if self.limits else self.family.left_side.format(y=self.name)
+        return f"{left} ~ {_right_side(self.terms, self.brackets)}"
 
     @property
     def dispersion_formula(self):
@@ -78,12 +101,24 @@ class Response:
     def options(self):
         """Its own arguments of the fit."""
         dispersion = {"dispersion": self.dispersion_formula} if self.dispersion_formula else {}
-        return self.family.options | dispersion
+        zeros = (
+            {self.zeros: f"~ {_right_side(self.zero_terms, self.zero_brackets)}"} if self.zero_terms else {}
+        )
+        return self.family.options | dispersion | zeros
 
     @property
-    def dispersion_owner(self):
-        """What its dispersion's effects have in place of the response's name."""
-        return f"dispersion of {self.name}"
+    def has_shares(self):
+        """Of variance. With extra zeros, only counts with no upper limit have them."""
+        unlimited = self.zeros == "zero_inflation" and "trials" not in self.family.left_side
+        return self.family.has_shares and (unlimited or not self.zero_terms)
+
+    @property
+    def brackets_by_role(self):
+        return {"": self.brackets, "dispersion": self.dispersion_brackets, "zero": self.zero_brackets}
+
+    def owner(self, role):
+        """What the keys of one predictor's effects begin with."""
+        return f"{role} of {self.name}" if role else self.name
 
     @property
     def dispersion_intercept(self):
@@ -104,7 +139,8 @@ class Response:
     @property
     def truth(self):
         truth = {self.prefix + name: value for term in self.terms for name, value in term.truth.items()}
-        truth |= {f"zero: {name}": value for term in self.zero_terms for name, value in term.truth.items()}
+        for term in self.zero_terms:
+            truth |= {f"zero: {self.prefix}{name}": value for name, value in term.truth.items()}
         truth |= {self._extra(name): self._true_extra(name) for name in self._constant_extras}
         for term in self._log_dispersion_terms if self.dispersion_formula else []:
             truth |= {self._extra(name): value for name, value in term.truth.items()}
@@ -120,31 +156,40 @@ class Response:
 
     def log_dispersion(self, params, rows, effects):
         fixed = terms.predictor(self._log_dispersion_terms, params, self._extra(""), rows)
-        return _with_effects(fixed, self.dispersion_owner, self.dispersion_brackets, rows, effects)
+        return _with_effects(fixed, self.owner("dispersion"), self.dispersion_brackets, rows, effects)
+
+    def zero_logit(self, params, rows, effects):
+        fixed = terms.predictor(self.zero_terms, params, f"zero: {self.prefix}", rows)
+        return _with_effects(fixed, self.owner("zero"), self.zero_brackets, rows, effects)
+
+    def typical(self, shift):
+        """The median response when the predictor is this many units above its intercept."""
+        extras = {name: self._true_extra(name) for name in self.family.extras}
+        return self.family.distribution((self.family.intercept + shift) * self.unit, extras, {}).median()
 
     def _distribution(self, params, rows, effects):
         extras = {name: params[self._extra(name)] for name in self._constant_extras}
         if self.dispersion_formula:
             extras[self.family.dispersion] = np.exp(self.log_dispersion(params, rows, effects))
-        return self.family.distribution(self.predictor(params, rows, effects), extras, rows)
-
-    def _zero_share(self, params, rows):
-        return special.expit(terms.predictor(self.zero_terms, params, "zero: ", rows))
+        plain = self.family.distribution(self.predictor(params, rows, effects), extras, rows)
+        if self.zero_terms:
+            return distributions.Response(plain, self.zeros, self.zero_logit(params, rows, effects))
+        return distributions.Response(plain, limits=self.limits.at(rows) if self.limits else ())
 
     def draw(self, params, rows, effects, rng):
-        values = self._distribution(params, rows, effects).rvs(random_state=rng)
+        distribution = self._distribution(params, rows, effects)
         if self.zero_terms:
-            return values * (rng.random(values.shape) > self._zero_share(params, rows))
-        return values
+            return distribution.draw(rng)
+        values = distribution.plain.rvs(random_state=rng)
+        if not self.limits:
+            return values
+        lower, upper = distribution.limits
+        return np.fmin(np.fmax(values, lower), upper)
 
     def log_density(self, params, rows, effects):
-        distribution = self._distribution(params, rows, effects)
-        values = rows[self.name]
-        plain = (getattr(distribution, "logpmf", None) or distribution.logpdf)(values)
-        if not self.zero_terms:
-            return plain
-        share = self._zero_share(params, rows)
-        return np.logaddexp(np.log1p(-share) + plain, np.where(values == 0, np.log(share), -np.inf))
+        # Far out on a grid, a tail or a mass at zero underflows.
+        with np.errstate(divide="ignore"):
+            return self._distribution(params, rows, effects).log_density(rows[self.name])
 
 
 @dataclass
@@ -155,24 +200,27 @@ class Cause:
     code: int
     terms: list
     baselines: dict = field(default_factory=dict)
-    #: What its terms typically add to the log hazard, if that is far from zero. Its baselines make up for it.
-    typical_level: float = 0.0
+
+    @property
+    def typical_level(self):
+        """Its baselines make up for this."""
+        return sum(term.level for term in self.terms)
 
 
 class Effect(NamedTuple):
     response: Response
     bracket: Bracket
     column: str
-    of_dispersion: bool
+    #: Empty for the mean.
+    role: str
 
     @property
     def key(self):
-        owner = self.response.dispersion_owner if self.of_dispersion else self.response.name
-        return owner, self.bracket.group, self.column
+        return self.response.owner(self.role), self.bracket.group, self.column
 
     @property
     def sd(self):
-        return self.bracket.sds[self.column] * (1 if self.of_dispersion else self.response.unit)
+        return self.bracket.sds[self.column] * (1 if self.role else self.response.unit)
 
     def correlated_with(self, other, covariance):
         if self.bracket is other.bracket:
@@ -201,6 +249,8 @@ class Plan:
     distortions: list = field(default_factory=list)
     #: Each function(tables, rng) changes the tables after they are drawn.
     damages: list = field(default_factory=list)
+    #: Each function(tables) writes the same values in another way.
+    disguises: list = field(default_factory=list)
     #: From a pandas table to what the fit is given.
     convert: Callable = lambda table: table
 
@@ -209,6 +259,7 @@ class Plan:
     #: The share of events that are known only to lie between two visits.
     inspected: float = 0.0
     two_tables: bool = False
+    marker_tables: bool = False
     start_stop: bool = False
     #: The time not at risk between a subject's start/stop rows.
     gap: float = 0.0
@@ -223,6 +274,17 @@ class Plan:
     def span(self):
         return SPAN * self.clock
 
+    def has_link(self, kind):
+        return any(term.text.startswith(f"{kind}(") for cause in self.causes for term in cause.terms)
+
+    def as_given(self, data):
+        """`data`, or a table for each marker. The first keeps its blank visits, and so every subject."""
+        if not self.marker_tables:
+            return data
+        names = [one.name for one in self.responses]
+        tables = {name: data.drop(columns=[other for other in names if other != name]) for name in names}
+        return tables | {name: tables[name].dropna(subset=name).iloc[::-1] for name in names[1:]}
+
     def at_visits(self, name):
         """How a formula names a column that changes between visits."""
         return f"carry({name})" if self.joint else name
@@ -230,22 +292,22 @@ class Plan:
     @property
     def _effects(self):
         return [
-            Effect(response, bracket, column, of_dispersion)
+            Effect(response, bracket, column, role)
             for response in self.responses
-            for of_dispersion, brackets in ((False, response.brackets), (True, response.dispersion_brackets))
+            for role, brackets in response.brackets_by_role.items()
             for bracket in brackets
             for column in bracket.sds
         ]
 
     @property
     def effects(self):
-        """Each (response or its dispersion, group, column), with its label in `params`."""
+        """Each (owner, group, column), with its label in `params`."""
         several_groups = len({one.bracket.group for one in self._effects}) > 1
 
         def label(one):
             parts = [
                 several_groups and (one.bracket.written or one.bracket.group),
-                one.of_dispersion and "dispersion",
+                one.role,
                 len(self.responses) > 1 and one.response.name,
                 one.column,
             ]
@@ -292,9 +354,7 @@ class Plan:
     def arguments(self):
         """Those of `glmm` or `joint`, without the tables."""
         if not self.joint:
-            zeros = self.first.zero_terms
-            inflation = {"zero_inflation": f"~ {terms.right_side(zeros)}"} if zeros else {}
-            return {"formula": self.first.formula} | self.first.options | inflation | self.options
+            return {"formula": self.first.formula} | self.first.options | self.options
         arguments = {
             "markers": [marker.formula for marker in self.responses],
             "event": {cause.name: self._event_formula(cause) for cause in self.causes},

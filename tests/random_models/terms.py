@@ -17,6 +17,8 @@ class Term(NamedTuple):
     curve: Callable = lambda own, rows: 0.0
     #: Whether a submodel may leave it out. It may not if that would change which rows are used.
     optional: bool = True
+    #: What it typically adds to a log hazard, if that is far from zero.
+    level: float = 0.0
 
     def times(self, factor):
         return self._replace(truth={name: factor * value for name, value in self.truth.items()})

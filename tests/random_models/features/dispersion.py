@@ -5,15 +5,16 @@ from functools import partial
 import numpy as np
 
 from tests.random_models import terms
-from tests.random_models.families import FAMILIES
+from tests.random_models.families import BETA_BINOMIAL, FAMILIES
 from tests.random_models.features.table import JOINT, feature
 from tests.random_models.plan import Bracket
 
 WITH_DISPERSION = tuple(name for name, family in FAMILIES.items() if family.dispersion)
 #: These name the one dispersion in their warning, or overwrite the responses that show it.
 _NEED_ONE_DISPERSION = ("counts that are not overdispersed", "tails that are not heavy", "one row a group")
-#: A random dispersion has no REML.
-_NEED_FIXED_DISPERSION = ("REML", "link to an effect of no variance")
+#: A random dispersion has no REML, and would give a lognormal no mean.
+_NEED_FIXED_DISPERSION = ("REML", "link to an effect of no variance", "lognormal")
+_OVERDISPERSED = ("negative_binomial", "negative_binomial_1", *BETA_BINOMIAL)
 
 dispersion_feature = partial(feature, needs=WITH_DISPERSION)
 
@@ -25,7 +26,7 @@ def _some_responses(plan, rng):
 
 
 def _power(response):
-    """A scale is a standard deviation, and the other dispersions go as one over a variance."""
+    """A scale is a standard deviation, and the other dispersions go as a variance or its inverse."""
     return 1 if response.family.in_units else -2
 
 
@@ -63,12 +64,11 @@ def _separate(plan, rng):
     only=JOINT,
     needs=("random dispersion",),
     # A few counts say too little of their dispersion, and the last two move it far from its usual level.
-    bars=("default links", "negative_binomial", "between and within", "almost no noise"),
+    bars=("default links", *_OVERDISPERSED, "between and within", "almost no noise"),
 )
 def _link(plan, rng):
     marker = plan.first
     cause = plan.causes[0]
     coefficient = 0.6 / _power(marker)
     link = terms.computed(f"dispersion({marker.name})", coefficient, lambda at: at.dispersion(marker))
-    cause.terms.append(link)
-    cause.typical_level += coefficient * marker.dispersion_intercept
+    cause.terms.append(link._replace(level=coefficient * marker.dispersion_intercept))

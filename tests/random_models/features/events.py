@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from tests.random_models import hazards, terms
-from tests.random_models.families import BINARY
+from tests.random_models.families import BETA_BINOMIAL, BINARY, BOUNDED, ORDINAL
 from tests.random_models.features.table import JOINT, Stage, feature
 from tests.random_models.plan import Cause
 
@@ -16,7 +16,15 @@ _LEVEL = -2.0
 _STRATA = {"low": -0.3, "high": 0.3}
 _SLOPES = ("random slope", "uncorrelated slope")
 #: A few visits of these say too little of a slope to determine a link to it.
-_COARSE = (*BINARY, "ordinal", "negative_binomial")
+_COARSE = (
+    *BINARY,
+    *ORDINAL,
+    *BETA_BINOMIAL,
+    *BOUNDED,
+    "negative_binomial",
+    "negative_binomial_1",
+    "own geometric",
+)
 
 
 def _add_cause(plan, name, rng):
@@ -94,7 +102,8 @@ def _lagged(plan, rng):
     def column(at):
         return at.value(marker, np.maximum(at.time - lag, 0))
 
-    _replace_link(plan, terms.computed(f"value({marker.name}, lag={lag:g})", 0.5 / marker.unit, column))
+    link = terms.computed(f"value({marker.name}, lag={lag:g})", 0.5 / marker.unit, column)
+    _replace_link(plan, link._replace(level=0.5 * marker.family.level))
 
 
 @joint_feature("slope link", 0.1, group="link", needs=_SLOPES, bars=_COARSE)
@@ -105,7 +114,11 @@ def _slope(plan, rng):
 
 
 @joint_feature(
-    "area link", 0.07, group="link", bars=("changing covariate", "between and within"), forgoes=("brute",)
+    "area link",
+    0.07,
+    group="link",
+    bars=("changing covariate", "between and within", *BOUNDED),
+    forgoes=("brute",),
 )
 def _area(plan, rng):
     marker = plan.first
@@ -194,3 +207,8 @@ def _start_stop(plan, rng):
 @joint_feature("two tables", 0.25)
 def _two_tables(plan, rng):
     plan.two_tables = True
+
+
+@joint_feature("one table a marker", 0.1)
+def _marker_tables(plan, rng):
+    plan.marker_tables = True

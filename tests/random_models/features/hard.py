@@ -53,7 +53,7 @@ def _constant(plan, rng):
     "separation",
     needs=(*BINARY, "poisson"),
     only=GLMM,
-    bars=("zero inflation",),
+    bars=("zeros",),
     must=f"{_UNDETERMINED} `rare`:",
     forgoes=_UNTRUE,
 )
@@ -121,7 +121,7 @@ def _unexplained_late_visits(plan, rng):
     "marker that the clock determines",
     only=JOINT,
     needs=("gaussian",),
-    bars=("curve", "late"),
+    bars=("curve", "late", "censoring"),
     must="(Data|Fit)Error: .*`y1`",
 )
 def _determined_marker(plan, rng):
@@ -143,7 +143,7 @@ def _few_clusters(plan, rng):
     "counts that are not overdispersed",
     only=GLMM,
     needs=("negative_binomial",),
-    bars=("zero inflation", "offset"),
+    bars=("zeros", "offset"),
     must=f"{_UNDETERMINED} `dispersion: theta`:.*family='poisson'",
     forgoes=(*_UNTRUE, "brute"),
 )
@@ -155,7 +155,7 @@ def _underdispersed(plan, rng):
     "tails that are not heavy",
     only=GLMM,
     needs=("student_t",),
-    bars=("offset",),
+    bars=("offset", "censoring"),
     must=f"{_UNDETERMINED} `dispersion: df`:.*family='gaussian'",
     forgoes=(*_UNTRUE, "brute"),
 )
@@ -167,7 +167,7 @@ def _light_tails(plan, rng):
     "one row a group",
     only=GLMM,
     needs=("gaussian",),
-    bars=("slope", "levels", "odd effects", "curve", "first visit differs"),
+    bars=("slope", "levels", "odd effects", "curve", "first visit differs", "censoring"),
     must=rf"{_UNDETERMINED} `dispersion: sd`, `sd\(Intercept\)`:",
     forgoes=_UNTRUE,
 )
@@ -179,6 +179,17 @@ def _one_row_a_group(plan, rng):
 
     plan.n_subjects *= 3
     plan.damages.append(keep_one)
+
+
+@hard("hurdle with no zeros", needs=("hurdle",), must="DataError: .*`y1`")
+def _no_zeros(plan, rng):
+    _overwrite(plan, "y1", lambda data, _: data.y1.replace(0, data.y1.max()))
+
+
+@hard("every value censored", needs=("fixed limits",), must="DataError: .*`y1`")
+def _all_censored(plan, rng):
+    lower, upper, _ = plan.first.limits
+    _overwrite(plan, "y1", lambda *_: upper if lower is None else lower)
 
 
 @hard("zero variance", only=GLMM, bars=("odd effects",))
@@ -199,6 +210,7 @@ def _zero_variance(plan, rng):
         "missing responses",
         "missing times",
         "missing ids",
+        "censoring",
     ),
     must=rf"({_UNDETERMINED}|{_NOT_CONVERGED}).*ranef\(y1\)",
     may=_OUT_OF_NODES,

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from tests.random_models import terms
-from tests.random_models.families import BINARY, COUNTS, FAMILIES
+from tests.random_models.families import BINARY, BOUNDED, FAMILIES, ORDINAL, RARER
 from tests.random_models.features.table import GLMM, JOINT, Stage, feature
 from tests.random_models.plan import Bracket, Response
 
@@ -15,7 +15,9 @@ _ITEMS = 10
 
 def add_response(plan, family):
     name = f"y{len(plan.responses) + 1}"
-    plan.responses.append(Response(name, f"{name}: " if plan.joint else "", FAMILIES[family]))
+    plan.responses.append(
+        Response(name, f"{name}: " if plan.joint else "", FAMILIES[family], FAMILIES[family].unit)
+    )
     if "trials" in FAMILIES[family].left_side:
         plan.changing["trials"] = lambda rng, shape, _: rng.integers(1, 10, shape)
 
@@ -26,7 +28,7 @@ def _family(name, plan, rng):
 
 
 for _name in FAMILIES:
-    _chance = 0.2 if _name == "gaussian" else 0.03
+    _chance = 0.2 if _name == "gaussian" else 0.008 if _name in RARER else 0.03
     feature(_name, _chance, stage=Stage.RESPONSES, group="family")(partial(_family, _name))
 
 
@@ -59,13 +61,7 @@ def _reml(plan, rng):
     plan.options["reml"] = True
 
 
-@feature("zero inflation", 0.15, only=GLMM, needs=COUNTS, bars=("levels",))
-def _zero_inflation(plan, rng):
-    plan.first.zero_terms = [terms.intercept(-0.7), terms.linear("arm", 0.4)][: rng.integers(1, 3)]
-    plan.n_subjects *= 2
-
-
-@feature("offset", 0.12, bars=("response in other units",))
+@feature("offset", 0.12, bars=("response in other units", *BOUNDED))
 def _offset(plan, rng):
     plan.constants["exposure"] = lambda rng, n, _: rng.uniform(0.5, 2, n)
     plan.first.add(terms.offset("log(exposure)", lambda rows: np.log(rows["exposure"])))
@@ -82,7 +78,7 @@ def _interaction(plan, rng):
     plan.first.add(terms.computed("time:arm", -0.05 / plan.clock, lambda rows: rows["time"] * rows["arm"]))
 
 
-@feature("covariate far from zero", 0.15, bars=("ordinal",))
+@feature("covariate far from zero", 0.15, bars=ORDINAL)
 def _far_covariate(plan, rng):
     unit = 10.0 ** rng.choice([-5, 0, 6])
     centre = 200
@@ -181,7 +177,7 @@ def _clusters(plan, rng):
     0.08,
     group="odd effects",
     needs=("gaussian", "gamma", "poisson"),
-    bars=("zero inflation",),
+    bars=("zeros",),
     forgoes=("truth",),
 )
 def _between_and_within(plan, rng):
@@ -208,7 +204,7 @@ def _between_and_within(plan, rng):
     0.05,
     group="odd effects",
     needs=("random slope",),
-    bars=(*BINARY, "beta"),
+    bars=(*BINARY, *BOUNDED, "beta"),
     forgoes=("truth",),
 )
 def _odd_subject(plan, rng):
@@ -250,7 +246,10 @@ def _further_marker(families, plan, rng):
     add_response(plan, rng.choice(families))
 
 
-feature("second marker", 0.25, only=JOINT, stage=Stage.RESPONSES)(partial(_further_marker, list(FAMILIES)))
+# A bounded link could warn, which only a feature of the first response can allow.
+feature("second marker", 0.25, only=JOINT, stage=Stage.RESPONSES)(
+    partial(_further_marker, [name for name in FAMILIES if name not in BOUNDED])
+)
 feature("third marker", 0.04, only=JOINT, stage=Stage.RESPONSES, needs=("second marker",))(
     partial(_further_marker, ["gaussian"])
 )
