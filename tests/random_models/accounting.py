@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+_IN_MARKER_TABLE = r" in `data\['\w+'\]`"
+
 
 def _missing(tables, line, name):
     """A grouping factor such as `centre:id` is missing if any of its columns is."""
@@ -43,16 +45,17 @@ def _is_true(tables, line):
     if line.what == "subject" and all(_rows_of(table, line.id).empty for table in tables):
         return False
     for pattern, check in REASONS.items():
-        if found := re.fullmatch(pattern, line.reason):
+        if found := re.fullmatch(pattern, re.sub(_IN_MARKER_TABLE, "", line.reason)):
             return check(tables, line, *found.groups())
     return False
 
 
 def used_rows(case, fit, response):
     """The rows of `data` that `dropped` does not deny this response."""
-    data = case.tables.data
+    data = case.plan.as_given(case.tables.data)
+    data = data[response.name] if case.plan.marker_tables else data
     dropped = fit.dropped
-    others = [f"`{one.name}`" for one in case.plan.responses if one is not response]
+    others = [one.name for one in case.plan.responses if one is not response]
     its_own = np.array(
         [not any(other in reason for other in others) for reason in dropped.reason], dtype=bool
     )

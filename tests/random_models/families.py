@@ -84,7 +84,9 @@ def _of_trials(name, link, extras=None, **fields):
 
 
 def _beta_binomial(link, intercept):
-    return _of_trials("beta_binomial", link, {"precision": 4.0}, intercept=intercept, appetite=2.5, has_shares=False)
+    return _of_trials(
+        "beta_binomial", link, {"precision": 4.0}, intercept=intercept, appetite=2.5, has_shares=False
+    )
 
 
 def _ordinal(link):
@@ -133,7 +135,7 @@ RARER = {
     "cloglog beta_binomial": _beta_binomial("cloglog", -0.8),
     "probit ordinal": _ordinal("probit"),
     "cloglog ordinal": _ordinal("cloglog"),
-    "log binomial": _of_trials("binomial", "log", intercept=-6.0, unit=0.3, appetite=4.0),
+    "log binomial": _of_trials("binomial", "log", intercept=-8.0, unit=0.3, appetite=4.0),
     "identity binomial": _of_trials("binomial", "identity", intercept=6.0, unit=0.075, appetite=3.0),
     "inverse gamma": _shared("gamma", "inverse", {"shape": 30.0}, intercept=7.0, unit=0.3, appetite=1.5),
     "own weibull": Family(

@@ -126,7 +126,7 @@ def _predictions(case, fit, model, with_subjects):
     # A carried covariate needs a value by the landmark.
     known = used[used.time <= landmark] if case.plan.joint and case.plan.changing else used
     chosen = known.id.drop_duplicates().head(_PREDICTED_SUBJECTS)
-    rows = used[accounting.is_among(used.id, chosen)]
+    rows = case.tables.data.loc[used.index[accounting.is_among(used.id, chosen)]]
     if not case.plan.joint:
         levels = ["zero", "marginal", "subject"] if with_subjects else ["zero", "marginal"]
         return [model.predict(rows, level, interval=level == "zero") for level in levels]

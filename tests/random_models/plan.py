@@ -108,9 +108,9 @@ class Response:
 
     @property
     def has_shares(self):
-        """Of variance. With extra zeros, only counts with no upper limit have them."""
+        """Of variance. With extra zeros, only counts with no upper limit and no random zeros have them."""
         unlimited = self.zeros == "zero_inflation" and "trials" not in self.family.left_side
-        return self.family.has_shares and (unlimited or not self.zero_terms)
+        return self.family.has_shares and (unlimited or not self.zero_terms) and not self.zero_brackets
 
     @property
     def brackets_by_role(self):

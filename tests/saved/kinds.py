@@ -158,6 +158,27 @@ def kinds():
             dispersion={"bili": "~ 1 + (1 | id)", "albumin": "~ year"},
             covariance="separate",
         ),
+        "censored-marker": joint(
+            EVENT + "age",
+            "censored(log(bili), upper=log(ceiling)) ~ year + (1 | id)",
+            pbc().assign(
+                bili=lambda d: d.bili.astype(str).mask(d.bili < 0.8, "<0.8"),
+                ceiling=lambda d: np.where(d.id % 2, 6.0, np.nan),
+            ),
+        ),
+        "two-part-marker": joint(
+            EVENT + "value(excess) + zero(excess)",
+            "excess ~ year + (1 | id)",
+            jm.datasets.load("pbc")
+            .query("id <= 80")
+            .groupby("id")
+            .head(4)
+            .assign(excess=lambda d: np.maximum(d.bili - 1, 0))
+            .round(2),
+            family="gamma",
+            hurdle="~ year + (1 | id)",
+            covariance="separate",
+        ),
     }
 
 

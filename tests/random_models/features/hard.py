@@ -192,6 +192,19 @@ def _all_censored(plan, rng):
     _overwrite(plan, "y1", lambda *_: upper if lower is None else lower)
 
 
+@hard(
+    "link that leaves its range",
+    only=GLMM,
+    needs=("log binomial", "identity binomial"),
+    bars=("slope", "levels"),
+    must="FitWarning: Under the (log|identity) link",
+    may=_OUT_OF_NODES,
+    forgoes=(*_UNTRUE, "brute"),
+)
+def _beyond_the_range(plan, rng):
+    plan.first.brackets[0].sds["Intercept"] = 6.0
+
+
 @hard("zero variance", only=GLMM, bars=("odd effects",))
 def _zero_variance(plan, rng):
     plan.first.brackets[0].sds["Intercept"] = 0.0

@@ -39,8 +39,11 @@ def _outer_zeros(plan, rng):
     plan.first.zero_brackets = [Bracket(plan.first.brackets[-1].group, {"Intercept": 1.0})]
 
 
-@feature("zero link", 0.03, only=JOINT, needs=("random zeros",), bars=("default links",))
+@feature(
+    "zero link", 0.03, only=JOINT, needs=("random zeros",), bars=("default links", "third marker", "slope")
+)
 def _link(plan, rng):
+    """Beside many other effects, what is left of the zeros' own can have no variance, and so no link."""
     marker = plan.first
     link = terms.computed(f"zero({marker.name})", 0.3, lambda at: at.zero(marker))
     plan.causes[0].terms.append(link._replace(level=0.3 * _LOGIT))
