@@ -79,6 +79,11 @@ def censored(family: Family) -> Density:
             return family.density(y, 1, *predictors)
         if family.closed_form:
             return special.log_ndtr(-side * standardised(line.forward(y), *predictors))
-        return log_tail(family.density, line, y, side, *predictors)
+        tail = log_tail(family.density, line, y, side, *predictors)
+        if family.valid and side == ABOVE:
+            # The mean is infinite at the end of the inverse link's range, so this tail has risen to one.
+            # A drop from there to nothing would be a step that no rule integrates well.
+            return np.where(predictors[0] > family.valid[0], tail, 0)
+        return tail
 
     return Density(log_density, family.density.n_predictors, guarded=not family.closed_form)

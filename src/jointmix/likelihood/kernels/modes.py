@@ -29,6 +29,8 @@ _STILL = STEP_LENGTHS[0].tolist().index(0.0)
 #: In prior standard deviations. A step of thousands would leave every lane in the far tail.
 LONGEST_STEP = 4.0
 _MOST_STEPS = 100
+# Times this, the longest of the lanes is shorter than the shortest was.
+_SHRINKAGE = 1e-3
 # A guess further out than this is left over from a failure.
 _FARTHEST_GUESS = 1e3
 _ROUNDING = 1e-13
@@ -175,6 +177,7 @@ def adapt_frames(
         for k in range(rank):
             step[k] = mode[k] if abs(mode[k]) < _FARTHEST_GUESS else 0.0
             mode[k] = 0.0
+        share = 1.0
         for count in range(_MOST_STEPS):
             for k in range(rank):
                 store(points, 1 + k, 0, mode[k] + step[k] * load(scratch.lengths, 0, 0))
@@ -194,6 +197,10 @@ def adapt_frames(
             if not decrement > tolerance * tolerance:
                 break
             _cap(step)
+            # Short of a wall, such as the end of a link's range, the curvature gives no hint of it.
+            for k in range(rank):
+                step[k] *= share if stuck else 1.0
+            share = share * _SHRINKAGE if stuck else 1.0
         # Far from the mode a rule could be wrong by any amount, and the optimiser would believe it.
         log_scales[unit] += log_diagonal(root) if decrement < _FAR else math.nan
         for k in range(rank):
