@@ -135,8 +135,8 @@ RARER = {
     "cloglog beta_binomial": _beta_binomial("cloglog", -0.8),
     "probit ordinal": _ordinal("probit"),
     "cloglog ordinal": _ordinal("cloglog"),
-    "log binomial": _of_trials("binomial", "log", intercept=-8.0, unit=0.3, appetite=4.0),
-    "identity binomial": _of_trials("binomial", "identity", intercept=6.0, unit=0.075, appetite=3.0),
+    "log binomial": _of_trials("binomial", "log", intercept=-8.0, unit=0.3, appetite=1.5),
+    "identity binomial": _of_trials("binomial", "identity", intercept=6.0, unit=0.075, appetite=1.5),
     "inverse gamma": _shared("gamma", "inverse", {"shape": 30.0}, intercept=7.0, unit=0.3, appetite=1.5),
     "own weibull": Family(
         {"family": Own("own weibull", _log_weibull)},

@@ -247,7 +247,8 @@ def _huge_variance(plan, rng):
     plan.n_subjects *= 2
 
 
-@hard("almost no noise", needs=("gaussian",))
+# A censored row would be a step in the integrand, and the fit then warns that it ran out of nodes.
+@hard("almost no noise", needs=("gaussian",), bars=("censoring",))
 def _almost_no_noise(plan, rng):
     plan.first.extras["sd"] = 0.002
 

@@ -19,7 +19,9 @@ def add_response(plan, family):
         Response(name, f"{name}: " if plan.joint else "", FAMILIES[family], FAMILIES[family].unit)
     )
     if "trials" in FAMILIES[family].left_side:
-        plan.changing["trials"] = lambda rng, shape, _: rng.integers(1, 10, shape)
+        # Small effects take many trials to see.
+        least, most = (20, 80) if family in BOUNDED else (1, 10)
+        plan.changing.setdefault("trials", lambda rng, shape, _: rng.integers(least, most, shape))
 
 
 def _family(name, plan, rng):
@@ -177,7 +179,8 @@ def _clusters(plan, rng):
     0.08,
     group="odd effects",
     needs=("gaussian", "gamma", "poisson"),
-    bars=("zeros",),
+    # At one of the maxima the intercepts have no variance, so a link to them is not determined.
+    bars=("zeros", "ranef link", "ranef links"),
     forgoes=("truth",),
 )
 def _between_and_within(plan, rng):
