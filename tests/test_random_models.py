@@ -21,7 +21,8 @@ from tests.random_models.features.hard import HARD
 from tests.random_models.fitting import fit_case, log_likelihood_at
 from tests.random_models.running import judge
 
-SEEDS = range(250)
+# The slow ones are left to the benchmark.
+SEEDS = [seed for seed in range(250) if not draw(seed).is_slow]
 # In these, a Student t subject's mode lies past an inflection; and heavy tails give the best maximum.
 AWKWARD_SEEDS = [1796, 1447]
 ORDINARY = [name for name, one in FEATURES.items() if one.group != HARD and one.chance < 1]
@@ -50,10 +51,14 @@ def test_a_feature_keeps_every_invariant_on_its_own(name):
         ("gaussian", "random dispersion", "dispersion formula"),
         ("gamma", "separate covariances"),
         ("gaussian", "dispersion link", "weibull"),
+        ("poisson", "zero inflation", "random zeros"),
+        ("gamma", "hurdle", "zero link", "exponential"),
+        ("gaussian", "limits by row", "random slope"),
+        ("lognormal", "marked cells", "delayed entry", "exponential"),
     ],
     ids=", ".join,
 )
-def test_a_dispersion_agrees_with_brute_force(features):
+def test_dispersions_zeros_and_limits_agree_with_brute_force(features):
     case = draw(1, *features, alone=True)
     fit = fit_case(case).fit
     assert invariants.is_brute_forced(case, fit)

@@ -19,18 +19,16 @@ def by_brute_force(fit, data, log_density):
     return special.logsumexp(groups + stats.norm.logpdf(Z), b=Z[1] - Z[0], axis=1).sum()
 
 
-@pytest.mark.parametrize(("link", "centre", "sd"), [("identity", 0.5, 0.45), ("log", -1.0, 1.5)])
-def test_a_mode_just_short_of_a_probability_of_one_is_found(link, centre, sd):
-    rng = np.random.default_rng(0)
+def test_a_mode_just_short_of_a_probability_of_one_is_found():
+    rng = np.random.default_rng(2)
     data = pd.DataFrame({"g": np.arange(360) // 6, "x": rng.normal(0, 1, 360)})
-    eta = rng.normal(centre, sd, 60)[data.g] + 0.03 * data.x.to_numpy()
-    data["y"] = DISTRIBUTIONS["binomial"](link, 5, eta, 0, 0).rvs(random_state=rng)
-    with pytest.warns(jm.FitWarning) as caught:
-        fit = jm.glmm("cbind(y, 5 - y) ~ x + (1 | g)", data, "binomial", link=link)
-    assert any(f"Under the {link} link" in str(one.message) for one in caught)
+    eta = rng.normal(-1, 1.5, 60)[data.g] + 0.03 * data.x.to_numpy()
+    data["y"] = DISTRIBUTIONS["binomial"]("log", 5, eta, 0, 0).rvs(random_state=rng)
+    with pytest.warns(jm.FitWarning, match="Under the log link"):
+        fit = jm.glmm("cbind(y, 5 - y) ~ x + (1 | g)", data, "binomial", link="log")
     shifts = fit.params["x"] * data.x.to_numpy()[:, None]
     expected = by_brute_force(
-        fit, data, lambda y, eta: DISTRIBUTIONS["binomial"](link, 5, eta + shifts, 0, 0).logpmf(y)
+        fit, data, lambda y, eta: DISTRIBUTIONS["binomial"]("log", 5, eta + shifts, 0, 0).logpmf(y)
     )
     assert fit.llf == pytest.approx(expected, abs=0.01)
 

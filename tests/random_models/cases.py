@@ -30,6 +30,15 @@ class Case:
     def forgoes(self, what):
         return any(what in one.forgoes for one in self.features)
 
+    @property
+    def is_slow(self):
+        """Whether it multiplies rows that are dear, or that are not log-concave, by many nodes."""
+        first, n_effects = self.plan.first, len(self.plan.effects)
+        # Only a normal tail has a closed form. Any other is a quadrature at every node.
+        if first.limits and not {"gaussian", "lognormal"} & set(self.names):
+            return n_effects > 1
+        return "zero inflation" in self.names and n_effects > 2
+
     def truth_of(self, names):
         """The true values of these parameters. Their names may depend on the data, as a spline's do."""
         starts = sorted((key[:-1] for key in self.truth if key.endswith("*")), key=len, reverse=True)

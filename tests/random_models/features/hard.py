@@ -189,7 +189,7 @@ def _no_zeros(plan, rng):
 @hard("every value censored", needs=("fixed limits",), must="DataError: .*`y1`")
 def _all_censored(plan, rng):
     lower, upper, _ = plan.first.limits
-    _overwrite(plan, "y1", lambda *_: upper if lower is None else lower)
+    _overwrite(plan, "y1", lambda data, _: 0 * data.y1 + (upper if lower is None else lower))
 
 
 @hard(
