@@ -14,13 +14,15 @@ from jointmix.likelihood.families import FAMILIES, find_family
 from jointmix.models.events.baselines import BASELINES
 from tests.random_models import accounting, invariants
 from tests.random_models.cases import draw
+from tests.random_models.families import Own
 from tests.random_models.features import FEATURES
 from tests.random_models.features.dispersion import WITH_DISPERSION
 from tests.random_models.features.hard import HARD
 from tests.random_models.fitting import fit_case, log_likelihood_at
 from tests.random_models.running import judge
 
-SEEDS = range(250)
+# The slow ones are left to the benchmark.
+SEEDS = [seed for seed in range(250) if not draw(seed).is_slow]
 # In these, a Student t subject's mode lies past an inflection; and heavy tails give the best maximum.
 AWKWARD_SEEDS = [1796, 1447]
 ORDINARY = [name for name, one in FEATURES.items() if one.group != HARD and one.chance < 1]
@@ -49,10 +51,14 @@ def test_a_feature_keeps_every_invariant_on_its_own(name):
         ("gaussian", "random dispersion", "dispersion formula"),
         ("gamma", "separate covariances"),
         ("gaussian", "dispersion link", "weibull"),
+        ("poisson", "zero inflation", "random zeros"),
+        ("gamma", "hurdle", "zero link", "exponential"),
+        ("gaussian", "limits by row", "random slope"),
+        ("lognormal", "marked cells", "delayed entry", "exponential"),
     ],
     ids=", ".join,
 )
-def test_a_dispersion_agrees_with_brute_force(features):
+def test_dispersions_zeros_and_limits_agree_with_brute_force(features):
     case = draw(1, *features, alone=True)
     fit = fit_case(case).fit
     assert invariants.is_brute_forced(case, fit)
@@ -61,7 +67,9 @@ def test_a_dispersion_agrees_with_brute_force(features):
 
 def test_every_family_with_a_dispersion_can_have_a_formula_for_it():
     drawn = {draw(0, name, alone=True).plan.first.family.options["family"] for name in WITH_DISPERSION}
-    assert drawn == {one.name for one in FAMILIES if one.dispersions}
+    assert {one for one in drawn if not isinstance(one, Own)} == {
+        one.name for one in FAMILIES if one.dispersions
+    }
 
 
 def test_estimates_are_as_far_from_the_truth_as_their_errors_say():
@@ -77,7 +85,9 @@ def test_every_family_link_and_baseline_is_drawn():
         if one.group in ("family", "baseline")
     ]
     asked = {(plan.first.family.options["family"], plan.first.family.options.get("link")) for plan in plans}
-    drawn = {(one.name, one.link) for one in (find_family(*pair) for pair in asked)}
+    drawn = {
+        (one.name, one.link) for one in (find_family(*pair) for pair in asked if not isinstance(pair[0], Own))
+    }
     assert drawn == {(one.name, one.link) for one in FAMILIES}
     assert {plan.options["baseline"] for plan in plans} == set(BASELINES)
 
@@ -113,7 +123,7 @@ def test_data_are_drawn_without_the_package():
         return any("jointmix" in ast.unparse(node) for node in imports)
 
     paths = Path(invariants.__file__).parent.rglob("*.py")
-    assert {path.name for path in paths if imports_package(path)} == {"fitting.py", "invariants.py"}
+    assert {path.name for path in paths if imports_package(path)} == {"fitting.py"}
 
 
 @pytest.mark.parametrize(
