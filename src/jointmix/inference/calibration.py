@@ -14,10 +14,11 @@ from scipy import special
 from jointmix.arrays import Array, Indices
 from jointmix.inference.freedom import values_and_left
 from jointmix.inference.nesting import Embedding
+from jointmix.inference.working_model import further_roles, working_places
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
-from jointmix.models.predictor import DISPERSION, MEAN
+from jointmix.models.predictor import MEAN
 
 
 class Calibration(NamedTuple):
@@ -33,7 +34,7 @@ class Calibration(NamedTuple):
 
 
 def _free_coefficients(model: Model, roles: Collection[str]) -> Indices:
-    """Their places among the natural parameters. Their working parameters come first."""
+    """Their places among the natural parameters."""
     places = np.concatenate([model.submodels[0].predictors[role].coefficients for role in roles])
     places = places[places != ZERO]
     return np.asarray(places[model.parameters.matrix[places].any(axis=1)])
@@ -41,15 +42,15 @@ def _free_coefficients(model: Model, roles: Collection[str]) -> Indices:
 
 def _added(small: Model, large: Model, embedding: Embedding) -> Array:
     """Gradients, in the larger model's working parameters, of the fixed terms that the smaller one lacks."""
-    roles = (MEAN, DISPERSION) if large.submodels[0].spec.dispersion else (MEAN,)
+    roles = [MEAN, *further_roles(large)]
     rows = _free_coefficients(large, roles)
-    n_small = len(_free_coefficients(small, roles))
+    mine, theirs = (np.concatenate([working_places(one, role) for role in roles]) for one in (small, large))
     within = np.linalg.solve(
-        large.parameters.matrix[rows, : len(rows)],
-        embedding.coefficients[rows] @ small.parameters.matrix[:, :n_small],
+        large.parameters.matrix[np.ix_(rows, theirs)],
+        embedding.coefficients[rows] @ small.parameters.matrix[:, mine],
     )
-    beyond = np.linalg.qr(within, mode="complete")[0][:, n_small:]
-    return np.asarray(beyond.T @ np.eye(len(rows), large.parameters.n_working))
+    beyond = np.linalg.qr(within, mode="complete")[0][:, len(mine) :]
+    return np.asarray(beyond.T @ np.eye(large.parameters.n_working)[theirs])
 
 
 def calibration(

@@ -148,8 +148,7 @@ class Reported(NamedTuple):
     def _effect_limits(self, random: Mask, critical: Array) -> Array:
         """Of the random effects' SDs, and then their correlations."""
         tested = (self.scales == "tested") & (self.errors > 0)
-        in_dispersion = np.array(self.parts)[tested] == "dispersion"
-        sample = effect_sample(self.estimates, self.gradients[tested], in_dispersion)
+        sample = effect_sample(self.estimates, self.gradients[tested], np.array(self.parts)[tested])
         values = self.values[random]
         errors = self.errors[random]
         is_tied = are_tied(self.estimates)

@@ -8,7 +8,7 @@ from jointmix.arrays import Array
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.restriction import restricted
 from jointmix.inference.whitening import in_shares, root_of, symmetric_power
-from jointmix.inference.working_model import n_dispersion_terms
+from jointmix.inference.working_model import n_terms
 from jointmix.models.chunks import Chunk
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION
@@ -56,11 +56,11 @@ def linear_changes(model: Model, solution: Solution, cov: Array) -> Array:
     """`Estimates.cov_changes`."""
     of_mean = _of_mean(model, solution, cov)
     n_fixed = model.fixed_effects.n_fixed
-    n_terms = n_dispersion_terms(model)
-    if not n_terms:
+    n_own = n_terms(model, DISPERSION)
+    if not n_own:
         return of_mean
-    own = slice(n_fixed, n_fixed + n_terms)
-    changes = np.zeros((len(of_mean) + n_terms, own.stop, own.stop))
+    own = slice(n_fixed, n_fixed + n_own)
+    changes = np.zeros((len(of_mean) + n_own, own.stop, own.stop))
     changes[: len(of_mean), :n_fixed, :n_fixed] = of_mean
     changes[len(of_mean) :, own, own] = _of_dispersion(model, solution, cov, own)
     return changes

@@ -5,6 +5,7 @@ Satterthwaite's rule. Maximum likelihood leaves them short by J⁻¹ g, where g 
 And the covariance of the fixed effects leaves out that the variances were estimated.
 
 The variances are Λ, the scale of V as a whole, and under a dispersion formula the *stretches* of W⁻¹.
+The scale leaves out a model for zeros, whose rows have a known variance.
 """
 
 from collections.abc import Iterator
@@ -14,17 +15,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, added, bounds_of
+from jointmix.arrays import Array, Mask, added, bounds_of
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.pool import Held
 from jointmix.inference.whitening import in_shares, root_of, symmetric_power
-from jointmix.inference.working_model import WorkingModel, fixed_directions, n_dispersion_terms, scaled_factor
+from jointmix.inference.working_model import WorkingModel, fixed_directions, n_terms, scaled_factor
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.sketch import Sketch
 from jointmix.likelihood.sparse import Precision, Structure
 from jointmix.models.chunks import Chunk
 from jointmix.models.model import Model
-from jointmix.models.predictor import DISPERSION
+from jointmix.models.predictor import DISPERSION, ZEROS
 
 # With this many groups for each fixed effect, the rule would widen an interval by under 0.4%.
 _AMPLE_GROUPS = 300
@@ -261,8 +262,19 @@ def _stretch_errors(products: Array, freedom: float) -> Array:
 
 def _unbiased_part(model: Model, fixed: _FixedSums, inverse: Array) -> Array:
     """For each stretch, what the dispersion's rows add to the score of REML, though their W is known."""
-    own = slice(len(inverse) - n_dispersion_terms(model), None)
+    first = model.fixed_effects.n_fixed
+    own = slice(first, first + n_terms(model, DISPERSION))
     return np.asarray(np.tensordot(fixed.stretched_falls[:, own, own], inverse[own, own], 2) / 2)
+
+
+def _n_zeros(model: Model, chunk: Chunk) -> float:
+    zero = model.submodels[0].observe(chunk, 0).values == 0
+    return float(chunk.weights[chunk.responses[0].subject] @ zero)
+
+
+def _scaled_shares(scaled: Mask) -> Array:
+    """Of each covariance between columns, the share of the scale's change that it takes."""
+    return np.add.outer(scaled / 2, scaled / 2)
 
 
 def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: float) -> tuple[Array, Array]:
@@ -278,6 +290,8 @@ def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: 
     inverse = symmetric_power(fixed.information, -1)
     unbiased = _unbiased_part(model, fixed, inverse)
 
+    if ZEROS in submodel.predictors:
+        n_rows -= sum(pool.run(partial(_n_zeros, model), solution.objective.chunks))
     falls = fixed.falls
     scores = np.tensordot(falls, inverse, 2) / 2
     on_variances = -np.tensordot(random.expected_slopes, moves, ([1, 2], [1, 2])) / 2
@@ -285,10 +299,14 @@ def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: 
     if submodel.family.dispersions:
         # A dispersion frees the scale of V as a whole. Its own effects take nothing from the mean's rows.
         n_values = n_rows + random.n_groups[submodel.predictors[DISPERSION].effects].sum()
-        across = np.tensordot(moves, random.expected, 2)[:, None] / 2
+        of_effects = _scaled_shares(model.effects.roles != ZEROS)
+        # Effects that are correlated with the zeros' tell a little more of it.
+        n_values -= np.vdot(of_effects * (1 - of_effects) * random.expected, covariance)
+        across = np.tensordot(moves, of_effects * random.expected, 2)[:, None] / 2
         on_variances = np.block([[on_variances, across], [across.T, np.full((1, 1), n_values / 2)]])
-        falls = np.concatenate([falls, fixed.information[None]])
-        scores = np.append(scores, np.vdot(fixed.information, inverse) / 2 - unbiased[:1].sum())
+        fall = fixed.information * _scaled_shares(np.arange(len(inverse))[::-1] >= n_terms(model, ZEROS))
+        falls = np.concatenate([falls, fall[None]])
+        scores = np.append(scores, np.vdot(fall, inverse) / 2 - unbiased[:1].sum())
     errors = _root_of_inverse(on_variances)
     absorbed = (random.expected @ covariance).diagonal()[submodel.mean.effects].sum()
     mixtures = _stretch_errors(fixed.stretch_products, n_rows - absorbed)
@@ -305,9 +323,8 @@ def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: 
 
     # The fit's covariance changes by the same shares as the working model's.
     directions = fixed_directions(model)
+    n_reached = np.flatnonzero(directions.any(axis=1)).max(initial=-1) + 1
     root = root_of(cov)
-    carrier = (root @ in_shares(root, directions, fixed.information))[
-        : np.count_nonzero(directions.any(axis=1))
-    ]
+    carrier = (root @ in_shares(root, directions, fixed.information))[:n_reached]
     shortfall = carrier @ shortfall @ carrier.T
     return carrier @ falls @ carrier.T, (shortfall + shortfall.T) / 2

@@ -13,7 +13,7 @@ from scipy import special
 from jointmix.arrays import Array, Mask
 from jointmix.inference.freedom import degrees_of_freedom, values_and_left
 from jointmix.models.estimates import Estimates
-from jointmix.models.predictor import DISPERSION
+from jointmix.models.predictor import DISPERSION, ZEROS
 
 # A residual SD that is known less well than from this many values is taken as a difference of variances.
 _FEWEST_RESIDUALS = 5.0
@@ -40,15 +40,17 @@ def _n_used(estimates: Estimates, coefficients: Array, groups: Array) -> Array:
     return np.asarray(np.minimum(np.clip(used, 1, max(len(coefficients), 1)), groups - 1))
 
 
-def effect_sample(estimates: Estimates, coefficients: Array, in_dispersion: Mask) -> Sample:
-    """For the random effects' SDs and then their correlations, given the gradients of the coefficients."""
+def effect_sample(estimates: Estimates, coefficients: Array, parts: Array) -> Sample:
+    """For the random effects' SDs and then their correlations, given the coefficients' gradients and parts."""
     counts = estimates.counts
     effects = estimates.model.effects
     repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
     groups = repeats * np.array([counts["groups"][level] for level in effects.levels], float)
-    used = _n_used(estimates, coefficients[~in_dispersion], groups)
-    if (own := effects.roles == DISPERSION).any():
-        used[own] = _n_used(estimates, coefficients[in_dispersion], groups[own])
+    further = (DISPERSION, ZEROS)
+    used = _n_used(estimates, coefficients[~np.isin(parts, further)], groups)
+    for role in further:
+        if (own := effects.roles == role).any():
+            used[own] = _n_used(estimates, coefficients[parts == role], groups[own])
     one, other = np.nonzero(np.triu(effects.free, 1))
     groups = np.append(groups, groups[one])
     used = np.append(used, np.maximum(used[one], used[other]))
