@@ -1,4 +1,4 @@
-"""python -m benchmarks.response_levels [REPLICATES [GROUPS,... [DESIGN ...]]]: errors at 5% by kind of response.
+"""python -m benchmarks.response_levels [REPLICATES [GROUPS,... [DESIGN ...]]]: errors by kind of response.
 
 Each figure is the percentage of 95% intervals that miss the truth, or of tests at 5% that reject a true null.
 """
@@ -97,7 +97,7 @@ KINDS = {
 
 def coefficients(kind, rng, n_groups, terms=TERMS, zero_terms=TERMS, **changes):
     fit = kind.fit(kind.draw(rng, n_groups)[0], terms, zero_terms, **changes)
-    truths = {name: 0 for name in ("arm", "x", "zero: arm", "zero: x")}
+    truths = dict.fromkeys(("arm", "x", "zero: arm", "zero: x"), 0)
     truths |= {"sd(Intercept)": kind.unit * MEAN_SD, "sd(zero: Intercept)": kind.zero_sd}
     truths["dispersion: power"] = 1 + special.expit(kind.auxiliary[1])
     return misses(fit, {name: truth for name, truth in truths.items() if name in fit.params})
@@ -105,7 +105,9 @@ def coefficients(kind, rng, n_groups, terms=TERMS, zero_terms=TERMS, **changes):
 
 def clustered(kind, rng, n_groups):
     """The groups are clusters, whose effects the model leaves out."""
-    return coefficients(kind, rng, n_groups, "arm + x", "arm + x", cluster="g")
+    found = coefficients(kind, rng, n_groups, "arm + x", "arm + x", cluster="g")
+    # Without the effects, only the nulls keep their values.
+    return {name: wrong for name, wrong in found.items() if name.endswith(("arm", "x"))}
 
 
 def limits(rng, n_groups):

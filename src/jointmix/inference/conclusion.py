@@ -100,7 +100,8 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
         )
     if model.transitions or model.spec.df == "normal":
         return estimates
-    if model.spec.linear:
+    # A lognormal model is linear too, but it has no REML to keep its variances from falling short.
+    if model.spec.linear and model.submodels[0].family.linear_mean:
         return replace(estimates, cov_changes=linear_changes(model, solution, cov))
     if has_ample_groups(model, counts) or not solution.converged:
         return estimates

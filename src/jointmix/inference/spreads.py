@@ -41,7 +41,7 @@ def _n_used(estimates: Estimates, coefficients: Array, groups: Array) -> Array:
 
 
 def effect_sample(estimates: Estimates, coefficients: Array, parts: Array) -> Sample:
-    """For the random effects' SDs and then their correlations, given the coefficients' gradients and parts."""
+    """For the random effects' SDs and then their correlations, from coefficients' gradients and parts."""
     counts = estimates.counts
     effects = estimates.model.effects
     repeats = counts["weighted_subjects"] / counts["subjects"] if counts["weight_type"] == "frequency" else 1
