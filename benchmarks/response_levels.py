@@ -8,7 +8,7 @@ import time
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -110,6 +110,18 @@ def clustered(kind, rng, n_groups):
     return {name: wrong for name, wrong in found.items() if name.endswith(("arm", "x"))}
 
 
+@cache
+def _own_gamma():
+    def log_density(y, eta, shape):
+        return shape * (np.log(shape * y) - eta - y * np.exp(-eta)) - special.gammaln(shape) - np.log(y)
+
+    return jm.Family("own gamma", log_density)
+
+
+def own(rng, n_groups):
+    return coefficients(Kind("gamma", auxiliary=(1, 0)), rng, n_groups, family=_own_gamma(), link=None)
+
+
 def limits(rng, n_groups):
     """Likelihood ratios for a family's limit."""
     found = {}
@@ -148,20 +160,20 @@ def predicted(kind, rng, n_groups):
     """The arms' means, each group's own mean and parts, and a new response of each group."""
     table, effects = kind.draw(rng, n_groups)
     fit, rows = kind.fit(table), table.drop_duplicates("g")
-    own = kind.response(effects[rows.index])
+    true = kind.response(effects[rows.index])
     per = TRIALS if "binomial" in kind.family and "negative" not in kind.family else 1
     population = kind.response(kind.effects(np.random.default_rng(0), 50_000)).mean().mean() / per
-    truths = {"mean": own.mean() / per}
+    truths = {"mean": true.mean() / per}
     if kind.zeros:
         truths |= {
-            "zero": special.expit(own.logit),
-            "conditional": truths["mean"] / special.expit(-own.logit),
+            "zero": special.expit(true.logit),
+            "conditional": truths["mean"] / special.expit(-true.logit),
         }
     found = {"marginal_means": _outside(fit.marginal_means({"arm": [0, 1]}), population)}
     found |= {
         part: _outside(fit.predict(rows, part=part, interval=True), one) for part, one in truths.items()
     }
-    return found | {"observation": _outside(fit.predict(rows, interval="observation"), own.draw(rng) / per)}
+    return found | {"observation": _outside(fit.predict(rows, interval="observation"), true.draw(rng) / per)}
 
 
 def checked(kind, rng, n_groups):
@@ -195,6 +207,7 @@ DESIGNS = {
         f"profiled:{name}": partial(profiled, KINDS[name], {"zero: arm": 0, "sd(zero: Intercept)": ZERO_SD})
         for name in ("hurdle-poisson", "inflated-poisson")
     },
+    "own": own,
     "limits": limits,
     "joint": joint,
 }
@@ -210,12 +223,12 @@ def error_rates(design, n_groups, replicates):
             continue
         for name, wrong in found.items():
             errors[name] += [wrong] * (not np.isnan(wrong))
-    return {name: (100 * np.mean(own), len(own)) for name, own in errors.items()}
+    return {name: (100 * np.mean(wrong), len(wrong)) for name, wrong in errors.items()}
 
 
 def main(replicates="300", groups="6,20", *designs):
     warnings.simplefilter("ignore", jm.FitWarning)
-    for design in designs or KINDS:
+    for design in designs or [*KINDS, "own"]:
         for n_groups in map(int, groups.split(",")):
             began = time.perf_counter()
             rates = error_rates(design, n_groups, int(replicates)).items()
