@@ -212,7 +212,7 @@ class WorkingModel(NamedTuple):
         self, zero: _AnyZero, fixed: Array, random: Array, at_mode: AtMode
     ) -> tuple["WorkingModel", "WorkingModel"]:
         """The mean's rows given that they are not zero; and whether they are, from the zeros' columns."""
-        residuals = zero.seen - zero.chance
+        residuals: Array = zero.seen - zero.chance
         curvatures = np.maximum(at_mode.curvatures[MEAN] - zero.curvatures_of_rest, 0)
         amounts = self._weighted(self.slopes - residuals * zero.by_mean, np.where(zero.seen, 0, curvatures))
         whether = self._replace(
