@@ -8,10 +8,12 @@ from jointmix.inference.training import Training
 from jointmix.models.estimates import Estimates
 from jointmix.models.fitting import fit_model
 from jointmix.models.model import Model
+from jointmix.models.spec import KENWARD_ROGER
 
 
 def _unrestricted(model: Model) -> Model:
-    return model.changed(spec=replace(model.spec, reml=False))
+    df = "auto" if model.spec.df == KENWARD_ROGER else model.spec.df
+    return model.changed(spec=replace(model.spec, reml=False, df=df))
 
 
 def refitted_by_ml(training: Training) -> Training:

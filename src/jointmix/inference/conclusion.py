@@ -16,6 +16,7 @@ from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
 from jointmix.inference.collapse import check_not_collapsed
 from jointmix.inference.estimates import Reported
+from jointmix.inference.kenward_roger import adjusted
 from jointmix.inference.linear_changes import linear_changes
 from jointmix.inference.sandwich import sandwich
 from jointmix.inference.shortfall import changes_and_shortfall, has_ample_groups
@@ -27,6 +28,8 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.loading import Loaded
 from jointmix.models.model import Model
 from jointmix.models.quantities import name_of
+from jointmix.models.residual import RESIDUAL
+from jointmix.models.spec import KENWARD_ROGER
 
 #: Laplace's error matters when it moves an estimate by this many standard errors.
 LAPLACE_MATTERS = 0.1
@@ -38,6 +41,8 @@ _UNMOVED = 1e-4
 _MOVING = 0.7
 # Of the random effects' SD, in units of the noise or on a log or logit scale.
 _HARDLY_DIFFERENT = 0.05
+# Enough for every variance and correlation between 15 visits.
+_MOST_NAMED = 125
 
 
 def _flat_directions(curvature: Curvature) -> Array:
@@ -100,6 +105,8 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
         )
     if model.transitions or model.spec.df == "normal":
         return estimates
+    if model.spec.df == KENWARD_ROGER:
+        return adjusted(estimates, solution)
     # A lognormal model is linear too, but it has no REML to keep its variances from falling short.
     if model.spec.linear and model.submodels[0].family.linear_mean:
         return replace(estimates, cov_changes=linear_changes(model, solution, cov))
@@ -109,8 +116,23 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
     return replace(estimates, cov_changes=changes, cov_shortfall=shortfall)
 
 
-def _named(reported: Reported, which: Any) -> str:
-    return first_few((f"`{name}`" for name in np.array(reported.names)[which]), 8)
+def _named(reported: Reported, which: Any, most: int = 8) -> str:
+    return first_few((f"`{name}`" for name in np.array(reported.names)[which]), most)
+
+
+def _rival_variances(reported: Reported) -> Iterator[str]:
+    lost = set(np.array(reported.parts)[reported.undetermined])
+    submodels = reported.estimates.model.submodels
+    if {"random", RESIDUAL} <= lost:
+        yield "The random terms and `residual` give the rows the same covariance. Drop one of them."
+    elif RESIDUAL in lost and any(one.residual and one.residual.correlation.continuous for one in submodels):
+        yield "A `range` runs to zero when the residuals are not positively correlated. Drop `residual`."
+    elif {"random", "dispersion"} <= lost and all(one.linear for one in submodels):
+        yield (
+            "The random effects can stand in for the residuals, as when a group has one for each of its rows. "
+            + 'For a free covariance between visits, drop them and pass residual="us(visit | id)".'
+            * (not reported.estimates.model.transitions)
+        ).strip()
 
 
 def _simpler_families(model: Model, undetermined: Collection[str]) -> Iterator[str]:
@@ -185,9 +207,14 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
         warn(f"{message} Standard errors hold only at a maximum, so there are none.", FitWarning)
     elif reported.undetermined.any():
         terms = np.array(reported.terms)[reported.undetermined & reported.are_dispersions]
-        hints = [*_simpler_families(estimates.model, terms.tolist()), *_links_to_nothing(estimates)]
+        hints = [
+            *_simpler_families(estimates.model, terms.tolist()),
+            *_links_to_nothing(estimates),
+            *_rival_variances(reported),
+        ]
+        names = _named(reported, reported.undetermined, _MOST_NAMED)
         warn(
-            f"The data do not determine {_named(reported, reported.undetermined)}: the likelihood is flat "
+            f"The data do not determine {names}: the likelihood is flat "
             "there, so the estimate runs to infinity or is not identified, and has no standard error. "
             + " ".join(
                 hints

@@ -20,6 +20,8 @@ _MOST = 1e12
 # The level at which a biased variance is exactly made up for. Stricter tests are then a little cautious.
 _MATCHED_LEVEL = 0.05
 _MOST_SHORTFALL = 0.9
+# Below this, the variances of the values in a test all change by the same share.
+_ALL_ALIKE = 1e-8
 # From the normal to half a degree of freedom.
 _INVERSE_DFS = np.linspace(0, 2, 401)
 
@@ -105,6 +107,8 @@ class FTest(NamedTuple):
     df_num: int
     df_den: float
     p_value: float
+    #: What the mean square was multiplied by, under robust errors or Kenward and Roger's method.
+    scale: float = 1.0
 
 
 def _denominator(estimates: Estimates, whitened: Array) -> float:
@@ -151,6 +155,34 @@ def _hotelling(estimates: Estimates, gradients: Array) -> tuple[float, float]:
     return df / (df + count - 1), df
 
 
+def _kenward_roger(estimates: Estimates, gradients: Array) -> tuple[float, float]:
+    """The same for their F test, which matches two moments and is exact wherever an exact test exists."""
+    count = len(gradients)
+    root = np.linalg.cholesky(gradients @ _reference(estimates) @ gradients.T)
+    own, moved = _changes(estimates, np.linalg.solve(root, gradients))
+    changes = moved @ own.T
+    # The names are those of their paper.
+    a1 = np.square(np.trace(changes, axis1=1, axis2=2)).sum()
+    a2 = np.square(changes).sum()
+    if a2 < 2 / _MOST:
+        return 1.0, np.inf
+    if count * a2 - a1 < _ALL_ALIKE * a1:
+        # The formula has this limit, but divides zero by zero at two and at four degrees of freedom.
+        return 1.0, float(2 * count / a2)
+    b = (a1 + 6 * a2) / (2 * count)
+    g = ((count + 1) * a1 - (count + 4) * a2) / ((count + 2) * a2)
+    c1, c2, c3 = np.array([g, count - g, count + 2 - g]) / (3 * count + 2 * (1 - g))
+    inverse_mean = 1 - a2 / count
+    with np.errstate(all="ignore"):
+        rho = (inverse_mean / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (count * (1 - c3 * b))
+        df = 4 + (count + 2) / (count * rho - 1)
+        scale = df * inverse_mean / (df - 2)
+    if df > 0 and 0 < scale < np.inf:
+        return float(scale), float(df)
+    # So little is known of the variances that no F has those moments.
+    return 1.0, _denominator(estimates, np.linalg.solve(root, gradients))
+
+
 def f_test(estimates: Estimates, values: Array, gradients: Array) -> FTest:
     """That these values, with linearly independent gradients in the working parameters, are all zero."""
     cov = gradients @ estimates.cov @ gradients.T
@@ -161,14 +193,13 @@ def f_test(estimates: Estimates, values: Array, gradients: Array) -> FTest:
     whitening = (axes / np.sqrt(sizes)).T / errors
     count = len(values)
     whitened = whitening @ gradients
-    f_value = float(np.square(whitening @ values).mean())
     if estimates.expected_cov is None:
-        df = _denominator(estimates, whitened)
+        scale, df = 1.0, _denominator(estimates, whitened)
     else:
-        scale, df = _hotelling(estimates, gradients)
-        f_value *= scale
+        scale, df = (_kenward_roger if estimates.by_kenward_roger else _hotelling)(estimates, gradients)
+    f_value = scale * float(np.square(whitening @ values).mean())
     if estimates.cov_shortfall is not None:
         shortfall = _variances(estimates.cov_shortfall, whitened).mean()
         df = float(_with_shortfall(np.array(df), shortfall, count))
     tail = special.chdtrc(count, count * f_value) if np.isinf(df) else special.fdtrc(count, df, f_value)
-    return FTest(f_value, count, df, float(tail))
+    return FTest(f_value, count, df, float(tail), scale)

@@ -52,9 +52,8 @@ def _of_dispersion(model: Model, solution: Solution, cov: Array, own: slice) -> 
     return np.asarray(carrier @ np.array(changes) @ carrier.T)
 
 
-def linear_changes(model: Model, solution: Solution, cov: Array) -> Array:
-    """`Estimates.cov_changes`."""
-    of_mean = _of_mean(model, solution, cov)
+def with_dispersion_changes(model: Model, solution: Solution, cov: Array, of_mean: Array) -> Array:
+    """`Estimates.cov_changes`, from those of the mean's coefficients."""
     n_fixed = model.fixed_effects.n_fixed
     n_own = n_terms(model, DISPERSION)
     if not n_own:
@@ -64,3 +63,7 @@ def linear_changes(model: Model, solution: Solution, cov: Array) -> Array:
     changes[: len(of_mean), :n_fixed, :n_fixed] = of_mean
     changes[len(of_mean) :, own, own] = _of_dispersion(model, solution, cov, own)
     return changes
+
+
+def linear_changes(model: Model, solution: Solution, cov: Array) -> Array:
+    return with_dispersion_changes(model, solution, cov, _of_mean(model, solution, cov))

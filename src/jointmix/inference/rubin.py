@@ -49,16 +49,15 @@ def combine(values: Array, covs: Array, df: Array) -> Combined:
 
 def pooled_test(parts: Sequence[tuple[Estimates, Array, Array]]) -> FTest:
     """The D1 test, from each fit's values and their gradients. For one value it is the square of t."""
-    complete = np.mean([f_test(*part).df_den for part in parts])
+    tests = [f_test(*part) for part in parts]
+    complete = np.mean([test.df_den for test in tests])
     values = np.array([own for _, own, _ in parts])
     within = np.mean([gradients @ estimates.cov @ gradients.T for estimates, _, gradients in parts], axis=0)
     mean = values.mean(axis=0)
     count = values.shape[1]
     increase = np.trace(np.linalg.solve(within, _between(values))) / count
     f_value = float(mean @ np.linalg.solve(within, mean) / (count * (1 + increase)))
-    if parts[0][0].expected_cov is not None:
-        # With robust errors the test is Hotelling's, as it is in each fit.
-        f_value *= float(1 / (1 + (count - 1) / complete))
+    f_value *= float(np.mean([test.scale for test in tests]))
     freedom = count * (len(parts) - 1)
     with np.errstate(divide="ignore"):
         if count > 1 and freedom > _FEWEST_BETWEEN:

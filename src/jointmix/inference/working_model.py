@@ -143,7 +143,14 @@ class WorkingModel(NamedTuple):
 
     @classmethod
     def of(
-        cls, model: Model, working: Array, chunk: Chunk, block: Block, state: BlockState
+        cls,
+        model: Model,
+        working: Array,
+        chunk: Chunk,
+        block: Block,
+        state: BlockState,
+        *,
+        mean_only: bool = False,
     ) -> "WorkingModel":
         point = model.parameters.at(working)
         block, state = block.with_one_mode(state)
@@ -176,6 +183,8 @@ class WorkingModel(NamedTuple):
             np.empty((len(fixed), 0)),
             curvatures,
         )
+        if mean_only:
+            return means
         roles, predictors = further_roles(model), model.submodels[0].predictors
         further: list[WorkingModel] = []
         counted = np.ones(len(fixed))

@@ -26,6 +26,7 @@ _SAMPLED_GROUPS, _LEAST_A_CHUNK = 300, 20
 _QUIET = 0.25
 # Nor is this much, if it is what remains after every effect has taken all that it can.
 _SURELY_LEFT = 1e-3
+_END_OF_RIDGE = 0.05
 # In working units, a variance that lets an effect take all that it can.
 _AMPLE = 100.0
 # A variance of the log dispersion under which a group can be far from the rest.
@@ -131,7 +132,10 @@ def _moves(model: Model, index: int, start: Start, restricted: bool) -> list[lis
             sites += [
                 site._replace(covariance=site.covariance / _AMPLE**2, noise_sd=0.5) for site in sites[:1]
             ]
-        moves.append([_Move(index, effects, site) for site in sites])
+        # If the effects can stand in for the noise, equal maxima make a ridge. Its end, with no noise, would
+        # hide what else moves along it.
+        inside_first = sorted(sites, key=lambda site: site.noise_sd < _END_OF_RIDGE)
+        moves.append([_Move(index, effects, site) for site in inside_first])
         if len(by_factor) == 1:
             has_noise = bool(sites) and sites[0].noise_sd >= _QUIET
         elif all(part.spans_others for part in parts):
