@@ -209,6 +209,7 @@ def _two_tables(plan, rng):
     plan.two_tables = True
 
 
-@joint_feature("one table a marker", 0.1)
+# Those containers have no row labels, by which the accounts match each table to `data`.
+@joint_feature("one table a marker", 0.1, bars=("polars", "pyarrow"))
 def _marker_tables(plan, rng):
     plan.marker_tables = True
