@@ -11,6 +11,8 @@ from tests.random_models.hazards import KNOTS, Moment
 _GRIDS = {1: (0.1, 10.0), 2: (0.45, 7.5)}
 #: A random dispersion makes a funnel of the posterior, with a narrow neck and long tails.
 _FUNNEL_GRID = (0.3, 11.0)
+#: A precise response that is censored cuts the posterior off sharply.
+_SHARP_GRID = (0.12, 9.0)
 #: With second modes nothing is centred, so the step is in prior SDs.
 _FINE_GRID = (0.004, 7.0)
 _SEARCH_GRID = (1.0, 4.0)
@@ -52,6 +54,8 @@ def _log_integrals(log_integrand, n_subjects, plan):
     dimension = len(plan.effects)
     prior = np.zeros((n_subjects, 1, dimension)), np.tile(np.eye(dimension), (n_subjects, 1, 1))
     spacing = _FUNNEL_GRID if plan.first.dispersion_brackets or _inflated(plan.first) else _GRIDS[dimension]
+    if plan.first.limits and plan.first.extras:
+        spacing = _SHARP_GRID
     grid = (*_located(log_integrand, *prior), *spacing) if _centred(plan) else (*prior, *_FINE_GRID)
     return special.logsumexp(_weighted_grid(log_integrand, *grid)[1], axis=1)
 
