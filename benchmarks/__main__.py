@@ -12,11 +12,17 @@ def shown(duration):
 
 def main(arguments):
     os.environ.update(ONE_THREAD)
-    from benchmarks import glmm_jobs, joint_jobs, later_jobs, response_jobs
+    from benchmarks import glmm_jobs, joint_jobs, later_jobs, residual_jobs, response_jobs
 
     words, skipped = [word for word in arguments if word != "--alone"], []
     print("| Job | jointmix | Peer: its time, and that over ours |\n|---|---|---|")
-    for job in (*joint_jobs.JOBS, *glmm_jobs.JOBS, *response_jobs.JOBS, *later_jobs.JOBS):
+    for job in (
+        *joint_jobs.JOBS,
+        *glmm_jobs.JOBS,
+        *response_jobs.JOBS,
+        *residual_jobs.JOBS,
+        *later_jobs.JOBS,
+    ):
         if words and not any(word in job.name for word in words):
             continue
         try:

@@ -1,7 +1,7 @@
 """What every fit offers."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -35,6 +35,7 @@ from jointmix.models.size import check_size
 from jointmix.models.spec import Spec
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots import estimates as estimate_plots
+from jointmix.prediction.residual_covariance import residual_covariance
 from jointmix.report.exhibits import chapters
 from jointmix.report.methods import methods_paragraph
 from jointmix.report.page import render_page
@@ -171,6 +172,15 @@ class Fit(Tables):
         cov = self.cov_re
         return pd.Series(np.sqrt(np.diag(cov)), index=cov.index)
 
+    def residual_covariance(
+        self, at: Mapping[str, Any] | None = None, *, marker: str | None = None, correlation: bool = False
+    ) -> pd.DataFrame:
+        """Between the visits, under `residual`; or with `correlation`, their correlations.
+
+        `at` gives the times for `car1`, and a value for each other column that `dispersion` uses.
+        """
+        return residual_covariance(self._estimates, at, marker, correlation)
+
     @property
     def singular(self) -> bool:
         """Whether a variance is zero, or some effects are perfectly correlated."""
@@ -212,7 +222,7 @@ class Fit(Tables):
 
     @serial_blas()
     def check_model(self, seed: int = 0) -> pd.DataFrame:
-        """Tests of the random effects' normality and of each family, dispersion, link and baseline.
+        """Tests of the effects' normality, serial correlation, and each family, dispersion, link, baseline.
 
         They use random draws, so a p-value is valid for any `seed` but differs between seeds.
         """
@@ -226,7 +236,10 @@ class Fit(Tables):
 
     @serial_blas()
     def residuals(self, kind: str = "subject", seed: int = 0) -> pd.DataFrame:
-        """`subject`, `marginal`, `pearson` or `quantile`; for events, `martingale` or `cox-snell`."""
+        """`subject`, `marginal`, `pearson`, `normalised` or `quantile`.
+
+        For events, `martingale` or `cox-snell`.
+        """
         return residuals.residual_table(self._training("residuals"), kind, seed)
 
     def plot_residuals(self, kind: str = "quantile", seed: int = 0) -> Any:

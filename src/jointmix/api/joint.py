@@ -97,7 +97,8 @@ class JointFit(FitWithMeans):
         The arguments are those of `predict_survival`. `interval="observation"` adds the measurement error:
         it is the interval for the next value. `part="dispersion"` predicts the family's `sd`, `theta` or the
         like instead, and `"zero"` and `"conditional"` the two parts of a model for zeros, for the markers
-        that have them.
+        that have them. Under `residual` the mean allows for the nearest visits' residuals, which
+        `part="smooth"` leaves out.
         """
         band = dynamic.Band.of(interval, confidence, seed)
         histories = self._histories(newdata, event_data, landmark)

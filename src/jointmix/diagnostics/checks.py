@@ -5,7 +5,7 @@ variation, so their variance is what is left after regressing them on the subjec
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jointmix.arrays import Array, group_sums
-from jointmix.diagnostics import spread
-from jointmix.diagnostics.dispersion import Excess, excesses, has_fixed_spread
+from jointmix.arrays import Array
+from jointmix.diagnostics import serial, spread
+from jointmix.diagnostics.dispersion import Excess, excesses
 from jointmix.diagnostics.draws import Drawn
+from jointmix.diagnostics.moments import BINS, NORMALITY, effect_moments, event_moments, response_moments
 from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, BlockState
@@ -24,168 +25,17 @@ from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
-from jointmix.models.predictor import MEAN
 
 #: The chance that any check of a right model is flagged.
 FALSE_ALARM = 0.01
-BINS = 7
-NORMALITY = "normal random effect"
-_TAILS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _DRAWS = 24
 _SUBJECTS_A_COLUMN = 5
 # A direction with less than this share of the largest variance is not tested.
 _NEGLIGIBLE = 1e-6
-# Beyond this variance of a predictor, as under separation, its error is far from normal.
-_MOST_DOUBT = 0.5
 # Among more subjects than this, none has leverage enough to matter.
 _MOST_WITH_LEVERAGE = 5_000
 # A subject who alone fixes a parameter has a leverage of one, and no residual to restore.
 _MOST_LEVERAGE = 0.9
-
-
-class Moments(NamedTuple):
-    """`by_subject` is averaged over draws.
-
-    `squares` sums the outer products of single items at single draws.
-    """
-
-    check: str
-    part: str
-    by_subject: Array
-    squares: Array
-    #: The covariance that the draws add to the weighted sum, beyond what repeated subjects would have.
-    noise: Array
-    #: For sums over events or bins: the cross-products of (moments, fitted columns), expected and observed.
-    variations: Array = np.empty(0)
-
-    @classmethod
-    def of(cls, check: str, part: str, items: Array, subject: Array, weights: Array) -> "Moments":
-        """From (items, draws, moments)."""
-        flat = (items * np.sqrt(weights[subject])[:, None, None]).reshape(-1, items.shape[2])
-        count = items.shape[1]
-        mean = group_sums(items.mean(axis=1), subject, len(weights))
-        # A subject of weight w has one set of draws, where w subjects would have their own.
-        heavy = np.flatnonzero(weights > 1)
-        by_draw = group_sums(items, subject, len(weights))[heavy] if len(heavy) else items[:0]
-        spread = (by_draw - mean[heavy, None]) * np.sqrt(weights * np.maximum(weights - 1, 0))[
-            heavy, None, None
-        ]
-        noise = np.tensordot(spread, spread, ([0, 1], [0, 1])) / (count * (count - 1))
-        return cls(check, part, mean, flat.T @ flat / count, noise)
-
-
-def _curves(values: Array, degree: int = 3) -> Array:
-    """Bounded functions of a variable, along a new last axis, so that no outlier carries a test."""
-    bounded = np.tanh((values - values.mean()) / (2 * values.std() + 1e-300)) if values.size else values
-    return np.polynomial.chebyshev.chebvander(bounded, degree)[..., 1:]
-
-
-def _bin_variations(moments: Moments, weights: Array) -> Array:
-    """Only the gap between the two matters. It shrinks as the draws tell less of a subject."""
-    centring = np.eye(BINS) - 1 / BINS
-    excess = weights @ moments.by_subject
-    share = weights @ np.square(moments.by_subject).sum(axis=1) / moments.squares.trace()
-    return np.array([np.zeros((BINS, BINS)), share * (centring * excess) @ centring])
-
-
-def _effect_moments(drawn: Drawn) -> Iterator[Moments]:
-    model = drawn.model
-    weights = drawn.chunk.weights
-    sds = np.linalg.norm(model.effects.factor(drawn.natural), axis=1)
-    gone = model.vanished(drawn.natural)
-    late, survivors = drawn.entrants
-    for level in drawn.levels:
-        for place, effect in enumerate(level.effects):
-            if not gone[effect]:
-                seen, expected = (
-                    np.eye(BINS)[
-                        np.minimum(
-                            (BINS * special.ndtr(draws[:, :, place] / sds[effect])).astype(int), BINS - 1
-                        )
-                    ]
-                    - 1 / BINS
-                    for draws in (level.draws, survivors)
-                )
-                # Late entrants are survivors, and are compared with what survival alone implies.
-                seen[late] -= expected
-                moments = Moments.of(NORMALITY, model.effects.labels[effect], seen, level.subject, weights)
-                yield moments._replace(variations=_bin_variations(moments, weights))
-
-
-def _fixed_doubt(drawn: Drawn, estimates: Estimates, index: int) -> Array | float:
-    """Draws of the error in each row's fixed part.
-
-    Fitting shrinks residuals, and in a family with no spread of its own that would look like light tails.
-    """
-    submodel = drawn.model.submodels[index]
-    if not has_fixed_spread(submodel):
-        return 0.0
-    design = submodel.observe(drawn.chunk, index).designs[MEAN].fixed
-    within = drawn.within_groups(index, design, np.ones(len(design)))
-    slopes = estimates.jacobian[submodel.mean.coefficients]
-    variance = ((within @ (slopes @ estimates.cov @ slopes.T)) * within).sum(axis=1)
-    deviates = special.ndtri((np.arange(drawn.count) + 0.5) / drawn.count)
-    return np.outer(np.sqrt(np.clip(variance, 0, _MOST_DOUBT)), deviates)
-
-
-def _spread_moments(drawn: Drawn, index: int, scores: Array, main: Array) -> Iterator[Moments]:
-    model = drawn.model
-    submodel = model.submodels[index]
-    items = {spread.WITH_MEAN: scores[..., None] * _curves(main, degree=2)}
-    if level := spread.level_to_check(model, submodel):
-        group = model.groups(drawn.chunk, index)[level.name].codes
-        items[spread.BY_GROUP] = spread.pair_products(scores, group)[..., None]
-    subject = drawn.chunk.responses[index].subject
-    for check, own in items.items():
-        yield Moments.of(check, submodel.spec.label, own, subject, drawn.chunk.weights)
-
-
-def _response_moments(drawn: Drawn, estimates: Estimates) -> Iterator[Moments]:
-    for index, (submodel, records) in enumerate(
-        zip(drawn.model.submodels, drawn.chunk.responses, strict=True)
-    ):
-        lower, upper, at = drawn.cdf_limits(index, _fixed_doubt(drawn, estimates, index))
-        part = submodel.spec.label
-        rest = records.subject, drawn.chunk.weights
-        # A 0/1 response with the right mean has the right distribution.
-        if not submodel.family.has_trials or submodel.spec.response.counted:
-            below = np.clip((_TAILS - lower[..., None]) / np.maximum(upper - lower, 1e-300)[..., None], 0, 1)
-            yield Moments.of("response distribution", part, below - _TAILS, *rest)
-        centred = ((lower + upper) / 2 - 0.5)[..., None]
-        yield Moments.of("link function", part, centred * _curves(at.main), *rest)
-        if drawn.model.transitions:
-            yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
-        if submodel.family.dispersions:
-            yield from _spread_moments(drawn, index, spread.outlyingness(lower, upper), at.main)
-
-
-def _event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
-    weights = drawn.chunk.weights
-    effects = drawn.levels[0].draws[:, :, ~model.vanished(drawn.natural)]
-    everyone = np.arange(len(weights))
-    sds = np.maximum(effects.std(axis=(0, 1)), 1e-300)
-    for hazard, rows, events, expected in drawn.hazards():
-        elapsed = rows.nodes.time - model.origin
-        residual = events - expected
-        typical = np.median(elapsed[rows.events > 0]) if rows.events.any() else 1.0
-        # Smooth in time, since the hazard's nodes must integrate them.
-        waves = np.polynomial.chebyshev.chebvander(np.tanh(elapsed / max(1.5 * typical, 1e-300)) * 2 - 1, 3)[
-            :, 1:
-        ]
-        columns = np.column_stack([waves, rows.designs.plain])
-        counts = [weights[rows.nodes.subject] * count.mean(axis=1) for count in (expected, events)]
-        yield Moments.of(
-            "baseline hazard",
-            hazard.name,
-            group_sums(residual[..., None] * waves[:, None], rows.nodes.subject, len(weights)),
-            everyone,
-            weights,
-        )._replace(variations=np.array([(columns.T * count) @ columns for count in counts]))
-        if effects.shape[2]:
-            totals = group_sums(residual, rows.nodes.subject, len(weights))[..., None]
-            yield Moments.of(
-                "link to the hazard", hazard.name, totals * np.tanh(effects / sds / 2), everyone, weights
-            )
 
 
 class MomentTotals(NamedTuple):
@@ -197,6 +47,7 @@ class MomentTotals(NamedTuple):
     squares: Array
     noise: Array
     variations: Array
+    fullest: float
     n_subjects: int
     #: In a small study, the subjects' own rows of those columns, and their weights.
     rows: tuple[Array, Array] | None
@@ -211,6 +62,7 @@ def _checksum(model: Model, chunk: Chunk) -> int:
 
 def _chunk_sums(
     estimates: Estimates,
+    orders: Sequence[serial.Order | None],
     effects_only: bool,
     repeated: bool,
     natural: Array,
@@ -224,11 +76,11 @@ def _chunk_sums(
     weights = chunk.weights
     drawn = Drawn(model, natural, scheme, block, state, chunk, (*seed, _checksum(model, chunk)), _DRAWS)
     scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
-    found = list(_effect_moments(drawn))
+    found = list(effect_moments(drawn))
     if not effects_only:
         found += [
-            *_response_moments(drawn, estimates),
-            *(_event_moments(drawn, model) if model.transitions else ()),
+            *response_moments(drawn, estimates, orders),
+            *(event_moments(drawn, model) if model.transitions else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     small = estimates.counts["subjects"] <= _MOST_WITH_LEVERAGE
@@ -240,6 +92,7 @@ def _chunk_sums(
             one.squares,
             one.noise,
             one.variations,
+            one.fullest,
             len(weights),
             (table, weights) if small else None,
         )
@@ -292,6 +145,8 @@ class Departure(NamedTuple):
     df: float
     #: The argument that would give the model what this check looks for, if there is one.
     remedy: str = ""
+    #: Of the residuals, in a check of pairs of them.
+    correlation: float = np.nan
 
     @classmethod
     def of(cls, parts: Sequence[MomentTotals], inflation: float, repeated: bool) -> "Departure":
@@ -341,16 +196,32 @@ class Departure(NamedTuple):
         return statistic, size, p_value
 
 
+def _correlation(parts: Sequence[MomentTotals]) -> float:
+    """That of normal residuals whose ranks have the correlation that these products show."""
+    fullest = sum(part.fullest for part in parts)
+    return (
+        float(2 * np.sin(np.pi / 6 * sum(part.products[0, 1] for part in parts) / fullest))
+        if fullest
+        else np.nan
+    )
+
+
 def departures(training: Training, seed: int, effects_only: bool = False) -> list[Departure | Excess]:
     repeated = training.study.weight_type == "frequency"
-    by_chunk = training.run_seeded(partial(_chunk_sums, training.estimates, effects_only, repeated), seed)
+    model = training.estimates.model
+    orders = [] if effects_only else serial.orders_of(model, training.study)
+    by_chunk = training.run_seeded(
+        partial(_chunk_sums, training.estimates, orders, effects_only, repeated), seed
+    )
     sums, spreads = zip(*by_chunk, strict=True)
-    found = [Departure.of(parts, training.design_effect, repeated) for parts in zip(*sums, strict=True)]
-    remedies = spread.remedies(training.estimates.model)
-    return [
-        *(one._replace(remedy=remedies.get((one.check, one.part), "")) for one in found),
-        *map(Excess.pooled, zip(*spreads, strict=True)),
+    remedies = spread.remedies(model) | serial.remedies(model, orders)
+    found = [
+        Departure.of(parts, training.design_effect, repeated)._replace(
+            remedy=remedies.get((parts[0].check, parts[0].part), ""), correlation=_correlation(parts)
+        )
+        for parts in zip(*sums, strict=True)
     ]
+    return [*found, *map(Excess.pooled, zip(*spreads, strict=True))]
 
 
 def check_table(found: Sequence[Departure | Excess]) -> pd.DataFrame:
@@ -358,7 +229,8 @@ def check_table(found: Sequence[Departure | Excess]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=["check", "part", "statistic", "df", "p_value"])
     flagged = table.p_value < FALSE_ALARM / len(table)
     remedies = [one.remedy if isinstance(one, Departure) else "" for one in found]
-    return table.assign(flagged=flagged, remedy=np.where(flagged, remedies, ""))
+    correlations = [one.correlation if isinstance(one, Departure) else np.nan for one in found]
+    return table.assign(flagged=flagged, remedy=np.where(flagged, remedies, ""), correlation=correlations)
 
 
 def gradient_table(

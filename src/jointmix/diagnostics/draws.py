@@ -14,6 +14,7 @@ from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.families.tails import ABOVE, BELOW
 from jointmix.likelihood.scheme import Scheme
+from jointmix.models.carry_over import given_earlier, series_at
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import HazardRows
 from jointmix.models.events.hazard import Hazard
@@ -95,7 +96,10 @@ class Drawn:
         return LevelDraws(effects, draws, subject)
 
     def response(self, index: int) -> tuple[Array, Predictors]:
-        """A submodel's responses, and its predictors with a column for each draw."""
+        """A submodel's responses, and its predictors with a column for each draw.
+
+        Correlated residuals are taken in turn, each given the earlier ones.
+        """
         submodel = self.model.submodels[index]
         values, size, designs = submodel.observe(self.chunk, index)
         loadings = submodel.loadings(designs, np.eye(len(self._factor)))
@@ -104,7 +108,9 @@ class Drawn:
             for place, effect in enumerate(level.effects):
                 if loadings[:, :, effect].any():
                     shifts += loadings[:, :, effect, None] * level.draws[group, :, place]
-        return values, submodel.at_zero(self.natural, designs, size).shifted(shifts)
+        at = submodel.at_zero(self.natural, designs, size).shifted(shifts)
+        series = series_at(submodel, self.natural, self.chunk, index)
+        return values, at if series is None else given_earlier(submodel, series, values, at)
 
     def within_groups(self, index: int, design: Array, weights: Array) -> Array:
         """The part of a submodel's columns that its random intercepts could not take up."""

@@ -19,6 +19,7 @@ from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.families.tails import BELOW, EXACT
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.scheme import Scheme
+from jointmix.models.carry_over import series_at, standardised
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
@@ -28,7 +29,7 @@ from jointmix.models.predictor import DISPERSION, MEAN
 from jointmix.prediction.means import EXPONENTIAL, Scale, expected, observed_values, over_population
 from jointmix.prediction.parts import Predictand
 
-RESPONSE_KINDS = ("subject", "marginal", "pearson", "quantile")
+RESPONSE_KINDS = ("subject", "marginal", "pearson", "normalised", "quantile")
 EVENT_KINDS = ("martingale", "cox-snell")
 _THRESHOLD = 1e-3
 
@@ -95,7 +96,10 @@ def _response_residuals(
         if drawn is None:
             fitted, at = _fitted(model, kind, index, MEAN, natural, scheme, block, state, chunk)
             residual = np.where(sides == EXACT, observed - fitted, np.nan)
-            if kind == "pearson":
+            if kind == "normalised" and (series := series_at(submodel, natural, chunk, index)):
+                in_a_column = at.shifted(np.zeros((1, len(records), 1)))
+                residual = series.whiten(standardised(submodel, observed, in_a_column))[:, 0]
+            elif kind in ("pearson", "normalised"):
                 if submodel.spec.dispersion and submodel.spec.dispersion.random:
                     dispersion, _ = _fitted(
                         model, kind, index, DISPERSION, natural, scheme, block, state, chunk
@@ -165,6 +169,7 @@ def _event_residuals(
 
 def residual_table(training: Training, kind: str, seed: int) -> pd.DataFrame:
     model = training.estimates.model
+    kind = "normalised" if kind == "normalized" else kind
     check_choice("kind", kind, RESPONSE_KINDS + EVENT_KINDS * bool(model.transitions))
     if kind in EVENT_KINDS:
         by_chunk = training.run_seeded(partial(_event_residuals, model, kind), seed)

@@ -56,12 +56,12 @@ def _written(term: Product) -> str:
 
 def _remedy(model: Model, submodel: Submodel, check: str) -> str:
     """The argument that adds to the submodel's dispersion what this check found; empty if it has it all."""
-    given = submodel.spec.dispersion
+    given = submodel.spec.stated_dispersion
     added = []
     if check == WITH_MEAN:
         present = given.terms if given else ()
         added += [_written(term) for term in submodel.spec.formula.terms if term and term not in present]
-    if level := level_to_check(model, submodel):
+    if (level := level_to_check(model, submodel)) and not submodel.residual:
         added.append(f"(1 | {':'.join(map(spelled, level.columns))})")
     if not added:
         return ""

@@ -129,7 +129,7 @@ def _rival_variances(reported: Reported) -> Iterator[str]:
         yield "A `range` runs to zero when the residuals are not positively correlated. Drop `residual`."
     elif {"random", "dispersion"} <= lost and all(one.linear for one in submodels):
         yield (
-            "The random effects can stand in for the residuals, as when a group has one for each of its rows. "
+            "The random effects can stand in for the residuals, as when each row has one of its own. "
             + 'For a free covariance between visits, drop them and pass residual="us(visit | id)".'
             * (not reported.estimates.model.transitions)
         ).strip()
@@ -225,6 +225,14 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
             ),
             FitWarning,
         )
+    for residual in (one.residual for one in estimates.model.submodels if one.residual):
+        if not residual.is_possible(estimates.natural):
+            warn(
+                f"No `{residual.spec.factor}` has every visit, and the correlations of "
+                f"`{residual.spec.text}` could not all hold in one that had. Use a structure with fewer of "
+                "them, such as `ar1h`.",
+                FitWarning,
+            )
     for one in estimates.model.baseline_quantities(estimates.natural):
         if one.fault:
             warn(f"`{name_of(one.part, one.term)}` {one.fault}", FitWarning)

@@ -119,14 +119,14 @@ def _stays_positive(found: CovarianceMap, small: Model) -> bool:
     return True
 
 
-def covariance_map(small: Form, large: Form) -> CovarianceMap | None:
-    """None if the smaller model has a covariance that the larger cannot give."""
+def covariance_map(small: Form, large: Form, absorbed: bool) -> CovarianceMap | None:
+    """None if the larger cannot give a covariance of the smaller, unless its residuals `absorbed` it."""
     my_scaling = _scaling(small)
     their_scaling = _scaling(large)
     mine = _owners(small, my_scaling, paired_submodels(small.model, large.model))
     theirs = _owners(large, their_scaling, list(range(len(large.responses))))
-    if not mine:
-        return CovarianceMap(np.zeros((their_scaling.size, 0)), my_scaling, their_scaling)
+    if not mine or absorbed:
+        return CovarianceMap(np.zeros((their_scaling.size, my_scaling.size)), my_scaling, their_scaling)
     if not theirs:
         return None
     my_basis = _basis(small.model)

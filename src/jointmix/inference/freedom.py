@@ -107,8 +107,6 @@ class FTest(NamedTuple):
     df_num: int
     df_den: float
     p_value: float
-    #: What the mean square was multiplied by, under robust errors or Kenward and Roger's method.
-    scale: float = 1.0
 
 
 def _denominator(estimates: Estimates, whitened: Array) -> float:
@@ -142,24 +140,19 @@ def values_and_left(estimates: Estimates, gradients: Array) -> tuple[float, floa
     return df, df * (1 - min(used, _MOST_SHORTFALL))
 
 
-def _hotelling(estimates: Estimates, gradients: Array) -> tuple[float, float]:
-    """For robust errors: what the mean square is multiplied by to make it F, and its degrees of freedom.
-
-    The covariance is taken as a Wishart matrix, whose variances vary as much as its own do on average.
-    """
-    count = len(gradients)
-    root = np.linalg.cholesky(gradients @ _reference(estimates) @ gradients.T)
-    own, moved = _changes(estimates, np.linalg.solve(root, gradients))
+def _hotelling(estimates: Estimates, whitened: Array) -> tuple[float, float]:
+    """A robust covariance is taken as a Wishart matrix whose variances vary as its own do on average."""
+    count = len(whitened)
+    own, moved = _changes(estimates, whitened)
     wishart_df = 2 / mean_spread(moved @ own.T)
     df = max(wishart_df - count + 1, min(wishart_df, 1.0))
     return df / (df + count - 1), df
 
 
-def _kenward_roger(estimates: Estimates, gradients: Array) -> tuple[float, float]:
-    """The same for their F test, which matches two moments and is exact wherever an exact test exists."""
-    count = len(gradients)
-    root = np.linalg.cholesky(gradients @ _reference(estimates) @ gradients.T)
-    own, moved = _changes(estimates, np.linalg.solve(root, gradients))
+def _kenward_roger(estimates: Estimates, whitened: Array) -> tuple[float, float]:
+    """Their F matches two moments, and is exact in a balanced analysis of variance or for Hotelling's T²."""
+    count = len(whitened)
+    own, moved = _changes(estimates, whitened)
     changes = moved @ own.T
     # The names are those of their paper.
     a1 = np.square(np.trace(changes, axis1=1, axis2=2)).sum()
@@ -180,7 +173,16 @@ def _kenward_roger(estimates: Estimates, gradients: Array) -> tuple[float, float
     if df > 0 and 0 < scale < np.inf:
         return float(scale), float(df)
     # So little is known of the variances that no F has those moments.
-    return 1.0, _denominator(estimates, np.linalg.solve(root, gradients))
+    return 1.0, _denominator(estimates, whitened)
+
+
+def scale_and_df(estimates: Estimates, gradients: Array) -> tuple[float, float]:
+    """What makes the mean square of these values an F statistic, and its degrees of freedom."""
+    root = np.linalg.cholesky(gradients @ _reference(estimates) @ gradients.T)
+    whitened = np.linalg.solve(root, gradients)
+    if estimates.expected_cov is None:
+        return 1.0, _denominator(estimates, whitened)
+    return (_kenward_roger if estimates.by_kenward_roger else _hotelling)(estimates, whitened)
 
 
 def f_test(estimates: Estimates, values: Array, gradients: Array) -> FTest:
@@ -193,13 +195,10 @@ def f_test(estimates: Estimates, values: Array, gradients: Array) -> FTest:
     whitening = (axes / np.sqrt(sizes)).T / errors
     count = len(values)
     whitened = whitening @ gradients
-    if estimates.expected_cov is None:
-        scale, df = 1.0, _denominator(estimates, whitened)
-    else:
-        scale, df = (_kenward_roger if estimates.by_kenward_roger else _hotelling)(estimates, gradients)
+    scale, df = scale_and_df(estimates, whitened)
     f_value = scale * float(np.square(whitening @ values).mean())
     if estimates.cov_shortfall is not None:
         shortfall = _variances(estimates.cov_shortfall, whitened).mean()
         df = float(_with_shortfall(np.array(df), shortfall, count))
     tail = special.chdtrc(count, count * f_value) if np.isinf(df) else special.fdtrc(count, df, f_value)
-    return FTest(f_value, count, df, float(tail), scale)
+    return FTest(f_value, count, df, float(tail))

@@ -80,7 +80,7 @@ def _by_expected_information(estimates: Estimates, solution: Solution, cov: Arra
 
 
 def _noise_changes(rows: Rows, natural: Array, steps: Array, columns: Array) -> Array:
-    """The residuals' part of D times the columns, for steps in the natural parameters: (rows, steps, columns)."""
+    """The residuals' part of D times the columns, for natural steps: (rows, steps, columns)."""
     if rows.series:
         series = rows.series[0]
         return series.at(natural).changed(columns, steps[:, series.parameters])

@@ -8,6 +8,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.inference.covariances import CovarianceMap, covariance_map, rank_of
 from jointmix.inference.forms import Form, paired, paired_submodels
+from jointmix.inference.nested_residuals import absorbs_effects, is_within, place_correlation, place_intercept
 from jointmix.likelihood.families.family import INFLATED
 from jointmix.likelihood.parameters import ONE, ZERO
 from jointmix.likelihood.scaling import triangle_of
@@ -157,7 +158,7 @@ def same_kind(smaller: Estimates, larger: Estimates) -> bool:
         and mine.signature == theirs.signature
         and (mine.zeros == theirs.zeros or (not mine.zeros and theirs.zeros == INFLATED))
         for mine, theirs in families
-    )
+    ) and all(is_within(one.residual, other.residual) for one, other in _submodel_pairs(small, large))
 
 
 def _has_random_trend(predictor: Predictor, clock: str) -> bool:
@@ -198,10 +199,13 @@ def embed(small: Form, large: Form) -> Embedding | None:
     mine = _linear_parts(small, large.model)
     theirs = _linear_parts(large, large.model)
     coefficients = _coefficient_map(small.model, large.model, mine, theirs)
-    if coefficients is None or (covariance := covariance_map(small, large)) is None:
+    absorbed = absorbs_effects(small.model, large.model)
+    if coefficients is None or (covariance := covariance_map(small, large, absorbed)) is None:
         return None
     n_limits = sum(
-        (one.family.name != other.family.name) + (one.family.zeros != other.family.zeros)
+        (one.family.name != other.family.name)
+        + (one.family.zeros != other.family.zeros)
+        + bool(other.residual and other.residual.correlation.continuous and not one.residual)
         for one, other in _submodel_pairs(small.model, large.model)
     )
     return Embedding(
@@ -223,6 +227,12 @@ def working_within(embedding: Embedding, smaller: Estimates, large: Model) -> Ar
     present = large.effects.indices != ZERO
     natural = embedding.coefficients @ smaller.natural
     natural[large.effects.indices[present]] = (scaling @ np.linalg.cholesky(cov))[present]
+    for one, other in _submodel_pairs(small, large):
+        if other.residual:
+            natural[other.residual.indices] = parameters.origin[other.residual.indices]
+        place_correlation(one, other, smaller.natural, natural)
+    if absorbs_effects(small, large):
+        place_intercept(small, large, smaller.natural, natural)
     moved = np.flatnonzero(parameters.matrix.any(axis=1))
     lengths = np.linalg.norm(parameters.matrix[moved], axis=1)
     gaps = (natural - parameters.origin)[moved]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array
-from jointmix.inference.freedom import FTest, f_test
+from jointmix.inference.freedom import FTest, f_test, scale_and_df
 from jointmix.models.estimates import Estimates
 
 # Li, Raghunathan and Rubin's first formula needs more between-imputation degrees of freedom than this.
@@ -49,15 +49,14 @@ def combine(values: Array, covs: Array, df: Array) -> Combined:
 
 def pooled_test(parts: Sequence[tuple[Estimates, Array, Array]]) -> FTest:
     """The D1 test, from each fit's values and their gradients. For one value it is the square of t."""
-    tests = [f_test(*part) for part in parts]
-    complete = np.mean([test.df_den for test in tests])
+    complete = np.mean([f_test(*part).df_den for part in parts])
     values = np.array([own for _, own, _ in parts])
     within = np.mean([gradients @ estimates.cov @ gradients.T for estimates, _, gradients in parts], axis=0)
     mean = values.mean(axis=0)
     count = values.shape[1]
     increase = np.trace(np.linalg.solve(within, _between(values))) / count
     f_value = float(mean @ np.linalg.solve(within, mean) / (count * (1 + increase)))
-    f_value *= float(np.mean([test.scale for test in tests]))
+    f_value *= float(np.mean([scale_and_df(estimates, gradients)[0] for estimates, _, gradients in parts]))
     freedom = count * (len(parts) - 1)
     with np.errstate(divide="ignore"):
         if count > 1 and freedom > _FEWEST_BETWEEN:

@@ -117,6 +117,12 @@ class Residual:
         """The correlations between these positions, along their last axis."""
         return self.correlation.cells(positions, natural[self.indices]).values
 
+    def is_possible(self, natural: Array) -> bool:
+        """For a series with every visit. The likelihood needs this only of the series that there are."""
+        if self.correlation.fades:
+            return True
+        return bool(np.linalg.eigvalsh(self.matrix(np.arange(float(len(self.visits))), natural))[0] > 0)
+
     @property
     def names(self) -> list[str]:
         """Of its parameters. Each is named after the first pair of visits that has it."""

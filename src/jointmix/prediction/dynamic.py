@@ -17,6 +17,7 @@ from jointmix.inference.delta import with_slopes
 from jointmix.inference.freedom import critical_value
 from jointmix.integration.ladder import check_count
 from jointmix.likelihood.posterior import row_clouds
+from jointmix.models.carry_over import CarryOver
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.spells import course_of
@@ -35,7 +36,7 @@ from jointmix.prediction.events import (
 from jointmix.prediction.histories import Histories, check_estimable, target_times
 from jointmix.prediction.means import expected, observed_values
 from jointmix.prediction.own import OwnEffects, Spread, intensity
-from jointmix.prediction.parts import Predictand, predictands
+from jointmix.prediction.parts import SMOOTH, Predictand, predictands
 
 _UNITS_AT_ONCE = 3_000
 _MOST_TIMES = 10_000
@@ -157,6 +158,11 @@ def _marker_columns(
     designs = [course.visit_designs(one.submodel, subject, times.ravel()) for one in wanted]
     visits = {marker.name: own for marker, own in zip(model.submodels, cohort.responses, strict=True)}
     trials = [_latest_trials(one.submodel, cohort, visits[one.submodel.name])[subject] for one in wanted]
+    carried = {
+        marker.name: CarryOver(marker, cohort, index, subject, times.ravel())
+        for index, marker in enumerate(model.submodels)
+        if marker.residual and wanted[0].part == MEAN
+    }
 
     def beliefs(natural: Array) -> Iterator[Belief]:
         clouds = list(block.clouds(natural, scheme, state))
@@ -164,6 +170,8 @@ def _marker_columns(
         for one, design, size in zip(wanted, designs, trials, strict=True):
             at = one.at_zero(natural, design, size)
             loadings = one.loadings(design, factor)
+            if carry_over := carried.get(one.submodel.name):
+                at, loadings = carry_over.applied(natural, factor, at, loadings)
             by_row = row_clouds(clouds, subject, loadings)
             yield Belief.of(one, at, expected(one.scale, at, len(loadings), by_row))
 
@@ -301,7 +309,7 @@ def patient_tables(
     )
     future = target_times(histories, None, np.linspace(0, reach, 31))
     past = np.linspace(first, landmark, 41)[None]
-    paths = marker_table(MEAN, estimates, histories, past, band, Pool(1))
+    paths = marker_table(SMOOTH, estimates, histories, past, band, Pool(1)).rename(columns={SMOOTH: MEAN})
     markers = {}
     for marker, records in zip(model.submodels, cohort.responses, strict=True):
         visits = pd.DataFrame({"time": records.time, "value": observed_values(marker, cohort, records)})

@@ -14,8 +14,10 @@ from jointmix.prediction.means import EXPONENTIAL, PROBABILITY, Scale, scale_of
 
 #: The mean of the responses that do not come from the model for zeros.
 CONDITIONAL = "conditional"
+#: The mean without what a marker's correlated residuals carry over from its visits: what the hazard sees.
+SMOOTH = "smooth"
 _OWN_SCALES = {DISPERSION: EXPONENTIAL, ZEROS: PROBABILITY}
-PARTS = (MEAN, *_OWN_SCALES, CONDITIONAL)
+PARTS = (MEAN, *_OWN_SCALES, CONDITIONAL, SMOOTH)
 
 
 class Predictand(NamedTuple):
@@ -43,7 +45,7 @@ class Predictand(NamedTuple):
             return [self.submodel.predictors[self.role]]
         if interval == "observation":
             return list(self.submodel.predictors.values())
-        return [one for one in self.submodel.shaping_mean if self.part == MEAN or one.role != ZEROS]
+        return [one for one in self.submodel.shaping_mean if self.part != CONDITIONAL or one.role != ZEROS]
 
     def at_zero(self, natural: Array, designs: RowDesigns, size: Array) -> Predictors:
         if self.role == MEAN:
@@ -61,14 +63,14 @@ class Predictand(NamedTuple):
 def predictands(submodels: Sequence[Submodel], part: str, interval: str | None) -> list[Predictand]:
     """That part of each submodel that has it."""
     check_choice("part", part, PARTS)
-    needed = ZEROS if part == CONDITIONAL else part
+    needed = {CONDITIONAL: ZEROS, SMOOTH: MEAN}.get(part, part)
     found = [Predictand(submodel, part) for submodel in submodels if needed in submodel.predictors]
     if not found and part == DISPERSION:
         families = " or ".join(dict.fromkeys(submodel.family.name for submodel in submodels))
         raise FormulaError(f"A {families} response has no dispersion to predict.")
     if not found:
         raise FormulaError(f"The model has no `zero_inflation` or `hurdle`, so it has no part {part!r}.")
-    if part != MEAN and interval == "observation":
+    if needed != MEAN and interval == "observation":
         raise FormulaError(
             f"Only a response has a next measurement. For the part {part!r}, `interval` is 'subject' or "
             "'parameters'."

@@ -45,7 +45,7 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
         Exhibit(
             f"{verdict}. The chance of any flag under a right model is nominally {FALSE_ALARM:.0%}, and "
             "up to 3% in simulations. With many subjects even a small fault is flagged.",
-            checks if checks.remedy.any() else checks.drop(columns="remedy"),
+            (checks if checks.remedy.any() else checks.drop(columns="remedy")).dropna(axis=1, how="all"),
         ),
         Exhibit(
             "Quantile residuals are standard normal if the model is right, whoever dropped out. "

@@ -10,6 +10,7 @@ from jointmix.data.columns import Column, take
 from jointmix.data.records import Records, sorted_rows
 from jointmix.errors import DataError, first_few
 from jointmix.likelihood.posterior import pick
+from jointmix.likelihood.series import Series
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Course, Spells
@@ -17,6 +18,7 @@ from jointmix.models.events.episodes import NO_EVENT, Outcomes, with_ends
 from jointmix.models.events.spells import course_of
 from jointmix.models.model import Model
 from jointmix.models.response import CODED, CODED_SIDE, CODED_SIZE
+from jointmix.models.serial import serial_of
 from jointmix.models.submodel import Submodel
 from jointmix.simulation.observing import censoring_times, last_visits, recorded
 
@@ -40,7 +42,14 @@ def _with_responses(
     """`effects` has each row's random effects."""
     whose = chunk.whose(records.subject)
     designs = submodel.designs(records.columns, len(records), whose)
-    values = submodel.family.sample(rng, submodel.given(natural, designs, size, effects)).astype(float)
+    at = submodel.given(natural, designs, size, effects)
+    if serial := serial_of(submodel, chunk, records):
+        noise = Series.of(serial).at(natural).colour(rng.standard_normal((len(records), 1)))[:, 0]
+        # The family is left no noise of its own to add.
+        at = at._replace(
+            main=at.main + noise * np.exp(at.auxiliary[0]), auxiliary=(np.full(len(noise), -np.inf),)
+        )
+    values = submodel.family.sample(rng, at).astype(float)
     sides = np.zeros(len(values))
     if censoring := submodel.spec.response.censoring:
         values, sides = censoring.applied(values, records.columns, submodel.states, whose)

@@ -21,11 +21,13 @@ from jointmix.models.freezing import freeze
 from jointmix.models.loading import Loaded, joint_tables, load
 from jointmix.models.model import Model
 from jointmix.models.quantities import name_of, to_scale
+from jointmix.models.residual import RESIDUAL
 from jointmix.models.spec import Spec
 from jointmix.models.submodel import SubmodelSpec
 from jointmix.simulation.undoing import status_columns
 
 _RISING = "The thresholds in `params` must rise from each category to the next."
+_IMPOSSIBLE = "The correlations in `params` are impossible together: they do not make a covariance matrix."
 
 
 def _categories(prefix: str, params: Mapping[str, float]) -> list[Any]:
@@ -114,9 +116,7 @@ def _triangular_root(cov: Array) -> Array:
     if not np.allclose(
         root @ root.T, cov, rtol=1e-6, atol=1e-6 * np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
     ):
-        raise FormulaError(
-            "The correlations in `params` are impossible together: they do not make a covariance matrix."
-        )
+        raise FormulaError(_IMPOSSIBLE)
     return root
 
 
@@ -138,7 +138,9 @@ def natural_from(model: Model, params: Mapping[str, float]) -> Array:
             raise FormulaError(f"`{name}` must be positive, not {values[name]:g}.")
         if one.scale == "one to two" and not 1 < values[name] < 2:
             raise FormulaError(f"`{name}` must lie between 1 and 2, not {values[name]:g}.")
-        if one.part == "dispersion":
+        if one.part == RESIDUAL and one.scale == "fisher" and not -1 < values[name] < 1:
+            raise FormulaError(f"`{name}` must lie between -1 and 1, not {values[name]:g}.")
+        if one.part in ("dispersion", RESIDUAL):
             natural[one.indices] = to_scale(np.array(values[name]), np.array(one.scale))[0]
         elif one.part != "random":
             natural[one.indices[0]] = values[name]
@@ -146,6 +148,8 @@ def natural_from(model: Model, params: Mapping[str, float]) -> Array:
         natural[indices] = baseline.from_reported(natural[indices])
     if any((np.diff(natural[one.thresholds]) <= 0).any() for one in model.submodels):
         raise FormulaError(_RISING)
+    if not all(one.residual.is_possible(natural) for one in model.submodels if one.residual):
+        raise FormulaError(_IMPOSSIBLE)
     effects = model.effects
     sds = np.array([values[f"sd({label})"] for label in effects.labels])
     upper = np.array(

@@ -11,10 +11,10 @@ from jointmix.models.residual import STRUCTURES, ResidualSpec
 _CALL = re.compile(r"\s*~?\s*(\w+)\s*\((.*\|.*)\)\s*", re.DOTALL)
 _IN_A_FORMULA = re.compile(rf"(?<![\w.`])({'|'.join(STRUCTURES)})\s*\((?:[^()]|\([^()]*\))*\|[^()]*\)")
 _OUR_WAYS = {
-    **dict.fromkeys(("un", "corSymm"), "Write `us(visit | id)`."),
-    **dict.fromkeys(("sp_exp", "ou", "exp", "corCAR1", "corExp"), "Write `car1(time | id)`."),
-    "corAR1": "Write `ar1(visit | id)`.",
-    "corCompSymm": "Write `cs(visit | id)`.",
+    **dict.fromkeys(("un", "corsymm"), "Write `us(visit | id)`."),
+    **dict.fromkeys(("sp_exp", "ou", "exp", "corcar1", "corexp"), "Write `car1(time | id)`."),
+    "corar1": "Write `ar1(visit | id)`.",
+    "corcompsymm": "Write `cs(visit | id)`.",
     **dict.fromkeys(("ad", "adh"), "Ante-dependence is not offered; `us` contains it."),
 }
 
