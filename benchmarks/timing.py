@@ -21,7 +21,7 @@ ONE_THREAD = dict.fromkeys(
 PATIENCE, MOST_REPEATS = 3.0, 300
 
 _R_TIMER = """
-suppressMessages({{library(survival); library({package})}})
+suppressWarnings(suppressMessages({{require(survival); library({package})}}))
 d <- read.csv("{path}", stringsAsFactors = TRUE)
 if ("id" %in% names(d)) s <- d[!duplicated(d$id), ]
 {setup}

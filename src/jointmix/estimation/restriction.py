@@ -50,7 +50,7 @@ def curvature_from_slopes(cov: Array, at_fixed_sd: Array) -> Array:
     Log σ scales the information, so it adds nothing to the curvature of its log.
     """
     relative = cov @ at_fixed_sd
-    return np.asarray(np.einsum("aij,bji->ab", relative, relative) / 2)
+    return np.asarray(np.tensordot(relative, relative, ([1, 2], [2, 1])) / 2)
 
 
 def curvature_from_scale(cov: Array, at_fixed_sd: Array, log_sd: int) -> Array:

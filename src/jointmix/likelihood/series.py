@@ -13,7 +13,7 @@ import pandas as pd
 
 from jointmix.arrays import Array, Indices, bounds_of, group_sums, run_starts
 from jointmix.likelihood.correlations import Cells, Correlation
-from jointmix.likelihood.kernels.patterns import add_series_products, multiply_series
+from jointmix.likelihood.kernels.patterns import add_pair_products, add_traces, multiply_series
 
 _CELLS_AT_ONCE = 2_000_000
 
@@ -80,12 +80,9 @@ class _Factor(NamedTuple):
     cells: Cells
     whitening: Array
 
-    def whitened(self, changes: Array) -> Array:
-        """G from D, which is (patterns, parameters, length, length)."""
-        n_patterns, _, length, _ = changes.shape
-        back = np.ascontiguousarray(self.whitening.transpose(0, 2, 1))
-        half = (changes.reshape(n_patterns, -1, length) @ back).reshape(changes.shape)
-        return np.asarray(half.swapaxes(2, 3).reshape(n_patterns, -1, length) @ back).reshape(changes.shape)
+    @property
+    def inverse(self) -> Array:
+        return np.asarray(self.whitening.transpose(0, 2, 1) @ self.whitening)
 
 
 def _whitening(correlations: Array) -> Array:
@@ -182,10 +179,9 @@ class SeriesAt:
         rows = [np.zeros(0, dtype=int)]
         slopes = [np.zeros((0, len(self.values)))]
         for factor in self._factors:
-            inverse = factor.whitening.transpose(0, 2, 1) @ factor.whitening
             rows.append(factor.batch.rows[:, 0])
             slopes.append(
-                self._by_parameter(factor, inverse * factor.cells.slopes / 2)[factor.batch.patterns]
+                self._by_parameter(factor, factor.inverse * factor.cells.slopes / 2)[factor.batch.patterns]
             )
         return np.concatenate(rows), np.concatenate(slopes)
 
@@ -205,11 +201,26 @@ class SeriesAt:
     def products(self, columns: Array, weights: Array) -> Array:
         """For each parameter, columnsᵀ G columns, with a weight for each row's series."""
         half = np.zeros((self._n_parameters, columns.shape[1], columns.shape[1]))
+        of_log_sd, of_correlation = np.split(half, [self._n_log_sd])
         unwhitened = self._unwhitened(columns)
-        for factor in self._factors:
-            batch = factor.batch
-            add_series_products(self._changes(factor), batch.patterns, batch.rows, weights, unwhitened, half)
+        for batch, cells, _ in self._factors:
+            add_pair_products(
+                cells.which, cells.slopes, batch.patterns, batch.rows, weights, unwhitened, of_correlation
+            )
+        correlated = self._times([factor.cells.values for factor in self._factors], unwhitened)
+        for product, covariate in zip(of_log_sd, self._covariates.T, strict=True):
+            rows = np.flatnonzero(covariate)
+            product[:] = (unwhitened[rows].T * (covariate * weights)[rows]) @ correlated[rows]
         return np.asarray(half + half.transpose(0, 2, 1))
+
+    def _traces(self, factor: _Factor, matrices: Array) -> Array:
+        """(matrices, parameters): the trace of each times D, summed over the patterns."""
+        which, values, slopes, _ = factor.cells
+        of_correlation = np.zeros((matrices.shape[1], len(self.values)))
+        add_traces(which, slopes, matrices, of_correlation)
+        by_row = np.einsum("pjk,pbjk->bpj", values, matrices) + np.einsum("pkj,pbkj->bpj", values, matrices)
+        of_log_sd = by_row.reshape(len(by_row), -1) @ self._covariates[factor.batch.examples.ravel()]
+        return np.hstack([of_log_sd, of_correlation])
 
     def curvature(self, left: Array, right: Array, share: float, less: Array | None = None) -> Array:
         """For each pair of parameters, the trace of (share G_a G_b - G_ab) N, summed over series.
@@ -225,21 +236,17 @@ class SeriesAt:
             if less is not None:
                 counts = group_sums(less[batch.rows[:, 0]], batch.patterns, len(moments))
                 moments -= counts[:, None, None] * np.eye(moments.shape[1])
-            changes = self._changes(factor)
-            whitened = factor.whitened(changes)
-            weighted = (whitened.reshape(len(moments), -1, moments.shape[1]) @ moments).reshape(changes.shape)
-            found += share * _paired(whitened, weighted)
-
             unwhitened = whitening.transpose(0, 2, 1) @ moments @ whitening
-            across = _paired(changes, unwhitened[:, None] * self._pair_covariates(factor))
-            found[:, :n_log_sd] -= across
-            found[:n_log_sd, n_log_sd:] -= across[n_log_sd:].T
+            changes = self._changes(factor)
+            stacked = len(changes), -1, changes.shape[-1]
+            half = (changes.reshape(stacked) @ (share * unwhitened)).reshape(changes.shape)
+            products = (half.swapaxes(2, 3).reshape(stacked) @ factor.inverse).reshape(changes.shape)
+            found += self._traces(factor, products)
+
+            across = self._traces(factor, unwhitened[:, None] * self._pair_covariates(factor))
+            found[:n_log_sd] -= across
+            found[n_log_sd:, :n_log_sd] -= across[:, n_log_sd:].T
             found[n_log_sd:, n_log_sd:] -= np.diag(
                 self._by_parameter(factor, unwhitened * cells.bends).sum(axis=0)
             )
         return np.asarray((found + found.T) / 2)
-
-
-def _paired(one: Array, other: Array) -> Array:
-    """The sums over patterns and cells of the products of each two parameters' matrices."""
-    return np.tensordot(one, other, ([0, 2, 3], [0, 2, 3]))

@@ -53,6 +53,16 @@ def most_rows(spans: Array, n_gaussian: int) -> tuple[int, int]:
     return int(gaussian.max(initial=1)), int(other.max(initial=1))
 
 
+def _add_fixed_curvature(layout: Layout, weights: Array, hessian: Array) -> None:
+    """What `add_gaussian_curvature` does, for one set with no effects, whose units can share one product."""
+    first, end = layout.spans[:, 0].T
+    unit, place = expand(end - first)
+    columns = layout.design[:, first[unit] + place][layout.elements["column"]]
+    hessian[:, : len(hessian)] -= (1 + layout.elements["predictor"][:, None]) * (
+        (columns * weights[unit]) @ columns.T
+    )
+
+
 class Units:
     """Integrals at given coefficients, of which the first `rank` directions need nodes."""
 
@@ -271,7 +281,9 @@ class Units:
             scratch = np.zeros((n_moments,) * 2), np.zeros((1 + n_effects, 4, padded(len(layout.elements))))
             inputs = (layout.elements, placement.frames, sums.gaussian_pulls, sums.moments, self.rank)
             add_hidden_directions(*inputs, sums.weights, sums.scores, sums.hessian, *scratch)
-        if layout.n_gaussian and len(sums.hessian):
+        if layout.n_gaussian and len(sums.hessian) and n_effects == 1 and len(layout.sets) == 1:
+            _add_fixed_curvature(layout, sums.weights, sums.hessian)
+        elif layout.n_gaussian and len(sums.hessian):
             gram = np.empty((len(layout.design),) * 2)
             add_gaussian_curvature(layout, sums.moments, sums.weights, sums.hessian, gram)
         return sums.moments

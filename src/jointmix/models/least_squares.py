@@ -13,7 +13,7 @@ from jointmix.likelihood.families.family import HURDLE
 from jointmix.likelihood.parameters import Group
 from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.predictor import MEAN, ZEROS, Designs, Predictor
+from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs, Predictor
 from jointmix.models.serial import SerialStart, serial_start
 from jointmix.models.submodel import Submodel
 
@@ -22,6 +22,8 @@ _NOISE_SHARE = 0.6
 _ZERO_START = -1.0
 # A residual below this share of the response is rounding.
 _EXACT = 1e-11
+# The fixed terms may leave a rare visit no residual at all.
+_LEAST_SD_RATIO = 0.1
 
 
 class _Triangles(NamedTuple):
@@ -92,6 +94,15 @@ class Start(NamedTuple):
         """How far each auxiliary predictor must move from here, for noise with this SD in `unit`s."""
         here = _levels(self.submodel, _NOISE_SHARE * self.residual_sd, self.centre)
         return np.asarray(_levels(self.submodel, sd * self.unit, self.centre) - here)
+
+    def with_no_effects(self) -> Array:
+        """Its working parameters but the correlation's, where correlated residuals are all that is left."""
+        assert self.serial is not None
+        working = self.working_for(np.zeros(self.fixed.forward.shape[1]), self.residual_sd / self.unit)
+        designs = self.serial.visit_designs @ self.predictors[DISPERSION].group.matrix
+        ratios = np.maximum(self.serial.visit_sds / self.residual_sd, _LEAST_SD_RATIO)
+        working[len(working) - designs.shape[1] :] += np.linalg.lstsq(designs, np.log(ratios))[0]
+        return working
 
     def working_for(self, coefficients: Array, sd: float) -> Array:
         """Its working parameters, from a fit of the scaled design to what least squares left, in `unit`s."""

@@ -11,7 +11,7 @@ from jointmix.errors import DataError, first_few
 from jointmix.likelihood.parameters import Group
 from jointmix.likelihood.series import Serial
 from jointmix.models.chunks import Chunk, Study, group_key
-from jointmix.models.predictor import MEAN
+from jointmix.models.predictor import DISPERSION, MEAN
 from jointmix.models.residual import Residual
 from jointmix.models.submodel import Submodel
 
@@ -64,13 +64,29 @@ class _Pairs(NamedTuple):
     log_distances: Array
 
 
-def _pairs(submodel: Submodel, index: int, coefficients: Array, chunk: Chunk) -> _Pairs:
+class _Visits(NamedTuple):
+    """If each visit has an SD, sums over its rows: their number, squares, and the log SD's columns."""
+
+    counts: Array
+    squares: Array
+    design: Array
+
+
+def _sums(submodel: Submodel, index: int, coefficients: Array, chunk: Chunk) -> tuple[_Pairs, _Visits]:
+    residual = submodel.residual
     serial = serial_of(submodel, chunk, chunk.responses[index])
+    assert residual is not None
     assert serial is not None
     values, size, designs = submodel.observe(chunk, index)
     residuals = (
         submodel.family.linearise(values, size) - designs[MEAN].offset - designs[MEAN].fixed @ coefficients
     )
+    at_visit = serial.positions == np.arange(len(residual.visits) * residual.spec.heterogeneous)[:, None]
+    visits = _Visits(at_visit.sum(axis=1), at_visit @ residuals**2, at_visit @ designs[DISPERSION].fixed)
+    return _pairs(serial, residuals), visits
+
+
+def _pairs(serial: Serial, residuals: Array) -> _Pairs:
     sums = np.zeros((5, len(serial.parameters)))
     for rows in serial.by_length():
         length = rows.shape[1]
@@ -114,6 +130,9 @@ class SerialStart(NamedTuple):
     group: Group
     #: Those for weak correlations, as when random effects explain most of them.
     weak: Array
+    #: For each visit that has an SD of its own: the mean of the log SD's columns, and that SD.
+    visit_designs: Array
+    visit_sds: Array
 
 
 def _parameters(residual: Residual, correlations: Array, distances: Array) -> Array:
@@ -134,11 +153,17 @@ def _parameters(residual: Residual, correlations: Array, distances: Array) -> Ar
 def serial_start(submodel: Submodel, index: int, coefficients: Array, study: Study) -> SerialStart:
     residual = submodel.residual
     assert residual is not None
-    pairs = _Pairs(*added(study.run(_pairs, submodel, index, coefficients)))
+    by_pair, by_visit = zip(*study.run(_sums, submodel, index, coefficients), strict=True)
+    pairs = _Pairs(*added(by_pair))
+    visits = _Visits(*added(by_visit))
     _check_seen(residual, pairs.counts)
     sizes = np.sqrt(pairs.squares.prod(axis=0)) + np.finfo(float).tiny
     correlations = np.clip(pairs.products / sizes, -_MOST_CORRELATION, _MOST_CORRELATION)
     distances = np.exp(pairs.log_distances / pairs.counts)
     strong = _parameters(residual, correlations, distances)
     weak = _parameters(residual, correlations / 3, distances)
-    return SerialStart(Group(residual.indices, strong, np.eye(len(strong))), weak - strong)
+    counts = np.maximum(visits.counts, 1)
+    group = Group(residual.indices, strong, np.eye(len(strong)))
+    return SerialStart(
+        group, weak - strong, visits.design / counts[:, None], np.sqrt(visits.squares / counts)
+    )

@@ -178,7 +178,7 @@ def _with_serial_starts(model: Model, starts: Sequence[Start], points: list[Arra
         first, end = _first_working(starts, index), _first_working(starts, index + 1)
         if start.serial is None:
             continue
-        own = start.working_for(np.zeros(start.fixed.forward.shape[1]), start.residual_sd / start.unit)
+        own = start.with_no_effects()
         without_effects[first : first + len(own)] = own
         if not start.submodel.n_effects:
             return [without_effects]

@@ -25,21 +25,36 @@ def multiply_series(matrices: Array, patterns: Indices, rows: Indices, columns: 
 
 
 @kernel
-def add_series_products(
-    matrices: Array, patterns: Indices, rows: Indices, weights: Array, columns: Array, out: Array
+def add_pair_products(
+    which: Indices,
+    slopes: Array,
+    patterns: Indices,
+    rows: Indices,
+    weights: Array,
+    columns: Array,
+    out: Array,
 ) -> None:
-    """Half of the weighted sum over series of columnsᵀ matrix columns: add its transpose for the whole."""
-    length = rows.shape[1]
+    """For each pair of rows in a series, their columns' weighted product goes to the parameter `which`."""
     for series in range(len(rows)):
-        own = matrices[patterns[series]]
-        for parameter in range(len(own)):
+        pattern = patterns[series]
+        for j in range(rows.shape[1]):
+            left = columns[rows[series, j]]
+            for k in range(j):
+                right = columns[rows[series, k]]
+                weight = weights[rows[series, j]] * slopes[pattern, j, k]
+                for a in range(len(left)):
+                    to, scaled = out[which[pattern, j, k], a], weight * left[a]
+                    for b in range(len(right)):
+                        to[b] += scaled * right[b]
+
+
+@kernel
+def add_traces(which: Indices, slopes: Array, matrices: Array, out: Array) -> None:
+    """out[b, a] gains the trace of each pattern's `b`th matrix times its slopes in the parameter `a`."""
+    length = which.shape[1]
+    for pattern in range(len(which)):
+        for b in range(matrices.shape[1]):
             for j in range(length):
-                left = columns[rows[series, j]]
-                for k in range(j + 1):
-                    if own[parameter, j, k] != 0.0:
-                        right = columns[rows[series, k]]
-                        weight = weights[rows[series, j]] * own[parameter, j, k] * (0.5 if j == k else 1.0)
-                        for a in range(len(left)):
-                            to, scaled = out[parameter, a], weight * left[a]
-                            for b in range(len(right)):
-                                to[b] += scaled * right[b]
+                for k in range(j):
+                    both = matrices[pattern, b, j, k] + matrices[pattern, b, k, j]
+                    out[b, which[pattern, j, k]] += slopes[pattern, j, k] * both
