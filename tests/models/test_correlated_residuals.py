@@ -149,6 +149,7 @@ def test_structures_are_compared_only_if_they_are_nested():
         "not nested"
         in jm.compare(fits["cs"], jm.glmm(FORMULA, table, residual="ar1h(visit | id)")).note.iloc[1]
     )
+    assert jm.compare(jm.glmm(FORMULA + " + (visit | id)", table), fits["us"]).df.iloc[1] == 6
     assert "not nested" in jm.compare(fits["ar1"], jm.glmm(FORMULA + " + (time | id)", table)).note.iloc[1]
 
 
@@ -194,3 +195,59 @@ def test_a_mistake_gets_its_cause_and_remedy(change, arguments, message):
     table = change(trial()) if change else trial()
     with pytest.raises((jm.DataError, jm.FormulaError), match=message):
         jm.glmm(**{"formula": "y ~ arm", "data": table, "residual": "us(visit | id)"} | arguments)
+
+
+def test_the_visits_order_is_not_that_of_a_reference_level():
+    table = trial(60)
+    wanted = jm.glmm(FORMULA, table, residual="ar1(visit | id)").llf
+    weeks = pd.Categorical(
+        table.visit.map(lambda visit: f"Week {4 * visit}"), ["Week 12", "Week 0", "Week 4", "Week 8"]
+    )
+    assert jm.glmm(FORMULA, table.assign(visit=weeks), residual="ar1(visit | id)").llf == pytest.approx(
+        wanted
+    )
+    assert jm.glmm(FORMULA, table, residual="ar1(relevel(factor(visit), ref=2) | id)").llf == pytest.approx(
+        wanted
+    )
+
+
+@pytest.mark.parametrize("structure", ["ar1", "ar1h"])
+def test_a_listed_visit_that_nobody_has_counts_in_the_lags(structure):
+    table = trial(60).query("visit != 2")
+    fit = jm.glmm(FORMULA, table, residual=f"{structure}(C(visit, levels=[0, 1, 2, 3]) | id)")
+    assert fit.llf == pytest.approx(
+        dense_llf(dense_covariance(structure, fit.params, table), design_of(table), table.y, True)[0]
+    )
+    assert list(fit.residual_covariance().index) == [0, 1, 3]
+
+
+def test_each_arm_and_visit_may_have_an_sd():
+    table = trial(60)
+    options = {"residual": "us(visit | id)", "dispersion": "~ arm * visit"}
+    labelled = jm.glmm(FORMULA, table.assign(visit="v" + table.visit.astype(str)), **options)
+    assert labelled.llf == pytest.approx(
+        jm.glmm(FORMULA, table, **options | {"dispersion": "~ arm * C(visit)"}).llf
+    )
+    with pytest.raises(jm.FormulaError, match=r"write `C\(visit\)`"):
+        jm.glmm(FORMULA, table, **options)
+
+
+def test_visits_with_no_schedule_or_no_variance_are_refused():
+    table = trial(seen=1.0)
+    with pytest.raises(jm.DataError, match=r"skips most of them.*`car1`"):
+        jm.glmm(FORMULA, table, residual="ar1(time | id)")
+    change = table.y - table.id.map(table[table.visit == 0].set_index("id").y)
+    with pytest.raises(jm.DataError, match="exactly where `visit` is 0"):
+        jm.glmm("y ~ C(visit)", table.assign(y=change), residual="us(visit | id)")
+
+
+@pytest.mark.parametrize("n", [30, 32, 200])
+def test_robust_degrees_of_freedom_count_the_clusters_of_both_arms(n):
+    fit = jm.glmm("y ~ arm", trial(n, seen=1.0), residual="cs(visit | id)", cluster="id")
+    assert fit.tidy().df[1] == pytest.approx(n - 2, rel=0.05)
+
+
+def test_levels_may_be_listed_as_in_r():
+    table = trial().assign(label=lambda rows: rows.visit.map(dict(enumerate("bdac"))))
+    fit = jm.glmm(FORMULA, table, residual="ar1(factor(label, c('b', 'd', 'a', 'c')) | id)")
+    assert fit.llf == pytest.approx(jm.glmm(FORMULA, table, residual="ar1(visit | id)").llf)

@@ -60,10 +60,15 @@ def _cause(model: Model, natural: Array, study: Study, converged: bool) -> str:
         label = submodel.spec.response.label
         log_variances = np.concatenate(study.run(_log_variances, model, index, natural))
         if count := int((log_variances < log_variances.max() + least).sum()):
+            argument, level = (
+                ("dispersion", "level of a dispersion term")
+                if submodel.spec.stated_dispersion
+                else ("residual", "visit")
+            )
             return (
-                f"The model reproduces `{label}` exactly in {count:,} of its rows, and `dispersion` lets "
-                "their noise shrink to nothing, so the likelihood has no maximum. Look for a level of a "
-                "dispersion term that has very few rows, or tied values, and merge it with another."
+                f"The model reproduces `{label}` exactly in {count:,} of its rows, and `{argument}` lets "
+                f"their noise shrink to nothing, so the likelihood has no maximum. Look for a {level} that "
+                "has very few rows, or tied values, and leave it out or merge it with another."
             )
         if converged:
             continue

@@ -170,7 +170,7 @@ def _kenward_roger(estimates: Estimates, whitened: Array) -> tuple[float, float]
         rho = (inverse_mean / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (count * (1 - c3 * b))
         df = 4 + (count + 2) / (count * rho - 1)
         scale = df * inverse_mean / (df - 2)
-    if df > 0 and 0 < scale < np.inf:
+    if inverse_mean > 0 and 2 < df < np.inf:
         return float(scale), float(df)
     # So little is known of the variances that no F has those moments.
     return 1.0, _denominator(estimates, whitened)

@@ -15,6 +15,8 @@ from jointmix.inference.whitening import symmetric_power
 #: How many of the most influential clusters are treated in full.
 LEADING = 30
 _MOST_CHANGES, _MANY_PARAMETERS = 40, 60
+_PARAMETERS_WITH_MANY = 20
+_MOST_SHARE = 0.2
 _NUDGE = 0.01
 # A cluster with this leverage determines a parameter alone, and its score there is zero.
 _ALONE = 1 - 1e-5
@@ -44,11 +46,15 @@ def mean_spread(changes: Array) -> float:
     return float(squares / (size * (size + 2)))
 
 
-def _components(changes: Array) -> tuple[Array, Array]:
-    """Orthogonal matrices whose quadratic forms have the same sum of squares; and their squared norms."""
+def _components(changes: Array) -> tuple[Array, Array, Array]:
+    """Orthogonal matrices whose quadratic forms have the same sum of squares.
+
+    With them come their squared norms, and the largest share that any one of the changes has in each.
+    """
     flat = changes.reshape(len(changes), -1)
-    _, norms, axes = np.linalg.svd(flat, full_matrices=False)
-    return (norms[:, None] * axes).reshape(-1, *changes.shape[1:]), np.square(norms)
+    mixtures, norms, axes = np.linalg.svd(flat, full_matrices=False)
+    parts = (norms[:, None] * axes).reshape(-1, *changes.shape[1:])
+    return parts, np.square(norms), np.square(mixtures).max(axis=0)
 
 
 def _pooled(changes: Array) -> Array:
@@ -62,15 +68,17 @@ def _pooled(changes: Array) -> Array:
 
 
 def _compressed(changes: Array, n_clusters: int) -> Array:
-    """Few enough to save. What is left out is spread evenly over all directions.
-
-    With many clusters, which may be subjects, one matrix is enough, and it shows none of them alone.
-    """
-    if n_clusters > LEADING or changes.shape[1] > _MANY_PARAMETERS:
+    """Few enough to save. Many clusters may be subjects, so then no matrix that is kept shows one alone."""
+    many = n_clusters > LEADING
+    if changes.shape[1] > (_PARAMETERS_WITH_MANY if many else _MANY_PARAMETERS):
         return _pooled(changes)[None]
-    (parts, squares) = _components(changes)
-    identity = np.eye(changes.shape[1])
+    parts, squares, largest_shares = _components(changes)
     kept = squares > max(squares[_MOST_CHANGES:].max(initial=0) * (1 + _TIED), _ROUNDING * squares[0])
+    if many:
+        kept &= largest_shares < _MOST_SHARE
+        return np.concatenate([parts[kept], _pooled(parts[~kept])[None]]) if not kept.all() else parts
+    # What is left out is spread evenly over all directions.
+    identity = np.eye(changes.shape[1])
     return np.concatenate([parts[kept], np.sqrt(mean_spread(parts[~kept])) * identity[None]])
 
 

@@ -31,24 +31,26 @@ def is_within(small: Residual | None, large: Residual | None) -> bool:
 
 
 def absorbs_effects(small: Model, large: Model) -> bool:
-    """Whether the smaller model has only a random intercept, which the larger's residuals can stand for."""
+    """Whether the larger model's residuals can stand for all of the smaller's random effects."""
     submodel = small.submodels[0]
     residual = large.submodels[0].residual
-    if residual is None or large.levels or submodel.residual or small.effects.names != ["Intercept"]:
+    if residual is None or large.levels or not submodel.spec.plain_noise or len(small.levels) != 1:
         return False
     correlation = residual.correlation
-    return (
-        "cs" in (correlation.name, *correlation.contains)
-        and set(small.levels[0].columns) == set(residual.spec.group)
-        and submodel.spec.plain_noise
-    )
+    if set(small.levels[0].columns) != set(residual.spec.group):
+        return False
+    slopes = [one for term in submodel.spec.formula.random for product in term.terms for one in product]
+    if not slopes:
+        return "cs" in (correlation.name, *correlation.contains)
+    by_visit = all(one.variables.keys() <= residual.spec.position.variables.keys() for one in slopes)
+    return by_visit and correlation.name == "us"
 
 
 def place_intercept(small: Model, large: Model, given: Array, natural: Array) -> None:
-    """Give the larger's `natural` parameters the correlation that the smaller's `given` ones make."""
+    """Give the larger's `natural` parameters the correlation that the smaller's first effect makes."""
     residual = large.submodels[0].residual
     assert residual is not None
-    between = float(np.square(small.effects.factor(given)).sum())
+    between = float(np.square(small.effects.factor(given)[0]).sum())
     within = np.exp(2 * given[small.submodels[0].predictors[DISPERSION].coefficients[0]])
     natural[residual.indices] = np.arctanh(between / (between + within))
 

@@ -78,7 +78,8 @@ def _by_subject(table: Table, name: str, column: Column, subject: Labels, rows: 
         raise DataError(
             f"`{name}` must have one value for each outermost group, but varies in "
             f"{first_few(subject.levels[subject.codes[differing]])} (see {table.rows(rows[differing])}). "
-            "For a proportion out of a number of trials, write `cbind(successes, failures)`."
+            "Weights and clusters belong to whole groups. For the trials of a proportion, write "
+            '`cbind(successes, failures)`; for a row\'s precision, `dispersion="~ offset(-log(w) / 2)"`.'
         )
     return values
 

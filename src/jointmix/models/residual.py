@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from jointmix.arrays import Array, Indices
-from jointmix.data.columns import Columns, Labels, as_labels, decoded
-from jointmix.errors import DataError, first_few
+from jointmix.data.columns import Columns, Labels, as_labels
+from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.design import Sample, Whose, evaluate_numbers
 from jointmix.formula.expression import Expression
 from jointmix.formula.functions import LEARNED, FactorState
+from jointmix.formula.parse import Formula
 from jointmix.likelihood.correlations import CORRELATIONS, Correlation
 from jointmix.likelihood.parameters import Slots
 from jointmix.models.quantities import Quantity, exponential
@@ -27,6 +28,16 @@ STRUCTURES = {
 }
 _NUMBERED = re.compile(r"(\D*?)(\d+(?:\.\d+)?)(\D*)")
 _MOST_FREE_VISITS = 30
+
+
+def _numbers_in(levels: list[Any]) -> list[Any]:
+    """Their values, codes, or the numbers in labels such as Week 2 and Week 10; none if they have none."""
+    values = [getattr(level, "code", level) for level in levels]
+    if not any(isinstance(value, str) for value in values):
+        return values
+    parts = [match.groups() for value in values if (match := _NUMBERED.fullmatch(str(value)))]
+    alike = len(parts) == len(values) and len({(before, after) for before, _, after in parts}) == 1
+    return [float(number) for _, number, _ in parts] if alike else []
 
 
 @dataclass(frozen=True)
@@ -58,39 +69,50 @@ class ResidualSpec:
         if self.correlation.continuous:
             return
         values = self.position.evaluate({key: sample[key] for key in self.position.variables}, states)
-        levels = self._in_order(as_labels(values).compact(), isinstance(decoded(values), Labels))
+        labels = as_labels(values)
+        seen = labels.compact().levels.tolist()
+        levels = self._in_order(labels, seen)
         many = self.heterogeneous or self.correlation.n_parameters(min(len(levels), 3)) > 1
         if len(levels) < 2 or (many and len(levels) > _MOST_FREE_VISITS):
             raise DataError(
                 f"`{self.text}` needs from 2 to {_MOST_FREE_VISITS} visits, but `{self.position.label}` has "
                 f"{len(levels):,}. If it holds each subject's own times, use `car1`, or the planned visit."
             )
-        states[RESIDUAL] = {"levels": levels}
+        states[RESIDUAL] = {"levels": levels, "unseen": [level for level in levels if level not in seen]}
 
-    def _in_order(self, labels: Labels, text: bool) -> list[Any]:
-        """Sorted as text, Week 10 would come before Week 2."""
-        levels: list[Any] = labels.levels.tolist()
-        stated = (
-            labels.order == "ordered"
-            or "levels" in dict(self.position.keywords)
-            or self.position.arguments[1:]
-        )
-        if not text or stated or not all(isinstance(level, str) for level in levels):
-            return levels
-        if levels != sorted(levels):
-            return levels
-        parts = [match.groups() for level in levels if (match := _NUMBERED.fullmatch(level))]
-        if len(parts) == len(levels) and len({(before, after) for before, _, after in parts}) == 1:
-            return [
-                level for _, level in sorted(zip((float(part[1]) for part in parts), levels, strict=True))
-            ]
-        if self.correlation.needs_order:
+    def check_sd_by_visit(self, dispersion: Formula | None, states: dict[str, FactorState]) -> None:
+        """A bare column of visits stays in a formula that crosses it with something, and may be numbers."""
+        factors = dispersion.factors() if dispersion else ()
+        own = [one for one in factors if one.variables.keys() == self.position.variables.keys()]
+        if self.heterogeneous and not any("levels" in states.get(one.label, {}) for one in own):
+            written = self.position.written
+            raise FormulaError(
+                f"`{self.text}` gives each visit an SD, so write `C({written})` in `dispersion`."
+            )
+
+    def _planned(self, labels: Labels) -> list[Any]:
+        """The visits in the order that the user has stated, if any."""
+        if self.position.operation == "C" and (listed := dict(self.position.keywords).get("levels")):
+            by_code = {getattr(level, "code", level): level for level in labels.levels.tolist()}
+            return [by_code.get(level, level) for level in listed.evaluate({}, {})]
+        return list(labels.levels.tolist()) if labels.order == "ordered" else []
+
+    def _in_order(self, labels: Labels, seen: list[Any]) -> list[Any]:
+        if planned := self._planned(labels):
+            # A planned visit that nobody has still lies between the others.
+            places = sorted(map(planned.index, seen))
+            kept = range(places[0], places[-1] + 1) if self.correlation.needs_order else places
+            return [planned[place] for place in kept]
+        # The order of a factor's levels may only have chosen its reference, so their numbers come first.
+        if numbers := _numbers_in(seen):
+            return [seen[place] for place in np.argsort(numbers, kind="stable")]
+        if self.correlation.needs_order and seen == sorted(seen, key=str):
             raise DataError(
                 f"`{self.text}` depends on the order of the visits, which their labels do not show. Store "
                 f"`{self.position.label}` as an ordered categorical or as numbers, or write "
-                f"`C({first_few(self.position.variables, 1)}, levels={levels!r})` with them in order."
+                f"`C({first_few(self.position.variables, 1)}, levels={seen!r})` with them in order."
             )
-        return levels
+        return seen
 
 
 class Residual:
@@ -100,6 +122,7 @@ class Residual:
         self._states = states
         #: In order; none if positions are times.
         self.visits: list[Any] = list(states.get(RESIDUAL, {}).get("levels", []))
+        self.unseen: list[Any] = list(states.get(RESIDUAL, {}).get("unseen", []))
         #: The places of its parameters among the natural ones.
         self.indices: Indices = slots.take(self.correlation.n_parameters(len(self.visits)))
 

@@ -16,9 +16,12 @@ from jointmix.models.residual import Residual
 from jointmix.models.submodel import Submodel
 
 _LONGEST_SERIES = 500
+# With more visits than this, and this lag between a typical series' rows, there is no shared schedule.
+_MANY_VISITS, _FAR_APART = 30, 2.0
 # A start keeps this share of each row's variance to itself, so that it is well inside the possible ones.
 _LEAST_EIGENVALUE = 0.02
 _MOST_CORRELATION = 0.995
+_NO_RESIDUAL = 1e-20
 
 
 def serial_of(submodel: Submodel, chunk: Chunk, records: Records) -> Serial | None:
@@ -124,6 +127,27 @@ def _check_seen(residual: Residual, counts: Array) -> None:
         )
 
 
+def _check_varied(submodel: Submodel, residual: Residual, visits: _Visits) -> None:
+    flat = np.flatnonzero((visits.squares <= _NO_RESIDUAL * visits.squares.sum()) & (visits.counts > 1))
+    if len(flat):
+        spec = residual.spec
+        raise DataError(
+            f"The fixed terms reproduce `{submodel.spec.label}` exactly where `{spec.position.label}` is "
+            f"{first_few(residual.visits[place] for place in flat)}, as they do a change from baseline at "
+            f"the baseline. `{spec.text}` would give that visit no variance. Leave out its rows."
+        )
+
+
+def _check_scheduled(residual: Residual, distances: Array) -> None:
+    spec = residual.spec
+    if spec.correlation.fades and len(residual.visits) > _MANY_VISITS and distances[0] > _FAR_APART:
+        raise DataError(
+            f"`{spec.position.label}` has {len(residual.visits):,} values, and each `{spec.factor}` skips "
+            f"most of them, so the lags of `{spec.text}` would count other subjects' times. Use `car1`, or "
+            "the planned visit."
+        )
+
+
 class SerialStart(NamedTuple):
     """The working parameters are zero for the correlations that least squares leaves."""
 
@@ -157,9 +181,11 @@ def serial_start(submodel: Submodel, index: int, coefficients: Array, study: Stu
     pairs = _Pairs(*added(by_pair))
     visits = _Visits(*added(by_visit))
     _check_seen(residual, pairs.counts)
+    _check_varied(submodel, residual, visits)
     sizes = np.sqrt(pairs.squares.prod(axis=0)) + np.finfo(float).tiny
     correlations = np.clip(pairs.products / sizes, -_MOST_CORRELATION, _MOST_CORRELATION)
     distances = np.exp(pairs.log_distances / pairs.counts)
+    _check_scheduled(residual, distances)
     strong = _parameters(residual, correlations, distances)
     weak = _parameters(residual, correlations / 3, distances)
     counts = np.maximum(visits.counts, 1)

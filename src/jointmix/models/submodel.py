@@ -138,6 +138,7 @@ class SubmodelSpec:
         learn(self.factors, sample, states)
         if self.residual:
             self.residual.learn(sample, states)
+            self.residual.check_sd_by_visit(self.dispersion, states)
         return states
 
 

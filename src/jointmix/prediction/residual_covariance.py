@@ -33,7 +33,8 @@ def _rows(submodel: Submodel, at: Mapping[str, Any], needed: set[str]) -> Table:
     plain = position.operation == "column" or (
         position.operation == "C" and position.arguments[0].operation == "column"
     )
-    defaults = {next(iter(position.variables)): residual.visits} if plain and residual.visits else {}
+    seen = [visit for visit in residual.visits if visit not in residual.unseen]
+    defaults = {next(iter(position.variables)): seen} if plain and seen else {}
     columns = defaults | dict(at)
     if absent := sorted(needed - columns.keys()):
         raise FormulaError(

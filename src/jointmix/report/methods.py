@@ -43,7 +43,7 @@ def _submodel(submodel: Submodel, sides: list[int]) -> str:
         which = "an extra zero" if family.zeros == INFLATED else "a zero"
         sentences.append(f"The log odds of {which} had {_listed(_terms(submodel.predictors[ZEROS]))}.")
     if residual := submodel.residual:
-        smooth = "; the hazard depended on the trajectory without them" * submodel.spec.named
+        smooth = "; they were no part of its trajectory" * submodel.spec.named
         sentences.append(
             f"Within each {residual.spec.factor}, its residuals had {wording.residual(residual)}{smooth}."
         )

@@ -65,7 +65,7 @@ def residual(own: Residual) -> str:
         return f"{own.correlation.words} with the gap in {spec.position.label}"
     visits = (" < " if own.correlation.needs_order else ", ").join(map(str, own.visits))
     if len(own.visits) > _MOST_LISTED:
-        visits = f"{own.visits[0]} to {own.visits[-1]}"
+        visits = f"{len(own.visits):,} of them, from {own.visits[0]} to {own.visits[-1]}"
     spacing = ", taken as equally spaced" * own.correlation.needs_order
     sds = ", with an SD for each" * spec.heterogeneous
     return f"{own.correlation.words} between the visits ({visits}{spacing}){sds}"

@@ -33,7 +33,12 @@ class GlmmArguments:
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)
         formula = each_formula(clusters.taken_from, self.formula)
-        check_choice("df", self.df, ("auto", KENWARD_ROGER, "normal"))
+        check_choice(
+            "df",
+            self.df,
+            ("auto", KENWARD_ROGER, "normal"),
+            {"satterthwaite": "The default, `auto`, gives those."},
+        )
         check_choice("covariance", self.covariance, ("full", "separate"))
         family = read_family(self.family, self.link)
         others = SideFormulas(self.dispersion, self.zero_inflation, self.hurdle, self.residual)

@@ -158,8 +158,8 @@ class JointArguments:
                 raise FormulaError(
                     f"The marker `{spec.formula.text}` has no random term. Add one, such as `(1 | id)`."
                 )
-            check_defined_between_visits(spec.factors, self.time)
             self._check_residual(spec)
+            check_defined_between_visits(spec.factors, self.time)
         return specs
 
     def _check_residual(self, marker: SubmodelSpec) -> None:

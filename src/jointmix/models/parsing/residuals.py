@@ -65,7 +65,8 @@ def read_residual(text: object, dispersion: Formula | None) -> tuple[ResidualSpe
     if dispersion is None:
         return replace(spec, owns_dispersion=True), parse(f"~ 0 + {by_visit}", "residual")
     present = [term[0] for term in dispersion.terms if len(term) == 1 and _bare(term[0]) == _bare(position)]
-    if present and present[0].operation == "C":
+    crossed = present and any(present[0] in term for term in dispersion.terms if len(term) > 1)
+    if present and (present[0].operation == "C" or crossed):
         return spec, dispersion
     # A bare column of visits may be numbers, which would give the SD only a trend.
     without = f" - {present[0].written}" if present else ""
