@@ -113,7 +113,8 @@ def marginal_means(
     low, high = measure.limits(*wald.limits(confidence))
     columns = {
         "mean": np.where(np.isnan(wald.values), np.nan, means.values),
-        "std_error": wald.errors * means.unit,
+        # The ratio of the units is the slope of the way back from the link.
+        "std_error": wald.errors * means.unit / linked.unit,
         "ci_low": low,
         "ci_high": high,
         "df": wald.df,
