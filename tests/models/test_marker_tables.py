@@ -294,3 +294,15 @@ def test_a_cluster_takes_tables_in_memory(fit):
         assert pickle.loads(pickle.dumps(there)).residuals().index.equals(fit.residuals().index)
         with pytest.raises(jm.DataError, match="`event_data` is a Dask DataFrame"):
             fit_apart(split(), event_data=dd.from_pandas(EVENTS, 2), client=client)
+
+
+def test_a_plain_table_is_not_read_as_every_marker(fit, long_fit, tmp_path):
+    fit.save(tmp_path / "fit.json")
+    for one in (fit, jm.load(tmp_path / "fit.json")):
+        for method in (one.predict_survival, one.predict_marker, one.evaluate):
+            with pytest.raises(jm.DataError, match=r"own `result`.*data=\{'a': \.\.\., 'b': \.\.\.\}"):
+                method(split()["a"], **WHEN)
+    distinct = jm.joint(data={"a": LONG, "b": LONG}, **model(("y1", "y2")))
+    pd.testing.assert_frame_equal(
+        distinct.predict_risk(LONG, **WHEN), long_fit.predict_risk(LONG, **WHEN), rtol=1e-4
+    )

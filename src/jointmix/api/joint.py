@@ -15,7 +15,7 @@ from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.families.own import OwnFamily
-from jointmix.models.loading import joint_tables, load
+from jointmix.models.loading import load, new_joint_tables
 from jointmix.models.parsing.joint import JointArguments
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
@@ -75,7 +75,7 @@ class JointFit(FitWithMeans):
 
     def _histories(self, newdata: Any, event_data: Any, landmark: Any) -> Histories:
         model = self._estimates.model
-        tables = joint_tables(model.spec, newdata, event_data, "newdata", optional=True)
+        tables = new_joint_tables(model.spec, newdata, event_data, "newdata", optional=True)
         return read_histories(model, *tables, landmark)
 
     def predict_marker(
@@ -170,7 +170,7 @@ class JointFit(FitWithMeans):
         threads: int | None = None,
     ) -> Evaluation:
         """The AUC, Brier score and calibration of the risk within `horizon` of each `landmark`, by cause."""
-        tables = joint_tables(self._estimates.model.spec, data, event_data)
+        tables = new_joint_tables(self._estimates.model.spec, data, event_data)
         table: Evaluation = Evaluation.of(
             *score_tables(self._estimates, *tables, landmark, horizon, Pool(threads)), confidence
         )

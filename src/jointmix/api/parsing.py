@@ -24,4 +24,6 @@ def joint_spec(arguments: JointArguments, data: Any, event_data: Any) -> Spec:
     arguments = for_tables(arguments, *visits, event_data)
     spec = arguments.parsed()
     time = formulas_clock(spec, data)
-    return spec if time == spec.time else replace(arguments, time=time).parsed()
+    if time != spec.time:
+        spec = replace(arguments, time=time).parsed()
+    return replace(spec, marker_tables=isinstance(data, Mapping))

@@ -24,6 +24,7 @@ from jointmix.models.chunks import Chunk, Study, split
 from jointmix.models.events.cohort import read_cohort
 from jointmix.models.grouping import Nesting, read_chunk, splitting_series
 from jointmix.models.spec import Spec
+from jointmix.models.submodel import SubmodelSpec
 
 _NOT_SPREAD = (
     "is a Dask DataFrame or a folder, but with one table a marker all tables must be in memory. "
@@ -193,6 +194,34 @@ def joint_tables(
     )
     visits = _marker_tables(spec, data, name, optional) if by_marker else Table(data, name)
     return visits, None if event_data is None else Table(event_data, "event_data")
+
+
+def _own_columns(spec: Spec, marker: SubmodelSpec) -> set[str]:
+    """Those whose names may mean something else in another marker's table."""
+    if spec.marker_tables is None:
+        return {marker.outcome}
+    if not spec.marker_tables:
+        return set()
+    return _variables(marker.response.parts) - _variables(marker.factors) - {spec.id, spec.time}
+
+
+def new_joint_tables(
+    spec: Spec, data: Any, event_data: Any, name: str = "data", optional: bool = False
+) -> tuple[Table, Table | None]:
+    """For a fitted model. One table will do only if no column of it would be read as two markers."""
+    visits, events = joint_tables(spec, data, event_data, name, optional)
+    if isinstance(visits, Stack):
+        return visits, events
+    for one, other in itertools.combinations(spec.submodels, 2):
+        theirs = _own_columns(spec, other)
+        if shared := sorted(column for column in _own_columns(spec, one) if matching(column, theirs)):
+            mapping = ", ".join(f"{marker.name!r}: ..." for marker in spec.submodels)
+            raise DataError(
+                f"`{name}` is one table, but the markers `{one.name}` and `{other.name}` each have their own "
+                f"`{shared[0]}`. Give one table a marker, as {name}={{{mapping}}}, or on the command line "
+                f"`--data {one.name}=FILE` and so on." + " Leave out a marker that has no values." * optional
+            )
+    return visits, events
 
 
 def as_given(spec: Spec, tables: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -60,6 +60,8 @@ class Spec:
     association: bool = True
     #: Whether the hazards are fitted after the responses, with predicted effects plugged in.
     two_stage: bool = False
+    #: Whether the visits came as one table a marker; None in a saved model that does not say.
+    marker_tables: bool | None = None
     #: The arguments as the user gave them, for messages.
     written: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
