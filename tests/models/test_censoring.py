@@ -100,10 +100,9 @@ def test_lognormal_differs_by_the_jacobian_of_the_exact_values():
 
 def test_limits_that_nothing_reaches_change_nothing():
     data = loads()
-    fit, expected = (
-        jm.glmm("censored(log(y), lower=-9)" + RIGHT, data),
-        jm.glmm("log(y)" + RIGHT, data, reml=False),
-    )
+    with pytest.warns(jm.DataWarning, match=rf"lower limit \(-9\).*from {np.log(data.y.min()):.6g} to"):
+        fit = jm.glmm("censored(log(y), lower=-9)" + RIGHT, data)
+    expected = jm.glmm("log(y)" + RIGHT, data, reml=False)
     assert fit.llf == pytest.approx(expected.llf, abs=1e-6)
 
 
@@ -221,3 +220,41 @@ def test_mistakes_are_named(left, options, message):
     data = loads().assign(worded=lambda d: d.cells.replace("<50", "undetectable"))
     with pytest.raises((jm.DataError, jm.FormulaError), match=message):
         jm.glmm(left + RIGHT, data, **options)
+
+
+@pytest.mark.parametrize(
+    "limits", ["y <= 50", "I(code == 1)", "flag", "code", "1 - flag", "lower=code == 1, upper=code == 2"]
+)
+def test_a_flag_is_not_taken_for_a_limit(limits):
+    data = loads().assign(flag=lambda d: d.y <= 50, code=lambda d: (d.y <= 50) + 2 * (d.y >= 1000))
+    with pytest.raises(jm.DataError, match="is a flag, but `lower` takes the limit itself"):
+        jm.glmm(f"censored(log(y), {limits})" + RIGHT, data)
+
+
+@pytest.mark.parametrize("limit", ["I(code)", "log10(least)"])
+def test_limits_may_be_zero_and_one(limit):
+    data = loads().assign(code=lambda d: d.id % 2, least=lambda d: 10 ** (d.id % 2))
+    fit = jm.glmm(f"censored(log10(y / 20), {limit})" + RIGHT, data)
+    assert f"{(data.y / 20 <= data.least).sum()} values at or below" in fit.summary()
+
+
+def test_it_needs_a_limit_or_a_mark():
+    with pytest.raises(jm.DataError, match="no limit, and no cell of `y` has a mark"):
+        jm.glmm("censored(log(y))" + RIGHT, loads())
+
+
+@pytest.mark.parametrize(
+    ("left", "family", "named"),
+    [
+        ("censored(log(y), log(50), 1000)", "gaussian", r"upper limit \(1000\)"),
+        ("censored(y, log(2), 1000)", "lognormal", r"lower limit \(0.693"),
+    ],
+)
+def test_one_limit_on_the_wrong_scale_is_noticed(left, family, named):
+    with pytest.warns(jm.DataWarning, match=named):
+        jm.glmm(left + RIGHT, loads(), family)
+
+
+@pytest.mark.parametrize("upper", ["log(1e6)", "13.8"])
+def test_one_limit_may_go_unreached(upper):
+    assert jm.glmm(f"censored(log(y), log(50), {upper})" + RIGHT, loads()).converged

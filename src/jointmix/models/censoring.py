@@ -64,7 +64,7 @@ class Censoring:
             | {self.column: numbers, self._marks: np.full(len(numbers), np.nan) if marks is None else marks}
         )
 
-    def _numbers(self, expression: Expression, columns: Columns, states: States) -> Array:
+    def numbers(self, expression: Expression, columns: Columns, states: States) -> Array:
         value = decoded(expression.evaluate(columns, states))
         if isinstance(value, Labels | str | list):
             raise DataError(f"In `{self.label}`, `{expression.label}` must give numbers, not text or a list.")
@@ -74,7 +74,7 @@ class Censoring:
         limit = self.limits.get(name)
         if limit is None:
             return np.full(len(next(iter(columns.values()))), np.nan)
-        numbers = self._numbers(limit, columns, states)
+        numbers = self.numbers(limit, columns, states)
         stated = np.ones(len(numbers), dtype=bool)
         for key in limit.variables:
             stated &= ~is_missing(columns[key])
@@ -97,7 +97,7 @@ class Censoring:
         """The values, and how much they rise as the measured column does by its rounding error."""
         measured = np.asarray(columns[self.column], dtype=float)
         nudged = {**columns, self.column: measured + _ROUNDING * np.abs(measured)}
-        values, moved = (self._numbers(self.measured, one, states) for one in (columns, nudged))
+        values, moved = (self.numbers(self.measured, one, states) for one in (columns, nudged))
         with np.errstate(invalid="ignore"):
             return values, np.nan_to_num(moved - values, posinf=0, neginf=0)
 

@@ -12,6 +12,7 @@ from jointmix.models.loading import Loaded
 from jointmix.models.model import FollowUpFacts, Frozen, Model
 from jointmix.models.quantities import name_of
 from jointmix.models.spec import Spec
+from jointmix.models.stated_limits import check_limits
 
 
 def _check_distinct_names(model: Model) -> None:
@@ -32,4 +33,6 @@ def freeze(spec: Spec, loaded: Loaded, planned: bool = False) -> Model:
     ]
     model = Model(spec, Frozen(states, loaded.nesting, follow_up))
     _check_distinct_names(model)
+    if not planned:
+        check_limits(model, study)
     return model
