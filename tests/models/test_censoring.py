@@ -258,3 +258,17 @@ def test_one_limit_on_the_wrong_scale_is_noticed(left, family, named):
 @pytest.mark.parametrize("upper", ["log(1e6)", "13.8"])
 def test_one_limit_may_go_unreached(upper):
     assert jm.glmm(f"censored(log(y), log(50), {upper})" + RIGHT, loads()).converged
+
+
+@pytest.mark.parametrize(("sign", "power"), [("<", 1), (">", -1)])
+def test_an_unmarked_row_is_simulated_with_the_commonest_limit(sign, power, tmp_path):
+    data = loads()
+    usual, rare = (f"{sign}{limit**power:g}" for limit in (50, 400))
+    cells = (data.y**power).astype(str).mask(data.y <= 50, usual)
+    old_assay = data.index[data.y < 400][:3]
+    cells[old_assay] = rare
+    jm.glmm("censored(log(cells))" + RIGHT, data.assign(cells=cells)).save(tmp_path / "fit.json", True)
+    fit = jm.load(tmp_path / "fit.json")
+    again = pd.concat([fit.simulate(seed).cells for seed in range(10)])
+    assert set(again.index[again == rare]) <= set(old_assay)
+    assert (again == usual).mean() == pytest.approx((cells == usual).mean(), abs=0.04)

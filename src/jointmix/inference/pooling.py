@@ -9,6 +9,7 @@ from jointmix.arrays import Array
 from jointmix.errors import DataError, FitWarning, FormulaError, first_few, warn
 from jointmix.inference.estimates import Reported
 from jointmix.inference.rubin import combine
+from jointmix.models.censoring import MARKED
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.models.parsing.joint import JointArguments
 from jointmix.models.quantities import from_scale, to_scale
@@ -30,7 +31,7 @@ def _features(fit: Reported) -> Iterator[tuple[str, Any, str]]:
         for label, state in sorted(states.items()):
             if "levels" in state:
                 yield f"the levels of `{label}`", list(state["levels"]), ""
-            elif "labels" not in state:
+            elif "labels" not in state and label != MARKED:
                 yield f"the knots, centre or scale of `{label}`", _plain(state), _STATE_IT
     for hazard in hazards:
         remedy = "Impute no event times, or choose a baseline without knots, such as `weibull`."

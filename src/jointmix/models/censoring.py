@@ -1,6 +1,6 @@
 """`censored(y, lower=, upper=)`: a response that at or beyond a limit is known only to be so."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from jointmix.data.columns import Column, Columns, Labels, decoded, is_missing
 from jointmix.data.marks import marked_numbers
 from jointmix.data.table import Table
 from jointmix.errors import DataError, FormulaError
-from jointmix.formula.design import Whose
+from jointmix.formula.design import Sample, Whose
 from jointmix.formula.expression import Expression, numbers_of
 from jointmix.formula.functions import FactorState
 from jointmix.likelihood.families.tails import ABOVE, BELOW, EXACT
@@ -18,6 +18,8 @@ from jointmix.likelihood.families.tails import ABOVE, BELOW, EXACT
 _LIMITS = ("lower", "upper")
 # A value this near to a limit is at it: one of them was probably kept in single precision.
 _ROUNDING = 2e-7
+#: The state that holds the limits which a study's marks show.
+MARKED = "= marked limits"
 States = dict[str, FactorState]
 
 
@@ -28,10 +30,18 @@ class Censored(NamedTuple):
     sides: Array
 
 
-def _nearest_below(values: Array, limits: Array) -> Array:
-    """For each value, the highest limit that is no greater."""
-    ordered = np.append(-np.inf, np.unique(limits))
-    return np.asarray(ordered[np.searchsorted(ordered, values, "right") - 1])
+def _commonest_first(limits: Array) -> list[float]:
+    """Of two that are as common, the higher comes first."""
+    distinct, counts = np.unique(limits, return_counts=True)
+    return list(distinct[np.lexsort((-distinct, -counts))].tolist())
+
+
+def _assumed_lower(values: Array, sides: Array, limits: Sequence[float]) -> Array:
+    """A marked row's own limit; for another, the first of `limits` that its value does not contradict."""
+    ceilings = np.where(sides == ABOVE, np.nextafter(values, -np.inf), values)
+    lowest_yet = np.minimum.accumulate(np.array(limits, dtype=float))
+    first = np.searchsorted(-lowest_yet, -ceilings)
+    return np.where(sides == BELOW, values, np.append(lowest_yet, -np.inf)[first])
 
 
 class Censoring:
@@ -118,23 +128,36 @@ class Censoring:
             )
         return Censored(values, np.where(marked != EXACT, marked, found.sides))
 
+    def _marked_limits(self, columns: Columns, states: States) -> FactorState:
+        """The upper ones are negated, so that both sides are treated alike."""
+        values, rise = self._with_rise(columns, states)
+        sides = self._marked_sides(columns, rise)
+        return {
+            "lower": _commonest_first(values[sides == BELOW]),
+            "negated upper": _commonest_first(-values[sides == ABOVE]),
+        }
+
+    def learn(self, sample: Sample, states: States) -> None:
+        """From the whole study, since a chunk may have few of its marks or none."""
+        if np.nan_to_num(np.asarray(marks := sample[self._marks])).any():
+            columns = {key: sample[key] for key in self.measured.variables}
+            states[MARKED] = self._marked_limits(columns | {self._marks: marks}, states)
+
     def for_new_values(self, columns: Columns, states: States) -> dict[str, Column]:
         """The columns that `applied` needs of these rows.
 
-        Marks show the limits of their own rows only. Another row is taken to have had the nearest of those
+        Marks show the limits of their own rows only. Another row is taken to have had the commonest of those
         limits that its value allows.
         """
         kept = {name: columns[name] for name in self.variables}
-        if np.isnan(np.asarray(columns[self._marks])).all():
+        if MARKED not in states and np.isnan(np.asarray(columns[self._marks])).all():
             return kept
+        # A saved model may lack the state.
+        marked = states.get(MARKED) or self._marked_limits(columns, states)
         values, rise = self._with_rise(columns, states)
         sides = self._marked_sides(columns, rise)
-        lower = _nearest_below(
-            np.where(sides == ABOVE, np.nextafter(values, -np.inf), values), values[sides == BELOW]
-        )
-        upper = -_nearest_below(
-            np.where(sides == BELOW, np.nextafter(-values, -np.inf), -values), -values[sides == ABOVE]
-        )
+        lower = _assumed_lower(values, sides, marked["lower"])
+        upper = -_assumed_lower(-values, -sides, marked["negated upper"])
         return kept | dict(zip(self._assumed, (lower, upper), strict=True))
 
     def applied(self, values: Array, columns: Columns, states: States, whose: Whose) -> Censored:

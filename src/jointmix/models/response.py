@@ -76,6 +76,8 @@ class Response:
             values = self.expression.evaluate(columns, own)
             self._check_categories(values, columns)
             own[self.key] = {"levels": as_labels(values).compact().levels.tolist()}
+        if self.censoring:
+            self.censoring.learn(sample, own)
         states.update(own)
 
     def _check_categories(self, values: Any, columns: Columns) -> None:
