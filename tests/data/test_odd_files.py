@@ -154,3 +154,11 @@ def test_a_row_of_totals_is_no_subject(tmp_path):
     with pytest.raises(jm.DataError, match="`id` is 'Total' in file row 4"):
         Table(jm.read(written(tmp_path / "a.csv", "id,y\n1,2\n2,3\nTotal,5\n"))).keys("id")
     assert len(Table(pd.DataFrame({"scale": ["Pain", "Total"]})).keys("scale").levels) == 2
+
+
+@pytest.mark.parametrize("digit", ["０", "٣"])
+def test_a_digit_of_another_script_does_not_make_a_factor(digit, tmp_path):
+    rows = [f"{row % 7},{digit if row == 5 else row % 4}" for row in range(40)]
+    (tmp_path / "data.csv").write_text("\n".join(["y,x", *rows]), encoding="utf-8")
+    with pytest.raises(jm.DataError, match=f"`x` is mostly numbers, but has '{digit}' in file row 7"):
+        jm.glmm("y ~ x", jm.read(tmp_path / "data.csv"))

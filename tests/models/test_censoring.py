@@ -272,3 +272,18 @@ def test_an_unmarked_row_is_simulated_with_the_commonest_limit(sign, power, tmp_
     again = pd.concat([fit.simulate(seed).cells for seed in range(10)])
     assert set(again.index[again == rare]) <= set(old_assay)
     assert (again == usual).mean() == pytest.approx((cells == usual).mean(), abs=0.04)
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f", "  "])
+def test_any_space_may_follow_a_mark(space, tmp_path):
+    data = loads().assign(cells=lambda d: d.cells.str.replace("<", "<" + space))
+    data.to_csv(tmp_path / "lab.csv", index=False)
+    for table in (data, jm.read(tmp_path / "lab.csv")):
+        assert_same(jm.glmm("censored(log(cells))" + RIGHT, table), plain_fit())
+
+
+@pytest.mark.parametrize(("cell", "digits"), [(">750,000", 0), ("<0,05", 1), ("<５０", 1), ("1.2.3", 1)])
+def test_the_cell_that_cannot_be_read_is_quoted(cell, digits):
+    data = loads().assign(cells=lambda d: d.y.map(f"{{:.{digits}f}}".format).mask(d.index == 7, cell))
+    with pytest.raises(jm.DataError, match=f"`cells` has '{cell}' in row 7"):
+        jm.glmm("censored(log(cells))" + RIGHT, data)

@@ -19,7 +19,7 @@ HEAD = 100
 #: The cells in which a doubtful mark is a decimal point: any; or any but a column like 987, 1.234.
 ANY_POINT, LIKELY_POINT = r"[^,]*", r"[^,]*\.\d+|[-+−]?\d\d?"
 #: What a laboratory writes before a limit of detection.
-MARK = r"([<>]=?|[≤≥]) ?"
+MARK = r"([<>]=?|[≤≥])[\s\p{Zs}]*"
 _MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _GROUPERS = "'’ \u00a0\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -79,6 +79,11 @@ def _number_pattern(decimal: str) -> str:
     """Leading zeros make codes, such as the id 007."""
     whole = rf"0|[1-9]\d*|[1-9]\d{{0,2}}([{_OTHER_MARK[decimal]}{_GROUPERS}]\d{{3}})+"
     return rf"[-+−]?((({whole})([{decimal}]\d*)?|\d*[{decimal}]\d+)([eE][-+−]?\d+)?|[iI]nf)"
+
+
+def misfits(cells: Any, decimal: str) -> Array:
+    """Which cells are not numbers under this decimal mark."""
+    return np.asarray(~pc.match_substring_regex(cells, f"^({_number_pattern(decimal)})$").to_numpy(False))
 
 
 def typed(cells: Any, decimal: str | None, point: str = ANY_POINT) -> Any:

@@ -220,7 +220,9 @@ class Table:
         if not isinstance(column, Labels) or (column.order != "sorted" and most_codes):
             return
         numeric = np.array([is_number(str(level)) for level in column.levels], dtype=bool)
-        counts, is_text = self.tally(name).counts, np.append(~numeric, False)[column.codes]
+        # Digits of another script, such as full-width ones, were meant as numbers but are not read as any.
+        stray = ~(numeric & np.array([str(level).strip().isascii() for level in column.levels], dtype=bool))
+        counts, is_text = self.tally(name).counts, np.append(stray, False)[column.codes]
         as_factor = f" If it is a factor, write C({spelled(name)})." if most_codes else ""
         if is_text.any() and counts[numeric].sum() > counts[~numeric].sum():
             if any(str(level).lstrip().startswith(tuple("<>≤≥")) for level in column.levels[~numeric]):
@@ -229,7 +231,7 @@ class Table:
                 )
             raise DataError(
                 f"`{name}` is mostly numbers, but has "
-                f"{first_few(map(repr, column.levels[~numeric].tolist()))} in {self.rows(is_text)}. "
+                f"{first_few(map(repr, column.levels[stray].tolist()))} in {self.rows(is_text)}. "
                 f"Replace these by numbers or leave them blank.{as_factor}"
             )
         fractions = any(mark in str(level) for level in column.levels[: most_codes + 1] for mark in ".,")
