@@ -248,3 +248,42 @@ def test_any_formula_gets_its_own_derivatives(one, other):
     np.testing.assert_allclose(
         channels(density, y, y, point[0], point[1:])[:, 0, 0], expected, rtol=1e-5, atol=1e-5
     )
+
+
+def log_logistic(y, eta, k):
+    z = k * (np.log(y) - eta)
+    return np.log(k / y) + z - 2 * np.log(1 + np.exp(z))
+
+
+@pytest.mark.parametrize("k", [0.1, 0.4, 0.79, 1.0, 1.2, 1.9, 2.5, 8.0])
+def test_a_moment_is_given_only_if_it_exists(k):
+    family = jm.Family("mine", log_logistic).family
+    at = Predictors(np.array([0.4]), np.ones(1), (np.log([k]),))
+    expected = stats.fisk(k, scale=np.exp(0.4))
+    np.testing.assert_allclose(family.mean(at), expected.mean() if k > 1 else np.nan, rtol=1e-4)
+    np.testing.assert_allclose(family.variance(None, at), expected.var() if k > 2 else np.nan, rtol=1e-4)
+
+
+def heavy_fit(k, log_density):
+    x = np.arange(300) % 2
+    y = stats.fisk(k, scale=np.exp(x)).rvs(random_state=np.random.default_rng(0))
+    return jm.glmm("y ~ x", pd.DataFrame({"x": x, "y": y}), jm.Family("mine", log_density))
+
+
+@pytest.mark.parametrize("log_density", [log_logistic, lambda y, eta, k: log_logistic(y, eta, 5 * k)])
+def test_an_infinite_mean_is_refused(log_density, tmp_path):
+    fit = heavy_fit(0.7, log_density)
+    assert "ratio" not in fit.summary().replace("Integration", "")
+    with pytest.raises(jm.FormulaError, match="no finite mean"):
+        fit.predict(pd.DataFrame({"x": [0]}))
+    with pytest.raises(jm.FormulaError, match="no finite mean"):
+        fit.marginal_means({"x": [0]})
+    fit.report(tmp_path / "report.html")
+
+
+def test_an_infinite_variance_is_refused():
+    fit = heavy_fit(1.5, log_logistic)
+    expected = stats.fisk(fit.params["dispersion: k"], scale=np.exp(fit.params["Intercept"])).mean()
+    assert fit.marginal_means({"x": [0]})["mean"].item() == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(jm.FormulaError, match="no finite variance"):
+        fit.residuals("pearson")

@@ -287,3 +287,7 @@ def test_the_cell_that_cannot_be_read_is_quoted(cell, digits):
     data = loads().assign(cells=lambda d: d.y.map(f"{{:.{digits}f}}".format).mask(d.index == 7, cell))
     with pytest.raises(jm.DataError, match=f"`cells` has '{cell}' in row 7"):
         jm.glmm("censored(log(cells))" + RIGHT, data)
+
+
+def test_a_lognormal_response_has_its_residuals_on_a_log_axis():
+    assert jm.glmm("y" + RIGHT, loads(), "lognormal").plot_residuals().axes[0].get_xscale() == "log"

@@ -7,17 +7,46 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.formula.design import Design
+from jointmix.likelihood.families.family import HURDLE, MULTIPLE, Predictors
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS
+from jointmix.models.submodel import Submodel
 
 _LIMITS = ["estimate", "ci_low", "ci_high"]
 
 
-def _measures(model: Model) -> Iterator[tuple[str, str, Design, str]]:
+def _has_mean(submodel: Submodel, table: pd.DataFrame) -> bool:
+    """An own family may have none at its estimates. A formula for its dispersion is taken at the intercept."""
+    family = submodel.family.rest or submodel.family
+    if not (family.signature and family.mean_form == MULTIPLE):
+        return True
+    rows = table[table.part == DISPERSION]
+    found = dict(zip(rows.term, rows.estimate, strict=True))
+    prefix = submodel.spec.prefix
+    logs = [
+        np.log(found[prefix + name]) if prefix + name in found else found.get(f"{prefix}Intercept", 0.0)
+        for name in family.dispersions
+    ]
+    at = Predictors(np.zeros(1), np.ones(1), tuple(np.full(1, one) for one in logs))
+    return bool(np.isfinite(family.mean(at)).all())
+
+
+def _main_measure(submodel: Submodel, table: pd.DataFrame) -> str:
+    family = submodel.family
+    if not (family.measure and _has_mean(submodel, table)):
+        return ""
+    if not family.zeros:
+        return family.measure
+    return (
+        f"{'untruncated' if family.zeros == HURDLE and family.discrete else 'conditional'} {family.measure}"
+    )
+
+
+def _measures(model: Model, table: pd.DataFrame) -> Iterator[tuple[str, str, Design, str]]:
     """For each predictor that is the log of something: its part, its terms' prefix, its design and that."""
     for submodel in model.submodels:
         family = submodel.family
-        measures = {MEAN: family.measure, ZEROS: "odds"}
+        measures = {MEAN: _main_measure(submodel, table), ZEROS: "odds"}
         if submodel.spec.stated_dispersion:
             measures[DISPERSION] = family.dispersions[0]
         for role, one in submodel.predictors.items():
@@ -42,7 +71,7 @@ def exponential_scales(model: Model, table: pd.DataFrame) -> Array:
     scales = np.full(len(table), "", dtype=object)
     parts = table.part.to_numpy()
     terms = table.term.to_numpy()
-    for part, prefix, design, measure in _measures(model):
+    for part, prefix, design, measure in _measures(model, table):
         intercepts = _intercepts(design)
         named = {
             prefix + name: measure if name in intercepts else f"{measure} ratio" for name in design.names

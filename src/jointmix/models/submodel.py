@@ -242,7 +242,10 @@ class Submodel:
             raise FormulaError(
                 f"The {self.family.name} family has no Pearson residuals. Use residuals('quantile')."
             )
-        return self.family.variance(mean, at)
+        variance = self.family.variance(mean, at)
+        if self.family.signature and (np.isnan(variance) & np.isfinite(mean)).any():
+            raise FormulaError(self.family.lacking("variance"))
+        return variance
 
     def coefficient_quantities(self, natural: Array) -> Iterator[Quantity]:
         for predictor in self.predictors.values():

@@ -10,6 +10,7 @@ from scipy import special
 from jointmix.arrays import Array
 from jointmix.diagnostics.plugin import Contributions
 from jointmix.diagnostics.survival import product_limit
+from jointmix.likelihood.families.family import Family
 from jointmix.models.model import Model
 from jointmix.plots.style import (
     ACCENT,
@@ -27,6 +28,8 @@ from jointmix.plots.style import (
 )
 
 _FLOOR = 1e-7
+# Over a smaller ratio than this, a log axis might have only one label.
+_WIDE_RANGE = 30
 
 
 def plot_integration(table: pd.DataFrame, tolerance: float, rank: int) -> Any:
@@ -114,15 +117,29 @@ def _against(ax: Any, x: Array, residual: Array, label: str) -> None:
     ax.set_xlabel(label)
 
 
-def _response_residuals(tables: Mapping[str, pd.DataFrame], kind: str, time: str | None) -> Any:
+def _against_fitted(ax: Any, fitted: Array, residual: Array, family: Family) -> None:
+    known = np.isfinite(fitted)
+    if not known.any():
+        _against(ax, np.arange(len(residual)) + 1, residual, "Row (there is no finite mean)")
+        return
+    fitted = fitted[known]
+    _against(ax, fitted, residual[known], "Fitted mean")
+    if family.link == "log" and not family.discrete and fitted.max() > _WIDE_RANGE * fitted.min() > 0:
+        ax.set_xscale("log")
+        log_axis(ax.xaxis)
+
+
+def _response_residuals(
+    tables: Mapping[str, pd.DataFrame], families: Mapping[str, Family], kind: str, time: str | None
+) -> Any:
     columns = 2 + (time is not None)
     figure, axes = panels(columns * len(tables), columns)
     for start, (name, table) in zip(range(0, len(axes), columns), tables.items(), strict=False):
-        table = table.dropna()
+        table = table.dropna(subset="residual")
         row = axes[start : start + columns]
         residual = table.residual.to_numpy()
         ranks = thinned(len(table))
-        _against(row[0], table.fitted.to_numpy(), residual, "Fitted mean")
+        _against_fitted(row[0], table.fitted.to_numpy(), residual, families[name])
         row[0].set(ylabel=f"{kind.capitalize()} residual")
         add_title(row[0], name)
         if time is not None:
@@ -162,9 +179,12 @@ def _event_residuals(table: pd.DataFrame, kind: str) -> Any:
 def plot_residuals(model: Model, table: pd.DataFrame, kind: str) -> Any:
     if "event" in table.columns[1:]:
         return _event_residuals(table, kind)
+    families = {one.spec.label: one.family for one in model.submodels}
     if model.transitions:
-        return _response_residuals(dict(list(table.groupby("marker", sort=False))), kind, model.spec.time)
-    return _response_residuals({model.submodels[0].spec.response.label: table}, kind, None)
+        return _response_residuals(
+            dict(list(table.groupby("marker", sort=False))), families, kind, model.spec.time
+        )
+    return _response_residuals(dict.fromkeys(families, table), families, kind, None)
 
 
 def _kaplan_meier(ax: Any, curve: pd.DataFrame, start: float, end: float) -> None:

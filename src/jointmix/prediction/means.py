@@ -9,6 +9,7 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.data.records import Records
+from jointmix.errors import FormulaError
 from jointmix.inference.freedom import critical_value
 from jointmix.likelihood.families.family import OTHER, Family, Predictors
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
@@ -35,6 +36,8 @@ class Scale(NamedTuple):
     shifts: bool = True
     #: The places of the other predictors that the mean depends on.
     others: tuple[int, ...] = ()
+    #: If the mean is a numerical integral: what to say when that is infinite.
+    refusal: str = ""
 
     @classmethod
     def of(cls, submodel: Submodel) -> "Scale":
@@ -52,7 +55,16 @@ class Scale(NamedTuple):
             *range(1, 1 + n_dispersions * family.mean_needs_dispersions),
             *[1 + n_dispersions] * bool(family.zeros),
         ]
-        return cls(family.mean, family.link, low, high, family.mean_form != OTHER, tuple(others))
+        refusal = family.lacking("mean") if family.signature else ""
+        return cls(family.mean, family.link, low, high, family.mean_form != OTHER, tuple(others), refusal)
+
+    def finite_mean(self, at: Predictors) -> Array:
+        means = self.mean(at)
+        if self.refusal:
+            given = sum((at.auxiliary[place - 1] for place in self.others), at.main + at.size)
+            if (np.isnan(means) & np.isfinite(given)).any():
+                raise FormulaError(self.refusal)
+        return means
 
     @property
     def linear(self) -> bool:
@@ -125,12 +137,14 @@ def normal_mean(scale: Scale, at: Predictors, cov: Array) -> Array:
             )
     variance = np.maximum(cov[:, 0, 0], 0)
     if (scale.shifts and scale.link == "identity") or not variance.any():
-        return scale.mean(at)
+        return scale.finite_mean(at)
     if scale.shifts and scale.link == "log":
-        return scale.mean(at._replace(main=at.main + variance.reshape(-1, *[1] * (at.main.ndim - 1)) / 2))
+        return scale.finite_mean(
+            at._replace(main=at.main + variance.reshape(-1, *[1] * (at.main.ndim - 1)) / 2)
+        )
     bends = scale.link == "inverse" or (scale.link in ("identity", "log") and scale.high < np.inf)
     nodes = _nodes(at, np.sqrt(variance)[None], _FINE_STEP if bends else _STEP)
-    return np.asarray(sum(weight * scale.mean(scale.near(one, at.main)) for weight, one in nodes))
+    return np.asarray(sum(weight * scale.finite_mean(scale.near(one, at.main)) for weight, one in nodes))
 
 
 class Expected(NamedTuple):

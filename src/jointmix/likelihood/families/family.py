@@ -126,11 +126,19 @@ class Family:
     @property
     def measure(self) -> str:
         """What the main predictor is the log of, if anything."""
-        if self.signature and self.mean_form == OTHER and not self.zeros:
+        if self.signature and self.mean_form == OTHER and not (self.zeros == HURDLE and self.discrete):
             return ""
         if self.link == "log":
             return "risk" if self.has_trials else "rate" if self.discrete else "mean"
         return {"logit": "odds", "cloglog": "" if self.thresholds else "hazard"}.get(self.link, "")
+
+    def lacking(self, moment: str) -> str:
+        """Why an own family's mean or variance is not given."""
+        return (
+            f"At these estimates the family {self.name} has no finite {moment}: its tail is so heavy that the "
+            "integral does not die out. Its coefficients, tests, quantile residuals and simulations still "
+            "hold. For means, model the logarithm of the response or choose a lighter tail."
+        )
 
     @property
     def linear_mean(self) -> bool:

@@ -20,10 +20,25 @@ _MOST_TERMS = 2**22
 _NEGLIGIBLE = 1e-17
 # An integral whose farthest node holds more than this share of it is infinite.
 _OPEN_ENDED = 1e-4
+_FAR_MASS = 1e-8
 
 
 def _with_axis(at: Predictors) -> Predictors:
     return at.shifted(np.zeros((1, len(at.main), 1)))
+
+
+def _dies_out(sizes: Array, masses: Array) -> Array:
+    """Whether each row's terms are negligible at the outermost nodes that have any."""
+    # Nodes that stop with more mass than this have met the edge of the range, not the end of a tail.
+    far = masses < _FAR_MASS
+    far[:, [0, -1]] = True
+    kept = sizes > 0
+    places = np.arange(sizes.shape[1])
+    first = kept.argmax(axis=1)[:, None]
+    last = places[-1] - kept[:, ::-1].argmax(axis=1)[:, None]
+    ends = far & ((places == first) | (places == last))
+    total = sizes.sum(axis=1)
+    return np.asarray(np.isfinite(total) & (np.where(ends, sizes, 0).sum(axis=1) <= _OPEN_ENDED * total))
 
 
 class Distribution(ABC):
@@ -76,10 +91,13 @@ class Counts(Distribution):
             chances = np.where(
                 counts <= last[cells, None], np.exp(self.values(self._density, counts, own)), 0
             )
-            sums[cells] += np.where(chances == 0, 0, chances * function(counts, own)).sum(axis=1)
+            terms = np.where(chances == 0, 0, chances * function(counts, own))
+            sums[cells] += terms.sum(axis=1)
             masses[cells] += chances.sum(axis=1)
             first += len(counts)
             more = (masses[cells] == 0) | (chances[:, -1] > _NEGLIGIBLE * masses[cells])
+            # Under a tail that falls as a power, the terms can matter long after the chances have ceased to.
+            more |= first * np.abs(terms[:, -1]) > _OPEN_ENDED * np.abs(sums[cells])
             cells = cells[more & (last[cells] >= first) & (masses[cells] < 2)]
         sums[cells] = np.nan
         return sums
@@ -139,9 +157,7 @@ class Continuous(Distribution):
                 masses * function(self._line.inverse(places), own),
                 0,
             )
-            sizes = np.abs(terms)
-            finite = sizes[:, [0, -1]].sum(axis=1) <= _OPEN_ENDED * sizes.sum(axis=1)
-            found[cells] = np.where(finite, terms.sum(axis=1), np.nan)
+            found[cells] = np.where(_dies_out(np.abs(terms), masses), terms.sum(axis=1), np.nan)
         return found
 
     def cdf(self, y: Array, at: Predictors) -> Array:
