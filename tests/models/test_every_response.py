@@ -235,3 +235,19 @@ def test_it_checks_reports_simulates_and_is_saved(case, fitted, tmp_path):
     assert (predictions[0].ci_low < predictions[0].ci_high).all()
     shifts = (again.params - fit.params) / np.hypot(fit.bse, again.bse)
     assert shifts.abs().max() < 3
+
+
+@pytest.mark.parametrize(
+    ("case", "scale", "words"),
+    [
+        (Case("poisson", "log", "hurdle"), "untruncated rate ratio", "before their zeros are truncated"),
+        (Case("lognormal", "log", "hurdle"), "conditional mean ratio", "that are not zero"),
+        (Case("poisson", "log", "zero_inflation"), "conditional rate ratio", "that are not extra zeros"),
+    ],
+    ids=str,
+)
+def test_ratios_beside_a_model_for_zeros_say_what_they_compare(case, scale, words):
+    fit = glmm_fit(case)
+    assert fit.tidy(exponentiate=True).scale[1] == scale
+    assert words in fit.methods()
+    assert words in " ".join(fit.summary().split())

@@ -306,3 +306,9 @@ def test_a_plain_table_is_not_read_as_every_marker(fit, long_fit, tmp_path):
     pd.testing.assert_frame_equal(
         distinct.predict_risk(LONG, **WHEN), long_fit.predict_risk(LONG, **WHEN), rtol=1e-4
     )
+
+
+def test_markers_keep_their_names_in_words(fit):
+    for name in "ab":
+        assert f"{name} (result) was modelled" in fit.methods()
+        assert f"{name}: result ~" in fit.summary()

@@ -66,6 +66,16 @@ class SubmodelSpec:
         """What a table calls it."""
         return self.name if self.named else self.response.label
 
+    @property
+    def renamed(self) -> bool:
+        """Whether it has a name that its response does not show."""
+        return self.named and self.name not in self.response.expression.variables
+
+    @property
+    def title(self) -> str:
+        """Its response, as prose or an axis must call it to tell it from other markers."""
+        return f"{self.name} ({self.response.label})" if self.renamed else self.response.label
+
     @cached_property
     def predictors(self) -> list[PredictorSpec]:
         """In the order in which the family takes them."""

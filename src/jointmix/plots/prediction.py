@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from jointmix.likelihood.families.tails import ABOVE, BELOW, EXACT
 from jointmix.plots.style import ACCENT, GREY, INK, LINES, MARKS, PALE, add_legend, add_title, panels
 
 _BANDS = {
@@ -12,6 +13,7 @@ _BANDS = {
     "subject": "95% interval, this subject's own",
     "observation": "95% interval, a new measurement",
 }
+_VISITS = {EXACT: ("o", "Observed"), BELOW: ("v", "Below this limit"), ABOVE: ("^", "Above this limit")}
 
 
 def plot_patient(
@@ -21,7 +23,7 @@ def plot_patient(
     title: str,
     bands: tuple[str, str],
 ) -> Any:
-    """For each marker's label: its visits (`time`, `value`) and its fitted path. Then the risks.
+    """For each marker's label: its visits (`time`, `value`, any `side`) and its fitted path. Then the risks.
 
     `bands` are the kinds of interval around the markers and around the risks.
     """
@@ -31,15 +33,12 @@ def plot_patient(
     for ax, (label, (visits, path)) in zip(axes, markers.items(), strict=False):
         ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label=marker_band)
         ax.plot(path.time, path["mean"], color=INK, label="Fitted")
-        ax.plot(
-            visits.time,
-            visits.value,
-            "o",
-            color=INK,
-            markerfacecolor="white",
-            markersize=5,
-            label="Observed",
-        )
+        sides = visits.get("side", pd.Series(EXACT, visits.index))
+        for side, (mark, words) in _VISITS.items():
+            if len(own := visits[sides == side]):
+                ax.plot(
+                    own.time, own.value, mark, color=INK, markerfacecolor="white", markersize=5, label=words
+                )
         ax.set_ylabel(label)
     for index, (name, rows) in enumerate(risks.groupby("event", sort=False)):
         colour = (ACCENT, INK, GREY)[index % 3]
@@ -57,17 +56,10 @@ def plot_patient(
         ax.axvline(landmark, color=GREY, linestyle=":")
     add_title(axes[0], title)
     axes[-1].set(xlabel=time, ylabel="Cumulative risk", ylim=(0, 1))
-    add_legend(
-        figure,
-        *(
-            first + last
-            for first, last in zip(
-                *(ax.get_legend_handles_labels() for ax in (axes[0], axes[-1])), strict=True
-            )
-        ),
-        loc="outside lower center",
-        ncols=2,
-    )
+    entries = {
+        words: handle for ax in axes for handle, words in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    add_legend(figure, list(entries.values()), list(entries), loc="outside lower center", ncols=2)
     return figure
 
 

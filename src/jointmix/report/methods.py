@@ -34,7 +34,7 @@ def _terms(predictor: Predictor) -> list[str]:
 def _submodel(submodel: Submodel, sides: list[int]) -> str:
     family = submodel.family
     terms = _listed(_terms(submodel.mean))
-    sentences = [f"{submodel.spec.response.label} was modelled as {wording.family(submodel)}, with {terms}."]
+    sentences = [f"{submodel.spec.title} was modelled as {wording.family(submodel)}, with {terms}."]
     if submodel.spec.response.censoring:
         sentences.append(
             f"It had {wording.censored(*sides)}; each contributed the probability of being beyond its limit."
@@ -42,6 +42,8 @@ def _submodel(submodel: Submodel, sides: list[int]) -> str:
     if family.zeros:
         which = "an extra zero" if family.zeros == INFLATED else "a zero"
         sentences.append(f"The log odds of {which} had {_listed(_terms(submodel.predictors[ZEROS]))}.")
+    if words := wording.ratios_with_zeros(submodel):
+        sentences.append(f"Ratios from the main predictor are {words}.")
     if residual := submodel.residual:
         smooth = "; the hazard depended on the trajectory without them" * submodel.spec.named
         sentences.append(

@@ -210,7 +210,10 @@ def anova_sections(reported: Reported) -> Iterator[Section]:
 def _submodel_facts(submodel: Submodel, count: int, sides: Sequence[int]) -> list[tuple[str, str]]:
     spec = submodel.spec
     if spec.named:
-        facts = [("Marker", f"{spec.formula.text} ({wording.family(submodel)}; {plural(count, 'value')})")]
+        name = spec.prefix if spec.renamed else ""
+        facts = [
+            ("Marker", f"{name}{spec.formula.text} ({wording.family(submodel)}; {plural(count, 'value')})")
+        ]
     else:
         facts = [("Formula", spec.formula.text), ("Family", wording.family(submodel))]
     if submodel.residual:
@@ -219,6 +222,8 @@ def _submodel_facts(submodel: Submodel, count: int, sides: Sequence[int]) -> lis
         facts.append(("Dispersion", f"log({submodel.family.dispersions[0]}) {dispersion.text}"))
     if spec.zero is not None:
         facts.append((wording.ZERO_PARTS[spec.family.zeros], spec.zero.text))
+    if words := wording.ratios_with_zeros(submodel):
+        facts.append(("Ratios", f"{words}; `contrasts` gives overall ratios"))
     if spec.response.censoring:
         facts.append(("Censored", wording.censored(*sides)))
     return facts

@@ -59,6 +59,20 @@ def family(submodel: Submodel) -> str:
     return f"{words}; success is {submodel.categories[1]!r}" if submodel.categories else words
 
 
+def ratios_with_zeros(submodel: Submodel) -> str:
+    """What the exponentials of the main coefficients compare, if a model for zeros leaves that in doubt."""
+    own = submodel.family
+    if not (own.zeros and own.measure):
+        return ""
+    if own.zeros == INFLATED:
+        which = "the responses that are not extra zeros"
+    elif own.discrete:
+        which = "the counts before their zeros are truncated"
+    else:
+        which = "the responses that are not zero"
+    return f"of the {own.measure} of {which}, not of the overall mean"
+
+
 def residual(own: Residual) -> str:
     spec = own.spec
     if own.correlation.continuous:
