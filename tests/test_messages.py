@@ -175,3 +175,16 @@ def test_a_few_subjects_at_a_time_give_the_same_fit(monkeypatch):
     parts = joint(markers=simulated.MARKER)
     pd.testing.assert_frame_equal(parts.tidy(), whole.tidy(), rtol=1e-8)
     pd.testing.assert_frame_equal(parts.ranef(), whole.ranef(), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("left", "options", "named"),
+    [
+        ("y", {"family": "poisson", "hurdle": True}, "hurdle='~ 1'"),
+        ("y", {"family": "poisson", "zero_inflation": True}, "zero_inflation='~ 1'"),
+        ("log(y)", {"hurdle": "~ 1"}, "write `y` with family='lognormal'"),
+        ("y", {"family": lambda y, eta: -eta}, "jointmix.Family("),
+    ],
+)
+def test_a_habit_from_elsewhere_gets_our_spelling(left, options, named):
+    assert named in message_of(jm.glmm, f"{left} ~ x + (1 | g)", GROUPS, **options)

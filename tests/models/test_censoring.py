@@ -193,7 +193,7 @@ def test_a_marker_with_marks_and_limits_by_row_goes_through_everything(tmp_path)
 
 def test_censored_and_exact_values_cannot_be_compared():
     data = loads().assign(y=lambda d: d.y.clip(50, 1000))
-    with pytest.raises(jm.DataError, match="different data"):
+    with pytest.raises(jm.DataError, match="different data.* and 0 of them are censored"):
         jm.compare(plain_fit(), jm.glmm("log(y)" + RIGHT, data, reml=False))
     table = jm.compare(jm.glmm(f"{PLAIN} ~ (1 | id)", data), plain_fit())
     assert table.p_value.iloc[1] < 1e-6

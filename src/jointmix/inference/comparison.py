@@ -1,8 +1,8 @@
 """Likelihood-ratio tests between fits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -79,6 +79,21 @@ class Compared(NamedTuple):
         return {"mass" if one.line is None else "density" for one in at_zero}
 
 
+def _difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
+    """Why two fits' outcomes differ, as far as their counts show."""
+    censored = [int(np.sum(counts.get("censored", 0))) for counts in (one, other)]
+    if one["responses"] == other["responses"] and censored[0] != censored[1]:
+        return (
+            f"{censored[0]:,} and {censored[1]:,} of them are censored. A censored value has a probability and "
+            "an exact one a density, so neither the likelihoods nor the AIC can be compared. Give both the "
+            "same limits."
+        )
+    return (
+        "their responses, events or weights differ. Missing covariates often cause this; "
+        "fit both to the rows that are complete for both."
+    )
+
+
 def _check_comparable(fits: Sequence[Compared]) -> None:
     if len(fits) < 2:
         raise FormulaError("`compare` needs two fits or more.")
@@ -96,9 +111,8 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
         if fit.outcomes != first.outcomes:
             rows = " and ".join(f"{sum(one.estimates.counts['responses']):,}" for one in (first, fit))
             raise DataError(
-                f"{first.name} and {fit.name} were fitted to different data ({rows} responses): their "
-                "responses, events or weights differ. Missing covariates often cause this; "
-                "fit both to the rows that are complete for both."
+                f"{first.name} and {fit.name} were fitted to different data ({rows} responses): "
+                + _difference(first.estimates.counts, fit.estimates.counts)
             )
         if fit.n_discrete != first.n_discrete or fit.zeros ^ first.zeros == {"mass", "density"}:
             raise FormulaError(

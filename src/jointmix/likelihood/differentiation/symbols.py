@@ -132,6 +132,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "betaln": _log_beta,
     "xlogy": lambda x, y: _where(x, x * np.log(y), 0),
 }
+# SciPy's `factorial` begins by asking for `ndim`.
+_OF_FACTORIALS = ("ndim", "gamma", "loggamma", "binom")
 _KNOWN = (
     "NumPy's exp, expm1, log, log1p, logaddexp, sqrt, square, tanh, cosh, sinh, abs, minimum, maximum, clip "
     "and where, and scipy.special's gammaln, betaln, expit, log_expit, logit, ndtr, log_ndtr and xlogy"
@@ -140,5 +142,10 @@ _KNOWN = (
 
 def _function(name: str) -> Callable[..., Any]:
     if name not in _FUNCTIONS:
+        if name in _OF_FACTORIALS:
+            raise FormulaError(
+                "A log density cannot use `factorial`, `gamma`, `comb` or the like. Use "
+                "`scipy.special.gammaln`: the log of the factorial of y is `gammaln(y + 1)`."
+            )
         raise FormulaError(f"A log density cannot use `{name}`. It may use arithmetic and {_KNOWN}.")
     return _FUNCTIONS[name]

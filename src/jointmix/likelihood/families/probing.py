@@ -44,19 +44,26 @@ def _masses(density: Density, support: Support) -> Array:
     return support.distribution(density).expectation(lambda y, at: 1.0, _trial_points(density, support))
 
 
+def _total(masses: Array) -> str:
+    if not np.isfinite(masses).all():
+        return "infinite or undefined"
+    return " to ".join(dict.fromkeys(f"{end:.4g}" for end in (masses.min(), masses.max())))
+
+
 def _support(name: str, density: Density, candidates: list[str]) -> str:
     masses = {}
     for candidate in candidates:
         masses[candidate] = _masses(density, SUPPORTS[candidate]).ravel()
         if (np.abs(masses[candidate] - 1) < _OF_MASS).all():
             return candidate
-    nearest = min(masses, key=lambda key: np.nan_to_num(np.abs(masses[key] - 1).max(), nan=np.inf))
-    totals = masses[nearest]
+    totals = "; ".join(f"over {SUPPORTS[key].words}, {_total(own)}" for key, own in masses.items())
     raise FormulaError(
-        f"The density of the family {name} does not add up to one: over the support {nearest!r} its total "
-        f"runs from {totals.min():.4g} to {totals.max():.4g}. `log_density(y, eta, ...)` must have all its "
-        "constants, and hold for any `eta`, so apply the inverse link inside it; further parameters may be "
-        "any positive number."
+        f"The density of the family {name} does not add up to one over any support. Its total is: {totals}. "
+        "Look at the one that your responses have. The usual causes: a constant such as `-gammaln(y + 1)` "
+        "is missing; the arguments are not in the order `(y, eta, ...)`; the second is used as a mean, "
+        "though it may be any number, so the inverse link must be applied inside; or values that cannot "
+        "occur, such as a truncated zero, are not ruled out with `np.where(y > 0, ..., -np.inf)`. Further "
+        "parameters may be any positive number."
     )
 
 

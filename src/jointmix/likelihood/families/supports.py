@@ -14,6 +14,7 @@ from jointmix.likelihood.families.numerical import Continuous, Counts, Distribut
 
 
 class Support(NamedTuple):
+    words: str
     #: A built-in family with these values, whose link and starting values are the usual ones for them.
     like: Family
     #: From the scale of that link to a response, given the size.
@@ -29,14 +30,18 @@ class Support(NamedTuple):
 
 
 _BINARY = Support(
-    binomial.LOGIT, lambda eta, size: np.rint(size * special.expit(eta)), 1.0, binomial.BINOMIALS[1:3]
+    "0 and 1",
+    binomial.LOGIT,
+    lambda eta, size: np.rint(size * special.expit(eta)),
+    1.0,
+    binomial.BINOMIALS[1:3],
 )
 #: In the order in which they are tried.
 SUPPORTS = {
     "binary": _BINARY,
-    "trials": _BINARY._replace(size=5.0),
-    "counts": Support(counts.POISSON, lambda eta, size: np.floor(np.exp(eta))),
-    "unit": Support(beta.BETA, lambda eta, size: special.expit(eta)),
-    "positive": Support(gamma.GAMMA, lambda eta, size: np.exp(eta)),
-    "real": Support(gaussian.GAUSSIAN, lambda eta, size: eta),
+    "trials": _BINARY._replace(words="0 to `trials`", size=5.0),
+    "counts": Support("counts", counts.POISSON, lambda eta, size: np.floor(np.exp(eta))),
+    "unit": Support("the interval from 0 to 1", beta.BETA, lambda eta, size: special.expit(eta)),
+    "positive": Support("positive numbers", gamma.GAMMA, lambda eta, size: np.exp(eta)),
+    "real": Support("all numbers", gaussian.GAUSSIAN, lambda eta, size: eta),
 }

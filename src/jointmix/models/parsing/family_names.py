@@ -1,5 +1,6 @@
 """A family as users write it: by our name or R's, perhaps with its link in brackets."""
 
+import inspect
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -44,6 +45,11 @@ def read_family(written: str | OwnFamily, link: str | None = None) -> Family:
                 f"The link of the family {written.name} is in its log density, so drop `link`."
             )
         return written.family
+    if inspect.isfunction(written):
+        raise FormulaError(
+            "`family` cannot be a bare function. If it is a log density, pass "
+            "`jointmix.Family('name', log_density)`."
+        )
     call = _CALL.fullmatch(written.strip()) if isinstance(written, str) else None
     if call is None:
         return find_family(written, link)

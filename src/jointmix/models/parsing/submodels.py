@@ -26,6 +26,13 @@ def _with_zeros(family: Family, formulas: SideFormulas, marker: str | None) -> t
     kind = HURDLE if formulas.zero_inflation is None else INFLATED
     if (text := getattr(formulas, kind)) is None:
         return family, None
+    if isinstance(text, bool):
+        remedy = (
+            f"For one chance of a zero in all rows, write {kind}='~ 1'."
+            if text
+            else "For none, leave it out."
+        )
+        raise FormulaError(f"`{kind}` takes a formula, not {text}. {remedy}")
     zero = parse(text, kind)
     if zero.response or not (zero.terms or zero.offsets):
         raise FormulaError(
@@ -35,6 +42,19 @@ def _with_zeros(family: Family, formulas: SideFormulas, marker: str | None) -> t
         remedy = f" Give `{kind}` as a mapping that leaves out `{marker}`." if marker else ""
         raise FormulaError(obstacle + remedy)
     return with_zeros(family, kind), zero
+
+
+def _check_zeros_not_logged(formula: Formula, family: Family, formulas: SideFormulas) -> None:
+    response = formula.response
+    if formulas.hurdle is None or not family.closed_form or response is None:
+        return
+    if response.operation in ("log", "log2", "log10") and [
+        one.operation for one in response.arguments[:1]
+    ] == ["column"]:
+        raise FormulaError(
+            f"A `hurdle` needs the zeros, which have no logarithm. In place of `{response.label}`, write "
+            f"`{response.arguments[0].written}` with family='lognormal', which takes the log of the other values."
+        )
 
 
 def _check_identified(spec: SubmodelSpec) -> None:
@@ -104,6 +124,7 @@ def _check_response_is_not_a_covariate(spec: SubmodelSpec) -> None:
 def read_submodel(
     name: str, formula: Formula, family: Family, formulas: SideFormulas, named: bool = False
 ) -> SubmodelSpec:
+    _check_zeros_not_logged(formula, family, formulas)
     family, zero = _with_zeros(family, formulas, name if named else None)
     dispersion = None if formulas.dispersion is None else parse(formulas.dispersion, "dispersion")
     if dispersion is not None:
