@@ -100,10 +100,9 @@ def test_lognormal_differs_by_the_jacobian_of_the_exact_values():
 
 def test_limits_that_nothing_reaches_change_nothing():
     data = loads()
-    fit, expected = (
-        jm.glmm("censored(log(y), lower=-9)" + RIGHT, data),
-        jm.glmm("log(y)" + RIGHT, data, reml=False),
-    )
+    with pytest.warns(jm.DataWarning, match=rf"lower limit \(-9\).*from {np.log(data.y.min()):.6g} to"):
+        fit = jm.glmm("censored(log(y), lower=-9)" + RIGHT, data)
+    expected = jm.glmm("log(y)" + RIGHT, data, reml=False)
     assert fit.llf == pytest.approx(expected.llf, abs=1e-6)
 
 
@@ -194,7 +193,7 @@ def test_a_marker_with_marks_and_limits_by_row_goes_through_everything(tmp_path)
 
 def test_censored_and_exact_values_cannot_be_compared():
     data = loads().assign(y=lambda d: d.y.clip(50, 1000))
-    with pytest.raises(jm.DataError, match="different data"):
+    with pytest.raises(jm.DataError, match="different data.* and 0 of them are censored"):
         jm.compare(plain_fit(), jm.glmm("log(y)" + RIGHT, data, reml=False))
     table = jm.compare(jm.glmm(f"{PLAIN} ~ (1 | id)", data), plain_fit())
     assert table.p_value.iloc[1] < 1e-6
@@ -221,3 +220,74 @@ def test_mistakes_are_named(left, options, message):
     data = loads().assign(worded=lambda d: d.cells.replace("<50", "undetectable"))
     with pytest.raises((jm.DataError, jm.FormulaError), match=message):
         jm.glmm(left + RIGHT, data, **options)
+
+
+@pytest.mark.parametrize(
+    "limits", ["y <= 50", "I(code == 1)", "flag", "code", "1 - flag", "lower=code == 1, upper=code == 2"]
+)
+def test_a_flag_is_not_taken_for_a_limit(limits):
+    data = loads().assign(flag=lambda d: d.y <= 50, code=lambda d: (d.y <= 50) + 2 * (d.y >= 1000))
+    with pytest.raises(jm.DataError, match="is a flag, but `lower` takes the limit itself"):
+        jm.glmm(f"censored(log(y), {limits})" + RIGHT, data)
+
+
+@pytest.mark.parametrize("limit", ["I(code)", "log10(least)"])
+def test_limits_may_be_zero_and_one(limit):
+    data = loads().assign(code=lambda d: d.id % 2, least=lambda d: 10 ** (d.id % 2))
+    fit = jm.glmm(f"censored(log10(y / 20), {limit})" + RIGHT, data)
+    assert f"{(data.y / 20 <= data.least).sum()} values at or below" in fit.summary()
+
+
+def test_it_needs_a_limit_or_a_mark():
+    with pytest.raises(jm.DataError, match="no limit, and no cell of `y` has a mark"):
+        jm.glmm("censored(log(y))" + RIGHT, loads())
+
+
+@pytest.mark.parametrize(
+    ("left", "family", "named"),
+    [
+        ("censored(log(y), log(50), 1000)", "gaussian", r"upper limit \(1000\)"),
+        ("censored(y, log(2), 1000)", "lognormal", r"lower limit \(0.693"),
+    ],
+)
+def test_one_limit_on_the_wrong_scale_is_noticed(left, family, named):
+    with pytest.warns(jm.DataWarning, match=named):
+        jm.glmm(left + RIGHT, loads(), family)
+
+
+@pytest.mark.parametrize("upper", ["log(1e6)", "13.8"])
+def test_one_limit_may_go_unreached(upper):
+    assert jm.glmm(f"censored(log(y), log(50), {upper})" + RIGHT, loads()).converged
+
+
+@pytest.mark.parametrize(("sign", "power"), [("<", 1), (">", -1)])
+def test_an_unmarked_row_is_simulated_with_the_commonest_limit(sign, power, tmp_path):
+    data = loads()
+    usual, rare = (f"{sign}{limit**power:g}" for limit in (50, 400))
+    cells = (data.y**power).astype(str).mask(data.y <= 50, usual)
+    old_assay = data.index[data.y < 400][:3]
+    cells[old_assay] = rare
+    jm.glmm("censored(log(cells))" + RIGHT, data.assign(cells=cells)).save(tmp_path / "fit.json", True)
+    fit = jm.load(tmp_path / "fit.json")
+    again = pd.concat([fit.simulate(seed).cells for seed in range(10)])
+    assert set(again.index[again == rare]) <= set(old_assay)
+    assert (again == usual).mean() == pytest.approx((cells == usual).mean(), abs=0.04)
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f", "  "])
+def test_any_space_may_follow_a_mark(space, tmp_path):
+    data = loads().assign(cells=lambda d: d.cells.str.replace("<", "<" + space))
+    data.to_csv(tmp_path / "lab.csv", index=False)
+    for table in (data, jm.read(tmp_path / "lab.csv")):
+        assert_same(jm.glmm("censored(log(cells))" + RIGHT, table), plain_fit())
+
+
+@pytest.mark.parametrize(("cell", "digits"), [(">750,000", 0), ("<0,05", 1), ("<５０", 1), ("1.2.3", 1)])
+def test_the_cell_that_cannot_be_read_is_quoted(cell, digits):
+    data = loads().assign(cells=lambda d: d.y.map(f"{{:.{digits}f}}".format).mask(d.index == 7, cell))
+    with pytest.raises(jm.DataError, match=f"`cells` has '{cell}' in row 7"):
+        jm.glmm("censored(log(cells))" + RIGHT, data)
+
+
+def test_a_lognormal_response_has_its_residuals_on_a_log_axis():
+    assert jm.glmm("y" + RIGHT, loads(), "lognormal").plot_residuals().axes[0].get_xscale() == "log"
