@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from jointmix.api.planning import simulate as simulate
     from jointmix.api.pooling import PooledFit as PooledFit
     from jointmix.api.pooling import pool as pool
+    from jointmix.api.survival import SurvivalFit as SurvivalFit
+    from jointmix.api.survival import survival as survival
     from jointmix.api.validation import cross_validate as cross_validate
     from jointmix.api.validation import evaluate_risks as evaluate_risks
     from jointmix.data.files import read as read
+    from jointmix.data.spells import spells as spells
     from jointmix.integration.distributions import Discrete as Discrete
     from jointmix.integration.distributions import Normal as Normal
     from jointmix.integration.integrate import integrate as integrate
@@ -43,6 +46,9 @@ _HOMES = {
     "integrate": "integration.integrate",
     "joint": "api.joint",
     "read": "data.files",
+    "spells": "data.spells",
+    "survival": "api.survival",
+    "SurvivalFit": "api.survival",
     "shared_effect": "integration.shared",
 }
 

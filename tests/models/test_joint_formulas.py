@@ -18,7 +18,7 @@ DATA = simulated.cohort(150, 2, visits=6).assign(drug=lambda d: np.where(d.x, "n
 
 
 def linked(event, **options):
-    causes = JointArguments(TWO, event, "time", **options).parsed().causes
+    causes = JointArguments(markers=TWO, event=event, time="time", **options).parsed().causes
     return [sorted({link.marker for link in cause.links.values()}) for cause in causes]
 
 
@@ -122,12 +122,12 @@ def test_every_spelling_of_a_single_visit_is_one_model(shifted):
 @pytest.mark.parametrize("term", ["I(pmin(time, 2) == 2)", "I(time * x == 0)", "I(floor(time) == 0)"])
 def test_an_equality_that_may_last_is_refused(term):
     with pytest.raises(jm.FormulaError, match="between visits"):
-        JointArguments(f"y1 ~ {term} + (1 | id)", SURV + "1", "time").parsed()
+        JointArguments(markers=f"y1 ~ {term} + (1 | id)", event=SURV + "1", time="time").parsed()
 
 
 def test_an_event_formula_has_no_single_moments():
     with pytest.raises(jm.FormulaError, match="single moments"):
-        JointArguments(simulated.MARKER, SURV + "x:I(time == 0)", "time").parsed()
+        JointArguments(markers=simulated.MARKER, event=SURV + "x:I(time == 0)", time="time").parsed()
 
 
 @pytest.mark.parametrize(

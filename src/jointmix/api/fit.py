@@ -143,6 +143,8 @@ class Fit(Tables):
 
         With no random term each row is a subject.
         """
+        if self._estimates.model.hazards:
+            return int(self._estimates.counts["subjects"])
         level = self._estimates.model.subject_level
         return self.nobs if level is None else int(self._estimates.counts["groups"][level])
 
@@ -299,7 +301,7 @@ def compare(*fits: Fit, replicates: int | None = None, seed: int = 0, **named: F
     """
     everyone = {f"model {place + 1}": fit for place, fit in enumerate(fits)} | named
     if not all(isinstance(fit, Fit) for fit in everyone.values()):
-        raise TypeError("`compare` takes the results of `glmm`, `joint` or `load`.")
+        raise TypeError("`compare` takes the results of `glmm`, `joint`, `survival` or `load`.")
     compared = [fit._compared(name) for name, fit in everyone.items()]
     if need_ml(compared):
         compared = [

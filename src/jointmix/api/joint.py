@@ -5,79 +5,25 @@ from typing import Any
 
 import pandas as pd
 
+from jointmix.api.events import FitWithEvents
 from jointmix.api.means import FitWithMeans
 from jointmix.api.parsing import joint_spec
-from jointmix.api.results import Evaluation
-from jointmix.diagnostics import plugin, survival
+from jointmix.diagnostics import plugin
 from jointmix.errors import check_choice
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.families.own import OwnFamily
-from jointmix.models.loading import load, new_joint_tables
+from jointmix.models.loading import load
 from jointmix.models.parsing.joint import JointArguments
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
-from jointmix.prediction.histories import Histories, read_histories, target_times
-from jointmix.prediction.scoring import score_tables
-from jointmix.simulation.tables import simulated_tables
-
-_PREDICTION_ARGUMENTS = """
-
-        `landmark` is a number, a column, a mapping by id, or by default each subject's last visit; later
-        visits are ignored. Give `times` on the model's clock, or a `horizon` from the landmark. `interval`
-        allows for the parameters and the `subject`'s own random effects, for the `parameters` alone, or is
-        None.
-        """
+from jointmix.prediction.histories import target_times
 
 
-def _prediction(columns_of: dynamic.ColumnMaker, description: str) -> Any:
-    def predict(
-        fit: "JointFit",
-        newdata: Any,
-        landmark: Any = None,
-        times: Any = None,
-        *,
-        horizon: Any = None,
-        event_data: Any = None,
-        interval: str | bool | None = "subject",
-        confidence: float = 0.95,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> pd.DataFrame:
-        band = dynamic.Band.of(interval, confidence, seed)
-        histories = fit._histories(newdata, event_data, landmark)
-        return dynamic.event_table(
-            columns_of,
-            fit._estimates,
-            histories,
-            target_times(histories, times, horizon),
-            band,
-            Pool(threads),
-        )
-
-    predict.__doc__ = description + _PREDICTION_ARGUMENTS
-    return predict
-
-
-class JointFit(FitWithMeans):
-    predict_survival = _prediction(
-        dynamic.survival_columns, "The probability of no event by each time, given survival to the landmark."
-    )
-    predict_risk = _prediction(
-        dynamic.risk_columns, "The cumulative incidence of each cause, given survival to the landmark."
-    )
-    predict_hazard = _prediction(
-        dynamic.hazard_columns, "Each cause's hazard among survivors, and its integral from the landmark."
-    )
-
-    def _histories(self, newdata: Any, event_data: Any, landmark: Any) -> Histories:
-        model = self._estimates.model
-        tables = new_joint_tables(model.spec, newdata, event_data, "newdata", optional=True)
-        return read_histories(model, *tables, landmark)
-
+class JointFit(FitWithEvents, FitWithMeans):
     def predict_marker(
         self,
         newdata: Any,
@@ -133,16 +79,6 @@ class JointFit(FitWithMeans):
         )
         return diagnostic_plots.plot_contributions(found, f"{self._estimates.model.spec.id} {subject}")
 
-    def marginal_survival(self) -> pd.DataFrame:
-        """The fitted survival curve, integrated over the random effects, beside the Kaplan-Meier curve."""
-        return survival.survival_table(
-            *survival.survival_curves(self._training("marginal_survival"), self._estimates.model)
-        )
-
-    def plot_survival(self) -> Any:
-        curves = survival.survival_curves(self._training("plot_survival"), self._estimates.model)
-        return diagnostic_plots.plot_survival(*curves, self._estimates.model.spec.time)
-
     def plot_prediction(
         self,
         newdata: Any,
@@ -160,30 +96,6 @@ class JointFit(FitWithMeans):
             )
         )
 
-    def evaluate(
-        self,
-        data: Any,
-        landmark: Any,
-        horizon: Any,
-        *,
-        event_data: Any = None,
-        confidence: float = 0.95,
-        threads: int | None = None,
-    ) -> Evaluation:
-        """The AUC, Brier score and calibration of the risk within `horizon` of each `landmark`, by cause."""
-        tables = new_joint_tables(self._estimates.model.spec, data, event_data)
-        table: Evaluation = Evaluation.of(
-            *score_tables(self._estimates, *tables, landmark, horizon, Pool(threads)), confidence
-        )
-        return table
-
-    def simulate(self, seed: int = 0) -> Any:
-        """A new study of the same subjects: `data` in the fit's form, or the pair (data, event_data)."""
-        training = self._training("simulate")
-        return simulated_tables(
-            self._estimates.model, self._estimates.natural, training.study, training.tables, seed
-        )
-
 
 @serial_blas()
 def joint(
@@ -193,6 +105,9 @@ def joint(
     time: str,
     *,
     event_data: Any = None,
+    recurrent: str | Sequence[str] | None = None,
+    state: str | None = None,
+    clock: str | Mapping[str, str] = "forward",
     family: str | OwnFamily | Mapping[str, str | OwnFamily] = "gaussian",
     link: str | Mapping[str, str] | None = None,
     dispersion: str | Mapping[str, str] | None = None,
@@ -225,6 +140,7 @@ def joint(
     `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
     puts in the hazard. `zero_inflation` and `hurdle` are such formulas for the logit of a zero, whose link
     is `zero(m)`. `residual="car1(time | id)"` correlates a Gaussian marker's errors over time.
+    `recurrent`, `state` and `clock` are as in `survival`.
 
     >>> joint("log(bili) ~ year + (year | id)", "Surv(years, status == 2) ~ age + value(bili)", pbc, "year")
     """
@@ -232,6 +148,9 @@ def joint(
         markers=markers,
         event=event,
         time=time,
+        recurrent=recurrent,
+        state=state,
+        clock=clock,
         family=family,
         link=link,
         dispersion=dispersion,

@@ -5,12 +5,15 @@ from collections.abc import Iterable
 
 from jointmix.api.glmm import GlmmFit
 from jointmix.api.joint import JointFit
+from jointmix.api.survival import SurvivalFit
 from jointmix.errors import FormulaError
 from jointmix.likelihood.families.own import OwnFamily
 from jointmix.storage import load_fit
 
 
-def load(path: str | os.PathLike[str], family: OwnFamily | Iterable[OwnFamily] = ()) -> GlmmFit | JointFit:
+def load(
+    path: str | os.PathLike[str], family: OwnFamily | Iterable[OwnFamily] = ()
+) -> GlmmFit | JointFit | SurvivalFit:
     """A fit that was written by `save`. Opening one runs no code from the file.
 
     So if it was fitted with a `Family` of your own, pass that again as `family`; or several in a list.
@@ -20,4 +23,6 @@ def load(path: str | os.PathLike[str], family: OwnFamily | Iterable[OwnFamily] =
     if len(own) < len(given):
         raise FormulaError("`family` takes a `jointmix.Family`, or a list of them with different names.")
     estimates, training, fingerprint = load_fit(path, own)
-    return (JointFit if estimates.model.transitions else GlmmFit)(estimates, training, fingerprint)
+    model = estimates.model
+    kind = GlmmFit if not model.hazards else JointFit if model.submodels else SurvivalFit
+    return kind(estimates, training, fingerprint)

@@ -10,6 +10,7 @@ from jointmix.models.parsing.constants import for_tables
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.models.parsing.joint import JointArguments
 from jointmix.models.parsing.residuals import check_no_structure
+from jointmix.models.parsing.survival import SurvivalArguments
 from jointmix.models.spec import Spec
 
 
@@ -27,3 +28,7 @@ def joint_spec(arguments: JointArguments, data: Any, event_data: Any) -> Spec:
     if time != spec.time:
         spec = replace(arguments, time=time).parsed()
     return replace(spec, marker_tables=isinstance(data, Mapping))
+
+
+def survival_spec(arguments: SurvivalArguments, data: Any) -> Spec:
+    return for_tables(arguments, data).parsed()

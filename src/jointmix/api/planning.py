@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jointmix.api.parsing import glmm_spec, joint_spec
+from jointmix.api.parsing import glmm_spec, joint_spec, survival_spec
 from jointmix.errors import FormulaError
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.models.parsing.joint import JointArguments
+from jointmix.models.parsing.survival import SurvivalArguments
 from jointmix.simulation.stated import natural_from, planned
 from jointmix.simulation.tables import simulated_tables
 
@@ -22,21 +23,34 @@ def simulate(
 ) -> Any:
     """Data from a model with stated parameters, for planning a study.
 
-    Give `formula` for a GLMM, or `markers`, `event` and `time` for a joint model, with any other
-    arguments that define it. `data` holds the planned rows: ids, covariates, visit times, and as the
+    Give `formula` for a GLMM, or `markers`, `event` and `time` for a joint model, or `event` alone,
+    with any other arguments that define it. `data` holds the planned rows: ids, covariates, visit times, and as the
     exit time the end of each subject's follow-up. `params` has the names of a fit's `params`.
     """
     values = dict(params)
+    arguments: GlmmArguments | JointArguments | SurvivalArguments
     try:
-        arguments = JointArguments(**model) if formula is None else GlmmArguments(formula, **model)
+        if formula is not None:
+            arguments = GlmmArguments(formula, **model)
+        else:
+            arguments = (
+                SurvivalArguments(**model)
+                if "event" in model and "markers" not in model
+                else JointArguments(**model)
+            )
     except TypeError as error:
         raise FormulaError(
-            f"`simulate` needs the arguments of `glmm` or of `joint`: {str(error).partition('() ')[2]}."
+            "`simulate` needs the arguments of `glmm`, `joint` or `survival`: "
+            f"{str(error).partition('() ')[2]}."
         ) from None
-    if isinstance(arguments, GlmmArguments):
-        spec = glmm_spec(arguments, data)
-        event_data = None
-    else:
+    if isinstance(arguments, JointArguments):
         spec = joint_spec(arguments, data, event_data)
+    else:
+        spec = (
+            glmm_spec(arguments, data)
+            if isinstance(arguments, GlmmArguments)
+            else survival_spec(arguments, data)
+        )
+        event_data = None
     stated, loaded = planned(spec, data, event_data, values)
     return simulated_tables(stated, natural_from(stated, values), loaded.study, loaded.tables, seed)

@@ -7,7 +7,7 @@ variation, so their variance is what is left after regressing them on the subjec
 import zlib
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -53,8 +53,10 @@ class MomentTotals(NamedTuple):
     rows: tuple[Array, Array] | None
 
 
-def _checksum(model: Model, chunk: Chunk) -> int:
+def _checksum(model: Model, chunk: Any) -> int:
     """For the seed. Otherwise all studies of one size would share their draws' luck, good or bad."""
+    if not model.submodels:
+        return zlib.crc32(chunk.outcomes.exit.astype("<f4").tobytes())
     submodel, records = model.submodels[0], chunk.responses[0]
     values = submodel.spec.response.evaluate(records.columns, submodel.states, chunk.whose(records.subject))
     return zlib.crc32(values[0].astype("<f4").tobytes())
@@ -80,7 +82,7 @@ def _chunk_sums(
     if not effects_only:
         found += [
             *response_moments(drawn, estimates, orders),
-            *(event_moments(drawn, model) if model.transitions else ()),
+            *(event_moments(drawn, model) if model.hazards else ()),
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     small = estimates.counts["subjects"] <= _MOST_WITH_LEVERAGE

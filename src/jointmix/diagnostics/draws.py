@@ -67,7 +67,7 @@ class Drawn:
         self.count = count
         self.rng = np.random.default_rng(seed)
         self._factor = model.effects.factor(natural)
-        if model.transitions:
+        if model.hazards:
             block = timed_block(model, natural, block, chunk)
         self._draws = block.draws(natural, scheme, state, self.rng, count)
         #: For each submodel and level, the group of each row.

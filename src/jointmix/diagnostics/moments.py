@@ -145,7 +145,7 @@ def response_moments(
             yield Moments.of("response distribution", part, below - _TAILS, *rest)
         centred = ((lower + upper) / 2 - 0.5)[..., None]
         yield Moments.of("link function", part, centred * _curves(at.main), *rest)
-        if drawn.model.transitions:
+        if drawn.model.hazards:
             yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
         if submodel.family.dispersions:
             yield from _spread_moments(drawn, index, spread.outlyingness(lower, upper), at.main)
@@ -155,11 +155,12 @@ def response_moments(
 
 def event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
     weights = drawn.chunk.weights
-    effects = drawn.levels[0].draws[:, :, ~model.vanished(drawn.natural)]
+    effects = drawn.levels[0].draws if drawn.levels else np.zeros((len(weights), drawn.count, 0))
+    effects = effects[:, :, ~model.vanished(drawn.natural)]
     everyone = np.arange(len(weights))
     sds = np.maximum(effects.std(axis=(0, 1)), 1e-300)
     for hazard, rows, events, expected in drawn.hazards():
-        elapsed = rows.nodes.time - model.origin
+        elapsed = rows.elapsed - model.origin * (not hazard.spec.reset)
         residual = events - expected
         typical = np.median(elapsed[rows.events > 0]) if rows.events.any() else 1.0
         # Smooth in time, since the hazard's nodes must integrate them.

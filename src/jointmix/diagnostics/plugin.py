@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.errors import DataError
+from jointmix.errors import DataError, FormulaError
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import Block, BlockState
@@ -53,6 +53,8 @@ def _plug_ins(
 
 
 def compare_plugin(training: Training, model: Model) -> pd.DataFrame:
+    if model.frailties:
+        raise FormulaError("The markers say nothing of a frailty, so there is no value of it to plug in.")
     whole, entry = map(np.concatenate, zip(*training.given_all.run(_term_values), strict=True))
     parts = training.given_markers.run(partial(_plug_ins, model, training.time_rung), training.study.chunks)
     ids, markers, mean, mode = map(np.concatenate, zip(*parts, strict=True))
@@ -97,9 +99,10 @@ def subject_contributions(
     )
     course = course_of(model, cohort, observed_spells(model, cohort, False), 0, natural)
     hazard = model.hazards[max(int(cohort.outcomes.cause[0]), 0)]
-    loadings = hazard.linear(
-        hazard.designs(course.frame, course.paths, np.zeros(1, dtype=int), cohort.outcomes.exit), natural
-    )[1][0]
+    exit = cohort.outcomes.exit
+    # The loadings do not depend on the baseline's clock.
+    designs = hazard.designs(course.frame, course.paths, np.zeros(1, dtype=int), exit, exit)
+    loadings = hazard.linear(designs, natural)[1][0]
     # Under delayed entry the table's values are all divided by the same probability of entering.
     row = table.loc[subject]
     return Contributions(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array, group_sums, run_starts
 from jointmix.data.table import with_ids
 from jointmix.diagnostics.draws import Drawn, observed_hazards, timed_block
 from jointmix.errors import check_choice
@@ -22,7 +22,8 @@ from jointmix.likelihood.scheme import Scheme
 from jointmix.models.carry_over import series_at, standardised
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.cohort import Cohort
-from jointmix.models.events.course import Spells
+from jointmix.models.events.course import HazardRows, Spells
+from jointmix.models.events.episodes import by_episode, previous_causes
 from jointmix.models.events.spells import observed_spells, spell_block
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN
@@ -66,7 +67,7 @@ def _fitted(
     _, size, designs = wanted.submodel.observe(chunk, index)
     at = wanted.at_zero(natural, designs, size)
     loadings = wanted.loadings(designs, model.effects.factor(natural))
-    if not model.levels or not len(records) or (kind == "marginal" and not model.transitions):
+    if not model.levels or not len(records) or (kind == "marginal" and not model.hazards):
         found = over_population(scale, at, loadings)
     else:
         groups = [labels.codes for labels in model.groups(chunk, index).values()]
@@ -116,7 +117,7 @@ def _response_residuals(
             with_ids(
                 model.spec.id, chunk.ids[records.subject], {"marker": submodel.name, "time": records.time}
             )
-            if model.transitions
+            if model.hazards
             else {}
         )
         columns = {"observed": observed, "fitted": fitted, "residual": residual}
@@ -128,8 +129,8 @@ def _response_residuals(
 
 def _mean_hazards(
     model: Model, natural: Array, scheme: Scheme, block: Block, state: BlockState, cohort: Cohort
-) -> Iterator[tuple[Array, Array]]:
-    """For each cause: its rows' subjects, and the posterior means of their expected events."""
+) -> Iterator[tuple[HazardRows, Array]]:
+    """For each cause: its rows, and the posterior means of their expected events."""
     timed = timed_block(model, natural, block, cohort)
     assert isinstance(timed, FlatBlock)
     shares = timed.unit_shares(natural, scheme, state)
@@ -139,7 +140,7 @@ def _mean_hazards(
         unit = rows.nodes.owner
         clouds = timed.row_clouds(natural, scheme, state, [unit], (loadings @ factor)[None])
         rates = expected(EXPONENTIAL, Predictors(fixed, rows.nodes.weight), 1, clouds).mean
-        yield rows.nodes.subject, rates * rows.nodes.weight * shares[unit]
+        yield rows, rates * rows.nodes.weight * shares[unit]
 
 
 def _event_residuals(
@@ -156,21 +157,37 @@ def _event_residuals(
         by_cause = _mean_hazards(model, natural, scheme, block, state, cohort)
     else:
         drawn = Drawn(model, natural, scheme, block, state, cohort, seed, 1).hazards()
-        by_cause = ((rows.nodes.subject, counts[:, 0]) for _, rows, _, counts in drawn)
+        by_cause = ((rows, counts[:, 0]) for _, rows, _, counts in drawn)
     tables = []
-    for index, (hazard, (subject, counts)) in enumerate(zip(model.hazards, by_cause, strict=True)):
-        total = group_sums(counts, subject, len(cohort.ids))
-        happened = (cohort.outcomes.cause == index) * 1
-        columns = {"event": hazard.name, "time": cohort.outcomes.exit, "observed": happened, "fitted": total}
-        columns["residual"] = happened - total if kind == "martingale" else total
-        tables.append(pd.DataFrame(with_ids(model.spec.id, cohort.ids, columns)))
+    episodes = cohort.episodes
+    _, _, stop, cause = by_episode(episodes)
+    for hazard, (rows, counts) in zip(model.hazards, by_cause, strict=True):
+        # A Cox-Snell residual is the wait for one event, so a new one begins after each.
+        begins = run_starts(episodes.subject) | (
+            (previous_causes(episodes) == hazard.index) & (kind == "cox-snell")
+        )
+        spell = np.cumsum(begins) - 1
+        count = int(begins.sum())
+        total = group_sums(counts, spell[episodes.latest(rows.nodes.subject, rows.nodes.time, False)], count)
+        happened = np.bincount(spell[cause == hazard.index], minlength=count)
+        exposed = np.flatnonzero(hazard.exposed(episodes))
+        last = exposed[np.diff(spell[exposed], append=count) > 0]
+        kept = spell[last]
+        columns = {
+            "event": hazard.name,
+            "time": stop[last],
+            "observed": happened[kept],
+            "fitted": total[kept],
+        }
+        columns["residual"] = (happened - total if kind == "martingale" else total)[kept]
+        tables.append(pd.DataFrame(with_ids(model.spec.id, cohort.ids[episodes.subject[last]], columns)))
     return tables
 
 
 def residual_table(training: Training, kind: str, seed: int) -> pd.DataFrame:
     model = training.estimates.model
     kind = "normalised" if kind == "normalized" else kind
-    check_choice("kind", kind, RESPONSE_KINDS + EVENT_KINDS * bool(model.transitions))
+    check_choice("kind", kind, RESPONSE_KINDS * bool(model.submodels) + EVENT_KINDS * bool(model.hazards))
     if kind in EVENT_KINDS:
         by_chunk = training.run_seeded(partial(_event_residuals, model, kind), seed)
         return pd.concat(

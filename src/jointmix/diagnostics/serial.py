@@ -53,7 +53,7 @@ class Order(NamedTuple):
 
 def _candidates(model: Model, submodel: Submodel) -> list[Order]:
     """Inner levels first, and a covariate with a random slope before the others."""
-    if model.transitions or submodel.residual:
+    if model.hazards or submodel.residual:
         return [Order()]
     terms = submodel.spec.formula.random
     sloped = [key for term in terms for product in term.terms for one in product for key in one.variables]

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array, group_sums
+from jointmix.errors import FormulaError
 from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
-from jointmix.integration.rules import sobol
+from jointmix.integration.rules import gauss_hermite, sobol
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
 from jointmix.models.events.episodes import NO_EVENT, joins
@@ -64,7 +65,7 @@ def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
     """For each subject and step of the grid, the chance of an event in it, given survival to its start."""
     spells = observed_spells(model, cohort, model.from_origin)
     factor = model.effects.factor(natural)
-    rule = sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,))
+    rule = sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,)) if len(factor) else gauss_hermite(())
     edges = np.maximum(grid, spells.start[:, None])
     course = course_of(
         model, cohort, Spells.surviving(spells.subject, spells.start, edges[:, -1]), 0, natural
@@ -107,6 +108,10 @@ def survival_curves(training: Training, model: Model) -> tuple[pd.DataFrame, pd.
 
     Both follow those who are at risk at each time.
     """
+    if model.spec.has_history:
+        raise FormulaError(
+            "A fitted survival curve is not offered with `recurrent` or `state`. Use `predict_states`."
+        )
     pool, chunks = training.study.pool, training.study.chunks
     placed = pool.keep(partial(placed_events, model, training.estimates.natural), chunks)
     by_chunk = pool.run(_outcomes, chunks, placed)

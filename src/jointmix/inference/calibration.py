@@ -60,7 +60,7 @@ def calibration(
 
     The ratio may be of `restricted` likelihoods, if the terms are the dispersion's.
     """
-    if large.model.transitions or embedding.n_boundary or not large.converged or not large.cov_changes.size:
+    if large.model.hazards or embedding.n_boundary or not large.converged or not large.cov_changes.size:
         return None
     added = _added(small.model, large.model, embedding)
     if len(added) != len(large.working) - len(small.working):

@@ -84,9 +84,9 @@ def _difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
     censored = [int(np.sum(counts.get("censored", 0))) for counts in (one, other)]
     if one["responses"] == other["responses"] and censored[0] != censored[1]:
         return (
-            f"{censored[0]:,} and {censored[1]:,} of them are censored. A censored value has a probability and "
-            "an exact one a density, so neither the likelihoods nor the AIC can be compared. Give both the "
-            "same limits."
+            f"{censored[0]:,} and {censored[1]:,} of them are censored. A censored value has a probability "
+            "and an exact one a density, so neither the likelihoods nor the AIC can be compared. Give both "
+            "the same limits."
         )
     return (
         "their responses, events or weights differ. Missing covariates often cause this; "
@@ -225,7 +225,7 @@ def _at_best_maximum(null: _Null, large: Compared) -> Compared:
 
 def _by_simulation(test: _Test, null: _Null, large: Compared, simulation: Simulation) -> _Test:
     small, replicates = null.fit, simulation.replicates
-    if large.estimates.model.transitions:
+    if large.estimates.model.hazards:
         return test.noting("no p-value: only GLMMs are simulated")
     if small.training is None or large.training is None or null.source is None:
         return test.noting("no p-value: a simulation needs the data of both fits")

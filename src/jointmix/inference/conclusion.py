@@ -103,7 +103,7 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
             cov_changes=robust.changes,
             expected_cov=robust.expected,
         )
-    if model.transitions or model.spec.df == "normal":
+    if model.hazards or model.spec.df == "normal":
         return estimates
     if model.spec.df == KENWARD_ROGER:
         return adjusted(estimates, solution)
@@ -131,7 +131,7 @@ def _rival_variances(reported: Reported) -> Iterator[str]:
         yield (
             "The random effects can stand in for the residuals, as when each row has one of its own. "
             + 'For a free covariance between visits, drop them and pass residual="us(visit | id)".'
-            * (not reported.estimates.model.transitions)
+            * (not reported.estimates.model.hazards)
         ).strip()
 
 

@@ -13,6 +13,7 @@ from jointmix.arrays import Array, group_sums
 from jointmix.inference.forms import Form, paired_submodels
 from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.model import Model
+from jointmix.models.predictor import FRAILTY
 
 # Shares of a squared length, and of the largest eigenvalue, that are only rounding.
 _LEFT_OVER, _NO_VARIANCE = 1e-10, 1e-7
@@ -40,6 +41,7 @@ def _scaling(form: Form) -> Array:
             axis=1,
         )[:-1]
     ]
+    designs += [np.ones((1, 1))] * len(form.model.frailties)
     return form.model.effects.scaling(list(map(triangle_of, designs)), list(map(len, designs)))
 
 
@@ -52,6 +54,12 @@ def _owners(form: Form, scaling: Array, places: list[int]) -> list[_Owner]:
                 own = predictor.effects[columns]
                 design = designs[role].random[:, columns] @ scaling[np.ix_(own, own)]
                 found.append(_Owner((place, role), groups[level.name], own, design))
+    for name, frailty in form.model.frailties.items():
+        # It is the same for every subject, so one stands for them all.
+        own = frailty.effects
+        found.append(
+            _Owner((0, f"{FRAILTY} of {name}"), np.zeros(1, dtype=int), own, scaling[np.ix_(own, own)])
+        )
     return found
 
 

@@ -10,6 +10,7 @@ from jointmix.arrays import Array
 from jointmix.data.columns import Column, Labels, concatenate
 from jointmix.formula.design import evaluate_numbers
 from jointmix.inference.training import Training
+from jointmix.models.events.episodes import by_episode
 from jointmix.models.events.hazard import Hazard, strata_of
 from jointmix.models.model import Model
 from jointmix.models.submodel import RowDesigns, each_design
@@ -78,8 +79,13 @@ def _response_rows(training: Training, index: int, order: Array) -> ResponseRows
 def _event_rows(training: Training, hazard: Hazard) -> EventRows:
     parts, times = [], []
     for cohort in _chunks(training):
+        subject = np.arange(len(cohort.ids))
         entry, _, exit, _ = cohort.outcomes
-        subject = np.repeat(np.arange(len(entry)), len(_SHARES))
+        if training.estimates.model.spec.has_history:
+            exposed = hazard.exposed(cohort.episodes)
+            whole = cohort.episodes.subject, *by_episode(cohort.episodes)
+            subject, entry, _, exit, _ = (part[exposed] for part in whole)
+        subject = np.repeat(subject, len(_SHARES))
         time = (entry[:, None] + np.outer(exit - entry, _SHARES)).ravel()
         clock = training.estimates.model.spec.time
         whose = cohort.whose(subject)
@@ -89,7 +95,8 @@ def _event_rows(training: Training, hazard: Hazard) -> EventRows:
             evaluate_numbers(one, columns, hazard.states, whose) for one in hazard.spec.formula.offsets
         )
         design = hazard.design.matrix(columns, len(time), whose)
-        parts.append((baseline_design(hazard, stratum, time), design, sum(offsets, np.zeros(len(time)))))
+        elapsed = time - hazard.zeros(cohort.episodes)[cohort.episodes.latest(subject, time, False)]
+        parts.append((baseline_design(hazard, stratum, elapsed), design, sum(offsets, np.zeros(len(time)))))
         times.append(time)
     order = np.argsort(np.concatenate(times), kind="stable")
     return EventRows(*(np.concatenate(part)[order] for part in zip(*parts, strict=True)))

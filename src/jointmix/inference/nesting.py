@@ -15,7 +15,7 @@ from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.links import Link
 from jointmix.models.model import Model
-from jointmix.models.predictor import MEAN, ZEROS, Predictor
+from jointmix.models.predictor import FRAILTY, MEAN, ZEROS, Predictor
 from jointmix.models.submodel import Submodel
 
 # A column is in a span if what is left of it is within these shares of its spread and of its length.
@@ -71,7 +71,7 @@ def _all_linear_parts(form: Form, large: Model) -> Iterator[tuple[_Place, _Linea
         )
         for linked in dict.fromkeys(hazard.link_columns.values()):
             columns = [column for column, one in hazard.link_columns.items() if one == linked]
-            link = linked.link._replace(marker=markers[linked.link.marker])
+            link = linked.link._replace(marker=markers.get(linked.link.marker, linked.link.marker))
             yield (
                 _Place("hazard", owner, link, linked.which),
                 _Linear(event.design[:, columns], hazard.coefficients[columns], np.zeros(len(plain))),
@@ -143,12 +143,18 @@ def _submodel_pairs(small: Model, large: Model) -> list[tuple[Submodel, Submodel
 def same_kind(smaller: Estimates, larger: Estimates) -> bool:
     """Whether the families, links and handling of late entry allow nesting."""
     small, large = smaller.model, larger.model
-    if len(small.submodels) != len(large.submodels) or len(small.transitions) != len(large.transitions):
+    if len(small.submodels) != len(large.submodels) or len(small.hazards) != len(large.hazards):
         return False
     if (
         smaller.counts.get("late_entries")
-        and small.spec.association
+        and small.spec.links_effects
         and (small.from_origin, small.origin) != (large.from_origin, large.origin)
+    ):
+        return False
+    places = paired(*([hazard.name for hazard in model.hazards] for model in (small, large)))
+    if any(
+        one.spec.reset != large.hazards[place].spec.reset
+        for one, place in zip(small.hazards, places, strict=True)
     ):
         return False
     families = [(one.family, other.family) for one, other in _submodel_pairs(small, large)]
@@ -178,6 +184,10 @@ def _unidentified(
                 return f"the coefficients of {'zero inflation' if place.kind == ZEROS else 'the dispersion'}"
             continue
         role = link.kind.role
+        if role == FRAILTY:
+            if link.marker not in small.frailties:
+                return f"the links to the frailty of {link.marker}"
+            continue
         marker = [one.name for one in large.submodels].index(link.marker)
         own = large.submodels[marker].predictors[role].effects
         rank = rank_of(cov[np.ix_(own, own)])

@@ -22,9 +22,11 @@ _STATE_IT = "State them in the formula, as in `ns(x, knots=c(1, 2), Boundary.kno
 def _features(fit: Reported) -> Iterator[tuple[str, Any, str]]:
     """What fits must share for their coefficients to mean the same: its name, its value and a remedy."""
     model = fit.estimates.model
-    yield "the kind of model", "joint" if model.transitions else "glmm", ""
+    yield "the kind of model", "joint" if model.hazards else "glmm", ""
     # A fit that was saved before an argument existed does not list it.
-    for name in dict.fromkeys([*vars(JointArguments("", "", "")), *vars(GlmmArguments(""))]):
+    for name in dict.fromkeys(
+        [*vars(JointArguments(markers="", event="", time="")), *vars(GlmmArguments("")), "id"]
+    ):
         yield f"`{name}`", _plain(model.spec.written.get(name)), ""
     hazards = model.hazards
     for states in [*(one.states for one in model.submodels), *(one.states for one in hazards)]:

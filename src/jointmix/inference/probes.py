@@ -72,7 +72,7 @@ class Probe:
                     centre, sd = state["centres"][0], state["norms"][1]
                     self._ranges.setdefault(_key(factor.arguments[0]), (centre - sd, centre + sd))
         for model in models:
-            if model.transitions:
+            if model.hazards:
                 self._ranges[model.spec.time] = model.origin, model.last_exit
                 self._levels = dict(_strata_levels(model)) | self._levels
 

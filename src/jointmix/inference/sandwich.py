@@ -114,7 +114,7 @@ def _leverages(
     objective = solution.objective
     identity = np.eye(root.shape[1])
     by_size = (sizes / sizes.sum())[:, None, None]
-    if not model.transitions and objective.n_subjects <= _MANY_SUBJECTS:
+    if not model.hazards and objective.n_subjects <= _MANY_SUBJECTS:
         work = partial(_fixed_information, model, solution.at.working)
         parts = clusters.totals(
             objective.pool.run(work, objective.chunks, objective.blocks, solution.at.states)

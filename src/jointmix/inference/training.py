@@ -24,6 +24,7 @@ from jointmix.likelihood.scheme import Scheme
 from jointmix.models.blocks import Likelihood, by_quadrature
 from jointmix.models.chunks import Study
 from jointmix.models.estimates import Estimates
+from jointmix.models.events.episodes import by_episode, previous_causes
 from jointmix.models.loading import as_given, load
 from jointmix.models.model import Model
 
@@ -42,9 +43,11 @@ def _fingerprint(model: Model, chunk: Any) -> int:
         # A side tells a censored value from an exact one.
         sizes = values[1] + model.submodels[index].sides(chunk, index)
         tables.append([values[0], sizes, chunk.weights[records.subject]])
-    if model.transitions:
+    if model.hazards:
         entry, left, exit, cause = chunk.outcomes
         tables.append([entry, left, exit, cause >= 0, chunk.weights])
+        earlier = previous_causes(chunk.episodes) >= 0
+        tables.append([np.roll(by_episode(chunk.episodes).exit, 1)[earlier]])
     # Single precision forgives the last digits, which depend on how a transformation was written.
     hashes = (
         pd.util.hash_pandas_object(pd.DataFrame(np.column_stack(table).astype(np.float32)), index=False)
@@ -188,7 +191,7 @@ class Training:
     @cached_property
     def given_markers(self) -> Settled:
         model = self.estimates.model
-        if not model.transitions:
+        if not model.hazards:
             return self.given_all
         return Settled.of(
             self._objective_of(Likelihood(model, with_events=False)), self.request, self.estimates.working

@@ -122,7 +122,7 @@ class Likelihood:
 
     @property
     def integrates_time(self) -> bool:
-        return self.with_events and bool(self.model.transitions)
+        return self.with_events and bool(self.model.hazards)
 
     @property
     def restriction(self) -> Restriction | None:

@@ -11,6 +11,7 @@ from jointmix.errors import DataError
 from jointmix.likelihood.families.tails import ABOVE, BELOW
 from jointmix.models.chunks import Chunk, group_key
 from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.episodes import by_episode
 from jointmix.models.loading import Loaded
 from jointmix.models.model import Model
 
@@ -26,7 +27,7 @@ def _count_rows(model: Model, chunk: Chunk) -> dict[str, Any]:
     return {
         "subjects": len(chunk.ids),
         "weighted_subjects": chunk.weights.sum(),
-        "responses": np.array([len(records) for records in chunk.responses]),
+        "responses": np.array([len(records) for records in chunk.responses], dtype=int),
         "weighted_responses": sum(records.counts @ chunk.weights for records in chunk.responses),
         "groups": np.array(groups, dtype=int),
     }
@@ -38,11 +39,12 @@ def _count_censored(model: Model, chunk: Chunk) -> dict[str, Any]:
 
 
 def _count_events(model: Model, cohort: Cohort) -> dict[str, Any]:
-    entry, left, exit, cause = cohort.outcomes
+    entry, left, exit, _ = cohort.outcomes
+    cause = by_episode(cohort.episodes).cause
     return {
         "late_entries": (entry > model.origin).sum(),
         "interval_events": (left < exit).sum(),
-        "events": np.bincount(cause[cause >= 0], minlength=len(model.transitions)),
+        "events": np.bincount(cause[cause >= 0], minlength=len(model.hazards)),
     }
 
 
@@ -50,7 +52,7 @@ def count_study(model: Model, loaded: Loaded) -> dict[str, Any]:
     """Plain numbers; lists by submodel and by cause; and the groups of each level."""
     counts: dict[str, Any] = {}
     censored = any(one.spec.response.censoring for one in model.submodels)
-    for count in [_count_rows, *[_count_censored] * censored, *[_count_events] * bool(model.transitions)]:
+    for count in [_count_rows, *[_count_censored] * censored, *[_count_events] * bool(model.hazards)]:
         parts = loaded.study.run(count, model)
         totals = added([list(part.values()) for part in parts])
         counts |= {name: np.asarray(total).tolist() for name, total in zip(parts[0], totals, strict=True)}

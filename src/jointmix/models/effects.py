@@ -11,7 +11,7 @@ from jointmix.arrays import Array, Indices, bounds_of
 from jointmix.errors import DataError, FormulaError
 from jointmix.likelihood.parameters import ZERO, Group, Slots, Uncorrelated, values_at
 from jointmix.likelihood.scaling import scaling_of
-from jointmix.models.predictor import MEAN
+from jointmix.models.predictor import FRAILTY, MEAN
 from jointmix.models.quantities import Quantity
 
 MOST_EFFECTS = 40
@@ -41,7 +41,9 @@ class Bracket(NamedTuple):
         return _joined(self.level * with_level, role, self.submodel * with_submodel, name)
 
     def may_covary_with(self, other: "Bracket", covariance: str) -> bool:
-        """Two brackets of one formula are independent, as are any two of different levels."""
+        """Two brackets of one formula are independent, as are any two of different levels, and a frailty."""
+        if FRAILTY in (self.role, other.role):
+            return False
         if self.level != other.level or self.owner == other.owner or covariance == "separate":
             return False
         return covariance == "full" or self.submodel == other.submodel
@@ -142,7 +144,7 @@ class Effects:
     def _start(self) -> Array:
         """The diagonal of the triangular factor where the working parameters are zero."""
         start = np.full(len(self.names), _START_OTHERS)
-        means = {one.owner for one in self.brackets if one.role == MEAN}
+        means = {one.owner for one in self.brackets if one.role in (MEAN, FRAILTY)}
         start[[self.of(owner)[0] for owner in means]] = _START_FIRST
         return start
 

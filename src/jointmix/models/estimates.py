@@ -69,5 +69,5 @@ class Estimates:
     @property
     def bic(self) -> float:
         """Where there are events it counts subjects, and otherwise responses."""
-        size = self.counts["weighted_subjects" if self.model.transitions else "weighted_responses"]
+        size = self.counts["weighted_subjects" if self.model.hazards else "weighted_responses"]
         return float(np.log(size) * len(self.working) - 2 * self.llf)

@@ -76,6 +76,6 @@ def _fit_responses(
 
 def fit_model(frozen: Model, study: Study, request: Request, progress: Progress) -> tuple[Model, Solution]:
     """The model with its working parameters, and its best maximum."""
-    if not frozen.transitions:
+    if not frozen.hazards:
         return _fit_responses(frozen, study, request, progress)
     return (fit_in_stages if frozen.spec.two_stage else fit_with_events)(frozen, study, request, progress)

@@ -189,8 +189,10 @@ def joint_tables(
 ) -> tuple[Table, Table | None]:
     """If tables are `optional`, a marker that a mapping leaves out has no values."""
     # A mapping of columns is no table, and is refused as that.
-    by_marker = isinstance(data, Mapping) and not any(
-        isinstance(one, list | np.ndarray | pd.Series | Mapping) for one in data.values()
+    by_marker = (
+        isinstance(data, Mapping)
+        and bool(spec.submodels)
+        and not any(isinstance(one, list | np.ndarray | pd.Series | Mapping) for one in data.values())
     )
     visits = _marker_tables(spec, data, name, optional) if by_marker else Table(data, name)
     return visits, None if event_data is None else Table(event_data, "event_data")
@@ -254,9 +256,12 @@ def _load_follow_up(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loade
     expressions = [part for marker in spec.submodels for part in (*marker.response.parts, *marker.factors)]
     expressions += [part for cause in spec.causes for part in (*cause.survival.parts, *cause.factors)]
     client = _client_of(pool)
+    if spec.numbers_rows:
+        raise DataError("A Dask DataFrame or a folder needs `id`, to divide its subjects among the workers.")
     variables = _variables(expressions)
+    others = _others(spec, spec.id, spec.time * bool(spec.submodels), spec.state or "")
     spread = [
-        spread_table(client, table, name, variables, _others(spec, spec.id, spec.time), [spec.id])
+        spread_table(client, table, name, variables, others, [spec.id])
         for name, table in (("data", data), ("event_data", event_data))
         if table is not None
     ]
@@ -279,6 +284,8 @@ def _load_follow_up(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loade
 
 def load(spec: Spec, pool: Pool, data: Any, event_data: Any = None) -> Loaded:
     if spec.causes:
-        return _load_follow_up(spec, data, event_data, pool)._replace(nesting=Nesting((spec.id,), True))
+        return _load_follow_up(spec, data, event_data, pool)._replace(
+            nesting=Nesting(tuple(spec.groupings), True)
+        )
     loaded, nesting = _load_rows(spec, data, pool)
     return loaded._replace(nesting=nesting)

@@ -17,7 +17,7 @@ from jointmix.models.effects import Bracket, Effects
 from jointmix.models.events.hazard import Hazard
 from jointmix.models.grouping import Nesting
 from jointmix.models.least_squares import Start, start_of
-from jointmix.models.predictor import DISPERSION, Predictor
+from jointmix.models.predictor import DISPERSION, FRAILTY, Predictor
 from jointmix.models.quantities import Quantity, gradients_of
 from jointmix.models.spec import Spec
 from jointmix.models.submodel import Submodel
@@ -61,14 +61,6 @@ class Level(NamedTuple):
         return np.flatnonzero((predictor.effects[:, None] == self.effects).any(axis=1))
 
 
-class Transition(NamedTuple):
-    """A move between two states, at the rate of a hazard."""
-
-    hazard: Hazard
-    leaves: str
-    enters: str
-
-
 def _brackets(submodel: Submodel) -> Iterator[Bracket]:
     owner = submodel.name if submodel.spec.named else ""
     for role, predictor in submodel.predictors.items():
@@ -91,6 +83,12 @@ class Model:
             first_effect = sum(earlier.n_effects for earlier in self.submodels)
             self.submodels.append(Submodel(one, states, slots, first_effect))
         brackets = [bracket for submodel in self.submodels for bracket in _brackets(submodel)]
+        #: By the name of the event that has it.
+        self.frailties: dict[str, Predictor] = {}
+        for frailty in filter(None, (cause.frailty for cause in spec.causes)):
+            first_effect = sum(len(one.names) for one in brackets)
+            self.frailties[frailty.part] = predictor = Predictor(frailty, {}, slots, first_effect)
+            brackets.append(Bracket(spec.id, frailty.part, FRAILTY, predictor.random[0].names, True))
         self.effects = Effects(brackets, spec.covariance, slots)
         #: If they are `nested`, the outermost comes first and its groups are the subjects.
         self.levels = [
@@ -99,9 +97,10 @@ class Model:
         ]
         self.nested = frozen.nesting.nested
         markers = {submodel.name: submodel for submodel in self.submodels}
-        self.transitions = [
-            Transition(Hazard(cause, fields, markers, self.effects, slots), cause.leaves, cause.name)
-            for cause, fields in zip(spec.causes, frozen.follow_up.hazards, strict=True)
+        #: Each is the rate of a move between two states.
+        self.hazards = [
+            Hazard(spec, index, fields, markers, self.frailties, self.effects, slots)
+            for index, fields in enumerate(frozen.follow_up.hazards)
         ]
         self.parameters = Parameters.none(slots.count, self.effects.constraints)
         #: Makes effects on orthonormal designs, in units of the noise, into the user's.
@@ -112,10 +111,6 @@ class Model:
         self.centres: Mapping[str, Array] = {}
         #: By the key of a mean that has units, if no dispersion shows them: the size of a large change in it.
         self.units: Mapping[str, float] = {}
-
-    @property
-    def hazards(self) -> list[Hazard]:
-        return [transition.hazard for transition in self.transitions]
 
     @property
     def predictors(self) -> list[Predictor]:
@@ -141,7 +136,7 @@ class Model:
     @property
     def from_origin(self) -> bool:
         """Whether survival up to entry counts. With no association it would cancel."""
-        return self.spec.delayed_entry == "marginal" and self.spec.association and not self.spec.two_stage
+        return self.spec.delayed_entry == "marginal" and self.spec.links_effects and not self.spec.two_stage
 
     @cached_property
     def fixed_effects(self) -> Restriction:
@@ -163,6 +158,8 @@ class Model:
 
     def groups(self, chunk: Chunk, index: int = 0) -> dict[str, Labels]:
         """For each level, the groups of the `index`th submodel's rows, numbered as the blocks number them."""
+        if not self.submodels:
+            return {level.name: Labels(np.zeros(0, dtype=int), chunk.ids) for level in self.levels}
         records = chunk.responses[index]
         groups = {}
         for level in self.levels:
@@ -185,7 +182,7 @@ class Model:
 
     def baseline_quantities(self, natural: Array) -> Iterator[Quantity]:
         for hazard in self.hazards:
-            yield from hazard.baseline_quantities(natural, named=len(self.transitions) > 1)
+            yield from hazard.baseline_quantities(natural, named=len(self.hazards) > 1)
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:
         for submodel in self.submodels:
@@ -217,8 +214,8 @@ class Model:
         starts = [start_of(submodel, index, study) for index, submodel in enumerate(self.submodels)]
         own = [one for start in starts for one in start.predictors.values()]
         scaling = self.effects.scaling(
-            [triangle for one in own for triangle in one.triangles],
-            [one.n_rows for one in own for _ in one.triangles],
+            [triangle for one in own for triangle in one.triangles] + [np.ones((1, 1))] * len(self.frailties),
+            [one.n_rows for one in own for _ in one.triangles] + [1] * len(self.frailties),
         )
         effects = self.effects.group(scaling * self._per_effect([start.unit for start in starts]))
         with_formula = {

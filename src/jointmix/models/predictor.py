@@ -20,6 +20,8 @@ from jointmix.models.quantities import Quantity, bounded, exponential, linear
 MEAN = "mean"
 DISPERSION = "dispersion"
 ZEROS = "zero"
+#: A hazard's own random intercept.
+FRAILTY = "frailty"
 
 
 def with_intercept(terms: Sequence[Product]) -> list[Product]:

@@ -20,7 +20,7 @@ _MOST_COUPLED = 12_000
 
 
 def _check_marker_columns(model: Model) -> None:
-    for marker in model.submodels if model.transitions else ():
+    for marker in model.submodels if model.hazards else ():
         if (count := len(marker.mean.fixed.names)) > _MOST_MARKER_COLUMNS:
             raise DataError(
                 f"The design of `{marker.name}` has {count:,} columns; for a marker the "

@@ -1,24 +1,28 @@
 """What a model is, before it has seen any data. `glmm` and `joint` both parse into this."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
+from jointmix.models.events.graph import Graph
 from jointmix.models.events.links import Link
 from jointmix.models.events.survival import Survival
+from jointmix.models.predictor import FRAILTY, PredictorSpec
 from jointmix.models.submodel import SubmodelSpec
 
 #: The state that every subject starts in.
 AT_RISK = "at risk"
+#: What the ids are called where each row is a subject.
+ROW = "row"
 KENWARD_ROGER = "kenward-roger"
 
 
 @dataclass(frozen=True)
 class CauseSpec:
-    """A kind of event: its hazard, and the state that it ends. It enters the state that has its name."""
+    """A kind of event: its hazard, and the states that it leaves and enters."""
 
     name: str
     formula: Formula
@@ -28,7 +32,17 @@ class CauseSpec:
     strata: tuple[Expression, ...]
     baseline: str
     knots: list[float] | None
-    leaves: str = AT_RISK
+    leaves: str
+    enters: str
+    #: Whether its baseline counts from the subject's last such event or change of state.
+    reset: bool = False
+
+    @property
+    def frailty(self) -> PredictorSpec | None:
+        if not self.formula.random:
+            return None
+        alone = replace(self.formula, response=None, terms=(), offsets=())
+        return PredictorSpec(FRAILTY, alone, self.name, f"{self.name}: ")
 
     @property
     def factors(self) -> list[Expression]:
@@ -54,6 +68,10 @@ class Spec:
     cluster: str | None = None
     #: The rest concern follow-up. `time` names the clock in formulas.
     time: str = ""
+    #: With no marker, the column of ids; or None if each row is a subject.
+    subject: str | None = None
+    #: The column with the state that each row is spent in.
+    state: str | None = None
     origin: float | None = None
     after_event: str = "error"
     delayed_entry: str = "marginal"
@@ -68,7 +86,8 @@ class Spec:
     @cached_property
     def groupings(self) -> dict[str, tuple[str, ...]]:
         """Each grouping factor's name, with the columns that make it, in the order of the formulas."""
-        predictors = (predictor for submodel in self.submodels for predictor in submodel.predictors)
+        predictors = [predictor for submodel in self.submodels for predictor in submodel.predictors]
+        predictors += [cause.frailty for cause in self.causes if cause.frailty]
         return {":".join(term.group): term.group for one in predictors for term in one.formula.random}
 
     @cached_property
@@ -81,7 +100,26 @@ class Spec:
     @property
     def id(self) -> str:
         """The column that tells whose follow-up a row belongs to."""
-        return next(iter(self.groupings))
+        return self.subject or next(iter(self.groupings), ROW)
+
+    @property
+    def numbers_rows(self) -> bool:
+        """Whether there is no such column, and each row is a subject."""
+        return not (self.subject or self.groupings)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.of([(cause.leaves, cause.enters) for cause in self.causes])
+
+    @cached_property
+    def has_history(self) -> bool:
+        """Whether follow-up can go on after an event."""
+        return self.state is not None or not self.graph.terminal.all()
+
+    @property
+    def links_effects(self) -> bool:
+        """Whether a hazard may depend on random effects."""
+        return (self.association and bool(self.submodels)) or any(cause.frailty for cause in self.causes)
 
     @property
     def parts(self) -> list[SubmodelSpec | CauseSpec]:

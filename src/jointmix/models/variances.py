@@ -13,7 +13,7 @@ from jointmix.estimation.objective import Objective
 from jointmix.likelihood.block import Block, BlockState, Shrinkage
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.model import Model
-from jointmix.models.predictor import DISPERSION
+from jointmix.models.predictor import DISPERSION, FRAILTY
 
 _MOST_STEPS = 6
 _SETTLED = 0.4
@@ -35,7 +35,7 @@ def better_variances(model: Model, objective: Objective, working: Array) -> Arra
     parameters = model.parameters
     effects = model.effects
     part = objective.thinned()
-    if len(set(effects.owners)) <= 1 or not all(
+    if len(set(effects.owners)) - len(model.frailties) <= 1 or not all(
         one.linear and one.spec.plain_noise for one in model.submodels
     ):
         return working
@@ -57,6 +57,8 @@ def better_variances(model: Model, objective: Objective, working: Array) -> Arra
         ratio = _power(whitening @ (spread * effects.free) @ whitening, 1, _LEAST, _MOST)
         factor = effects.factor(natural)
         change = np.linalg.cholesky(ratio) - np.eye(len(ratio))
+        # The responses say nothing of a frailty.
+        change[effects.roles == FRAILTY] = 0.0
         working = working + to_working @ np.append((factor @ change)[present], noise)
         if max(np.abs(change).max(), np.abs(noise).max()) < _SETTLED:
             break

@@ -180,7 +180,7 @@ def plot_residuals(model: Model, table: pd.DataFrame, kind: str) -> Any:
     if "event" in table.columns[1:]:
         return _event_residuals(table, kind)
     families = {one.spec.label: one.family for one in model.submodels}
-    if model.transitions:
+    if model.hazards:
         return _response_residuals(
             dict(list(table.groupby("marker", sort=False))), families, kind, model.spec.time
         )

@@ -33,14 +33,18 @@ from jointmix.prediction.events import (
     history_block,
     history_spells,
 )
+from jointmix.prediction.futures import Ahead, Futures, Measure, points_for, risk_targets
 from jointmix.prediction.histories import Histories, check_estimable, target_times
 from jointmix.prediction.means import expected, observed_values
-from jointmix.prediction.own import OwnEffects, Spread, intensity
+from jointmix.prediction.own import OwnEffects, Spread, intensity, wide_points
 from jointmix.prediction.parts import SMOOTH, Predictand, predictands
 
 _UNITS_AT_ONCE = 3_000
 _MOST_TIMES = 10_000
 _LARGEST_LOG_ERROR = 100
+# Of the forward equations. A reset clock needs several between one event and the next.
+_STEPS, _STEPS_WITH_RESETS, _STEPS_AN_EVENT, _MOST_STEPS = 32, 48, 12, 300
+_STEPS_AT_ONCE = 1_000
 
 
 class Band(NamedTuple):
@@ -81,6 +85,13 @@ def _positive_limits(band: Band, estimate: Sloped, own: Callable[[], Spread]) ->
     return np.array([np.minimum(low, estimate.value), np.maximum(high, estimate.value)])
 
 
+def _probability_limits(band: Band, estimate: Sloped, own: Callable[[], Spread]) -> Array | None:
+    """`own` gives its intensity, on whose log the limits are formed."""
+    slope = 1 / np.maximum(1 - estimate.value, 1e-16)
+    limits = _positive_limits(band, estimate.map(intensity(estimate.value), slope), own)
+    return None if limits is None else np.asarray(-np.expm1(-limits))
+
+
 def _own_effects(forecast: Forecast, band: Band) -> OwnEffects:
     return OwnEffects(forecast.estimates, forecast.cohort, forecast.past, band.seed)
 
@@ -104,12 +115,8 @@ def risk_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array)
     forecast = Forecast(estimates, cohort, band.interval is not None)
     times = np.maximum(times, cohort.outcomes.exit[:, None])
     risks = forecast.risks(times)
-    limits = _positive_limits(
-        band,
-        risks.map(intensity(risks.value), 1 / np.maximum(1 - risks.value, 1e-16)),
-        lambda: _own_effects(forecast, band).intensities(times),
-    )
-    return _with_limits("risk", risks.value, None if limits is None else -np.expm1(-limits))
+    limits = _probability_limits(band, risks, lambda: _own_effects(forecast, band).intensities(times))
+    return _with_limits("risk", risks.value, limits)
 
 
 def hazard_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
@@ -134,6 +141,72 @@ def hazard_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Arra
         band, cumulative, lambda: _own_effects(forecast, band).cumulative_hazards(times)
     )
     return columns | ({} if limits is None else {"cumulative_low": limits[0], "cumulative_high": limits[1]})
+
+
+def _ahead(
+    name: str, measure: Measure, bounded: bool, estimates: Estimates, band: Band, cohort: Cohort, times: Array
+) -> dict[str, Array]:
+    """From the forward equations. A `bounded` measure is a probability."""
+    model, natural = estimates.model, estimates.natural
+    times = np.maximum(times, cohort.outcomes.exit[:, None])
+    size = len(model.effects.names)
+    n_steps = _STEPS
+    if any(hazard.spec.reset for hazard in model.hazards):
+        counts = Futures(model, natural, cohort, times, _STEPS // 2).mean(
+            points_for(size, False), Ahead.events, natural
+        )
+        n_steps = int(np.clip(_STEPS_AN_EVENT * counts.max(), _STEPS_WITH_RESETS, _MOST_STEPS))
+    value = Futures(model, natural, cohort, times, n_steps).mean(points_for(size, True), measure, natural)
+    if band.interval is None:
+        return {name: value}
+    coarse = Futures(model, natural, cohort, times, n_steps // 2)
+    estimate = Sloped(
+        value, with_slopes(estimates, partial(coarse.mean, points_for(size, False), measure))[1]
+    )
+
+    def own() -> Spread:
+        values, weights = coarse.at(natural, wide_points(size, band.seed), measure)
+        return Spread(intensity(values) if bounded else values, weights)
+
+    if not bounded:
+        return _with_limits(name, value, _positive_limits(band, estimate, own))
+    return _with_limits(name, value, _probability_limits(band, estimate, own))
+
+
+def _survival_ahead(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
+    ended, *limits = _ahead("", Ahead.ended, True, estimates, band, cohort, times).values()
+    return _with_limits("survival", 1 - ended, 1 - np.array(limits[::-1]) if limits else None)
+
+
+class Outlook(NamedTuple):
+    """A kind of prediction of events, with the column that names its rows, if it has one."""
+
+    columns_of: ColumnMaker
+    labels: dict[str, list[str]]
+
+
+def outlook(kind: str, model: Model) -> Outlook:
+    """Of `survival`, `risk`, `hazard`, `states` or `events`."""
+    events = {"event": [hazard.name for hazard in model.hazards]}
+    history = model.spec.has_history
+    if kind == "states":
+        return Outlook(
+            partial(_ahead, "probability", Ahead.states, True), {"state": list(model.spec.graph.states)}
+        )
+    if kind == "events":
+        return Outlook(partial(_ahead, "expected", Ahead.events, False), events)
+    if kind == "survival":
+        return Outlook(_survival_ahead if history else survival_columns, {})
+    if not history:
+        return Outlook(risk_columns if kind == "risk" else hazard_columns, events)
+    if kind == "hazard":
+        raise FormulaError(
+            "`predict_hazard` is not offered with `recurrent` or `state`. `predict_events` gives the "
+            "expected number of each event, and `predict_risk` the chance of the next."
+        )
+    targets = risk_targets(model)
+    measure = partial(Ahead.risks, targets=list(targets.values()))
+    return Outlook(partial(_ahead, "risk", measure, True), {"event": list(targets)})
 
 
 def _latest_trials(marker: Submodel, cohort: Cohort, visits: Records) -> Array:
@@ -232,6 +305,8 @@ def predict_columns(
         )
     causes = len(estimates.model.hazards)
     size = max(1, _UNITS_AT_ONCE // (times.shape[1] * (1 if causes == 1 else 5 * causes)))
+    if getattr(columns_of, "func", columns_of) in (_ahead, _survival_ahead):
+        size = max(1, _STEPS_AT_ONCE // (_STEPS_WITH_RESETS + times.shape[1]))
     batches = np.split(np.arange(len(times)), np.arange(size, len(times), size))
     with serial_blas():
         parts = pool.run(partial(_on_batch, columns_of, estimates, band, cohort, times), batches)
@@ -252,7 +327,7 @@ def _table(
 
 
 def event_table(
-    columns_of: ColumnMaker,
+    kind: str,
     estimates: Estimates,
     histories: Histories,
     times: Array,
@@ -271,7 +346,7 @@ def event_table(
             f"The time {times[0, 0]:g} is before the landmark {landmark[0]:g}. "
             "`times` are on the model's clock; for times counted from the landmark, use `horizon`."
         )
-    labels = {} if columns_of is survival_columns else {"event": [one.name for one in model.hazards]}
+    columns_of, labels = outlook(kind, model)
     return _table(
         model, cohort, times, labels, predict_columns(columns_of, estimates, cohort, times, band, pool)
     )
@@ -317,7 +392,7 @@ def patient_tables(
     of_risk = band._replace(interval="subject") if band.interval == "observation" else band
     return (
         markers,
-        event_table(risk_columns, estimates, histories, future, of_risk, Pool(1)),
+        event_table("risk", estimates, histories, future, of_risk, Pool(1)),
         model.spec.time,
         f"{model.spec.id} {cohort.ids[0]}",
         (band.interval, of_risk.interval),

@@ -1,6 +1,6 @@
 """What is known of some subjects at their landmark."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,17 +9,40 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array, run_starts
+from jointmix.data.columns import Labels
 from jointmix.data.dropped import merge_dropped, warn_of_dropped
 from jointmix.data.records import Records, sorted_rows
 from jointmix.data.stack import Stack
-from jointmix.data.table import Table, matching
+from jointmix.data.table import Table, having, matching
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import numbers_of
-from jointmix.models.events.cohort import Cohort, FollowUp, assemble
+from jointmix.models.events.cohort import (
+    Cohort,
+    FollowUp,
+    assemble,
+    outcome_columns,
+    read_follow_up,
+    with_intervals,
+)
 from jointmix.models.events.course import Spells
 from jointmix.models.events.covariates import Covariates
-from jointmix.models.events.episodes import NO_EVENT, Outcomes, uneventful, with_ends
-from jointmix.models.events.sources import Source, Sources, check_columns, constant, type_columns
+from jointmix.models.events.episodes import (
+    NO_EVENT,
+    Outcomes,
+    by_subject,
+    previous_causes,
+    uneventful,
+    with_aftermath,
+    with_ends,
+)
+from jointmix.models.events.sources import (
+    Source,
+    Sources,
+    check_columns,
+    constant,
+    type_columns,
+    visits_and_events,
+)
 from jointmix.models.events.spells import course_of
 from jointmix.models.events.survival import check_overlaps
 from jointmix.models.model import Model
@@ -28,7 +51,7 @@ from jointmix.models.spec import Spec
 _MOST_PREDICTIONS = 10_000_000
 
 
-def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()) -> Cohort:
+def at_landmark(spec: Spec, cohort: Cohort, landmark: Array, future: frozenset[str] = frozenset()) -> Cohort:
     """The cohort as survivors to their landmarks, with nothing later but the covariates named in `future`."""
 
     def known(covariates: Covariates) -> Covariates:
@@ -39,10 +62,12 @@ def at_landmark(cohort: Cohort, landmark: Array, future: frozenset[str] = frozen
         return replace(covariates, steps=steps)
 
     # A gap that holds the landmark ends there.
-    rows = cohort.episodes
-    limit = landmark[cohort.episodes.subject]
+    rows = with_aftermath(cohort.episodes, spec.graph) if spec.has_history else cohort.episodes
+    limit = landmark[rows.subject]
     first = run_starts(rows.subject)
-    after_gap = np.roll(np.asarray(rows.columns["stop"]), 1) < limit
+    previous_stop = np.roll(np.asarray(rows.columns["stop"]), 1)
+    # An event at the landmark itself is part of the history.
+    after_gap = (previous_stop < limit) | ((previous_stop == limit) & (previous_causes(rows) >= 0))
     starts = np.where(first, rows.time, np.minimum(rows.time, limit))
     episodes = replace(rows, time=starts).where(first | after_gap | (rows.time < limit))
     survived = Outcomes(
@@ -84,11 +109,13 @@ def _table_of(column: pd.Series, sources: Sources) -> Source | None:
     return found[0] if found and all((one.subject == found[0].subject).all() for one in found) else None
 
 
-def _landmarks(sources: Sources, id_name: str, landmark: Any, origin: float) -> Array:
+def _landmarks(
+    sources: Sources, id_name: str, landmark: Any, origin: float, known_until: Array | float
+) -> Array:
     ids, visits = sources.ids, sources.visits
     not_by_id = isinstance(landmark, pd.Series) and not matching(id_name, [landmark.index.name])
     if landmark is None:
-        values = np.full(len(ids), origin)
+        values = np.maximum(np.full(len(ids), origin), known_until)
         used = (visits.subject >= 0) & ~np.isnan(visits.time)
         np.maximum.at(values, visits.subject[used], visits.time[used])
     elif isinstance(landmark, Real):
@@ -128,7 +155,7 @@ def _landmarks(sources: Sources, id_name: str, landmark: Any, origin: float) -> 
 
 def _first_rows(sources: Sources) -> Array:
     first = np.full(len(sources.ids), np.iinfo(np.int64).max)
-    subject = sources.visits.subject
+    subject = (sources.visits if sources.markers else sources.events_first[0]).subject
     np.minimum.at(first, subject[subject >= 0], np.flatnonzero(subject >= 0))
     return first
 
@@ -181,19 +208,47 @@ def _episodes(sources: Sources, model: Model, data: Table, table: Table | None) 
     ), sources
 
 
+def widen_statuses(model: Model, tables: Sequence[Table]) -> None:
+    """A label of the fit that these data lack is no typing mistake."""
+    for name, labels in model.follow_up.status_labels.items():
+        having(name, tables)[0].widen(
+            name, Labels(np.arange(len(labels)), np.array(labels, dtype=object), "own")
+        )
+
+
+def _so_far(model: Model, data: Table, event_data: Table | None) -> list[str]:
+    """The columns that tell of earlier events, if the model needs them."""
+    if not model.spec.has_history:
+        return []
+    if event_data is None:
+        raise DataError(
+            "The prediction depends on the events so far, so it needs `event_data` with each subject's "
+            "start/stop rows. For someone who has just entered, one row that stops where it starts will do."
+        )
+    widen_statuses(model, [event_data, data])
+    return outcome_columns(model.spec)
+
+
 def read_histories(model: Model, data: Table, event_data: Table | None, landmark: Any) -> Histories:
-    sources = type_columns(model.spec, data, event_data, [landmark] if isinstance(landmark, str) else [])
+    data, event_data = visits_and_events(model.spec, data, event_data)
+    others = _so_far(model, data, event_data) + ([landmark] if isinstance(landmark, str) else [])
+    sources = type_columns(model.spec, data, event_data, others)
     check_columns(model.spec, data, event_data, [])
     for record in sources.dropped:
         if len(record.ids):
             raise DataError(f"Cannot predict for row {first_few(np.asarray(record.rows))}: {record.reason}.")
     if not len(sources.ids):
         raise DataError("The new data have no rows.")
-    landmarks = _landmarks(sources, model.spec.id, landmark, model.origin)
-    episodes, sources = _episodes(sources, model, data, event_data)
-    entry = np.maximum(episodes.time[episodes.bounds[:-1]], model.origin)
-    outcomes = Outcomes(entry, landmarks, landmarks, np.full(len(entry), NO_EVENT))
-    cohort, dropped, lacking = assemble(model.spec, sources, FollowUp(with_ends(episodes, outcomes), {}, {}))
+    if model.spec.has_history:
+        episodes = read_follow_up(model.spec, sources, model.follow_up.from_one).episodes
+        landmarks = _landmarks(sources, model.spec.id, landmark, model.origin, by_subject(episodes).exit)
+        sources = with_intervals(model.spec, sources, episodes)
+    else:
+        landmarks = _landmarks(sources, model.spec.id, landmark, model.origin, model.origin)
+        episodes, sources = _episodes(sources, model, data, event_data)
+        entry = np.maximum(episodes.time[episodes.bounds[:-1]], model.origin)
+        episodes = with_ends(episodes, Outcomes(entry, landmarks, landmarks, np.full(len(entry), NO_EVENT)))
+    cohort, dropped, lacking = assemble(model.spec, sources, FollowUp(episodes, {}, {}))
     for reason, absent in lacking.items():
         if absent.any():
             raise DataError(f"{reason} for id {first_few(sources.ids[absent])}, and the prediction needs it.")
@@ -213,7 +268,7 @@ def read_histories(model: Model, data: Table, event_data: Table | None, landmark
                 f"`{name}` has no value up to the landmark for id {first_few(sources.ids[late])}, and the "
                 "prediction needs one."
             )
-    return Histories(at_landmark(cohort, landmarks, paths), isinstance(landmark, Real))
+    return Histories(at_landmark(model.spec, cohort, landmarks, paths), isinstance(landmark, Real))
 
 
 def check_estimable(model: Model, natural: Array, cohort: Cohort, times: Array) -> None:
@@ -230,7 +285,7 @@ def check_estimable(model: Model, natural: Array, cohort: Cohort, times: Array) 
         time = np.append(visits.time, times)
         for role, designs in course.visit_designs(marker, subject, time).items():
             refused[subject[~model.estimable(marker.predictors[role].key, designs.fixed)]] = True
-    for hazard, rows in course.hazard_rows(spells):
+    for hazard, rows in course.hazard_rows(spells, any_state=True):
         effects = np.ones((len(rows.events), len(model.effects.names)))
         known = model.estimable(hazard.name, hazard.plugged_design(rows.designs, natural, effects))
         for predictor, link in rows.designs.links:

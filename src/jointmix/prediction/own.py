@@ -17,12 +17,14 @@ from jointmix.arrays import Array, group_bounds
 from jointmix.inference.freedom import critical_value
 from jointmix.integration.ladder import Request
 from jointmix.integration.rules import Rule, sobol
+from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Course, Spells
 from jointmix.models.events.hazard import Hazard, HazardDesigns
 from jointmix.models.events.spells import course_of
+from jointmix.models.model import Model
 from jointmix.prediction.events import history_block
 
 _POINTS_AN_EFFECT = 128
@@ -36,8 +38,10 @@ _CELLS_AT_ONCE = 200_000
 
 
 @lru_cache(maxsize=8)
-def _wide_points(dimension: int, size: int, seed: int) -> Rule:
-    rule = sobol(dimension, size, (seed,))
+def wide_points(dimension: int, seed: int) -> Rule:
+    if not dimension:
+        return Rule("qmc", 2, np.zeros((2, 0)), np.log([0.5, 0.5]))
+    rule = sobol(dimension, _POINTS_AN_EFFECT * dimension, (seed,))
     nodes = rule.nodes * np.sqrt(1 + _EXTRA_VARIANCE / dimension)
     log_weights = rule.log_volumes - np.square(nodes).sum(axis=1) / 2
     return Rule(rule.method, rule.size, nodes, log_weights - special.logsumexp(log_weights))
@@ -53,6 +57,27 @@ class _SharedPoints(Scheme):
         points = self.points
         seen = Rule(points.method, points.size, points.nodes[:, :dimension], points.log_weights)
         yield seen, np.arange(len(levels))
+
+
+class Placed(NamedTuple):
+    """A spell's effects b at a point are its frame times (1, point)."""
+
+    frames: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, model: Model, natural: Array, history: FlatBlock, points: Rule) -> "Placed":
+        factor = model.effects.factor(natural)
+        count = len(history.contributions.sign)
+        found = cls(
+            np.zeros((count, len(factor), 1 + len(factor))), np.tile(np.exp(points.log_weights), (count, 1))
+        )
+        state = history.start(np.ones(history.contributions.subject.max() + 1))
+        scheme = _SharedPoints(Request("qmc"), points=points)
+        for cloud in history.clouds(natural, scheme, state) if len(factor) else ():
+            found.frames[cloud.units] = factor @ cloud.frames
+            found.weights[cloud.units] = cloud.weights
+        return found
 
 
 class Spread(NamedTuple):
@@ -94,17 +119,12 @@ class OwnEffects:
         self._natural = natural = estimates.natural
         self._cohort = cohort
         self._spells = spells
-        factor = model.effects.factor(natural)
-        points = _wide_points(len(factor), _POINTS_AN_EFFECT * len(factor), seed)
+        points = wide_points(len(model.effects.names), seed)
         self._points = np.vstack([np.ones(len(points.nodes)), points.nodes.T]).astype(np.float32)
-        #: A spell's effects b at a point are its frame times (1, point).
-        self._frames = np.empty((len(spells.end), len(factor), 1 + len(factor)))
-        self._weights = np.empty((len(spells.end), len(points.nodes)), dtype=np.float32)
-        block = history_block(model, cohort, spells, natural)
-        scheme = _SharedPoints(Request("qmc"), points=points)
-        for cloud in block.clouds(natural, scheme, block.start(np.ones(len(cohort.ids)))):
-            self._frames[cloud.units] = factor @ cloud.frames
-            self._weights[cloud.units] = cloud.weights
+        self._frames, weights = Placed.of(
+            model, natural, history_block(model, cohort, spells, natural), points
+        )
+        self._weights = weights.astype(np.float32)
 
     def _course(self, end: Array) -> Course:
         return course_of(self._model, self._cohort, self._spells._replace(end=end), 0, self._natural)
@@ -151,7 +171,7 @@ class OwnEffects:
         course = self._course(end)
         rates = []
         for hazard in self._model.hazards:
-            designs = hazard.designs(course.frame, course.paths, subject, end)
+            designs = hazard.designs(course.frame, course.paths, subject, end, end)
             rates.append(self._rates(self._coefficients(hazard, designs, np.arange(len(end)))))
         return Spread(np.array(rates), self._weights)
 

@@ -3,24 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jointmix.arrays import Array, run_starts
-from jointmix.data.columns import Labels
+from jointmix.arrays import Array, Mask, run_starts
 from jointmix.data.dropped import Dropped, merge_dropped, warn_of_dropped
-from jointmix.data.table import Table, having
+from jointmix.data.table import Table
 from jointmix.errors import FormulaError
 from jointmix.estimation.pool import Pool
 from jointmix.inference.refits import fold_estimates
 from jointmix.inference.training import Training
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort, read_cohort
-from jointmix.models.events.episodes import NO_EVENT, next_gap
-from jointmix.prediction.dynamic import Band, predict_columns, risk_columns
-from jointmix.prediction.histories import at_landmark, not_yet_seen
+from jointmix.models.events.episodes import NO_EVENT, by_episode, next_gap, states_of
+from jointmix.models.events.graph import Graph
+from jointmix.prediction.dynamic import Band, outlook, predict_columns
+from jointmix.prediction.futures import risk_targets
+from jointmix.prediction.histories import at_landmark, not_yet_seen, widen_statuses
 from jointmix.prediction.inspections import piece_shares
 from jointmix.prediction.metrics import CENSORED, EVENT, OTHER_EVENT, Scored
 
@@ -72,11 +73,7 @@ def score_tables(
     grid = read_grid(landmark, horizon)
     spec = estimates.model.spec
     tables = list(filter(None, (event_data, data)))
-    for name, labels in estimates.model.follow_up.status_labels.items():
-        # A label of the fit that these data lack is no typing mistake.
-        having(name, tables)[0].widen(
-            name, Labels(np.arange(len(labels)), np.array(labels, dtype=object), "own")
-        )
+    widen_statuses(estimates.model, tables)
     weights, cluster = (
         name if name and any(name in table for table in tables) else None
         for name in (spec.weights, spec.cluster)
@@ -133,12 +130,58 @@ def _possible_times(
     return owner[order], time[order], share[order]
 
 
+class _Endings(NamedTuple):
+    """Rows for how the follow-up of some subjects may have ended, for one target."""
+
+    #: Positions among those alive at the landmark.
+    owner: Array
+    time: Array
+    share: Array
+    status: Array
+
+
+def _first_events(graph: Graph, target: Mask, cohort: Cohort, landmark: float) -> _Endings:
+    """The target's next event, or the move after which it cannot happen. It must be possible at the start."""
+    episodes = cohort.episodes.where(by_episode(cohort.episodes).exit > landmark)
+    _, _, stop, cause = by_episode(episodes)
+    possible = graph.leading_to(target)
+    states = states_of(episodes)
+    status = np.select(
+        [(cause >= 0) & target[cause], ~possible[graph.after(states, cause)]], [EVENT, OTHER_EVENT], CENSORED
+    )
+    ends = np.union1d(np.flatnonzero(status != CENSORED), episodes.bounds[1:] - 1)
+    first = ends[run_starts(episodes.subject[ends])]
+    owner = np.flatnonzero(possible[states[episodes.bounds[:-1]]])
+    return _Endings(owner, stop[first[owner]], np.ones(len(owner)), status[first[owner]])
+
+
+def _endings(
+    estimates: Estimates, cohort: Cohort, alive: Array, landmark: float, end: float
+) -> Iterator[_Endings]:
+    """For each of the model's targets."""
+    model = estimates.model
+    if model.spec.has_history:
+        survivors = cohort.take(alive)
+        for target in risk_targets(model).values():
+            yield _first_events(model.spec.graph, target, survivors, landmark)
+        return
+    owner, time, share = _possible_times(estimates, cohort, alive, landmark, end)
+    cause = cohort.outcomes.cause[alive[owner]]
+    for hazard in model.hazards:
+        yield _Endings(
+            owner,
+            time,
+            share,
+            np.select([cause == NO_EVENT, cause == hazard.index], [CENSORED, EVENT], OTHER_EVENT),
+        )
+
+
 def _score_cohort(
     estimates: Estimates, landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
 ) -> Iterator[Scored]:
     model = estimates.model
     outcomes = cohort.outcomes
-    hazards = estimates.model.hazards
+    columns_of, labels = outlook("risk", model)
     clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]
     for landmark in landmarks:
         # A risk is for someone who stays at risk, so a gap ends the follow-up.
@@ -150,25 +193,25 @@ def _score_cohort(
             warn_of_dropped(merge_dropped([Dropped(reason, cohort.ids[scored & late])]), "")
             scored &= ~late
         alive = np.flatnonzero(scored)
-        risks = np.empty((len(hazards), 0, len(horizons)))
+        risks = np.empty((len(labels["event"]), 0, len(horizons)))
         if len(alive):
-            known = at_landmark(cohort.take(alive), np.full(len(alive), landmark))
+            known = at_landmark(model.spec, cohort.take(alive), np.full(len(alive), landmark))
             risks = predict_columns(
-                risk_columns, estimates, known, np.tile(landmark + horizons, (len(alive), 1)), Band(), pool
+                columns_of, estimates, known, np.tile(landmark + horizons, (len(alive), 1)), Band(), pool
             )["risk"].round(_RISK_DECIMALS)
-        windows = [_possible_times(estimates, cohort, alive, landmark, end) for end in landmark + horizons]
-        for index, hazard in enumerate(hazards):
-            for horizon, risk, (owner, time, share) in zip(horizons, risks[index].T, windows, strict=True):
+        windows = [list(_endings(estimates, cohort, alive, landmark, end)) for end in landmark + horizons]
+        for index, name in enumerate(labels["event"]):
+            for horizon, risk, window in zip(horizons, risks[index].T, windows, strict=True):
+                owner, time, share, status = window[index]
                 subject = alive[owner]
-                cause = np.where(gap[subject] < time, NO_EVENT, outcomes.cause[subject])
                 yield Scored(
-                    hazard.name,
+                    name,
                     float(landmark),
                     float(horizon),
                     ids=cohort.ids[subject],
                     risk=risk[owner],
                     time=np.minimum(time, gap[subject]),
-                    status=np.select([cause == NO_EVENT, cause == index], [CENSORED, EVENT], OTHER_EVENT),
+                    status=np.where(gap[subject] < time, CENSORED, status),
                     weights=cohort.weights[subject],
                     share=share,
                     first=run_starts(owner),

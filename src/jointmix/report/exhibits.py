@@ -17,6 +17,13 @@ from jointmix.plots.figures import off_screen
 from jointmix.report.page import Exhibit
 
 _MOST_LISTED = 200
+_RESIDUAL_CAPTIONS = {
+    "quantile": (
+        "Quantile residuals are standard normal if the model is right, whoever dropped out. "
+        "The line joins their means."
+    ),
+    "cox-snell": "Cox-Snell residuals are censored unit exponentials if the model is right.",
+}
 
 
 def _plug_in(training: Training, model: Model) -> list[Exhibit]:
@@ -40,7 +47,8 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
         if checks.flagged.any()
         else "No check is flagged"
     )
-    residuals = diagnostics.plot_residuals(model, residual_table(training, "quantile", 0), "quantile")
+    kind = "quantile" if model.submodels else "cox-snell"
+    residuals = diagnostics.plot_residuals(model, residual_table(training, kind, 0), kind)
     exhibits = [
         Exhibit(
             f"{verdict}. The chance of any flag under a right model is nominally {FALSE_ALARM:.0%}, and "
@@ -48,12 +56,11 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
             (checks if checks.remedy.any() else checks.drop(columns="remedy")).dropna(axis=1, how="all"),
         ),
         Exhibit(
-            "Quantile residuals are standard normal if the model is right, whoever dropped out. "
-            "The line joins their means.",
+            _RESIDUAL_CAPTIONS[kind],
             figure=residuals,
         ),
     ]
-    if model.transitions:
+    if model.hazards and not model.spec.has_history:
         curves = diagnostics.plot_survival(*survival_curves(training, model), model.spec.time)
         exhibits.append(
             Exhibit("The fitted survival curve should follow the Kaplan-Meier curve.", figure=curves)
@@ -89,7 +96,7 @@ def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Ex
         }
     model = training.estimates.model
     found = dict[str, Sequence[Exhibit]]()
-    if model.transitions and model.spec.association:
+    if model.hazards and model.spec.links_effects and not model.frailties:
         found["What plugging in would get wrong"] = _plug_in(training, model)
     if model.spec.two_stage:
         return found

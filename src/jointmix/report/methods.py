@@ -85,9 +85,12 @@ def _hazard(model: Model, index: int) -> str:
     ]
     parts += [f"the offset {offset.label}" for offset in spec.formula.offsets]
     strata = f", stratified by {_listed([one.label for one in spec.strata])}" * bool(spec.strata)
+    parts += ["a normal frailty"] * bool(spec.frailty)
     subject = (
         f"The cause-specific hazard of {spec.name}" if len(model.hazards) > 1 else "The hazard of the event"
     )
+    if model.spec.has_history:
+        subject = f"The hazard of {spec.name}{', which could recur,' * (spec.leaves == spec.enters)}"
     depends = f"was log-linear in {_listed(parts)}" if parts else "had no covariates"
     return f"{subject} {depends}{strata} (baseline: {wording.baselines(model, index)})."
 
@@ -99,7 +102,7 @@ def model_in_words(estimates: Estimates) -> list[str]:
         for index, submodel in enumerate(model.submodels)
     ]
     sentences += _covariance(model)
-    if model.transitions:
+    if model.hazards:
         sentences += [_hazard(model, index) for index in range(len(model.hazards))]
         sentences += [
             f"In {label}, 2 was read as the event and 1 as censoring." for label in model.follow_up.from_one
@@ -137,17 +140,18 @@ def _caveats(estimates: Estimates) -> list[str]:
 
 def methods_paragraph(estimates: Estimates) -> str:
     model, counts, certificate = estimates.model, estimates.counts, estimates.certificate
-    if model.transitions:
+    if model.hazards:
         data = (
-            f"{plural(sum(counts['responses']), 'marker value')} and "
-            f"{plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], 'subject')}"
+            f"{plural(sum(counts['responses']), 'marker value')} and " * bool(model.submodels)
+            + f"{plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], 'subject')}"
         )
         how = (
             "in two stages, with predicted random effects plugged into the hazard (not by maximum likelihood)"
             if model.spec.two_stage
             else "by maximum likelihood"
         )
-        opening = f"A joint model was fitted {how} to {data}"
+        kind = "joint model" if model.submodels else wording.title(model).partition(", ")[0].lower()
+        opening = f"A {kind} was fitted {how} to {data}"
     else:
         kind, _, how = wording.title(model).lower().replace("reml", "REML").partition(", ")
         opening = f"A {kind} was {how} to {plural(counts['responses'][0], 'observation')}"
@@ -185,10 +189,10 @@ def assumptions(estimates: Estimates) -> list[str]:
     serial = ", but for the stated correlation of residuals" * any(one.residual for one in model.submodels)
     shared = [
         *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
-        "Each response's family, link and terms are right.",
+        *["Each response's family, link and terms are right."] * bool(model.submodels),
         *(_dispersion_assumed(submodel) for submodel in model.submodels if submodel.family.dispersions),
     ]
-    if not model.transitions:
+    if not model.hazards:
         return [
             *shared,
             f"Given the random effects and covariates, responses are independent{serial}.",
@@ -198,13 +202,22 @@ def assumptions(estimates: Estimates) -> list[str]:
         "Given the covariates and survival to entry, the entry time says nothing of the random effects or "
         "the event."
     ]
-    return [
-        *shared,
+    with_markers = [
         "Given the random effects and covariates, marker values are independent of the event, and of each "
         f"other{serial}.",
         "The hazard's baseline, covariates and links are right, and each trajectory holds between and "
         "after the visits.",
         "Censoring and visit times depend only on what was observed earlier.",
+    ]
+    alone = [
+        "The hazard's baseline and covariates are right.",
+        "Censoring depends only on what was observed earlier.",
+    ]
+    history = "Earlier events change a hazard only through the state, the clock and the covariates."
+    return [
+        *shared,
+        *(with_markers if model.submodels else alone),
+        *[history] * model.spec.has_history,
         f"{units} are independent of each other.",
         *entry * bool(estimates.counts["late_entries"]),
     ]

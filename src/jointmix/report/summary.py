@@ -238,13 +238,17 @@ def model_facts(estimates: Estimates) -> list[tuple[str, str]]:
             submodel, counts["responses"][index], wording.censored_counts(counts, index)
         )
     ]
-    if not model.transitions:
+    if not model.hazards:
         groups = ", ".join(f"{plural(count, 'level')} of {name}" for name, count in counts["groups"].items())
         facts.append(("Data", "; ".join(filter(None, (plural(counts["responses"][0], "row"), groups)))))
     else:
         for index, (hazard, count) in enumerate(zip(model.hazards, counts["events"], strict=True)):
             facts += [
-                ("Event", f"{hazard.spec.formula.text} ({plural(count, 'event')})"),
+                (
+                    "Event",
+                    f"{f'{hazard.name}: ' * model.spec.has_history}{hazard.spec.formula.text} "
+                    f"({plural(count, 'event')})",
+                ),
                 ("Baseline", wording.baselines(model, index)),
             ]
             if time_terms := wording.time_terms(model, index):
@@ -275,7 +279,7 @@ def fit_facts(estimates: Estimates, reported: Reported) -> list[tuple[str, str]]
     facts.append(("Standard errors", wording.standard_errors(estimates)))
     facts.append(("Tests", wording.tests(estimates)))
     facts.append(
-        ("Integration", wording.rule(certificate) + "; Gauss-Legendre over time" * bool(model.transitions))
+        ("Integration", wording.rule(certificate) + "; Gauss-Legendre over time" * bool(model.hazards))
     )
     facts.append(("Integration error", wording.accuracy(certificate)))
     names = np.array(reported.names)

@@ -33,7 +33,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def title(model: Model) -> str:
-    if not model.transitions:
+    if not model.hazards:
         family = model.submodels[0].family
         kind = "Linear" if family.closed_form and family.linear_mean else "Generalised linear"
         method = "restricted maximum likelihood (REML)" if model.spec.reml else "maximum likelihood"
@@ -41,6 +41,11 @@ def title(model: Model) -> str:
         spread = "location-scale " * (model.submodels[0].spec.stated_dispersion is not None)
         serial = " with correlated residuals" * (model.submodels[0].residual is not None)
         return f"{kind} {mixed}{spread}model{serial}, fitted by {method}"
+    if not model.submodels:
+        kind = (
+            "Multi-state" if model.spec.state else "Recurrent-event" if model.spec.has_history else "Survival"
+        )
+        return f"{kind} model{' with a frailty' * bool(model.frailties)}, fitted by maximum likelihood"
     if model.spec.two_stage:
         return "Two-stage plug-in fit of a joint model: not maximum likelihood"
     return "Joint model, fitted by maximum likelihood" + (
@@ -101,7 +106,21 @@ def baselines(model: Model, index: int) -> str:
         if baseline is not None and (knots := baseline.shown_knots):
             words += f" with knots at {', '.join(f'{knot:.4g}' for knot in knots)}"
         described.append(f"{level}: {words}" if level else words)
-    return "; ".join(described)
+    return "; ".join(described) + _clock(model, index)
+
+
+def _clock(model: Model, index: int) -> str:
+    spec = model.hazards[index].spec
+    if not spec.reset:
+        return ""
+    since = (
+        "entering the state"
+        if model.spec.state
+        else "the last such event"
+        if spec.leaves == spec.enters
+        else "entry"
+    )
+    return f"; in the time since {since}"
 
 
 def time_terms(model: Model, index: int) -> str | None:
@@ -115,6 +134,8 @@ def delayed_entry(model: Model, late: int) -> str | None:
     if not late:
         return None
     entered = f"{plural(late, 'subject')} entered after {model.origin:g}"
+    if not model.effects.names:
+        return f"left truncation: {entered}"
     if model.spec.delayed_entry == "marginal" and not model.spec.two_stage:
         return (
             f"marginal: {entered}, and each is conditioned on the marginal probability of surviving to entry"

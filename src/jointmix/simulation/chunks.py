@@ -8,26 +8,18 @@ import numpy as np
 from jointmix.arrays import Array, group_bounds
 from jointmix.data.columns import Column, take
 from jointmix.data.records import Records, sorted_rows
-from jointmix.errors import DataError, first_few
-from jointmix.likelihood.posterior import pick
 from jointmix.likelihood.series import Series
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.cohort import Cohort
-from jointmix.models.events.course import Course, Spells
-from jointmix.models.events.episodes import NO_EVENT, Outcomes, with_ends
+from jointmix.models.events.course import Spells
+from jointmix.models.events.episodes import NO_EVENT, Outcomes, by_subject, with_ends
 from jointmix.models.events.spells import course_of
 from jointmix.models.model import Model
 from jointmix.models.response import CODED, CODED_SIDE, CODED_SIZE
 from jointmix.models.serial import serial_of
 from jointmix.models.submodel import Submodel
+from jointmix.simulation.events import entrants_effects, event_times, new_histories
 from jointmix.simulation.observing import censoring_times, last_visits, recorded
-
-# An event time is bracketed by repeated splitting, then interpolated within 4^-6 of the follow-up.
-_SPLITS = 4
-_ROUNDS = 6
-# Under a steep baseline, all the events may lie within one such bracket.
-_STEEP_ROUNDS = 14
-_MOST_TRIES = 2_000
 
 
 def _with_responses(
@@ -77,63 +69,6 @@ def _simulate_responses(model: Model, natural: Array, chunk: Chunk, rng: np.rand
     return replace(chunk, responses=(drawn,))
 
 
-def _entrants_effects(model: Model, natural: Array, course: Course, rng: np.random.Generator) -> Array:
-    """Under marginal delayed entry, effects are drawn again until the subject survives to entry."""
-    entry = course.cohort.outcomes.entry
-    factor = model.effects.factor(natural)
-    effects = rng.standard_normal((len(entry), len(factor))) @ factor.T
-    waiting = np.flatnonzero((entry > model.origin) & model.from_origin)
-    tries = 1
-    while len(waiting):
-        if tries > _MOST_TRIES:
-            raise DataError(
-                f"Under these parameters almost nobody like id {first_few(course.cohort.ids[waiting])} "
-                "survives to entry."
-            )
-        drawn = rng.standard_normal((len(waiting), tries, len(factor))) @ factor.T
-        edges = np.column_stack([np.full(len(waiting), model.origin), entry[waiting]])
-        alive = (
-            rng.exponential(size=drawn.shape[:2])
-            > course.cumulative_hazards(natural, waiting, edges, drawn).sum(axis=0)[:, 0]
-        )
-        effects[waiting] = drawn[np.arange(len(waiting)), alive.argmax(axis=1)]
-        waiting = waiting[~alive.any(axis=1)]
-        tries = 2 * tries
-    return np.asarray(effects)
-
-
-def _event_times(
-    natural: Array, course: Course, effects: Array, end: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Each subject's exit and cause: the cumulative hazard runs until it has used up an exponential draw."""
-    exit = end.copy()
-    cause = np.full(len(end), NO_EVENT)
-    subject = np.arange(len(end))
-    low = course.cohort.outcomes.entry
-    high = end
-    rest = rng.exponential(size=len(end))
-    for round_ in range(_STEEP_ROUNDS if any(one.curves for one in course.steepness) else _ROUNDS):
-        edges = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _SPLITS + 1)
-        by_cause = course.cumulative_hazards(natural, subject, edges, effects[subject, None])[..., 0]
-        totals = np.cumsum(by_cause.sum(axis=0), axis=1)
-        # After the first round the event is known to be inside, whatever the quadrature's last digits say.
-        rest = np.minimum(rest, totals[:, -1]) if round_ else rest
-        rows = np.flatnonzero(rest <= totals[:, -1])
-        step = (totals[rows] < rest[rows, None]).sum(axis=1)
-        subject = subject[rows]
-        low = edges[rows, step]
-        high = edges[rows, step + 1]
-        within = by_cause[:, rows, step]
-        rest = rest[rows] - totals[rows, step] + within.sum(axis=0)
-        if not len(subject):
-            return exit, cause
-    exit[subject] = low + (high - low) * np.clip(rest / within.sum(axis=0), 1e-9, 1)
-    cause[subject] = pick(
-        (within / within.sum(axis=0)).T.ravel(), np.arange(len(subject) + 1) * len(within), rng, 1
-    )[:, 0] % len(within)
-    return exit, cause
-
-
 def _visits(
     records: Records, old: Outcomes, until: Array, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
@@ -160,10 +95,18 @@ def _visits(
 
 def _simulate_follow_up(model: Model, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Cohort:
     old = cohort.outcomes
+    old = old._replace(cause=np.where(model.spec.graph.terminal[old.cause], old.cause, NO_EVENT))
     end = censoring_times(old, rng)
     course = course_of(model, cohort, Spells.surviving(np.arange(len(end)), old.entry, end), 0, natural)
-    effects = _entrants_effects(model, natural, course, rng)
-    outcomes = recorded(old, cohort.episodes, *_event_times(natural, course, effects, end, rng), end, rng)
+    effects = entrants_effects(model, natural, course, rng)
+    if model.spec.has_history:
+        episodes = new_histories(model, natural, cohort, effects, end, rng)
+        outcomes = by_subject(episodes)
+    else:
+        outcomes = recorded(
+            old, cohort.episodes, *event_times(natural, course, effects, old.entry, end, rng), end, rng
+        )
+        episodes = with_ends(cohort.episodes.until(outcomes.exit, keep_first=True, inclusive=False), outcomes)
     responses = []
     for marker, records in zip(model.submodels, cohort.responses, strict=True):
         subject, time, template = _visits(records, old, last_visits(old, records, outcomes), rng)
@@ -177,10 +120,9 @@ def _simulate_follow_up(model: Model, natural: Array, cohort: Cohort, rng: np.ra
         visits = Records(group_bounds(subject, len(end)), time, columns, records.rows[template])
         size = _sizes(marker, cohort, records)[template]
         responses.append(_with_responses(marker, natural, cohort, visits, size, effects[subject], rng))
-    episodes = cohort.episodes.until(outcomes.exit, keep_first=True, inclusive=False)
-    return replace(cohort, responses=tuple(responses), episodes=with_ends(episodes, outcomes))
+    return replace(cohort, responses=tuple(responses), episodes=episodes)
 
 
 def simulate_chunk(model: Model, natural: Array, chunk: Any, seed: tuple[int, ...]) -> Chunk:
-    simulate = _simulate_follow_up if model.transitions else _simulate_responses
+    simulate = _simulate_follow_up if model.hazards else _simulate_responses
     return simulate(model, natural, chunk, np.random.default_rng(seed))

@@ -85,7 +85,7 @@ def planned(spec: Spec, data: Any, event_data: Any, params: Mapping[str, float])
                 "weibull, gompertz or exponential, or piecewise or bspline with `knots`."
             )
     visits: Any
-    if spec.causes and isinstance(data, Mapping):
+    if spec.causes and spec.submodels and isinstance(data, Mapping):
         stack, _ = joint_tables(spec, data, None)
         visits = {
             marker.name: _with_placeholders(member(stack, marker.name).table, [marker], params)

@@ -12,7 +12,7 @@ from jointmix.errors import DataError, FormulaError
 from jointmix.integration.ladder import check_count
 from jointmix.models.chunks import Chunk, Study
 from jointmix.models.events.cohort import Cohort
-from jointmix.models.events.episodes import NO_EVENT, by_episode
+from jointmix.models.events.episodes import NO_EVENT, by_episode, states_of
 from jointmix.models.model import Model
 from jointmix.models.submodel import Submodel
 from jointmix.simulation.chunks import simulate_chunk
@@ -48,6 +48,8 @@ def _event_table(model: Model, cohort: Cohort) -> pd.DataFrame:
     columns |= status_columns(
         [one.survival.status for one in spec.causes], row_cause, model.follow_up.from_one
     )
+    if spec.state:
+        columns[spec.state] = np.array(spec.graph.states, dtype=object)[states_of(episodes)]
     for parts, covariates in cohort.covariates_of(spec):
         keys = [
             key
@@ -164,8 +166,12 @@ def simulated_tables(
         )
     seeds = study.pool.put([(seed, index) for index in range(len(study.chunks))])
     chunks = study.pool.run(partial(simulate_chunk, model, natural), study.chunks, seeds)
-    if not model.transitions:
+    if not model.hazards:
         return _row_table(model.submodels[0], chunks, tables["data"])
+    if not model.submodels:
+        table = pd.concat([_event_table(model, cohort) for cohort in chunks], ignore_index=True)
+        table = table.drop(columns=model.spec.id) if model.spec.numbers_rows else table
+        return _with_truth_values(table, chunks[0].logical)
     apart = "data" not in tables
     markers = list(range(len(model.submodels)))
     groups = [[index] for index in markers] if apart else [markers]
@@ -176,7 +182,12 @@ def simulated_tables(
         )
         for make in (*makers, _event_table)
     )
-    two = "event_data" in tables or events[model.spec.id].duplicated().any() or model.spec.time in events
+    two = (
+        "event_data" in tables
+        or model.spec.has_history
+        or events[model.spec.id].duplicated().any()
+        or model.spec.time in events
+    )
     if not two:
         visits = _with_events(visits, events, model.spec.id)
     data = (

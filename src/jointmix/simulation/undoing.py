@@ -146,6 +146,10 @@ def status_columns(
 ) -> dict[str, Any]:
     """Columns in which each cause's status marks just where it happened; as 1/2 if it is `from_one`."""
     columns: dict[str, Any] = {}
+    # Moves from different states may share a status.
+    distinct = list(dict.fromkeys(statuses))
+    cause = np.array([*map(distinct.index, statuses), -1])[cause]
+    statuses = distinct
     for index, status in enumerate(statuses):
         if status is not None and status.label in from_one:
             columns |= undo(status, 1 + (cause == index))

@@ -72,8 +72,10 @@ def _submodel_from(record: Record, own: Mapping[str, Family]) -> SubmodelSpec:
 
 def _transition_record(cause: CauseSpec, frozen: Record) -> dict[str, Any]:
     return {
+        "name": cause.name,
         "leaves": cause.leaves,
-        "enters": cause.name,
+        "enters": cause.enters,
+        "reset": cause.reset,
         "formula": formula_record(cause.formula),
         "survival": {name: part and tree_of(part) for name, part in vars(cause.survival).items()},
         "terms": terms_record(cause.terms),
@@ -90,7 +92,9 @@ def _cause_from(record: Record) -> CauseSpec:
         name: None if tree is None else expression_from(tree) for name, tree in record["survival"].items()
     }
     return CauseSpec(
-        name=typed(record["enters"], str),
+        name=typed(record.get("name", record["enters"]), str),
+        enters=typed(record["enters"], str),
+        reset=typed(record.get("reset", False), bool),
         leaves=typed(record["leaves"], str),
         formula=formula_from(record["formula"]),
         survival=Survival(**times),

@@ -16,7 +16,8 @@ from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Chunk, check_weights
 from jointmix.models.events.covariates import Covariates, check_agreement, merge_lacking, read_covariates
-from jointmix.models.events.episodes import Outcomes, by_subject
+from jointmix.models.events.episodes import Outcomes, by_subject, states_of
+from jointmix.models.events.moves import Moves
 from jointmix.models.events.sources import (
     CLUSTER,
     Measurements,
@@ -26,6 +27,7 @@ from jointmix.models.events.sources import (
     holding,
     measured,
     type_columns,
+    visits_and_events,
 )
 from jointmix.models.events.survival import censoring_codes, read_episodes
 from jointmix.models.spec import CauseSpec, Spec
@@ -71,7 +73,7 @@ class FollowUp(NamedTuple):
 
 def outcome_columns(spec: Spec) -> list[str]:
     names = (name for cause in spec.causes for part in cause.survival.parts for name in part.variables)
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys([*names, *filter(None, [spec.state])]))
 
 
 def read_follow_up(spec: Spec, sources: Sources, from_one: Collection[str]) -> FollowUp:
@@ -89,18 +91,24 @@ def read_follow_up(spec: Spec, sources: Sources, from_one: Collection[str]) -> F
     labels = {name: column.levels.tolist() for name, column in columns.items() if isinstance(column, Labels)}
     survivals = [cause.survival for cause in spec.causes]
     codes = censoring_codes(survivals, columns, len(subject), from_one)
-    episodes = read_episodes(survivals, columns, subject, sources.ids, spec.origin, codes)
+    moves = Moves(spec.graph, [cause.name for cause in spec.causes], spec.state)
+    episodes = read_episodes(survivals, columns, subject, sources.ids, spec.origin, codes, moves)
     return FollowUp(episodes, labels, codes)
 
 
-def _with_intervals(sources: Sources, episodes: Records) -> Sources:
+def with_intervals(spec: Spec, sources: Sources, episodes: Records) -> Sources:
     """If `event_data` has start/stop rows, the values of each hold from its start."""
     events = sources.events
-    if events is None or len(episodes) == len(sources.ids):
+    if events is None or (len(episodes) == len(sources.ids) and not spec.state):
         return sources
+    rows = np.flatnonzero(events.subject >= 0)[episodes.rows]
     starts = np.full(len(events.subject), np.nan)
-    starts[np.flatnonzero(events.subject >= 0)[episodes.rows]] = episodes.time
-    return sources._replace(events=events._replace(time=starts, intervals=True))
+    starts[rows] = episodes.time
+    unused = {}
+    for key in {key for cause in spec.causes for key in cause.variables} if spec.state else ():
+        using = [key in cause.variables for cause in spec.causes]
+        unused[key] = rows[~np.isin(states_of(episodes), spec.graph.leaves[using])]
+    return sources._replace(events=events._replace(time=starts, intervals=True, unused=unused))
 
 
 def without_late_visits(spec: Spec, sources: Sources, exit: Array) -> Sources:
@@ -238,6 +246,7 @@ def read_cohort(
     spec: Spec, data: Table, event_data: Table | None = None, from_one: Collection[str] = ()
 ) -> tuple[Cohort, Sequence[Dropped]]:
     """`from_one` names the statuses that other data have shown to be coded 1/2."""
+    data, event_data = visits_and_events(spec, data, event_data)
     others = outcome_columns(spec) + ([] if spec.weights is None else [spec.weights])
     sources = type_columns(spec, data, event_data, others, spec.cluster)
     check_columns(spec, data, event_data, [part for cause in spec.causes for part in cause.survival.parts])
@@ -245,7 +254,7 @@ def read_cohort(
     follow_up = read_follow_up(spec, sources, from_one)
     weights = _weights(spec.weights, sources)
     clusters = _clusters(spec.cluster, sources)
-    sources = _with_intervals(sources, follow_up.episodes)
+    sources = with_intervals(spec, sources, follow_up.episodes)
     sources = without_late_visits(spec, sources, by_subject(follow_up.episodes).exit)
     cohort, dropped, lacking = assemble(spec, sources, follow_up)
 

@@ -54,6 +54,8 @@ class HazardRows(NamedTuple):
     nodes: Nodes
     events: Array
     designs: HazardDesigns
+    #: The nodes' times on the baseline's clock.
+    elapsed: Array
 
     def expected(self, hazard: Hazard, natural: Array, effects: Array, whose: Array) -> Array:
         """Weight times hazard, (rows, draws), where effects[whose] are each row's draws of b."""
@@ -98,20 +100,27 @@ class Course:
         return {role: path.at(subject, time, inclusive=True) for role, path in paths.items()}
 
     def shared_nodes(self, intervals: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
-        """Nodes that suit every cause. `lengths` is the whole follow-up of each owner."""
+        """Nodes that suit every cause on the forward clock. `lengths` is the whole follow-up of each owner."""
         pieces = Cuts.union(self.cuts).split(intervals)
+        for hazard in self.hazards:
+            pieces = hazard.split_at_knots(self.frame, pieces)
         steepness = Steepness([curve for one in self.steepness for curve in one.curves])
         return self.clock.nodes(*steepness.split(pieces, lengths[pieces.owner]), crowding)
 
-    def at_risk(self, subject: Array, start: Array, end: Array) -> Intervals:
-        """Between `start` and `end`, less the gaps between start/stop rows."""
+    def _within_episodes(self, subject: Array, start: Array, end: Array) -> tuple[Intervals, Array]:
+        """With each interval comes its episode. The first and the last reach as far as is asked."""
         episodes = self.cohort.episodes
         rows, owner = episodes.rows_of(subject)
         first = rows == episodes.bounds[subject][owner]
         last = rows == episodes.bounds[subject + 1][owner] - 1
         begins = np.where(first, start[owner], np.maximum(episodes.time[rows], start[owner]))
         ends = np.where(last, end[owner], np.minimum(np.asarray(episodes.columns["stop"])[rows], end[owner]))
-        return Intervals(owner, subject[owner], begins, ends).where(ends > begins)
+        kept = ends > begins
+        return Intervals(owner, subject[owner], begins, ends).where(kept), rows[kept]
+
+    def at_risk(self, subject: Array, start: Array, end: Array) -> Intervals:
+        """Between `start` and `end`, less the gaps between start/stop rows."""
+        return self._within_episodes(subject, start, end)[0]
 
     def exact_spells(self, spells: Spells) -> tuple[Spells, Mixture | None]:
         """An event in an interval becomes a weighted sum of events at the interval's nodes."""
@@ -157,11 +166,12 @@ class Course:
         )
         return spells, [until, replace(within, pooled=True)], None
 
-    def _events(self, units: Spells, cause: int) -> Nodes:
-        """Of this cause: the one that a unit ends in, and any that ended its earlier episodes."""
+    def _events(self, units: Spells, cause: int) -> tuple[Nodes, Array]:
+        """Of this cause, with their episodes: the one that a unit ends in, and any earlier ones."""
         episodes = self.cohort.episodes
         owner = np.flatnonzero(units.cause == cause)
         time = units.end[owner]
+        episode = episodes.bounds[units.subject[owner] + 1] - 1
         if len(episodes) > len(self.cohort.ids):
             rows, unit = episodes.rows_of(units.subject)
             _, _, stop, ended_by = (part[rows] for part in by_episode(episodes))
@@ -169,30 +179,54 @@ class Course:
             within = (ended_by == cause) & ~last & (units.start[unit] < stop) & (stop <= units.end[unit])
             owner = np.append(unit[within], owner)
             time = np.append(stop[within], time)
-        return Nodes(owner, units.subject[owner], time, np.zeros(len(owner)))
+            episode = np.append(rows[within], episode)
+        return Nodes(owner, units.subject[owner], time, np.zeros(len(owner))), episode
 
-    def hazard_rows(self, units: Spells, lengths: Array | None = None) -> Iterator[tuple[Hazard, HazardRows]]:
-        """`lengths` is each unit's whole follow-up, if these spells are only a part of it."""
-        at_risk = self.at_risk(units.subject, units.start, units.end)
-        lengths = units.end - units.start if lengths is None else lengths
+    def _nodes(self, hazard: Hazard, at_risk: Intervals, zero: Array, lengths: Array) -> Nodes:
+        """On the hazard's own clock. Each interval owns its nodes, and has a `zero` and a length."""
+        pieces = self.cuts[hazard.index].split(at_risk)
+        pieces = hazard.split_at_knots(self.frame, pieces, zero[pieces.owner])
+        clock = self.clock._replace(zero=0.0) if hazard.spec.reset else self.clock
+        return clock.nodes(*self.steepness[hazard.index].split(pieces, lengths[pieces.owner]))
+
+    def hazard_rows(
+        self, units: Spells, lengths: Array | None = None, any_state: bool = False
+    ) -> Iterator[tuple[Hazard, HazardRows]]:
+        """`lengths` is each unit's whole follow-up, if these spells are only a part of it.
+
+        With `any_state`, a hazard has rows whether or not the subject is in the state that it leaves.
+        """
+        episodes = self.cohort.episodes
+        at_risk, episode = self._within_episodes(units.subject, units.start, units.end)
+        unit = at_risk.owner
+        lengths = (units.end - units.start if lengths is None else lengths)[unit]
         entry, _, exit, _ = self.cohort.outcomes
         # Survival to entry is in both the numerator and the denominator. On different nodes, a hazard
         # that only the denominator saw would raise the likelihood without limit.
         if (units.start < entry[units.subject]).any():
-            at_risk = Cuts.of(own=[time_keys(np.arange(len(entry)), entry)]).split(at_risk)
-        for index, (hazard, cuts) in enumerate(zip(self.hazards, self.cuts, strict=True)):
-            pieces = cuts.split(at_risk)
-            early = pieces.stop <= entry[pieces.subject]
-            whole = np.where(early, exit[pieces.subject] - self.frame.origin, lengths[pieces.owner])
-            nodes = self.clock.nodes(*self.steepness[index].split(pieces, whole))
-            last = self._events(units, index)
-            order = np.argsort(np.append(nodes.owner, last.owner), kind="stable")
+            at_entry = Cuts.of(own=[time_keys(np.arange(len(entry)), entry)])
+            at_risk = at_entry.split(at_risk._replace(owner=np.arange(len(unit))))
+            unit, episode, lengths = (part[at_risk.owner] for part in (unit, episode, lengths))
+        at_risk = at_risk._replace(owner=np.arange(len(unit)))
+        early = at_risk.stop <= entry[at_risk.subject]
+        lengths = np.where(early, exit[at_risk.subject] - self.frame.origin, lengths)
+        for hazard in self.hazards:
+            zeros = hazard.zeros(episodes)
+            exposed = (hazard.exposed(episodes)[episode] | any_state) & (hazard.selects_entrants | ~early)
+            zero = zeros[episode]
+            own = self._nodes(hazard, at_risk if exposed.all() else at_risk.where(exposed), zero, lengths)
+            ended, ended_episode = self._events(units, hazard.index)
+            nodes = own._replace(owner=unit[own.owner], time=own.time + zero[own.owner])
+            order = np.argsort(np.append(nodes.owner, ended.owner), kind="stable")
             events = (order >= len(nodes.owner)).astype(float)
-            nodes = Nodes(*(np.append(part, more)[order] for part, more in zip(nodes, last, strict=True)))
-            yield (
-                hazard,
-                HazardRows(nodes, events, hazard.designs(self.frame, self.paths, nodes.subject, nodes.time)),
-            )
+            elapsed = np.append(own.time, ended.time - zeros[ended_episode])[order]
+            nodes = Nodes(*(np.append(part, more)[order] for part, more in zip(nodes, ended, strict=True)))
+            if hazard.spec.reset:
+                # A time that rounds to its row's start would get the covariates of the row before.
+                starts = np.append(at_risk.start[own.owner], np.full(len(ended.owner), -np.inf))[order]
+                nodes = nodes._replace(time=np.maximum(nodes.time, np.nextafter(starts, np.inf)))
+            designs = hazard.designs(self.frame, self.paths, nodes.subject, nodes.time, elapsed)
+            yield hazard, HazardRows(nodes, events, designs, elapsed)
 
     def cumulative_hazards(self, natural: Array, subject: Array, edges: Array, effects: Array) -> Array:
         """Given b, (subjects, draws, effects), the hazards' integrals between each subject's `edges`.

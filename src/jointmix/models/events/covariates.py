@@ -127,9 +127,12 @@ def read_covariates(
                 variable.carried and key in followed and not (source.intervals and source.complete)
             )
             steps[key] = _steps(key, column, source, ids, one_at_a_time)
-            lacking.append(_why_no_steps(name, steps[key].counts == 0, order[0]))
+            wanted = source.subject.copy()
+            wanted[source.unused.get(key, slice(0))] = -1
+            needed = np.isin(np.arange(len(ids)), wanted) | (key not in source.unused)
+            lacking.append(_why_no_steps(name, (steps[key].counts == 0) & needed, order[0]))
             if source.complete and not variable.carried:
-                blank_rows = np.isin(np.arange(len(ids)), source.subject[is_missing(column)])
+                blank_rows = np.isin(np.arange(len(ids)), wanted[is_missing(column)])
                 lacking.append({f"`{name}` is missing": blank_rows})
             continue
         remedy = (

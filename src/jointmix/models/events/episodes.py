@@ -1,7 +1,7 @@
 """Follow-up as episodes at risk, each of which may end in an event.
 
 An episode starts at its `time`. Its event, if `cause` names one, is in (left, stop], or at `stop` if the two
-are equal.
+are equal. Where follow-up can go on after an event, episodes also have the `state` that they are spent in.
 """
 
 from dataclasses import replace
@@ -11,6 +11,7 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, run_starts
 from jointmix.data.records import ROUNDING, Records
+from jointmix.models.events.graph import Graph
 
 NO_EVENT = -1
 # Any run of its multiples fills the unit interval evenly.
@@ -54,6 +55,44 @@ def by_episode(episodes: Records) -> Outcomes:
     )
 
 
+def states_of(episodes: Records) -> Indices:
+    return np.asarray(episodes.columns.get("state", np.zeros(len(episodes), dtype=np.int64)))
+
+
+def with_states(episodes: Records, states: Indices) -> Records:
+    return replace(episodes, columns={**episodes.columns, "state": states})
+
+
+def previous_causes(episodes: Records) -> Indices:
+    """Of the event that ended the subject's episode before each."""
+    return np.where(run_starts(episodes.subject), NO_EVENT, np.roll(by_episode(episodes).cause, 1))
+
+
+def clock_zeros(episodes: Records, graph: Graph, index: int) -> Array:
+    """For each episode, when a cause's reset clock started: after such an event, or a change of state."""
+    previous = previous_causes(episodes)
+    restarts = (
+        run_starts(episodes.subject) | (previous == index) | ((previous >= 0) & ~graph.recurs[previous])
+    )
+    return np.asarray(episodes.time[np.maximum.accumulate(np.arange(len(episodes)) * restarts)])
+
+
+def with_aftermath(episodes: Records, graph: Graph) -> Records:
+    """A subject whose last episode ends in an event gains one of no length, in the state after it."""
+    last = episodes.bounds[1:] - 1
+    _, _, stop, cause = rows = by_episode(episodes)
+    ended = last[cause[last] >= 0]
+    source = np.sort(np.append(np.arange(len(episodes)), ended))
+    added = ~run_starts(source)
+    after = Outcomes(stop, stop, stop, np.full(len(stop), NO_EVENT))
+    whole = Outcomes(
+        *(np.where(added, new[source], old[source]) for new, old in zip(after, rows, strict=True))
+    )
+    found = episodes_from(episodes.subject[source], len(last), whole, np.arange(len(source)))
+    states = states_of(episodes)
+    return with_states(found, np.where(added, graph.after(states, cause)[source], states[source]))
+
+
 def by_subject(episodes: Records) -> Outcomes:
     """The start of each subject's first episode, and the end of their last."""
     entry, left, stop, cause = rows = by_episode(episodes)
@@ -71,7 +110,9 @@ def with_ends(episodes: Records, outcomes: Outcomes) -> Records:
     left[last] = outcomes.left
     stop[last] = outcomes.exit
     cause[last] = outcomes.cause
-    return replace(episodes, time=entry, columns={"left": left, "stop": stop, "cause": cause})
+    return replace(
+        episodes, time=entry, columns={**episodes.columns, "left": left, "stop": stop, "cause": cause}
+    )
 
 
 def joins(episodes: Records) -> tuple[Array, Array, Array]:
@@ -87,9 +128,13 @@ def joins(episodes: Records) -> tuple[Array, Array, Array]:
 
 
 def next_gap(episodes: Records, time: float) -> Array:
-    """For each subject, when the first gap that is not over by `time` begins; infinity if there is none."""
+    """For each subject, when the first gap that is not over by `time` begins; infinity if there is none.
+
+    A gap that follows a later event, as a stay follows an admission, is no loss to follow-up and is left out.
+    """
     subject, stop, start = joins(episodes)
     begins = np.full(len(episodes.counts), np.inf)
-    ahead = start > np.maximum(stop, time)
+    after_event = previous_causes(episodes)[~run_starts(episodes.subject)] >= 0
+    ahead = (start > np.maximum(stop, time)) & ~(after_event & (stop > time))
     np.minimum.at(begins, subject[ahead], stop[ahead])
     return begins

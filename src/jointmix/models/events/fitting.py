@@ -11,6 +11,7 @@ from jointmix.arrays import Array
 from jointmix.estimation.certificate import combine_certificates
 from jointmix.estimation.fitting import Fitter, Solution
 from jointmix.estimation.objective import Objective, Pass, thin
+from jointmix.estimation.pool import Held
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.search import best_maximum, rough_maxima
 from jointmix.integration.ladder import Request
@@ -39,21 +40,25 @@ def _marker_fitter(model: Model, study: Study, request: Request, progress: Progr
     return Fitter(replace(objective, progress=progress), request)
 
 
+def _plugged(model: Model, markers: Fitter, at: Pass, scheme: Scheme) -> list[Held]:
+    first = markers.objective
+    natural = first.natural(at.working)
+    work = partial(_plug_in, model.effects.factor(natural), natural, scheme)
+    return first.pool.keep(work, first.chunks, first.blocks, at.states)
+
+
+def _at_zero(model: Model, cohort: Cohort) -> Plugged:
+    return Plugged(cohort, np.zeros((len(cohort.ids), len(model.effects.names))))
+
+
 def _event_fitter(
-    model: Model, study: Study, markers: Fitter, at: Pass, scheme: Scheme
+    model: Model, study: Study, plugged: Sequence[Held], working: Array, request: Request, progress: Progress
 ) -> tuple[Model, Fitter]:
     """The model with its hazards' parameters added, and the second stage, which moves only those."""
-    first = markers.objective
-    natural = markers.objective.natural(at.working)
-    plugged = first.pool.keep(
-        partial(_plug_in, model.effects.factor(natural), natural, scheme),
-        first.chunks,
-        first.blocks,
-        at.states,
-    )
+    natural = model.parameters.at(working).natural
     groups, dependencies = zip(*hazard_starts(model, natural, study), strict=True)
-    stage = EventStage(model, model.parameters.held_at(at.working).freeing(groups))
-    second = Objective.build(stage, first.pool, plugged, 0, stage.parameters.origin)
+    stage = EventStage(model, model.parameters.held_at(working).freeing(groups))
+    second = Objective.build(stage, study.pool, plugged, 0, stage.parameters.origin)
     model = model.changed(
         parameters=model.parameters.freeing(groups),
         dependencies={
@@ -61,7 +66,7 @@ def _event_fitter(
             **dict(zip((one.name for one in model.hazards), dependencies, strict=True)),
         },
     )
-    return model, Fitter(replace(second, progress=first.progress), markers.request)
+    return model, Fitter(replace(second, progress=progress), request)
 
 
 def _rough_events(events: Fitter) -> Array:
@@ -93,20 +98,32 @@ def _search(fitter: Fitter, starts: Sequence[Array], n_held: int = 0) -> Solutio
     )
 
 
-def fit_with_events(
+def _first_stage(
     model: Model, study: Study, request: Request, progress: Progress
-) -> tuple[Model, Solution]:
-    """From a rough two-stage fit, for each maximum that the markers have on their own."""
+) -> tuple[Model, list[Array], Sequence[Held]]:
+    """Roughly: the markers' maxima, and the cohorts with their effects at the best of those."""
+    if not model.submodels:
+        model = model.with_starting_values(study)[0]
+        return model, [np.zeros(model.parameters.n_working)], study.map(_at_zero, model).chunks
     model, starts = _marker_starts(model, study)
     # A part of the data is enough, unless it must show several maxima.
     part = replace(study, chunks=thin(study.chunks)) if len(starts) == 1 else study
     markers = _marker_fitter(model, part, request, progress)
     starts = [better_variances(model, markers.objective, working) for working in starts]
     climb = partial(markers.climb, n_held=n_held_at_first(model))
-    first, *others = rough_maxima(starts, climb) or [markers.rough(starts[0])]
-    model, events = _event_fitter(model, study, markers, first, markers.scheme_at(first.working))
+    peaks = rough_maxima(starts, climb) or [markers.rough(starts[0])]
+    plugged = _plugged(model, markers, peaks[0], markers.scheme_at(peaks[0].working))
+    return model, [one.working for one in peaks], plugged
+
+
+def fit_with_events(
+    model: Model, study: Study, request: Request, progress: Progress
+) -> tuple[Model, Solution]:
+    """From a rough two-stage fit, for each maximum that the markers have on their own."""
+    model, starts, plugged = _first_stage(model, study, request, progress)
+    model, events = _event_fitter(model, study, plugged, starts[0], request, progress)
     hazards = _rough_events(events)
-    starts = [np.append(one.working, hazards) for one in (first, *others)]
+    starts = [np.append(working, hazards) for working in starts]
     objective = Objective.build(
         Likelihood(model), study.pool, study.chunks, 0, model.parameters.at(starts[0]).natural
     )
@@ -119,7 +136,8 @@ def fit_in_stages(model: Model, study: Study, request: Request, progress: Progre
     markers = _marker_fitter(model, study, request, progress)
     starts = [better_variances(model, markers.objective, working) for working in starts]
     first = _search(markers, starts, n_held_at_first(model))
-    model, events = _event_fitter(model, study, markers, first.at, first.scheme)
+    plugged = _plugged(model, markers, first.at, first.scheme)
+    model, events = _event_fitter(model, study, plugged, first.at.working, request, progress)
     second = events.fit(_rough_events(events))
     at = first.at._replace(
         working=np.append(first.at.working, second.at.working),

@@ -16,11 +16,18 @@ from jointmix.formula.functions import FactorState
 from jointmix.models.chunks import Study, StudySample
 from jointmix.models.events.baselines import BASELINES, EventTimes, baseline_from, choose_baseline
 from jointmix.models.events.cohort import Cohort
-from jointmix.models.events.episodes import with_ends
+from jointmix.models.events.episodes import (
+    Outcomes,
+    by_episode,
+    clock_zeros,
+    states_of,
+    with_ends,
+    with_states,
+)
 from jointmix.models.events.hazard import strata_of
 from jointmix.models.events.time_terms import beyond_baseline, left_to_baseline
 from jointmix.models.model import FollowUpFacts
-from jointmix.models.spec import CauseSpec, Spec
+from jointmix.models.spec import Spec
 
 # Months against years is one twelfth.
 _LEAST_COVERAGE = 0.1
@@ -28,10 +35,12 @@ _MOST_STRATA = 200
 _MOST_IN_BASELINES = 1_000
 
 
-def _event_records(spec: Spec, cause: CauseSpec, cohort: Cohort) -> Records:
+def _event_records(spec: Spec, index: int, cohort: Cohort) -> Records:
     """The event formula's columns at the end of each at-risk row, and at each change of a carried one."""
-    episodes, covariates = cohort.episodes, cohort.event_covariates
+    cause, covariates = spec.causes[index], cohort.event_covariates
+    episodes = cohort.episodes.where(states_of(cohort.episodes) == spec.graph.leaves[index])
     steps = [covariates.steps[key] for key, variable in cause.variables.items() if variable.carried]
+    steps = [one.where(episodes.counts[one.subject] > 0) for one in steps]
     subject = np.concatenate([episodes.subject, *(one.subject for one in steps)])
     time = np.concatenate(
         [np.asarray(episodes.columns["stop"]), *(np.nextafter(one.time, np.inf) for one in steps)]
@@ -40,39 +49,52 @@ def _event_records(spec: Spec, cause: CauseSpec, cohort: Cohort) -> Records:
     return Records.of(subject, len(cohort.ids), time, columns, np.argsort(subject, kind="stable"))
 
 
-def _strata(
-    spec: Spec, cause: CauseSpec, states: dict[str, FactorState], cohort: Cohort
-) -> tuple[Column, Array]:
-    records = _event_records(spec, cause, cohort)
-    return strata_of(cause, states, records.columns, len(records)), records.subject
+def _strata(spec: Spec, index: int, states: dict[str, FactorState], cohort: Cohort) -> tuple[Column, Array]:
+    records = _event_records(spec, index, cohort)
+    return strata_of(spec.causes[index], states, records.columns, len(records)), records.subject
 
 
-def _event_times(index: int, cohort: Cohort) -> tuple[Column, Array]:
-    subject = np.flatnonzero(cohort.outcomes.cause == index)
-    return (cohort.outcomes.left + cohort.outcomes.exit)[subject] / 2, subject
+def _on_own_clock(spec: Spec, index: int, cohort: Cohort) -> Outcomes:
+    """By episode."""
+    entry, left, stop, cause = by_episode(cohort.episodes)
+    zero = clock_zeros(cohort.episodes, spec.graph, index) if spec.causes[index].reset else 0.0
+    return Outcomes(entry - zero, left - zero, stop - zero, cause)
+
+
+def _event_times(spec: Spec, index: int, cohort: Cohort) -> tuple[Column, Array]:
+    _, left, stop, cause = _on_own_clock(spec, index, cohort)
+    return (left + stop)[cause == index] / 2, cohort.episodes.subject[cause == index]
+
+
+def _longest_wait(spec: Spec, index: int, cohort: Cohort) -> float:
+    exposed = states_of(cohort.episodes) == spec.graph.leaves[index]
+    return float(_on_own_clock(spec, index, cohort).exit[exposed].max(initial=0))
 
 
 def _event_strata(
     spec: Spec, index: int, states: dict[str, FactorState], cohort: Cohort
 ) -> tuple[Column, Array]:
-    subject = np.flatnonzero(cohort.outcomes.cause == index)
+    _, _, stop, ended_by = by_episode(cohort.episodes)
+    subject = cohort.episodes.subject[ended_by == index]
     cause = spec.causes[index]
-    columns = cohort.event_covariates.at(cause.variables, spec.time, subject, cohort.outcomes.exit[subject])
+    columns = cohort.event_covariates.at(cause.variables, spec.time, subject, stop[ended_by == index])
     return strata_of(cause, states, columns, len(subject)), subject
 
 
 def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
     cause = spec.causes[index]
-    states = dict[str, FactorState]()
-    learn(cause.factors, StudySample(study, partial(_event_records, spec, cause)), states)
-    times = np.asarray(study.gather(partial(_event_times, index)))
+    if cause.reset:
+        origin, last = 0.0, max(study.run(_longest_wait, spec, index))
+    times = np.asarray(study.gather(partial(_event_times, spec, index)))
     if not len(times):
         label = cause.formula.response.label if cause.formula.response else ""
         raise DataError(
             f"No subject has the event `{cause.name}` in `{label}`. Check how the status is coded."
         )
+    states = dict[str, FactorState]()
+    learn(cause.factors, StudySample(study, partial(_event_records, spec, index)), states)
     everyone = (
-        replace(study, repeats=0.0).gather(partial(_strata, spec, cause, states)) if cause.strata else None
+        replace(study, repeats=0.0).gather(partial(_strata, spec, index, states)) if cause.strata else None
     )
     ended = as_labels(study.gather(partial(_event_strata, spec, index, states)))
     levels = (ended if everyone is None else as_labels(everyone)).compact().levels.tolist()
@@ -102,7 +124,7 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
             f"The {len(fitted)} baselines of `{cause.name}` have {size:,} parameters in all; the limit is "
             f"{_MOST_IN_BASELINES:,}. Give fewer `knots`, or merge some strata."
         )
-    in_baseline = left_to_baseline(cause, states, fitted, spec.time, (origin, last))
+    in_baseline = [] if cause.reset else left_to_baseline(cause, states, fitted, spec.time, (origin, last))
     by_label = {factor.label: factor for factor in cause.factors}
     products = [tuple(by_label[label] for label in labels) for labels in in_baseline]
     beyond = beyond_baseline(products, states, fitted, spec.time, times) if products else []
@@ -113,13 +135,15 @@ def _ranges(spec: Spec, cohort: Cohort) -> tuple[float, float, float, float, lis
     entry, left, exit, cause = cohort.outcomes
     for index, one in enumerate(spec.causes):
         undefined = (entry < 0) | ((cause == index) & (exit == 0))
-        if (kind := BASELINES[one.baseline]).in_log_time and undefined.any():
+        if (kind := BASELINES[one.baseline]).in_log_time and not one.reset and undefined.any():
             raise DataError(
                 f"A {kind.words} hazard is defined only after time 0, but `{one.survival.time.label}` has "
                 f"an event at 0, or follow-up before it, for id {first_few(cohort.ids[undefined])}. "
                 "Give the event a small positive time, such as half a day, or choose another baseline."
             )
-    last_visit = max(float(records.time.max(initial=-np.inf)) for records in cohort.responses)
+    last_visit = max(
+        (float(records.time.max(initial=-np.inf)) for records in cohort.responses), default=-np.inf
+    )
     return (
         float(entry.min()),
         float(exit.max()),
@@ -148,9 +172,26 @@ def _check_clocks(spec: Spec, study: Study, origin: float, last_visit: float) ->
         )
 
 
-def _all_ended(index: int, cohort: Cohort) -> Cohort:
+def _check_entrants(spec: Spec, origin: float, cohort: Cohort) -> None:
+    """Entry selects those who survived in their first state, unless it could be reached from another."""
+    if spec.delayed_entry != "marginal" or not spec.links_effects or spec.two_stage:
+        return
+    graph = spec.graph
+    first = states_of(cohort.episodes)[cohort.episodes.bounds[:-1]]
+    unknown = (cohort.outcomes.entry > origin) & np.isin(first, graph.enters[~graph.recurs])
+    if unknown.any():
+        raise DataError(
+            f"Follow-up begins after the origin of {origin:g} for id {first_few(cohort.ids[unknown])}, in a "
+            f"state such as `{graph.states[first[unknown][0]]}` that they may have reached by any path. "
+            "Marginal delayed entry is not offered for that. Pass delayed_entry='conditional', or add their "
+            "earlier rows."
+        )
+
+
+def _all_ended(spec: Spec, index: int, cohort: Cohort) -> Cohort:
     ended = cohort.outcomes._replace(cause=np.full(len(cohort.ids), index))
-    return replace(cohort, episodes=with_ends(cohort.episodes, ended))
+    episodes = with_ends(cohort.episodes, ended)
+    return replace(cohort, episodes=with_states(episodes, np.full(len(episodes), spec.graph.leaves[index])))
 
 
 def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
@@ -163,7 +204,7 @@ def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
         raise DataError(
             f"Nobody is ever at risk: `{spec.causes[0].survival.time.label}` always equals the entry time."
         )
-    for kind in (BASELINES[cause.baseline] for cause in spec.causes):
+    for kind in (BASELINES[cause.baseline] for cause in spec.causes if not cause.reset):
         if origin < 0 and kind.in_log_time:
             raise DataError(
                 f"A {kind.words} hazard is defined only after time 0, so `origin` cannot be negative."
@@ -171,9 +212,11 @@ def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
     for marker, count in zip(spec.submodels, np.sum(counts, axis=0), strict=True):
         if count == 0:
             raise DataError(f"`{marker.response.label}` has no usable value at any visit.")
-    _check_clocks(spec, study, origin, last_visit)
+    if spec.submodels:
+        _check_clocks(spec, study, origin, last_visit)
+    study.run(_check_entrants, spec, origin)
     hazards = [
-        _freeze_hazard(spec, index, study.map(_all_ended, index) if planned else study, origin, last)
+        _freeze_hazard(spec, index, study.map(_all_ended, spec, index) if planned else study, origin, last)
         for index in range(len(spec.causes))
     ]
     labels = study.pool.run(attrgetter("status_labels"), study.chunks[:1])[0]

@@ -1,13 +1,14 @@
 """The log hazard of one cause: a baseline for each stratum, covariates, and links to the markers."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices
+from jointmix.arrays import Array, Indices, Mask
 from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
-from jointmix.data.records import time_keys
+from jointmix.data.records import Records, time_keys
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Design, evaluate_numbers
 from jointmix.formula.functions import FactorState
@@ -15,18 +16,18 @@ from jointmix.likelihood.parameters import ONE, ZERO, Slots
 from jointmix.likelihood.row_sets import Addend
 from jointmix.models.effects import Effects
 from jointmix.models.events.baselines import Baseline, baseline_from
+from jointmix.models.events.cohort import Cohort
+from jointmix.models.events.episodes import clock_zeros, states_of
 from jointmix.models.events.links import Link
 from jointmix.models.events.paths import Path, Timeframe
-from jointmix.models.events.timeline import Cuts
-from jointmix.models.predictor import Designs, Predictor
+from jointmix.models.events.timeline import Cuts, Intervals
+from jointmix.models.predictor import FRAILTY, Designs, Predictor
 from jointmix.models.quantities import Quantity, linear
-from jointmix.models.spec import CauseSpec
+from jointmix.models.spec import CauseSpec, Spec
 from jointmix.models.submodel import Submodel
 
 #: The one stratum of a model without `strata()`.
 EVERYONE = ""
-# With more strata than this, cutting everyone's follow-up at all their knots makes too many rows.
-_FEW_STRATA = 10
 
 
 def strata_of(spec: CauseSpec, states: dict[str, FactorState], columns: Columns, n_rows: int) -> Labels:
@@ -62,17 +63,28 @@ class HazardDesigns(NamedTuple):
 class Hazard:
     def __init__(
         self,
-        spec: CauseSpec,
+        whole: Spec,
+        index: int,
         frozen: dict[str, Any],
         markers: Mapping[str, Submodel],
+        frailties: Mapping[str, Predictor],
         effects: Effects,
         slots: Slots,
     ) -> None:
-        self.spec = spec
+        self.spec = spec = whole.causes[index]
         self.name = spec.name
+        self.index = index
+        self.graph = whole.graph
         self.states = frozen["states"]
         self._effects = effects
-        self._linked = {link: markers[link.marker].predictors[link.kind.role] for link in spec.links.values()}
+        #: The place of its frailty among the effects, if it has one.
+        self.frailty: Indices = frailties[spec.name].effects if spec.frailty else np.zeros(0, dtype=int)
+        self._linked = {
+            link: frailties[link.marker]
+            if link.name == FRAILTY
+            else markers[link.marker].predictors[link.kind.role]
+            for link in spec.links.values()
+        }
         self.baselines = {
             level: None if fields is None else baseline_from(fields)
             for level, fields in frozen["baselines"].items()
@@ -118,33 +130,50 @@ class Hazard:
         """Each stratum's that has events, with the places of its coefficients."""
         return [(one, self.baseline_indices[level]) for level, one in self.baselines.items() if one]
 
+    def zeros(self, episodes: Records) -> Array:
+        """For each episode, the time that its baseline counts from."""
+        return clock_zeros(episodes, self.graph, self.index) if self.spec.reset else np.zeros(len(episodes))
+
+    def exposed(self, episodes: Records) -> Mask:
+        """Which episodes are in the state that it leaves."""
+        return np.asarray(states_of(episodes) == self.graph.leaves[self.index])
+
+    @property
+    def selects_entrants(self) -> bool:
+        """Whether a late entrant is known not to have had it. A reset clock starts only at entry."""
+        return not (self.spec.reset or self.graph.recurs[self.index])
+
+    def strata_at(self, cohort: Cohort, clock: str, subject: Array, time: Array) -> Indices:
+        """As places among its baselines."""
+        keys = {key for part in self.spec.strata for key in part.variables}
+        columns = cohort.event_covariates.at(keys, clock, subject, time)
+        return strata_of(self.spec, self.states, columns, len(time)).codes_in(list(self.baselines))
+
+    @cached_property
+    def baseline_cuts(self) -> Cuts:
+        """On its own clock, with strata in the place of subjects."""
+        cuts = [np.array(one.cuts if one else [], dtype=float) for one in self.baselines.values()]
+        if len(cuts) == 1:
+            return Cuts.of(cuts[0])
+        return Cuts.of(own=[time_keys(np.full(len(own), code), own) for code, own in enumerate(cuts)])
+
     def cuts(self, frame: Timeframe, paths: Mapping[str, Path]) -> Cuts:
+        """Where its covariates and links are not smooth."""
         parts = [frame.cuts(self.spec.factors, self.states, frame.cohort.event_covariates)]
-        if len(self.baselines) > _FEW_STRATA:
-            parts.append(self._own_baseline_cuts(frame))
-        else:
-            parts += [Cuts.of(one.cuts) for one in self.baselines.values() if one]
         for link, predictor in self._linked.items():
             if not link.kind.by_effect:
                 parts += [paths[predictor.key].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
         return Cuts.union(parts)
 
-    def _own_baseline_cuts(self, frame: Timeframe) -> Cuts:
-        """For each subject, the cuts of the strata that they pass through."""
-        covariates = frame.cohort.event_covariates
-        changes = frame.cuts(self.spec.strata, self.states, covariates).own
-        changes = changes[changes.imag < frame.end[changes.real.astype(int)]]
-        subject = np.append(changes.real.astype(int), np.arange(len(frame.end)))
-        time = np.append(changes.imag, frame.end)
-        keys = {key for part in self.spec.strata for key in part.variables}
-        columns = covariates.at(keys, frame.time, subject, time)
-        codes = strata_of(self.spec, self.states, columns, len(time)).codes_in(list(self.baselines))
-        own = []
-        for code, baseline in enumerate(self.baselines.values()):
-            members = subject[codes == code]
-            cuts = baseline.cuts if baseline else []
-            own += [time_keys(members, np.full(len(members), cut)) for cut in cuts]
-        return Cuts.of(own=own)
+    def split_at_knots(self, frame: Timeframe, pieces: Intervals, zero: Array | float = 0.0) -> Intervals:
+        """Pieces that each lie in one stratum, on a clock that starts at their `zero`."""
+        strata = pieces.subject
+        if len(self.baselines) > 1:
+            strata = self.strata_at(frame.cohort, frame.time, pieces.subject, pieces.stop)
+        parts = self.baseline_cuts.split(
+            Intervals(np.arange(len(strata)), strata, pieces.start - zero, pieces.stop - zero)
+        )
+        return parts._replace(owner=pieces.owner[parts.owner], subject=pieces.subject[parts.owner])
 
     def _baseline_design(self, columns: Columns, time: Array) -> tuple[list[Array], Array]:
         if not self.spec.strata:
@@ -166,12 +195,13 @@ class Hazard:
         return parts, np.array([one is not None for one in self.baselines.values()])[codes]
 
     def designs(
-        self, frame: Timeframe, paths: Mapping[str, Path], subject: Array, time: Array
+        self, frame: Timeframe, paths: Mapping[str, Path], subject: Array, time: Array, elapsed: Array
     ) -> HazardDesigns:
+        """`elapsed` is each time on the baseline's clock."""
         columns = frame.cohort.event_covariates.at(self.spec.variables, frame.time, subject, time)
         whose = frame.cohort.whose(subject)
         matrix = self.design.matrix(columns, len(time), whose).T
-        baselines, possible = self._baseline_design(columns, time)
+        baselines, possible = self._baseline_design(columns, elapsed)
         offset = sum(
             (evaluate_numbers(one, columns, self.states, whose) for one in self.spec.formula.offsets),
             np.zeros(len(time)),
@@ -194,6 +224,8 @@ class Hazard:
     def addends(self, designs: HazardDesigns) -> list[Addend]:
         """The log hazard: each link is its predictor, times the link's coefficient."""
         addends = [Addend(designs.plain, self.plain_indices), *self._offset(designs)]
+        if len(self.frailty):
+            addends.append(Addend(np.ones((len(designs.offset), 1)), self._effects.indices[self.frailty]))
         for coefficient, (predictor, link) in zip(self.link_indices.tolist(), designs.links, strict=True):
             addends += predictor.addends(link, self._effects.indices, multiplier=coefficient)
         return addends
@@ -210,6 +242,7 @@ class Hazard:
         """The log hazard at b = 0, and its loadings on b."""
         fixed = designs.plain @ natural[self.plain_indices] + designs.offset
         loadings = np.zeros((len(fixed), len(self._effects.names)))
+        loadings[:, self.frailty] = 1.0
         for coefficient, (predictor, link) in zip(natural[self.link_indices], designs.links, strict=True):
             own = predictor.linear(link, natural)
             fixed += coefficient * own.fixed

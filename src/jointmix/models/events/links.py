@@ -9,7 +9,7 @@ from jointmix.arrays import Array
 from jointmix.errors import FormulaError, choices, spelled
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
-from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Designs
+from jointmix.models.predictor import DISPERSION, FRAILTY, MEAN, ZEROS, Designs
 from jointmix.models.submodel import SubmodelSpec
 
 # The derivative is the imaginary part of the design at t - ih, over -h: exact to rounding. The
@@ -67,6 +67,9 @@ _LINKS = {
     "zero": LinkKind(_value, "the current log odds of a zero", role=ZEROS),
 }
 
+#: `ranef` of an event has this in its place.
+_KINDS = _LINKS | {FRAILTY: LinkKind(_ranef, "the frailty", role=FRAILTY, by_effect=True)}
+
 
 class Link(NamedTuple):
     name: str
@@ -75,7 +78,7 @@ class Link(NamedTuple):
 
     @property
     def kind(self) -> LinkKind:
-        return _LINKS[self.name]
+        return _KINDS[self.name]
 
     @property
     def words(self) -> str:
@@ -101,7 +104,7 @@ def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
     keywords = dict(factor.keywords)
     lag = keywords.pop("lag").value if "lag" in keywords and _LINKS[factor.operation].takes_lag else 0.0
     if len(factor.arguments) != 1 or factor.arguments[0].operation not in ("column", "constant") or keywords:
-        example = f"{factor.operation}({spelled(next(iter(markers)))})"
+        example = f"{factor.operation}({spelled(next(iter(markers), 'm'))})"
         raise FormulaError(
             f"`{factor.label}` must name one marker, as in `{example}`. Only `value` takes `lag=`."
         )
@@ -115,6 +118,20 @@ def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
 
 def links_in(terms: Iterable[Product], markers: Collection[str]) -> dict[Expression, Link]:
     return {factor: link for term in terms for factor in term if (link := read_link(factor, markers))}
+
+
+def shared_frailties(terms: Iterable[Product], events: Collection[str]) -> dict[Expression, Link]:
+    """The factors that are `ranef` of one of these events."""
+    return {
+        factor: Link(FRAILTY, str(factor.arguments[0].value))
+        for term in terms
+        for factor in term
+        if factor.operation == "ranef" and len(factor.arguments) == 1 and factor.arguments[0].value in events
+    }
+
+
+def without(terms: Iterable[Product], factors: Collection[Expression]) -> tuple[Product, ...]:
+    return tuple(tuple(factor for factor in term if factor not in factors) for term in terms)
 
 
 def check_linkable(links: Mapping[Expression, Link], markers: Mapping[str, SubmodelSpec]) -> None:

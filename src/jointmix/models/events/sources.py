@@ -1,6 +1,6 @@
 """From a joint model's tables to checked, typed columns, with the subject of each row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,8 @@ class Source(NamedTuple):
     complete: bool = True
     #: Each row's subject, counting also the visits after the exit; None if there are none.
     owner: Array | None = None
+    #: For a hazard's covariate, the rows in states where no hazard uses it. It may be blank there.
+    unused: Mapping[str, Array] = {}
 
     def apart(self) -> list["Source"]:
         """One for each of the user's tables."""
@@ -179,6 +181,13 @@ def _join(
     return ids, {data: np.concatenate(subjects), event_data: event_keys.codes}, dropped
 
 
+def visits_and_events(spec: Spec, data: Table, event_data: Table | None) -> tuple[Table, Table | None]:
+    """With no marker, `data` holds the events, and there are no visits."""
+    if spec.submodels:
+        return data, event_data
+    return Table(pd.DataFrame(columns=[spec.id, spec.time], dtype=float), data.name), data
+
+
 def _visit_times(name: str, data: Table) -> Array:
     time = data.numbers(name, "the visit time")
     if np.isinf(time).any():
@@ -235,7 +244,11 @@ def type_columns(
     spec: Spec, data: Table, event_data: Table | None, others: Iterable[str], cluster: str | None = None
 ) -> Sources:
     """The responses, the covariates and some `others`, which come from `event_data` if it has them."""
-    ids, subjects, dropped = _join(spec.id, data, event_data)
+    if event_data is not None and spec.numbers_rows:
+        ids, dropped = event_data.row_names.to_numpy(), list[Dropped]()
+        subjects = {data: np.zeros(0, dtype=int), event_data: np.arange(event_data.n_rows)}
+    else:
+        ids, subjects, dropped = _join(spec.id, data, event_data)
     time = _visit_times(spec.time, data)
     tables = list(subjects)
     columns: dict[Table, dict[str, Column]] = {table: {} for table in tables}

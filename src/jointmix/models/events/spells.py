@@ -59,7 +59,7 @@ def course_of(model: Model, cohort: Cohort, spells: Spells, time_rung: int, natu
     np.maximum.at(end, spells.subject, spells.end)
     return Course(
         Timeframe(cohort, model.spec.time, model.origin, end, clock_of(model, time_rung, natural)),
-        model.predictors,
+        [*model.predictors, *model.frailties.values()],
         model.hazards,
         [hazard_steepness(hazard, natural, model.origin, model.last_exit) for hazard in model.hazards],
     )

@@ -20,7 +20,8 @@ from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
 from jointmix.models.chunks import Study
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
-from jointmix.models.events.hazard import Hazard, strata_of
+from jointmix.models.events.episodes import by_episode
+from jointmix.models.events.hazard import Hazard
 from jointmix.models.events.spells import course_of, observed_spells
 from jointmix.models.events.steepness import FollowUp, rough_baseline
 from jointmix.models.model import Model
@@ -129,13 +130,16 @@ def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> 
 
 
 def _follow_up(model: Model, index: int, cohort: Cohort) -> tuple[Array, ...]:
-    """Each subject's stratum at the exit, and the fields of their `FollowUp` for this cause."""
+    """Strata, and the fields of a cause's `FollowUp`: by subject, or if events can repeat, by episode."""
     hazard = model.hazards[index]
+    subject, zero = np.arange(len(cohort.ids)), np.zeros(len(cohort.ids))
     entry, _, exit, cause = cohort.outcomes
-    keys = {key for part in hazard.spec.strata for key in part.variables}
-    columns = cohort.event_covariates.at(keys, model.spec.time, np.arange(len(exit)), exit)
-    stratum = strata_of(hazard.spec, hazard.states, columns, len(exit)).codes_in(list(hazard.baselines))
-    return stratum, entry, exit, cause == index, cohort.weights
+    if model.spec.has_history:
+        exposed = hazard.exposed(cohort.episodes)
+        whole = cohort.episodes.subject, hazard.zeros(cohort.episodes), *by_episode(cohort.episodes)
+        subject, zero, entry, _, exit, cause = (part[exposed] for part in whole)
+    stratum = hazard.strata_at(cohort, model.spec.time, subject, exit)
+    return stratum, entry - zero, exit - zero, cause == index, cohort.weights[subject]
 
 
 def _with_rough_baselines(model: Model, natural: Array, study: Study) -> Array:

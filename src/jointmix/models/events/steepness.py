@@ -72,6 +72,7 @@ class Steepness(NamedTuple):
 
 def hazard_steepness(hazard: Hazard, natural: Array, origin: float, last: float) -> Steepness:
     curves = []
+    origin, last = (0.0, last - origin) if hazard.spec.reset else (origin, last)
     for baseline, indices in hazard.fitted_baselines():
         if not baseline.stepped:
             curve = Curve(baseline, natural[indices])
@@ -82,7 +83,7 @@ def hazard_steepness(hazard: Hazard, natural: Array, origin: float, last: float)
 
 
 class FollowUp(NamedTuple):
-    """By subject, for one cause."""
+    """By subject or episode, for one cause."""
 
     entry: Array
     exit: Array

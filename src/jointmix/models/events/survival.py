@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, run_starts
 from jointmix.data.columns import Columns, Labels, decoded, is_missing
 from jointmix.data.records import Records, sorted_rows
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.formula.expression import LOGICAL, Expression, numbers_of
 from jointmix.formula.parse import Formula
-from jointmix.models.events.episodes import NO_EVENT, Outcomes, episodes_from, joins
+from jointmix.models.events.episodes import NO_EVENT, Outcomes, episodes_from, joins, with_states
+from jointmix.models.events.moves import Moves
 
 _FORMS = (
     "`Surv(exit, status)`, `Surv(entry, exit, status)`, `Surv(left, right, type='interval')` or "
@@ -183,20 +184,25 @@ def _coded_ends(survival: Survival, columns: Columns, ids: Array) -> tuple[Array
 
 
 def _causes(
-    survivals: Sequence[Survival], statuses: Sequence[Array | None], ids: Array, possible: Array
+    survivals: Sequence[Survival],
+    statuses: Sequence[Array | None],
+    ids: Array,
+    possible: Array,
+    at_risk: Array,
 ) -> Array:
+    """`at_risk` has, for each cause, the rows that are in the state which it leaves."""
     cause = np.full(len(ids), NO_EVENT)
     for index, (survival, status) in enumerate(zip(survivals, statuses, strict=True)):
         happened = possible
         if survival.status is not None and status is not None:
             label = survival.status.label
             _refuse(
-                np.isnan(status) & possible,
+                np.isnan(status) & possible & at_risk[index],
                 ids,
                 f"The status `{label}` is missing",
                 "Fill it in or remove the subject.",
             )
-            happened = status == 1
+            happened = (status == 1) & at_risk[index]
             _refuse(
                 happened & ~possible,
                 ids,
@@ -207,7 +213,7 @@ def _causes(
             happened & (cause >= 0),
             ids,
             "Two causes are marked at once",
-            "Each subject can have one event only.",
+            "A row can end in one event only.",
         )
         cause[happened] = index
     return cause
@@ -219,6 +225,8 @@ def _row_outcomes(
     ids: Array,
     origin: float | None,
     censored: Mapping[str, int],
+    moves: Moves,
+    states: Array,
 ) -> Outcomes:
     survival = survivals[0]
     n_rows = len(ids)
@@ -273,7 +281,9 @@ def _row_outcomes(
         else "negative"
     )
     _refuse(time < entry, ids, f"The time `{label}` is {start}", "Correct it or remove the subject.")
-    cause = _causes(survivals, statuses, ids, np.isfinite(right))
+    cause = _causes(survivals, statuses, ids, np.isfinite(right), moves.graph.leaves[:, None] == states)
+    if moves.state:
+        moves.check_marked([np.asarray(status == 1) for status in statuses], states, cause, ids)
     return Outcomes(entry, time, np.where(cause >= 0, right, time), cause)
 
 
@@ -290,23 +300,25 @@ def read_episodes(
     ids: Array,
     origin: float | None,
     censored: Mapping[str, int],
+    moves: Moves,
 ) -> Records:
     """From rows that each belong to a subject."""
-    rows = _row_outcomes(survivals, columns, ids[subject], origin, censored)
+    owners = ids[subject]
+    states = (
+        moves.states(columns[moves.state], owners) if moves.state else np.zeros(len(subject), dtype=np.int64)
+    )
+    rows = _row_outcomes(survivals, columns, owners, origin, censored, moves, states)
     order = sorted_rows(subject, rows.entry, np.ones(len(subject), dtype=bool))
     if len(subject) > len(ids):
         order = np.lexsort((rows.exit, rows.entry, subject))
     episodes = episodes_from(subject, len(ids), rows, order)
-    earlier = order[:-1][np.diff(subject[order]) == 0]
-    owners = ids[subject[earlier]]
+    later = ~run_starts(episodes.subject)
     if survivals[0].entry is None:
         remedy = "Keep one row a subject, or write `Surv(start, stop, status)` for start/stop rows."
-        _refuse(np.ones(len(owners), dtype=bool), owners, "`event_data` has more than one row", remedy)
+        _refuse(later, owners[order], "The events' table has more than one row", remedy)
     check_overlaps(episodes, ids)
-    _refuse(
-        rows.cause[earlier] >= 0,
-        owners,
-        "There is a row after the event",
-        "Only a subject's last row can hold an event.",
-    )
+    # Rounding must not put the next row's covariates in force at an event.
+    episodes.time[later] = joins(episodes)[2]
+    episodes = with_states(episodes, states[order]) if moves.go_on else episodes
+    moves.check_path(episodes, ids)
     return episodes

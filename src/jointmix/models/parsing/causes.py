@@ -1,8 +1,8 @@
 """An event formula with its baseline, parsed and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,14 @@ from jointmix.formula.breaks import check_defined_between_visits, check_no_insta
 from jointmix.formula.functions import WHOLE_TERMS
 from jointmix.formula.parse import Formula
 from jointmix.models.events.baselines import BASELINES
-from jointmix.models.events.links import check_linkable, default_links, links_in
+from jointmix.models.events.links import (
+    Link,
+    check_linkable,
+    default_links,
+    links_in,
+    shared_frailties,
+    without,
+)
 from jointmix.models.events.survival import Survival
 from jointmix.models.predictor import with_intercept
 from jointmix.models.spec import CauseSpec
@@ -64,28 +71,49 @@ def _check_covariates(cause: CauseSpec, time: str) -> None:
         raise FormulaError(f"`strata()` cannot depend on `{time}`; the baseline already changes with time.")
 
 
+class CauseArguments(NamedTuple):
+    name: str
+    formula: Formula
+    baseline: str
+    knots: Any
+    leaves: str
+    enters: str
+    reset: bool
+
+
+def _check_frailties(own: CauseArguments, shared: Iterable[Link], formulas: Mapping[str, Formula]) -> None:
+    random = own.formula.random
+    if len(random) > 1 or any(term.terms != ((),) for term in random):
+        raise FormulaError(
+            f"In `{own.formula.text}`, the only random term that an event can have is a frailty, as `(1 | "
+            "id)`. For a marker's random effects, write `ranef` of its name."
+        )
+    for link in shared:
+        if link.marker == own.name or not formulas[link.marker].random:
+            raise FormulaError(
+                f"`ranef({spelled(link.marker)})` shares a frailty with `{own.name}`, so `{link.marker}` "
+                "must be another event, with `(1 | id)` in its formula."
+            )
+
+
 def read_cause(
-    name: str,
-    formula: Formula,
-    baseline: str,
-    knots: Any,
+    own: CauseArguments,
+    formulas: Mapping[str, Formula],
     markers: Mapping[str, SubmodelSpec],
     time: str,
     association: bool,
 ) -> CauseSpec:
-    knots = _read_knots(baseline, knots)
-    if formula.random:
-        example = spelled(next(iter(markers)))
-        raise FormulaError(
-            f"The event formula `{formula.text}` cannot have a random term: a frailty of its own is not "
-            f"offered. If you mean the marker's random effects, write `ranef({example})`."
-        )
+    """`formulas` are those of all the events."""
+    formula = own.formula
+    knots = _read_knots(own.baseline, own.knots)
     stratified = [term for term in formula.terms if any(factor.operation == "strata" for factor in term)]
     if any(len(term) > 1 or not term[0].arguments or term[0].keywords for term in stratified):
         raise FormulaError(f"In `{formula.text}`, `strata(...)` must list columns and be a term of its own.")
     terms = [term for term in with_intercept(formula.terms) if term not in stratified]
-    links = links_in(terms, markers)
-    if any(sum(factor in links for factor in term) > 1 for term in terms):
+    shared = shared_frailties(terms, formulas.keys() - markers.keys())
+    _check_frailties(own, shared.values(), formulas)
+    links = links_in(without(terms, shared), markers)
+    if any(sum(factor in links or factor in shared for factor in term) > 1 for term in terms):
         raise FormulaError(
             f"In `{formula.text}`, a link can be multiplied by covariates, but not by another link."
         )
@@ -98,7 +126,19 @@ def read_cause(
     strata = tuple(part for term in stratified for part in term[0].arguments)
     if wide := [part.label for part in strata if part.operation in WHOLE_TERMS]:
         raise FormulaError(f"`{wide[0]}` gives several columns, so it cannot be inside `strata()`.")
-    linked = links if association else {}
-    cause = CauseSpec(name, formula, Survival.of(formula), tuple(terms), linked, strata, baseline, knots)
+    linked = (links if association else {}) | shared
+    cause = CauseSpec(
+        own.name,
+        formula,
+        Survival.of(formula),
+        tuple(terms),
+        linked,
+        strata,
+        own.baseline,
+        knots,
+        own.leaves,
+        own.enters,
+        own.reset,
+    )
     _check_covariates(cause, time)
     return cause

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from jointmix.formula.rewording import each_formula, with_constants
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.models.parsing.joint import JointArguments
+from jointmix.models.parsing.survival import SurvivalArguments
 
-Arguments = TypeVar("Arguments", GlmmArguments, JointArguments)
+Arguments = TypeVar("Arguments", GlmmArguments, JointArguments, SurvivalArguments)
 
 
 def _names(table: Any) -> Any:

@@ -63,7 +63,7 @@ class Target:
     @property
     def followed(self) -> bool:
         """Whether its subjects can leave, so that it is averaged over them and not over their rows."""
-        return bool(self.estimates.model.transitions)
+        return bool(self.estimates.model.hazards)
 
     @property
     def factor_indices(self) -> Array:

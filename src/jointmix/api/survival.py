@@ -1,0 +1,88 @@
+"""`survival` and its result."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from jointmix.api.events import FitWithEvents
+from jointmix.api.parsing import survival_spec
+from jointmix.estimation.cluster import make_pool
+from jointmix.estimation.pool import serial_blas
+from jointmix.inference.effects import effects_table, predict_effects
+from jointmix.integration.ladder import Request
+from jointmix.models.loading import load
+from jointmix.models.parsing.survival import NO_CLOCK, SurvivalArguments
+
+
+class SurvivalFit(FitWithEvents):
+    def ranef(self) -> pd.DataFrame:
+        """Each subject's posterior means and SDs of their frailties."""
+        return effects_table(predict_effects(self._estimates.model, self._training("ranef").given_all))
+
+    def residuals(self, kind: str = "martingale", seed: int = 0) -> pd.DataFrame:
+        """`martingale` or `cox-snell`."""
+        return super().residuals(kind, seed)
+
+    def plot_residuals(self, kind: str = "cox-snell", seed: int = 0) -> Any:
+        return super().plot_residuals(kind, seed)
+
+    def __repr__(self) -> str:
+        return f"<SurvivalFit of {self.n_subjects:,} subjects; see .summary()>"
+
+
+@serial_blas()
+def survival(
+    event: str | Mapping[str, str],
+    data: Any,
+    id: str | None = None,
+    *,
+    recurrent: str | Sequence[str] | None = None,
+    state: str | None = None,
+    clock: str | Mapping[str, str] = "forward",
+    time: str | None = None,
+    baseline: str | Mapping[str, str] = "spline",
+    knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
+    delayed_entry: str = "marginal",
+    origin: float | None = None,
+    df: str = "auto",
+    integration: str = "auto",
+    tolerance: float = 0.01,
+    nodes: int | None = None,
+    seed: int = 0,
+    weights: str | None = None,
+    weight_type: str | None = None,
+    cluster: str | None = None,
+    threads: int | None = None,
+    client: Any = None,
+    progress: bool | None = None,
+) -> SurvivalFit:
+    """Fit a model of events with no marker, by maximum likelihood.
+
+    `data` has a row a subject, or with `id` their start/stop rows. `recurrent` names the events that can
+    repeat. With `state`, the column of each row's state, events are named as moves, such as `"well -> ill"`.
+    Under `clock="reset"` a baseline counts from the last such event or change of state. `(1 | id)` in a
+    formula is a normal frailty, which another event shares by `ranef` of the first one's name. `time` is a
+    name by which formulas can use the clock.
+
+    >>> survival({"admission": "Surv(start, stop, admitted) ~ arm + (1 | id)"}, rows, recurrent="admission")
+    """
+    arguments = SurvivalArguments(
+        event=event,
+        id=id,
+        recurrent=recurrent,
+        state=state,
+        clock=clock,
+        time=NO_CLOCK if time is None else time,
+        baseline=baseline,
+        knots=knots,
+        delayed_entry=delayed_entry,
+        origin=origin,
+        weights=weights,
+        weight_type=weight_type,
+        cluster=cluster,
+        df=df,
+    )
+    spec = survival_spec(arguments, data)
+    request = Request(integration, nodes, tolerance, seed)
+    return SurvivalFit._fitted(spec, load(spec, make_pool(threads, client), data), request, progress)

@@ -1,0 +1,36 @@
+"""The arguments of `survival`, parsed and checked."""
+
+from dataclasses import dataclass, replace
+
+from jointmix.errors import FormulaError
+from jointmix.formula.rewording import ClusterTerms, each_formula
+from jointmix.models.parsing.events import EventArguments
+from jointmix.models.spec import Spec
+
+#: No formula can name this clock.
+NO_CLOCK = "`time`"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurvivalArguments(EventArguments):
+    id: str | None = None
+    time: str = NO_CLOCK
+
+    FORMULAS = ("event",)
+
+    def parsed(self) -> Spec:
+        clusters = ClusterTerms(self.cluster)
+        event = each_formula(clusters.taken_from, self.event)
+        given = replace(self, event=event, cluster=clusters.column)
+        if not (isinstance(self.id, str | None) and isinstance(self.time, str)):
+            raise FormulaError("`id` must name a column, and `time` must be the clock's name in formulas.")
+        spec = given._spec([], True, subject=self.id, written=vars(given))
+        if spec.has_history and spec.numbers_rows:
+            raise FormulaError(
+                "`recurrent` and `state` need `id`, to tell whose history each row is a part of."
+            )
+        if any(variable.carried for cause in spec.causes for variable in cause.variables.values()):
+            raise FormulaError(
+                "`carry()` reads visits. Here a covariate changes with the start/stop rows; drop it."
+            )
+        return spec
