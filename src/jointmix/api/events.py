@@ -18,10 +18,10 @@ from jointmix.simulation.tables import simulated_tables
 _PREDICTION_ARGUMENTS = """
 
         `landmark` is a number, a column, a mapping by id, or by default each subject's last visit; later
-        visits are ignored. With `recurrent` or `state`, the start/stop rows so far are needed, and the default is
-        their end. Give `times` on the model's clock, or a `horizon` from the landmark. `interval`
-        allows for the parameters and the `subject`'s own random effects, for the `parameters` alone, or is
-        None.
+        visits are ignored. With `recurrent` or `state`, the start/stop rows so far are needed, and the
+        default is their end. Give `times` on the model's clock, or a `horizon` from the landmark.
+        `interval` allows for the parameters and the `subject`'s own random effects, for the `parameters`
+        alone, or is None.
         """
 
 

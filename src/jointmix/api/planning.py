@@ -24,8 +24,8 @@ def simulate(
     """Data from a model with stated parameters, for planning a study.
 
     Give `formula` for a GLMM, or `markers`, `event` and `time` for a joint model, or `event` alone,
-    with any other arguments that define it. `data` holds the planned rows: ids, covariates, visit times, and as the
-    exit time the end of each subject's follow-up. `params` has the names of a fit's `params`.
+    with any other arguments that define it. `data` holds the planned rows: ids, covariates, visit times,
+    and as the exit time the end of each subject's follow-up. `params` has the names of a fit's `params`.
     """
     values = dict(params)
     arguments: GlmmArguments | JointArguments | SurvivalArguments

@@ -103,15 +103,15 @@ def spells(
     )
     order = np.argsort(when, axis=1, kind="stable")
     when = np.take_along_axis(when, order, axis=1)
-    for place in reversed(range(when.shape[1] - 1)):
-        tied = np.isfinite(when[:, place]) & (when[:, place] >= when[:, place + 1])
+    for rank in reversed(range(when.shape[1] - 1)):
+        tied = np.isfinite(when[:, rank]) & (when[:, rank] >= when[:, rank + 1])
         _refuse(
             tied & (tie is None),
             ids,
             "Two events are at one time",
             "Correct them, or give `tie`, such as half a day.",
         )
-        when[tied, place] = when[tied, place + 1] - (tie or 0)
+        when[tied, rank] = when[tied, rank + 1] - (tie or 0)
     subject, place = np.nonzero(np.isfinite(when))
     start = np.where(place > 0, when[subject, place - 1], first[subject])
     stop = when[subject, place]

@@ -117,7 +117,7 @@ class Ahead:
         return self._follow(~recurs, np.zeros(len(recurs), dtype=bool))
 
     def states(self) -> Array:
-        return np.clip(self._plain()[0][..., :-1], 0, 1)
+        return np.asarray(np.clip(self._plain()[0][..., :-1], 0, 1))
 
     def ended(self) -> Array:
         return np.asarray(self.states() @ self._graph.absorbing[:, None].astype(float))
@@ -134,7 +134,7 @@ class Ahead:
     def risks(self, targets: list[Mask]) -> Array:
         """The chance of at least one event among each target's causes."""
         found = [self._follow(~self._graph.recurs | target, target)[0][..., -1] for target in targets]
-        return np.clip(np.stack(found, axis=-1), 0, 1)
+        return np.asarray(np.clip(np.stack(found, axis=-1), 0, 1))
 
 
 Measure = Callable[[Ahead], Array]
@@ -219,9 +219,10 @@ class Futures:
             baseline = np.zeros((n_steps, (n_steps + 1) * bool(self._restarted), len(hazards)))
             for index, one in self._restarted.items():
                 baseline[..., index] = one.baseline(natural, self._edges[subject], one.strata[steps])
-            integrals = Integrals(
-                *(np.ascontiguousarray(part[:, steps].T) for part in (present, relative)), baseline
+            own_present, own_relative = (
+                np.ascontiguousarray(part[:, steps].T) for part in (present, relative)
             )
+            integrals = Integrals(own_present, own_relative, baseline)
             yield Ahead(
                 self._model.spec.graph,
                 self._restarts,

@@ -150,7 +150,7 @@ def _landmarks(
             f"The landmark is missing, or before the model's origin of {origin:g}, for id "
             f"{first_few(ids[bad])}."
         )
-    return values
+    return np.asarray(values)
 
 
 def _first_rows(sources: Sources) -> Array:

@@ -100,7 +100,7 @@ class Course:
         return {role: path.at(subject, time, inclusive=True) for role, path in paths.items()}
 
     def shared_nodes(self, intervals: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
-        """Nodes that suit every cause on the forward clock. `lengths` is the whole follow-up of each owner."""
+        """Nodes that suit every cause on the forward clock. `lengths` is each owner's whole follow-up."""
         pieces = Cuts.union(self.cuts).split(intervals)
         for hazard in self.hazards:
             pieces = hazard.split_at_knots(self.frame, pieces)
