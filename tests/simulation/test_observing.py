@@ -1,6 +1,7 @@
 """Simulated events are recorded as the real ones were."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests import simulated
@@ -77,3 +78,16 @@ def test_intervals_stay_within_their_start_stop_row():
     visits, events = cohort_fit(DATA, event=event, event_data=rows).simulate(0)
     assert (events.start <= events.left).all()
     assert cohort_fit(visits, event=event, event_data=events).n_subjects == 300
+
+
+def test_a_schedule_borrowed_from_another_entry_repeats_no_visit():
+    """Under `car1`, two visits that only rounding tells apart would have no joint density."""
+    entry = np.random.default_rng(0).uniform(0, 3, 301)[DATA.id]
+    data = recorded("inspected").assign(
+        time=lambda d: 2.5 * d.groupby("id").cumcount(), entry=pd.Series(entry, DATA.index)
+    )
+    data = data.query("time <= left").eval("time = time + entry\nleft = left + entry\nright = right + entry")
+    event = "Surv(left, right, type='interval', entry=entry) ~ x"
+    fit = cohort_fit(data, markers="y1 ~ time + (1 | id)", event=event, baseline="exponential")
+    gaps = fit.simulate(1).sort_values("time").groupby("id").time.diff()
+    assert gaps.min() == pytest.approx(2.5)

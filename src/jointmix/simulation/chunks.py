@@ -28,6 +28,8 @@ _ROUNDS = 6
 # Under a steep baseline, all the events may lie within one such bracket.
 _STEEP_ROUNDS = 14
 _MOST_TRIES = 2_000
+# Moving a schedule to another entry leaves this much error, which must not make one visit into two.
+_ROUNDING = 4 * np.finfo(float).eps
 
 
 def _with_responses(
@@ -153,7 +155,8 @@ def _visits(
     subject, time = np.append(records.subject, borrower), np.append(records.time, added)
     own = np.ones(len(records), dtype=bool)
     last = records.bounds[borrower + 1] - 1
-    later = added > np.maximum(old.left[borrower], records.time[last])
+    rounding = _ROUNDING * (np.abs(records.time[rows]) + np.abs(added))
+    later = added > np.maximum(old.left[borrower], records.time[last]) + rounding
     order = sorted_rows(subject, time, (time <= until[subject]) & np.append(own, later))
     return subject[order], time[order], np.append(np.arange(len(records)), last)[order]
 
