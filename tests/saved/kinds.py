@@ -179,6 +179,24 @@ def kinds():
             hurdle="~ year + (1 | id)",
             covariance="separate",
         ),
+        "mmrm": seizures(
+            "log1p(y) ~ lbase + C(period)", "gaussian", residual="us(period | subject)", df="kenward-roger"
+        ),
+        "kenward-roger": glmm("Days + w", sleep().query("Days < 4 + 3 * w"), reml=True, df="kenward-roger"),
+        **{
+            name: seizures(f"I(y + 1) ~ lbase{right}", family, residual=f"{name}(week | subject)", **options)
+            | {"data": epil().assign(week=lambda d: (4 * d.period).map("Week {}".format))}
+            for name, right, family, options in [
+                ("cs", " + (1 | centre)", "lognormal", {}),
+                ("csh", "", "lognormal", {"dispersion": "~ lbase"}),
+                ("ar1", " + (1 | subject)", "lognormal", {}),
+                ("ar1h", "", "gaussian", {}),
+                ("toep", "", "lognormal", {"cluster": "centre"}),
+                ("toeph", "", "lognormal", {}),
+            ]
+        },
+        "car1": glmm("Days", residual="car1(Days | Subject)", reml=True),
+        "car1-marker": joint(EVENT + "age", two, residual={"bili": "car1(year | id)"}),
     }
 
 
@@ -191,7 +209,7 @@ def results(fit, arguments):
         patient = data[data.id == data.id.iloc[3]]
         rows = rows if rows is None else rows[rows.id == 2]
         predicted = [fit.predict_risk(patient, 1, [4, 8], event_data=rows, interval=None).risk]
-    effects = fit.ranef()
+    effects = fit.ranef() if (fit.tidy().part == "random").any() else pd.DataFrame()
     return {
         "names": list(fit.params.index),
         "estimates": np.nan_to_num([*fit.params, *fit.bse]).tolist(),

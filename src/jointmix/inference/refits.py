@@ -99,7 +99,9 @@ class Refitter:
         evaluate = evaluator(objective, self.scheme)
         trapped = self._trapped
         working = self.start.working.copy()
-        precision = _PRECISION / 10 if len(trapped) else _PRECISION
+        # The last step is only as good as the Hessian, and a closed form's passes are cheap.
+        careful = len(trapped) or (self.model.spec.linear and not self.start.exact)
+        precision = _PRECISION / 10 if careful else _PRECISION
         # Working parameters are zero at the starting values, whose variances are of ordinary size.
         working[trapped] *= 0.7
         at = evaluate(working, states)
