@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import jointmix as jm
+from benchmarks.residual_jobs import MMRM, trial
 from benchmarks.response_jobs import amounts
 from tests import simulated
 
@@ -58,6 +59,19 @@ def with_costs(n):
     )
 
 
+def with_series(n, **options):
+    """A marker whose noise carries over from one visit to the next."""
+    data = simulated.cohort(n, **options)
+    noise = pd.Series(np.random.default_rng(1).normal(size=len(data)), data.index)
+    return data.assign(y1=data.y1 + noise.ewm(alpha=0.4).mean() * 2)
+
+
+def in_centres(n):
+    data = trial(n)
+    centre = pd.factorize(data.id)[0] // 20
+    return data.assign(centre=centre, y=data.y + np.random.default_rng(0).normal(size=n)[centre] / 2)
+
+
 def weibull(y, eta, shape):
     scaled = shape * (np.log(y) - eta)
     return np.log(shape / y) + scaled - np.exp(scaled)
@@ -69,6 +83,12 @@ AFTER_A_FIT = {
     "marginal means of all rows": lambda fit, data, folder: fit.predict(data, "marginal"),
     "next value of 1,000 rows": lambda fit, data, folder: fit.predict(data[:1000], interval="observation"),
     "simulate": lambda fit, data, folder: fit.simulate(),
+}
+AFTER_SERIES = {
+    "anova": lambda fit, data, folder: fit.anova(),
+    "normalised residuals": lambda fit, data, folder: fit.residuals("normalised"),
+    "check_model": AFTER_A_FIT["check_model"],
+    "simulate": AFTER_A_FIT["simulate"],
 }
 FITS = {
     "joint": (simulated.cohort, joint()),
@@ -152,8 +172,43 @@ FITS = {
     "GLMM, crossed": (clustered, glmm("y ~ t + x + (1 | g) + (1 | item)")),
     "GLM, no random term": (simulated.groups, glmm("y ~ t + x")),
     "LMM, nested, REML": (clustered, glmm("normal ~ t + x + (1 | top/g)", "gaussian", reml=True)),
+    "LMM, nested, Kenward-Roger": (
+        clustered,
+        glmm("normal ~ t + x + (1 | top/g)", "gaussian", df="kenward-roger"),
+    ),
+    "residuals, us": (trial, glmm(MMRM, "gaussian", residual="us(visit | id)")),
+    "residuals, us, Kenward-Roger": (
+        trial,
+        glmm(MMRM, "gaussian", residual="us(visit | id)", df="kenward-roger"),
+    ),
+    "residuals, toeph, half the visits missing": (
+        lambda n: trial(n).sample(frac=0.5, random_state=0),
+        glmm(MMRM, "gaussian", residual="toeph(visit | id)", dispersion="~ arm"),
+    ),
+    "residuals, ar1h within centres": (
+        in_centres,
+        glmm(f"{MMRM} + (1 | centre)", "gaussian", residual="ar1h(visit | id)"),
+    ),
+    "residuals, car1 and a slope, Kenward-Roger": (
+        trial,
+        glmm("y ~ arm * time + (time | id)", "gaussian", residual="car1(time | id)", df="kenward-roger"),
+    ),
+    "residuals, car1, 200 visits, a tenth of the subjects": (
+        lambda n: with_series(n // 10 + 30, visits=200),
+        glmm(simulated.MARKER, "gaussian", residual="car1(time | id)"),
+    ),
+    "residuals, car1 in a joint model": (with_series, joint(residual="car1(time | id)")),
 }
 USES = {
+    **dict.fromkeys(
+        ["residuals, us, Kenward-Roger", "residuals, car1 and a slope, Kenward-Roger"], AFTER_SERIES
+    ),
+    "residuals, car1 in a joint model": AFTER_SERIES
+    | {
+        "predict_marker, 3 times": lambda fit, data, folder: fit.predict_marker(
+            data, 3, [5, 7, 9], threads=1
+        ),
+    },
     **dict.fromkeys(
         ["GLMM, tweedie", "GLMM, beta-binomial", "GLMM, random extra zeros", "GLMM, a user's family"],
         AFTER_A_FIT,

@@ -12,6 +12,7 @@ import pytest
 
 from jointmix.likelihood.families import FAMILIES, find_family
 from jointmix.models.events.baselines import BASELINES
+from jointmix.models.residual import STRUCTURES
 from tests.random_models import accounting, invariants
 from tests.random_models.cases import draw
 from tests.random_models.families import Own
@@ -55,10 +56,13 @@ def test_a_feature_keeps_every_invariant_on_its_own(name):
         ("gamma", "hurdle", "zero link", "exponential"),
         ("gaussian", "limits by row", "random slope"),
         ("lognormal", "marked cells", "delayed entry", "exponential"),
+        ("us", "gaussian", "Kenward-Roger", "frequency weights", "dispersion formula"),
+        ("ar1h", "lognormal", "nested factors", "random slope"),
+        ("car1", "gaussian", "delayed entry", "competing cause", "exponential"),
     ],
     ids=", ".join,
 )
-def test_dispersions_zeros_and_limits_agree_with_brute_force(features):
+def test_dispersions_zeros_limits_and_series_agree_with_brute_force(features):
     case = draw(1, *features, alone=True)
     fit = fit_case(case).fit
     assert invariants.is_brute_forced(case, fit)
@@ -90,6 +94,10 @@ def test_every_family_link_and_baseline_is_drawn():
     }
     assert drawn == {(one.name, one.link) for one in FAMILIES}
     assert {plan.options["baseline"] for plan in plans} == set(BASELINES)
+
+
+def test_every_structure_of_residuals_is_drawn():
+    assert {draw(1, name, alone=True).plan.first.residual.structure for name in STRUCTURES} == set(STRUCTURES)
 
 
 def test_a_seed_always_gives_the_same_case():

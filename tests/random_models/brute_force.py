@@ -1,10 +1,14 @@
-"""A case's log-likelihood on dense grids, for up to two effects of one grouping factor."""
+"""A case's log-likelihood on dense grids, for up to two effects of one grouping factor.
+
+A GLMM with correlated residuals is one multivariate normal, so it may have any effects, and REML.
+"""
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from tests import brute
+from tests.random_models import terms
 from tests.random_models.hazards import KNOTS, Moment
 
 #: The step and reach of the grid, in posterior SDs, by its dimension.
@@ -24,6 +28,8 @@ _SETTLED = 0.3
 _TIME_NODES = 16
 #: These columns change between visits, but no predictor has them.
 _OF_VISITS = {"trials", "lower", "upper"}
+#: These forgo the grids, but not the multivariate normal.
+_ONLY_DENSE = {"REML", "nested factors"}
 
 
 def _weighted_grid(log_integrand, centre, cov, step, reach):
@@ -111,8 +117,53 @@ class _Study:
         return total
 
 
+def _is_dense(plan):
+    return bool(plan.first.residual) and not plan.joint
+
+
+def _dense_covariance(plan, params, rows):
+    response = plan.first
+    sds = response.sds(params, rows)
+    same = {name: np.equal.outer(rows[name], rows[name]) for name in ("id", "centre") if name in rows}
+    cov = response.residual.correlations(params, "", rows) * np.outer(sds, sds) * same["id"]
+    for bracket in response.brackets:
+        labels = [plan.effects[response.name, bracket.group, name] for name in bracket.sds]
+        design = np.column_stack(
+            [np.ones(len(sds)) if one == "Intercept" else rows[one] for one in bracket.sds]
+        )
+        cov += design @ brute.covariance(params, labels) @ design.T * same[bracket.group]
+    return cov
+
+
+def _dense_log_likelihood(plan, params, data):
+    response = plan.first
+    data = data.dropna(subset=["id", "arm", "time", response.name])
+    weights, logs, informations = [], [], []
+    for _, table in data.groupby("centre" if "centre" in data else "id"):
+        rows = {name: table[name].to_numpy() for name in table}
+        root = np.linalg.cholesky(_dense_covariance(plan, params, rows))
+        values, log_slopes = response.normal_values(rows)
+        errors = np.linalg.solve(root, values - terms.predictor(response.terms, params, "", rows))
+        columns = [
+            one * np.ones(len(table)) for term in response.terms for one in term.columns(rows).values()
+        ]
+        design = np.linalg.solve(root, np.column_stack(columns))
+        weights.append(rows["weight"][0] if "weights" in plan.options else 1)
+        logs.append(np.sum(log_slopes - np.log(root.diagonal()) - (errors**2 + np.log(2 * np.pi)) / 2))
+        informations.append(design.T @ design)
+    weights = _scaled(plan, np.array(weights))
+    restriction = np.linalg.slogdet(np.tensordot(weights, informations, 1) / (2 * np.pi))[1] / 2
+    return weights @ logs - (restriction if plan.options.get("reml") else 0)
+
+
+def _scaled(plan, weights):
+    return weights / (weights.mean() if plan.options.get("weight_type") == "sampling" else 1)
+
+
 def covers(case):
     plan = case.plan
+    if _is_dense(plan):
+        return {one.name for one in case.features if "brute" in one.forgoes} <= _ONLY_DENSE
     most = 2 if _centred(plan) else 1
     # The time rule is not cut at visits or at a marker's knots.
     smooth = not plan.joint or (plan.changing.keys() <= _OF_VISITS and "stated spline" not in case.names)
@@ -138,6 +189,8 @@ def _centred(plan):
 
 def log_likelihood(case, params):
     plan = case.plan
+    if _is_dense(plan):
+        return _dense_log_likelihood(plan, params, case.plain.data)
     study = _Study(case, params)
     subjects = study.subjects
 
@@ -153,4 +206,4 @@ def log_likelihood(case, params):
     else:
         logs = integrate(study.log_responses)
     weights = subjects.weight.to_numpy() if "weights" in plan.options else np.ones(len(subjects))
-    return logs @ weights / (weights.mean() if plan.options.get("weight_type") == "sampling" else 1)
+    return logs @ _scaled(plan, weights)

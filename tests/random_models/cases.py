@@ -7,6 +7,7 @@ from tests.random_models.drawing import Tables, draw_tables
 from tests.random_models.features import FEATURES
 from tests.random_models.features.table import GLMM, JOINT, Stage, choose, stream
 from tests.random_models.plan import Plan
+from tests.random_models.series import CONTAINS
 
 _SUBJECTS = {GLMM: 40, JOINT: 80}
 #: Two seeds in this many give a joint model, which costs more.
@@ -56,7 +57,9 @@ class Case:
         """The plan of a model that this one contains, for the same rows; None if there is none."""
         # With no random term left, the rows that lack an id would come back.
         plans = [
-            one for one in _submodels(self.plan) if one.first.brackets or "missing ids" not in self.names
+            one
+            for one in _submodels(self.plan)
+            if one.first.brackets or one.first.residual or "missing ids" not in self.names
         ]
         return plans[stream(self.seed, "submodel").integers(len(plans))] if plans else None
 
@@ -71,6 +74,18 @@ def _submodels(plan):
             smaller = copy.deepcopy(plan)
             del terms_of(smaller)[part][place]
             yield smaller
+    if plan.first.brackets:
+        yield from _simpler_effects(plan)
+    yield from _simpler_zeros(plan)
+    if plan.joint:
+        smaller = copy.deepcopy(plan)
+        smaller.options["association"] = False
+        yield smaller
+    yield from _simpler_dispersions(plan)
+    yield from _simpler_residuals(plan)
+
+
+def _simpler_effects(plan):
     bracket = plan.first.brackets[0]
     if len(bracket.sds) > 1 and bracket.correlated:
         smaller = copy.deepcopy(plan)
@@ -86,12 +101,19 @@ def _submodels(plan):
         smaller = copy.deepcopy(plan)
         smaller.first.brackets.pop()
         yield smaller
-    yield from _simpler_zeros(plan)
-    if plan.joint:
-        smaller = copy.deepcopy(plan)
-        smaller.options["association"] = False
-        yield smaller
-    yield from _simpler_dispersions(plan)
+
+
+def _simpler_residuals(plan):
+    for place, response in enumerate(plan.responses):
+        if response.residual and response.residual.structure in CONTAINS:
+            smaller = copy.deepcopy(plan)
+            smaller.responses[place].residual.structure = CONTAINS[response.residual.structure]
+            yield smaller
+        # The subjects must stay the same.
+        if response.residual and any(one.group == "id" for one in response.brackets):
+            smaller = copy.deepcopy(plan)
+            smaller.responses[place].residual = None
+            yield smaller
 
 
 def _simpler_zeros(plan):

@@ -183,6 +183,28 @@ def tables_agree(case, fit):
             yield "the shares of variance are out of order"
 
 
+def only_widens(case, fit):
+    """Kenward and Roger's method leaves the estimates, and makes no standard error smaller."""
+    if case.plan.options.get("df") != "kenward-roger" or not fit.converged:
+        return
+    plain = fit_case(case, df="normal").fit
+    pd.testing.assert_series_equal(fit.params, plain.params, rtol=1e-9, atol=0)
+    ratios = (fit.bse / plain.bse)[fit.pvalues.dropna().index]
+    if ratios.min() < 1 - 1e-6:
+        yield f"the standard error of `{ratios.idxmin()}` is {ratios.min():.4f} of the model's own"
+
+
+def passes_its_checks(case, fit):
+    """Residuals that were drawn as the model says are not found to be otherwise."""
+    if not any(one.residual for one in case.plan.responses) or case.forgoes("truth"):
+        return
+    if not np.isfinite(fit.residuals("normalised").residual).any():
+        yield "there is no normalised residual"
+    checks = fit.check_model()
+    if checks.p_value.min() < _LEAST_P ** _weight_range(case):
+        yield f"it fails {checks.loc[checks.p_value.idxmin()].to_dict()}"
+
+
 def is_brute_forced(case, fit):
     return brute_force.covers(case) and fit.integration.ok and bool(np.isfinite(fit.params).all())
 
@@ -216,6 +238,8 @@ INVARIANTS = {
     "accounts for all": accounting.faults,
     "survives saving": survives_saving,
     "tables agree": tables_agree,
+    "only widens": only_widens,
+    "passes its checks": passes_its_checks,
     "recovers the truth": recovers_truth,
     "recovers what it simulates": recovers_simulated,
     "matches brute force": matches_brute_force,

@@ -10,6 +10,7 @@ import numpy as np
 from tests import distributions
 from tests.random_models import terms
 from tests.random_models.families import Family
+from tests.random_models.series import Residual
 
 #: The length of a study, before its clock is given a unit.
 SPAN = 10.0
@@ -82,6 +83,7 @@ class Response:
     #: Of the log dispersion, besides its intercept.
     dispersion_terms: list = field(default_factory=list)
     dispersion_brackets: list = field(default_factory=list)
+    residual: Residual | None = None
 
     def add(self, term):
         self.terms.append(term.times(self.unit))
@@ -104,13 +106,15 @@ class Response:
         zeros = (
             {self.zeros: f"~ {_right_side(self.zero_terms, self.zero_brackets)}"} if self.zero_terms else {}
         )
-        return self.family.options | dispersion | zeros
+        residual = {"residual": self.residual.text} if self.residual else {}
+        return self.family.options | dispersion | zeros | residual
 
     @property
     def has_shares(self):
         """Of variance. With extra zeros, only counts with no upper limit and no random zeros have them."""
         unlimited = self.zeros == "zero_inflation" and "trials" not in self.family.left_side
-        return self.family.has_shares and (unlimited or not self.zero_terms) and not self.zero_brackets
+        plain_effects = bool(self.brackets) and not self.zero_brackets
+        return self.family.has_shares and (unlimited or not self.zero_terms) and plain_effects
 
     @property
     def brackets_by_role(self):
@@ -126,11 +130,17 @@ class Response:
 
     @property
     def _log_dispersion_terms(self):
-        return [terms.intercept(self.dispersion_intercept), *self.dispersion_terms]
+        later = {visit: np.log(ratio) for visit, ratio in list(self._sd_ratios.items())[1:]}
+        by_visit = [terms.factor("visit", later, "C(visit)")] if later else []
+        return [terms.intercept(self.dispersion_intercept), *self.dispersion_terms, *by_visit]
+
+    @property
+    def _sd_ratios(self):
+        return self.residual.sd_ratios if self.residual else {}
 
     @property
     def _constant_extras(self):
-        modelled = self.family.dispersion if self.dispersion_formula else None
+        modelled = self.family.dispersion if self.dispersion_formula or self._sd_ratios else None
         return [name for name in self.family.extras if name != modelled]
 
     def _true_extra(self, name):
@@ -144,6 +154,10 @@ class Response:
         truth |= {self._extra(name): self._true_extra(name) for name in self._constant_extras}
         for term in self._log_dispersion_terms if self.dispersion_formula else []:
             truth |= {self._extra(name): value for name, value in term.truth.items()}
+        for visit, ratio in {} if self.dispersion_formula else self._sd_ratios.items():
+            truth[self._extra(f"sd[{visit}]")] = ratio * self._true_extra("sd")
+        if self.residual:
+            truth |= {f"residual: {self.prefix}{name}": value for name, value in self.residual.truth.items()}
         return truth
 
     def _extra(self, name):
@@ -176,7 +190,43 @@ class Response:
             return distributions.Response(plain, self.zeros, self.zero_logit(params, rows, effects))
         return distributions.Response(plain, limits=self.limits.at(rows) if self.limits else ())
 
+    def sds(self, params, rows):
+        """Of correlated residuals, in the shape of a column."""
+        if self.dispersion_formula:
+            return np.exp(self.log_dispersion(params, rows, {})) * np.ones(rows["id"].shape)
+        if self._sd_ratios:
+            return sum(params[self._extra(f"sd[{one}]")] * (rows["visit"] == one) for one in self._sd_ratios)
+        return np.full(rows["id"].shape, params[self._extra("sd")])
+
+    @property
+    def _logged(self):
+        return self.family.options["family"] == "lognormal"
+
+    def normal_values(self, rows):
+        """The responses on the scale on which they are normal, and the log of that map's slope."""
+        values = np.log(rows[self.name]) if self._logged else rows[self.name]
+        return values, -values * self._logged
+
+    def _draw_series(self, params, rows, effects, rng):
+        noise = rng.standard_normal(len(rows["id"]))
+        for own, root in self.residual.roots(params, self.prefix, rows):
+            noise[own] = root @ noise[own]
+        values = self.predictor(params, rows, effects) + self.sds(params, rows) * noise
+        return np.exp(values) if self._logged else values
+
+    def _log_density_of_series(self, params, rows, effects):
+        """Of each row, given those before it in its series."""
+        values, log_slopes = self.normal_values(rows)
+        sds = self.sds(params, rows)
+        errors = (values - self.predictor(params, rows, effects)) / sds
+        for own, root in self.residual.roots(params, self.prefix, rows):
+            errors[own] = np.linalg.inv(root) @ errors[own]
+            sds[own] *= root.diagonal()[:, None]
+        return log_slopes - np.log(sds) - (errors**2 + np.log(2 * np.pi)) / 2
+
     def draw(self, params, rows, effects, rng):
+        if self.residual:
+            return self._draw_series(params, rows, effects, rng)
         distribution = self._distribution(params, rows, effects)
         if self.zero_terms:
             return distribution.draw(rng)
@@ -187,6 +237,8 @@ class Response:
         return np.fmin(np.fmax(values, lower), upper)
 
     def log_density(self, params, rows, effects):
+        if self.residual:
+            return self._log_density_of_series(params, rows, effects)
         # Far out on a grid, a tail or a mass at zero underflows.
         with np.errstate(divide="ignore"):
             return self._distribution(params, rows, effects).log_density(rows[self.name])

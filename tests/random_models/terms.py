@@ -53,11 +53,11 @@ def offset(text, column):
     return Term(f"offset({text})", {}, curve=lambda own, rows: column(rows), optional=False)
 
 
-def factor(name, coefficients):
+def factor(name, coefficients, text=None):
     """`coefficients` are by level, without the reference."""
-    labels = {level: f"{name}[T.{level}]" for level in coefficients}
+    labels = {level: f"{text or name}[T.{level}]" for level in coefficients}
     return Term(
-        name,
+        text or name,
         {label: coefficients[level] for level, label in labels.items()},
         lambda rows: {label: rows[name] == level for level, label in labels.items()},
     )

@@ -1,6 +1,25 @@
 """Everything that a case can have. Importing a module enters its features in the table."""
 
-from tests.random_models.features import censoring, dispersion, events, hard, responses, tables, zeros
+from tests.random_models.features import (
+    censoring,
+    dispersion,
+    events,
+    hard,
+    residuals,
+    responses,
+    tables,
+    zeros,
+)
 from tests.random_models.features.table import FEATURES
 
-__all__ = ["FEATURES", "censoring", "dispersion", "events", "hard", "responses", "tables", "zeros"]
+__all__ = [
+    "FEATURES",
+    "censoring",
+    "dispersion",
+    "events",
+    "hard",
+    "residuals",
+    "responses",
+    "tables",
+    "zeros",
+]
