@@ -14,7 +14,7 @@ from jointmix.api.results import Bootstrap
 from jointmix.api.tables import Tables
 from jointmix.data.dropped import dropped_table, warn_of_dropped
 from jointmix.diagnostics import checks, integration, residuals
-from jointmix.errors import DataError
+from jointmix.errors import DataError, FitError
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.pool import serial_blas
 from jointmix.estimation.progress import Progress
@@ -103,7 +103,11 @@ class Fit(Tables):
         estimates = self._estimates
         if self._kept is None or estimates.model.restriction is None or estimates.errors != "model":
             return estimates.ml_llf
-        return self._by_ml.llf
+        try:
+            return self._by_ml.llf
+        except FitError:
+            # That is no reason to lose the fit itself.
+            return None
 
     def _profiled(self, method: str, wanted: Sequence[int]) -> list[profile.Task]:
         """The restricted likelihood has no fixed effects, so theirs are profiles of the unrestricted one."""

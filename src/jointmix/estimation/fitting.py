@@ -32,6 +32,7 @@ _TIME_SHARE = 0.3
 #: In standard errors. It is enough to tell two maxima apart by their heights.
 CLIMB_PRECISION = 0.05
 _CLIMB_STEPS = 40
+_LONGEST_LEAP = 0.3
 
 
 class Maximum(NamedTuple):
@@ -120,8 +121,11 @@ class Fitter:
     def sample(self, size: int) -> Scheme:
         return Scheme(Request("qmc", size, seed=self.request.seed), outer=self.objective.n_outer)
 
-    def rough(self, working: Array) -> Pass:
-        """Near the maximum, with the cheapest rule, and from a part of the data if there are many."""
+    def rough(self, working: Array, longest_leap: float = _LONGEST_LEAP) -> Pass:
+        """Near the maximum, with the cheapest rule, and from a part of the data if there are many.
+
+        Its last step is a leap, which nothing checks.
+        """
         scheme = self.scheme_at(working)
         for index, part in enumerate(self.objective.growing_parts()):
             at = Fitter(part, self.request).first(working, scheme, part.states)
@@ -129,7 +133,7 @@ class Fitter:
             at = maximise(evaluator(part, scheme), at, np.inf if index else 2.0, np.inf, patience=3)[0]
             step = last_step(at).working - at.working
             scale = self.objective.n_subjects / part.n_subjects
-            working = at.working + step * (np.abs(step).max(initial=0) < 0.3)
+            working = at.working + step * (np.abs(step).max(initial=0) < longest_leap)
         return at._replace(
             working=working,
             hessian=scale * at.hessian,
@@ -150,7 +154,15 @@ class Fitter:
         if self.request.method != "auto":
             # A rule that is too large is refused before any work is done.
             self.request.rule(self.objective.rank)
-        at = self.rough(working)
+        try:
+            return self._fit_from(self.rough(working))
+        except FitError:
+            if self.objective.rank or self.objective.problem.integrates_time:
+                raise
+        # The leap may have been to correlations that are impossible together.
+        return self._fit_from(self.rough(working, 0.0))
+
+    def _fit_from(self, at: Pass) -> Solution:
         scheme = self.scheme_at(at.working)
         if self.request.method != "auto" and self.objective.rank > 0:
             return self._fit_as_asked(at)

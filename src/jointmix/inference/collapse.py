@@ -60,6 +60,11 @@ def _cause(model: Model, natural: Array, study: Study, converged: bool) -> str:
         label = submodel.spec.response.label
         log_variances = np.concatenate(study.run(_log_variances, model, index, natural))
         if count := int((log_variances < log_variances.max() + least).sum()):
+            if submodel.n_effects and not submodel.spec.stated_dispersion:
+                return (
+                    f"The random terms leave `{label}` no residual variation at some visit, so `residual` "
+                    "has nothing to correlate there. Drop the random terms, or use a structure with one SD."
+                )
             argument, level = (
                 ("dispersion", "level of a dispersion term")
                 if submodel.spec.stated_dispersion

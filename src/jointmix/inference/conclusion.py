@@ -225,6 +225,13 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
             ),
             FitWarning,
         )
+    if (perfect := reported.boundary & (np.array(reported.parts) == RESIDUAL)).any():
+        warn(
+            f"{_named(reported, perfect)} is at the end of its range, so the residuals' covariance is "
+            "singular and the other standard errors are too small. Use a simpler `residual`, or drop the "
+            "random terms.",
+            FitWarning,
+        )
     for residual in (one.residual for one in estimates.model.submodels if one.residual):
         if not residual.is_possible(estimates.natural):
             warn(
