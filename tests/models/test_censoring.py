@@ -193,7 +193,7 @@ def test_a_marker_with_marks_and_limits_by_row_goes_through_everything(tmp_path)
 
 def test_censored_and_exact_values_cannot_be_compared():
     data = loads().assign(y=lambda d: d.y.clip(50, 1000))
-    with pytest.raises(jm.DataError, match="different data.* and 0 of them are censored"):
+    with pytest.raises(jm.DataError, match=r"different data.* and 0 of them are censored"):
         jm.compare(plain_fit(), jm.glmm("log(y)" + RIGHT, data, reml=False))
     table = jm.compare(jm.glmm(f"{PLAIN} ~ (1 | id)", data), plain_fit())
     assert table.p_value.iloc[1] < 1e-6
@@ -282,7 +282,7 @@ def test_any_space_may_follow_a_mark(space, tmp_path):
         assert_same(jm.glmm("censored(log(cells))" + RIGHT, table), plain_fit())
 
 
-@pytest.mark.parametrize(("cell", "digits"), [(">750,000", 0), ("<0,05", 1), ("<５０", 1), ("1.2.3", 1)])
+@pytest.mark.parametrize(("cell", "digits"), [(">750,000", 0), ("<0,05", 1), ("<５０", 1), ("5..2", 1)])
 def test_the_cell_that_cannot_be_read_is_quoted(cell, digits):
     data = loads().assign(cells=lambda d: d.y.map(f"{{:.{digits}f}}".format).mask(d.index == 7, cell))
     with pytest.raises(jm.DataError, match=f"`cells` has '{cell}' in row 7"):

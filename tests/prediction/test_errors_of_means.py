@@ -18,8 +18,7 @@ def assert_delta_method(fit, **options):
 
     def means(step):
         working = estimates.working + step
-        natural = estimates.model.parameters.at(working).natural
-        moved = type(fit)(replace(estimates, working=working, natural=natural), fit._kept)
+        moved = type(fit)(replace(estimates, working=working), fit._kept)
         return moved.marginal_means(GRID, **options)["mean"].to_numpy()
 
     steps = 1e-3 * (axes * np.sqrt(np.maximum(variances, 0))).T

@@ -84,9 +84,9 @@ def _difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
     censored = [int(np.sum(counts.get("censored", 0))) for counts in (one, other)]
     if one["responses"] == other["responses"] and censored[0] != censored[1]:
         return (
-            f"{censored[0]:,} and {censored[1]:,} of them are censored. A censored value has a probability and "
-            "an exact one a density, so neither the likelihoods nor the AIC can be compared. Give both the "
-            "same limits."
+            f"{censored[0]:,} and {censored[1]:,} of them are censored. A censored value has a "
+            "probability and an exact one a density, so neither the likelihoods nor the AIC can be compared. "
+            "Give both the same limits."
         )
     return (
         "their responses, events or weights differ. Missing covariates often cause this; "

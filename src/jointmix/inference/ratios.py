@@ -16,7 +16,7 @@ _LIMITS = ["estimate", "ci_low", "ci_high"]
 
 
 def _has_mean(submodel: Submodel, table: pd.DataFrame) -> bool:
-    """An own family may have none at its estimates. A formula for its dispersion is taken at the intercept."""
+    """An own family may have none at its estimates. A `dispersion` formula is taken at its intercept."""
     family = submodel.family.rest or submodel.family
     if not (family.signature and family.mean_form == MULTIPLE):
         return True

@@ -108,8 +108,8 @@ def _check_reached(censoring: Censoring, seen: _Seen, sides: set[float]) -> None
     none = not sides & {BELOW, ABOVE}
     if none and not censoring.limits:
         raise DataError(
-            f"`{censoring.label}` has no limit, and no cell of `{censoring.column}` has a mark such as '<50'. "
-            f"Give `lower=` or `upper=` on the scale of `{label}`, or drop `censored()`."
+            f"`{censoring.label}` has no limit, and no cell of `{censoring.column}` has a mark such as "
+            f"'<50'. Give `lower=` or `upper=` on the scale of `{label}`, or drop `censored()`."
         )
     idle = [
         f"the {name} limit ({_span(seen.limits[name])})"

@@ -135,9 +135,9 @@ class Family:
     def lacking(self, moment: str) -> str:
         """Why an own family's mean or variance is not given."""
         return (
-            f"At these estimates the family {self.name} has no finite {moment}: its tail is so heavy that the "
-            "integral does not die out. Its coefficients, tests, quantile residuals and simulations still "
-            "hold. For means, model the logarithm of the response or choose a lighter tail."
+            f"At these estimates the family {self.name} has no finite {moment}: its tail is so heavy that "
+            "the integral does not die out. Its coefficients, tests, quantile residuals and simulations "
+            "still hold. For means, model the logarithm of the response or choose a lighter tail."
         )
 
     @property

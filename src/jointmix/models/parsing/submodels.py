@@ -53,7 +53,7 @@ def _check_zeros_not_logged(formula: Formula, family: Family, formulas: SideForm
     ] == ["column"]:
         raise FormulaError(
             f"A `hurdle` needs the zeros, which have no logarithm. In place of `{response.label}`, write "
-            f"`{response.arguments[0].written}` with family='lognormal', which takes the log of the other values."
+            f"`{response.arguments[0].written}` with family='lognormal', which logs the other values."
         )
 
 
