@@ -84,7 +84,13 @@ def test_only_logarithms_are_exponentiated(plain):
 
 def test_an_intercept_is_no_ratio():
     fit = jm.glmm("inflated ~ 0 + a + x + (1 | g)", DATA, "poisson", zero_inflation="~ flag")
-    assert list(fit.tidy(exponentiate=True).scale) == [*["rate"] * 3, "rate ratio", "odds", "odds ratio", ""]
+    assert list(fit.tidy(exponentiate=True).scale) == [
+        *["conditional rate"] * 3,
+        "conditional rate ratio",
+        "odds",
+        "odds ratio",
+        "",
+    ]
 
 
 @pytest.mark.parametrize(
