@@ -194,3 +194,13 @@ def test_a_wrong_account_is_noticed(sound, alter):
 def test_a_wrong_ending_is_noticed():
     assert list(invariants.ends_as_built(draw(1, "separation", alone=True), []))
     assert list(invariants.ends_as_built(draw(1, alone=True), ["FitWarning: The fit did not converge"]))
+
+
+@pytest.mark.parametrize(("seed", "structure"), [(5056, "us"), (5246, "toeph"), (5049, "cs")])
+def test_a_small_study_survives_a_leap_to_impossible_correlations(seed, structure):
+    assert judge(draw(seed, structure)).broken == []
+
+
+def test_a_perfect_residual_correlation_is_warned_of():
+    _, messages = fit_case(draw(9035, "lognormal", "ar1"))
+    assert any("at the end of its range" in message for message in messages)

@@ -142,6 +142,13 @@ def _simpler_families(model: Model, undetermined: Collection[str]) -> Iterator[s
         if (limit := spec.family.limit) and spec.prefix + spec.family.dispersions[-1] in undetermined:
             choice = f"in `family`, use {{{spec.name!r}: {limit.family!r}}}"
             yield f"{limit.meaning}; {choice if spec.named else f'use family={limit.family!r}'}."
+        if spec.family.signature and any(
+            spec.prefix + name in undetermined for name in spec.family.dispersions
+        ):
+            yield (
+                f"The parameters of the family {spec.family.name} are positive, so one that should be "
+                "negative runs to zero. Change its sign in the log density, or use its logarithm there."
+            )
 
 
 def _links_to_nothing(estimates: Estimates) -> Iterator[str]:

@@ -311,9 +311,10 @@ def patient_tables(
     past = np.linspace(first, landmark, 41)[None]
     paths = marker_table(SMOOTH, estimates, histories, past, band, Pool(1)).rename(columns={SMOOTH: MEAN})
     markers = {}
-    for marker, records in zip(model.submodels, cohort.responses, strict=True):
-        visits = pd.DataFrame({"time": records.time, "value": observed_values(marker, cohort, records)})
-        markers[marker.spec.response.label] = visits, paths[paths.marker == marker.name]
+    for index, (marker, records) in enumerate(zip(model.submodels, cohort.responses, strict=True)):
+        values = observed_values(marker, cohort, records)
+        visits = pd.DataFrame({"time": records.time, "value": values, "side": marker.sides(cohort, index)})
+        markers[marker.spec.title] = visits, paths[paths.marker == marker.name]
     of_risk = band._replace(interval="subject") if band.interval == "observation" else band
     return (
         markers,
