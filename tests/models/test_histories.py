@@ -171,7 +171,7 @@ def test_every_method_works(case, tmp_path):
     new = dict(zip(tables, new if len(tables) == 2 else [new], strict=True))
     refit = function(**arguments | new)
     tested = fit.pvalues.dropna().index
-    assert (np.abs(refit.params - fit.params) < 4 * refit.bse)[tested].all()
+    assert (np.abs(refit.params[tested] - fit.params[tested]) < 4 * refit.bse[tested]).all()
 
 
 def _changed(rows, row, **values):
@@ -203,7 +203,7 @@ def test_a_wrong_path_names_the_ids_or_the_move():
             rows,
             "No subject has the event `well -> gone`",
         ),
-        (MOVES, _changed(rows, ill, during="wel"), f"`wel` for id {whose}.*Did you mean `well`"),
+        (MOVES, _changed(rows, ill, during="wel"), f"`wel` for id {whose}.*well, ill, dead"),
     ]
     for events, table, message in cases:
         with pytest.raises(jm.DataError, match=message):

@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
@@ -16,13 +17,15 @@ from jointmix import datasets
 from jointmix.api.glmm import GlmmFit, glmm
 from jointmix.api.joint import JointFit, joint
 from jointmix.api.loading import load
-from jointmix.cli.options import DataOptions, ModelOptions, OutputOptions, check_complete, gather
+from jointmix.api.survival import SurvivalFit, survival
+from jointmix.cli.options import DataOptions, ModelOptions, OutputOptions, check_complete, gather, kind_of
 from jointmix.cli.spreadsheet import spreadsheet_csv
 from jointmix.data.files import read
 from jointmix.errors import FormulaError, check_choice
 from jointmix.prediction.beliefs import INTERVALS
 from jointmix.writing import check_writable, is_stream, write_atomically, write_together
 
+Fitted = GlmmFit | JointFit | SurvivalFit
 OUTPUTS = ("model.json", "estimates.csv", "anova.csv", "report.html")
 _READING = [field.name for field in fields(DataOptions)]
 
@@ -63,7 +66,7 @@ def read_tables(keys: dict[str, Any]) -> dict[str, Any]:
     return tables
 
 
-def fit_model(keys: dict[str, Any], stack: ExitStack) -> GlmmFit | JointFit:
+def fit_model(keys: dict[str, Any], stack: ExitStack) -> Fitted:
     """`stack` closes the connection to a cluster."""
     check_complete(keys)
     arguments = {key: value for key, value in keys.items() if key not in _READING} | read_tables(keys)
@@ -73,7 +76,8 @@ def fit_model(keys: dict[str, Any], stack: ExitStack) -> GlmmFit | JointFit:
         except ImportError:
             raise FormulaError("`client` needs Dask. Install jointmix with its `dask` extra.") from None
         arguments["client"] = stack.enter_context(Client(keys["client"], timeout=10))
-    return glmm(**arguments) if "formula" in keys else joint(**arguments)
+    functions: dict[str, Callable[..., Fitted]] = {"glmm": glmm, "joint": joint, "survival": survival}
+    return functions[kind_of(keys)](**arguments)
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -82,7 +86,7 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return list(finite.astype(object).where(finite.notna(), None).to_dict("records"))
 
 
-def print_fit(fit: GlmmFit | JointFit, as_json: bool) -> None:
+def print_fit(fit: Fitted, as_json: bool) -> None:
     if not as_json:
         print(fit.summary())
         return
@@ -102,13 +106,13 @@ def _ensure_temporary_folder(spare: Path) -> None:
         tempfile.tempdir = str(spare.absolute())
 
 
-def write_report(fit: GlmmFit | JointFit, path: Path, show_ids: bool) -> None:
+def write_report(fit: Fitted, path: Path, show_ids: bool) -> None:
     _ensure_temporary_folder(path.parent)
     fit.report(path, show_ids)
     print(f"Wrote {path}", file=sys.stderr)
 
 
-def write_outputs(fit: GlmmFit | JointFit, folder: Path, include_subjects: bool) -> None:
+def write_outputs(fit: Fitted, folder: Path, include_subjects: bool) -> None:
     _ensure_temporary_folder(folder)
     model, estimates, anova, report = (folder / name for name in OUTPUTS)
     write_together(
@@ -132,7 +136,7 @@ def print_table(table: pd.DataFrame, output: OutputOptions) -> None:
         write_atomically(output.out, text)
 
 
-def load_saved(path: Path) -> GlmmFit | JointFit:
+def load_saved(path: Path) -> Fitted:
     if path.suffix.lower() == ".toml":
         raise FormulaError(
             f"{path} describes a model but is not a fit. Run `jointmix fit {shlex.quote(str(path))} "
@@ -143,7 +147,7 @@ def load_saved(path: Path) -> GlmmFit | JointFit:
 
 def fitted(
     model: Path | None, tables: DataOptions | None, options: ModelOptions | None, stack: ExitStack
-) -> GlmmFit | JointFit:
+) -> Fitted:
     """From a model file or flags, or from a saved fit."""
     if model is None or not (model.is_dir() or model.suffix.lower() == ".json"):
         return fit_model(gather(model, tables, options), stack)
@@ -155,7 +159,7 @@ def fitted(
 
 
 def predict(
-    fit: GlmmFit | JointFit,
+    fit: Fitted,
     tables: dict[str, Any],
     when: dict[str, Any],
     *,
@@ -182,7 +186,11 @@ def predict(
         raise FormulaError("`--level` is for GLMMs. A joint model takes `--kind`.")
     of_part = {"part": part} if part else {}
     kind = kind or ("marker" if of_part else "survival")
-    check_choice("kind", kind, ("survival", "risk", "hazard", "marker"))
+    check_choice(
+        "kind",
+        kind,
+        ("survival", "risk", "hazard", "states", "events", *["marker"] * isinstance(fit, JointFit)),
+    )
     if of_part and kind != "marker":
         raise FormulaError(f"`--part` is for markers. Leave out either it or `--kind {kind}`.")
     return getattr(fit, f"predict_{kind}")(
@@ -194,7 +202,7 @@ def predict(
     )
 
 
-def print_checks(fit: GlmmFit | JointFit, as_json: bool) -> None:
+def print_checks(fit: Fitted, as_json: bool) -> None:
     tables = {
         "integration": fit.check_integration(),
         "hardest_subjects": fit.hardest_subjects().reset_index(),

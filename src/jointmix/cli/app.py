@@ -115,7 +115,7 @@ def predict(
     horizon
         Times counted from the landmark.
     kind
-        For a joint model: survival (the default), risk, hazard or marker.
+        For a model with events: survival (the default), risk, hazard, states, events or marker.
     level
         For a GLMM: subject (the default), zero or marginal.
     part

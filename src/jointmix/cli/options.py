@@ -16,25 +16,21 @@ Switch = Annotated[bool, Parameter(negative=())]
 Repeated = Annotated[list[str] | None, Parameter(negative=())]
 Numbers = Annotated[list[str] | None, Parameter(negative=(), consume_multiple=True)]
 
-_NAMED = re.compile(r"\s*([\w.]+)\s*=(?!=)(.*)", re.DOTALL)
+_NAMED = re.compile(r"\s*([\w.]+(?:\s*->\s*[\w.]+)?)\s*=(?!=)(.*)", re.DOTALL)
 _PATHS = ("data", "event_data")
-_JOINT_ONLY = (
+_OF_EVENTS = ("event", "time", "recurrent", "state", "clock", "baseline", "knots", "delayed_entry", "origin")
+_OF_MARKERS = (
     "markers",
-    "event",
-    "time",
     "event_data",
     "event_sheet",
     "event_header",
     "event_encoding",
-    "baseline",
-    "knots",
     "after_event",
-    "delayed_entry",
-    "origin",
     "association",
     "method",
 )
-_GLMM_ONLY = ("formula", "reml")
+_OF_RESPONSES = ("family", "link", "zero_inflation", "hurdle", "dispersion", "residual", "covariance")
+_OF_GLMMS = ("formula", "reml")
 
 
 @Parameter(name="*", group="Data")
@@ -73,6 +69,14 @@ class ModelOptions:
     "The event formula, or NAME=FORMULA for each competing cause."
     time: str | None = None
     "The column with the visit time."
+    id: str | None = None
+    "For events with no marker, the column that says whose each start/stop row is."
+    recurrent: Repeated = None
+    "An event that can repeat. Repeat for several."
+    state: str | None = None
+    "The column with each row's state. Events are then named as moves, such as 'well -> ill=FORMULA'."
+    clock: Repeated = None
+    "forward or reset; or EVENT=CLOCK."
     family: Repeated = None
     """gaussian, student_t, lognormal, gamma, tweedie, beta, binomial, beta_binomial, poisson,
     negative_binomial, negative_binomial_1 or ordinal; or MARKER=FAMILY."""
@@ -195,7 +199,7 @@ def _flag_value(key: str, value: Any) -> Any:
     named = [_NAMED.fullmatch(text) for text in value]
     if all(named):
         return {match[1]: match[2].strip() for match in named if match}
-    if any(named) or (len(value) > 1 and key != "markers"):
+    if any(named) or (len(value) > 1 and key not in ("markers", "recurrent")):
         raise FormulaError(f"When `--{key}` is repeated, write each as NAME=VALUE.")
     return value if len(value) > 1 else value[0]
 
@@ -238,16 +242,32 @@ def gather(path: Path | None, *options: DataOptions | ModelOptions | None) -> di
     return keys
 
 
+def kind_of(keys: dict[str, Any]) -> str:
+    """The function that these keys are the arguments of."""
+    if "formula" in keys:
+        return "glmm"
+    return "survival" if "event" in keys and "markers" not in keys else "joint"
+
+
 def check_complete(keys: dict[str, Any]) -> None:
-    glmm = "formula" in keys
-    if foreign := [key for key in (_JOINT_ONLY if glmm else _GLMM_ONLY) if key in keys]:
-        kind = "`formula` makes this a GLMM" if glmm else "Without `formula` this is a joint model"
-        raise FormulaError(f"{kind}, which does not take `{foreign[0]}`.")
-    if absent := [
-        f"`{key}`" for key in (("data",) if glmm else ("markers", "event", "time", "data")) if key not in keys
-    ]:
+    words, others, needed = {
+        "glmm": ("`formula` makes this a GLMM", (*_OF_MARKERS, *_OF_EVENTS, "id"), ["data"]),
+        "joint": (
+            "Without `formula` this is a joint model",
+            (*_OF_GLMMS, "id"),
+            ["markers", "event", "time", "data"],
+        ),
+        "survival": (
+            "Without `markers` this is a model of events alone",
+            (*_OF_GLMMS, *_OF_MARKERS, *_OF_RESPONSES),
+            ["data"],
+        ),
+    }[kind_of(keys)]
+    if foreign := [key for key in others if key in keys]:
+        raise FormulaError(f"{words}, which does not take `{foreign[0]}`.")
+    if absent := [f"`{key}`" for key in needed if key not in keys]:
         raise FormulaError(
             f"The model lacks {', '.join(absent)}. Give a TOML file or flags: a GLMM needs `formula` and "
-            "`data`, a joint model `markers`, `event`, `time` and `data`. "
-            "Run `jointmix example` for a file to start from."
+            "`data`, a joint model `markers`, `event`, `time` and `data`, and events alone `event` and "
+            "`data`. Run `jointmix example` for a file to start from."
         )

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 CREDITS = {
     "pbc": "Mayo Clinic primary biliary cirrhosis trial (Murtaugh et al. 1994); `pbcseq` in R's survival.",
+    "bladder": "Recurrences of bladder tumours (Byar 1980); `bladder1` in R's survival, if followed at all.",
+    "mgus": "Progression and death in monoclonal gammopathy (Kyle et al. 2002); `mgus2` in R's survival.",
     "cbpp": "Contagious bovine pleuropneumonia in herds (Lesnoff et al. 2004); from R's lme4.",
     "epil": "Seizure counts in epilepsy (Thall and Vail 1990); from R's MASS.",
     "sleepstudy": "Reaction times under sleep restriction (Belenky et al. 2003); from R's lme4.",

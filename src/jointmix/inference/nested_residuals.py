@@ -32,6 +32,8 @@ def is_within(small: Residual | None, large: Residual | None) -> bool:
 
 def absorbs_effects(small: Model, large: Model) -> bool:
     """Whether the larger model's residuals can stand for all of the smaller's random effects."""
+    if small.hazards:
+        return False
     submodel = small.submodels[0]
     residual = large.submodels[0].residual
     if residual is None or large.levels or not submodel.spec.plain_noise or len(small.levels) != 1:

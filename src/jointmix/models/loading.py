@@ -192,7 +192,9 @@ def joint_tables(
     by_marker = (
         isinstance(data, Mapping)
         and bool(spec.submodels)
-        and not any(isinstance(one, list | np.ndarray | pd.Series | Mapping) for one in data.values())
+        and not (
+            data and all(isinstance(one, list | np.ndarray | pd.Series | Mapping) for one in data.values())
+        )
     )
     visits = _marker_tables(spec, data, name, optional) if by_marker else Table(data, name)
     return visits, None if event_data is None else Table(event_data, "event_data")

@@ -185,6 +185,8 @@ def visits_and_events(spec: Spec, data: Table, event_data: Table | None) -> tupl
     """With no marker, `data` holds the events, and there are no visits."""
     if spec.submodels:
         return data, event_data
+    if event_data is not None:
+        raise DataError("A model with no marker takes one table, with its events. Drop `event_data`.")
     return Table(pd.DataFrame(columns=[spec.id, spec.time], dtype=float), data.name), data
 
 
