@@ -95,7 +95,7 @@ class ModelOptions:
     df: str | None = None
     "auto (the default) for t and F tests with estimated degrees of freedom; kenward-roger; or normal."
     baseline: Repeated = None
-    "spline, bspline, weibull, piecewise, exponential or gompertz; or CAUSE=BASELINE."
+    "spline, bspline, weibull, piecewise, exponential, gompertz or cox; or CAUSE=BASELINE."
     knots: Numbers = None
     "The baseline's interior knots."
     covariance: str | None = None

@@ -229,7 +229,7 @@ def departures(training: Training, seed: int, effects_only: bool = False) -> lis
 def check_table(found: Sequence[Departure | Excess]) -> pd.DataFrame:
     rows = [(one.check, one.part, *one.test()) for one in found]
     table = pd.DataFrame(rows, columns=["check", "part", "statistic", "df", "p_value"])
-    flagged = table.p_value < FALSE_ALARM / len(table)
+    flagged = table.p_value < FALSE_ALARM / max(len(table), 1)
     remedies = [one.remedy if isinstance(one, Departure) else "" for one in found]
     correlations = [one.correlation if isinstance(one, Departure) else np.nan for one in found]
     return table.assign(flagged=flagged, remedy=np.where(flagged, remedies, ""), correlation=correlations)

@@ -169,13 +169,11 @@ def event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
         ]
         columns = np.column_stack([waves, rows.designs.plain])
         counts = [weights[rows.nodes.subject] * count.mean(axis=1) for count in (expected, events)]
-        yield Moments.of(
-            "baseline hazard",
-            hazard.name,
-            group_sums(residual[..., None] * waves[:, None], rows.nodes.subject, len(weights)),
-            everyone,
-            weights,
-        )._replace(variations=np.array([(columns.T * count) @ columns for count in counts]))
+        by_subject = group_sums(residual[..., None] * waves[:, None], rows.nodes.subject, len(weights))
+        moments = Moments.of("baseline hazard", hazard.name, by_subject, everyone, weights)
+        # Jumps follow the events exactly.
+        if not hazard.breslow:
+            yield moments._replace(variations=np.array([(columns.T * count) @ columns for count in counts]))
         if effects.shape[2]:
             totals = group_sums(residual, rows.nodes.subject, len(weights))[..., None]
             yield Moments.of(

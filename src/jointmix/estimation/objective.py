@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jointmix.arrays import Array, added
+from jointmix.estimation.breslow import Baselines, event_counts, profiled, with_jumps
 from jointmix.estimation.pool import Held, Pool, quietly
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.restriction import Restriction, restricted
@@ -35,6 +36,10 @@ class Problem(Protocol):
     @property
     def restriction(self) -> Restriction | None:
         """For REML."""
+
+    @property
+    def baselines(self) -> Baselines | None:
+        """Those that are jumps, over which each pass maximises."""
 
     def watched(self, point: Point) -> Array:
         """The gradients, in the working parameters, of the quantities that the certificate is about."""
@@ -90,7 +95,7 @@ def _start(block: Block, chunk: Any) -> tuple[BlockState, tuple[int, int, int, i
 def _evaluate(
     point: Point, scheme: Scheme, bump: int, block: Block, state: BlockState
 ) -> tuple[BlockState, tuple[Any, ...]]:
-    values, scores, hessian, guesses, exact, slopes = built(block).derivatives(
+    values, scores, hessian, guesses, exact, slopes, _ = built(block).derivatives(
         point, scheme, state._replace(rungs=state.rungs + bump)
     )
     hessian = np.zeros((scores.shape[1],) * 2) if hessian is None else hessian
@@ -108,7 +113,9 @@ def _choose(
     natural: Array, scheme: Scheme, threshold: float, lowest: int, block: Block, state: BlockState
 ) -> tuple[BlockState, tuple[int, Array]]:
     start = state._replace(rungs=np.maximum(state.rungs, lowest))
-    rungs = climb(block, natural, scheme, start, threshold)[0] if block.rank else state.rungs
+    rungs = (
+        climb(with_jumps(block, state), natural, scheme, start, threshold)[0] if block.rank else state.rungs
+    )
     return state._replace(rungs=rungs), (
         int((rungs - state.rungs).sum()),
         np.bincount(rungs, minlength=MOST_RUNGS + 1),
@@ -191,9 +198,18 @@ class Objective:
 
     def evaluate(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int = 0) -> Pass:
         """With `bump`, every contribution is taken that many rungs up the ladder, for this pass only."""
+        baselines = self.problem.baselines
+        if baselines and not scheme.moving:
+            blocks = self.pool.keep(built, self.blocks)
+            found = profiled(
+                baselines, self.problem.parameters, working, scheme, bump, self.pool, blocks, states
+            )
+            self.progress.advance(f"Fitting: log-likelihood {found.value:.3f}")
+            return Pass(working, *found[:3], True, found.states, found.change, found.hessian)
         point = self.problem.parameters.at(working)
         states, results = self.pool.step(partial(_evaluate, point, scheme, bump), self.blocks, states)
         value, gradient, hessian, change, n_exact = added(results)
+        value += self._log_jumps()
         slopes = None
         if self.restriction is not None:
             *extra, slopes = quietly(
@@ -207,9 +223,15 @@ class Objective:
     def value(self, working: Array, scheme: Scheme) -> float:
         if self.restriction is not None:
             return self.evaluate(working, scheme, self.states).value
-        return float(
-            sum(self.pool.run(partial(_value, self.natural(working), scheme), self.blocks, self.states))
-        )
+        values = self.pool.run(partial(_value, self.natural(working), scheme), self.blocks, self.states)
+        return float(sum(values)) + self._log_jumps()
+
+    def _log_jumps(self) -> float:
+        """What the model's own jumps add at the events, which the blocks leave out."""
+        if not (baselines := self.problem.baselines):
+            return 0.0
+        events = event_counts(baselines, self.pool, self.pool.keep(built, self.blocks), self.states)
+        return float(events[events > 0] @ np.log(baselines.sizes[events > 0]))
 
     def choose_rungs(
         self, working: Array, states: Sequence[Held], scheme: Scheme, threshold: float, lowest: int = 0

@@ -68,6 +68,15 @@ class Compared(NamedTuple):
         return self.fingerprint, sorted(self.estimates.counts.get("events", []))
 
     @property
+    def with_jumps(self) -> set[tuple[str, bool, int]]:
+        hazards = self.estimates.model.hazards
+        return {
+            (one.name * (len(hazards) > 1), one.spec.reset, len(one.baselines))
+            for one in hazards
+            if one.breslow
+        }
+
+    @property
     def n_discrete(self) -> int:
         return sum(one.family.discrete for one in self.estimates.model.submodels)
 
@@ -113,6 +122,12 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
             raise DataError(
                 f"{first.name} and {fit.name} were fitted to different data ({rows} responses): "
                 + _difference(first.estimates.counts, fit.estimates.counts)
+            )
+        if fit.with_jumps != first.with_jumps:
+            raise FormulaError(
+                f"{first.name} and {fit.name} differ in their Cox baselines, or in the strata or clocks of "
+                "those. Such a baseline has a parameter for each event time, so neither their likelihoods "
+                "nor their AIC can be compared."
             )
         if fit.n_discrete != first.n_discrete or fit.zeros ^ first.zeros == {"mass", "density"}:
             raise FormulaError(
@@ -167,7 +182,7 @@ def _nested(small: Compared, large: Compared) -> _Null | None:
         return embedding and _Null(small, embedding, None)
     for mine, theirs in matching_orders(small.training, large.training):
         if embedding := embed(observed_form(small.training, mine), observed_form(large.training, theirs)):
-            return _Null(small, embedding, mine[0][np.argsort(theirs[0])])
+            return _Null(small, embedding, mine[0][np.argsort(theirs[0])] if mine else None)
     return None
 
 

@@ -10,6 +10,7 @@ from scipy import linalg
 
 from jointmix.arrays import Array
 from jointmix.errors import FitError, FitWarning, first_few, warn
+from jointmix.estimation.breslow import jumps_in
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
@@ -92,6 +93,8 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
         counts,
         solution.other_maxima,
     )
+    if model.spec.has_jumps and (jumps := jumps_in(study.pool, at.states)):
+        estimates = estimates.with_jumps(jumps)
     if clustered or study.weight_type == "sampling":
         robust = sandwich(model, cov, solution, study)
         return replace(

@@ -153,7 +153,8 @@ def same_kind(smaller: Estimates, larger: Estimates) -> bool:
         return False
     places = paired(*([hazard.name for hazard in model.hazards] for model in (small, large)))
     if any(
-        one.spec.reset != large.hazards[place].spec.reset
+        (one.spec.reset, bool(one.breslow))
+        != (large.hazards[place].spec.reset, bool(large.hazards[place].breslow))
         for one, place in zip(small.hazards, places, strict=True)
     ):
         return False

@@ -11,6 +11,7 @@ import pandas as pd
 from jointmix.arrays import Array, bounds_of
 from jointmix.data.columns import as_labels, concatenate
 from jointmix.errors import DataError, FitError, FitWarning, FormulaError, check_choice, warn
+from jointmix.estimation.breslow import jumps_in
 from jointmix.estimation.finishing import last_step, maximise_by_differences
 from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import Curvature, differenced, is_finite, maximise
@@ -134,14 +135,24 @@ class Refitter:
             else 0
         )
 
+    def _states(self, weights: Sequence[Array]) -> list[Held]:
+        pool = self.objective.pool
+        return pool.keep(_reweighted, self.objective.blocks, self.start.states, pool.put(weights))
+
     def weighted(self, weights: Sequence[Array], finite: bool = True) -> Array | None:
         """With these weights for each chunk's subjects."""
-        pool = self.objective.pool
-        return self.maximum(
-            self.objective,
-            pool.keep(_reweighted, self.objective.blocks, self.start.states, pool.put(weights)),
-            finite,
+        return self.maximum(self.objective, self._states(weights), finite)
+
+    def moved(self, estimates: Estimates, working: Array, weights: Sequence[Array]) -> Estimates:
+        """To the maximum under these weights, with the jumps of any Cox baseline."""
+        estimates = replace(estimates, working=working)
+        if not self.model.spec.has_jumps:
+            return estimates
+        jumps = jumps_in(
+            self.objective.pool, self.objective.evaluate(working, self.scheme, self._states(weights)).states
         )
+        assert jumps is not None
+        return estimates.with_jumps(jumps)
 
     def simulated(self, seed: tuple[int, ...]) -> Array | None:
         old = self.objective
@@ -238,6 +249,8 @@ def bootstrap(
     critical_value(confidence)
     if n > _MOST_REPLICATES:
         raise FormulaError(f"{n:,} replicates were asked for; the limit is {_MOST_REPLICATES:,}.")
+    if kind == "parametric" and training.estimates.model.spec.has_jumps:
+        raise FormulaError("A parametric bootstrap is not offered under a Cox baseline. Use kind='subject'.")
     if kind == "parametric" and (training.study.weight_type or training.estimates.errors != "model"):
         raise FormulaError("A parametric bootstrap cannot mimic weights or clusters. Use kind='subject'.")
     resampling = Resampling.of(training) if kind == "subject" else None
@@ -308,12 +321,13 @@ def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Esti
     fold = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % folds
     for index in range(folds):
         # A rare level may have no event outside the fold. Its risk is then zero, as a new fit would say.
-        working = refitter.weighted(resampling.by_chunk(resampling.weights * (fold != index)), finite=False)
+        weights = resampling.by_chunk(resampling.weights * (fold != index))
+        working = refitter.weighted(weights, finite=False)
         if working is None:
             raise FitError(f"The fit without fold {index + 1} did not converge. Try a simpler model.")
         found.append(
             (
-                replace(training.estimates, working=working),
+                refitter.moved(training.estimates, working, weights),
                 [np.flatnonzero(part) for part in resampling.by_chunk(fold == index)],
             )
         )

@@ -9,6 +9,7 @@ import numpy as np
 from jointmix.arrays import Array, added, group_sums
 from jointmix.data.columns import Labels, as_labels, concatenate
 from jointmix.errors import DataError
+from jointmix.estimation.breslow import efficient_scores
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.pool import Held
 from jointmix.inference.leverage import (
@@ -58,7 +59,7 @@ class _Clusters(NamedTuple):
 
 
 def _subject_scores(point: Point, scheme: Scheme, block: Block, state: BlockState) -> Array:
-    return block.by_subject(block.derivatives(point, scheme, state).scores)
+    return block.by_subject(efficient_scores(point, scheme, block, state))
 
 
 def _whitened_scores(root: Array, chunk: Chunk, *stages: Array) -> Array:

@@ -30,6 +30,8 @@ class BlockState(NamedTuple):
     guesses: Any = None
     #: As in `Derivatives`, from the latest pass.
     information_slopes: Array | None = None
+    #: Those of a Cox baseline, as the latest pass found them. Without them the block has the model's.
+    jumps: Any = None
 
 
 class Contributions(NamedTuple):
@@ -94,6 +96,8 @@ class Derivatives(NamedTuple):
     exact: bool = True
     #: Of a linear model's Xᵀ V⁻¹ X, in each element of the loadings, if they come cheaply with the rest.
     information_slopes: Array | None = None
+    #: (1 + effects, rows not in closed form): the weighted posterior mean of each row's curvature times ω.
+    row_moments: Array | None = None
 
 
 class Shrinkage(NamedTuple):

@@ -62,7 +62,12 @@ class Integrals:
         sums = self.units.derivatives(self.rules(rungs), weights, moments=wanted)
         moments = sums.moments[:, : sums.moments.shape[2]]
         if mixture is None:
-            return Derivatives(sums.log_integrals, sums.scores, sums.hessian, self.modes), moments
+            by_row = (
+                sums.row_moments[0] if self.units.layout.n_gaussian < len(self.units.layout.sets) else None
+            )
+            return Derivatives(
+                sums.log_integrals, sums.scores, sums.hessian, self.modes, row_moments=by_row
+            ), moments
         values, shares = mixture.log_totals(sums.log_integrals)
         scores, spread = mixture.scores(sums.scores, shares, weights)
         found = Derivatives(values, scores, sums.hessian + spread, self.modes)

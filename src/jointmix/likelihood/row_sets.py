@@ -1,12 +1,13 @@
 """Rows as models describe them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array, Indices, Mask, bounds_of
+from jointmix.likelihood.jumps import Weighting
 from jointmix.likelihood.parameters import ONE
 from jointmix.likelihood.series import Serial
 
@@ -50,6 +51,8 @@ class RowSet:
     peaked: bool = False
     #: For rows in closed form whose residuals are correlated. A series is within one group of every level.
     serial: Serial | None = None
+    #: For the rows of a hazard whose baseline is jumps. Only a fit needs it.
+    weighting: Callable[[], Weighting] | None = None
 
     @property
     def n_random(self) -> int:

@@ -1,11 +1,14 @@
 """Row sets packed into the arrays that kernels read, and the chain rule back to the parameters."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array, Indices
+from jointmix.likelihood.jumps import Weighting
 from jointmix.likelihood.kernels.families import PREDICTOR, RESPONSE, SIZE, address_of
 from jointmix.likelihood.kernels.layout import COLUMNS, ELEMENT, SET, Layout
 from jointmix.likelihood.parameters import ONE, ZERO, Point
@@ -168,6 +171,9 @@ class Rows:
         self.pooled = row_sets[-1].pooled
         self.peaked = [index for index, rows in enumerate(row_sets) if rows.peaked]
         self.n_random = max(rows.n_random for rows in row_sets)
+        self._weighting_makers = {
+            index: rows.weighting for index, rows in enumerate(row_sets) if rows.weighting
+        }
         self._kernels = [rows.kernel for rows in row_sets]
         #: By Gaussian set.
         self.log_sds = [LogSd.of(rows) for rows in row_sets if rows.kernel is None]
@@ -193,6 +199,19 @@ class Rows:
     def series(self) -> dict[int, Series]:
         """By each set whose residuals are correlated."""
         return {index: one.series for index, one in enumerate(self.log_sds) if one.series}
+
+    @cached_property
+    def weightings(self) -> dict[int, Weighting]:
+        """By each set of a hazard whose baseline is jumps."""
+        return {index: make() for index, make in self._weighting_makers.items()}
+
+    def with_sizes(self, sizes: Mapping[int, Array]) -> "Rows":
+        """New ones for the rows of some sets."""
+        other = copy.copy(self)
+        other._given = self._given.copy()
+        for index, own in sizes.items():
+            other._given[SIZE, self.sets["first_row"][index] : self.sets["end_row"][index]] = own
+        return other
 
     def change_elements(self, index: int) -> Indices:
         """Of such a set, one element for each of its series' parameters."""

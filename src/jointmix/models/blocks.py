@@ -9,6 +9,7 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, group_bounds, run_starts
 from jointmix.errors import FormulaError
+from jointmix.estimation.breslow import Baselines
 from jointmix.estimation.restriction import Restriction
 from jointmix.integration.ladder import SAMPLING, Request
 from jointmix.likelihood.block import Block, Contributions
@@ -127,6 +128,10 @@ class Likelihood:
     @property
     def restriction(self) -> Restriction | None:
         return self.model.restriction
+
+    @property
+    def baselines(self) -> Baselines | None:
+        return self.model.baselines if self.with_events else None
 
     def watched(self, point: Point) -> Array:
         return self.model.watched(point) if self.with_events else point.jacobian

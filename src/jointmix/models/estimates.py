@@ -1,12 +1,14 @@
 """The record of a fit's estimates."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, group_sums
+from jointmix.estimation.breslow import Jumps
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.fitting import Maximum
 from jointmix.models.model import Model
@@ -43,6 +45,9 @@ class Estimates:
     #: What `cov_changes` are relative to, if not `cov`: what robust errors are expected to be, or the
     #: covariance before Kenward and Roger's adjustment.
     expected_cov: Array | None = None
+    #: How the stretches of a Cox baseline move: with each working parameter, and then with one standard
+    #: error in each of their own independent directions.
+    stretch_slopes: Array | None = None
 
     def __post_init__(self) -> None:
         # A file holds one triangle of each, so a saved fit equals this one only if the two agree exactly.
@@ -57,6 +62,42 @@ class Estimates:
     @cached_property
     def jacobian(self) -> Array:
         return self.model.parameters.at(self.working).jacobian
+
+    def with_jumps(self, jumps: Jumps) -> "Estimates":
+        """From those of a pass at or near its parameters."""
+        jumps = jumps.moved(self.working, jumps.slopes @ (self.working - jumps.working))
+        stretch = np.unique(jumps.baselines.times.slot, return_inverse=True)[1]
+        totals = group_sums(
+            jumps.events[:, None] * np.column_stack([np.ones(len(stretch)), jumps.slopes]),
+            stretch,
+            stretch.max() + 1,
+        )
+        own = np.linalg.inv(np.linalg.cholesky(jumps.information)).T
+        slopes = np.hstack([totals[:, 1:] / np.maximum(totals[:, :1], np.finfo(float).tiny), own])
+        return replace(self, model=self.model.with_jumps(jumps), stretch_slopes=slopes)
+
+    def with_baseline_errors(self) -> "Estimates":
+        """For predictions: with further working parameters, for what a Cox baseline adds to their error."""
+        if self.stretch_slopes is None or not (baselines := self.model.baselines):
+            return self
+        parameters = self.model.parameters
+        count = len(self.stretch_slopes)
+        working = np.append(self.working, np.zeros(count))
+        moves = np.zeros((len(parameters.origin), len(working)))
+        moves[baselines.slots] = self.stretch_slopes
+        freed = replace(
+            parameters,
+            origin=parameters.origin - moves @ working,
+            matrix=np.pad(parameters.matrix, ((0, 0), (0, count))) + moves,
+        )
+        return replace(
+            self,
+            model=self.model.changed(parameters=freed),
+            working=working,
+            cov=block_diag(self.cov, np.eye(count)),
+            flat=np.pad(self.flat, ((0, count), (0, 0))),
+            stretch_slopes=None,
+        )
 
     @property
     def by_kenward_roger(self) -> bool:

@@ -3,14 +3,17 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jointmix.arrays import Array, Indices, Mask, run_starts
 from jointmix.data.columns import Labels, as_labels
+from jointmix.estimation.breslow import Baselines, Jumps
 from jointmix.estimation.restriction import Restriction
 from jointmix.formula.functions import FactorState
+from jointmix.likelihood.jumps import JumpTimes
 from jointmix.likelihood.parameters import ZERO, Parameters, Point, Slots
 from jointmix.models.chunks import Chunk, Study, group_key
 from jointmix.models.effects import Bracket, Effects
@@ -149,6 +152,32 @@ class Model:
     @property
     def restriction(self) -> Restriction | None:
         return self.fixed_effects if self.spec.reml else None
+
+    @property
+    def baselines(self) -> Baselines | None:
+        """Those that are jumps."""
+        own = [hazard.breslow for hazard in self.hazards if hazard.breslow]
+        if not own:
+            return None
+        times = JumpTimes(*map(np.concatenate, zip(*(one.times for one in own), strict=True)))
+        return Baselines(times, [len(one.jumps) for one in own], np.concatenate([one.jumps for one in own]))
+
+    def with_jumps(self, jumps: Jumps) -> Self:
+        """As a fit has found them."""
+        sizes, events = iter(jumps.sizes.tolist()), iter(jumps.events.tolist())
+
+        def fitted(record: Any) -> Any:
+            if not (record and "jumps" in record):
+                return record
+            count = len(record["jumps"])
+            return record | {"jumps": list(islice(sizes, count)), "counts": list(islice(events, count))}
+
+        hazards = [
+            one | {"baselines": {level: fitted(record) for level, record in one["baselines"].items()}}
+            for one in self.follow_up.hazards
+        ]
+        again = Model(self.spec, self.frozen._replace(follow_up=self.follow_up._replace(hazards=hazards)))
+        return self.changed(frozen=again.frozen, follow_up=again.follow_up, hazards=again.hazards)
 
     def changed(self, **attributes: Any) -> Self:
         other = copy.copy(self)

@@ -52,6 +52,8 @@ def _coupled(model: Model, chunk: Chunk) -> int:
 
 def check_size(model: Model, study: Study, request: Request) -> None:
     _check_marker_columns(model)
+    if model.spec.has_jumps and request.method != "auto":
+        raise FormulaError("A Cox baseline needs the default integration. Drop `integration` and `nodes`.")
     if not Likelihood.of(model, request).at_once:
         _check_sampled(model, request)
     elif (count := max(study.run(_coupled, model))) > _MOST_COUPLED:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
+from jointmix.models.events.baselines import BASELINES
 from jointmix.models.events.graph import Graph
 from jointmix.models.events.links import Link
 from jointmix.models.events.survival import Survival
@@ -115,6 +116,10 @@ class Spec:
     def has_history(self) -> bool:
         """Whether follow-up can go on after an event."""
         return self.state is not None or not self.graph.terminal.all()
+
+    @property
+    def has_jumps(self) -> bool:
+        return any(BASELINES[cause.baseline].has_jumps for cause in self.causes)
 
     @property
     def links_effects(self) -> bool:

@@ -197,7 +197,9 @@ def outlook(kind: str, model: Model) -> Outlook:
         return Outlook(partial(_ahead, "expected", Ahead.events, False), events)
     if kind == "survival":
         return Outlook(_survival_ahead if history else survival_columns, {})
-    if not history:
+    if kind == "hazard" and model.spec.has_jumps:
+        raise FormulaError("A Cox baseline has jumps, and no hazard between them. Use `predict_risk`.")
+    if not (history or (model.spec.has_jumps and len(model.hazards) > 1)):
         return Outlook(risk_columns if kind == "risk" else hazard_columns, events)
     if kind == "hazard":
         raise FormulaError(
@@ -303,6 +305,7 @@ def predict_columns(
         raise FormulaError(
             f"Predictions were asked for at {times.shape[1]:,} times; the limit is {_MOST_TIMES:,}."
         )
+    estimates = estimates.with_baseline_errors() if band.interval else estimates
     causes = len(estimates.model.hazards)
     size = max(1, _UNITS_AT_ONCE // (times.shape[1] * (1 if causes == 1 else 5 * causes)))
     if getattr(columns_of, "func", columns_of) in (_ahead, _survival_ahead):

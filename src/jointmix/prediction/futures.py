@@ -14,6 +14,7 @@ from jointmix.errors import FormulaError
 from jointmix.integration.rules import Rule, gauss_hermite, sobol
 from jointmix.likelihood.kernels.flows import Chain, Integrals, Scratch, follow
 from jointmix.models.events.baselines import Baseline
+from jointmix.models.events.baselines.cox import Cox
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
 from jointmix.models.events.episodes import states_of
@@ -73,7 +74,7 @@ class _Restarted(NamedTuple):
 
     designs: HazardDesigns
     strata: Array
-    cumulatives: dict[int, tuple[_Cumulative, Array]]
+    cumulatives: dict[int, tuple[Callable[[Array, Array], Array], Array]]
 
     def baseline(self, natural: Array, edges: Array, strata: Array) -> Array:
         """For one subject: (steps, cohorts), as in `Integrals`."""
@@ -171,7 +172,9 @@ class Futures:
         def restarted(hazard: Hazard) -> _Restarted:
             cumulatives = {
                 code: (
-                    _Cumulative(baseline, course.clock._replace(zero=0.0), longest),
+                    baseline.cumulative
+                    if isinstance(baseline, Cox)
+                    else _Cumulative(baseline, course.clock._replace(zero=0.0), longest),
                     hazard.baseline_indices[level],
                 )
                 for code, (level, baseline) in enumerate(hazard.baselines.items())

@@ -83,7 +83,9 @@ def event_times(
         rest = rest[rows] - totals[rows, step] + within.sum(axis=0)
         if not len(subject):
             return exit, cause
-    exit[subject] = low + (high - low) * np.clip(rest / within.sum(axis=0), 1e-9, 1)
+    # An event that came before its jump could have that jump again.
+    share = 1.0 if any(one.breslow for one in course.hazards) else np.clip(rest / within.sum(axis=0), 1e-9, 1)
+    exit[subject] = low + (high - low) * share
     cause[subject] = pick(
         (within / within.sum(axis=0)).T.ravel(), np.arange(len(subject) + 1) * len(within), rng, 1
     )[:, 0] % len(within)

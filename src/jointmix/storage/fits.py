@@ -81,6 +81,7 @@ def fit_record(
                 "flat",
                 "llf",
                 "ml_llf",
+                "stretch_slopes",
                 "converged",
                 "errors",
                 "counts",
@@ -118,6 +119,7 @@ def estimates_from(content: Mapping[str, Any], own: Mapping[str, Family]) -> Est
         content["ml_llf"],
         _symmetric(content["cov_shortfall"]),
         _symmetric(content["expected_cov"]),
+        np.array(content["stretch_slopes"], dtype=float) if content.get("stretch_slopes") else None,
     )
     _check_reported(estimates, content["reported"])
     return estimates

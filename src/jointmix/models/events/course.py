@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from jointmix.arrays import Array, group_bounds, interval_sums
 from jointmix.data.records import time_keys
 from jointmix.likelihood.block import Mixture
 from jointmix.likelihood.families.counts import POISSON
+from jointmix.likelihood.jumps import Weighting
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
 from jointmix.likelihood.row_sets import Addend, RowSet
 from jointmix.models.events.episodes import NO_EVENT, by_episode
@@ -56,6 +58,8 @@ class HazardRows(NamedTuple):
     designs: HazardDesigns
     #: The nodes' times on the baseline's clock.
     elapsed: Array
+    #: If the baseline is jumps, how the weights depend on them.
+    weighting: Callable[[], Weighting] | None
 
     def expected(self, hazard: Hazard, natural: Array, effects: Array, whose: Array) -> Array:
         """Weight times hazard, (rows, draws), where effects[whose] are each row's draws of b."""
@@ -69,7 +73,7 @@ class HazardRows(NamedTuple):
         bounds = group_bounds(self.nodes.owner, n_units)
         spans = np.column_stack([bounds[:-1], bounds[1:]])
         weight = self.nodes.weight * self.designs.possible
-        return RowSet(POISSON.density.kernel, self.events, weight, addends, spans)
+        return RowSet(POISSON.density.kernel, self.events, weight, addends, spans, weighting=self.weighting)
 
 
 AddendMaker = Callable[[Hazard, HazardRows], list[Addend]]
@@ -103,7 +107,7 @@ class Course:
         """Nodes that suit every cause on the forward clock. `lengths` is each owner's whole follow-up."""
         pieces = Cuts.union(self.cuts).split(intervals)
         for hazard in self.hazards:
-            pieces = hazard.split_at_knots(self.frame, pieces)
+            pieces = hazard.split_at_knots(self.frame, pieces)[0]
         steepness = Steepness([curve for one in self.steepness for curve in one.curves])
         return self.clock.nodes(*steepness.split(pieces, lengths[pieces.owner]), crowding)
 
@@ -182,12 +186,20 @@ class Course:
             episode = np.append(rows[within], episode)
         return Nodes(owner, units.subject[owner], time, np.zeros(len(owner))), episode
 
-    def _nodes(self, hazard: Hazard, at_risk: Intervals, zero: Array, lengths: Array) -> Nodes:
-        """On the hazard's own clock. Each interval owns its nodes, and has a `zero` and a length."""
+    def _nodes(self, hazard: Hazard, at_risk: Intervals, zero: Array, lengths: Array) -> tuple[Nodes, Any]:
+        """On the hazard's own clock. Each interval owns its nodes, and has a `zero` and a length.
+
+        If the baseline is jumps, the matrix that gives the weights comes too.
+        """
         pieces = self.cuts[hazard.index].split(at_risk)
-        pieces = hazard.split_at_knots(self.frame, pieces, zero[pieces.owner])
+        pieces, strata = hazard.split_at_knots(self.frame, pieces, zero[pieces.owner])
+        if hazard.breslow:
+            counts = self.clock.points_to_interpolate(pieces, lengths[pieces.owner])
+            return hazard.breslow.nodes(
+                pieces, strata, np.ones_like(counts) if hazard.is_steady(self.frame.time) else counts
+            )
         clock = self.clock._replace(zero=0.0) if hazard.spec.reset else self.clock
-        return clock.nodes(*self.steepness[hazard.index].split(pieces, lengths[pieces.owner]))
+        return clock.nodes(*self.steepness[hazard.index].split(pieces, lengths[pieces.owner])), None
 
     def hazard_rows(
         self, units: Spells, lengths: Array | None = None, any_state: bool = False
@@ -214,19 +226,30 @@ class Course:
             zeros = hazard.zeros(episodes)
             exposed = (hazard.exposed(episodes)[episode] | any_state) & (hazard.selects_entrants | ~early)
             zero = zeros[episode]
-            own = self._nodes(hazard, at_risk if exposed.all() else at_risk.where(exposed), zero, lengths)
+            own, matrix = self._nodes(
+                hazard, at_risk if exposed.all() else at_risk.where(exposed), zero, lengths
+            )
             ended, ended_episode = self._events(units, hazard.index)
-            nodes = own._replace(owner=unit[own.owner], time=own.time + zero[own.owner])
+            time = own.time
+            if hazard.spec.reset:
+                # Rounding must not give a node the covariates of another row.
+                time = np.clip(
+                    time + zero[own.owner],
+                    np.nextafter(at_risk.start[own.owner], np.inf),
+                    at_risk.stop[own.owner],
+                )
+            nodes = own._replace(owner=unit[own.owner], time=time)
             order = np.argsort(np.append(nodes.owner, ended.owner), kind="stable")
             events = (order >= len(nodes.owner)).astype(float)
-            elapsed = np.append(own.time, ended.time - zeros[ended_episode])[order]
+            waited = ended.time - zeros[ended_episode]
+            elapsed = np.append(own.time, waited)[order]
             nodes = Nodes(*(np.append(part, more)[order] for part, more in zip(nodes, ended, strict=True)))
-            if hazard.spec.reset:
-                # A time that rounds to its row's start would get the covariates of the row before.
-                starts = np.append(at_risk.start[own.owner], np.full(len(ended.owner), -np.inf))[order]
-                nodes = nodes._replace(time=np.maximum(nodes.time, np.nextafter(starts, np.inf)))
+            weighting = None
+            if hazard.breslow:
+                strata = hazard.strata_at(self.cohort, self.frame.time, ended.subject, ended.time)
+                weighting = partial(hazard.breslow.weighting, matrix, order, strata, waited)
             designs = hazard.designs(self.frame, self.paths, nodes.subject, nodes.time, elapsed)
-            yield hazard, HazardRows(nodes, events, designs, elapsed)
+            yield hazard, HazardRows(nodes, events, designs, elapsed, weighting)
 
     def cumulative_hazards(self, natural: Array, subject: Array, edges: Array, effects: Array) -> Array:
         """Given b, (subjects, draws, effects), the hazards' integrals between each subject's `edges`.

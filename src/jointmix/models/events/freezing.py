@@ -127,7 +127,11 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
     in_baseline = [] if cause.reset else left_to_baseline(cause, states, fitted, spec.time, (origin, last))
     by_label = {factor.label: factor for factor in cause.factors}
     products = [tuple(by_label[label] for label in labels) for labels in in_baseline]
-    beyond = beyond_baseline(products, states, fitted, spec.time, times) if products else []
+    beyond = (
+        beyond_baseline(products, states, fitted, spec.time, times)
+        if products and not fitted[0].has_jumps
+        else []
+    )
     return {"states": states, "baselines": baselines, "in_baseline": in_baseline, "beyond_baseline": beyond}
 
 
@@ -176,6 +180,12 @@ def _check_entrants(spec: Spec, origin: float, cohort: Cohort) -> None:
     """Entry selects those who survived in their first state, unless it could be reached from another."""
     if spec.delayed_entry != "marginal" or not spec.links_effects or spec.two_stage:
         return
+    if spec.has_jumps and (late := cohort.outcomes.entry > origin).any():
+        raise DataError(
+            f"Follow-up begins after the origin of {origin:g} for id {first_few(cohort.ids[late])}. With "
+            "random effects, marginal delayed entry is not offered under a Cox baseline. Pass "
+            "delayed_entry='conditional', or choose another baseline."
+        )
     graph = spec.graph
     first = states_of(cohort.episodes)[cohort.episodes.bounds[:-1]]
     unknown = (cohort.outcomes.entry > origin) & np.isin(first, graph.enters[~graph.recurs])

@@ -16,6 +16,8 @@ from jointmix.likelihood.parameters import ONE, ZERO, Slots
 from jointmix.likelihood.row_sets import Addend
 from jointmix.models.effects import Effects
 from jointmix.models.events.baselines import Baseline, baseline_from
+from jointmix.models.events.baselines.cox import Cox
+from jointmix.models.events.breslow import Breslow
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.episodes import clock_zeros, states_of
 from jointmix.models.events.links import Link
@@ -130,6 +132,20 @@ class Hazard:
         """Each stratum's that has events, with the places of its coefficients."""
         return [(one, self.baseline_indices[level]) for level, one in self.baselines.items() if one]
 
+    @cached_property
+    def breslow(self) -> Breslow | None:
+        """If its baselines are jumps."""
+        strata = [
+            (code, one, self.baseline_indices[level])
+            for code, (level, one) in enumerate(self.baselines.items())
+            if isinstance(one, Cox)
+        ]
+        return Breslow(strata) if strata else None
+
+    def is_steady(self, clock: str) -> bool:
+        """Whether, but for its baseline, it changes only in steps."""
+        return clock not in self.spec.variables and all(link.kind.by_effect for link in self._linked)
+
     def zeros(self, episodes: Records) -> Array:
         """For each episode, the time that its baseline counts from."""
         return clock_zeros(episodes, self.graph, self.index) if self.spec.reset else np.zeros(len(episodes))
@@ -165,15 +181,19 @@ class Hazard:
                 parts += [paths[predictor.key].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
         return Cuts.union(parts)
 
-    def split_at_knots(self, frame: Timeframe, pieces: Intervals, zero: Array | float = 0.0) -> Intervals:
-        """Pieces that each lie in one stratum, on a clock that starts at their `zero`."""
-        strata = pieces.subject
+    def split_at_knots(
+        self, frame: Timeframe, pieces: Intervals, zero: Array | float = 0.0
+    ) -> tuple[Intervals, Indices]:
+        """Pieces that each lie in one stratum, on a clock that starts at their `zero`; and those strata."""
+        strata = np.zeros(len(pieces.subject), dtype=int)
         if len(self.baselines) > 1:
             strata = self.strata_at(frame.cohort, frame.time, pieces.subject, pieces.stop)
         parts = self.baseline_cuts.split(
             Intervals(np.arange(len(strata)), strata, pieces.start - zero, pieces.stop - zero)
         )
-        return parts._replace(owner=pieces.owner[parts.owner], subject=pieces.subject[parts.owner])
+        return parts._replace(
+            owner=pieces.owner[parts.owner], subject=pieces.subject[parts.owner]
+        ), parts.subject
 
     def _baseline_design(self, columns: Columns, time: Array) -> tuple[list[Array], Array]:
         if not self.spec.strata:

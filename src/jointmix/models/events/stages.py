@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
+from jointmix.estimation.breslow import Baselines
 from jointmix.estimation.objective import thin
 from jointmix.likelihood.block import Contributions
 from jointmix.likelihood.flat import FlatBlock
@@ -47,6 +48,10 @@ class EventStage:
     log_concave = True
     integrates_time = True
     restriction = None
+
+    @property
+    def baselines(self) -> Baselines | None:
+        return self.model.baselines
 
     def watched(self, point: Point) -> Array:
         return point.jacobian
@@ -88,7 +93,7 @@ def _exposures(model: Model, natural: Array, cohort: Cohort) -> list[Exposure]:
         design = hazard.plugged_design(rows.designs, natural, effects[rows.nodes.subject])
         weights = cohort.weights[rows.nodes.subject]
         baseline = np.exp(rows.designs.plain @ natural[hazard.plain_indices])
-        time = rows.nodes.weight * rows.designs.possible * weights * baseline
+        time = np.maximum(rows.nodes.weight, 0) * rows.designs.possible * weights * baseline
         triangle = triangle_of((design.T * np.sqrt(time)).T)
         found.append(
             Exposure(
@@ -123,8 +128,10 @@ def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> 
         events / expected
     )
     start = natural[indices] + np.append(levels, np.zeros(len(indices) - len(levels)))
+    # Jumps are found anew at each pass, so their stretches only keep the covariates centred.
+    n_left_out = int((scaling.kept < len(levels)).sum()) if hazard.breslow else 0
     return HazardStart(
-        Group(indices, start, scaling.forward),
+        Group(indices, start, scaling.forward[:, n_left_out:]),
         _lasting_dependencies(hazard, scaling),
     )
 
@@ -164,7 +171,7 @@ def hazard_starts(model: Model, natural: Array, study: Study) -> list[HazardStar
     def starts_from(rough: Array, by_chunk: Sequence[list[Exposure]]) -> list[HazardStart]:
         return list(map(partial(_hazard_start, rough), model.hazards, zip(*by_chunk, strict=True)))
 
-    few = replace(study, chunks=thin(study.chunks))
+    few = study if model.baselines else replace(study, chunks=thin(study.chunks))
     if len(few.chunks) < len(study.chunks):
         rough = _with_rough_baselines(model, natural, few)
         by_chunk = few.run(_exposures, model, rough)

@@ -30,7 +30,7 @@ def _in_time_alone(cause: CauseSpec, time: str) -> Iterator[Product]:
 
 def _is_flexible(baseline: Baseline) -> bool:
     """With few events, a spline or step function is only a constant."""
-    return baseline.has_knots and len(baseline.names) > 1
+    return baseline.has_jumps or (baseline.has_knots and len(baseline.names) > 1)
 
 
 def _repeats(

@@ -122,6 +122,11 @@ class Clock(NamedTuple):
     power: float = 1.0
     zero: float = 0.0
 
+    def points_to_interpolate(self, pieces: Intervals, lengths: Array) -> Array:
+        """Interpolation needs more of them than quadrature does, and gains less from each."""
+        shares = np.minimum((pieces.stop - pieces.start) / lengths, 1)
+        return np.asarray(np.round(2 + 4 * np.sqrt(shares)).astype(np.int64) + 2 * self.level)
+
     def nodes(self, pieces: Intervals, lengths: Array, crowding: int = 1) -> Nodes:
         """A piece gets more nodes the larger its share of its entry in `lengths`, and more at each level."""
         start, stop = pieces.start, pieces.stop

@@ -33,7 +33,7 @@ _OUR_BASELINES = {
         for rule in ("gh", "agh")
     },
     "constant": "Write baseline='exponential'.",
-    "cox": "An unspecified baseline is not offered.",
+    **dict.fromkeys(("cox-ph-gh", "cox-ph-agh", "breslow"), "Write baseline='cox'."),
 }
 
 

@@ -193,4 +193,8 @@ class EventArguments:
         )
         _check_one_id(spec)
         _check_history(spec)
+        if spec.has_jumps and causes[0].survival.right is not None:
+            raise FormulaError(
+                "Interval censoring is not offered under a Cox baseline. Use 'piecewise' or 'spline'."
+            )
         return spec

@@ -60,6 +60,8 @@ class JointArguments(EventArguments):
         )
         if spec.two_stage and any(cause.frailty for cause in spec.causes):
             raise FormulaError("A two-stage fit has nothing to plug in for a frailty. Drop `method`.")
+        if spec.two_stage and spec.has_jumps:
+            raise FormulaError("A two-stage fit is not offered under a Cox baseline. Drop `method`.")
         return spec
 
     def _check_options(self) -> None:

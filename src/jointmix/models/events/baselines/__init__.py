@@ -5,13 +5,14 @@ from typing import Any
 
 from jointmix.errors import FormulaError
 from jointmix.models.events.baselines.baseline import Baseline, EventTimes
+from jointmix.models.events.baselines.cox import Cox
 from jointmix.models.events.baselines.parametric import Exponential, Gompertz, Weibull
 from jointmix.models.events.baselines.piecewise import Piecewise
 from jointmix.models.events.baselines.splines import BSpline, NaturalSpline
 
 __all__ = ["BASELINES", "Baseline", "EventTimes", "baseline_from", "choose_baseline"]
 
-_KINDS: tuple[type[Baseline], ...] = (NaturalSpline, BSpline, Weibull, Piecewise, Exponential, Gompertz)
+_KINDS: tuple[type[Baseline], ...] = (NaturalSpline, BSpline, Weibull, Piecewise, Exponential, Gompertz, Cox)
 BASELINES = {one.kind: one for one in _KINDS}
 
 

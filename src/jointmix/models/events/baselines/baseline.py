@@ -35,6 +35,8 @@ class Baseline(ABC):
     plannable: ClassVar[bool] = True
     #: Whether it is constant between its cuts.
     stepped: ClassVar[bool] = False
+    #: Whether it is a jump at each event time, which a fit finds anew for any values of the parameters.
+    has_jumps: ClassVar[bool] = False
     #: Whether it is a line in log time, and so is defined only after time 0.
     in_log_time: ClassVar[bool] = False
     #: The share of the follow-up after the origin at which its hazard "at the origin" is taken.

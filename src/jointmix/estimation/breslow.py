@@ -1,0 +1,282 @@
+"""The likelihood at its maximum over a Cox baseline's jumps, for any values of the parameters.
+
+Given the posteriors, a jump is its events over its risk set, as in Breslow's estimate. But the posteriors move
+with the jumps, which slows that iteration and takes from the information. The blocks give that effect exactly
+for the stretches, each of which scales many jumps together. Within a stretch it is slight, and is left out.
+"""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jointmix.arrays import Array, added, expand, group_sums
+from jointmix.estimation.pool import Held, Pool
+from jointmix.likelihood.block import Block, BlockState
+from jointmix.likelihood.jumps import JumpTimes, Weighting
+from jointmix.likelihood.parameters import Parameters, Point
+from jointmix.likelihood.scheme import Scheme
+
+_MOST_PASSES = 30
+# The squared length of the jumps' last step, in standard errors: at most this, or a share of the parameters'.
+_SETTLED, _SHARE, _LONGEST = 1e-4, 0.02, 1.0
+# A weight of zero would leave no trace of its row's hazard.
+_LEAST_WEIGHT = 1e-100
+_TINY = 1e-300
+
+
+class Baselines(NamedTuple):
+    """The jumps of a model's hazards, in turn."""
+
+    times: JumpTimes
+    #: For each hazard, how many it has; and their sizes as the model has them.
+    counts: Sequence[int]
+    sizes: Array
+
+    @property
+    def slots(self) -> Array:
+        return np.unique(self.times.slot)
+
+    def weightings(self, block: Block) -> dict[int, Weighting]:
+        firsts = np.cumsum([0, *self.counts])
+        own = zip(block.rows.weightings.items(), firsts, self.counts, strict=False)
+        return {index: one.among(first, count, len(self.sizes)) for (index, one), first, count in own}
+
+
+class Jumps(NamedTuple):
+    """At some working parameters."""
+
+    baselines: Baselines
+    working: Array
+    sizes: Array
+    running_sums: Array
+    #: Of their logs, in those parameters.
+    slopes: Array
+    #: The weighted number of events at each, and the information on the stretches at those parameters.
+    events: Array
+    information: Array
+
+    def moved(self, working: Array, log_factors: Array) -> "Jumps":
+        sizes = self.sizes * np.exp(np.clip(log_factors, -5, 5))
+        return self._replace(
+            working=working, sizes=sizes, running_sums=self.baselines.times.running_sums(sizes)
+        )
+
+
+def _weights(jumps: Jumps, weighting: Weighting) -> Array:
+    weights = weighting.matrix @ jumps.running_sums[weighting.cells]
+    return np.where(np.abs(weights) < _LEAST_WEIGHT, _LEAST_WEIGHT, weights)
+
+
+def with_jumps(block: Block, state: BlockState) -> Block:
+    """The block under the state's jumps, if it has any."""
+    if state.jumps is None:
+        return block
+    sizes = {
+        index: _weights(state.jumps, one) for index, one in state.jumps.baselines.weightings(block).items()
+    }
+    other = copy.copy(block)
+    other.rows = block.rows.with_sizes(sizes)
+    return other
+
+
+def _owners(block: Block, index: int) -> Array:
+    """The contribution of each of a hazard's rows."""
+    return expand(np.diff(block.rows.spans[:, index])[:, 0])[0]
+
+
+def _events(baselines: Baselines, block: Block, state: BlockState) -> tuple[Array, Array]:
+    """Their jumps and weights."""
+    own = baselines.weightings(block).items()
+    weights = [state.weights[_owners(block, index)[one.event_rows]] for index, one in own]
+    return np.concatenate([one.event_jumps for _, one in own]), np.concatenate(weights)
+
+
+def _rates(block: Block, index: int, weights: Array, row_moments: Array) -> Array:
+    """(1 + effects, rows): the weighted posterior means of a set's hazards times ω."""
+    rows = block.rows
+    first, end = rows.sets[["first_row", "end_row"]][index].tolist() - rows.sets["first_row"][rows.n_gaussian]
+    return np.asarray(row_moments[: 1 + rows.n_effects, first:end] / -weights)
+
+
+class _Sums(NamedTuple):
+    value: float
+    gradient: Array
+    hessian: Array
+    change: float
+    #: The risk sets' sums of the hazard, and of its slopes in the parameters: by cell of the running sums.
+    cells: Array
+    at_risk: Array
+
+
+def _sums(
+    point: Point, scheme: Scheme, jumps: Jumps, block: Block, state: BlockState, before: Array
+) -> tuple[BlockState, _Sums]:
+    state = state._replace(jumps=jumps)
+    found = with_jumps(block, state).derivatives(point, scheme, state)
+    assert found.hessian is not None
+    assert found.row_moments is not None
+    rows = block.rows
+    jacobian = rows.jacobian(point)[:, : len(jumps.working)]
+    cells, at_risk = [], []
+    for index, weighting in jumps.baselines.weightings(block).items():
+        own = rows.sets[index]
+        elements = slice(own["first_element"], own["end_element"])
+        rates = _rates(block, index, _weights(jumps, weighting), found.row_moments)
+        design = rows.design[
+            rows.elements["column"][elements] - own["first_column"], own["first_row"] : own["end_row"]
+        ]
+        slopes = (design * rates[rows.elements["place"][elements]]).T @ jacobian[elements]
+        cells.append(weighting.cells)
+        at_risk.append(weighting.matrix.T @ np.column_stack([rates[0], slopes]))
+    weights = state.weights
+    change = float(np.abs(weights) @ np.abs(found.values - before))
+    totals = weights @ found.values, weights @ found.scores, found.hessian, change
+    return state._replace(values=found.values, guesses=found.guesses), _Sums(
+        *totals, np.concatenate(cells), np.vstack(at_risk)
+    )
+
+
+def _bumped(
+    work: Any, bump: int, block: Block, state: BlockState, first: BlockState
+) -> tuple[BlockState, _Sums]:
+    after, sums = work(block, state._replace(rungs=state.rungs + bump), first.values)
+    return after._replace(rungs=state.rungs), sums
+
+
+def _left_with(jumps: Jumps, state: BlockState) -> BlockState:
+    return state._replace(jumps=jumps)
+
+
+class Profiled(NamedTuple):
+    value: float
+    gradient: Array
+    hessian: Array
+    change: float
+    states: list[Held]
+
+
+def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> tuple[Profiled, Jumps, float]:
+    """The likelihood after a step in the log jumps, those jumps, and the step's squared length."""
+    value, gradient, hessian, change = added([part[:4] for part in parts])
+    size = len(jumps.working)
+    times, events = jumps.baselines.times, jumps.events
+    at_risk = times.at_jumps(
+        np.concatenate([one.cells for one in parts]), np.vstack([one.at_risk for one in parts])
+    )
+    present = (events > 0) & (at_risk[:, 0] > 0)
+    expected = jumps.sizes * at_risk[:, 0] * present
+    means = at_risk[:, 1:] / np.where(present, at_risk[:, 0], np.inf)[:, None]
+    value += events[present] @ np.log(jumps.sizes[present])
+    stretch = np.unique(times.slot, return_inverse=True)[1]
+
+    def by_stretch(values: Array) -> Array:
+        return group_sums(values, stretch, stretch.max() + 1)
+
+    totals = np.maximum(by_stretch(expected), _TINY)
+    stretch_means = by_stretch(expected[:, None] * means) / totals[:, None]
+    rough_means = (means - stretch_means[stretch]) * present[:, None]
+    information = -hessian[size:, size:] + np.diag(totals == _TINY)
+    across = -hessian[size:, :size]
+    breslow = np.log(np.where(present, events, 1) / np.where(present, expected, 1))
+    together = np.log(np.maximum(by_stretch(events), _TINY) / totals)
+    if not np.isfinite(information).all():
+        return Profiled(np.nan, gradient[:size], hessian[:size, :size], np.nan, []), jumps, 0.0
+    if np.linalg.eigvalsh(information / np.sqrt(np.outer(totals, totals)))[0] < 1e-3:
+        # Far from the maximum the likelihood need not be concave, but with the posteriors held it is.
+        information = np.diag(np.maximum(totals, totals == _TINY))
+    steps = np.linalg.solve(information, np.column_stack([totals * together, across]))
+    rough = (breslow - together[stretch]) * present
+    step = rough + steps[stretch, 0]
+    length = float(abs((events - expected) @ step))
+    weighted = rough_means.T * expected
+    found = Profiled(
+        float(value + (events - expected) @ step / 2),
+        gradient[:size] - across.T @ steps[:, 0] - weighted @ rough,
+        hessian[:size, :size] + across.T @ steps[:, 1:] + weighted @ rough_means,
+        float(change),
+        [],
+    )
+    after = jumps._replace(
+        sizes=jumps.sizes * (events > 0), slopes=-rough_means - steps[stretch, 1:], information=information
+    )
+    return found, after.moved(jumps.working, step), length
+
+
+def _decrement(at: Profiled) -> float:
+    return float(at.gradient**2 @ (1 / np.maximum(np.abs(at.hessian.diagonal()), 1e-3)))
+
+
+def event_counts(baselines: Baselines, pool: Pool, blocks: Sequence[Held], states: Sequence[Held]) -> Array:
+    which, weights = map(
+        np.concatenate, zip(*pool.run(partial(_events, baselines), blocks, states), strict=True)
+    )
+    return np.bincount(which, weights, len(baselines.sizes))
+
+
+def jumps_in(pool: Pool, states: Sequence[Held]) -> Jumps | None:
+    found: Jumps | None = pool.run(attrgetter("jumps"), states[:1])[0]
+    return found
+
+
+def profiled(
+    baselines: Baselines,
+    parameters: Parameters,
+    working: Array,
+    scheme: Scheme,
+    bump: int,
+    pool: Pool,
+    blocks: Sequence[Held],
+    states: Sequence[Held],
+) -> Profiled:
+    """It starts from where the states' jumps are expected to be at these parameters."""
+    slots = baselines.slots
+    freed = Parameters(
+        parameters.origin,
+        np.hstack([parameters.matrix, np.eye(len(parameters.origin))[:, slots]]),
+        parameters.constraints,
+    )
+    point = freed.at(np.append(working, np.zeros(len(slots))))
+    events = event_counts(baselines, pool, blocks, states)
+    none = np.zeros((len(events), len(working)))
+    jumps = jumps_in(pool, states) or Jumps(
+        baselines, working, baselines.sizes, none, none, events, np.eye(len(slots))
+    )
+    sizes = np.where(
+        events > 0, np.where(jumps.sizes > 0, jumps.sizes, np.median(jumps.sizes[jumps.sizes > 0])), 0
+    )
+    jumps = jumps._replace(sizes=sizes, events=events).moved(
+        working, jumps.slopes @ (working - jumps.working)
+    )
+    latest = states
+    for _ in range(_MOST_PASSES):
+        work = partial(_bumped, partial(_sums, point, scheme, jumps), bump)
+        latest, parts = pool.step(work, blocks, latest, states)
+        with np.errstate(all="ignore"):
+            found, jumps, length = _newton(jumps, parts)
+        if not length > np.clip(_SHARE * _decrement(found), _SETTLED, _LONGEST):
+            break
+    else:
+        found = found._replace(value=np.nan)
+    return found._replace(states=pool.keep(partial(_left_with, jumps), latest))
+
+
+def efficient_scores(point: Point, scheme: Scheme, block: Block, state: BlockState) -> Array:
+    """By contribution. Any jumps move with the parameters."""
+    found = with_jumps(block, state).derivatives(point, scheme, state)
+    jumps: Jumps | None = state.jumps
+    if jumps is None:
+        return found.scores
+    assert found.row_moments is not None
+    scores = found.scores
+    moves = jumps.baselines.times.running_sums(jumps.sizes[:, None] * jumps.slopes)
+    for index, weighting in jumps.baselines.weightings(block).items():
+        owners = _owners(block, index)
+        rates = _rates(block, index, _weights(jumps, weighting), found.row_moments)[0] / state.weights[owners]
+        by_row = -rates[:, None] * (weighting.matrix @ moves[weighting.cells])
+        by_row[weighting.event_rows] = jumps.slopes[weighting.event_jumps]
+        scores += group_sums(by_row, owners, len(scores))
+    return scores

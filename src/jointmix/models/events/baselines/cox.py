@@ -1,0 +1,81 @@
+"""Cox's unspecified baseline: a jump at each event time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointmix.arrays import Array, Indices
+from jointmix.models.events.baselines.baseline import Baseline, EventTimes
+from jointmix.models.events.baselines.piecewise import Piecewise, knots_among_events
+from jointmix.models.quantities import Quantity
+
+_EVENTS = (6, 12, 25, 50, 100, 200, 400)
+
+
+@dataclass(frozen=True)
+class Cox(Piecewise):
+    """Its parameters multiply the jumps between two knots, and are not reported.
+
+    They are the directions in which the random effects leave the jumps in doubt together.
+    """
+
+    kind = "cox"
+    words = "unspecified, with Breslow's jumps"
+    has_knots = False
+    plannable = False
+    has_jumps = True
+
+    times: Sequence[float] = ()
+    jumps: Sequence[float] = ()
+    #: How many events each jump rests on.
+    counts: Sequence[float] = ()
+
+    @classmethod
+    def shaped_on(cls, seen: EventTimes, knots: Sequence[float] | None) -> Baseline:
+        times, counts = np.unique(seen.events, return_counts=True)
+        # Every stretch ends at a jump, and so holds one.
+        places = np.unique(np.searchsorted(times, knots_among_events(seen, _EVENTS)))
+        inner = times[places[places < len(times) - 1]].tolist()
+        jumps = np.diff(times, prepend=seen.origin)
+        jumps[0] = jumps[0] or (seen.last - seen.origin) / len(times)
+        return cls(
+            inner, seen.origin, float(times[-1]), seen.last, times.tolist(), jumps.tolist(), counts.tolist()
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [f"stretch {place + 1}" for place in range(len(self.knots) + 1)]
+
+    @property
+    def cuts(self) -> list[float]:
+        return [*self.knots, self.upper]
+
+    @property
+    def shown_knots(self) -> list[float]:
+        return []
+
+    def quantities(self, part: str, prefix: str, indices: Indices, natural: Array) -> Iterator[Quantity]:
+        return iter(())
+
+    def stretches(self) -> Indices:
+        """By jump."""
+        return np.searchsorted(self.knots, self.times)
+
+    def cumulative(self, coefficients: Array, time: Array) -> Array:
+        sums = np.cumsum(np.array(self.jumps) * np.exp(coefficients[self.stretches()]))
+        return np.asarray(np.append(0, sums)[np.searchsorted(self.times, time, "right")])
+
+    def roughness(self, start: Array, stop: Array) -> Array:
+        """The variance of the log of its rise between these times, beyond that of whole stretches."""
+        jumps, counts, stretches = np.array(self.jumps), np.array(self.counts), self.stretches()
+        low, high = (np.searchsorted(self.times, end, "right") for end in (start, stop))
+
+        def within(values: Array) -> Array:
+            sums = np.append(0, np.cumsum(values))
+            return np.asarray(sums[high] - sums[low])
+
+        variance = within(jumps**2 / np.maximum(counts, 1e-300))
+        for own in stretches == np.arange(len(self.knots) + 1)[:, None]:
+            variance -= within(jumps * own) ** 2 / max(counts @ own, 1e-300)
+        return np.asarray(np.maximum(variance, 0) / np.maximum(within(jumps) ** 2, 1e-300))

@@ -1,0 +1,173 @@
+"""A Cox baseline, against the partial likelihood and against a likelihood with every jump as a parameter."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import jointmix as jm
+from tests.histories import ILLNESS, MARKER, RECURRENT, illness_study, recurrent_study
+from tests.serial_data import second_differences
+
+
+def breslow(rows, coefficients, design, weights=1.0):
+    """The full likelihood at Breslow's jumps, by row. `design` gives the rows' covariates at a time."""
+    weights = np.ones(len(rows)) * weights
+    total = np.zeros(len(rows))
+    for (stratum, time), ended in rows[rows.admitted == 1].groupby(["stratum", "stop"]):
+        risks = (
+            np.exp(design(time) @ coefficients)
+            * ((rows.start < time) & (time <= rows.stop) & (rows.stratum == stratum)).to_numpy()
+        )
+        happened = rows.index.isin(ended.index)
+        jump = weights[happened].sum() / (weights @ risks)
+        total[happened] += np.log(jump * risks[happened])
+        total -= jump * risks
+    return total
+
+
+@pytest.mark.parametrize("strata", [1, 3])
+@pytest.mark.parametrize("changing", [False, True])
+def test_with_no_effects_it_is_the_partial_likelihood_with_breslows_ties(strata, changing):
+    _, rows = recurrent_study(60, late=True, stay=0.3)
+    rows = rows.assign(
+        start=np.floor(rows.start * 20) / 20,
+        stop=np.ceil(rows.stop * 20) / 20,
+        stratum=rows.id % strata,
+        age=50 + rows.id % 7 + rows.groupby("id").cumcount(),
+    )
+    formula = "Surv(start, stop, admitted) ~ x + age + strata(stratum)" + " + x:sqrt(t)" * changing
+    options = {"id": "id", "recurrent": "event", "baseline": "cox", "time": "t", "tolerance": 1e-4}
+    fit = jm.survival(formula, rows, **options)
+
+    def by_row(coefficients):
+        return breslow(
+            rows,
+            coefficients,
+            lambda time: np.column_stack([rows.x, rows.age, *[rows.x * np.sqrt(time)] * changing]),
+        )
+
+    at = fit.params.to_numpy()
+    assert len(at) == 2 + changing
+    assert fit.llf == pytest.approx(by_row(at).sum(), abs=1e-4)
+    scores = np.column_stack(
+        [(by_row(at + step) - by_row(at - step)) / 2e-5 for step in 1e-5 * np.eye(len(at))]
+    )
+    np.testing.assert_allclose(scores.sum(axis=0) * fit.bse, 0, atol=1e-3)
+    if not changing:
+        cov = np.linalg.inv(-second_differences(lambda values: by_row(values).sum(), at))
+        np.testing.assert_allclose(fit.cov_params(), cov, rtol=1e-3)
+        by_subject = pd.DataFrame(scores).groupby(rows.id).sum().to_numpy()
+        robust = jm.survival(formula, rows, cluster="id", df="normal", **options)
+        np.testing.assert_allclose(
+            robust.cov_params(), cov @ by_subject.T @ by_subject @ cov * 60 / 59, rtol=2e-3
+        )
+
+
+def test_a_frailtys_errors_allow_for_the_jumps():
+    _, rows = recurrent_study(50, seed=2)
+    fit = jm.survival(
+        {"admission": RECURRENT["admission"]}, rows, "id", recurrent="admission", baseline="cox"
+    )
+    times, counts = np.unique(rows.stop[rows.admitted == 1], return_counts=True)
+    by_id = rows.groupby("id")
+    at_risk = times <= by_id.stop.max().to_numpy()[:, None]
+    events, x = by_id.admitted.sum().to_numpy()[:, None], by_id.x.first().to_numpy()[:, None]
+    grid = np.linspace(-6, 6, 61)
+
+    def profile(values):
+        log_risks = values[0] * x + values[1] * grid
+
+        def falling(log_jumps):
+            terms = (
+                events * log_risks
+                - (at_risk @ np.exp(log_jumps))[:, None] * np.exp(log_risks)
+                + stats.norm.logpdf(grid)
+                + np.log(0.2)
+            )
+            expected = (
+                (special.softmax(terms, axis=1) * np.exp(log_risks)).sum(axis=1) @ at_risk * np.exp(log_jumps)
+            )
+            return -special.logsumexp(terms, axis=1).sum() - counts @ log_jumps, expected - counts
+
+        start = np.log(counts / at_risk.sum(axis=0))
+        return -optimize.minimize(
+            falling, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-15, "gtol": 1e-8}
+        ).fun
+
+    at = fit.params.to_numpy()
+    assert fit.llf == pytest.approx(profile(at), abs=2e-3)
+    errors = np.sqrt(np.linalg.inv(-second_differences(profile, at, 0.01)).diagonal())
+    np.testing.assert_allclose(fit.bse, errors, rtol=0.01)
+
+
+def test_a_survival_curve_is_nelson_and_aalens_with_its_error():
+    _, rows = illness_study(300)
+    rows = rows[rows.start == 0].assign(ended=lambda own: own.after != "well")
+    fit = jm.survival("Surv(stop, ended) ~ 1", rows, baseline="cox")
+    times = np.array([0.1, 1.0, 4.0])
+    at_risk = np.array([(rows.stop >= time).sum() for time in rows.stop[rows.ended]])
+    before = rows.stop[rows.ended].to_numpy() <= times[:, None]
+    hazard, error = before @ (1 / at_risk), np.sqrt(before @ (1 / at_risk**2))
+    found = fit.predict_survival(rows[:1], 0, times)
+    np.testing.assert_allclose(found.survival, np.exp(-hazard), rtol=1e-4)
+    np.testing.assert_allclose(found.ci_low, np.exp(-hazard * np.exp(1.96 * error / hazard)), rtol=1e-3)
+
+
+def _models():
+    visits, rows = recurrent_study(150, link=0.5)
+    yield {
+        "event": RECURRENT,
+        "data": visits,
+        "event_data": rows,
+        "recurrent": "admission",
+        "clock": {"admission": "reset"},
+    }
+    visits, rows = illness_study(250, link=0.5)
+    yield {"event": ILLNESS, "data": visits, "event_data": rows, "state": "during"}
+    first = rows[rows.start == 0]
+    model = {"data": visits[visits.time < visits.id.map(first.set_index("id").stop)], "event_data": first}
+    yield model | {"event": "Surv(stop, after != 'well') ~ x"}
+    yield model | {"event": {name: f"Surv(stop, after == '{name}') ~ x" for name in ("ill", "dead")}}
+
+
+@pytest.mark.parametrize("case", range(4))
+def test_every_method_works_and_is_near_a_splines(case, tmp_path):
+    model = {"markers": MARKER, "time": "time"} | list(_models())[case]
+    fit, smooth = jm.joint(**model, baseline="cox"), jm.joint(**model)
+    assert (np.abs(fit.params - smooth.params[fit.params.index]) < 0.6 * fit.bse).all()
+    assert not fit.check_model().flagged.any()
+    np.testing.assert_allclose(fit.residuals("martingale").groupby("event").residual.sum(), 0, atol=0.05)
+    assert fit.check_integration().llf.iloc[-1] == pytest.approx(fit.llf, abs=0.1)
+    assert fit.bootstrap(3).n_failed == 0
+    name = next(name for name in fit.params.index if "value(y)" in name)
+    np.testing.assert_allclose(
+        fit.profile(name)[["ci_low", "ci_high"]].iloc[0], fit.conf_int().loc[name], atol=0.3 * fit.bse[name]
+    )
+    fit.report(tmp_path / "fit.html")
+    fit.save(tmp_path / "fit.json")
+    data, rows = (model[table][model[table].id < 4] for table in ("data", "event_data"))
+    mine, theirs, loaded = (
+        one.predict_risk(data, 0.5, [2, 4], event_data=rows)
+        for one in (fit, smooth, jm.load(tmp_path / "fit.json"))
+    )
+    pd.testing.assert_frame_equal(loaded, mine)
+    np.testing.assert_allclose(
+        mine[["risk", "ci_low", "ci_high"]], theirs[["risk", "ci_low", "ci_high"]], atol=0.09
+    )
+    data, rows = fit.simulate()
+    refit = jm.joint(**model | {"data": data, "event_data": rows}, baseline="cox")
+    assert abs(refit.params[name] - fit.params[name]) < 4 * refit.bse[name]
+    scores = jm.cross_validate(**model, baseline="cox", landmark=1, horizon=2, folds=2)
+    assert scores.brier.between(0, 0.3).all()
+    assert jm.compare(jm.joint(**model, baseline="cox", association=False), fit).p_value.iloc[1] < 0.001
+    with pytest.raises(jm.FormulaError, match="differ in their Cox baselines"):
+        jm.compare(fit, smooth)
+
+
+def test_what_it_cannot_do_is_refused_by_name():
+    _, rows = recurrent_study(40, late=True)
+    with pytest.raises(jm.FormulaError, match="Interval censoring is not offered under a Cox"):
+        jm.survival("Surv(start, stop, type='interval') ~ x", rows, baseline="cox")
+    with pytest.raises(jm.DataError, match="delayed_entry='conditional'"):
+        jm.survival(RECURRENT, rows, "id", recurrent="admission", baseline="cox")
