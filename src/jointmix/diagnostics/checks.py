@@ -48,6 +48,7 @@ class MomentTotals(NamedTuple):
     noise: Array
     variations: Array
     fullest: float
+    spare: Array | float
     n_subjects: int
     #: In a small study, the subjects' own rows of those columns, and their weights.
     rows: tuple[Array, Array] | None
@@ -93,6 +94,7 @@ def _chunk_sums(
             one.noise,
             one.variations,
             one.fullest,
+            one.spare,
             len(weights),
             (table, weights) if small else None,
         )
@@ -147,6 +149,8 @@ class Departure(NamedTuple):
     remedy: str = ""
     #: Of the residuals, in a check of pairs of them.
     correlation: float = np.nan
+    #: How far below zero the fitting of the mean may have put the totals.
+    slack: float = 0.0
 
     @classmethod
     def of(cls, parts: Sequence[MomentTotals], inflation: float, repeated: bool) -> "Departure":
@@ -162,6 +166,8 @@ class Departure(NamedTuple):
         if count < _SUBJECTS_A_COLUMN * len(products):
             # Too few subjects to regress on. The variance at one draw, with known
             # parameters, is an upper bound.
+            if check in serial.CHECKS.values():
+                squares = variations.max(axis=0)
             return cls(check, part, products[:size, size], squares * inflation + noise, np.inf)
         if check == spread.WITH_MEAN:
             # The subjects with the largest moments have the most leverage, so a regression would leave too
@@ -175,13 +181,15 @@ class Departure(NamedTuple):
         if left is None:
             left = (products[:size, :size] - products[:size, size:] @ slopes) * count / df
         cov = _with_shortfall(left, variations) * inflation * weight * inverse[0, 0] + noise
+        cov += parts[0].spare * inflation
         return cls(check, part, weight * slopes[0], cov, df)
 
     def test(self) -> tuple[float, int, float]:
         """Hotelling's statistic, its degrees of freedom and its p-value."""
         values, axes = np.linalg.eigh(self.cov)
         kept = values > _NEGLIGIBLE * max(values[-1], 1e-300)
-        statistic = float((self.totals @ axes[:, kept]) ** 2 @ (1 / values[kept]))
+        totals = self.totals - np.clip(self.totals, -self.slack, 0)
+        statistic = float((totals @ axes[:, kept]) ** 2 @ (1 / values[kept]))
         size = int(kept.sum())
         if size == 0:
             return statistic, size, 1.0
@@ -215,9 +223,12 @@ def departures(training: Training, seed: int, effects_only: bool = False) -> lis
     )
     sums, spreads = zip(*by_chunk, strict=True)
     remedies = spread.remedies(model) | serial.remedies(model, orders)
+    slacks = serial.slacks(model)
     found = [
         Departure.of(parts, training.design_effect, repeated)._replace(
-            remedy=remedies.get((parts[0].check, parts[0].part), ""), correlation=_correlation(parts)
+            remedy=remedies.get((parts[0].check, parts[0].part), ""),
+            correlation=_correlation(parts),
+            slack=training.design_effect * slacks.get((parts[0].check, parts[0].part), 0.0),
         )
         for parts in zip(*sums, strict=True)
     ]

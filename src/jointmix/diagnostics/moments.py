@@ -19,6 +19,9 @@ NORMALITY = "normal random effect"
 _TAILS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 # Beyond this variance of a predictor, as under separation, its error is far from normal.
 _MOST_DOUBT = 0.5
+# The squared score of a very rare value; and the covariance of a uniform one's being below each tail.
+_RARE_SQUARE = 0.25
+_TAIL_COV = np.minimum.outer(_TAILS, _TAILS) - np.outer(_TAILS, _TAILS)
 
 
 class Moments(NamedTuple):
@@ -33,10 +36,12 @@ class Moments(NamedTuple):
     squares: Array
     #: The covariance that the draws add to the weighted sum, beyond what repeated subjects would have.
     noise: Array
-    #: For sums over events or bins: the cross-products of (moments, fitted columns), expected and observed.
+    #: For sums of events or bins: the cross-products of (moments, fitted columns), expected and observed.
     variations: Array = np.empty(0)
     #: For products of pairs: their weighted sum, if each pair were equal.
     fullest: float = 0.0
+    #: The covariance of one more item. If a few rare values carry the sums, the scores can fit those exactly.
+    spare: Array | float = 0.0
 
     @classmethod
     def of(cls, check: str, part: str, items: Array, subject: Array, weights: Array) -> "Moments":
@@ -120,14 +125,26 @@ def _spread_moments(drawn: Drawn, index: int, scores: Array, main: Array) -> Ite
         yield Moments.of(check, submodel.spec.label, own, subject, drawn.chunk.weights)
 
 
-def _serial_moments(drawn: Drawn, index: int, order: serial.Order, scores: Array) -> Iterator[Moments]:
+def _serial_moments(
+    drawn: Drawn, index: int, order: serial.Order, lower: Array, upper: Array
+) -> Iterator[Moments]:
+    scores, masses = ((lower + upper) / 2 - 0.5)[..., None], upper - lower
     subject = drawn.chunk.responses[index].subject
     weights = drawn.chunk.weights
     part = drawn.model.submodels[index].spec.label
+    discrete = drawn.model.submodels[index].family.discrete
+    # The least variance that a score can have beside such a mass; exact for a binary response.
+    variances = masses * (1 - masses) / 4
     for check, earlier, later in order.pairs(drawn.model, index, drawn.chunk):
         moments = Moments.of(check, part, scores[earlier] * scores[later], subject[later], weights)
         squares = (scores[earlier] ** 2 + scores[later] ** 2).mean(axis=(1, 2)) / 2
-        yield moments._replace(fullest=float(weights[subject[later]] @ squares))
+        # Pairs of rare values carry the variance, and a study may by chance have none.
+        expected = weights[subject[later]] @ (variances[earlier] * variances[later]).mean(axis=1)
+        yield moments._replace(
+            variations=np.array([[[expected]], moments.squares]),
+            fullest=float(weights[subject[later]] @ squares),
+            spare=_RARE_SQUARE**2 * discrete,
+        )
 
 
 def response_moments(
@@ -139,18 +156,27 @@ def response_moments(
         lower, upper, at = drawn.cdf_limits(index, _fixed_doubt(drawn, estimates, index))
         part = submodel.spec.label
         rest = records.subject, drawn.chunk.weights
+        discrete = submodel.family.discrete
         # A 0/1 response with the right mean has the right distribution.
         if not submodel.family.has_trials or submodel.spec.response.counted:
             below = np.clip((_TAILS - lower[..., None]) / np.maximum(upper - lower, 1e-300)[..., None], 0, 1)
-            yield Moments.of("response distribution", part, below - _TAILS, *rest)
+            yield Moments.of("response distribution", part, below - _TAILS, *rest)._replace(
+                spare=_TAIL_COV * discrete
+            )
         centred = ((lower + upper) / 2 - 0.5)[..., None]
-        yield Moments.of("link function", part, centred * _curves(at.main), *rest)
+        curves = _curves(at.main)
+        yield Moments.of("link function", part, centred * curves, *rest)._replace(
+            spare=_RARE_SQUARE * discrete * np.eye(curves.shape[-1])
+        )
         if drawn.model.transitions:
             yield Moments.of("trajectory", part, centred * _curves(records.time)[:, None], *rest)
         if submodel.family.dispersions:
             yield from _spread_moments(drawn, index, spread.outlyingness(lower, upper), at.main)
         if order := orders[index]:
-            yield from _serial_moments(drawn, index, order, centred)
+            if has_fixed_spread(submodel):
+                # The doubt moves all rows the same way at a draw, which would make them look correlated.
+                lower, upper, _ = drawn.cdf_limits(index)
+            yield from _serial_moments(drawn, index, order, lower, upper)
 
 
 def event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:

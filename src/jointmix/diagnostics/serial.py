@@ -14,10 +14,12 @@ from jointmix.models.model import Model
 from jointmix.models.serial import serial_of
 from jointmix.models.submodel import Submodel
 
-_CHECKS = {lag: f"serial correlation at lag {lag}" for lag in (1, 2, 3)}
+CHECKS = {lag: f"serial correlation at lag {lag}" for lag in (1, 2, 3)}
 # A covariate orders a group's rows unless more than this share of them tie with the one before.
 _MOST_TIES = 0.05
 _FEWEST_PAIRS = 10
+# Of a uniform score, and more than that of any discrete one.
+_SCORE_VARIANCE = 1 / 12
 
 
 def _sorted(series: Array, positions: Array) -> tuple[Indices, Indices]:
@@ -48,7 +50,7 @@ class Order(NamedTuple):
         order, n_before = _sorted(*self.keys(model, index, chunk))
         for lag in self.lags:
             later = np.flatnonzero(n_before >= lag)
-            yield _CHECKS[lag], order[later - lag], order[later]
+            yield CHECKS[lag], order[later - lag], order[later]
 
 
 def _candidates(model: Model, submodel: Submodel) -> list[Order]:
@@ -67,7 +69,7 @@ def _counts(model: Model, index: int, candidate: Order, chunk: Chunk) -> list[in
     series, positions = candidate.keys(model, index, chunk)
     order, n_before = _sorted(series, positions)
     n_ties = int((~run_starts(series[order], positions[order])).sum())
-    return [n_ties, *(int((n_before >= lag).sum()) for lag in _CHECKS)]
+    return [n_ties, *(int((n_before >= lag).sum()) for lag in CHECKS)]
 
 
 def _order_of(model: Model, index: int, study: Study) -> Order | None:
@@ -76,7 +78,7 @@ def _order_of(model: Model, index: int, study: Study) -> Order | None:
         # With two rows a group, their correlation is that of a random intercept.
         enough = n_pairs[1 if model.levels else 0] >= _FEWEST_PAIRS
         if enough and (n_ties <= _MOST_TIES * n_pairs[0] or not candidate.level):
-            lags = (lag for lag, count in zip(_CHECKS, n_pairs, strict=True) if count >= _FEWEST_PAIRS)
+            lags = (lag for lag, count in zip(CHECKS, n_pairs, strict=True) if count >= _FEWEST_PAIRS)
             return candidate._replace(lags=tuple(lags))
     return None
 
@@ -112,5 +114,18 @@ def remedies(model: Model, orders: Sequence[Order | None]) -> dict[tuple[str, st
         (check, submodel.spec.label): _remedy(model, submodel, order)
         for submodel, order in zip(model.submodels, orders, strict=False)
         if order
-        for check in _CHECKS.values()
+        for check in CHECKS.values()
+    }
+
+
+def slacks(model: Model) -> dict[tuple[str, str], float]:
+    """By check and part, the most that fitting the mean takes from a sum of products.
+
+    It gives two residuals minus their entry in the hat matrix, and those of one lag add up to at most its
+    trace. That matters when each subject has a fixed effect, or a few long series have a flexible trend.
+    """
+    return {
+        (check, submodel.spec.label): len(submodel.mean.coefficients) * _SCORE_VARIANCE
+        for submodel in model.submodels
+        for check in CHECKS.values()
     }

@@ -53,18 +53,39 @@ def _added(small: Model, large: Model, embedding: Embedding) -> Array:
     return np.asarray(beyond.T @ np.eye(large.parameters.n_working)[theirs])
 
 
+def _for_free_covariance(large: Estimates, n_added: int) -> Calibration | None:
+    """Bartlett's correction for a structure within `us`, which is close to Box's for compound symmetry.
+
+    The ratio's mean exceeds the number of parameters by the same share as for a whole Wishart matrix.
+    """
+    residual = large.model.submodels[0].residual
+    if residual is None or residual.correlation.name != "us" or large.flat.size:
+        return None
+    n_visits = len(residual.visits)
+    slopes = large.jacobian[residual.indices]
+    # From ν subjects, Fisher's z has a variance of 1 / ν.
+    df = max(1 / ((slopes @ large.cov) * slopes).sum(axis=1).mean(), n_visits)
+    mean = df * (np.log(df / 2) - special.digamma((df - np.arange(n_visits)) / 2)).sum()
+    excess = mean / (n_visits * (n_visits + 1) / 2)
+    left = df * n_visits
+    # The mean of log(1 + q F / ν).
+    unit = special.digamma((left + n_added) / 2) - special.digamma(left / 2)
+    return Calibration(n_added, float(excess * n_added / unit), float(left))
+
+
 def calibration(
     small: Estimates, large: Estimates, embedding: Embedding, *, restricted: bool
 ) -> Calibration | None:
-    """None if the larger model adds anything but a GLMM's fixed terms, or if its tests are normal.
+    """None if the larger model adds anything but a GLMM's fixed terms or `us`, or if its tests are normal.
 
     The ratio may be of `restricted` likelihoods, if the terms are the dispersion's.
     """
     if large.model.transitions or embedding.n_boundary or not large.converged or not large.cov_changes.size:
         return None
     added = _added(small.model, large.model, embedding)
-    if len(added) != len(large.working) - len(small.working):
-        return None
+    if len(added) != (n_added := len(large.working) - len(small.working)):
+        same_mean = len(working_places(small.model, MEAN)) == len(working_places(large.model, MEAN))
+        return _for_free_covariance(large, n_added) if same_mean else None
     size, left = values_and_left(large, added)
     if restricted:
         # The fixed effects have used none. This n gives Bartlett's correction for equal variances.

@@ -41,6 +41,8 @@ _UNMOVED = 1e-4
 _MOVING = 0.7
 # Of the random effects' SD, in units of the noise or on a log or logit scale.
 _HARDLY_DIFFERENT = 0.05
+# A correlation matrix with an eigenvalue this small is on its way to being singular.
+_SINGULAR = 1e-4
 # Enough for every variance and correlation between 15 visits.
 _MOST_NAMED = 125
 
@@ -157,6 +159,19 @@ def _links_to_nothing(estimates: Estimates) -> Iterator[str]:
             )
 
 
+def _singular_residuals(estimates: Estimates) -> Iterator[str]:
+    for residual in (one.residual for one in estimates.model.submodels if one.residual):
+        if residual.correlation.name != "us":
+            continue
+        matrix = residual.matrix(np.arange(float(len(residual.visits))), estimates.natural)
+        if np.linalg.eigvalsh(matrix)[0] < _SINGULAR:
+            yield (
+                f"The correlations of `{residual.spec.text}` run to a singular matrix, as they do when too "
+                "few subjects have some visit. Drop that visit, or use a structure with fewer correlations, "
+                "such as `ar1h` or `csh`."
+            )
+
+
 def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
     if certificate.ok or request.method != "auto":
         return None
@@ -197,7 +212,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
         known = ~(reported.aliased | reported.boundary | reported.undetermined) & (errors > 0)
         pulls = np.abs(leverage @ solution.at.gradient) / np.where(known, errors, np.inf)
         moving = reported.undetermined | (pulls >= _MOVING * pulls.max())
-        causes = " ".join(_links_to_nothing(estimates)) or (
+        causes = " ".join([*_links_to_nothing(estimates), *_singular_residuals(estimates)]) or (
             "The likelihood may have no maximum, as when a term separates the outcomes or a variance runs to "
             "zero or infinity. Try a simpler model."
         )

@@ -16,11 +16,13 @@ from jointmix.inference.spreads import (
     correlation_limits,
     effect_sample,
     errors_if_free,
+    residual_correlation_limits,
     residual_sample,
     sd_limits,
 )
 from jointmix.models.estimates import Estimates
 from jointmix.models.quantities import RANGES, from_scale, gradients_of, name_of, to_scale
+from jointmix.models.residual import RESIDUAL
 
 # A quantity that moves by more than this share along a flat direction is not determined.
 _ALONG_FLAT = 0.02
@@ -141,6 +143,9 @@ class Reported(NamedTuple):
         limits[:, residual] = sd_limits(
             self.values[residual], errors[residual], critical[residual], residual_sample(residual.sum())
         )
+        # Robust errors have degrees of freedom of their own.
+        serial = (parts == RESIDUAL) & (self.scales == "fisher") & np.isinf(self.df)
+        limits[:, serial] = residual_correlation_limits(self.values[serial], errors[serial], level)
         if (random := parts == "random").any():
             limits[:, random] = self._effect_limits(random, critical[random])
         return limits

@@ -180,9 +180,13 @@ def scale_and_df(estimates: Estimates, gradients: Array) -> tuple[float, float]:
     """What makes the mean square of these values an F statistic, and its degrees of freedom."""
     root = np.linalg.cholesky(gradients @ _reference(estimates) @ gradients.T)
     whitened = np.linalg.solve(root, gradients)
-    if estimates.expected_cov is None:
-        return 1.0, _denominator(estimates, whitened)
-    return (_kenward_roger if estimates.by_kenward_roger else _hotelling)(estimates, whitened)
+    if estimates.expected_cov is not None:
+        return (_kenward_roger if estimates.by_kenward_roger else _hotelling)(estimates, whitened)
+    if estimates.cov_shortfall is None and estimates.model.submodels[0].residual:
+        # Estimated correlations between the values inflate F, as in Hotelling's T², and Fai and Cornelius
+        # allow only for their variances. For one value the two agree.
+        return _kenward_roger(estimates, whitened)
+    return 1.0, _denominator(estimates, whitened)
 
 
 def f_test(estimates: Estimates, values: Array, gradients: Array) -> FTest:

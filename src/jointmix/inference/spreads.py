@@ -11,12 +11,14 @@ import numpy as np
 from scipy import special
 
 from jointmix.arrays import Array, Mask
-from jointmix.inference.freedom import degrees_of_freedom, values_and_left
+from jointmix.inference.freedom import critical_values, degrees_of_freedom, values_and_left
 from jointmix.models.estimates import Estimates
 from jointmix.models.predictor import DISPERSION, ZEROS
 
 # A residual SD that is known less well than from this many values is taken as a difference of variances.
 _FEWEST_RESIDUALS = 5.0
+# Nor is a residual correlation taken as that of fewer pairs than this.
+_FEWEST_PAIRS = 3.0
 # An eigenvalue of the correlations that is below this is zero.
 _NO_VARIANCE = 1e-6
 
@@ -104,3 +106,14 @@ def correlation_limits(values: Array, errors: Array, critical: Array, sample: Sa
     inflation = np.sqrt(sample.size / np.maximum(sample.size - sample.used - 2, 1))
     reach = critical * inflation * shrinkage * errors / (1 - seen**2)
     return np.asarray(np.clip(np.tanh(np.arctanh(seen) + np.array([-reach, reach])) / shrinkage, -1, 1))
+
+
+def residual_correlation_limits(values: Array, errors: Array, level: float) -> Array:
+    """Kraemer's: from ν pairs, √(ν - 1) sinh of the error in Fisher's z is nearly t on ν - 1.
+
+    The information gives z a variance of 1 / ν, which tells ν.
+    """
+    z_errors = errors / (1 - values**2)
+    size = np.maximum(z_errors**-2, _FEWEST_PAIRS)
+    reach = z_errors * np.sqrt(size) * np.arcsinh(critical_values(level, size - 1) / np.sqrt(size - 1))
+    return np.asarray(np.tanh(np.arctanh(values) + np.array([-reach, reach])))

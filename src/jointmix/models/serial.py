@@ -7,7 +7,7 @@ import numpy as np
 from jointmix.arrays import Array, added, run_starts
 from jointmix.data.columns import as_labels
 from jointmix.data.records import Records
-from jointmix.errors import DataError, first_few
+from jointmix.errors import DataError, FitWarning, first_few, warn
 from jointmix.likelihood.parameters import Group
 from jointmix.likelihood.series import Serial
 from jointmix.models.chunks import Chunk, Study, group_key
@@ -19,6 +19,8 @@ _LONGEST_SERIES = 500
 # A start keeps this share of each row's variance to itself, so that it is well inside the possible ones.
 _LEAST_EIGENVALUE = 0.02
 _MOST_CORRELATION = 0.995
+# If this share of the nearest pairs are an odd lag apart, they settle the sign of the correlation.
+_AMPLE_ODD = 0.75
 
 
 def serial_of(submodel: Submodel, chunk: Chunk, records: Records) -> Serial | None:
@@ -62,6 +64,7 @@ class _Pairs(NamedTuple):
     products: Array
     squares: Array
     log_distances: Array
+    n_odd: Array
 
 
 def _pairs(submodel: Submodel, index: int, coefficients: Array, chunk: Chunk) -> _Pairs:
@@ -71,7 +74,7 @@ def _pairs(submodel: Submodel, index: int, coefficients: Array, chunk: Chunk) ->
     residuals = (
         submodel.family.linearise(values, size) - designs[MEAN].offset - designs[MEAN].fixed @ coefficients
     )
-    sums = np.zeros((5, len(serial.parameters)))
+    sums = np.zeros((6, len(serial.parameters)))
     for rows in serial.by_length():
         length = rows.shape[1]
         earlier, later = (
@@ -88,9 +91,10 @@ def _pairs(submodel: Submodel, index: int, coefficients: Array, chunk: Chunk) ->
             residuals[one] ** 2,
             residuals[other] ** 2,
             np.log(distances),
+            distances % 2,
         )
         sums += [np.bincount(which, item, sums.shape[1]) for item in items]
-    return _Pairs(sums[0], sums[1], sums[2:4], sums[4])
+    return _Pairs(sums[0], sums[1], sums[2:4], sums[4], sums[5])
 
 
 def _check_seen(residual: Residual, counts: Array) -> None:
@@ -114,6 +118,25 @@ class SerialStart(NamedTuple):
     group: Group
     #: Those for weak correlations, as when random effects explain most of them.
     weak: Array
+    #: Whether the correlation may have a maximum on each side of zero.
+    either_sign: bool
+
+    def mirrored(self, working: Array) -> Array:
+        """The working parameters that reverse the sign of these ones' correlation."""
+        return np.asarray(-2 * self.group.start - working)
+
+
+def _may_have_either_sign(residual: Residual, pairs: _Pairs) -> bool:
+    """Under `ar1` only odd lags show the sign, and even ones make a maximum for each."""
+    if residual.correlation.continuous or not residual.correlation.fades:
+        return False
+    if not pairs.n_odd.any():
+        warn(
+            f"Under `{residual.spec.text}` every lag within a series is even, so the data do not show the "
+            "sign of `cor`. The fit, and its other estimates, are the same for either sign.",
+            FitWarning,
+        )
+    return bool(0 < pairs.n_odd[0] < _AMPLE_ODD * pairs.counts[0])
 
 
 def _parameters(residual: Residual, correlations: Array, distances: Array) -> Array:
@@ -141,4 +164,5 @@ def serial_start(submodel: Submodel, index: int, coefficients: Array, study: Stu
     distances = np.exp(pairs.log_distances / pairs.counts)
     strong = _parameters(residual, correlations, distances)
     weak = _parameters(residual, correlations / 3, distances)
-    return SerialStart(Group(residual.indices, strong, np.eye(len(strong))), weak - strong)
+    group = Group(residual.indices, strong, np.eye(len(strong)))
+    return SerialStart(group, weak - strong, _may_have_either_sign(residual, pairs))

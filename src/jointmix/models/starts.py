@@ -189,6 +189,17 @@ def _with_serial_starts(model: Model, starts: Sequence[Start], points: list[Arra
     return points
 
 
+def _with_either_sign(starts: Sequence[Start], points: list[Array]) -> list[Array]:
+    for index, start in enumerate(starts):
+        if start.serial is not None and start.serial.either_sign:
+            end = _first_working(starts, index + 1)
+            mirrors = [working.copy() for working in points]
+            for working in mirrors:
+                working[end - 1 : end] = start.serial.mirrored(working[end - 1 : end])
+            points = points + mirrors
+    return points
+
+
 def starting_points(model: Model, starts: Sequence[Start], restricted: bool = False) -> list[Array]:
     """Working parameters, the most promising first."""
 
@@ -216,7 +227,7 @@ def starting_points(model: Model, starts: Sequence[Start], restricted: bool = Fa
         working for index in range(len(starts)) for working in _uneven_starts(model, index, starts, first)
     ]
     points = [first, *(after(moves, first) for moves in others), *for_dispersions]
-    return _with_serial_starts(model, starts, points)
+    return _with_either_sign(starts, _with_serial_starts(model, starts, points))
 
 
 def n_held_at_first(model: Model) -> int:
