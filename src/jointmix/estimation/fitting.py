@@ -103,7 +103,7 @@ class Fitter:
         if not is_finite(at):
             raise FitError(
                 "The likelihood is not finite. Look for extreme values in the data, or for so few events or "
-                "groups that an estimate runs to infinity.",
+                "groups that an estimate runs to infinity, or that a free covariance is singular.",
                 working,
             )
         return at

@@ -189,8 +189,8 @@ def joint_tables(
 ) -> tuple[Table, Table | None]:
     """If tables are `optional`, a marker that a mapping leaves out has no values."""
     # A mapping of columns is no table, and is refused as that.
-    by_marker = isinstance(data, Mapping) and not any(
-        isinstance(one, list | np.ndarray | pd.Series | Mapping) for one in data.values()
+    by_marker = isinstance(data, Mapping) and not (
+        data and all(isinstance(one, list | np.ndarray | pd.Series | Mapping) for one in data.values())
     )
     visits = _marker_tables(spec, data, name, optional) if by_marker else Table(data, name)
     return visits, None if event_data is None else Table(event_data, "event_data")

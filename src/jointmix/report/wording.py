@@ -154,6 +154,8 @@ def tests(estimates: Estimates) -> str:
             "t and F, with Satterthwaite's degrees of freedom from the linearised model, lowered to allow "
             "for the bias of its estimated variances"
         )
+    if estimates.cov_changes.any() and estimates.model.submodels[0].residual:
+        return "t with Satterthwaite's degrees of freedom, and F with Kenward and Roger's scaling"
     if estimates.cov_changes.any():
         return "t and F, with Satterthwaite's degrees of freedom"
     return "normal and chi-squared"
