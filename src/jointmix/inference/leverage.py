@@ -67,10 +67,10 @@ def _pooled(changes: Array) -> Array:
     return np.asarray((axes * np.sqrt(spreads)) @ axes.T)
 
 
-def _compressed(changes: Array, n_clusters: int) -> Array:
+def _compressed(changes: Array, n_clusters: int, of_design: bool) -> Array:
     """Few enough to save. Many clusters may be subjects, so then no matrix that is kept shows one alone."""
     many = n_clusters > LEADING
-    if changes.shape[1] > (_PARAMETERS_WITH_MANY if many else _MANY_PARAMETERS):
+    if (many and not of_design) or changes.shape[1] > (_PARAMETERS_WITH_MANY if many else _MANY_PARAMETERS):
         return _pooled(changes)[None]
     parts, squares, largest_shares = _components(changes)
     kept = squares > max(squares[_MOST_CHANGES:].max(initial=0) * (1 + _TIED), _ROUNDING * squares[0])
@@ -82,11 +82,13 @@ def _compressed(changes: Array, n_clusters: int) -> Array:
     return np.concatenate([parts[kept], np.sqrt(mean_spread(parts[~kept])) * identity[None]])
 
 
-def _meat(cov: Array, expected: Array, changes: Array, n_clusters: int) -> Meat:
+def _meat(cov: Array, expected: Array, changes: Array, n_clusters: int, of_design: bool = False) -> Meat:
     inward = symmetric_power(expected, -0.5)
     outward = symmetric_power(expected, 0.5)
     return Meat(
-        cov, expected, outward @ _compressed(np.sqrt(2) * inward @ changes @ inward, n_clusters) @ outward
+        cov,
+        expected,
+        outward @ _compressed(np.sqrt(2) * inward @ changes @ inward, n_clusters, of_design) @ outward,
     )
 
 
@@ -96,8 +98,11 @@ def alone_directions(leverages: Array) -> Array:
     return np.asarray(axes.transpose(0, 2, 1)[sizes >= _ALONE].T)
 
 
-def from_leverages(scores: Array, leverages: Array, inflations: Array) -> Meat:
-    """By cluster. Sampling weights make the variance of a score exceed its information by `inflations`."""
+def from_leverages(scores: Array, leverages: Array, inflations: Array, *, of_design: bool) -> Meat:
+    """By cluster. Sampling weights make the variance of a score exceed its information by `inflations`.
+
+    Leverages that are not `of_design` come from the subjects' own scores, so less is kept of them.
+    """
     # Under REML the scores of the variances do not sum to zero.
     scores = scores - leverages @ scores.sum(axis=0)
     sizes, axes = np.linalg.eigh(leverages)
@@ -115,7 +120,7 @@ def from_leverages(scores: Array, leverages: Array, inflations: Array) -> Meat:
     # For the lesser clusters, a stretch stands in for their pairs.
     lesser = (np.sqrt(inflations)[:, None, None] * links)[~first]
     changes = np.concatenate([variances[first], (pairs + pairs.transpose(0, 2, 1)) / np.sqrt(2), lesser])
-    return _meat(stretched.T @ stretched, variances.sum(axis=0), changes, len(scores))
+    return _meat(stretched.T @ stretched, variances.sum(axis=0), changes, len(scores), of_design)
 
 
 def shares_of(squares: Array, scores: Array) -> Array:

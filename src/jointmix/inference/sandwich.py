@@ -104,6 +104,10 @@ def _score_information(chunk: Chunk, scores: Array) -> Array:
     return _products(chunk, np.arange(len(scores)), scores / chunk.weights[:, None], scores)
 
 
+def _by_design(model: Model, solution: Solution) -> bool:
+    return not model.transitions and solution.objective.n_subjects <= _MANY_SUBJECTS
+
+
 def _leverages(
     model: Model, root: Array, solution: Solution, scores: Sequence[Held], clusters: _Clusters, sizes: Array
 ) -> Array:
@@ -114,7 +118,7 @@ def _leverages(
     objective = solution.objective
     identity = np.eye(root.shape[1])
     by_size = (sizes / sizes.sum())[:, None, None]
-    if not model.transitions and objective.n_subjects <= _MANY_SUBJECTS:
+    if _by_design(model, solution):
         work = partial(_fixed_information, model, solution.at.working)
         parts = clusters.totals(
             objective.pool.run(work, objective.chunks, objective.blocks, solution.at.states)
@@ -178,5 +182,7 @@ def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Ro
     inflations = weight_squares / sizes if study.weight_type == "sampling" else np.ones(count)
     leverages = _leverages(model, root, solution, scores, clusters, sizes)
     alone = root @ alone_directions(leverages)
-    robust = _in_working(root, from_leverages(totals, leverages, inflations), count)
+    robust = _in_working(
+        root, from_leverages(totals, leverages, inflations, of_design=_by_design(model, solution)), count
+    )
     return robust._replace(alone=alone / np.linalg.norm(alone, axis=0))

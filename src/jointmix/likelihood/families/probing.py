@@ -79,7 +79,7 @@ def _check_smooth(name: str, density: Density, distribution: Distribution, at: P
         square = Density(partial(_squared, slope), density.n_predictors)
         squares = distribution.expectation(partial(distribution.values, square), at)
         bends = distribution.expectation(partial(distribution.values, bend), at)
-        if not (squares > 0).any():
+        if (squares == 0).all():
             raise FormulaError(
                 f"The log density of the family {name} does not depend on all of its arguments."
             )
