@@ -12,7 +12,7 @@ def shown(duration):
 
 def main(arguments):
     os.environ.update(ONE_THREAD)
-    from benchmarks import glmm_jobs, joint_jobs, later_jobs, residual_jobs, response_jobs
+    from benchmarks import glmm_jobs, history_jobs, joint_jobs, later_jobs, residual_jobs, response_jobs
 
     words, skipped = [word for word in arguments if word != "--alone"], []
     print("| Job | jointmix | Peer: its time, and that over ours |\n|---|---|---|")
@@ -21,6 +21,7 @@ def main(arguments):
         *glmm_jobs.JOBS,
         *response_jobs.JOBS,
         *residual_jobs.JOBS,
+        *history_jobs.JOBS,
         *later_jobs.JOBS,
     ):
         if words and not any(word in job.name for word in words):

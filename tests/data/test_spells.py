@@ -54,3 +54,9 @@ def test_a_mistake_names_the_id(values, message):
     wide = pd.DataFrame({"id": [4], "onset": 1.0, "fell_ill": 1, "last": 3.0, "died": 1} | values)
     with pytest.raises(jm.DataError, match=message):
         jm.spells(wide, EVENTS, "id")
+
+
+def test_an_event_that_is_censored_early_is_warned_of():
+    wide = pd.DataFrame({"id": [4], "onset": 1.0, "fell_ill": 0, "last": 3.0, "died": 1})
+    with pytest.warns(jm.DataWarning, match="censored before the end of follow-up for id 4"):
+        assert jm.spells(wide, EVENTS, "id").after.tolist() == ["dead"]

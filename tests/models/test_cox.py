@@ -101,17 +101,30 @@ def test_a_frailtys_errors_allow_for_the_jumps():
     np.testing.assert_allclose(fit.bse, errors, rtol=0.01)
 
 
-def test_a_survival_curve_is_nelson_and_aalens_with_its_error():
+def test_a_survival_curve_is_breslows_with_its_error():
     _, rows = illness_study(300)
     rows = rows[rows.start == 0].assign(ended=lambda own: own.after != "well")
-    fit = jm.survival("Surv(stop, ended) ~ 1", rows, baseline="cox")
+    fit = jm.survival("Surv(stop, ended) ~ x", rows, baseline="cox")
     times = np.array([0.1, 1.0, 4.0])
-    at_risk = np.array([(rows.stop >= time).sum() for time in rows.stop[rows.ended]])
-    before = rows.stop[rows.ended].to_numpy() <= times[:, None]
-    hazard, error = before @ (1 / at_risk), np.sqrt(before @ (1 / at_risk**2))
-    found = fit.predict_survival(rows[:1], 0, times)
+    events = rows.stop[rows.ended].to_numpy()
+    risks = (rows.stop.to_numpy() >= events[:, None]) * np.exp(fit.params.iloc[0] * rows.x.to_numpy())
+    jumps = (events <= times[:, None]) / risks.sum(axis=1)
+    hazard = jumps.sum(axis=1)
+    slopes = jumps @ (risks @ rows.x / risks.sum(axis=1))
+    error = np.sqrt(np.square(jumps).sum(axis=1) + (slopes * fit.bse.iloc[0]) ** 2)
+    found = fit.predict_survival(rows[rows.x == 0][:1], 0, times)
     np.testing.assert_allclose(found.survival, np.exp(-hazard), rtol=1e-4)
-    np.testing.assert_allclose(found.ci_low, np.exp(-hazard * np.exp(1.96 * error / hazard)), rtol=1e-3)
+    np.testing.assert_allclose(found.ci_low, np.exp(-hazard * np.exp(1.96 * error / hazard)), rtol=3e-3)
+
+
+def test_a_frailty_may_be_the_only_parameter():
+    _, rows = recurrent_study(100)
+    options = {"id": "id", "recurrent": "event", "baseline": "cox"}
+    assert (
+        0.3 < jm.survival("Surv(start, stop, admitted) ~ (1 | id)", rows, **options).random_sd.iloc[0] < 1.2
+    )
+    with pytest.raises(jm.FormulaError, match="has no parameter"):
+        jm.survival("Surv(start, stop, admitted) ~ 1", rows, **options)
 
 
 def _models():
@@ -171,3 +184,12 @@ def test_what_it_cannot_do_is_refused_by_name():
         jm.survival("Surv(start, stop, type='interval') ~ x", rows, baseline="cox")
     with pytest.raises(jm.DataError, match="delayed_entry='conditional'"):
         jm.survival(RECURRENT, rows, "id", recurrent="admission", baseline="cox")
+
+
+@pytest.mark.parametrize(("seed", "clock"), [(2, "reset"), (17, "forward"), (23, "forward")])
+def test_bunched_jumps_and_large_effects_converge(seed, clock):
+    visits, rows = recurrent_study(80, seed=seed, link=1.3, shape=0.6)
+    options = {"event_data": rows, "recurrent": "admission", "clock": {"admission": clock}}
+    fit = jm.joint(MARKER, RECURRENT, visits, "time", baseline="cox", **options)
+    assert fit.converged
+    assert fit.integration.ok

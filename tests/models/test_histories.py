@@ -249,3 +249,10 @@ def test_late_entry_in_a_later_state_needs_a_choice():
     with pytest.raises(jm.DataError, match="delayed_entry='conditional'"):
         jm.joint(**model)
     assert jm.joint(**model, delayed_entry="conditional").converged
+
+
+def test_a_simulated_stay_follows_each_new_event():
+    _, rows = recurrent_study(100, stay=0.4)
+    new = jm.survival(RECURRENT, rows, "id", recurrent="admission", clock={"admission": "reset"}).simulate()
+    gaps = (new.groupby("id").start.shift(-1) - new.stop).dropna()
+    np.testing.assert_allclose(gaps, 0.4 * new.admitted[gaps.index], atol=1e-9)

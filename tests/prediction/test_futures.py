@@ -154,3 +154,15 @@ def test_a_prediction_needs_the_history():
     with pytest.raises(jm.FormulaError, match="`predict_hazard` is not offered"):
         fit.predict_hazard(visits, 1, horizon=1, event_data=rows)
     assert fit.plot_prediction(visits[visits.id == 1], 1, 2, event_data=rows[rows.id == 1]).axes
+
+
+def test_a_prediction_does_not_depend_on_the_other_times():
+    _, rows = illness_study(400, shape=0.5)
+    moves = dict(list(MOVES.items())[:3])
+    fit = jm.survival(moves, rows, "id", state="during", clock="reset", baseline="weibull")
+    alone, among = (fit.predict_states(WELL, 0, times).query("time == 0.5") for times in ([0.5], [0.5, 30]))
+    columns = ["probability", "ci_low", "ci_high"]
+    np.testing.assert_allclose(alone[columns], among[columns], atol=3e-4)
+    np.testing.assert_allclose(
+        fit.predict_states(WELL, 0, [0.5], interval="parameters")[columns], alone[columns], atol=1e-9
+    )

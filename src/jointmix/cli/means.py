@@ -13,6 +13,7 @@ from jointmix.cli.options import (
     Repeated,
     numbers,
 )
+from jointmix.errors import FormulaError
 
 
 def _read_pairs(texts: list[str] | None) -> Any:
@@ -32,6 +33,7 @@ def _run(
     **own: Any,
 ) -> None:
     """Print the table that this method of the fit gives, with the averaging flags and its `own` arguments."""
+    from jointmix.api.survival import SurvivalFit
     from jointmix.cli import actions
     from jointmix.cli.grids import read_grid
 
@@ -39,6 +41,8 @@ def _run(
     arguments = vars(averaging or MeansOptions()) | own
     with ExitStack() as stack:
         fit = actions.fitted(model, tables, options, stack)
+        if isinstance(fit, SurvivalFit):
+            raise FormulaError("A model with no marker has no means. Use `predict`.")
         for flag in ("by", "grid"):
             if flag in arguments:
                 arguments[flag] = read_grid(flag, arguments[flag], fit, arguments["marker"])

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jointmix.arrays import Array, Mask
 from jointmix.data.table import Table
-from jointmix.errors import DataError, FormulaError, first_few
+from jointmix.errors import DataError, DataWarning, FormulaError, first_few, warn
 
 _OUR_COLUMNS = ("start", "stop", "during", "after")
 
@@ -31,7 +31,7 @@ def _read_event(table: Table, columns: Any, ids: Array) -> tuple[Array, Mask]:
         ~np.isin(status, (0, 1)),
         ids,
         f"The status `{names[1]}` is not 0 or 1",
-        "Correct it, or make a column that is.",
+        "Correct it; for a coding of 1 and 2, subtract one.",
     )
     _refuse(np.isnan(time) & (status == 1), ids, f"The time `{names[0]}` is missing", "Fill it in.")
     return time, status == 1
@@ -94,8 +94,16 @@ def spells(
         (happened & (when > last[:, None])).any(axis=1),
         ids,
         "An event is after the end of follow-up",
-        "Correct its time.",
+        "Correct its time; or if the last event listed does not end follow-up, give `terminal`.",
     )
+
+    if (unseen := (~happened & (times < np.fmin(last, when.min(axis=1))[:, None])).any(axis=1)).any():
+        warn(
+            f"An event is censored before the end of follow-up for id {first_few(ids[unseen])}. The rows "
+            "take it not to have happened until that end; if that is not known, censor the other events at "
+            "its time.",
+            DataWarning,
+        )
 
     # A censoring is one more column, which leaves the state as it is.
     when = np.column_stack(

@@ -32,7 +32,7 @@ def timed_block(model: Model, natural: Array, block: Block, cohort: Cohort) -> B
 
 def observed_hazards(model: Model, natural: Array, cohort: Cohort) -> Iterator[tuple[Hazard, HazardRows]]:
     """Each cause's rows from entry on. Their owners are the units of `timed_block`."""
-    spells = observed_spells(model, cohort, model.from_origin)
+    spells = observed_spells(model, cohort, model.spec.from_origin)
     units = course_of(model, cohort, spells, _TIME_LEVEL, natural).exact_spells(spells)[0]
     units = units._replace(start=cohort.outcomes.entry[units.subject])
     return course_of(model, cohort, units, _TIME_LEVEL, natural).hazard_rows(units)

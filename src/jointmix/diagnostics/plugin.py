@@ -22,7 +22,7 @@ _DRAWS = 600
 
 
 def _log_contributions(model: Model, natural: Array, time_rung: int, cohort: Cohort, z: Array) -> Array:
-    spells = observed_spells(model, cohort, model.from_origin)
+    spells = observed_spells(model, cohort, model.spec.from_origin)
     plugged = Plugged(cohort, z @ model.effects.factor(natural).T)
     block = EventStage(model, model.parameters).spell_block(plugged, spells, time_rung, natural)
     state = block.start(cohort.weights)

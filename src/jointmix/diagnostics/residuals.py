@@ -41,7 +41,7 @@ def _among_survivors(
     """A term for each visit: survival to it, with no marker seen. That is all that being there tells."""
     records = cohort.responses[index]
     entry = cohort.outcomes.entry
-    start = observed_spells(model, cohort, model.from_origin).start[records.subject]
+    start = observed_spells(model, cohort, model.spec.from_origin).start[records.subject]
     spells = Spells.surviving(
         records.subject, start, np.maximum(records.time, entry[records.subject]), markers=False
     )

@@ -63,7 +63,7 @@ def _outcomes(cohort: Cohort, placed: Array) -> tuple[Array, ...]:
 
 def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
     """For each subject and step of the grid, the chance of an event in it, given survival to its start."""
-    spells = observed_spells(model, cohort, model.from_origin)
+    spells = observed_spells(model, cohort, model.spec.from_origin)
     factor = model.effects.factor(natural)
     rule = sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,)) if len(factor) else gauss_hermite(())
     edges = np.maximum(grid, spells.start[:, None])

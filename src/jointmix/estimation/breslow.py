@@ -1,8 +1,8 @@
 """The likelihood at its maximum over a Cox baseline's jumps, for any values of the parameters.
 
-Given the posteriors, a jump is its events over its risk set, as in Breslow's estimate. But the posteriors move
-with the jumps, which slows that iteration and takes from the information. The blocks give that effect exactly
-for the stretches, each of which scales many jumps together. Within a stretch it is slight, and is left out.
+Given the posteriors, a jump is its events over its risk set, as in Breslow's estimate. But the posteriors
+move with the jumps, which slows that iteration and takes from the information. The blocks give that effect
+exactly for the stretches, each of which scales many jumps together. Within one it is slight, and left out.
 """
 
 import copy
@@ -26,6 +26,10 @@ _SETTLED, _SHARE, _LONGEST = 1e-4, 0.02, 1.0
 # A weight of zero would leave no trace of its row's hazard.
 _LEAST_WEIGHT = 1e-100
 _TINY = 1e-300
+# A step has overshot if it lost more than a coarse rule might.
+_RULE_ERROR = 1.0
+_LONGEST_LOG = 20.0
+_LEAST_SHARE_SEEN = 1e-3
 
 
 class Baselines(NamedTuple):
@@ -60,7 +64,7 @@ class Jumps(NamedTuple):
     information: Array
 
     def moved(self, working: Array, log_factors: Array) -> "Jumps":
-        sizes = self.sizes * np.exp(np.clip(log_factors, -5, 5))
+        sizes = self.sizes * np.exp(np.clip(log_factors, -_LONGEST_LOG, _LONGEST_LOG))
         return self._replace(
             working=working, sizes=sizes, running_sums=self.baselines.times.running_sums(sizes)
         )
@@ -134,7 +138,7 @@ def _sums(
         at_risk.append(weighting.matrix.T @ np.column_stack([rates[0], slopes]))
     weights = state.weights
     change = float(np.abs(weights) @ np.abs(found.values - before))
-    totals = weights @ found.values, weights @ found.scores, found.hessian, change
+    totals = float(weights @ found.values), weights @ found.scores, found.hessian, change
     return state._replace(values=found.values, guesses=found.guesses), _Sums(
         *totals, np.concatenate(cells), np.vstack(at_risk)
     )
@@ -159,8 +163,20 @@ class Profiled(NamedTuple):
     states: list[Held]
 
 
-def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> tuple[Profiled, Jumps, float]:
-    """The likelihood after a step in the log jumps, those jumps, and the step's squared length."""
+class _Step(NamedTuple):
+    """Newton's, in the log jumps."""
+
+    #: The likelihood before it, and what is expected after it.
+    value: float
+    after: Profiled
+    #: Where it starts, with the slopes and the information that were found there.
+    start: Jumps
+    logs: Array
+    #: Its squared length in standard errors.
+    length: float
+
+
+def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> _Step:
     value, gradient, hessian, change = added([part[:4] for part in parts])
     size = len(jumps.working)
     times, events = jumps.baselines.times, jumps.events
@@ -183,9 +199,10 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> tuple[Profiled, Jumps, floa
     across = -hessian[size:, :size]
     breslow = np.log(np.where(present, events, 1) / np.where(present, expected, 1))
     together = np.log(np.maximum(by_stretch(events), _TINY) / totals)
-    if not np.isfinite(information).all():
-        return Profiled(np.nan, gradient[:size], hessian[:size, :size], np.nan, []), jumps, 0.0
-    if np.linalg.eigvalsh(information / np.sqrt(np.outer(totals, totals)))[0] < 1e-3:
+    if not (np.isfinite(information).all() and np.isfinite(totals).all()):
+        lost = Profiled(np.nan, gradient[:size], hessian[:size, :size], np.nan, [])
+        return _Step(np.nan, lost, jumps, np.zeros(len(events)), 0.0)
+    if np.linalg.eigvalsh(information / np.sqrt(np.outer(totals, totals)))[0] < _LEAST_SHARE_SEEN:
         # Far from the maximum the likelihood need not be concave, but with the posteriors held it is.
         information = np.diag(np.maximum(totals, totals == _TINY))
     steps = np.linalg.solve(information, np.column_stack([totals * together, across]))
@@ -200,10 +217,11 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> tuple[Profiled, Jumps, floa
         float(change),
         [],
     )
-    after = jumps._replace(
-        sizes=jumps.sizes * (events > 0), slopes=-rough_means - steps[stretch, 1:], information=information
-    )
-    return found, after.moved(jumps.working, step), length
+    start = jumps._replace(slopes=-rough_means - steps[stretch, 1:], information=information)
+    # The quadratic holds only nearby, so a long step stays near Breslow's.
+    beyond = np.abs(steps[:, 0] - together).max()
+    step = breslow * present + (step - breslow * present) / max(beyond, 1)
+    return _Step(float(value), found, start, step, length)
 
 
 def _decrement(at: Profiled) -> float:
@@ -252,12 +270,17 @@ def profiled(
         working, jumps.slopes @ (working - jumps.working)
     )
     latest = states
+    best = None
     for _ in range(_MOST_PASSES):
         work = partial(_bumped, partial(_sums, point, scheme, jumps), bump)
         latest, parts = pool.step(work, blocks, latest, states)
         with np.errstate(all="ignore"):
-            found, jumps, length = _newton(jumps, parts)
-        if not length > np.clip(_SHARE * _decrement(found), _SETTLED, _LONGEST):
+            step = _newton(jumps, parts)
+        overshot = best is not None and not step.value > best.value - _RULE_ERROR
+        best = best._replace(logs=best.logs / 2) if best is not None and overshot else step
+        jumps = best.start.moved(working, best.logs)
+        found = step.after
+        if not overshot and not step.length > np.clip(_SHARE * _decrement(found), _SETTLED, _LONGEST):
             break
     else:
         found = found._replace(value=np.nan)

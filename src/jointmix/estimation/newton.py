@@ -185,7 +185,7 @@ class _Quadratic(NamedTuple):
 
     @property
     def has_top(self) -> bool:
-        return bool(self.bends.min() > 0)
+        return bool(self.bends.min(initial=np.inf) > 0)
 
     @property
     def flat_decrement(self) -> float:

@@ -148,7 +148,7 @@ def same_kind(smaller: Estimates, larger: Estimates) -> bool:
     if (
         smaller.counts.get("late_entries")
         and small.spec.links_effects
-        and (small.from_origin, small.origin) != (large.from_origin, large.origin)
+        and (small.spec.from_origin, small.origin) != (large.spec.from_origin, large.origin)
     ):
         return False
     places = paired(*([hazard.name for hazard in model.hazards] for model in (small, large)))

@@ -24,7 +24,8 @@ def rivals(estimates: Estimates, reported: Reported) -> list[Rival]:
     found, model = [], estimates.model
     # A variance of zero has no reported error, but its curvature still says what is far from it.
     errors = np.sqrt(np.abs(((reported.gradients @ estimates.cov) * reported.gradients).sum(axis=1)))
-    compared = ~reported.undetermined & np.isfinite(reported.values) & (reported.scales != "fisher")
+    of_effects = (reported.scales == "fisher") & (np.array(reported.parts) == "random")
+    compared = ~reported.undetermined & np.isfinite(reported.values) & ~of_effects
     for other in estimates.other_maxima:
         values = np.array(
             [one.estimate for one in model.quantities(model.parameters.at(other.working).natural)]

@@ -1,8 +1,9 @@
 """A baseline hazard that is a jump at each event time.
 
 A subject's cumulative hazard is Σ λ exp(η(t)) over the jumps at which they are at risk. On a piece of time
-where exp(η) is smooth, it is interpolated from a few nodes. A node's weight is then Σ λ ℓ(t), for its Lagrange
-polynomial ℓ, which is a combination of running sums of λ times the powers of t. So time is linear in the rows.
+where exp(η) is smooth, it is interpolated from a few nodes. A node's weight is then Σ λ ℓ(t), for its
+Lagrange polynomial ℓ, which is a combination of running sums of λ times the powers of t. So the work is
+linear in the rows.
 """
 
 from typing import NamedTuple

@@ -136,11 +136,6 @@ class Model:
     def log_concave(self) -> bool:
         return all(submodel.family.log_concave for submodel in self.submodels)
 
-    @property
-    def from_origin(self) -> bool:
-        """Whether survival up to entry counts. With no association it would cancel."""
-        return self.spec.delayed_entry == "marginal" and self.spec.links_effects and not self.spec.two_stage
-
     @cached_property
     def fixed_effects(self) -> Restriction:
         """How many working parameters, at the front, are the first mean's, and how they are scaled."""

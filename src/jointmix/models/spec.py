@@ -39,6 +39,11 @@ class CauseSpec:
     reset: bool = False
 
     @property
+    def selects_entrants(self) -> bool:
+        """Whether a late entrant is known not to have had it. A reset clock starts only at entry."""
+        return not (self.reset or self.leaves == self.enters)
+
+    @property
     def frailty(self) -> PredictorSpec | None:
         if not self.formula.random:
             return None
@@ -120,6 +125,12 @@ class Spec:
     @property
     def has_jumps(self) -> bool:
         return any(BASELINES[cause.baseline].has_jumps for cause in self.causes)
+
+    @property
+    def from_origin(self) -> bool:
+        """Whether survival up to entry counts. With no random effect in a hazard it would cancel."""
+        selects = any(cause.selects_entrants for cause in self.causes)
+        return self.delayed_entry == "marginal" and self.links_effects and selects and not self.two_stage
 
     @property
     def links_effects(self) -> bool:

@@ -33,7 +33,7 @@ from jointmix.prediction.events import (
     history_block,
     history_spells,
 )
-from jointmix.prediction.futures import Ahead, Futures, Measure, points_for, risk_targets
+from jointmix.prediction.futures import Ahead, Measure, points_for, refined, risk_targets
 from jointmix.prediction.histories import Histories, check_estimable, target_times
 from jointmix.prediction.means import expected, observed_values
 from jointmix.prediction.own import OwnEffects, Spread, intensity, wide_points
@@ -42,8 +42,9 @@ from jointmix.prediction.parts import SMOOTH, Predictand, predictands
 _UNITS_AT_ONCE = 3_000
 _MOST_TIMES = 10_000
 _LARGEST_LOG_ERROR = 100
-# Of the forward equations. A reset clock needs several between one event and the next.
-_STEPS, _STEPS_WITH_RESETS, _STEPS_AN_EVENT, _MOST_STEPS = 32, 48, 12, 300
+_CERTAIN = 1 - 1e-10
+# Of the forward equations.
+_USUAL_STEPS = 48
 _STEPS_AT_ONCE = 1_000
 
 
@@ -150,27 +151,23 @@ def _ahead(
     model, natural = estimates.model, estimates.natural
     times = np.maximum(times, cohort.outcomes.exit[:, None])
     size = len(model.effects.names)
-    n_steps = _STEPS
-    if any(hazard.spec.reset for hazard in model.hazards):
-        counts = Futures(model, natural, cohort, times, _STEPS // 2).mean(
-            points_for(size, False), Ahead.events, natural
-        )
-        n_steps = int(np.clip(_STEPS_AN_EVENT * counts.max(), _STEPS_WITH_RESETS, _MOST_STEPS))
-    value = Futures(model, natural, cohort, times, n_steps).mean(points_for(size, True), measure, natural)
+    fine, coarse = refined(model, natural, cohort, times, measure)
+    value = fine.mean(points_for(size, True), measure, natural)
     if band.interval is None:
         return {name: value}
-    coarse = Futures(model, natural, cohort, times, n_steps // 2)
     estimate = Sloped(
         value, with_slopes(estimates, partial(coarse.mean, points_for(size, False), measure))[1]
     )
 
     def own() -> Spread:
-        values, weights = coarse.at(natural, wide_points(size, band.seed), measure)
+        values, weights = fine.at(natural, wide_points(size, band.seed), measure)
         return Spread(intensity(values) if bounded else values, weights)
 
     if not bounded:
         return _with_limits(name, value, _positive_limits(band, estimate, own))
-    return _with_limits(name, value, _probability_limits(band, estimate, own))
+    limits = _probability_limits(band, estimate, own)
+    assert limits is not None
+    return _with_limits(name, value, np.where(value > _CERTAIN, value, limits))
 
 
 def _survival_ahead(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
@@ -309,7 +306,7 @@ def predict_columns(
     causes = len(estimates.model.hazards)
     size = max(1, _UNITS_AT_ONCE // (times.shape[1] * (1 if causes == 1 else 5 * causes)))
     if getattr(columns_of, "func", columns_of) in (_ahead, _survival_ahead):
-        size = max(1, _STEPS_AT_ONCE // (_STEPS_WITH_RESETS + times.shape[1]))
+        size = max(1, _STEPS_AT_ONCE // (_USUAL_STEPS + times.shape[1]))
     batches = np.split(np.arange(len(times)), np.arange(size, len(times), size))
     with serial_blas():
         parts = pool.run(partial(_on_batch, columns_of, estimates, band, cohort, times), batches)

@@ -53,7 +53,7 @@ class Sloped(NamedTuple):
 
 
 def history_spells(model: Model, cohort: Cohort) -> Spells:
-    return observed_spells(model, cohort, model.from_origin)
+    return observed_spells(model, cohort, model.spec.from_origin)
 
 
 def history_block(model: Model, cohort: Cohort, spells: Spells, natural: Array) -> FlatBlock:

@@ -4,7 +4,7 @@ Given the random effects, the forward equations give both. That is done at each 
 weighted by what the subject's markers and history say of them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +30,13 @@ from jointmix.prediction.own import Placed
 _FINE_NODES, _COARSE_NODES = (1, 21, 11, 8, 6), (1, 9, 5, 4, 3)
 _FINE_SAMPLE, _COARSE_SAMPLE = 2048, 256
 _LARGEST_LOG = 200.0
+# A horizon that is a smaller share than this of the last gets fewer steps.
+_NEAREST = 0.01
+_STEP_COUNTS = (16, 32, 64, 128, 256)
+# Of a probability; a count above one may change more. The error that is left is about a third of it.
+_CHANGE = 1e-3
 _TABLE_ROWS = 512
-_MOST_STEPS_WITH_RESETS = 1_000
+_MOST_TIMES_WITH_RESETS = 500
 _ENTRIES, _ENTRY_WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
@@ -50,6 +55,16 @@ def risk_targets(model: Model) -> dict[str, Mask]:
         if (graph.enters == state).sum() > 1:
             found[graph.states[state]] = graph.enters == state
     return found
+
+
+def _steps(horizons: Array, count: int) -> Array:
+    """From zero. They are even up to the first horizon, and then grow in proportion."""
+    last = horizons[:, -1]
+    first = np.maximum(np.where(horizons > 0, horizons, last[:, None]).min(axis=1), _NEAREST * last)
+    growth = np.log(np.divide(last, first, out=np.ones(len(last)), where=last > 0))
+    n_later = int(np.ceil(growth.max() * count / 2))
+    later = np.exp(growth[:, None] * np.arange(n_later) / max(n_later, 1))
+    return np.asarray(first[:, None] * np.hstack([np.tile(np.arange(count) / count, (len(last), 1)), later]))
 
 
 class _Cumulative:
@@ -74,7 +89,7 @@ class _Restarted(NamedTuple):
 
     designs: HazardDesigns
     strata: Array
-    cumulatives: dict[int, tuple[Callable[[Array, Array], Array], Array]]
+    cumulatives: Mapping[int, tuple[Callable[[Array, Array], Array], Array]]
 
     def baseline(self, natural: Array, edges: Array, strata: Array) -> Array:
         """For one subject: (steps, cohorts), as in `Integrals`."""
@@ -142,18 +157,18 @@ Measure = Callable[[Ahead], Array]
 
 
 class Futures:
-    """For a cohort whose exits are landmarks. `n_steps` even steps are cut further at each of the `times`."""
+    """For a cohort whose exits are landmarks. There are about `n_steps` before each of the `times`."""
 
     def __init__(self, model: Model, natural: Array, cohort: Cohort, times: Array, n_steps: int) -> None:
         self._model = model
         self._history = history_block(model, cohort, history_spells(model, cohort), natural)
         self._starts = states_of(cohort.episodes)[cohort.episodes.bounds[1:] - 1]
         landmark = cohort.outcomes.exit
-        even = np.linspace(landmark, times[:, -1], n_steps + 1, axis=1)[:, :-1]
-        both = np.hstack([even, times])
+        inner = landmark[:, None] + _steps(times - landmark[:, None], n_steps)
+        both = np.hstack([inner, times])
         order = np.argsort(both, axis=1, kind="stable")
         self._edges = edges = np.take_along_axis(both, order, axis=1)
-        self._wanted = np.argsort(order, axis=1)[:, n_steps:] - 1
+        self._wanted = np.argsort(order, axis=1)[:, inner.shape[1] :] - 1
         self._subject = subject = np.repeat(np.arange(len(edges)), edges.shape[1] - 1)
         steps = Spells.surviving(subject, edges[:, :-1].ravel(), edges[:, 1:].ravel())
         course = course_of(model, cohort, steps, 0, natural)
@@ -164,8 +179,8 @@ class Futures:
         self._restarts = np.array([one.spec.reset for one in model.hazards]) & (
             graph.recurs | bool(model.spec.state)
         )
-        if self._restarts.any() and edges.shape[1] > _MOST_STEPS_WITH_RESETS:
-            raise FormulaError(f"Under a reset clock, ask for at most {_MOST_STEPS_WITH_RESETS // 2} times.")
+        if self._restarts.any() and times.shape[1] > _MOST_TIMES_WITH_RESETS:
+            raise FormulaError(f"Under a reset clock, ask for at most {_MOST_TIMES_WITH_RESETS} times.")
         middles = (steps.start + steps.end) / 2
         longest = float(lengths.max()) or 1.0
 
@@ -243,3 +258,22 @@ class Futures:
     def mean(self, points: Rule, measure: Measure, natural: Array) -> Array:
         values, weights = self.at(natural, points, measure)
         return np.asarray((values * weights).sum(axis=-1))
+
+
+def refined(
+    model: Model, natural: Array, cohort: Cohort, times: Array, measure: Measure
+) -> tuple[Futures, Futures]:
+    """With steps that are halved until the measure hardly changes; and with the steps before those."""
+    points = points_for(len(model.effects.names), fine=False)
+    coarse = Futures(model, natural, cohort, times, _STEP_COUNTS[0])
+    before = coarse.mean(points, measure, natural)
+    for n_steps in _STEP_COUNTS[1:]:
+        fine = Futures(model, natural, cohort, times, n_steps)
+        after = fine.mean(points, measure, natural)
+        if (
+            n_steps == _STEP_COUNTS[-1]
+            or (np.abs(after - before) <= _CHANGE * np.maximum(1, 5 * after - 4)).all()
+        ):
+            break
+        coarse, before = fine, after
+    return fine, coarse

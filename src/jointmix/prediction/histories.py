@@ -220,13 +220,16 @@ def _so_far(model: Model, data: Table, event_data: Table | None) -> list[str]:
     """The columns that tell of earlier events, if the model needs them."""
     if not model.spec.has_history:
         return []
-    if event_data is None:
+    names = outcome_columns(model.spec)
+    if event_data is None or not all(name in event_data or name in data for name in names):
         raise DataError(
-            "The prediction depends on the events so far, so it needs `event_data` with each subject's "
-            "start/stop rows. For someone who has just entered, one row that stops where it starts will do."
+            "The prediction depends on the events so far, so it needs "
+            f"{'`event_data` with ' * bool(model.submodels)}the columns "
+            f"{first_few((f'`{name}`' for name in names), 8)} for each subject's start/stop rows. For "
+            "someone who has just entered, one row that stops where it starts will do."
         )
     widen_statuses(model, [event_data, data])
-    return outcome_columns(model.spec)
+    return names
 
 
 def read_histories(model: Model, data: Table, event_data: Table | None, landmark: Any) -> Histories:

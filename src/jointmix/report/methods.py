@@ -143,7 +143,7 @@ def methods_paragraph(estimates: Estimates) -> str:
     if model.hazards:
         data = (
             f"{plural(sum(counts['responses']), 'marker value')} and " * bool(model.submodels)
-            + f"{plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], 'subject')}"
+            + f"{plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], wording.unit(model))}"
         )
         how = (
             "in two stages, with predicted random effects plugged into the hazard (not by maximum likelihood)"

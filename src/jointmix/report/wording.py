@@ -130,11 +130,16 @@ def time_terms(model: Model, index: int) -> str | None:
     return f"{names}: left to the baseline, which is the effect of time alone" if names else None
 
 
+def unit(model: Model) -> str:
+    """Without ids, several start/stop rows may be one subject's."""
+    return "row" if model.spec.numbers_rows and model.spec.causes[0].survival.entry else "subject"
+
+
 def delayed_entry(model: Model, late: int) -> str | None:
     if not late:
         return None
-    entered = f"{plural(late, 'subject')} entered after {model.origin:g}"
-    if not model.effects.names:
+    entered = f"{plural(late, unit(model))} entered after {model.origin:g}"
+    if not (model.effects.names and any(cause.selects_entrants for cause in model.spec.causes)):
         return f"left truncation: {entered}"
     if model.spec.delayed_entry == "marginal" and not model.spec.two_stage:
         return (
@@ -175,6 +180,8 @@ def tests(estimates: Estimates) -> str:
             "t and F, with Satterthwaite's degrees of freedom from the linearised model, lowered to allow "
             "for the bias of its estimated variances"
         )
+    if estimates.cov_changes.any() and estimates.model.submodels[0].residual:
+        return "t with Satterthwaite's degrees of freedom, and F with Kenward and Roger's scaling"
     if estimates.cov_changes.any():
         return "t and F, with Satterthwaite's degrees of freedom"
     return "normal and chi-squared"

@@ -14,7 +14,9 @@ from jointmix.models.events.episodes import (
     NO_EVENT,
     Outcomes,
     by_episode,
+    by_subject,
     episodes_from,
+    previous_causes,
     states_of,
     uneventful,
     with_ends,
@@ -38,7 +40,7 @@ def entrants_effects(model: Model, natural: Array, course: Course, rng: np.rando
     entry = course.cohort.outcomes.entry
     factor = model.effects.factor(natural)
     effects = rng.standard_normal((len(entry), len(factor))) @ factor.T
-    waiting = np.flatnonzero((entry > model.origin) & model.from_origin)
+    waiting = np.flatnonzero((entry > model.origin) & model.spec.from_origin)
     tries = 1
     while len(waiting):
         if tries > _MOST_TRIES:
@@ -93,14 +95,19 @@ def event_times(
 
 
 def _windows(cohort: Cohort, end: Array) -> Records:
-    """The rows without their events, up to `end`. A new one begins only after a gap, or at a change."""
+    """The rows without their events and the gaps after those, up to `end`.
+
+    A new one begins only after another gap, or at a change.
+    """
     episodes = cohort.episodes
-    begins = run_starts(episodes.subject) | (episodes.time > np.roll(by_episode(episodes).exit, 1))
+    followed = np.roll(previous_causes(episodes), -1) >= 0
+    stops = np.where(followed, np.roll(episodes.time, -1), by_episode(episodes).exit)
+    begins = run_starts(episodes.subject) | (episodes.time > np.roll(stops, 1))
     keys = time_keys(episodes.subject, episodes.time)
     for steps in cohort.event_covariates.steps.values():
         begins |= np.isin(keys, time_keys(steps.subject, steps.time))
     firsts = np.flatnonzero(begins)
-    stop = by_episode(episodes).exit[np.append(firsts[1:], len(episodes)) - 1]
+    stop = stops[np.append(firsts[1:], len(episodes)) - 1]
     windows = uneventful(
         episodes.subject[firsts], len(end), episodes.time[firsts], stop, np.arange(len(firsts))
     )
@@ -108,28 +115,44 @@ def _windows(cohort: Cohort, end: Array) -> Records:
     return with_states(windows, states_of(episodes)[episodes.bounds[:-1]][windows.subject])
 
 
-def _with_events(episodes: Records, graph: Graph, subject: Array, time: Array, cause: Array) -> Records:
+def _stays(episodes: Records, cause: Array, rng: np.random.Generator) -> Array:
+    """For each new event, the time that is not at risk after a real one of its cause."""
+    previous = previous_causes(episodes)
+    gaps = episodes.time - np.roll(by_episode(episodes).exit, 1)
+    stays = np.zeros(len(cause))
+    for index in np.intersect1d(cause, previous[previous >= 0]):
+        stays[cause == index] = rng.choice(gaps[previous == index], (cause == index).sum())
+    return stays
+
+
+def _with_events(
+    episodes: Records, graph: Graph, subject: Array, time: Array, cause: Array, stay: Array
+) -> Records:
     """With one more event for each of these subjects, later than their others."""
     rows = episodes.latest(subject, time, inclusive=False)
     source = np.sort(np.append(np.arange(len(episodes)), rows))
     entry, _, stop, ended_by = (part[source] for part in by_episode(episodes))
     states = states_of(episodes)[source]
     before = rows + np.arange(len(rows))
-    stop[before], entry[before + 1], ended_by[before] = time, time, cause
+    stop[before], ended_by[before] = time, cause
     owner = episodes.subject[source]
     changed_from = np.full(len(episodes.counts), len(source))
     changed_from[subject] = before + 1
     entered = np.zeros(len(episodes.counts), dtype=np.int64)
     entered[subject] = graph.enters[cause]
-    states = np.where(np.arange(len(source)) >= changed_from[owner], entered[owner], states)
+    back = np.zeros(len(episodes.counts))
+    back[subject] = time + stay
+    later = np.arange(len(source)) >= changed_from[owner]
+    states = np.where(later, entered[owner], states)
+    entry = np.where(later, np.maximum(entry, back[owner]), entry)
     found = episodes_from(owner, len(entered), Outcomes(entry, stop, stop, ended_by), np.arange(len(source)))
-    return with_states(found, states).where(~graph.absorbing[states])
+    return with_states(found, states).where(~graph.absorbing[states] & ~(later & (entry >= stop)))
 
 
 def new_histories(
     model: Model, natural: Array, cohort: Cohort, effects: Array, end: Array, rng: np.random.Generator
 ) -> Records:
-    """Each subject starts as they did, and is at risk when they were and then until `end`."""
+    """Each subject starts as they did, and is followed when they were and then until `end`."""
     graph = model.spec.graph
     episodes = _windows(cohort, end)
     going_on = np.arange(len(end))
@@ -145,8 +168,9 @@ def new_histories(
         earliest = np.nextafter(np.maximum(now, rest.episodes.time[row]), np.inf)
         time = np.clip(time, earliest, np.nextafter(by_episode(rest.episodes).exit[row], -np.inf))
         happened = cause != NO_EVENT
-        episodes = _with_events(episodes, graph, going_on[happened], time[happened], cause[happened])
-        again = happened & ~graph.terminal[cause]
+        stays = _stays(cohort.episodes, cause[happened], rng)
+        episodes = _with_events(episodes, graph, going_on[happened], time[happened], cause[happened], stays)
+        again = happened & (by_subject(episodes).exit[going_on] > time)
         going_on, now = going_on[again], time[again]
         if not len(going_on):
             return episodes

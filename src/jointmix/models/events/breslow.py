@@ -12,6 +12,9 @@ from jointmix.likelihood.jumps import MOST_NODES, JumpTimes, Weighting, lagrange
 from jointmix.models.events.baselines.cox import Cox
 from jointmix.models.events.timeline import Intervals, Nodes
 
+# Of the running sums, as many as interpolation may cancel.
+_DIGITS = 7
+
 
 class Breslow:
     """The jumps of all of a hazard's strata, in turn. Each baseline comes with its code and its slots."""
@@ -43,6 +46,10 @@ class Breslow:
         """
         low, high = self._after(strata, pieces.start), self._after(strata, pieces.stop)
         counts = np.minimum(np.minimum(counts, MOST_NODES), high - low)
+        some = np.flatnonzero(counts < high - low)
+        shares = (self.times.place[high[some] - 1] - self.times.place[low[some]]) / 4
+        # On a short piece, high powers would be lost in rounding; and it has no need of them.
+        counts[some] = np.minimum(counts[some], 1 + _DIGITS // -np.log10(np.maximum(shares, 1e-300)))
         piece, position = expand(counts)
         exact = (counts == high - low)[piece]
         first = low[piece] + position * exact

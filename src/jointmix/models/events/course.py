@@ -224,7 +224,9 @@ class Course:
         lengths = np.where(early, exit[at_risk.subject] - self.frame.origin, lengths)
         for hazard in self.hazards:
             zeros = hazard.zeros(episodes)
-            exposed = (hazard.exposed(episodes)[episode] | any_state) & (hazard.selects_entrants | ~early)
+            exposed = (hazard.exposed(episodes)[episode] | any_state) & (
+                hazard.spec.selects_entrants | ~early
+            )
             zero = zeros[episode]
             own, matrix = self._nodes(
                 hazard, at_risk if exposed.all() else at_risk.where(exposed), zero, lengths

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jointmix.arrays import Array
+from jointmix.errors import FormulaError
 from jointmix.estimation.certificate import combine_certificates
 from jointmix.estimation.fitting import Fitter, Solution
 from jointmix.estimation.objective import Objective, Pass, thin
@@ -58,6 +59,10 @@ def _event_fitter(
     natural = model.parameters.at(working).natural
     groups, dependencies = zip(*hazard_starts(model, natural, study), strict=True)
     stage = EventStage(model, model.parameters.held_at(working).freeing(groups))
+    if not stage.parameters.n_working + len(working):
+        raise FormulaError(
+            "Under a Cox baseline this model has no parameter. Add a covariate, or choose another baseline."
+        )
     second = Objective.build(stage, study.pool, plugged, 0, stage.parameters.origin)
     model = model.changed(
         parameters=model.parameters.freeing(groups),

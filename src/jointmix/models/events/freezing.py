@@ -145,6 +145,15 @@ def _ranges(spec: Spec, cohort: Cohort) -> tuple[float, float, float, float, lis
                 f"an event at 0, or follow-up before it, for id {first_few(cohort.ids[undefined])}. "
                 "Give the event a small positive time, such as half a day, or choose another baseline."
             )
+    if (
+        spec.has_jumps
+        and (instant := (cause >= 0) & (exit == cohort.episodes.time[cohort.episodes.bounds[1:] - 1])).any()
+    ):
+        raise DataError(
+            "Under a Cox baseline a subject must be at risk at their event, but for id "
+            f"{first_few(cohort.ids[instant])} it is at the very start of a row. Give the event a small "
+            "extra time, such as half a day."
+        )
     last_visit = max(
         (float(records.time.max(initial=-np.inf)) for records in cohort.responses), default=-np.inf
     )
@@ -178,7 +187,7 @@ def _check_clocks(spec: Spec, study: Study, origin: float, last_visit: float) ->
 
 def _check_entrants(spec: Spec, origin: float, cohort: Cohort) -> None:
     """Entry selects those who survived in their first state, unless it could be reached from another."""
-    if spec.delayed_entry != "marginal" or not spec.links_effects or spec.two_stage:
+    if not spec.from_origin:
         return
     if spec.has_jumps and (late := cohort.outcomes.entry > origin).any():
         raise DataError(

@@ -154,11 +154,6 @@ class Hazard:
         """Which episodes are in the state that it leaves."""
         return np.asarray(states_of(episodes) == self.graph.leaves[self.index])
 
-    @property
-    def selects_entrants(self) -> bool:
-        """Whether a late entrant is known not to have had it. A reset clock starts only at entry."""
-        return not (self.spec.reset or self.graph.recurs[self.index])
-
     def strata_at(self, cohort: Cohort, clock: str, subject: Array, time: Array) -> Indices:
         """As places among its baselines."""
         keys = {key for part in self.spec.strata for key in part.variables}

@@ -55,6 +55,11 @@ class Moves(NamedTuple):
             first = bad.argmax()
             move = " -> ".join(self.graph.states[state[first]] for state in (left, entered))
             alike = bad & (left == left[first]) & (entered == entered[first])
+            if ((self.graph.leaves == left[first]) & (self.graph.enters == entered[first])).any():
+                raise DataError(
+                    f"A row of id {first_few(ids[alike])} has the status of another move to that state, but "
+                    f"not that of `{move}`. Check each move's status."
+                )
             raise DataError(
                 f"The move `{move}` is made by id {first_few(ids[alike])}, but the model does not list it. "
                 "Add it to `event`, or correct the rows."
@@ -73,9 +78,12 @@ class Moves(NamedTuple):
         previous = previous_causes(episodes)
         if (late := (previous >= 0) & graph.terminal[previous]).any():
             name = self.names[previous[late][0]]
-            remedy = "Remove the later rows" + f", or if it can repeat, pass recurrent={name!r}" * (
-                not self.state
+            otherwise = (
+                "list the moves that can follow it"
+                if self.state
+                else f"if it can repeat, pass recurrent={name!r}"
             )
+            remedy = f"Remove the later rows, or {otherwise}"
             whose = first_few(owners[late & (previous == previous[late][0])])
             raise DataError(
                 f"There is a row after the event `{name}` for id {whose}, which ends follow-up. {remedy}."

@@ -89,7 +89,7 @@ def follow_up_block(
     model: Model, cohort: Cohort, time_rung: int, natural: Array, pooled: bool = True
 ) -> FlatBlock:
     """Of all that was observed."""
-    spells = observed_spells(model, cohort, model.from_origin)
+    spells = observed_spells(model, cohort, model.spec.from_origin)
     # Those who entered late are survivors: divide by the marginal probability of being one.
     late = np.flatnonzero(spells.start < cohort.outcomes.entry)
     entries = Spells.surviving(late, spells.start[late], cohort.outcomes.entry[late], markers=False)

@@ -289,7 +289,7 @@ def _row_outcomes(
 
 def check_overlaps(episodes: Records, ids: Array) -> None:
     subject, stop, start = joins(episodes)
-    remedy = "Each row must start at or after the previous one's stop."
+    remedy = "Each row must start at or after the previous one's stop: one row a spell, on one running clock."
     _refuse(start < stop, ids[subject], "Start/stop rows overlap", remedy)
 
 

@@ -37,8 +37,13 @@ class Cox(Piecewise):
         # Every stretch ends at a jump, and so holds one.
         places = np.unique(np.searchsorted(times, knots_among_events(seen, _EVENTS)))
         inner = times[places[places < len(times) - 1]].tolist()
-        jumps = np.diff(times, prepend=seen.origin)
-        jumps[0] = jumps[0] or (seen.last - seen.origin) / len(times)
+        # They start as a hazard of one would.
+        stretch = np.searchsorted(inner, times)
+        widths = np.diff([seen.origin, *inner, times[-1]])
+        jumps = (
+            counts
+            * (np.where(widths > 0, widths, widths.max() or 1.0) / np.bincount(stretch, counts))[stretch]
+        )
         return cls(
             inner, seen.origin, float(times[-1]), seen.last, times.tolist(), jumps.tolist(), counts.tolist()
         )
