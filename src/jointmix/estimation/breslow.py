@@ -9,7 +9,7 @@ import copy
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,8 @@ class Jumps(NamedTuple):
     working: Array
     sizes: Array
     running_sums: Array
-    #: Of their logs, in those parameters.
+    #: Of their logs: the short step that is left to their maximum, and its slopes in those parameters.
+    step: Array
     slopes: Array
     #: The weighted number of events at each, and the information on the stretches at those parameters.
     events: Array
@@ -68,6 +69,10 @@ class Jumps(NamedTuple):
         return self._replace(
             working=working, sizes=sizes, running_sums=self.baselines.times.running_sums(sizes)
         )
+
+    def expected_at(self, working: Array) -> "Jumps":
+        found = self.moved(working, self.step + self.slopes @ (working - self.working))
+        return found._replace(step=0 * self.step)
 
 
 def _weights(jumps: Jumps, weighting: Weighting) -> Array:
@@ -117,10 +122,10 @@ class _Sums(NamedTuple):
 
 
 def _sums(
-    point: Point, scheme: Scheme, jumps: Jumps, block: Block, state: BlockState, before: Array
+    point: Point, scheme: Scheme, bump: int, jumps: Jumps, block: Block, state: BlockState
 ) -> tuple[BlockState, _Sums]:
     state = state._replace(jumps=jumps)
-    found = with_jumps(block, state).derivatives(point, scheme, state)
+    found = with_jumps(block, state).derivatives(point, scheme, state._replace(rungs=state.rungs + bump))
     assert found.hessian is not None
     assert found.row_moments is not None
     rows = block.rows
@@ -137,18 +142,11 @@ def _sums(
         cells.append(weighting.cells)
         at_risk.append(weighting.matrix.T @ np.column_stack([rates[0], slopes]))
     weights = state.weights
-    change = float(np.abs(weights) @ np.abs(found.values - before))
+    change = float(np.abs(weights) @ np.abs(found.values - state.values))
     totals = float(weights @ found.values), weights @ found.scores, found.hessian, change
     return state._replace(values=found.values, guesses=found.guesses), _Sums(
         *totals, np.concatenate(cells), np.vstack(at_risk)
     )
-
-
-def _bumped(
-    work: Any, bump: int, block: Block, state: BlockState, first: BlockState
-) -> tuple[BlockState, _Sums]:
-    after, sums = work(block, state._replace(rungs=state.rungs + bump), first.values)
-    return after._replace(rungs=state.rungs), sums
 
 
 def _left_with(jumps: Jumps, state: BlockState) -> BlockState:
@@ -240,6 +238,20 @@ def jumps_in(pool: Pool, states: Sequence[Held]) -> Jumps | None:
     return found
 
 
+def _first_jumps(baselines: Baselines, working: Array) -> Jumps:
+    none = np.zeros(len(baselines.sizes))
+    return Jumps(
+        baselines,
+        working,
+        baselines.sizes,
+        none,
+        none,
+        np.outer(none, working),
+        none,
+        np.eye(len(baselines.slots)),
+    )
+
+
 def profiled(
     baselines: Baselines,
     parameters: Parameters,
@@ -259,32 +271,33 @@ def profiled(
     )
     point = freed.at(np.append(working, np.zeros(len(slots))))
     events = event_counts(baselines, pool, blocks, states)
-    none = np.zeros((len(events), len(working)))
-    jumps = jumps_in(pool, states) or Jumps(
-        baselines, working, baselines.sizes, none, none, events, np.eye(len(slots))
-    )
-    sizes = np.where(
-        events > 0, np.where(jumps.sizes > 0, jumps.sizes, np.median(jumps.sizes[jumps.sizes > 0])), 0
-    )
-    jumps = jumps._replace(sizes=sizes, events=events).moved(
-        working, jumps.slopes @ (working - jumps.working)
-    )
+    jumps = jumps_in(pool, states) or _first_jumps(baselines, working)
+    if not np.array_equal(events, jumps.events):
+        sizes = np.where(
+            events > 0, np.where(jumps.sizes > 0, jumps.sizes, np.median(jumps.sizes[jumps.sizes > 0])), 0
+        )
+        jumps = jumps._replace(sizes=sizes, events=events).expected_at(working)
+    elif not np.array_equal(working, jumps.working):
+        jumps = jumps.expected_at(working)
+    changes = []
     latest = states
     best = None
     for _ in range(_MOST_PASSES):
-        work = partial(_bumped, partial(_sums, point, scheme, jumps), bump)
-        latest, parts = pool.step(work, blocks, latest, states)
+        latest, parts = pool.step(partial(_sums, point, scheme, bump, jumps), blocks, latest)
         with np.errstate(all="ignore"):
             step = _newton(jumps, parts)
-        overshot = best is not None and not step.value > best.value - _RULE_ERROR
-        best = best._replace(logs=best.logs / 2) if best is not None and overshot else step
-        jumps = best.start.moved(working, best.logs)
         found = step.after
+        changes.append(found.change)
+        overshot = best is not None and not step.value > best.value - _RULE_ERROR
         if not overshot and not step.length > np.clip(_SHARE * _decrement(found), _SETTLED, _LONGEST):
             break
+        best = best._replace(logs=best.logs / 2) if best is not None and overshot else step
+        jumps = best.start.moved(working, best.logs)
     else:
         found = found._replace(value=np.nan)
-    return found._replace(states=pool.keep(partial(_left_with, jumps), latest))
+    jumps = step.start._replace(step=step.logs)
+    # Only the first pass has the jumps of the values that it is compared with.
+    return found._replace(change=changes[0], states=pool.keep(partial(_left_with, jumps), latest))
 
 
 def efficient_scores(point: Point, scheme: Scheme, block: Block, state: BlockState) -> Array:

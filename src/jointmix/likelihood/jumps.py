@@ -47,7 +47,7 @@ class JumpTimes(NamedTuple):
 class Weighting(NamedTuple):
     """Some hazard rows' weights are `matrix` times these `cells` of the running sums."""
 
-    matrix: sparse.csr_array
+    matrix: sparse.coo_array
     cells: Indices
     #: The rows that are events, and their jumps.
     event_rows: Indices

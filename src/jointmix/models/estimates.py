@@ -65,7 +65,7 @@ class Estimates:
 
     def with_jumps(self, jumps: Jumps) -> "Estimates":
         """From those of a pass at or near its parameters."""
-        jumps = jumps.moved(self.working, jumps.slopes @ (self.working - jumps.working))
+        jumps = jumps.expected_at(self.working)
         stretch = np.unique(jumps.baselines.times.slot, return_inverse=True)[1]
         totals = group_sums(
             jumps.events[:, None] * np.column_stack([np.ones(len(stretch)), jumps.slopes]),

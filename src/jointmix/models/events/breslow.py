@@ -79,8 +79,11 @@ class Breslow:
     def weighting(self, matrix: sparse.coo_array, order: Indices, strata: Indices, time: Array) -> Weighting:
         """For the nodes and then these events, put in this order."""
         places = np.argsort(order)
-        cells, column = np.unique(matrix.col, return_inverse=True)
-        compact = sparse.csr_array((matrix.data, (places[matrix.row], column)), (len(order), len(cells)))
+        used = np.zeros(matrix.shape[1], dtype=bool)
+        used[matrix.col] = True
+        cells = np.flatnonzero(used)
+        column = (np.cumsum(used) - 1)[matrix.col]
+        compact = sparse.coo_array((matrix.data, (places[matrix.row], column)), (len(order), len(cells)))
         return Weighting(
-            compact, cells.astype(np.int64), places[matrix.shape[0] :], self._after(strata, time) - 1
+            compact, cells, places[matrix.shape[0] :], self._after(strata, time) - 1
         )

@@ -171,7 +171,7 @@ def hazard_starts(model: Model, natural: Array, study: Study) -> list[HazardStar
     def starts_from(rough: Array, by_chunk: Sequence[list[Exposure]]) -> list[HazardStart]:
         return list(map(partial(_hazard_start, rough), model.hazards, zip(*by_chunk, strict=True)))
 
-    few = study if model.baselines else replace(study, chunks=thin(study.chunks))
+    few = replace(study, chunks=thin(study.chunks))
     if len(few.chunks) < len(study.chunks):
         rough = _with_rough_baselines(model, natural, few)
         by_chunk = few.run(_exposures, model, rough)
