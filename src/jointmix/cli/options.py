@@ -16,7 +16,8 @@ Switch = Annotated[bool, Parameter(negative=())]
 Repeated = Annotated[list[str] | None, Parameter(negative=())]
 Numbers = Annotated[list[str] | None, Parameter(negative=(), consume_multiple=True)]
 
-_NAMED = re.compile(r"\s*([\w.]+(?:\s*->\s*[\w.]+)?)\s*=(?!=)(.*)", re.DOTALL)
+# The name of a move may have spaces and hyphens, as its states do.
+_NAMED = re.compile(r"\s*([\w.]+|[^=~(]+->[^=~(]+?)\s*=(?!=)(.*)", re.DOTALL)
 _PATHS = ("data", "event_data")
 _OF_EVENTS = ("event", "time", "recurrent", "state", "clock", "baseline", "knots", "delayed_entry", "origin")
 _OF_MARKERS = (
