@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jointmix as jm
+from tests import histories
 
 FOLDER = Path(__file__).parent
 MARKER = "log(bili) ~ year + (1 | id)"
@@ -75,7 +76,12 @@ def joint(event, markers=MARKER, data=None, baseline="exponential", **options):
     return {"markers": markers, "event": event, "data": data, "time": "year", "baseline": baseline, **options}
 
 
+def function_of(arguments):
+    return jm.glmm if "formula" in arguments else jm.joint if "markers" in arguments else jm.survival
+
+
 def kinds():
+    seen, admissions = (one.round(4) for one in histories.recurrent_study(50, link=0.5, stay=0.1))
     two = [MARKER, "albumin ~ year + (1 | id)"]
     causes = {"early": "Surv(years, status == 2 & years < 4) ~ age"}
     causes["late"] = "Surv(years, status == 2 & years >= 4) ~ slope(bili) + value(bili) - slope(bili)"
@@ -197,6 +203,24 @@ def kinds():
         },
         "car1": glmm("Days", residual="car1(Days | Subject)", reml=True),
         "car1-marker": joint(EVENT + "age", two, residual={"bili": "car1(year | id)"}),
+        "recurrent": joint(
+            histories.RECURRENT,
+            histories.MARKER,
+            seen.reset_index(drop=True),
+            "weibull",
+            time="time",
+            event_data=admissions.query("stop > start"),
+            recurrent="admission",
+            clock={"admission": "reset"},
+        ),
+        "states": {
+            "event": histories.MOVES,
+            "data": histories.illness_study(60, recovery=0.3)[1].round(4),
+            "id": "id",
+            "state": "during",
+            "clock": {"ill -> dead": "reset"},
+            "baseline": dict.fromkeys(histories.MOVES, "weibull") | {"well -> ill": "spline"},
+        },
     }
 
 
@@ -205,6 +229,11 @@ def results(fit, arguments):
     data, rows = arguments["data"], arguments.get("event_data")
     if "formula" in arguments:
         predicted = [fit.predict(data, "zero").head(10), fit.predict(data).head(10)]
+    elif "state" in arguments:
+        predicted = [fit.predict_states(data[data.id < 6], 0.1, [4, 8], interval=None).probability]
+    elif "recurrent" in arguments:
+        patient, rows = data[data.id == 2], rows[rows.id == 2]
+        predicted = [fit.predict_events(patient, 1, [4, 8], event_data=rows, interval=None).expected]
     else:
         patient = data[data.id == data.id.iloc[3]]
         rows = rows if rows is None else rows[rows.id == 2]
@@ -222,7 +251,7 @@ def results(fit, arguments):
 
 def write(name):
     arguments = kinds()[name]
-    fit = (jm.glmm if "formula" in arguments else jm.joint)(**arguments)
+    fit = function_of(arguments)(**arguments)
     draft = FOLDER / "draft.json"
     fit.save(draft, include_subjects=True)
     path = FOLDER / f"{name}-{json.loads(draft.read_text())['version']}.json"
