@@ -66,6 +66,12 @@ def _event_times(spec: Spec, index: int, cohort: Cohort) -> tuple[Column, Array]
     return (left + stop)[cause == index] / 2, cohort.episodes.subject[cause == index]
 
 
+def _events_of_subject(index: int, cohort: Cohort) -> tuple[Column, Array]:
+    """By event."""
+    subject = cohort.episodes.subject[by_episode(cohort.episodes).cause == index]
+    return np.bincount(subject)[subject].astype(float), subject
+
+
 def _longest_wait(spec: Spec, index: int, cohort: Cohort) -> float:
     exposed = states_of(cohort.episodes) == spec.graph.leaves[index]
     return float(_on_own_clock(spec, index, cohort).exit[exposed].max(initial=0))
@@ -104,13 +110,12 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
             f"the limit is {_MOST_STRATA}."
         )
     codes = ended.codes_in(levels)
+    per_subject = float(np.mean(np.asarray(study.gather(partial(_events_of_subject, index)))))
     baselines = {}
     for code, level in enumerate(levels):
-        own = times[codes == code]
+        seen = EventTimes(times[codes == code], origin, last, per_subject)
         baselines[level] = (
-            choose_baseline(cause.baseline, cause.knots, EventTimes(own, origin, last)).record()
-            if len(own)
-            else None
+            choose_baseline(cause.baseline, cause.knots, seen).record() if len(seen.events) else None
         )
     if empty := [level for level, baseline in baselines.items() if baseline is None]:
         warn(

@@ -17,6 +17,8 @@ class EventTimes(NamedTuple):
     events: Array
     origin: float
     last: float
+    #: How many such events an event's subject has, on average.
+    per_subject: float = 1.0
 
 
 def with_constant(columns: Array) -> Array:

@@ -11,6 +11,17 @@ from jointmix.models.events.baselines.piecewise import Piecewise, knots_among_ev
 from jointmix.models.quantities import Quantity
 
 _EVENTS = (6, 12, 25, 50, 100, 200, 400)
+# Where events recur, the stretches are this over the effective number of subjects, within the two limits.
+_FINENESS, _MOST_STRETCHES, _LEAST_EVENTS = 2400, 48, 10
+
+
+def _thresholds(seen: EventTimes) -> Sequence[int]:
+    """Finer if a few subjects have most of the events, for the risk sets then change fast as they leave."""
+    if seen.per_subject == 1:
+        return _EVENTS
+    total = len(seen.events)
+    stretches = min(int(_FINENESS * seen.per_subject / total), _MOST_STRETCHES, total // _LEAST_EVENTS)
+    return max(_EVENTS, range(stretches - 1), key=lambda own: np.searchsorted(own, total, "right"))
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Cox(Piecewise):
     def shaped_on(cls, seen: EventTimes, knots: Sequence[float] | None) -> Baseline:
         times, counts = np.unique(seen.events, return_counts=True)
         # Every stretch ends at a jump, and so holds one.
-        places = np.unique(np.searchsorted(times, knots_among_events(seen, _EVENTS)))
+        places = np.unique(np.searchsorted(times, knots_among_events(seen, _thresholds(seen))))
         inner = times[places[places < len(times) - 1]].tolist()
         # They start as a hazard of one would.
         stretch = np.searchsorted(inner, times)
