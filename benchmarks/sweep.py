@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import matplotlib
@@ -14,7 +15,7 @@ import pandas as pd
 import jointmix as jm
 from benchmarks.residual_jobs import MMRM, trial
 from benchmarks.response_jobs import amounts
-from tests import simulated
+from tests import histories, simulated
 
 MANY = " + ".join(f"v{k}" for k in range(50))
 
@@ -72,6 +73,31 @@ def in_centres(n):
     return data.assign(centre=centre, y=data.y + np.random.default_rng(0).normal(size=n)[centre] / 2)
 
 
+def with_history(function, event, **options):
+    """Fits a pair of visits and start/stop rows."""
+
+    def fit(tables):
+        visits, rows = tables
+        if function is jm.survival:
+            return jm.survival(event, rows, "id", threads=1, **options)
+        return jm.joint(histories.MARKER, event, visits, "time", event_data=rows, threads=1, **options)
+
+    return fit
+
+
+def after_a_history(kind):
+    def predict(fit, tables, folder):
+        visits, rows = (table[table.id < 100] for table in tables)
+        method = getattr(fit, f"predict_{kind}")
+        return method(visits, 2, [4, 6, 8], event_data=rows, interval=None, threads=1)
+
+    return {
+        f"predict_{kind}, 100 subjects": predict,
+        "check_model": AFTER_A_FIT["check_model"],
+        "simulate": AFTER_A_FIT["simulate"],
+    }
+
+
 def weibull(y, eta, shape):
     scaled = shape * (np.log(y) - eta)
     return np.log(shape / y) + scaled - np.exp(scaled)
@@ -90,6 +116,10 @@ AFTER_SERIES = {
     "check_model": AFTER_A_FIT["check_model"],
     "simulate": AFTER_A_FIT["simulate"],
 }
+ADMISSIONS = {"event": histories.RECURRENT, "recurrent": "admission", "clock": {"admission": "reset"}}
+STATES = {"event": histories.MOVES, "state": "during", "clock": {"ill -> dead": "reset"}}
+admissions = partial(histories.recurrent_study, link=0.5, stay=0.1)
+illnesses = partial(histories.illness_study, link=0.5, recovery=0.3)
 FITS = {
     "joint": (simulated.cohort, joint()),
     "joint, text ids, shuffled": (
@@ -144,6 +174,10 @@ FITS = {
         lambda n: {"y1": simulated.cohort(n), "count": simulated.cohort(n).iloc[::2]},
         joint([simulated.MARKER, "log1p(count) ~ time + (1 | id)"], f"{simulated.EVENT} + value(count)"),
     ),
+    "histories, recurrent with a shared frailty": (admissions, with_history(jm.survival, **ADMISSIONS)),
+    "histories, four moves": (illnesses, with_history(jm.survival, **STATES)),
+    "histories, joint, recurrent": (admissions, with_history(jm.joint, **ADMISSIONS)),
+    "histories, joint, four moves": (illnesses, with_history(jm.joint, **STATES)),
     "GLMM, tweedie": (amounts, glmm("claims ~ t + x + (1 | g)", "tweedie")),
     "GLMM, beta-binomial": (
         amounts,
@@ -200,6 +234,8 @@ FITS = {
     "residuals, car1 in a joint model": (with_series, joint(residual="car1(time | id)")),
 }
 USES = {
+    "histories, joint, recurrent": after_a_history("events"),
+    "histories, joint, four moves": after_a_history("states"),
     **dict.fromkeys(
         ["residuals, us, Kenward-Roger", "residuals, car1 and a slope, Kenward-Roger"], AFTER_SERIES
     ),
