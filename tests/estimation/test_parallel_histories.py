@@ -94,7 +94,6 @@ def test_chunks_that_lack_a_move_give_the_fit_of_one_chunk(name, baseline, monke
     assert_same_residuals(many, one)
     assert list(many.check_model().check) == list(one.check_model().check)
     drawn = many.simulate(1)
-    monkeypatch.undo()
     assert fit_of(
         name, dict(zip(tables_of(name), drawn if "joint" in name else [drawn], strict=True))
     ).converged

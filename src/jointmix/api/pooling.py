@@ -43,7 +43,7 @@ def pool(fits: Iterable[Fit]) -> PooledFit:
     """Combine fits of one model, each to a different imputation of the missing data."""
     listed = list(fits) if isinstance(fits, Iterable) else None
     if listed is None or not all(isinstance(fit, Fit) for fit in listed):
-        raise TypeError("`pool` takes a list of the results of `glmm`, `joint` or `load`.")
+        raise TypeError("`pool` takes a list of the results of `glmm`, `joint`, `survival` or `load`.")
     reported = [fit._reported for fit in listed]
     check_poolable(reported)
     return PooledFit(reported)

@@ -84,6 +84,4 @@ class Breslow:
         cells = np.flatnonzero(used)
         column = (np.cumsum(used) - 1)[matrix.col]
         compact = sparse.coo_array((matrix.data, (places[matrix.row], column)), (len(order), len(cells)))
-        return Weighting(
-            compact, cells, places[matrix.shape[0] :], self._after(strata, time) - 1
-        )
+        return Weighting(compact, cells, places[matrix.shape[0] :], self._after(strata, time) - 1)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from jointmix.arrays import Array
-from jointmix.errors import FormulaError
+from jointmix.errors import FitError, FormulaError
 from jointmix.estimation.certificate import combine_certificates
 from jointmix.estimation.fitting import Fitter, Solution
 from jointmix.estimation.objective import Objective, Pass, thin
@@ -128,11 +128,21 @@ def fit_with_events(
     model, starts, plugged = _first_stage(model, study, request, progress)
     model, events = _event_fitter(model, study, plugged, starts[0], request, progress)
     hazards = _rough_events(events)
-    starts = [np.append(working, hazards) for working in starts]
-    objective = Objective.build(
-        Likelihood(model), study.pool, study.chunks, 0, model.parameters.at(starts[0]).natural
-    )
-    return model, _search(Fitter(replace(objective, progress=progress), request), starts)
+
+    def search_from(hazards: Array) -> Solution:
+        points = [np.append(working, hazards) for working in starts]
+        objective = Objective.build(
+            Likelihood(model), study.pool, study.chunks, 0, model.parameters.at(points[0]).natural
+        )
+        return _search(Fitter(replace(objective, progress=progress), request), points)
+
+    try:
+        return model, search_from(hazards)
+    except FitError:
+        if len(plugged) == len(study.chunks):
+            raise
+    # A part of the data may hold too few events of some kind to start from.
+    return model, search_from(np.zeros(len(hazards)))
 
 
 def fit_in_stages(model: Model, study: Study, request: Request, progress: Progress) -> tuple[Model, Solution]:
