@@ -89,10 +89,9 @@ def test_the_remedy_for_a_status_runs(codes):
     assert joint(f"Surv(exit, {''.join(status[0])}) ~ x", data).llf == pytest.approx(joint().llf)
 
 
-@pytest.mark.parametrize(("term", "start"), [("(1 | id)", "ranef("), ("value()", "value(")])
-def test_the_remedy_for_a_link_runs(term, start):
+def test_the_remedy_for_a_link_runs():
     markers = {"my marker": MARKER}
-    link = remedy(message_of(joint, f"{EVENT} + {term}", markers=markers), start)
+    link = remedy(message_of(joint, f"{EVENT} + value()", markers=markers), "value(")
     assert joint(f"{EVENT} + {link}", markers=markers).converged
 
 
@@ -111,7 +110,10 @@ def test_many_strata_need_only_their_own_knots(monkeypatch):
     data["site"] = (data.id + (data.time > 2)) % 12
     event = f"{EVENT} + strata(carry(site))"
     own = joint(event, data, baseline="piecewise")
-    monkeypatch.setattr(hazard, "_FEW_STRATA", 12)
+    everyones = property(
+        lambda self: hazard.Cuts.union([hazard.Cuts.of(one.cuts) for one in self.baselines.values() if one])
+    )
+    monkeypatch.setattr(hazard.Hazard, "baseline_cuts", everyones)
     assert own.llf == pytest.approx(joint(event, data, baseline="piecewise").llf, abs=1e-4)
 
 

@@ -63,7 +63,11 @@ def test_no_subject_is_saved_by_default(pbc, tmp_path):
         fit = pbc_fit(data, cluster="id")
     fit.save(tmp_path / "model.json")
     assert "patient-" not in (tmp_path / "model.json").read_text()
-    assert (tmp_path / "model.json").stat().st_size < 12_000
+    # Not even one byte for each further subject.
+    with pytest.warns(jm.DataWarning):
+        pbc_fit(data[pbc.id % 5 == 3], cluster="id").save(tmp_path / "fewer.json")
+    growth = (tmp_path / "model.json").stat().st_size - (tmp_path / "fewer.json").stat().st_size
+    assert growth < 0.8 * pbc.id.nunique()
 
 
 def test_a_fit_does_not_follow_later_changes_to_the_table(pbc, tmp_path):

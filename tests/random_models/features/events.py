@@ -70,6 +70,9 @@ baseline("gompertz", 0.04)(partial(set_baselines, "gompertz", hazards.gompertz))
 baseline("spline", 0.08, forgoes=_LEARNED)(partial(set_baselines, "spline", hazards.flat_spline))
 baseline("bspline", 0.03, forgoes=_LEARNED)(partial(set_baselines, "bspline", hazards.flat_pieces))
 baseline("piecewise", 0.03, forgoes=_LEARNED)(partial(set_baselines, "piecewise", hazards.flat_pieces))
+baseline("cox", 0.03, forgoes=_LEARNED, bars=("interval censoring", "delayed entry"))(
+    partial(set_baselines, "cox", hazards.flat_pieces)
+)
 
 
 @baseline("weibull", 0.08)
