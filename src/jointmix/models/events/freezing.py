@@ -110,7 +110,9 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
             f"the limit is {_MOST_STRATA}."
         )
     codes = ended.codes_in(levels)
-    per_subject = float(np.mean(np.asarray(study.gather(partial(_events_of_subject, index)))))
+    per_subject = 1.0
+    if BASELINES[cause.baseline].has_jumps:
+        per_subject = float(np.mean(np.asarray(study.gather(partial(_events_of_subject, index)))))
     baselines = {}
     for code, level in enumerate(levels):
         seen = EventTimes(times[codes == code], origin, last, per_subject)

@@ -17,7 +17,7 @@ class EventTimes(NamedTuple):
     events: Array
     origin: float
     last: float
-    #: How many such events an event's subject has, on average.
+    #: How many such events an event's subject has, on average. It is counted only for a baseline of jumps.
     per_subject: float = 1.0
 
 
