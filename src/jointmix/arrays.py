@@ -33,6 +33,11 @@ def expand(counts: Array) -> tuple[Array, Array]:
     return owner, np.arange(len(owner)) - bounds_of(counts)[owner]
 
 
+def members_of(group: Array, n_groups: int) -> list[Array]:
+    """The rows of each group, which need not be sorted."""
+    return np.split(np.argsort(group, kind="stable"), group_bounds(group, n_groups)[1:-1])
+
+
 def run_starts(*columns: Array) -> Array:
     """Which rows differ from the one before in some column."""
     starts = np.zeros(len(columns[0]), dtype=bool)

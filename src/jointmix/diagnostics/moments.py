@@ -10,6 +10,7 @@ from jointmix.arrays import Array, group_sums
 from jointmix.diagnostics import serial, spread
 from jointmix.diagnostics.dispersion import has_fixed_spread
 from jointmix.diagnostics.draws import Drawn
+from jointmix.likelihood.blocked import dense
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.predictor import MEAN
@@ -193,7 +194,7 @@ def event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
         waves = np.polynomial.chebyshev.chebvander(np.tanh(elapsed / max(1.5 * typical, 1e-300)) * 2 - 1, 3)[
             :, 1:
         ]
-        columns = np.column_stack([waves, rows.designs.plain])
+        columns = np.column_stack([waves, dense(rows.designs.baselines), rows.designs.plain])
         counts = [weights[rows.nodes.subject] * count.mean(axis=1) for count in (expected, events)]
         by_subject = group_sums(residual[..., None] * waves[:, None], rows.nodes.subject, len(weights))
         moments = Moments.of("baseline hazard", hazard.name, by_subject, everyone, weights)

@@ -16,7 +16,7 @@ import numpy as np
 from jointmix.arrays import Array, added, expand, group_sums
 from jointmix.estimation.pool import Held, Pool
 from jointmix.likelihood.block import Block, BlockState
-from jointmix.likelihood.jumps import JumpTimes, Weighting
+from jointmix.likelihood.jumps import Changes, JumpTimes, Weighting
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.scheme import Scheme
 
@@ -46,8 +46,8 @@ class Baselines(NamedTuple):
 
     def weightings(self, block: Block) -> dict[int, Weighting]:
         firsts = np.cumsum([0, *self.counts])
-        own = zip(block.rows.weightings.items(), firsts, self.counts, strict=False)
-        return {index: one.among(first, count, len(self.sizes)) for (index, one), first, count in own}
+        own = zip(block.rows.weightings.items(), firsts, strict=False)
+        return {index: one.after(first) for (index, one), first in own}
 
 
 class Jumps(NamedTuple):
@@ -67,7 +67,7 @@ class Jumps(NamedTuple):
     def moved(self, working: Array, log_factors: Array) -> "Jumps":
         sizes = self.sizes * np.exp(np.clip(log_factors, -_LONGEST_LOG, _LONGEST_LOG))
         return self._replace(
-            working=working, sizes=sizes, running_sums=self.baselines.times.running_sums(sizes)
+            working=working, sizes=sizes, running_sums=self.baselines.times.running_sums(sizes[:, None])
         )
 
     def expected_at(self, working: Array) -> "Jumps":
@@ -76,7 +76,7 @@ class Jumps(NamedTuple):
 
 
 def _weights(jumps: Jumps, weighting: Weighting) -> Array:
-    weights = weighting.matrix @ jumps.running_sums[weighting.cells]
+    weights = weighting.weights(jumps.running_sums)[:, 0]
     return np.where(np.abs(weights) < _LEAST_WEIGHT, _LEAST_WEIGHT, weights)
 
 
@@ -104,11 +104,11 @@ def _events(baselines: Baselines, block: Block, state: BlockState) -> tuple[Arra
     return np.concatenate([one.event_jumps for _, one in own]), np.concatenate(weights)
 
 
-def _rates(block: Block, index: int, weights: Array, row_moments: Array) -> Array:
+def _rates(block: Block, index: int, row_moments: Array) -> Array:
     """(1 + effects, rows): the weighted posterior means of a set's hazards times ω."""
     rows = block.rows
     first, end = rows.sets[["first_row", "end_row"]][index].tolist() - rows.sets["first_row"][rows.n_gaussian]
-    return np.asarray(row_moments[: 1 + rows.n_effects, first:end] / -weights)
+    return np.asarray(row_moments[: 1 + rows.n_effects, first:end] / -rows.sizes(index))
 
 
 class _Sums(NamedTuple):
@@ -116,37 +116,33 @@ class _Sums(NamedTuple):
     gradient: Array
     hessian: Array
     change: float
-    #: The risk sets' sums of the hazard, and of its slopes in the parameters: by cell of the running sums.
-    cells: Array
-    at_risk: Array
+    #: The risk sets' sums of the hazard, and of its slopes in the parameters.
+    at_risk: list[Changes]
 
 
 def _sums(
     point: Point, scheme: Scheme, bump: int, jumps: Jumps, block: Block, state: BlockState
 ) -> tuple[BlockState, _Sums]:
     state = state._replace(jumps=jumps)
-    found = with_jumps(block, state).derivatives(point, scheme, state._replace(rungs=state.rungs + bump))
+    block = with_jumps(block, state)
+    found = block.derivatives(point, scheme, state._replace(rungs=state.rungs + bump), summed=True)
     assert found.hessian is not None
     assert found.row_moments is not None
-    rows = block.rows
-    jacobian = rows.jacobian(point)[:, : len(jumps.working)]
-    cells, at_risk = [], []
+    # The first column is room for the hazard itself.
+    jacobian = np.pad(
+        block.rows.jacobian(point._replace(jacobian=point.jacobian[:, : len(jumps.working)])),
+        ((0, 0), (1, 0)),
+    )
+    at_risk = []
     for index, weighting in jumps.baselines.weightings(block).items():
-        own = rows.sets[index]
-        elements = slice(own["first_element"], own["end_element"])
-        rates = _rates(block, index, _weights(jumps, weighting), found.row_moments)
-        design = rows.design[
-            rows.elements["column"][elements] - own["first_column"], own["first_row"] : own["end_row"]
-        ]
-        slopes = (design * rates[rows.elements["place"][elements]]).T @ jacobian[elements]
-        cells.append(weighting.cells)
-        at_risk.append(weighting.matrix.T @ np.column_stack([rates[0], slopes]))
+        rates = _rates(block, index, found.row_moments)
+        values = block.rows.row_slopes(index, jacobian, rates)
+        values[:, 0] = rates[0]
+        at_risk.append(weighting.changes(values))
     weights = state.weights
     change = float(np.abs(weights) @ np.abs(found.values - state.values))
-    totals = float(weights @ found.values), weights @ found.scores, found.hessian, change
-    return state._replace(values=found.values, guesses=found.guesses), _Sums(
-        *totals, np.concatenate(cells), np.vstack(at_risk)
-    )
+    sums = _Sums(float(weights @ found.values), found.scores, found.hessian, change, at_risk)
+    return state._replace(values=found.values, guesses=found.guesses), sums
 
 
 def _left_with(jumps: Jumps, state: BlockState) -> BlockState:
@@ -178,9 +174,7 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> _Step:
     value, gradient, hessian, change = added([part[:4] for part in parts])
     size = len(jumps.working)
     times, events = jumps.baselines.times, jumps.events
-    at_risk = times.at_jumps(
-        np.concatenate([one.cells for one in parts]), np.vstack([one.at_risk for one in parts])
-    )
+    at_risk = times.at_jumps([one for part in parts for one in part.at_risk])
     present = (events > 0) & (at_risk[:, 0] > 0)
     expected = jumps.sizes * at_risk[:, 0] * present
     means = at_risk[:, 1:] / np.where(present, at_risk[:, 0], np.inf)[:, None]
@@ -302,7 +296,8 @@ def profiled(
 
 def efficient_scores(point: Point, scheme: Scheme, block: Block, state: BlockState) -> Array:
     """By contribution. Any jumps move with the parameters."""
-    found = with_jumps(block, state).derivatives(point, scheme, state)
+    block = with_jumps(block, state)
+    found = block.derivatives(point, scheme, state)
     jumps: Jumps | None = state.jumps
     if jumps is None:
         return found.scores
@@ -311,8 +306,8 @@ def efficient_scores(point: Point, scheme: Scheme, block: Block, state: BlockSta
     moves = jumps.baselines.times.running_sums(jumps.sizes[:, None] * jumps.slopes)
     for index, weighting in jumps.baselines.weightings(block).items():
         owners = _owners(block, index)
-        rates = _rates(block, index, _weights(jumps, weighting), found.row_moments)[0] / state.weights[owners]
-        by_row = -rates[:, None] * (weighting.matrix @ moves[weighting.cells])
+        rates = _rates(block, index, found.row_moments)[0] / state.weights[owners]
+        by_row = -rates[:, None] * weighting.weights(moves)
         by_row[weighting.event_rows] = jumps.slopes[weighting.event_jumps]
         scores += group_sums(by_row, owners, len(scores))
     return scores

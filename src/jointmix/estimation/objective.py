@@ -41,6 +41,10 @@ class Problem(Protocol):
     def baselines(self) -> Baselines | None:
         """Those that are jumps, over which each pass maximises."""
 
+    @property
+    def least_chunks(self) -> int:
+        """Fewer would be no place to start from."""
+
     def watched(self, point: Point) -> Array:
         """The gradients, in the working parameters, of the quantities that the certificate is about."""
 
@@ -48,9 +52,13 @@ class Problem(Protocol):
         """The chunk's rows, on a time grid of this fineness that suits parameters near `natural`."""
 
 
-def thin(chunks: Sequence[Held], count: int | None = None) -> list[Held]:
-    """Chunks from all over the data; by default, enough to find roughly where the maximum is."""
-    count = count or (len(chunks) if len(chunks) < 4 else min(1 + len(chunks) // 12, 3))
+def thin(chunks: Sequence[Held], least: int = 1) -> list[Held]:
+    """Chunks from all over the data: enough to find roughly where the maximum is."""
+    usual = len(chunks) if len(chunks) < 4 else min(1 + len(chunks) // 12, 3)
+    return spread_out(chunks, min(max(usual, least), len(chunks)))
+
+
+def spread_out(chunks: Sequence[Held], count: int) -> list[Held]:
     return [chunks[(2 * index + 1) * len(chunks) // (2 * count)] for index in range(count)]
 
 
@@ -96,13 +104,13 @@ def _evaluate(
     point: Point, scheme: Scheme, bump: int, block: Block, state: BlockState
 ) -> tuple[BlockState, tuple[Any, ...]]:
     values, scores, hessian, guesses, exact, slopes, _ = built(block).derivatives(
-        point, scheme, state._replace(rungs=state.rungs + bump)
+        point, scheme, state._replace(rungs=state.rungs + bump), summed=True
     )
-    hessian = np.zeros((scores.shape[1],) * 2) if hessian is None else hessian
+    hessian = np.zeros((len(scores),) * 2) if hessian is None else hessian
     change = np.abs(state.weights) @ np.abs(values - state.values)
     return state._replace(values=values, guesses=guesses, information_slopes=slopes), (
         state.weights @ values,
-        state.weights @ scores,
+        scores,
         hessian,
         change,
         exact,
@@ -166,7 +174,8 @@ class Objective:
         return replace(fresh, progress=self.progress)
 
     def thinned(self, count: int | None = None) -> "Objective":
-        part = thin(self.blocks, count)
+        count = count or len(thin(self.blocks, self.problem.least_chunks))
+        part = spread_out(self.blocks, count)
         if len(part) == len(self.blocks):
             return self
         n_contributions, n_subjects = (
@@ -174,9 +183,9 @@ class Objective:
         )
         return replace(
             self,
-            chunks=thin(self.chunks, count),
+            chunks=spread_out(self.chunks, count),
             blocks=part,
-            states=thin(self.states, count),
+            states=spread_out(self.states, count),
             n_contributions=n_contributions,
             n_subjects=n_subjects,
             # A part may lack a rare category, and then has no restricted likelihood.

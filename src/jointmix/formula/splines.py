@@ -68,7 +68,8 @@ def _fill(origins: Array, coefficients: Array, x: Array, values: Array) -> None:
             values[function, row] = value
 
 
-@lru_cache(maxsize=64)
+# Each stratum of each event has knots of its own.
+@lru_cache(maxsize=2048)
 def _pieces(knots: tuple[float, ...], lower: float, upper: float, degree: int, natural: bool) -> _Pieces:
     from scipy.interpolate import BSpline
 

@@ -67,7 +67,11 @@ def _all_linear_parts(form: Form, large: Model) -> Iterator[tuple[_Place, _Linea
         plain = np.delete(event.design, [0, *hazard.link_columns], axis=1)
         yield (
             _Place("hazard", owner),
-            _Linear(np.hstack([event.baseline, plain]), hazard.plain_indices, event.offset),
+            _Linear(
+                np.hstack([event.baseline, plain]),
+                np.append(hazard.of_baselines, hazard.plain_indices),
+                event.offset,
+            ),
         )
         for linked in dict.fromkeys(hazard.link_columns.values()):
             columns = [column for column, one in hazard.link_columns.items() if one == linked]

@@ -196,15 +196,24 @@ class Block(ABC):
         log_roots = sum(one.log_roots(natural) for one in self.serial_terms)
         return np.asarray(self.contributions.constant - log_sds - log_roots)
 
-    def derivatives(self, point: Point, scheme: Scheme, state: BlockState) -> Derivatives:
-        """Whole values, and derivatives in the working parameters."""
+    def derivatives(
+        self, point: Point, scheme: Scheme, state: BlockState, summed: bool = False
+    ) -> Derivatives:
+        """Whole values, and derivatives in the working parameters. If `summed`, the total score only."""
+
+        def wanted(by_contribution: Array) -> Array:
+            return state.weights @ by_contribution if summed else by_contribution
+
         found = self.element_derivatives(point.natural, scheme, state)
-        jacobian, curvature = self.rows.chain(point, state.weights @ found.scores)
-        scores = found.scores @ jacobian
+        gradient = state.weights @ found.scores
+        jacobian, curvature = self.rows.chain(point, gradient)
+        scores = (gradient if summed else found.scores) @ jacobian
         for one in self.log_sd_totals:
-            scores -= one.design @ point.jacobian[one.parameters]
+            scores -= wanted(one.design) @ point.jacobian[one.parameters]
         for terms in self.serial_terms:
-            scores -= terms.log_root_slopes(point.natural) @ point.jacobian[terms.series.serial.parameters]
+            scores -= (
+                wanted(terms.log_root_slopes(point.natural)) @ point.jacobian[terms.series.serial.parameters]
+            )
         return found._replace(
             values=found.values + self.constants(point.natural),
             scores=scores,

@@ -60,6 +60,7 @@ class FlatBlock(Block):
 
     The first `n_pinned` effects belong to the levels of a `NestedBlock`, which takes this one `given` them.
     If the rows of one response were split into several sets, `in_one_set` builds them again without that.
+    If `indexed`, columns that few subjects touch cost little, but it has only integrals and derivatives.
     """
 
     def __init__(
@@ -71,8 +72,10 @@ class FlatBlock(Block):
         mixture: Mixture | None = None,
         n_pinned: int = 0,
         in_one_set: Callable[[], "FlatBlock"] | None = None,
+        indexed: bool = False,
     ) -> None:
-        self.rows = Rows(row_sets, n_effects)
+        subjects = contributions.subject if mixture is None else mixture.per_item(contributions.subject)
+        self.rows = Rows(row_sets, n_effects, subjects if indexed else None)
         self.contributions = contributions
         self.n_pinned = n_pinned
         self._mixture = mixture
@@ -120,7 +123,7 @@ class FlatBlock(Block):
     def _placed(self, natural: Array, scheme: Scheme, guesses: Array | None) -> Integrals:
         units = self._units(self.rows.layout(natural))
         modes = self._place(units, scheme, guesses, scheme.mode_tolerance)
-        return Integrals(units, self._mixture, scheme, modes)
+        return Integrals(units, self.rows.kinds, self._mixture, scheme, modes)
 
     def given(
         self, layout: Layout, scheme: Scheme, pinned: Pinned, modes: Array, tolerance: float
@@ -137,7 +140,7 @@ class FlatBlock(Block):
             # The mean over a unit's copies is near its mode at the middle of their nodes.
             copies = np.bincount(sources, minlength=len(modes))[:, None]
             np.divide(group_sums(found, sources, len(modes)), copies, out=modes, where=copies > 0)
-        return Integrals(units, mixture, scheme, found)
+        return Integrals(units, self.rows.kinds.take(sources), mixture, scheme, found)
 
     def strengths(self, natural: Array) -> Array:
         units = self._units(self.rows.layout(natural))

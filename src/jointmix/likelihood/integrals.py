@@ -8,6 +8,7 @@ import numpy as np
 from jointmix.arrays import Array, Indices
 from jointmix.integration.rules import Rule, gauss_hermite
 from jointmix.likelihood.block import Derivatives, Mixture
+from jointmix.likelihood.indexing import Kinds
 from jointmix.likelihood.moving import score_corrections
 from jointmix.likelihood.scheme import Scheme
 from jointmix.likelihood.units import Units
@@ -18,6 +19,7 @@ class Integrals:
     """Without a mixture, each contribution is one unit. `rungs` and `weights` are by contribution."""
 
     units: Units
+    kinds: Kinds
     mixture: Mixture | None
     scheme: Scheme
     #: (units, rank), or None if the nodes were not adapted.
@@ -59,7 +61,8 @@ class Integrals:
         if mixture is not None:
             # The kernel adds up Hessians as it goes, so it needs each unit's share beforehand.
             weights = mixture.per_item(weights) * self.shares(np.where(mixture.counts > 1, rungs, -1))
-        sums = self.units.derivatives(self.rules(rungs), weights, moments=wanted)
+        sums = self.units.derivatives(self.rules(rungs), self.kinds, weights, moments=wanted)
+        sums = sums._replace(scores=self.kinds.scores(sums.scores), hessian=self.kinds.hessian(sums.hessian))
         moments = sums.moments[:, : sums.moments.shape[2]]
         if mixture is None:
             by_row = (
@@ -75,9 +78,9 @@ class Integrals:
 
     def moving_derivatives(self, rungs: Indices) -> Derivatives:
         """With nodes that follow the mode. There is no Hessian."""
-        sums = self.units.derivatives(self.rules(rungs), None, moments=True)
+        sums = self.units.derivatives(self.rules(rungs), self.kinds, None, moments=True)
         values = sums.log_integrals
-        scores = sums.scores + score_corrections(self.units, sums)
+        scores = self.kinds.scores(sums.scores + score_corrections(self.units, self.kinds, sums))
         if self.mixture is not None:
             values, shares = self.mixture.log_totals(values)
             scores = self.mixture.average(scores, shares)
@@ -85,7 +88,7 @@ class Integrals:
 
     def moments(self, rungs: Indices) -> Array:
         """By contribution, the lower triangle of the posterior's second moments of (1, z)."""
-        sums = self.units.derivatives(self.rules(rungs), None, moments=True)
+        sums = self.units.derivatives(self.rules(rungs), self.kinds, None, moments=True)
         moments = sums.moments[:, : sums.moments.shape[2]]
         if self.mixture is None:
             return moments

@@ -6,14 +6,22 @@ Lagrange polynomial ℓ, which is a combination of running sums of λ times the 
 linear in the rows.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from jointmix.arrays import Array, Indices
+from jointmix.likelihood.kernels.interpolation import Pieces, add_polynomials, fill_weights, sweep_back
 
 MOST_NODES = 12
+
+
+class Changes(NamedTuple):
+    """How a sum of polynomials in the place changes, going back past some jumps."""
+
+    at: Indices
+    coefficients: Array  # (these jumps, powers, columns)
 
 
 class JumpTimes(NamedTuple):
@@ -24,47 +32,54 @@ class JumpTimes(NamedTuple):
     slot: Indices
 
     def running_sums(self, values: Array) -> Array:
-        """Of values times each power of `place`, from zero: (powers · (jumps + 1), any further axes)."""
-        table = np.zeros((MOST_NODES, len(values) + 1, *values.shape[1:]))
-        for sums in table:
-            np.cumsum(values, axis=0, out=sums[1:])
-            values = (values.T * self.place).T
-        return table.reshape(-1, *table.shape[2:])
+        """Of (jumps, columns) times each power of `place`, from zero: (jumps + 1, powers, columns)."""
+        table = np.zeros((len(values) + 1, MOST_NODES, values.shape[1]))
+        np.multiply(np.vander(self.place, MOST_NODES, True)[:, :, None], values[:, None], out=table[1:])
+        return np.cumsum(table, axis=0, out=table)
 
-    def at_jumps(self, cells: Indices, values: Array) -> Array:
-        """The transpose: from (cells, columns) for these cells of the running sums, to (jumps, columns)."""
-        count = len(self.place) + 1
-        n_powers = cells.max(initial=0) // count + 1
-        adder = sparse.csr_array(
-            (np.ones(len(cells)), (cells, np.arange(len(cells)))), (n_powers * count, len(cells))
+    def at_jumps(self, parts: Sequence[Changes]) -> Array:
+        """(jumps, columns): the sums of all their polynomials."""
+        at = np.concatenate([one.at for one in parts])
+        _, n_powers, n_columns = np.max([one.coefficients.shape for one in parts], axis=0)
+        changes = np.zeros((len(at), n_powers, n_columns))
+        for own, one in zip(
+            np.split(changes, np.cumsum([len(one.at) for one in parts])), parts, strict=False
+        ):
+            own[:, : one.coefficients.shape[1]] = one.coefficients
+        sums = np.zeros((len(self.place), n_columns))
+        sweep_back(
+            changes, at, np.argsort(at, kind="stable"), self.place, sums, np.zeros((n_powers, n_columns))
         )
-        found = np.zeros((count - 1, values.shape[1]))
-        for sums in (adder @ values).reshape(n_powers, count, -1)[::-1]:
-            found = found * self.place[:, None] + np.cumsum(sums[:0:-1], axis=0)[::-1]
-        return found
+        return sums
+
+
+def weights_of(pieces: Pieces, running_sums: Array, n_rows: int) -> Array:
+    """(rows, columns), and zero in a row that is no node."""
+    weights = np.zeros((n_rows, running_sums.shape[2]))
+    fill_weights(pieces, running_sums, weights, np.empty(MOST_NODES))
+    return weights
 
 
 class Weighting(NamedTuple):
-    """Some hazard rows' weights are `matrix` times these `cells` of the running sums."""
+    """How some hazard rows depend on the jumps."""
 
-    matrix: sparse.coo_array
-    cells: Indices
+    #: Their `first` and `end` are places among `edges`, which are jumps.
+    pieces: Pieces
+    edges: Indices
     #: The rows that are events, and their jumps.
     event_rows: Indices
     event_jumps: Indices
 
-    def among(self, first: int, n_own: int, n_all: int) -> "Weighting":
-        """For the jumps of all hazards in turn, of which its own begin at `first`."""
-        power, jump = np.divmod(self.cells, n_own + 1)
-        return self._replace(cells=power * (n_all + 1) + first + jump, event_jumps=first + self.event_jumps)
+    def after(self, n_earlier: int) -> "Weighting":
+        """For the jumps of all hazards in turn."""
+        return self._replace(edges=n_earlier + self.edges, event_jumps=n_earlier + self.event_jumps)
 
+    def weights(self, running_sums: Array) -> Array:
+        return weights_of(self.pieces, running_sums[self.edges], len(self.pieces.rows) + len(self.event_rows))
 
-def lagrange_coefficients(nodes: Array) -> Array:
-    """From (pieces, nodes) to each node's polynomial: (pieces, nodes, powers)."""
-    count = nodes.shape[1]
-    found = np.zeros((*nodes.shape, count))
-    found[..., 0] = 1.0
-    for step in range(1, count):
-        other = np.roll(nodes, step, axis=1)[..., None]
-        found = (np.roll(found, 1, axis=2) - other * found) / (nodes[..., None] - other)
-    return found
+    def changes(self, values: Array) -> Changes:
+        """Of the polynomials through (rows, columns)."""
+        shape = np.diff(self.pieces.bounds).max(initial=1), values.shape[1]
+        found = np.zeros((len(self.edges), *shape))
+        add_polynomials(self.pieces, values, found, np.empty(shape))
+        return Changes(self.edges, found)

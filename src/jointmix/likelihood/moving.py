@@ -11,13 +11,14 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.integration.adaptation import stencil
 from jointmix.integration.rules import gauss_hermite
+from jointmix.likelihood.indexing import Kinds
 from jointmix.likelihood.kernels.sums import Sums
 from jointmix.likelihood.units import Units
 
 _SPACING = 2e-3
 
 
-def score_corrections(units: Units, sums: Sums) -> Array:
+def score_corrections(units: Units, kinds: Kinds, sums: Sums) -> Array:
     """What to add to `sums.scores`; `sums` must hold the moments."""
     coefficients = units.layout.coefficients
     frames, priors, _ = units.placement
@@ -44,7 +45,9 @@ def score_corrections(units: Units, sums: Sums) -> Array:
     for index, point in enumerate(_SPACING * points):
         moved = frames.copy()
         moved[:, :, 0] += visible @ point
-        at = units.derivatives(one_node, None, True, units.placement._replace(frames=moved, priors=priors))
+        at = units.derivatives(
+            one_node, kinds, None, True, units.placement._replace(frames=moved, priors=priors)
+        )
         shift += bends[:, index, None] * np.einsum("urf,uf->ur", to_gradient, at.moments[:, :, 0])
         scores.append(at.scores)
     return np.asarray(np.einsum("up,pue->ue", bends + shift @ slope_weights / _SPACING, np.array(scores)))

@@ -126,7 +126,7 @@ class NestedBlock(Block):
 
     def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
         walk = _Walk(self, natural, scheme, state)
-        n_elements = len(self.rows.elements)
+        n_elements = self.rows.n_elements
         values = np.zeros(len(state.rungs))
         scores = np.zeros((len(values), n_elements))
         hessian = np.zeros((n_elements, n_elements))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array, Indices, Mask, bounds_of
+from jointmix.likelihood.blocked import Blocked
 from jointmix.likelihood.jumps import Weighting
 from jointmix.likelihood.parameters import ONE
 from jointmix.likelihood.series import Serial
@@ -22,7 +23,7 @@ class Addend(NamedTuple):
     one a matrix with a column for each element of z.
     """
 
-    design: Array
+    design: Array | Blocked
     parameters: Indices
     predictor: int = 0
     multiplier: int = ONE

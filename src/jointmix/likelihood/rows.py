@@ -3,64 +3,26 @@
 import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from jointmix.arrays import Array, Indices
+from jointmix.arrays import Array, Indices, group_bounds
+from jointmix.likelihood.blocked import dense
+from jointmix.likelihood.columns import Columns, Products
+from jointmix.likelihood.indexing import Indexing, Kinds
 from jointmix.likelihood.jumps import Weighting
 from jointmix.likelihood.kernels.families import PREDICTOR, RESPONSE, SIZE, address_of
 from jointmix.likelihood.kernels.layout import COLUMNS, ELEMENT, SET, Layout
-from jointmix.likelihood.parameters import ONE, ZERO, Point
+from jointmix.likelihood.parameters import ONE, Point
 from jointmix.likelihood.row_sets import LOG_SD, MEAN, Addend, RowSet
-from jointmix.likelihood.scaling import scale
 from jointmix.likelihood.series import Series
 
 # Of exp(-x).
 _SIGNS_OF_DERIVATIVES = np.array([[1.0], [-1.0], [1.0]])
-
-
-class _Products(NamedTuple):
-    """coefficients[column, place] is the sum of weight × multiplier × parameter."""
-
-    column: Indices
-    place: Indices
-    multiplier: Indices
-    parameter: Indices
-    weight: Array
-
-
-class _Columns(NamedTuple):
-    """Orthonormal columns, a row each, that span the designs of some addends."""
-
-    design: Array
-    products: list[_Products]
-
-    @classmethod
-    def of(cls, addends: Sequence[Addend], n_rows: int, first_column: int) -> "_Columns":
-        if not addends:
-            return cls(np.empty((0, n_rows)), [])
-        raw = np.concatenate([one.design.T for one in addends])
-        scaling = scale(raw.T)
-        products = []
-        at = 0
-        for addend in addends:
-            weights = scaling.back[:, at : at + addend.design.shape[1]]
-            indices = addend.parameters if addend.random else addend.parameters[:, None]
-            column, source, place = np.nonzero((weights != 0)[:, :, None] & (indices != ZERO))
-            multiplier = np.full(len(column), addend.multiplier)
-            parameter = indices[source, place]
-            products.append(
-                _Products(
-                    first_column + column,
-                    place + addend.random,
-                    multiplier,
-                    parameter,
-                    weights[column, source],
-                )
-            )
-            at += addend.design.shape[1]
-        return cls(scaling.forward.T @ raw, products)
+# A matrix of so many cells multiplies faster as a sparse one, if at most this share of them is not zero.
+_LARGE, _SPARSE = 20_000, 0.08
 
 
 class LogSd(NamedTuple):
@@ -74,7 +36,7 @@ class LogSd(NamedTuple):
     @classmethod
     def of(cls, rows: RowSet) -> "LogSd":
         addends = rows.of_predictor(LOG_SD)
-        design = np.hstack([one.design for one in addends])
+        design = np.hstack([dense(one.design) for one in addends])
         parameters = np.concatenate([one.parameters for one in addends])
         free = parameters != ONE
         return cls(design, parameters, rows.serial and Series(rows.serial, design[:, free], parameters[free]))
@@ -104,24 +66,21 @@ class _RowWiseSd(NamedTuple):
     places: Indices
 
     @classmethod
-    def of(cls, index: int, log_sd: LogSd, places: Indices, first: int) -> tuple["_RowWiseSd", _Columns]:
+    def of(cls, index: int, log_sd: LogSd, places: Indices, first: int) -> tuple["_RowWiseSd", Columns]:
         n_rows = len(log_sd.design)
         if log_sd.series is None:
             free = log_sd.parameters != ONE
             addend = Addend(-log_sd.design[:, free], log_sd.parameters[free])
-            covariates, (own,) = _Columns.of([addend], n_rows, 0)
+            covariates, (own,) = Columns.of([addend], n_rows, 0)
         else:
-            each = np.arange(len(log_sd.series.parameters))
-            covariates = np.empty((len(each), 0))
-            own = _Products(
-                each, 0 * each, np.full(len(each), ONE), log_sd.series.parameters, np.ones(len(each))
-            )
+            covariates = np.empty((len(log_sd.series.parameters), 0))
+            own = Products.one_each(0, log_sd.series.parameters)
         products = [
             own._replace(column=first + own.column * len(places) + at, place=own.place + place)
             for at, place in enumerate(places)
         ]
         unfilled = np.zeros((len(covariates) * len(places), n_rows))
-        return cls(index, log_sd, covariates, places), _Columns(unfilled, products)
+        return cls(index, log_sd, covariates, places), Columns(unfilled, products)
 
     def whiten(self, natural: Array, design: Array, coefficients: Array) -> None:
         """In place. `design` has the mean's columns, with these coefficients, then room for the others."""
@@ -141,6 +100,15 @@ def _standardised(rows: RowSet, log_sd: LogSd) -> list[Addend]:
     response = Addend(-rows.response[:, None], np.array([ONE]))
     multiplier = int(log_sd.parameters[0]) if log_sd.shared else ONE
     return [one._replace(multiplier=multiplier) for one in (*rows.of_predictor(MEAN), response)]
+
+
+def _sparse_if_faster(matrix: Array) -> Any:
+    if matrix.size < _LARGE:
+        return matrix
+    row, column = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1])
+    if len(row) > _SPARSE * matrix.size:
+        return matrix
+    return sparse.csr_array((matrix[row, column], column, group_bounds(row, len(matrix))), matrix.shape)
 
 
 def _part_of(layout: Layout, index: int, first: int, end: int) -> Array:
@@ -163,9 +131,12 @@ def fixed_design_of(layout: Layout, index: int, predictor: int) -> Array:
 
 
 class Rows:
-    """It maps natural parameters to a layout, and derivatives in the elements back again."""
+    """It maps natural parameters to a layout, and derivatives in the elements back again.
 
-    def __init__(self, row_sets: Sequence[RowSet], n_effects: int) -> None:
+    Given each unit's subject, it indexes the columns that few of those touch.
+    """
+
+    def __init__(self, row_sets: Sequence[RowSet], n_effects: int, subjects: Indices | None = None) -> None:
         row_sets = sorted(row_sets, key=lambda rows: (rows.kernel is not None, -rows.n_random))
         self.n_effects = n_effects
         self.pooled = row_sets[-1].pooled
@@ -184,6 +155,7 @@ class Rows:
         self.columns = np.zeros((len(row_sets), max(rows.n_predictors for rows in row_sets)), dtype=COLUMNS)
         self.spans = np.empty((len(row_sets[0].spans), len(row_sets), 2), dtype=np.int64)
         self.n_columns = 0
+        self._indexing = Indexing(subjects)
         self._pack(row_sets, [self._lay_out(index, rows) for index, rows in enumerate(row_sets)])
 
     @property
@@ -205,12 +177,16 @@ class Rows:
         """By each set of a hazard whose baseline is jumps."""
         return {index: make() for index, make in self._weighting_makers.items()}
 
+    def sizes(self, index: int) -> Array:
+        """Of a set's rows, as a view."""
+        return self._given[SIZE, self.sets["first_row"][index] : self.sets["end_row"][index]]
+
     def with_sizes(self, sizes: Mapping[int, Array]) -> "Rows":
         """New ones for the rows of some sets."""
         other = copy.copy(self)
         other._given = self._given.copy()
         for index, own in sizes.items():
-            other._given[SIZE, self.sets["first_row"][index] : self.sets["end_row"][index]] = own
+            other.sizes(index)[:] = own
         return other
 
     def change_elements(self, index: int) -> Indices:
@@ -219,12 +195,22 @@ class Rows:
         column = self.elements["column"]
         return np.flatnonzero((first <= column) & (column < end) & (self.elements["place"] == 0))
 
-    def _next_columns(self, addends: Sequence[Addend], n_rows: int) -> _Columns:
-        columns = _Columns.of(addends, n_rows, self.n_columns)
+    def _next_columns(self, addends: Sequence[Addend], n_rows: int) -> Columns:
+        columns = Columns.of(addends, n_rows, self.n_columns)
         self.n_columns += len(columns.design)
         return columns
 
-    def _lay_out(self, index: int, rows: RowSet) -> list[_Columns]:
+    def _fixed_columns(
+        self, addends: Sequence[Addend], predictor: int, spans: Indices, within: slice
+    ) -> list[Columns]:
+        addends, local = self._indexing.split(addends, spans, within.stop - within.start)
+        parts = [self._next_columns(addends, within.stop - within.start)]
+        for one in local:
+            parts.append(self._indexing.add(one, predictor, within, self.n_columns))
+            self.n_columns += len(one.design)
+        return parts
+
+    def _lay_out(self, index: int, rows: RowSet) -> list[Columns]:
         """Give a set its rows, and each of its predictors its columns."""
         own = self.sets[index]
         n_rows = len(rows.response)
@@ -243,7 +229,13 @@ class Rows:
             first = self.n_columns
             parts.append(self._next_columns([one for one in addends if one.random], n_rows))
             first_fixed = self.n_columns
-            parts.append(self._next_columns([one for one in addends if not one.random], n_rows))
+            fixed = [one for one in addends if not one.random]
+            if rows.kernel or self.log_sds[index].shared:
+                parts += self._fixed_columns(
+                    fixed, predictor, rows.spans, slice(own["first_row"], own["end_row"])
+                )
+            else:
+                parts.append(self._next_columns(fixed, n_rows))
             self.columns[index, predictor] = first, first_fixed, self.n_columns
         if not rows.kernel and not self.log_sds[index].shared:
             places = np.unique(np.concatenate([[0], *(one.place for one in parts[0].products)]))
@@ -255,7 +247,7 @@ class Rows:
         own["end_column"] = self.n_columns
         return parts
 
-    def _pack(self, row_sets: Sequence[RowSet], columns: Sequence[list[_Columns]]) -> None:
+    def _pack(self, row_sets: Sequence[RowSet], columns: Sequence[list[Columns]]) -> None:
         n_rows = self.sets["end_row"][-1]
         widths = self.sets["end_column"] - self.sets["first_column"]
         #: Before any row is divided by an SD of its own.
@@ -267,12 +259,17 @@ class Rows:
             self._given[RESPONSE, within] = rows.response
             self._given[SIZE, within] = rows.size
         products = [one for parts in columns for part in parts for one in part.products]
-        self._products = _Products(*map(np.concatenate, zip(*products, strict=True)))
+        products += self._indexing.products(self.n_columns)
+        self._products = Products(*map(np.concatenate, zip(*products, strict=True)))
+        multipliers = np.flatnonzero(np.bincount(self._products.multiplier))
+        self._used_multipliers = multipliers, np.searchsorted(multipliers, self._products.multiplier)
         #: For each product, its place in the flattened coefficients.
         self._cells = self._products.column * (1 + self.n_effects) + self._products.place
         used = np.bincount(self._cells) > 0
         self._element_of_product = (np.cumsum(used) - 1)[self._cells]
-        cells = np.flatnonzero(used)
+        #: With those of indexed columns, which come after the kernels' `elements`.
+        self.n_elements = int(used.sum())
+        cells = np.flatnonzero(used)[: self.n_elements - self._indexing.n_columns]
         self.elements = np.empty(len(cells), dtype=ELEMENT)
         self.elements["column"], self.elements["place"] = np.divmod(cells, 1 + self.n_effects)
         n_columns = (self.columns["end"] - self.columns["first"]).ravel()
@@ -280,6 +277,7 @@ class Rows:
         self.elements["predictor"] = predictors[self.elements["column"]]
         self.sets["first_element"] = np.searchsorted(self.elements["column"], self.sets["first_column"])
         self.sets["end_element"] = np.searchsorted(self.elements["column"], self.sets["end_column"])
+        self.kinds: Kinds = self._indexing.kinds(self.elements["column"], self.spans, n_rows)
         #: Each predictor that has a fixed part: its number, rows, place in the design, and columns.
         self._fixed_parts = [
             (predictor, slice(row, end_row), slice(first - start, end - start), slice(first, end))
@@ -328,14 +326,16 @@ class Rows:
         return self.log_sds[0].whitened(natural, self.design[: self.columns["end"][0, MEAN]])
 
     def coefficients(self, natural: Array) -> Array:
+        """Those of any indexed columns come last."""
         products = self._multipliers(natural)[0] * natural[self._products.parameter]
-        shape = (self.n_columns, 1 + self.n_effects)
+        shape = (self.n_columns + self._indexing.n_columns, 1 + self.n_effects)
         return (
             np.bincount(self._cells, products, shape[0] * shape[1]).reshape(shape).astype(float, copy=False)
         )
 
     def layout(self, natural: Array) -> Layout:
-        coefficients = self.coefficients(natural)
+        whole = self.coefficients(natural)
+        coefficients = whole[: self.n_columns]
         design = self._scaled_design(natural, coefficients) if self._row_wise else self.design
         # Addresses are looked up here, not kept, because rows may move to another process.
         sets = self.sets.copy()
@@ -344,6 +344,7 @@ class Rows:
         given[:PREDICTOR] = self._given
         for predictor, within, own, columns in self._fixed_parts:
             given[PREDICTOR + predictor, within] = coefficients[columns, 0] @ design[own, within]
+        self._indexing.add_fixed_parts(whole[self.n_columns :, 0], given[PREDICTOR:])
         return Layout(
             design,
             coefficients,
@@ -363,7 +364,7 @@ class Rows:
         starts = self._element_of_product * len(natural)
         cells = np.concatenate([starts + products.parameter, starts + products.multiplier])
         slopes = np.concatenate([factor, slope * natural[products.parameter]])
-        return np.bincount(cells, slopes, len(self.elements) * len(natural)).reshape(-1, len(natural))
+        return np.bincount(cells, slopes, self.n_elements * len(natural)).reshape(-1, len(natural))
 
     def jacobian(self, point: Point) -> Array:
         """Of the elements, in the working parameters."""
@@ -371,18 +372,38 @@ class Rows:
             self._natural_jacobian(point.natural, self._multipliers(point.natural)) @ point.jacobian
         )
 
-    def chain(self, point: Point, gradient: Array) -> tuple[Array, Array]:
-        """The elements' Jacobian in the working parameters, and their Hessians summed against `gradient`."""
+    def row_slopes(self, index: int, jacobian: Array, moments: Array) -> Array:
+        """(rows, parameters): the slopes of a set's predictor, with `moments` in place of each row's ω."""
+        own = self.sets[index]
+        rows = slice(own["first_row"], own["end_row"])
+        elements = np.arange(own["first_element"], own["end_element"])
+        pulls = self.design[self.elements["column"][elements] - own["first_column"], rows]
+        for pull, place in zip(pulls, self.elements["place"][elements], strict=True):
+            pull *= moments[place]
+        slopes = pulls.T @ jacobian[elements]
+        if (places := self.kinds.places) is not None:
+            for local in np.flatnonzero((places[:, elements] != elements).any(axis=0)):
+                slopes += pulls[local, :, None] * jacobian[places[self.kinds.of_rows[rows], elements[local]]]
+        return np.asarray(slopes)
+
+    def chain(self, point: Point, gradient: Array) -> tuple[Any, Array]:
+        """The elements' Jacobian in the working parameters, and their Hessians summed against `gradient`.
+
+        The first may be a sparse matrix.
+        """
         multiplier, parameter = self._products.multiplier, self._products.parameter
         size = len(point.natural)
         values = point.natural[parameter]
         _, slope, bend = multipliers = self._multipliers(point.natural)
         jacobian = self._natural_jacobian(point.natural, multipliers)
-        cells = np.concatenate([multiplier * size + parameter, multiplier * (size + 1)])
+        used, row = self._used_multipliers
+        cells = np.concatenate([row * size + parameter, row * size + multiplier])
         scores = gradient[self._element_of_product]
-        half = np.bincount(cells, np.concatenate([scores * slope, scores * bend * values / 2]), size * size)
-        half = point.jacobian.T @ half.reshape(size, size) @ point.jacobian
+        half = np.bincount(
+            cells, np.concatenate([scores * slope, scores * bend * values / 2]), len(used) * size
+        )
+        half = point.jacobian[used].T @ (half.reshape(-1, size) @ point.jacobian)
         curvature = half + half.T
         for index, hessian in point.hessians.items():
             curvature += (gradient @ jacobian[:, index]) * hessian
-        return jacobian @ point.jacobian, curvature
+        return _sparse_if_faster(_sparse_if_faster(jacobian) @ point.jacobian), curvature

@@ -8,6 +8,7 @@ from jointmix.arrays import Array, Indices, expand
 from jointmix.integration.rules import Rule
 from jointmix.interrupts import check_stop
 from jointmix.likelihood.families.family import n_channels
+from jointmix.likelihood.indexing import Kinds
 from jointmix.likelihood.kernels.directions import rotate_frames
 from jointmix.likelihood.kernels.families import PREDICTOR, RESPONSE
 from jointmix.likelihood.kernels.gaussian import (
@@ -183,9 +184,9 @@ class Units:
     def _values(self, rules: Iterable[tuple[Rule, Array]], node_weights: Array) -> Array:
         matrix = np.empty((0, 0))
         cube = np.empty((0, 0, 0))
-        sums = Sums(
-            np.zeros(len(self.placement.frames)), matrix, cube, matrix, np.empty(0), cube, node_weights, cube
-        )
+        no_kinds = np.empty(0, dtype=np.int64)
+        log_integrals = np.zeros(len(self.placement.frames))
+        sums = Sums(log_integrals, matrix, cube, cube, no_kinds, np.empty(0), cube, node_weights, cube)
         self._sum(self.layout, rules, self.placement, sums, 0)
         return sums.log_integrals
 
@@ -222,11 +223,12 @@ class Units:
     def derivatives(
         self,
         rules: Iterable[tuple[Rule, Array]],
+        kinds: Kinds,
         weights: Array | None,
         moments: bool = False,
         placement: Placement | None = None,
     ) -> Sums:
-        """Scores; with `weights`, the weighted sum of Hessians; and if asked, E (ω, pulls) ωᵀ."""
+        """Scores; with `weights`, the weighted sum of Hessians by kind; and if asked, E (ω, pulls) ωᵀ."""
         layout, placement = self.layout, placement or self.placement
         n_units, n_effects, width = placement.frames.shape
         n_elements = len(layout.elements)
@@ -236,12 +238,13 @@ class Units:
         n_hessian = n_elements * (weights is not None)
         n_rows = layout.design.shape[1] - int(layout.sets["end_row"][: layout.n_gaussian].max(initial=0))
         n_pairs = n_effects * (n_effects + 1) // 2 * (n_hessian > 0)
-        roomy = np.zeros((n_hessian, padded(n_hessian)))
+        roomy = np.zeros((kinds.n_kinds, n_hessian, padded(n_hessian)))
         sums = Sums(
             np.zeros(n_units),
             np.zeros((n_units, n_elements)),
             np.empty((0, 0, 0)),
             roomy,
+            kinds.of_units,
             np.zeros(n_units) if weights is None else weights,
             self.gaussian_pulls(placement),
             np.empty((0, 0)),
@@ -255,9 +258,9 @@ class Units:
             found = self._add_some(slice(start, start + step), rules, placement, sums, n_moments)
             kept.append(found[:, :, : n_effects * moments].copy())
         if n_rows and n_hessian:
-            add_row_curvature(layout, n_effects, sums.row_moments, roomy)
-        square = roomy[:, :n_hessian]
-        hessian = np.where(np.tri(n_hessian, dtype=bool), square, square.T)
+            add_row_curvature(layout, n_effects, sums.row_moments, kinds.of_rows, roomy)
+        square = roomy[:, :, :n_hessian]
+        hessian = np.where(np.tri(n_hessian, dtype=bool), square, square.transpose(0, 2, 1))
         return sums._replace(hessian=hessian, moments=np.concatenate(kept))
 
     def _add_some(
@@ -271,6 +274,7 @@ class Units:
             log_integrals=sums.log_integrals[some],
             scores=sums.scores[some],
             moments=np.zeros((n_units, n_moments, n_moments)),
+            kinds=sums.kinds[some],
             weights=sums.weights[some],
             gaussian_pulls=sums.gaussian_pulls[some],
         )
@@ -280,12 +284,12 @@ class Units:
         if width > 1 + self.rank:
             scratch = np.zeros((n_moments,) * 2), np.zeros((1 + n_effects, 4, padded(len(layout.elements))))
             inputs = (layout.elements, placement.frames, sums.gaussian_pulls, sums.moments, self.rank)
-            add_hidden_directions(*inputs, sums.weights, sums.scores, sums.hessian, *scratch)
-        if layout.n_gaussian and len(sums.hessian) and n_effects == 1 and len(layout.sets) == 1:
-            _add_fixed_curvature(layout, sums.weights, sums.hessian)
-        elif layout.n_gaussian and len(sums.hessian):
+            add_hidden_directions(*inputs, sums.weights, sums.scores, sums.kinds, sums.hessian, *scratch)
+        if layout.n_gaussian and sums.hessian.size and n_effects == 1 and len(layout.sets) == 1:
+            _add_fixed_curvature(layout, sums.weights, sums.hessian[0])
+        elif layout.n_gaussian and sums.hessian.size:
             gram = np.empty((len(layout.design),) * 2)
-            add_gaussian_curvature(layout, sums.moments, sums.weights, sums.hessian, gram)
+            add_gaussian_curvature(layout, sums.moments, sums.weights, sums.kinds, sums.hessian, gram)
         return sums.moments
 
     def _sum(
@@ -300,7 +304,7 @@ class Units:
         rows, n_effects = self._other_rows, placement.frames.shape[1]
         n_features = (n_effects + len(layout.coefficients)) * (len(sums.scores) > 0)
         n_pairs = sums.row_moments.shape[1]
-        n_spare = max(n_features, n_pairs, len(sums.hessian), self.rank)
+        n_spare = max(n_features, n_pairs, sums.hessian.shape[1], self.rank)
         loadings = np.empty((1 + self.rank, self._n_loadings))
         row_moments = np.empty((self._channels, n_pairs, rows))
         mean_rows = WIDTH + layout.design.shape[1] / max(len(self.layout.spans), 1)

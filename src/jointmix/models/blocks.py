@@ -133,6 +133,10 @@ class Likelihood:
     def baselines(self) -> Baselines | None:
         return self.model.baselines if self.with_events else None
 
+    @property
+    def least_chunks(self) -> int:
+        return self.model.least_chunks if self.with_events else 1
+
     def watched(self, point: Point) -> Array:
         return self.model.watched(point) if self.with_events else point.jacobian
 

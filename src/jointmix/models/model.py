@@ -31,6 +31,7 @@ _SINGULAR = 1e-3
 _EXTREME = 0.995
 # A row is estimable if it is this near to having no share in a dependency.
 _ROUNDING = 1e-6
+_PARAMETERS_A_CHUNK = 50
 
 
 class FollowUpFacts(NamedTuple):
@@ -135,6 +136,11 @@ class Model:
     @property
     def log_concave(self) -> bool:
         return all(submodel.family.log_concave for submodel in self.submodels)
+
+    @property
+    def least_chunks(self) -> int:
+        """For a rough fit of the hazards that is not led astray by their many parameters."""
+        return 1 + sum(len(hazard.indices) for hazard in self.hazards) // _PARAMETERS_A_CHUNK
 
     @cached_property
     def fixed_effects(self) -> Restriction:

@@ -290,7 +290,9 @@ def check_estimable(model: Model, natural: Array, cohort: Cohort, times: Array) 
             refused[subject[~model.estimable(marker.predictors[role].key, designs.fixed)]] = True
     for hazard, rows in course.hazard_rows(spells, any_state=True):
         effects = np.ones((len(rows.events), len(model.effects.names)))
-        known = model.estimable(hazard.name, hazard.plugged_design(rows.designs, natural, effects))
+        known = np.ones(len(effects), dtype=bool)
+        if len(model.dependencies.get(hazard.name, ())):
+            known = model.estimable(hazard.name, hazard.whole_design(rows.designs, natural, effects))
         for predictor, link in rows.designs.links:
             known &= model.estimable(predictor.key, link.fixed)
         refused[rows.nodes.subject[rows.designs.possible & ~known]] = True

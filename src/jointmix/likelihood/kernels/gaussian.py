@@ -70,11 +70,12 @@ def fill_gaussian_pulls(layout: Layout, frames: Array, pulls: Array, loadings: A
 
 @kernel
 def add_gaussian_curvature(
-    layout: Layout, moments: Array, weights: Array, hessian: Array, gram: Array
+    layout: Layout, moments: Array, weights: Array, kinds: Array, hessians: Array, gram: Array
 ) -> None:
     """The Gaussian rows' second derivatives, from the lower triangles of the moments of ω."""
     elements = layout.elements
     for unit in range(len(moments)):
+        hessian = hessians[kinds[unit]]
         for index in range(layout.n_gaussian):
             rows = layout.sets[index]
             first, count = rows_of(layout, unit, index)
@@ -127,7 +128,8 @@ def add_hidden_directions(
     rank: int,
     weights: Array,
     scores: Array,
-    hessian: Array,
+    kinds: Array,
+    hessians: Array,
     hidden: Array,
     partners: Array,
 ) -> None:
@@ -139,6 +141,7 @@ def add_hidden_directions(
     n_effects = frames.shape[1]
     for unit in range(len(frames)):
         seen = moments[unit]
+        hessian = hessians[kinds[unit]]
         _fill_hidden_covariance(hidden, frames[unit], pulls[unit], rank)
         for i in range(len(seen)):
             for k in range(i):

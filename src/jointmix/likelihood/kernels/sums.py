@@ -46,7 +46,8 @@ class Sums(NamedTuple):
     log_integrals: Array
     scores: Array  # (units, elements)
     moments: Array  # (units, n, n): second moments of the first n of (ω, pulls), lower triangle
-    hessian: Array  # (elements, elements), lower triangle, with room after each row; it may have no rows
+    hessian: Array  # (kinds, elements, elements), lower triangles with room after each row; perhaps no rows
+    kinds: Array  # (units,)
     weights: Array  # (units,): of each unit in the Hessian
     gaussian_pulls: Array  # (units, Gaussian columns, 1 + directions)
     node_weights: Array  # (the units of one call, nodes), not normalised; it may have no rows
@@ -228,8 +229,8 @@ def sum_nodes(
     tile = scratch.left.shape[1]
     n_effects, row_moments = placement.frames.shape[1], scratch.row_moments
     # With no direction to integrate there is one node, and the score has no variance.
-    n_varying = len(sums.hessian) if width > 1 else 0
-    varying = sums.hessian[:n_varying, :n_varying]
+    n_hessian = sums.hessian.shape[1]
+    n_varying = n_hessian if width > 1 else 0
     for place, unit in enumerate(units):
         frame = placement.frames[unit]
         fill_loadings(layout, unit, frame, scratch.loadings)
@@ -258,7 +259,7 @@ def sum_nodes(
                 combine(features, frame[:, :width], points, count)
                 combine(features[n_effects:], sums.gaussian_pulls[unit, :, :width], points, count)
                 _fill_pulls(layout, unit, scratch.cells, features[n_effects:], count)
-            if len(sums.hessian) > 0 and n_rows > 0:
+            if n_hessian > 0 and n_rows > 0:
                 _add_row_moments(layout, unit, frame, width - 1, start, count, scratch)
                 for node in range(0, count if layout.pooled else 0, WIDTH):
                     store(scratch.heights, 2, start + node, load(scratch.cells[0], n_rows, node))
@@ -268,24 +269,29 @@ def sum_nodes(
         if len(sums.scores) > 0:
             for node in range(0, n_nodes, WIDTH):
                 store(scratch.heights, 1, node, load(scratch.heights, 1, node) * (1.0 / mass))
+            varying = sums.hessian[sums.kinds[unit], :n_varying, :n_varying]
             _add_posterior_sums(layout.elements, unit, n_effects, sums, varying, scratch)
-        if len(sums.hessian) > 0:
+        if n_hessian > 0:
             _keep_row_moments(layout, unit, sums.weights[unit] / mass, row_moments, sums.row_moments)
             if n_pooled(layout, unit):
-                _add_pooled_curvature(layout, frame, width - 1, sums.weights[unit], scratch, sums.hessian)
+                hessian = sums.hessian[sums.kinds[unit]]
+                _add_pooled_curvature(layout, frame, width - 1, sums.weights[unit], scratch, hessian)
 
 
 @kernel
-def add_row_curvature(layout: Layout, n_effects: int, moments: Array, hessian: Array) -> None:
+def add_row_curvature(layout: Layout, n_effects: int, moments: Array, kinds: Array, hessians: Array) -> None:
     """The posterior mean of the rows' second derivatives. Taking many units together fills the lanes."""
     elements = layout.elements
     for index in range(layout.n_gaussian, len(layout.sets)):
         rows = layout.sets[index]
-        for first in range(rows.first_row, rows.end_row, _ROWS_AT_ONCE):
-            count, at = (
-                min(_ROWS_AT_ONCE, rows.end_row - first),
-                first - layout.sets[layout.n_gaussian].first_row,
-            )
+        end = rows.first_row
+        while end < rows.end_row:
+            first = end
+            while end < min(first + _ROWS_AT_ONCE, rows.end_row) and kinds[end] == kinds[first]:
+                end += 1
+            count = end - first
+            at = first - layout.sets[layout.n_gaussian].first_row
+            hessian = hessians[kinds[first]]
             for e in range(rows.first_element, rows.end_element):
                 own, b = (
                     pointer(layout.design, elements[e].column - rows.first_column, first),

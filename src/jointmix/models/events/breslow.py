@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from jointmix.arrays import Array, Indices, expand
 from jointmix.data.records import time_keys
-from jointmix.likelihood.jumps import MOST_NODES, JumpTimes, Weighting, lagrange_coefficients
+from jointmix.likelihood.jumps import MOST_NODES, JumpTimes, Weighting, weights_of
+from jointmix.likelihood.kernels.interpolation import Pieces
 from jointmix.models.events.baselines.cox import Cox
-from jointmix.models.events.timeline import Intervals, Nodes
+from jointmix.models.events.timeline import Intervals, Nodes, legendre_table
 
 # Of the running sums, as many as interpolation may cancel.
 _DIGITS = 7
@@ -34,13 +34,13 @@ class Breslow:
 
     @cached_property
     def _running_sums(self) -> Array:
-        return self.times.running_sums(self.jumps)
+        return self.times.running_sums(self.jumps[:, None])
 
     def _after(self, strata: Indices, time: Array) -> Indices:
         return np.searchsorted(self._keys, time_keys(strata, time), "right")
 
-    def nodes(self, pieces: Intervals, strata: Indices, counts: Indices) -> tuple[Nodes, sparse.coo_array]:
-        """For pieces within a stretch, each with up to this many nodes; and their weights, from running sums.
+    def nodes(self, pieces: Intervals, strata: Indices, counts: Indices) -> tuple[Nodes, Pieces]:
+        """For pieces within a stretch, each with up to this many nodes; and what gives their weights.
 
         A piece with no more jumps than that has its jumps as its nodes.
         """
@@ -54,34 +54,22 @@ class Breslow:
         exact = (counts == high - low)[piece]
         first = low[piece] + position * exact
         end = np.where(exact, first + 1, high[piece])
-        time = self._keys.imag[first]
-        stride = len(self.jumps) + 1
-        rows, cells, values = (
-            [np.flatnonzero(exact)],
-            [np.zeros(exact.sum(), dtype=int)],
-            [np.ones(exact.sum())],
-        )
-        for count in np.unique(counts[piece[~exact]]):
-            own = np.flatnonzero(~exact & (counts[piece] == count)).reshape(-1, count)
-            earliest, latest = time[own], self._keys.imag[end[own] - 1]
-            time[own] = earliest + (latest - earliest) * (np.polynomial.legendre.leggauss(count)[0] + 1) / 2
-            coefficients = lagrange_coefficients(
-                (time[own] - self._middles[first[own]]) / self._reaches[first[own]]
-            )
-            rows.append(np.repeat(own.ravel(), count))
-            cells.append(np.tile(stride * np.arange(count), own.size))
-            values.append(coefficients.ravel())
-        row, cell, value = map(np.concatenate, (rows, cells, values))
-        entries = np.append(value, -value), (np.tile(row, 2), np.append(cell + end[row], cell + first[row]))
-        matrix = sparse.coo_array(entries, (len(piece), MOST_NODES * stride))
-        return Nodes(pieces.owner[piece], pieces.subject[piece], time, matrix @ self._running_sums), matrix
+        points, _, starts = legendre_table(MOST_NODES)
+        earliest = self._keys.imag[first]
+        time = earliest + (self._keys.imag[end - 1] - earliest) * points[starts[counts[piece]] + position]
+        places = (time - self._middles[first]) / self._reaches[first]
+        # Each jump that is a node is a piece of its own.
+        fresh = np.flatnonzero(exact | (position == 0))
+        found = Pieces(first[fresh], end[fresh], np.append(fresh, len(time)), places, np.arange(len(time)))
+        weights = weights_of(found, self._running_sums, len(time))[:, 0]
+        return Nodes(pieces.owner[piece], pieces.subject[piece], time, weights), found
 
-    def weighting(self, matrix: sparse.coo_array, order: Indices, strata: Indices, time: Array) -> Weighting:
+    def weighting(self, pieces: Pieces, order: Indices, strata: Indices, time: Array) -> Weighting:
         """For the nodes and then these events, put in this order."""
-        places = np.argsort(order)
-        used = np.zeros(matrix.shape[1], dtype=bool)
-        used[matrix.col] = True
-        cells = np.flatnonzero(used)
-        column = (np.cumsum(used) - 1)[matrix.col]
-        compact = sparse.coo_array((matrix.data, (places[matrix.row], column)), (len(order), len(cells)))
-        return Weighting(compact, cells, places[matrix.shape[0] :], self._after(strata, time) - 1)
+        rows = np.empty_like(order)
+        rows[order] = np.arange(len(order))
+        of_nodes, of_events = np.split(rows, [len(pieces.rows)])
+        edges = np.unique(np.append(pieces.first, pieces.end))
+        first, end = np.searchsorted(edges, [pieces.first, pieces.end])
+        own = pieces._replace(first=first, end=end, rows=of_nodes)
+        return Weighting(own, edges, of_events, self._after(strata, time) - 1)

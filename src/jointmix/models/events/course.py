@@ -189,7 +189,7 @@ class Course:
     def _nodes(self, hazard: Hazard, at_risk: Intervals, zero: Array, lengths: Array) -> tuple[Nodes, Any]:
         """On the hazard's own clock. Each interval owns its nodes, and has a `zero` and a length.
 
-        If the baseline is jumps, the matrix that gives the weights comes too.
+        If the baseline is jumps, what gives the weights comes too.
         """
         pieces = self.cuts[hazard.index].split(at_risk)
         pieces, strata = hazard.split_at_knots(self.frame, pieces, zero[pieces.owner])
@@ -228,7 +228,7 @@ class Course:
                 hazard.spec.selects_entrants | ~early
             )
             zero = zeros[episode]
-            own, matrix = self._nodes(
+            own, pieces = self._nodes(
                 hazard, at_risk if exposed.all() else at_risk.where(exposed), zero, lengths
             )
             ended, ended_episode = self._events(units, hazard.index)
@@ -249,7 +249,7 @@ class Course:
             weighting = None
             if hazard.breslow:
                 strata = hazard.strata_at(self.cohort, self.frame.time, ended.subject, ended.time)
-                weighting = partial(hazard.breslow.weighting, matrix, order, strata, waited)
+                weighting = partial(hazard.breslow.weighting, pieces, order, strata, waited)
             designs = hazard.designs(self.frame, self.paths, nodes.subject, nodes.time, elapsed)
             yield hazard, HazardRows(nodes, events, designs, elapsed, weighting)
 

@@ -112,7 +112,7 @@ def _first_stage(
         return model, [np.zeros(model.parameters.n_working)], study.map(_at_zero, model).chunks
     model, starts = _marker_starts(model, study)
     # A part of the data is enough, unless it must show several maxima.
-    part = replace(study, chunks=thin(study.chunks)) if len(starts) == 1 else study
+    part = replace(study, chunks=thin(study.chunks, model.least_chunks)) if len(starts) == 1 else study
     markers = _marker_fitter(model, part, request, progress)
     starts = [better_variances(model, markers.objective, working) for working in starts]
     climb = partial(markers.climb, n_held=n_held_at_first(model))

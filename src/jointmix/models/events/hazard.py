@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices, Mask
+from jointmix.arrays import Array, Indices, Mask, bounds_of, members_of
 from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
 from jointmix.data.records import Records, time_keys
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Design, evaluate_numbers
 from jointmix.formula.functions import FactorState
+from jointmix.likelihood.blocked import Blocked, dense
 from jointmix.likelihood.parameters import ONE, ZERO, Slots
 from jointmix.likelihood.row_sets import Addend
 from jointmix.models.effects import Effects
@@ -56,6 +57,7 @@ class HazardDesigns(NamedTuple):
     `possible` is false in a stratum where the cause was never seen, and its hazard is nil.
     """
 
+    baselines: Array | Blocked
     plain: Array
     offset: Array
     links: list[tuple[Predictor, Designs]]
@@ -122,11 +124,10 @@ class Hazard:
             level: slots.take(len(one.names)) for level, one in self.baselines.items() if one
         }
         self.coefficients = np.append(ZERO, slots.take(len(self.design.names) - 1))
-        self.plain_indices = np.concatenate(
-            [*self.baseline_indices.values(), self.coefficients[self._plain_columns]]
-        )
+        self.of_baselines = np.concatenate([*self.baseline_indices.values()])
+        self.plain_indices = self.coefficients[self._plain_columns]
         self.link_indices = self.coefficients[list(self.link_columns)]
-        self.indices = np.append(self.plain_indices, self.link_indices)
+        self.indices = np.concatenate([self.of_baselines, self.plain_indices, self.link_indices])
 
     def fitted_baselines(self) -> list[tuple[Baseline, Indices]]:
         """Each stratum's that has events, with the places of its coefficients."""
@@ -190,11 +191,10 @@ class Hazard:
             owner=pieces.owner[parts.owner], subject=pieces.subject[parts.owner]
         ), parts.subject
 
-    def _baseline_design(self, columns: Columns, time: Array) -> tuple[list[Array], Array]:
+    def _baseline_design(self, columns: Columns, time: Array) -> tuple[Array | Blocked, Mask]:
+        fitted = [one for one in self.baselines.values() if one]
         if not self.spec.strata:
-            return [one.basis(time).T for one in self.baselines.values() if one], np.ones(
-                len(time), dtype=bool
-            )
+            return fitted[0].basis(time), np.ones(len(time), dtype=bool)
         strata = strata_of(self.spec, self.states, columns, len(time))
         codes = strata.codes_in(list(self.baselines))
         if (codes < 0).any():
@@ -202,12 +202,16 @@ class Hazard:
                 f"The stratum {first_few(strata.levels[strata.codes[codes < 0]])} was not in the data of "
                 "the fit."
             )
-        parts = []
-        for code, baseline in enumerate(self.baselines.values()):
-            if baseline is not None:
-                parts.append(np.zeros((len(baseline.names), len(time))))
-                parts[-1][:, codes == code] = baseline.basis(time[codes == code]).T
-        return parts, np.array([one is not None for one in self.baselines.values()])[codes]
+        is_fitted = np.array([one is not None for one in self.baselines.values()])
+        possible = is_fitted[codes]
+        block = (np.cumsum(is_fitted) - 1)[codes] * possible
+        widths = np.array([len(own) for own in self.baseline_indices.values()])
+        values = np.zeros((widths.max(), len(time)))
+        for baseline, width, rows in zip(fitted, widths, members_of(block, len(fitted)), strict=True):
+            if len(rows):
+                values[:width, rows] = baseline.basis(time[rows]).T
+        values[:, ~possible] = 0.0
+        return Blocked(values, block, bounds_of(widths)), possible
 
     def designs(
         self, frame: Timeframe, paths: Mapping[str, Path], subject: Array, time: Array, elapsed: Array
@@ -231,14 +235,15 @@ class Hazard:
             if len(self.design.columns[column]) > 1:
                 designs = Designs(*((part.T * matrix[column]).T for part in designs))
             links.append((one.predictor, designs))
-        return HazardDesigns(np.vstack([*baselines, matrix[self._plain_columns]]).T, offset, links, possible)
+        return HazardDesigns(baselines, matrix[self._plain_columns].T, offset, links, possible)
 
-    def _offset(self, designs: HazardDesigns) -> list[Addend]:
-        return [Addend(designs.offset[:, None], np.array([ONE]))] if self.spec.formula.offsets else []
+    def _outside_the_design(self, designs: HazardDesigns) -> list[Addend]:
+        offsets = [Addend(designs.offset[:, None], np.array([ONE]))] if self.spec.formula.offsets else []
+        return [Addend(designs.baselines, self.of_baselines), *offsets]
 
     def addends(self, designs: HazardDesigns) -> list[Addend]:
         """The log hazard: each link is its predictor, times the link's coefficient."""
-        addends = [Addend(designs.plain, self.plain_indices), *self._offset(designs)]
+        addends = [*self._outside_the_design(designs), Addend(designs.plain, self.plain_indices)]
         if len(self.frailty):
             addends.append(Addend(np.ones((len(designs.offset), 1)), self._effects.indices[self.frailty]))
         for coefficient, (predictor, link) in zip(self.link_indices.tolist(), designs.links, strict=True):
@@ -246,16 +251,27 @@ class Hazard:
         return addends
 
     def plugged_design(self, designs: HazardDesigns, natural: Array, effects: Array) -> Array:
-        """A column for each of `indices`, with each row's random effects b taken as known."""
+        """A column for each of `indices` after the baselines'. Each row's effects b are taken as known."""
         links = [predictor.linear(link, natural).given(effects) for predictor, link in designs.links]
         return np.vstack([designs.plain.T, *links]).T
 
     def plugged_addends(self, designs: HazardDesigns, natural: Array, effects: Array) -> list[Addend]:
-        return [Addend(self.plugged_design(designs, natural, effects), self.indices), *self._offset(designs)]
+        own = Addend(self.plugged_design(designs, natural, effects), self.indices[len(self.of_baselines) :])
+        return [*self._outside_the_design(designs), own]
+
+    def whole_design(self, designs: HazardDesigns, natural: Array, effects: Array) -> Array:
+        """With the baselines' columns too."""
+        return np.hstack([dense(designs.baselines), self.plugged_design(designs, natural, effects)])
+
+    def unlinked(self, designs: HazardDesigns, natural: Array) -> Array:
+        """The log hazard without its links and offset."""
+        return np.asarray(
+            designs.baselines @ natural[self.of_baselines] + designs.plain @ natural[self.plain_indices]
+        )
 
     def linear(self, designs: HazardDesigns, natural: Array) -> tuple[Array, Array]:
         """The log hazard at b = 0, and its loadings on b."""
-        fixed = designs.plain @ natural[self.plain_indices] + designs.offset
+        fixed = self.unlinked(designs, natural) + designs.offset
         loadings = np.zeros((len(fixed), len(self._effects.names)))
         loadings[:, self.frailty] = 1.0
         for coefficient, (predictor, link) in zip(natural[self.link_indices], designs.links, strict=True):

@@ -81,7 +81,12 @@ def spell_block(
     markers, constants = response_rows(model, cohort, units.subject, units.markers)
     contributions = Contributions(spells.subject, sign, constants[spells.subject] * spells.markers)
     return FlatBlock(
-        markers + hazards, len(model.effects.names), contributions, model.parameters.generic(), mixture
+        markers + hazards,
+        len(model.effects.names),
+        contributions,
+        model.parameters.generic(),
+        mixture,
+        indexed=True,
     )
 
 

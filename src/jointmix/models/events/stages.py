@@ -15,6 +15,7 @@ from jointmix.arrays import Array
 from jointmix.estimation.breslow import Baselines
 from jointmix.estimation.objective import thin
 from jointmix.likelihood.block import Contributions
+from jointmix.likelihood.blocked import weighted_triangle
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.parameters import Group, Parameters, Point
 from jointmix.likelihood.scaling import Scaling, scaling_of, triangle_of
@@ -53,6 +54,10 @@ class EventStage:
     def baselines(self) -> Baselines | None:
         return self.model.baselines
 
+    @property
+    def least_chunks(self) -> int:
+        return self.model.least_chunks
+
     def watched(self, point: Point) -> Array:
         return point.jacobian
 
@@ -69,7 +74,7 @@ class EventStage:
             ),
         )
         terms = Contributions(spells.subject, np.ones(len(spells.end)), np.zeros(len(spells.end)))
-        return FlatBlock(row_sets, 0, terms, natural, mixture)
+        return FlatBlock(row_sets, 0, terms, natural, mixture, indexed=True)
 
 
 class Exposure(NamedTuple):
@@ -92,9 +97,9 @@ def _exposures(model: Model, natural: Array, cohort: Cohort) -> list[Exposure]:
     for hazard, rows in course_of(model, cohort, spells, 0, natural).hazard_rows(spells):
         design = hazard.plugged_design(rows.designs, natural, effects[rows.nodes.subject])
         weights = cohort.weights[rows.nodes.subject]
-        baseline = np.exp(rows.designs.plain @ natural[hazard.plain_indices])
+        baseline = np.exp(hazard.unlinked(rows.designs, natural))
         time = np.maximum(rows.nodes.weight, 0) * rows.designs.possible * weights * baseline
-        triangle = triangle_of((design.T * np.sqrt(time)).T)
+        triangle = weighted_triangle(rows.designs.baselines, design, np.sqrt(time))
         found.append(
             Exposure(
                 triangle,
@@ -114,7 +119,7 @@ class HazardStart(NamedTuple):
 def _lasting_dependencies(hazard: Hazard, scaling: Scaling) -> Array:
     """Those among the plain columns, or among one link's. Others would hold only at the starting values."""
     vectors = scaling.dependencies()
-    owners = [None] * len(hazard.plain_indices) + [*hazard.link_columns.values()]
+    owners = [None] * (len(hazard.indices) - len(hazard.link_indices)) + [*hazard.link_columns.values()]
     involved = np.abs(vectors) * np.linalg.norm(scaling.back, axis=0) > 1e-6
     return np.asarray(vectors[[len(set(compress(owners, row))) <= 1 for row in involved]])
 
@@ -171,7 +176,7 @@ def hazard_starts(model: Model, natural: Array, study: Study) -> list[HazardStar
     def starts_from(rough: Array, by_chunk: Sequence[list[Exposure]]) -> list[HazardStart]:
         return list(map(partial(_hazard_start, rough), model.hazards, zip(*by_chunk, strict=True)))
 
-    few = replace(study, chunks=thin(study.chunks))
+    few = replace(study, chunks=thin(study.chunks, model.least_chunks))
     if len(few.chunks) < len(study.chunks):
         rough = _with_rough_baselines(model, natural, few)
         by_chunk = few.run(_exposures, model, rough)

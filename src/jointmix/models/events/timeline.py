@@ -101,7 +101,7 @@ def sign_changes(
 
 
 @cache
-def _legendre_table(most: int) -> tuple[Array, Array, Array]:
+def legendre_table(most: int) -> tuple[Array, Array, Array]:
     """The rules of 1 to `most` nodes on (0, 1), end to end, and where the rule of n nodes starts."""
     rules = [np.polynomial.legendre.leggauss(count) for count in range(1, most + 1)]
     nodes, weights = (np.concatenate(parts) for parts in zip(*rules, strict=True))
@@ -135,7 +135,7 @@ class Clock(NamedTuple):
             start, stop = ((end - self.zero) ** (1 / self.power) for end in (start, stop))
             counts += (1 - start / stop) * np.sqrt(3 * self.power)
         counts = np.ceil(np.round(counts) * _GROWTH**self.level).astype(np.int64)
-        points, weights, starts = _legendre_table(-(-int(counts.max(initial=1)) // 16) * 16)
+        points, weights, starts = legendre_table(-(-int(counts.max(initial=1)) // 16) * 16)
         points, weights = points**crowding, weights * crowding * points ** (crowding - 1)
         piece, position = expand(counts)
         at = starts[counts][piece] + position
