@@ -1,4 +1,4 @@
-"""python -m benchmarks.history_coverage [REPLICATES]: joint models of recurrent events and of states."""
+"""python -m benchmarks.history_coverage [REPLICATES [WORD]]: recurrent events, states and Cox baselines."""
 
 import sys
 import warnings
@@ -6,6 +6,7 @@ from functools import partial
 
 import jointmix as jm
 from benchmarks.studies import study
+from tests import simulated
 from tests.histories import ILLNESS, MARKER, RECURRENT, illness_study, recurrent_study
 
 SUBJECTS, LINK, GAP_SHAPE, ILL_SHAPE = 300, 0.5, 0.8, 1.3
@@ -28,9 +29,13 @@ OF_ILLNESS = (
 )
 
 
-def joint(event, tables, **options):
+def joint(event, tables, baseline="weibull", **options):
     visits, rows = tables
-    return jm.joint(MARKER, event, visits, "time", event_data=rows, baseline="weibull", threads=1, **options)
+    return jm.joint(MARKER, event, visits, "time", event_data=rows, baseline=baseline, threads=1, **options)
+
+
+def without_baselines(truth):
+    return {name: value for name, value in truth.items() if not name.startswith("baseline")}
 
 
 admissions = partial(recurrent_study, SUBJECTS, link=LINK, shape=GAP_SHAPE)
@@ -47,14 +52,29 @@ STUDIES = {
         OF_ILLNESS,
         {"jointmix": partial(joint, ILLNESS, state="during", clock={"ill -> dead": "reset"})},
     ),
+    "Cox baseline, with a random line": (
+        partial(simulated.cohort, SUBJECTS, visits=5, noise=0.8),
+        without_baselines(simulated.TRUTH),
+        {
+            "jointmix": partial(
+                jm.joint, simulated.MARKER, simulated.EVENT, time="time", baseline="cox", threads=1
+            )
+        },
+    ),
+    "Cox baselines, for admissions and death": (
+        admissions,
+        without_baselines(OF_RECURRENT),
+        {"jointmix": partial(recurrent, baseline="cox")},
+    ),
 }
 
 
-def main(replicates="500"):
+def main(replicates="500", word=""):
     warnings.simplefilter("error", jm.FitWarning)
     for title, design in STUDIES.items():
-        print(f"{title}\n")
-        study(*design, int(replicates))
+        if word in title:
+            print(f"{title}\n")
+            study(*design, int(replicates))
 
 
 if __name__ == "__main__":

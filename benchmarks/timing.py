@@ -22,7 +22,8 @@ PATIENCE, MOST_REPEATS = 3.0, 300
 
 _R_TIMER = """
 suppressWarnings(suppressMessages({{require(survival); library({package})}}))
-d <- read.csv("{path}", stringsAsFactors = TRUE)
+d <- read.csv("{folder}/0.csv", stringsAsFactors = TRUE)
+if (file.exists("{folder}/1.csv")) e <- read.csv("{folder}/1.csv")
 if ("id" %in% names(d)) s <- d[!duplicated(d$id), ]
 {setup}
 once <- function() {{
@@ -84,7 +85,7 @@ def r_data(package, name):
 
 @dataclass(frozen=True)
 class R:
-    """A peer in R. `code` is timed; it finds the table in `d`, and one row a subject in `s`."""
+    """A peer. Its timed `code` finds the table in `d`, one row a subject in `s`, any second table in `e`."""
 
     package: str
     code: str
@@ -92,10 +93,10 @@ class R:
 
     def __call__(self, data):
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "data.csv")
-            data.to_csv(path, index=False)
+            for place, table in enumerate(data if isinstance(data, tuple) else [data]):
+                table.to_csv(Path(folder, f"{place}.csv"), index=False)
             script = _R_TIMER.format(
-                path=path.as_posix(), patience=PATIENCE, repeats=MOST_REPEATS, **vars(self)
+                folder=Path(folder).as_posix(), patience=PATIENCE, repeats=MOST_REPEATS, **vars(self)
             )
             return float(run_r(self.package, script).split()[-1])
 

@@ -64,8 +64,9 @@ def test_with_no_effects_it_is_the_partial_likelihood_with_breslows_ties(strata,
         )
 
 
-def test_a_frailtys_errors_allow_for_the_jumps():
-    _, rows = recurrent_study(50, seed=2)
+@pytest.mark.parametrize(("count", "seed", "link"), [(50, 2, 0.0), (25, 5, 1.3)])
+def test_a_frailtys_errors_allow_for_the_jumps(count, seed, link):
+    _, rows = recurrent_study(count, seed, link)
     fit = jm.survival(
         {"admission": RECURRENT["admission"]}, rows, "id", recurrent="admission", baseline="cox"
     )
@@ -73,7 +74,7 @@ def test_a_frailtys_errors_allow_for_the_jumps():
     by_id = rows.groupby("id")
     at_risk = times <= by_id.stop.max().to_numpy()[:, None]
     events, x = by_id.admitted.sum().to_numpy()[:, None], by_id.x.first().to_numpy()[:, None]
-    grid = np.linspace(-6, 6, 61)
+    grid = np.linspace(-6, 6, 241)
 
     def profile(values):
         log_risks = values[0] * x + values[1] * grid
@@ -83,7 +84,7 @@ def test_a_frailtys_errors_allow_for_the_jumps():
                 events * log_risks
                 - (at_risk @ np.exp(log_jumps))[:, None] * np.exp(log_risks)
                 + stats.norm.logpdf(grid)
-                + np.log(0.2)
+                + np.log(0.05)
             )
             expected = (
                 (special.softmax(terms, axis=1) * np.exp(log_risks)).sum(axis=1) @ at_risk * np.exp(log_jumps)
@@ -98,7 +99,7 @@ def test_a_frailtys_errors_allow_for_the_jumps():
     at = fit.params.to_numpy()
     assert fit.llf == pytest.approx(profile(at), abs=2e-3)
     errors = np.sqrt(np.linalg.inv(-second_differences(profile, at, 0.01)).diagonal())
-    np.testing.assert_allclose(fit.bse, errors, rtol=0.01)
+    np.testing.assert_allclose(fit.bse, errors, rtol=0.002)
 
 
 def test_a_survival_curve_is_breslows_with_its_error():
@@ -193,3 +194,20 @@ def test_bunched_jumps_and_large_effects_converge(seed, clock):
     fit = jm.joint(MARKER, RECURRENT, visits, "time", baseline="cox", **options)
     assert fit.converged
     assert fit.integration.ok
+
+
+def test_errors_do_not_depend_on_the_stretches_when_one_subject_has_many_events(monkeypatch):
+    visits, rows = recurrent_study(80, seed=23, link=1.3, shape=0.6)
+    options = {"event_data": rows, "recurrent": "admission", "baseline": "cox"}
+    fit = jm.joint(MARKER, RECURRENT, visits, "time", **options)
+    monkeypatch.setattr("jointmix.models.events.baselines.cox._MOST_STRETCHES", 20)
+    np.testing.assert_allclose(
+        jm.joint(MARKER, RECURRENT, visits, "time", **options).bse, fit.bse, rtol=0.002
+    )
+
+
+def test_many_strata_share_the_limit_on_stretches():
+    _, rows = recurrent_study(1200, link=1.0)
+    formula = "Surv(start, stop, admitted) ~ x + strata(centre)"
+    rows = rows.assign(centre=rows.id // 2 % 200)
+    assert jm.survival(formula, rows, "id", recurrent="event", baseline="cox").converged

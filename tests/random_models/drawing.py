@@ -95,8 +95,8 @@ def _moments(labels, truth, effects):
     return moments
 
 
-def _event_times(plan, truth, subjects, effects, rng):
-    """An array (causes, subjects), infinite where the study ends first."""
+def _cumulative_hazards(plan, truth, subjects, effects):
+    """An array (causes, subjects, edges)."""
     edges = _EDGES * plan.span
     middles = np.broadcast_to((edges[1:] + edges[:-1]) / 2, (subjects.count, len(edges) - 1))
     own = {key: values[:, None, None] for key, values in effects.items()}
@@ -105,21 +105,41 @@ def _event_times(plan, truth, subjects, effects, rng):
     at_risk = (middles < switch - plan.gap * plan.clock) | (middles >= switch)
     if plan.options.get("delayed_entry") == "conditional":
         at_risk &= middles > subjects.entry[:, None]
-    times = []
-    for cause in plan.causes:
-        hazard = np.exp(moment.log_hazard(cause))[:, 0] * at_risk
-        totals = np.pad(np.cumsum(hazard * np.diff(edges), axis=1), ((0, 0), (1, 0)))
-        pairs = zip(rng.exponential(size=subjects.count), totals, strict=True)
-        times.append([np.interp(allowed, total, edges, right=np.inf) for allowed, total in pairs])
-    return np.array(times)
+    hazards = np.array([np.exp(moment.log_hazard(cause))[:, 0] * at_risk for cause in plan.causes])
+    return np.pad(np.cumsum(hazards * np.diff(edges), axis=2), ((0, 0), (0, 0), (1, 0)))
 
 
-def _outcomes(plan, subjects, times, rng):
-    """A row a subject. Follow-up ends at a visit, so that an inspection can have seen any earlier event."""
+def _next_time(plan, total, now, rng):
+    """Of one subject's cause; infinite where the study ends first."""
+    edges = _EDGES * plan.span
+    return np.interp(np.interp(now, edges, total) + rng.exponential(), total, edges, right=np.inf)
+
+
+def _ends(plan, subjects, rng):
+    """Follow-up ends at a visit, so that an inspection can have seen any earlier event."""
+    last = np.minimum(rng.integers(1, 3 * plan.n_visits, subjects.count), plan.n_visits - 1)
+    return subjects.visits[np.arange(subjects.count), last]
+
+
+def _histories(plan, subjects, totals, rng):
+    """Start/stop rows, each up to the next event."""
+    rows = []
+    for subject, end in enumerate(_ends(plan, subjects, rng)):
+        now, state = subjects.entry[subject], "well"
+        while state and now < end:
+            possible = [pair for pair in zip(plan.causes, totals, strict=True) if pair[0].leaves == state]
+            times = [_next_time(plan, total[subject], now, rng) for _, total in possible]
+            cause = possible[np.argmin(times)][0]
+            rows.append((subject + 1, now, min(*times, end), cause.code * (min(times) < end), state))
+            now, state = min(times), cause.enters
+    return pd.DataFrame(rows, columns=["id", "entry", "exit", "status", "during"])
+
+
+def _outcomes(plan, subjects, totals, rng):
+    """A row a subject."""
     everyone = np.arange(subjects.count)
-    end = subjects.visits[
-        everyone, np.minimum(rng.integers(1, 3 * plan.n_visits, subjects.count), plan.n_visits - 1)
-    ]
+    times = np.array([[_next_time(plan, total, 0.0, rng) for total in own] for own in totals])
+    end = _ends(plan, subjects, rng)
     exit = np.minimum(times.min(axis=0), end)
     codes = np.array([cause.code for cause in plan.causes])
     status = np.where(exit < end, codes[times.argmin(axis=0)], 0)
@@ -152,11 +172,13 @@ def draw_tables(plan, rng):
     data = pd.DataFrame(rows | {one.name: one.draw(truth, rows, by_row, rng) for one in plan.responses})
     if not plan.joint:
         return Tables(data), truth
-    outcomes = _outcomes(plan, subjects, _event_times(plan, truth, subjects, effects, rng), rng)
-    events = outcomes.assign(**subjects.constants)[outcomes.exit > outcomes.entry]
+    totals = _cumulative_hazards(plan, truth, subjects, effects)
+    outcomes = (_histories if plan.has_history else _outcomes)(plan, subjects, totals, rng)
+    constants = {name: values[outcomes.id - 1] for name, values in subjects.constants.items()}
+    events = outcomes.assign(**constants)[outcomes.exit > outcomes.entry]
     if plan.start_stop:
         events = _start_stop(plan, subjects, events)
     data = data[data.time <= data.id.map(events.groupby("id").exit.max())]
-    if plan.two_tables or plan.start_stop:
+    if plan.two_tables or plan.start_stop or plan.has_history:
         return Tables(data.reset_index(drop=True), events.reset_index(drop=True)), truth
     return Tables(data.merge(outcomes, on="id")), truth

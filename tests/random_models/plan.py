@@ -252,6 +252,9 @@ class Cause:
     code: int
     terms: list
     baselines: dict = field(default_factory=dict)
+    #: The states on either side of it. Without a second, it ends follow-up.
+    leaves: str = "well"
+    enters: str | None = None
 
     @property
     def typical_level(self):
@@ -315,6 +318,8 @@ class Plan:
     start_stop: bool = False
     #: The time not at risk between a subject's start/stop rows.
     gap: float = 0.0
+    #: The SD of each frailty, by the name of its event.
+    frailties: dict = field(default_factory=dict)
     #: Whether the event formulas leave their links to the default.
     default_links: bool = False
 
@@ -325,6 +330,10 @@ class Plan:
     @property
     def span(self):
         return SPAN * self.clock
+
+    @property
+    def has_history(self):
+        return any(cause.enters for cause in self.causes)
 
     def has_link(self, kind):
         return any(term.text.startswith(f"{kind}(") for cause in self.causes for term in cause.terms)
@@ -360,7 +369,7 @@ class Plan:
             parts = [
                 several_groups and (one.bracket.written or one.bracket.group),
                 one.role,
-                len(self.responses) > 1 and one.response.name,
+                len(self.responses) + len(self.frailties) > 1 and one.response.name,
                 one.column,
             ]
             return ": ".join(filter(None, parts))
@@ -382,6 +391,7 @@ class Plan:
     @property
     def truth(self):
         truth = self._effects_truth()
+        truth |= {f"sd(frailty: {name}: Intercept)": sd for name, sd in self.frailties.items()}
         for response in self.responses:
             truth |= response.truth
         for cause in self.causes:
@@ -396,7 +406,8 @@ class Plan:
             entry = ", entry=entry" if self.latest_entry else ""
             which = f", status={status}" if len(self.causes) > 1 else ""
             return f"Surv(left, right, type='interval'{entry}{which})"
-        return f"Surv({'entry, ' if self.latest_entry or self.start_stop else ''}exit, {status})"
+        has_entry = self.latest_entry or self.start_stop or self.has_history
+        return f"Surv({'entry, ' if has_entry else ''}exit, {status})"
 
     def _event_formula(self, cause):
         written = [term for term in cause.terms if not (self.default_links and "value(" in term.text)]

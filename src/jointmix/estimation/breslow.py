@@ -2,11 +2,13 @@
 
 Given the posteriors, a jump is its events over its risk set, as in Breslow's estimate. But the posteriors
 move with the jumps, which slows that iteration and takes from the information. The blocks give that effect
-exactly for the stretches, each of which scales many jumps together. Within one it is slight, and left out.
+exactly for the stretches, each of which scales many jumps together. That is enough for Newton's method;
+`jump_information` adds the rest, for standard errors.
 """
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -22,7 +24,7 @@ from jointmix.likelihood.scheme import Scheme
 
 _MOST_PASSES = 30
 # The squared length of the jumps' last step, in standard errors: at most this, or a share of the parameters'.
-_SETTLED, _SHARE, _LONGEST = 1e-4, 0.02, 1.0
+_SETTLED, _SHARE, _LONGEST = 1e-4, 0.5, 10.0
 # A weight of zero would leave no trace of its row's hazard.
 _LEAST_WEIGHT = 1e-100
 _TINY = 1e-300
@@ -145,7 +147,7 @@ def _sums(
     return state._replace(values=found.values, guesses=found.guesses), sums
 
 
-def _left_with(jumps: Jumps, state: BlockState) -> BlockState:
+def left_with(jumps: Jumps, state: BlockState) -> BlockState:
     return state._replace(jumps=jumps)
 
 
@@ -157,7 +159,7 @@ class Profiled(NamedTuple):
     states: list[Held]
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """Newton's, in the log jumps."""
 
     #: The likelihood before it, and what is expected after it.
@@ -166,11 +168,18 @@ class _Step(NamedTuple):
     #: Where it starts, with the slopes and the information that were found there.
     start: Jumps
     logs: Array
-    #: Its squared length in standard errors.
-    length: float
+    #: The gradient in them.
+    residuals: Array
+    #: What differences between the jumps of a stretch were taken to cost the information.
+    rough_loss: Array
+
+    @property
+    def length(self) -> float:
+        """Squared, in standard errors."""
+        return float(abs(self.residuals @ self.logs))
 
 
-def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> _Step:
+def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> Step:
     value, gradient, hessian, change = added([part[:4] for part in parts])
     size = len(jumps.working)
     times, events = jumps.baselines.times, jumps.events
@@ -193,19 +202,19 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> _Step:
     together = np.log(np.maximum(by_stretch(events), _TINY) / totals)
     if not (np.isfinite(information).all() and np.isfinite(totals).all()):
         lost = Profiled(np.nan, gradient[:size], hessian[:size, :size], np.nan, [])
-        return _Step(np.nan, lost, jumps, np.zeros(len(events)), 0.0)
+        return Step(np.nan, lost, jumps, np.zeros(len(events)), np.zeros(len(events)), lost.hessian)
     if np.linalg.eigvalsh(information / np.sqrt(np.outer(totals, totals)))[0] < _LEAST_SHARE_SEEN:
         # Far from the maximum the likelihood need not be concave, but with the posteriors held it is.
         information = np.diag(np.maximum(totals, totals == _TINY))
     steps = np.linalg.solve(information, np.column_stack([totals * together, across]))
     rough = (breslow - together[stretch]) * present
     step = rough + steps[stretch, 0]
-    length = float(abs((events - expected) @ step))
     weighted = rough_means.T * expected
+    rough_loss = weighted @ rough_means
     found = Profiled(
         float(value + (events - expected) @ step / 2),
         gradient[:size] - across.T @ steps[:, 0] - weighted @ rough,
-        hessian[:size, :size] + across.T @ steps[:, 1:] + weighted @ rough_means,
+        hessian[:size, :size] + across.T @ steps[:, 1:] + rough_loss,
         float(change),
         [],
     )
@@ -213,7 +222,27 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> _Step:
     # The quadratic holds only nearby, so a long step stays near Breslow's.
     beyond = np.abs(steps[:, 0] - together).max()
     step = breslow * present + (step - breslow * present) / max(beyond, 1)
-    return _Step(float(value), found, start, step, length)
+    return Step(float(value), found, start, step, events - expected, rough_loss)
+
+
+def newton_pass(
+    parameters: Parameters,
+    jumps: Jumps,
+    scheme: Scheme,
+    bump: int,
+    pool: Pool,
+    blocks: Sequence[Held],
+    states: Sequence[Held],
+) -> tuple[list[Held], Step]:
+    """At these jumps and their working parameters."""
+    slots = jumps.baselines.slots
+    stretches = np.zeros((len(parameters.origin), len(slots)))
+    stretches[slots, np.arange(len(slots))] = 1.0
+    freed = replace(parameters, matrix=np.hstack([parameters.matrix, stretches]))
+    point = freed.at(np.append(jumps.working, np.zeros(len(slots))))
+    states, parts = pool.step(partial(_sums, point, scheme, bump, jumps), blocks, states)
+    with np.errstate(all="ignore"):
+        return states, _newton(jumps, parts)
 
 
 def _decrement(at: Profiled) -> float:
@@ -257,13 +286,6 @@ def profiled(
     states: Sequence[Held],
 ) -> Profiled:
     """It starts from where the states' jumps are expected to be at these parameters."""
-    slots = baselines.slots
-    freed = Parameters(
-        parameters.origin,
-        np.hstack([parameters.matrix, np.eye(len(parameters.origin))[:, slots]]),
-        parameters.constraints,
-    )
-    point = freed.at(np.append(working, np.zeros(len(slots))))
     events = event_counts(baselines, pool, blocks, states)
     jumps = jumps_in(pool, states) or _first_jumps(baselines, working)
     if not np.array_equal(events, jumps.events):
@@ -277,9 +299,7 @@ def profiled(
     latest = states
     best = None
     for _ in range(_MOST_PASSES):
-        latest, parts = pool.step(partial(_sums, point, scheme, bump, jumps), blocks, latest)
-        with np.errstate(all="ignore"):
-            step = _newton(jumps, parts)
+        latest, step = newton_pass(parameters, jumps, scheme, bump, pool, blocks, latest)
         found = step.after
         changes.append(found.change)
         overshot = best is not None and not step.value > best.value - _RULE_ERROR
@@ -291,7 +311,7 @@ def profiled(
         found = found._replace(value=np.nan)
     jumps = step.start._replace(step=step.logs)
     # Only the first pass has the jumps of the values that it is compared with.
-    return found._replace(change=changes[0], states=pool.keep(partial(_left_with, jumps), latest))
+    return found._replace(change=changes[0], states=pool.keep(partial(left_with, jumps), latest))
 
 
 def efficient_scores(point: Point, scheme: Scheme, block: Block, state: BlockState) -> Array:

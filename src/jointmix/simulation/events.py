@@ -166,7 +166,7 @@ def new_histories(
             np.arange(len(now)), np.maximum(time, np.nextafter(now, np.inf)), inclusive=False
         )
         earliest = np.nextafter(np.maximum(now, rest.episodes.time[row]), np.inf)
-        time = np.clip(time, earliest, np.nextafter(by_episode(rest.episodes).exit[row], -np.inf))
+        time = np.clip(time, earliest, by_episode(rest.episodes).exit[row])
         happened = cause != NO_EVENT
         stays = _stays(cohort.episodes, cause[happened], rng)
         episodes = _with_events(episodes, graph, going_on[happened], time[happened], cause[happened], stays)

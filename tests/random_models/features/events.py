@@ -27,7 +27,7 @@ _COARSE = (
 )
 
 
-def _add_cause(plan, name, rng):
+def add_cause(plan, name, rng):
     links = [hazards.value(marker, rng.uniform(-0.3, 0.6)) for marker in plan.responses]
     arm = terms.linear("arm", rng.uniform(-0.5, 0.5), optional=False)
     plan.causes.append(Cause(name, len(plan.causes) + 1, [arm, *links]))
@@ -35,12 +35,12 @@ def _add_cause(plan, name, rng):
 
 @joint_feature("event", 1, stage=Stage.CORE)
 def _event(plan, rng):
-    _add_cause(plan, "death", rng)
+    add_cause(plan, "death", rng)
 
 
 @joint_feature("competing cause", 0.2, stage=Stage.CORE)
 def _competing(plan, rng):
-    _add_cause(plan, "transplant", rng)
+    add_cause(plan, "transplant", rng)
     plan.n_subjects *= 1.5
 
 

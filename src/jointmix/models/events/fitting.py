@@ -11,6 +11,7 @@ from jointmix.arrays import Array
 from jointmix.errors import FitError, FormulaError
 from jointmix.estimation.certificate import combine_certificates
 from jointmix.estimation.fitting import Fitter, Solution
+from jointmix.estimation.jump_information import with_whole_information
 from jointmix.estimation.objective import Objective, Pass, thin
 from jointmix.estimation.pool import Held
 from jointmix.estimation.progress import Progress
@@ -134,7 +135,7 @@ def fit_with_events(
         objective = Objective.build(
             Likelihood(model), study.pool, study.chunks, 0, model.parameters.at(points[0]).natural
         )
-        return _search(Fitter(replace(objective, progress=progress), request), points)
+        return with_whole_information(_search(Fitter(replace(objective, progress=progress), request), points))
 
     try:
         return model, search_from(hazards)

@@ -115,7 +115,7 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
         per_subject = float(np.mean(np.asarray(study.gather(partial(_events_of_subject, index)))))
     baselines = {}
     for code, level in enumerate(levels):
-        seen = EventTimes(times[codes == code], origin, last, per_subject)
+        seen = EventTimes(times[codes == code], origin, last, per_subject, _MOST_IN_BASELINES // len(levels))
         baselines[level] = (
             choose_baseline(cause.baseline, cause.knots, seen).record() if len(seen.events) else None
         )

@@ -19,6 +19,8 @@ class EventTimes(NamedTuple):
     last: float
     #: How many such events an event's subject has, on average. It is counted only for a baseline of jumps.
     per_subject: float = 1.0
+    #: The most parameters that a baseline of jumps may give itself.
+    room: int = 1_000
 
 
 def with_constant(columns: Array) -> Array:

@@ -46,7 +46,9 @@ class Cox(Piecewise):
     def shaped_on(cls, seen: EventTimes, knots: Sequence[float] | None) -> Baseline:
         times, counts = np.unique(seen.events, return_counts=True)
         # Every stretch ends at a jump, and so holds one.
-        places = np.unique(np.searchsorted(times, knots_among_events(seen, _thresholds(seen))))
+        places = np.unique(
+            np.searchsorted(times, knots_among_events(seen, _thresholds(seen)[: seen.room - 1]))
+        )
         inner = times[places[places < len(times) - 1]].tolist()
         # They start as a hazard of one would.
         stretch = np.searchsorted(inner, times)
