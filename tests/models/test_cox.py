@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import jointmix as jm
+from tests import simulated
 from tests.histories import ILLNESS, MARKER, RECURRENT, illness_study, recurrent_study
 from tests.serial_data import second_differences
 
@@ -211,3 +212,70 @@ def test_many_strata_share_the_limit_on_stretches():
     formula = "Surv(start, stop, admitted) ~ x + strata(centre)"
     rows = rows.assign(centre=rows.id // 2 % 200)
     assert jm.survival(formula, rows, "id", recurrent="event", baseline="cox").converged
+
+
+@pytest.fixture(scope="module")
+def trial():
+    """Whole days, with a long tail, and a score that is far from zero."""
+    rng = np.random.default_rng(3)
+    score = rng.integers(2, 10, 140) * 10.0
+    days = np.ceil(120 * np.exp(0.03 * (score - 60)) * rng.exponential(size=140))
+    return pd.DataFrame(
+        {"days": days, "died": rng.random(140) < 0.9, "score": score, "site": np.arange(140) % 20}
+    )
+
+
+def _cox(terms, data):
+    return jm.survival(f"Surv(days, died) ~ {terms}", data, time="t", baseline="cox")
+
+
+def test_a_step_at_an_event_time_is_on_the_side_that_it_says(trial):
+    day = np.sort(trial.days[trial.died])[50]
+    at, before = (_cox(f"score + score:I({test})", trial) for test in (f"t >= {day}", f"t > {day - 0.5}"))
+    np.testing.assert_allclose(at.params, before.params, rtol=1e-6)
+
+
+@pytest.mark.parametrize("of_time", ["t", "ns(t, 3)"])
+def test_an_effect_that_changes_with_time_does_not_depend_on_the_covariates_zero(trial, of_time):
+    raw, centred = (_cox(f"score + score:{of_time}", trial.assign(score=trial.score - by)) for by in (0, 60))
+    assert raw.integration.ok
+    assert (np.abs(raw.params - centred.params) < 0.01 * raw.bse).all()
+
+
+def test_a_markers_common_trend_is_left_to_the_baseline():
+    data = simulated.cohort(150)
+    flat, steep = (
+        jm.joint(
+            simulated.MARKER,
+            simulated.EVENT,
+            data.assign(y1=data.y1 + by * data.time),
+            "time",
+            baseline="cox",
+        )
+        for by in (0, 20)
+    )
+    assert steep.llf == pytest.approx(flat.llf, abs=1e-3)
+
+
+def test_small_strata_can_be_resampled_and_reported_but_a_new_one_is_refused(trial, tmp_path):
+    fit = _cox("score + strata(site)", trial)
+    assert fit.bootstrap(10).n_failed == 0
+    assert fit.methods().count("Breslow") == 1
+    fit.report(tmp_path / "fit.html")
+    with pytest.raises(jm.DataError, match="stratum 99 was not in the data"):
+        fit.predict_survival(trial[:1].assign(site=99), 0, [50])
+
+
+def test_tied_waits_stay_tied_in_any_unit():
+    _, rows = recurrent_study(100)
+    rows = rows.assign(start=np.floor(rows.start * 20), stop=np.floor(rows.stop * 20)).query("stop > start")
+    options = {"id": "id", "recurrent": "event", "clock": "reset", "baseline": "cox"}
+    days, years = (
+        jm.survival(
+            "Surv(start, stop, admitted) ~ x",
+            rows.assign(start=rows.start / unit, stop=rows.stop / unit),
+            **options,
+        )
+        for unit in (1, 365.25)
+    )
+    assert years.llf == pytest.approx(days.llf, abs=1e-8)

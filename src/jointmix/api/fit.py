@@ -32,7 +32,7 @@ from jointmix.models.fitting import fit_model
 from jointmix.models.freezing import freeze
 from jointmix.models.loading import Loaded
 from jointmix.models.size import check_size
-from jointmix.models.spec import Spec
+from jointmix.models.spec import ROW, Spec
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots import estimates as estimate_plots
 from jointmix.prediction.residual_covariance import residual_covariance
@@ -56,7 +56,7 @@ class Fit(Tables):
 
     @classmethod
     def _fitted(cls, spec: Spec, loaded: Loaded, request: Request, progress: bool | None) -> Self:
-        warn_of_dropped(loaded.dropped)
+        warn_of_dropped(loaded.dropped, ids=ROW if spec.numbers_rows else "id")
         with Progress(progress) as bar:
             frozen = freeze(spec, loaded)
             counts = count_study(frozen, loaded)

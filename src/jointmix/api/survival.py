@@ -12,7 +12,8 @@ from jointmix.estimation.pool import serial_blas
 from jointmix.inference.effects import effects_table, predict_effects
 from jointmix.integration.ladder import Request
 from jointmix.models.loading import load
-from jointmix.models.parsing.survival import NO_CLOCK, SurvivalArguments
+from jointmix.models.parsing.survival import SurvivalArguments
+from jointmix.models.spec import NO_CLOCK
 
 
 class SurvivalFit(FitWithEvents):

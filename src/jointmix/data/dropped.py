@@ -51,9 +51,9 @@ def count_in_words(record: Dropped) -> str:
     return f"{len(record.ids):,} {noun}{'s' * (len(record.ids) != 1)}"
 
 
-def warn_of_dropped(records: Sequence[Dropped], see: str = " See `fit.dropped`.") -> None:
+def warn_of_dropped(records: Sequence[Dropped], see: str = " See `fit.dropped`.", ids: str = "id") -> None:
     for record in records:
         if not record.quiet:
             named = record.rows is None or record.ids[0] is not None
-            which = f"id {first_few(record.ids)}" if named else f"row {first_few(np.asarray(record.rows))}"
+            which = f"{ids} {first_few(record.ids)}" if named else f"row {first_few(np.asarray(record.rows))}"
             warn(f"Left out {count_in_words(record)} ({which}): {record.reason}.{see}", DataWarning)

@@ -27,7 +27,6 @@ _MOST_PASSES = 30
 _SETTLED, _SHARE, _LONGEST = 1e-4, 0.5, 10.0
 # A weight of zero would leave no trace of its row's hazard.
 _LEAST_WEIGHT = 1e-100
-_TINY = 1e-300
 # A step has overshot if it lost more than a coarse rule might.
 _RULE_ERROR = 1.0
 _LONGEST_LOG = 20.0
@@ -120,6 +119,9 @@ class _Sums(NamedTuple):
     change: float
     #: The risk sets' sums of the hazard, and of its slopes in the parameters.
     at_risk: list[Changes]
+    #: By event: its jump, and its subject's own part of that first sum.
+    event_jumps: Array
+    event_rates: Array
 
 
 def _sums(
@@ -135,15 +137,25 @@ def _sums(
         block.rows.jacobian(point._replace(jacobian=point.jacobian[:, : len(jumps.working)])),
         ((0, 0), (1, 0)),
     )
-    at_risk = []
+    at_risk, event_jumps, event_rates = [], [], []
     for index, weighting in jumps.baselines.weightings(block).items():
         rates = _rates(block, index, found.row_moments)
         values = block.rows.row_slopes(index, jacobian, rates)
         values[:, 0] = rates[0]
         at_risk.append(weighting.changes(values))
+        event_jumps.append(weighting.event_jumps)
+        event_rates.append(rates[0, weighting.event_rows])
     weights = state.weights
     change = float(np.abs(weights) @ np.abs(found.values - state.values))
-    sums = _Sums(float(weights @ found.values), found.scores, found.hessian, change, at_risk)
+    sums = _Sums(
+        float(weights @ found.values),
+        found.scores,
+        found.hessian,
+        change,
+        at_risk,
+        np.concatenate(event_jumps),
+        np.concatenate(event_rates),
+    )
     return state._replace(values=found.values, guesses=found.guesses), sums
 
 
@@ -184,7 +196,14 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> Step:
     size = len(jumps.working)
     times, events = jumps.baselines.times, jumps.events
     at_risk = times.at_jumps([one for part in parts for one in part.at_risk])
-    present = (events > 0) & (at_risk[:, 0] > 0)
+    present = events > 0
+    own = np.bincount(
+        np.concatenate([part.event_jumps for part in parts]),
+        np.concatenate([part.event_rates for part in parts]),
+        len(events),
+    )
+    # An interpolation that is far off could otherwise empty a risk set, and make the likelihood infinite.
+    value += np.nan if (at_risk[present, 0] < own[present] / 2).any() else 0.0
     expected = jumps.sizes * at_risk[:, 0] * present
     means = at_risk[:, 1:] / np.where(present, at_risk[:, 0], np.inf)[:, None]
     value += events[present] @ np.log(jumps.sizes[present])
@@ -193,19 +212,21 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> Step:
     def by_stretch(values: Array) -> Array:
         return group_sums(values, stretch, stretch.max() + 1)
 
-    totals = np.maximum(by_stretch(expected), _TINY)
+    # In a resampled study, or a part of one, a stretch may have no event.
+    empty = ~(by_stretch(expected) > 0)
+    totals = by_stretch(expected) + empty
     stretch_means = by_stretch(expected[:, None] * means) / totals[:, None]
     rough_means = (means - stretch_means[stretch]) * present[:, None]
-    information = -hessian[size:, size:] + np.diag(totals == _TINY)
+    information = -hessian[size:, size:] + np.diag(empty)
     across = -hessian[size:, :size]
     breslow = np.log(np.where(present, events, 1) / np.where(present, expected, 1))
-    together = np.log(np.maximum(by_stretch(events), _TINY) / totals)
-    if not (np.isfinite(information).all() and np.isfinite(totals).all()):
+    together = np.log(np.where(empty, 1, by_stretch(events)) / totals)
+    if not (np.isfinite(value) and np.isfinite(information).all() and np.isfinite(totals).all()):
         lost = Profiled(np.nan, gradient[:size], hessian[:size, :size], np.nan, [])
         return Step(np.nan, lost, jumps, np.zeros(len(events)), np.zeros(len(events)), lost.hessian)
     if np.linalg.eigvalsh(information / np.sqrt(np.outer(totals, totals)))[0] < _LEAST_SHARE_SEEN:
         # Far from the maximum the likelihood need not be concave, but with the posteriors held it is.
-        information = np.diag(np.maximum(totals, totals == _TINY))
+        information = np.diag(totals)
     steps = np.linalg.solve(information, np.column_stack([totals * together, across]))
     rough = (breslow - together[stretch]) * present
     step = rough + steps[stretch, 0]
@@ -246,7 +267,8 @@ def newton_pass(
 
 
 def _decrement(at: Profiled) -> float:
-    return float(at.gradient**2 @ (1 / np.maximum(np.abs(at.hessian.diagonal()), 1e-3)))
+    with np.errstate(all="ignore"):
+        return float(at.gradient**2 @ (1 / np.maximum(np.abs(at.hessian.diagonal()), 1e-3)))
 
 
 def event_counts(baselines: Baselines, pool: Pool, blocks: Sequence[Held], states: Sequence[Held]) -> Array:

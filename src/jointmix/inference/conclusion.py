@@ -200,6 +200,8 @@ def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
     remedy = (
         "Fewer random effects would help, or pass integration='qmc' with more `nodes`."
         if certificate.method == "qmc"
+        else "A baseline that has few events to rest on is the usual cause; a simpler one would help."
+        if not certificate.dimension
         else "A very large random-effect variance is the usual cause; a simpler random part would help."
     )
     return (

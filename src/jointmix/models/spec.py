@@ -18,6 +18,8 @@ from jointmix.models.submodel import SubmodelSpec
 AT_RISK = "at risk"
 #: What the ids are called where each row is a subject.
 ROW = "row"
+#: No formula can name this clock.
+NO_CLOCK = "`time`"
 KENWARD_ROGER = "kenward-roger"
 
 
@@ -42,6 +44,10 @@ class CauseSpec:
     def selects_entrants(self) -> bool:
         """Whether a late entrant is known not to have had it. A reset clock starts only at entry."""
         return not (self.reset or self.leaves == self.enters)
+
+    def is_steady(self, clock: str) -> bool:
+        """Whether, but for its baseline, its hazard changes only in steps."""
+        return clock not in self.variables and all(link.kind.by_effect for link in self.links.values())
 
     @property
     def frailty(self) -> PredictorSpec | None:

@@ -50,7 +50,9 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
     kind = "quantile" if model.submodels else "cox-snell"
     residuals = diagnostics.plot_residuals(model, residual_table(training, kind, 0), kind)
     exhibits = [
-        Exhibit(
+        Exhibit("This model assumes nothing that `check_model` tests.")
+        if checks.empty
+        else Exhibit(
             f"{verdict}. The chance of any flag under a right model is nominally {FALSE_ALARM:.0%}, and "
             "up to 3% in simulations. With many subjects even a small fault is flagged.",
             (checks if checks.remedy.any() else checks.drop(columns="remedy")).dropna(axis=1, how="all"),

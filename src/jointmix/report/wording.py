@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jointmix.errors import first_few
 from jointmix.estimation.certificate import Certificate
 from jointmix.inference.other_maxima import Rival
 from jointmix.likelihood.families.family import HURDLE, INFLATED
@@ -11,6 +12,8 @@ from jointmix.models.model import Model
 from jointmix.models.residual import Residual
 from jointmix.models.submodel import Submodel
 
+# With more, their names and knots are not all listed.
+_MOST_STRATA = 6
 _RULES = {
     "exact": "closed form",
     "laplace": "Laplace's approximation",
@@ -100,12 +103,19 @@ def censored_counts(counts: Mapping[str, Any], index: int) -> list[int]:
 
 
 def baselines(model: Model, index: int) -> str:
-    described = []
-    for level, baseline in model.hazards[index].baselines.items():
+    #: By description, the strata that have it.
+    strata: dict[str, list[str]] = {}
+    fitted = model.hazards[index].baselines
+    for level, baseline in fitted.items():
         words = "zero (no events)" if baseline is None else baseline.words
         if baseline is not None and (knots := baseline.shown_knots):
-            words += f" with knots at {', '.join(f'{knot:.4g}' for knot in knots)}"
-        described.append(f"{level}: {words}" if level else words)
+            places = f"at {', '.join(f'{knot:.4g}' for knot in knots)}"
+            words += f" with knots {places if len(fitted) <= _MOST_STRATA else 'of its own'}"
+        strata.setdefault(words, []).append(level)
+    described = [
+        f"{first_few(levels, _MOST_STRATA)}: {words}" if levels[0] else words
+        for words, levels in strata.items()
+    ]
     return "; ".join(described) + _clock(model, index)
 
 

@@ -9,7 +9,7 @@ from jointmix.arrays import Array, Indices, expand
 from jointmix.data.records import time_keys
 from jointmix.likelihood.jumps import MOST_NODES, JumpTimes, Weighting, weights_of
 from jointmix.likelihood.kernels.interpolation import Pieces
-from jointmix.models.events.baselines.cox import Cox
+from jointmix.models.events.baselines.cox import Cox, slack
 from jointmix.models.events.timeline import Intervals, Nodes, legendre_table
 
 # Of the running sums, as many as interpolation may cancel.
@@ -22,7 +22,7 @@ class Breslow:
     def __init__(self, strata: Sequence[tuple[int, Cox, Indices]]) -> None:
         keys, middles, reaches, slots = [], [], [], []
         for code, baseline, indices in strata:
-            edges = np.array([baseline.lower, *baseline.cuts])
+            edges = np.array([baseline.lower, *baseline.knots, baseline.upper])
             stretch = baseline.stretches()
             keys.append(time_keys(np.full(len(stretch), code), np.array(baseline.times)))
             middles.append((edges[stretch + 1] + edges[stretch]) / 2)
@@ -30,6 +30,7 @@ class Breslow:
             slots.append(indices[stretch])
         self._keys, self._middles, self._reaches = map(np.concatenate, (keys, middles, reaches))
         self.times = JumpTimes((self._keys.imag - self._middles) / self._reaches, np.concatenate(slots))
+        self._slack = slack(strata[0][1].lower, strata[0][1].last)
         self.jumps = np.concatenate([baseline.jumps for _, baseline, _ in strata])
 
     @cached_property
@@ -37,7 +38,7 @@ class Breslow:
         return self.times.running_sums(self.jumps[:, None])
 
     def _after(self, strata: Indices, time: Array) -> Indices:
-        return np.searchsorted(self._keys, time_keys(strata, time), "right")
+        return np.searchsorted(self._keys, time_keys(strata, time + self._slack), "right")
 
     def nodes(self, pieces: Intervals, strata: Indices, counts: Indices) -> tuple[Nodes, Pieces]:
         """For pieces within a stretch, each with up to this many nodes; and what gives their weights.

@@ -196,7 +196,7 @@ class Course:
         if hazard.breslow:
             counts = self.clock.points_to_interpolate(pieces, lengths[pieces.owner])
             return hazard.breslow.nodes(
-                pieces, strata, np.ones_like(counts) if hazard.is_steady(self.frame.time) else counts
+                pieces, strata, np.ones_like(counts) if hazard.spec.is_steady(self.frame.time) else counts
             )
         clock = self.clock._replace(zero=0.0) if hazard.spec.reset else self.clock
         return clock.nodes(*self.steepness[hazard.index].split(pieces, lengths[pieces.owner])), None
@@ -233,7 +233,7 @@ class Course:
             )
             ended, ended_episode = self._events(units, hazard.index)
             time = own.time
-            if hazard.spec.reset:
+            if hazard.spec.reset or hazard.breslow:
                 # Rounding must not give a node the covariates of another row.
                 time = np.clip(
                     time + zero[own.owner],

@@ -58,7 +58,7 @@ def _event_fitter(
 ) -> tuple[Model, Fitter]:
     """The model with its hazards' parameters added, and the second stage, which moves only those."""
     natural = model.parameters.at(working).natural
-    groups, dependencies = zip(*hazard_starts(model, natural, study), strict=True)
+    groups, dependencies, _ = zip(*hazard_starts(model, natural, study), strict=True)
     stage = EventStage(model, model.parameters.held_at(working).freeing(groups))
     if not stage.parameters.n_working + len(working):
         raise FormulaError(

@@ -113,9 +113,10 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
     per_subject = 1.0
     if BASELINES[cause.baseline].has_jumps:
         per_subject = float(np.mean(np.asarray(study.gather(partial(_events_of_subject, index)))))
+    room = _MOST_IN_BASELINES // len(levels)
     baselines = {}
     for code, level in enumerate(levels):
-        seen = EventTimes(times[codes == code], origin, last, per_subject, _MOST_IN_BASELINES // len(levels))
+        seen = EventTimes(times[codes == code], origin, last, per_subject, room, cause.is_steady(spec.time))
         baselines[level] = (
             choose_baseline(cause.baseline, cause.knots, seen).record() if len(seen.events) else None
         )

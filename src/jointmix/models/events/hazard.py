@@ -31,6 +31,8 @@ from jointmix.models.submodel import Submodel
 
 #: The one stratum of a model without `strata()`.
 EVERYONE = ""
+# As a share of the follow-up. It is more than the error in the time of a cut.
+_BESIDE = 1e-9
 
 
 def strata_of(spec: CauseSpec, states: dict[str, FactorState], columns: Columns, n_rows: int) -> Labels:
@@ -143,10 +145,6 @@ class Hazard:
         ]
         return Breslow(strata) if strata else None
 
-    def is_steady(self, clock: str) -> bool:
-        """Whether, but for its baseline, it changes only in steps."""
-        return clock not in self.spec.variables and all(link.kind.by_effect for link in self._linked)
-
     def zeros(self, episodes: Records) -> Array:
         """For each episode, the time that its baseline counts from."""
         return clock_zeros(episodes, self.graph, self.index) if self.spec.reset else np.zeros(len(episodes))
@@ -159,7 +157,17 @@ class Hazard:
         """As places among its baselines."""
         keys = {key for part in self.spec.strata for key in part.variables}
         columns = cohort.event_covariates.at(keys, clock, subject, time)
-        return strata_of(self.spec, self.states, columns, len(time)).codes_in(list(self.baselines))
+        return self._stratum_codes(columns, len(time))
+
+    def _stratum_codes(self, columns: Columns, n_rows: int) -> Indices:
+        strata = strata_of(self.spec, self.states, columns, n_rows)
+        codes = strata.codes_in(list(self.baselines))
+        if (codes < 0).any():
+            raise DataError(
+                f"The stratum {first_few(strata.levels[strata.codes[codes < 0]])} was not in the data of "
+                "the fit."
+            )
+        return codes
 
     @cached_property
     def baseline_cuts(self) -> Cuts:
@@ -175,7 +183,12 @@ class Hazard:
         for link, predictor in self._linked.items():
             if not link.kind.by_effect:
                 parts += [paths[predictor.key].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
-        return Cuts.union(parts)
+        cuts = Cuts.union(parts)
+        if not self.breslow or self.spec.is_steady(frame.time):
+            return cuts
+        # A jump that falls on a step is then a node, which sees the same side of it as its event does.
+        beside = _BESIDE * (frame.end.max(initial=frame.origin) - frame.origin)
+        return Cuts.union([cuts, cuts.delayed(-beside), cuts.delayed(beside)])
 
     def split_at_knots(
         self, frame: Timeframe, pieces: Intervals, zero: Array | float = 0.0
@@ -195,13 +208,7 @@ class Hazard:
         fitted = [one for one in self.baselines.values() if one]
         if not self.spec.strata:
             return fitted[0].basis(time), np.ones(len(time), dtype=bool)
-        strata = strata_of(self.spec, self.states, columns, len(time))
-        codes = strata.codes_in(list(self.baselines))
-        if (codes < 0).any():
-            raise DataError(
-                f"The stratum {first_few(strata.levels[strata.codes[codes < 0]])} was not in the data of "
-                "the fit."
-            )
+        codes = self._stratum_codes(columns, len(time))
         is_fitted = np.array([one is not None for one in self.baselines.values()])
         possible = is_fitted[codes]
         block = (np.cumsum(is_fitted) - 1)[codes] * possible

@@ -114,6 +114,8 @@ def _exposures(model: Model, natural: Array, cohort: Cohort) -> list[Exposure]:
 class HazardStart(NamedTuple):
     group: Group
     dependencies: Array
+    #: Whether the rows identify every column.
+    complete: bool
 
 
 def _lasting_dependencies(hazard: Hazard, scaling: Scaling) -> Array:
@@ -138,6 +140,7 @@ def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> 
     return HazardStart(
         Group(indices, start, scaling.forward[:, n_left_out:]),
         _lasting_dependencies(hazard, scaling),
+        len(scaling.kept) == len(indices),
     )
 
 
@@ -182,7 +185,7 @@ def hazard_starts(model: Model, natural: Array, study: Study) -> list[HazardStar
         by_chunk = few.run(_exposures, model, rough)
         if np.sum([[part.events for part in parts] for parts in by_chunk], axis=0).min() >= _ENOUGH_EVENTS:
             starts = starts_from(rough, by_chunk)
-            if all(group.matrix.shape[1] == len(group.indices) for group, _ in starts):
+            if all(one.complete for one in starts):
                 return starts
     rough = _with_rough_baselines(model, natural, study)
     return starts_from(rough, study.run(_exposures, model, rough))

@@ -21,7 +21,7 @@ from jointmix.models.events.links import (
 )
 from jointmix.models.events.survival import Survival
 from jointmix.models.predictor import with_intercept
-from jointmix.models.spec import CauseSpec
+from jointmix.models.spec import NO_CLOCK, CauseSpec
 from jointmix.models.submodel import SubmodelSpec
 
 _MOST_KNOTS = 200
@@ -63,9 +63,14 @@ def _check_covariates(cause: CauseSpec, time: str) -> None:
     for exit in filter(None, (survival.time, survival.right)):
         own = exit.variables.keys() - known_in_advance
         if len(own) == 1 and own <= cause.variables.keys():
+            clock = (
+                "name the clock, as in time='t', and use that"
+                if time == NO_CLOCK
+                else f"use the clock `{time}`"
+            )
             raise FormulaError(
                 f"`{own.pop()}` is the outcome, so it cannot be a covariate of its own hazard. For an "
-                f"effect that changes with time, use the clock `{time}`."
+                f"effect that changes with time, {clock}."
             )
     if any(time in part.variables for part in cause.strata):
         raise FormulaError(f"`strata()` cannot depend on `{time}`; the baseline already changes with time.")

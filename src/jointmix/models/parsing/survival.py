@@ -5,10 +5,7 @@ from dataclasses import dataclass, replace
 from jointmix.errors import FormulaError
 from jointmix.formula.rewording import ClusterTerms, each_formula
 from jointmix.models.parsing.events import EventArguments
-from jointmix.models.spec import Spec
-
-#: No formula can name this clock.
-NO_CLOCK = "`time`"
+from jointmix.models.spec import NO_CLOCK, Spec
 
 
 @dataclass(frozen=True, kw_only=True)

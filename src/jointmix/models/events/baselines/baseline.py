@@ -21,6 +21,8 @@ class EventTimes(NamedTuple):
     per_subject: float = 1.0
     #: The most parameters that a baseline of jumps may give itself.
     room: int = 1_000
+    #: Whether the rest of the hazard changes only in steps.
+    steady: bool = True
 
 
 def with_constant(columns: Array) -> Array:

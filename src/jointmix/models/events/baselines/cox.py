@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices
+from jointmix.arrays import Array, Indices, expand
 from jointmix.models.events.baselines.baseline import Baseline, EventTimes
 from jointmix.models.events.baselines.piecewise import Piecewise, knots_among_events
 from jointmix.models.quantities import Quantity
@@ -13,6 +13,14 @@ from jointmix.models.quantities import Quantity
 _EVENTS = (6, 12, 25, 50, 100, 200, 400)
 # Where events recur, the stretches are this over the effective number of subjects, within the two limits.
 _FINENESS, _MOST_STRETCHES, _LEAST_EVENTS = 2400, 48, 10
+_ROUNDING = 1e-12
+# Of a piece between two cuts, as a share of the follow-up.
+_WIDEST = 0.2
+
+
+def slack(origin: float, last: float) -> float:
+    """Times this close are tied. Differences of times, as on a reset clock, are equal only up to rounding."""
+    return _ROUNDING * max(abs(origin), abs(last))
 
 
 def _thresholds(seen: EventTimes) -> Sequence[int]:
@@ -28,7 +36,8 @@ def _thresholds(seen: EventTimes) -> Sequence[int]:
 class Cox(Piecewise):
     """Its parameters multiply the jumps between two knots, and are not reported.
 
-    They are the directions in which the random effects leave the jumps in doubt together.
+    They are the directions in which the random effects leave the jumps in doubt together. With a `trend`,
+    one more follows time. It takes up what all subjects' hazards share, which then need not be interpolated.
     """
 
     kind = "cox"
@@ -41,13 +50,16 @@ class Cox(Piecewise):
     jumps: Sequence[float] = ()
     #: How many events each jump rests on.
     counts: Sequence[float] = ()
+    trend: bool = False
 
     @classmethod
     def shaped_on(cls, seen: EventTimes, knots: Sequence[float] | None) -> Baseline:
-        times, counts = np.unique(seen.events, return_counts=True)
+        events = np.sort(seen.events)
+        firsts = np.flatnonzero(np.diff(events, prepend=-np.inf) > slack(seen.origin, seen.last))
+        times, counts = events[firsts], np.diff(firsts, append=len(events))
         # Every stretch ends at a jump, and so holds one.
         places = np.unique(
-            np.searchsorted(times, knots_among_events(seen, _thresholds(seen)[: seen.room - 1]))
+            np.searchsorted(times, knots_among_events(seen, _thresholds(seen)[: seen.room - 2]))
         )
         inner = times[places[places < len(times) - 1]].tolist()
         # They start as a hazard of one would.
@@ -58,16 +70,37 @@ class Cox(Piecewise):
             * (np.where(widths > 0, widths, widths.max() or 1.0) / np.bincount(stretch, counts))[stretch]
         )
         return cls(
-            inner, seen.origin, float(times[-1]), seen.last, times.tolist(), jumps.tolist(), counts.tolist()
+            inner,
+            seen.origin,
+            float(times[-1]),
+            seen.last,
+            times.tolist(),
+            jumps.tolist(),
+            counts.tolist(),
+            not seen.steady,
         )
 
     @property
     def names(self) -> list[str]:
-        return [f"stretch {place + 1}" for place in range(len(self.knots) + 1)]
+        return [f"stretch {place + 1}" for place in range(len(self.knots) + 1)] + ["trend"] * self.trend
+
+    def basis(self, time: Array) -> Array:
+        steps = super().basis(time - slack(self.lower, self.last))
+        return (
+            np.column_stack([steps, (time - self.lower) / (self.last - self.lower)]) if self.trend else steps
+        )
+
+    @property
+    def constant(self) -> Array:
+        return np.append(np.ones(len(self.knots) + 1), np.zeros(int(self.trend)))
 
     @property
     def cuts(self) -> list[float]:
-        return [*self.knots, self.upper]
+        """The last few events may take up most of the time, which is too long to interpolate over."""
+        edges = np.array([self.lower, *self.knots, self.upper])
+        parts = 1 + (self.trend * np.diff(edges) // (_WIDEST * (self.last - self.lower))).astype(int)
+        stretch, position = expand(parts)
+        return list(edges[stretch + 1] - np.diff(edges)[stretch] * (1 - (position + 1) / parts[stretch]))
 
     @property
     def shown_knots(self) -> list[float]:
@@ -81,7 +114,7 @@ class Cox(Piecewise):
         return np.searchsorted(self.knots, self.times)
 
     def cumulative(self, coefficients: Array, time: Array) -> Array:
-        sums = np.cumsum(np.array(self.jumps) * np.exp(coefficients[self.stretches()]))
+        sums = np.cumsum(np.array(self.jumps) * np.exp(self.basis(np.array(self.times)) @ coefficients))
         return np.asarray(np.append(0, sums)[np.searchsorted(self.times, time, "right")])
 
     def roughness(self, start: Array, stop: Array) -> Array:
