@@ -279,3 +279,61 @@ def test_tied_waits_stay_tied_in_any_unit():
         for unit in (1, 365.25)
     )
     assert years.llf == pytest.approx(days.llf, abs=1e-8)
+
+
+def _log_errors(table, column, transform):
+    return np.log(transform(table.ci_high) / transform(table[column])).abs().to_numpy() / stats.norm.isf(
+        0.025
+    )
+
+
+def test_competing_risks_have_the_values_and_errors_of_their_jumps():
+    rng = np.random.default_rng(0)
+    first, second = rng.exponential(10, (2, 80))
+    data = pd.DataFrame(
+        {"t": np.minimum(first, second), "cause": 1 + (second < first), "x": rng.normal(size=80)}
+    )
+    fit = jm.survival({f"{k}": f"Surv(t, cause == {k}) ~ x" for k in (1, 2)}, data, baseline="cox")
+    data = data.sort_values("t")
+    risks = np.exp(np.outer(data.x, fit.params))[::-1].cumsum(axis=0)[::-1]
+    jumps = (data.cause.to_numpy()[:, None] == [1, 2]) / risks
+    falls = -np.diff(np.exp(-jumps.sum(axis=1).cumsum()), prepend=1)
+    new, times = data[:1].assign(x=0.0), [1.0, 4.0, 9.0, 15.0]
+    expected = [falls[(data.cause == 1) & (data.t <= time)].sum() for time in times]
+    np.testing.assert_allclose(fit.predict_risk(new, 0, times).risk[:4], expected, atol=1e-3)
+    within = jumps[data.t.between(3, 3.8)]
+    found = _log_errors(fit.predict_survival(new, 3, [3.8]), "survival", np.log)
+    assert found == pytest.approx(np.linalg.norm(within) / within.sum(), rel=0.1)
+
+
+def test_a_curves_error_is_robust_if_the_fits_are(trial):
+    """Copies of a subject, in one cluster, tell nothing new."""
+    once = _cox("score", trial)
+    copies = jm.survival(
+        "Surv(days, died) ~ score",
+        pd.concat([trial.reset_index()] * 4, ignore_index=True),
+        baseline="cox",
+        cluster="index",
+        df="normal",
+    )
+    errors = [
+        _log_errors(one.predict_survival(trial[:1], 0, [100, 200]), "survival", np.log)
+        for one in (once, copies)
+    ]
+    np.testing.assert_allclose(*errors, rtol=0.15)
+
+
+def test_fits_with_other_strata_are_not_compared(trial):
+    with pytest.raises(jm.FormulaError, match="differ in their Cox baselines"):
+        jm.compare(_cox("score + strata(site > 9)", trial), _cox("score + strata(site > 1)", trial))
+
+
+def test_a_frailty_of_single_events_is_found_at_zero_too():
+    rng = np.random.default_rng(265)
+    x = rng.normal(size=100)
+    time = rng.exponential(size=100) / np.exp(x)
+    data = pd.DataFrame({"id": range(100), "x": x, "t": np.minimum(time, 2), "e": time < 2})
+    plain, frail = (
+        jm.survival(f"Surv(t, e) ~ x{more}", data, "id", baseline="cox") for more in ("", " + (1 | id)")
+    )
+    assert frail.llf == pytest.approx(plain.llf, abs=1e-4)

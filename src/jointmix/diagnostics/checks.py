@@ -227,10 +227,10 @@ def departures(training: Training, seed: int, effects_only: bool = False) -> lis
     remedies = spread.remedies(model) | serial.remedies(model, orders)
     slacks = serial.slacks(model)
     found = [
-        Departure.of(parts, training.design_effect, repeated)._replace(
+        Departure.of(parts, training.study.design_effect, repeated)._replace(
             remedy=remedies.get((parts[0].check, parts[0].part), ""),
             correlation=_correlation(parts),
-            slack=training.design_effect * slacks.get((parts[0].check, parts[0].part), 0.0),
+            slack=training.study.design_effect * slacks.get((parts[0].check, parts[0].part), 0.0),
         )
         for parts in zip(*sums, strict=True)
     ]

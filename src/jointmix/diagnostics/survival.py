@@ -116,7 +116,7 @@ def survival_curves(training: Training, model: Model) -> tuple[pd.DataFrame, pd.
     placed = pool.keep(partial(placed_events, model, training.estimates.natural), chunks)
     by_chunk = pool.run(_outcomes, chunks, placed)
     entry, exit, happened, weights = map(np.concatenate, zip(*by_chunk, strict=True))
-    observed = product_limit(entry, exit, happened, weights / training.design_effect)
+    observed = product_limit(entry, exit, happened, weights / training.study.design_effect)
     grid = model.origin + (model.last_exit - model.origin) * np.linspace(0, 1, _STEPS + 1) ** 1.5
     share = min(1.0, _MOST_SUBJECTS / training.estimates.counts["subjects"])
     exposure, rough, sampled, falls = np.sum(

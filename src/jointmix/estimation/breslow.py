@@ -246,6 +246,15 @@ def _newton(jumps: Jumps, parts: Sequence[_Sums]) -> Step:
     return Step(float(value), found, start, step, events - expected, rough_loss)
 
 
+def with_stretches(parameters: Parameters, jumps: Jumps) -> Point:
+    """At the jumps' working parameters, with one more for each stretch."""
+    slots = jumps.baselines.slots
+    stretches = np.zeros((len(parameters.origin), len(slots)))
+    stretches[slots, np.arange(len(slots))] = 1.0
+    freed = replace(parameters, matrix=np.hstack([parameters.matrix, stretches]))
+    return freed.at(np.append(jumps.working, np.zeros(len(slots))))
+
+
 def newton_pass(
     parameters: Parameters,
     jumps: Jumps,
@@ -256,11 +265,7 @@ def newton_pass(
     states: Sequence[Held],
 ) -> tuple[list[Held], Step]:
     """At these jumps and their working parameters."""
-    slots = jumps.baselines.slots
-    stretches = np.zeros((len(parameters.origin), len(slots)))
-    stretches[slots, np.arange(len(slots))] = 1.0
-    freed = replace(parameters, matrix=np.hstack([parameters.matrix, stretches]))
-    point = freed.at(np.append(jumps.working, np.zeros(len(slots))))
+    point = with_stretches(parameters, jumps)
     states, parts = pool.step(partial(_sums, point, scheme, bump, jumps), blocks, states)
     with np.errstate(all="ignore"):
         return states, _newton(jumps, parts)
@@ -337,7 +342,7 @@ def profiled(
 
 
 def efficient_scores(point: Point, scheme: Scheme, block: Block, state: BlockState) -> Array:
-    """By contribution. Any jumps move with the parameters."""
+    """By contribution. Any jumps move with the parameters, but not with stretches that follow those."""
     block = with_jumps(block, state)
     found = block.derivatives(point, scheme, state)
     jumps: Jumps | None = state.jumps
@@ -351,5 +356,5 @@ def efficient_scores(point: Point, scheme: Scheme, block: Block, state: BlockSta
         rates = _rates(block, index, found.row_moments)[0] / state.weights[owners]
         by_row = -rates[:, None] * weighting.weights(moves)
         by_row[weighting.event_rows] = jumps.slopes[weighting.event_jumps]
-        scores += group_sums(by_row, owners, len(scores))
+        scores[:, : len(jumps.working)] += group_sums(by_row, owners, len(scores))
     return scores

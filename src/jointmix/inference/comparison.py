@@ -19,6 +19,7 @@ from jointmix.inference.probes import Probe
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import check_count
 from jointmix.models.estimates import Estimates
+from jointmix.models.events.baselines.cox import Cox
 
 _VERDICT = 0.05
 # How far below zero a statistic may be from stopping short of a limit, and above it from rounding.
@@ -68,12 +69,14 @@ class Compared(NamedTuple):
         return self.fingerprint, sorted(self.estimates.counts.get("events", []))
 
     @property
-    def with_jumps(self) -> set[tuple[str, bool, int]]:
+    def with_jumps(self) -> set[tuple[str, bool, bytes]]:
+        """The event times of each stratum. Single precision forgives how the times were computed."""
         hazards = self.estimates.model.hazards
         return {
-            (one.name * (len(hazards) > 1), one.spec.reset, len(one.baselines))
+            (one.name * (len(hazards) > 1), one.spec.reset, np.array(baseline.times, np.float32).tobytes())
             for one in hazards
-            if one.breslow
+            for baseline in one.baselines.values()
+            if isinstance(baseline, Cox)
         }
 
     @property

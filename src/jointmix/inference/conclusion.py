@@ -19,7 +19,7 @@ from jointmix.inference.collapse import check_not_collapsed
 from jointmix.inference.estimates import Reported
 from jointmix.inference.kenward_roger import adjusted
 from jointmix.inference.linear_changes import linear_changes
-from jointmix.inference.sandwich import sandwich
+from jointmix.inference.sandwich import robust_stretch_slopes, sandwich
 from jointmix.inference.shortfall import changes_and_shortfall, has_ample_groups
 from jointmix.inference.training import Training
 from jointmix.inference.validity import tail_warnings
@@ -95,8 +95,8 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
         counts,
         solution.other_maxima,
     )
-    if model.spec.has_jumps and (jumps := jumps_in(study.pool, at.states)):
-        estimates = estimates.with_jumps(jumps)
+    if jumps := jumps_in(study.pool, at.states) if model.spec.has_jumps else None:
+        estimates = estimates.with_jumps(jumps._replace(events=jumps.events / study.design_effect))
     if clustered or study.weight_type == "sampling":
         robust = sandwich(model, cov, solution, study)
         return replace(
@@ -107,6 +107,7 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
             counts=counts | {"clusters": robust.n_clusters},
             cov_changes=robust.changes,
             expected_cov=robust.expected,
+            stretch_slopes=robust_stretch_slopes(estimates, jumps, solution, study) if jumps else None,
         )
     if model.hazards or model.spec.df == "normal":
         return estimates

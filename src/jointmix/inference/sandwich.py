@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from jointmix.arrays import Array, added, group_sums
 from jointmix.data.columns import Labels, as_labels, concatenate
 from jointmix.errors import DataError
-from jointmix.estimation.breslow import efficient_scores
+from jointmix.estimation.breslow import Jumps, efficient_scores, with_stretches
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.pool import Held
 from jointmix.inference.leverage import (
@@ -26,6 +27,7 @@ from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.parameters import Point
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk, Study
+from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 
 # With more clusters than this, a matrix of leverages for each would slow the fit.
@@ -187,3 +189,32 @@ def sandwich(model: Model, bread: Array, solution: Solution, study: Study) -> Ro
         root, from_leverages(totals, leverages, inflations, of_design=_by_design(model, solution)), count
     )
     return robust._replace(alone=alone / np.linalg.norm(alone, axis=0))
+
+
+def robust_stretch_slopes(estimates: Estimates, jumps: Jumps, solution: Solution, study: Study) -> Array:
+    """`Estimates.stretch_slopes`, from those that the model gives with its own `cov`."""
+    assert estimates.stretch_slopes is not None
+    size = len(estimates.working)
+    slopes, own = np.hsplit(estimates.stretch_slopes, [size])
+    root = root_of(estimates.cov)
+    point = with_stretches(estimates.model.parameters, jumps._replace(working=estimates.working))
+    work = partial(_subject_scores, point, solution.scheme)
+    by_subject = study.pool.keep(work, solution.objective.blocks, solution.at.states)
+    scores = study.pool.keep(partial(_whitened_scores, block_diag(root, own)), study.chunks, by_subject)
+    if estimates.model.spec.cluster is None:
+        squares = added(study.pool.run(_squares, scores))[0]
+        count = solution.objective.n_subjects
+    else:
+        labels = as_labels(concatenate(study.run(_levels)))
+        count = len(labels.levels)
+        squares = _squares(
+            _Clusters(labels.codes, count).totals(study.pool.run(_by_cluster, study.chunks, scores))
+        )[0]
+    # The stretches' own errors are now related to the parameters', so they are regressed on those.
+    first = root.shape[1]
+    regression = squares[first:, :first] @ np.linalg.pinv(squares[:first, :first], hermitian=True)
+    left = (squares[first:, first:] - regression @ squares[:first, first:]) * count / (count - 1)
+    variances, axes = np.linalg.eigh(left)
+    return np.hstack(
+        [slopes + own @ regression @ np.linalg.pinv(root), own @ axes * np.sqrt(np.maximum(variances, 0))]
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,13 +165,6 @@ class Training:
         check_count("seed", seed, least=0)
         seeds = self.study.pool.put([(seed, index) for index in range(len(self.study.chunks))])
         return self.given_all.run(function, self.study.chunks, seeds)
-
-    @cached_property
-    def design_effect(self) -> float:
-        """By how much sampling weights inflate the variance of a sum."""
-        if self.study.weight_type != "sampling":
-            return 1.0
-        return float(np.mean(np.concatenate(self.study.run(attrgetter("weights"))) ** 2))
 
     @cached_property
     def fingerprint(self) -> str:

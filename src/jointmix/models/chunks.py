@@ -163,6 +163,13 @@ class Study:
         return Study(self.pool, self.chunks, "frequency", min(1.0, _MOST_REPEATS / max(sum(rows), 1)))
 
     @cached_property
+    def design_effect(self) -> float:
+        """By how much sampling weights inflate the variance of a sum."""
+        if self.weight_type != "sampling":
+            return 1.0
+        return float(np.mean(np.concatenate(self.run(attrgetter("weights"))) ** 2))
+
+    @cached_property
     def logical(self) -> frozenset[str]:
         return frozenset().union(*self.run(attrgetter("logical")))
 

@@ -21,8 +21,8 @@ from jointmix.models.variances import better_variances
 def _has_whole_hessian(likelihood: Likelihood) -> bool:
     """What REML adds has none where independent rows differ in their SD."""
     spec = likelihood.model.spec
-    first = spec.submodels[0]
-    return not (likelihood.at_once or (spec.reml and first.dispersion and not first.residual))
+    differ = spec.reml and spec.submodels[0].dispersion and not spec.submodels[0].residual
+    return not (likelihood.at_once or differ)
 
 
 def finish(likelihood: Likelihood, objective: Objective, request: Request, working: Array) -> Solution:

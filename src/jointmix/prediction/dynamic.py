@@ -38,11 +38,13 @@ from jointmix.prediction.histories import Histories, check_estimable, target_tim
 from jointmix.prediction.means import expected, observed_values
 from jointmix.prediction.own import OwnEffects, Spread, intensity, wide_points
 from jointmix.prediction.parts import SMOOTH, Predictand, predictands
+from jointmix.prediction.roughness import rough_errors
 
 _UNITS_AT_ONCE = 3_000
 _MOST_TIMES = 10_000
 _LARGEST_LOG_ERROR = 100
 _CERTAIN = 1 - 1e-10
+_NUDGE = 1e-4
 # Of the forward equations.
 _USUAL_STEPS = 48
 _STEPS_AT_ONCE = 1_000
@@ -155,9 +157,13 @@ def _ahead(
     value = fine.mean(points_for(size, True), measure, natural)
     if band.interval is None:
         return {name: value}
-    estimate = Sloped(
-        value, with_slopes(estimates, partial(coarse.mean, points_for(size, False), measure))[1]
-    )
+    roughly = partial(coarse.mean, points_for(size, False), measure)
+    base, slopes = with_slopes(estimates, roughly)
+    for hazard in (one for one in model.hazards if one.breslow):
+        moved = roughly(natural, 1 + _NUDGE * (np.arange(len(model.hazards)) == hazard.index))
+        rough = (moved - base) / _NUDGE * rough_errors(hazard, model.spec.time, cohort, times)
+        slopes = np.concatenate([slopes, rough[..., None]], axis=-1)
+    estimate = Sloped(value, slopes)
 
     def own() -> Spread:
         values, weights = fine.at(natural, wide_points(size, band.seed), measure)
@@ -185,7 +191,7 @@ class Outlook(NamedTuple):
 def outlook(kind: str, model: Model) -> Outlook:
     """Of `survival`, `risk`, `hazard`, `states` or `events`."""
     events = {"event": [hazard.name for hazard in model.hazards]}
-    history = model.spec.has_history
+    forward = model.spec.has_history or (model.spec.has_jumps and len(model.hazards) > 1)
     if kind == "states":
         return Outlook(
             partial(_ahead, "probability", Ahead.states, True), {"state": list(model.spec.graph.states)}
@@ -193,10 +199,10 @@ def outlook(kind: str, model: Model) -> Outlook:
     if kind == "events":
         return Outlook(partial(_ahead, "expected", Ahead.events, False), events)
     if kind == "survival":
-        return Outlook(_survival_ahead if history else survival_columns, {})
+        return Outlook(_survival_ahead if forward else survival_columns, {})
     if kind == "hazard" and model.spec.has_jumps:
         raise FormulaError("A Cox baseline has jumps, and no hazard between them. Use `predict_risk`.")
-    if not (history or (model.spec.has_jumps and len(model.hazards) > 1)):
+    if not forward:
         return Outlook(risk_columns if kind == "risk" else hazard_columns, events)
     if kind == "hazard":
         raise FormulaError(

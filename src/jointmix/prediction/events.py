@@ -13,12 +13,12 @@ from jointmix.estimation.rungs import settle
 from jointmix.inference.delta import covariance_root
 from jointmix.likelihood.flat import FlatBlock
 from jointmix.models.estimates import Estimates
-from jointmix.models.events.baselines.cox import Cox
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
 from jointmix.models.events.episodes import NO_EVENT
 from jointmix.models.events.spells import course_of, observed_spells, spell_block
 from jointmix.models.model import Model
+from jointmix.prediction.roughness import rough_errors
 
 #: The error allowed in the log of one integral, and the fineness of the time grid.
 THRESHOLD = 1e-5
@@ -109,21 +109,11 @@ class Forecast:
             np.maximum(-log_survival.value, 0) * (times > self.landmark[:, None]), axis=1
         )
         found = log_survival.map(value, -1.0 * (value > 0))
-        if self._root is None or len(self.model.hazards) > 1 or not self.model.spec.has_jumps:
+        if self._root is None or not self.model.spec.has_jumps:
             return found
-        return found._replace(slopes=np.dstack([found.slopes, value * np.sqrt(self._roughness(times))]))
-
-    def _roughness(self, times: Array) -> Array:
-        """The variance of the log cumulative hazard that comes of its resting on few jumps."""
-        (hazard,) = self.model.hazards
-        strata = hazard.strata_at(self.cohort, self.model.spec.time, np.arange(len(times)), self.landmark)
-        found = np.zeros(times.shape)
-        for code, baseline in enumerate(hazard.baselines.values()):
-            if isinstance(baseline, Cox) and (own := strata == code).any():
-                found[own] = baseline.roughness(
-                    np.broadcast_to(self.landmark[own, None], times[own].shape), times[own]
-                )
-        return found
+        # With several causes, the forward equations are used instead.
+        errors = rough_errors(self.model.hazards[0], self.model.spec.time, self.cohort, times)
+        return found._replace(slopes=np.dstack([found.slopes, value * errors]))
 
     def _by_cause(self, parts: list[Sloped]) -> Sloped:
         return Sloped(*map(np.array, zip(*parts, strict=True)))

@@ -35,6 +35,9 @@ _NEAREST = 0.01
 _STEP_COUNTS = (16, 32, 64, 128, 256)
 # Of a probability; a count above one may change more. The error that is left is about a third of it.
 _CHANGE = 1e-3
+# Of each Cox baseline. The last jumps are the largest, since the fewest subjects are at risk.
+_LARGE_JUMPS = 16
+_BEFORE = 1e-9
 _TABLE_ROWS = 512
 _MOST_TIMES_WITH_RESETS = 500
 _ENTRIES, _ENTRY_WEIGHTS = np.polynomial.legendre.leggauss(4)
@@ -65,6 +68,19 @@ def _steps(horizons: Array, count: int) -> Array:
     n_later = int(np.ceil(growth.max() * count / 2))
     later = np.exp(growth[:, None] * np.arange(n_later) / max(n_later, 1))
     return np.asarray(first[:, None] * np.hstack([np.tile(np.arange(count) / count, (len(last), 1)), later]))
+
+
+def _around_large_jumps(model: Model, first: float, last: float) -> Array:
+    """Times that give each a step of its own. Halving the steps may never part two that are close."""
+    found = [np.empty(0)]
+    for baseline in (
+        one for hazard in model.hazards if not hazard.spec.reset for one in hazard.baselines.values()
+    ):
+        if isinstance(baseline, Cox) and len(model.hazards) > 1:
+            times = np.array(baseline.times)
+            large = times[(np.array(baseline.jumps) > 0) & (first < times) & (times <= last)][-_LARGE_JUMPS:]
+            found += [large, large - _BEFORE * (model.last_exit - model.origin)]
+    return np.unique(np.concatenate(found))
 
 
 class _Cumulative:
@@ -165,6 +181,8 @@ class Futures:
         self._starts = states_of(cohort.episodes)[cohort.episodes.bounds[1:] - 1]
         landmark = cohort.outcomes.exit
         inner = landmark[:, None] + _steps(times - landmark[:, None], n_steps)
+        jumps = _around_large_jumps(model, landmark.min(), times.max())
+        inner = np.hstack([inner, np.clip(jumps, landmark[:, None], times[:, -1:])])
         both = np.hstack([inner, times])
         order = np.argsort(both, axis=1, kind="stable")
         self._edges = edges = np.take_along_axis(both, order, axis=1)
@@ -217,7 +235,7 @@ class Futures:
         logs = (fixed + coefficients[:, 0])[:, None] + coefficients[:, 1:] @ points.nodes.T
         return np.asarray(np.exp(np.minimum(logs, _LARGEST_LOG)))
 
-    def _each(self, natural: Array, placed: Placed, points: Rule) -> Iterator[Ahead]:
+    def _each(self, natural: Array, placed: Placed, points: Rule, factors: Array | float) -> Iterator[Ahead]:
         hazards = self._model.hazards
         n_subjects, n_steps = len(self._edges), self._edges.shape[1] - 1
         present = np.zeros((len(hazards), len(self._subject), len(points.nodes)))
@@ -238,7 +256,7 @@ class Futures:
             for index, one in self._restarted.items():
                 baseline[..., index] = one.baseline(natural, self._edges[subject], one.strata[steps])
             own_present, own_relative = (
-                np.ascontiguousarray(part[:, steps].T) for part in (present, relative)
+                np.ascontiguousarray(part[:, steps].T * factors) for part in (present, relative)
             )
             integrals = Integrals(own_present, own_relative, baseline)
             yield Ahead(
@@ -249,14 +267,19 @@ class Futures:
                 self._wanted[subject],
             )
 
-    def at(self, natural: Array, points: Rule, measure: Measure) -> tuple[Array, Array]:
-        """The measure, (its kinds, subjects, times, points); and the weights, (subjects, 1, points)."""
+    def at(
+        self, natural: Array, points: Rule, measure: Measure, factors: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        """The measure, (its kinds, subjects, times, points); and the weights, (subjects, 1, points).
+
+        `factors` multiply each hazard after the landmark.
+        """
         placed = Placed.of(self._model, natural, self._history, points)
-        values = np.array([measure(ahead) for ahead in self._each(natural, placed, points)])
+        values = np.array([measure(ahead) for ahead in self._each(natural, placed, points, factors)])
         return values.transpose(3, 0, 2, 1), placed.weights[:, None]
 
-    def mean(self, points: Rule, measure: Measure, natural: Array) -> Array:
-        values, weights = self.at(natural, points, measure)
+    def mean(self, points: Rule, measure: Measure, natural: Array, factors: Array | float = 1.0) -> Array:
+        values, weights = self.at(natural, points, measure, factors)
         return np.asarray((values * weights).sum(axis=-1))
 
 

@@ -28,6 +28,9 @@ from jointmix.models.model import Model
 from jointmix.models.starts import n_held_at_first, starting_points
 from jointmix.models.variances import better_variances
 
+# As the variance of a frailty.
+_SLIGHT = 0.01
+
 
 def _plug_in(
     factor: Array, natural: Array, scheme: Scheme, cohort: Cohort, block: Block, state: BlockState
@@ -122,6 +125,15 @@ def _first_stage(
     return model, [one.working for one in peaks], plugged
 
 
+def _with_slight_frailties(model: Model, working: Array) -> list[Array]:
+    """One event a subject says so little of a frailty that there may be a second maximum, at none."""
+    weak = [one.frailty for one in model.hazards if len(one.frailty) and model.spec.graph.terminal[one.index]]
+    working = working.copy()
+    for effects in weak:
+        model.effects.place(working, effects, _SLIGHT * np.eye(len(effects)))
+    return [working] * bool(weak)
+
+
 def fit_with_events(
     model: Model, study: Study, request: Request, progress: Progress
 ) -> tuple[Model, Solution]:
@@ -129,6 +141,7 @@ def fit_with_events(
     model, starts, plugged = _first_stage(model, study, request, progress)
     model, events = _event_fitter(model, study, plugged, starts[0], request, progress)
     hazards = _rough_events(events)
+    starts += _with_slight_frailties(model, starts[0])
 
     def search_from(hazards: Array) -> Solution:
         points = [np.append(working, hazards) for working in starts]

@@ -48,7 +48,7 @@ class Cox(Piecewise):
 
     times: Sequence[float] = ()
     jumps: Sequence[float] = ()
-    #: How many events each jump rests on.
+    #: How many events each jump rests on, in effect.
     counts: Sequence[float] = ()
     trend: bool = False
 
