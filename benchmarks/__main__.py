@@ -12,7 +12,15 @@ def shown(duration):
 
 def main(arguments):
     os.environ.update(ONE_THREAD)
-    from benchmarks import glmm_jobs, history_jobs, joint_jobs, later_jobs, residual_jobs, response_jobs
+    from benchmarks import (
+        glmm_jobs,
+        history_jobs,
+        joint_jobs,
+        later_jobs,
+        link_jobs,
+        residual_jobs,
+        response_jobs,
+    )
 
     words, skipped = [word for word in arguments if word != "--alone"], []
     print("| Job | jointmix | Peer: its time, and that over ours |\n|---|---|---|")
@@ -22,6 +30,7 @@ def main(arguments):
         *response_jobs.JOBS,
         *residual_jobs.JOBS,
         *history_jobs.JOBS,
+        *link_jobs.JOBS,
         *later_jobs.JOBS,
     ):
         if words and not any(word in job.name for word in words):

@@ -100,13 +100,16 @@ def subject_contributions(
     course = course_of(model, cohort, observed_spells(model, cohort, False), 0, natural)
     hazard = model.hazards[max(int(cohort.outcomes.cause[0]), 0)]
     exit = cohort.outcomes.exit
-    # The loadings do not depend on the baseline's clock.
+    # The ratios do not depend on the baseline's clock.
     designs = hazard.designs(course.frame, course.paths, np.zeros(1, dtype=int), exit, exit)
-    loadings = hazard.linear(designs, natural)[1][0]
+    effects = (z @ model.effects.factor(natural).T)[None]
+    logs = hazard.log_hazard(designs._replace(possible=np.ones(1, dtype=bool)), natural).at(
+        effects, np.zeros(1, dtype=int)
+    )[0]
     # Under delayed entry the table's values are all divided by the same probability of entering.
     row = table.loc[subject]
     return Contributions(
-        (z - mean) @ model.effects.factor(natural).T @ loadings,
+        logs - logs[-1],
         np.exp(values - values[-1] + row.log_plugin_mean),
         float(np.exp(row.log_integrated)),
     )

@@ -27,7 +27,7 @@ from jointmix.models.events.episodes import by_episode, previous_causes
 from jointmix.models.events.spells import observed_spells, spell_block
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN
-from jointmix.prediction.means import EXPONENTIAL, Scale, expected, observed_values, over_population
+from jointmix.prediction.means import Scale, expected, observed_values, over_population
 from jointmix.prediction.parts import Predictand
 
 RESPONSE_KINDS = ("subject", "marginal", "pearson", "normalised", "quantile")
@@ -136,10 +136,11 @@ def _mean_hazards(
     shares = timed.unit_shares(natural, scheme, state)
     factor = model.effects.factor(natural)
     for hazard, rows in observed_hazards(model, natural, cohort):
-        fixed, loadings = hazard.linear(rows.designs, natural)
+        log_hazard = hazard.log_hazard(rows.designs, natural)
         unit = rows.nodes.owner
-        clouds = timed.row_clouds(natural, scheme, state, [unit], (loadings @ factor)[None])
-        rates = expected(EXPONENTIAL, Predictors(fixed, rows.nodes.weight), 1, clouds).mean
+        rates = log_hazard.mean_rates(
+            timed.row_clouds(natural, scheme, state, [unit], log_hazard.loadings @ factor)
+        )
         yield rows, rates * rows.nodes.weight * shares[unit]
 
 

@@ -1,6 +1,7 @@
 """Choosing the kind of rule for a model, and the rung of it for each contribution."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,8 @@ SAMPLE_SIZES = (256, 1024, 4096, 8192)
 # A direction gets fewer nodes if the standard deviation that it gives any predictor is below the first of
 # these, or below both the second and a third of the strongest direction's.
 _WEAK, _MILD = 0.15, 0.5
+# A second mode with a smaller share of a subject's mass than this may be left out.
+_MISSED = 1e-3
 
 
 def _count_strong(strengths: Array) -> int:
@@ -53,15 +56,45 @@ def climb(
         finest = value_at(np.where(missed, ladder.first_trapezoid - 1, -1))
         missed &= ~(np.abs(wide - finest) <= threshold)
         rungs[missed], current[missed] = seeing[missed], wide[missed]
-    active = rungs < top - 1
+    rungs, current = _ascend(value_at, rungs, current, rungs < top - 1, top, threshold)
+    if block.rows.curved and ladder.first_trapezoid < top:
+        distances = block.reach_of_curves(natural, scheme, state)
+        missed = _has_more_mass(block, natural, scheme, state, distances, current)
+        if missed.any():
+            seeing = np.minimum(ladder.rungs_that_reach(distances), top - 1)
+            rungs = np.where(missed, np.maximum(rungs, seeing), rungs)
+            current = np.where(missed, value_at(np.where(missed, rungs, -1)), current)
+            rungs, current = _ascend(value_at, rungs, current, missed & (rungs < top - 1), top, threshold)
+    return rungs, current
+
+
+def _ascend(
+    value_at: Callable[[Array], Array],
+    rungs: Array,
+    current: Array,
+    active: Array,
+    top: int,
+    threshold: float,
+) -> tuple[Array, Array]:
     while active.any():
         finer = value_at(np.where(active, rungs + 1, -1))
         moved = ~(np.abs(finer - current) <= threshold)
         current = np.where(active, finer, current)
-        active &= moved
-        rungs += active
+        active = active & moved
+        rungs = rungs + active
         active &= rungs < top - 1
     return rungs, current
+
+
+def _has_more_mass(
+    block: Block, natural: Array, scheme: Scheme, state: BlockState, distances: Array, values: Array
+) -> Array:
+    """Whether a coarse rule that looks this far from the mode finds clearly more than these values."""
+    if not (far := distances > 0).any():
+        return far
+    scouting = replace(scheme, scouting=True, outer=0)
+    rungs = np.where(far, scouting.ladder(block.rank).rungs_that_reach(distances), -1)
+    return np.asarray(far & (block.valuer(natural, scouting, state)(rungs) > values + _MISSED))
 
 
 def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, BlockState]:

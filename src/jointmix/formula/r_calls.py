@@ -63,7 +63,10 @@ OUR_WAYS = {
     "lag": "Make the lagged column in the table. For a marker in the hazard, `value` takes `lag=`.",
     "tt": "For an effect that changes with time, multiply `{x}` by a term in the time column, with `:`.",
     "frailty": "In an event formula, a normal frailty is `(1 | {x})`.",
-    **dict.fromkeys(("strata", "value", "slope", "area", "ranef"), "It is a term of an event formula."),
+    **dict.fromkeys(
+        ("strata", "value", "slope", "area", "average", "change", "deviation", "ranef"),
+        "It is a term of an event formula.",
+    ),
     "Surv": "It is the left side of the event formula in `joint`.",
     "offset": "It must be a term of its own, on the right side.",
     "cluster": "It must be a term of its own that names one column.",

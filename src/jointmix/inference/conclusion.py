@@ -161,7 +161,7 @@ def _links_to_nothing(estimates: Estimates) -> Iterator[str]:
     """A link's coefficient runs to infinity as the subjects' differences in its predictor vanish."""
     model = estimates.model
     factor = model.standardised_factor(estimates.natural)
-    linked = {one.predictor: one.link for hazard in model.hazards for one in hazard.link_columns.values()}
+    linked = {one.predictor: one.link for hazard in model.hazards for one in hazard.linking.read}
     for predictor, link in linked.items():
         if np.linalg.norm(factor[predictor.effects]) < _HARDLY_DIFFERENT:
             yield (

@@ -31,6 +31,8 @@ class EventRows(NamedTuple):
     baseline: Array
     design: Array
     offset: Array
+    #: (rows, those of its curves).
+    knowns: Array
 
 
 class Form(NamedTuple):
@@ -96,7 +98,10 @@ def _event_rows(training: Training, hazard: Hazard) -> EventRows:
         )
         design = hazard.design.matrix(columns, len(time), whose)
         elapsed = time - hazard.zeros(cohort.episodes)[cohort.episodes.latest(subject, time, False)]
-        parts.append((baseline_design(hazard, stratum, elapsed), design, sum(offsets, np.zeros(len(time)))))
+        knowns = np.reshape(hazard.linking.knowns(columns, len(time), whose), (-1, len(time))).T
+        parts.append(
+            (baseline_design(hazard, stratum, elapsed), design, sum(offsets, np.zeros(len(time))), knowns)
+        )
         times.append(time)
     order = np.argsort(np.concatenate(times), kind="stable")
     return EventRows(*(np.concatenate(part)[order] for part in zip(*parts, strict=True)))

@@ -1,5 +1,6 @@
 """Whether one model is a special case of another, and where in the other's parameters it lies."""
 
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.inference.covariances import CovarianceMap, covariance_map, rank_of
-from jointmix.inference.forms import Form, paired, paired_submodels
+from jointmix.inference.forms import EventRows, Form, paired, paired_submodels
 from jointmix.inference.nested_residuals import absorbs_effects, is_within, place_correlation, place_intercept
 from jointmix.likelihood.families.family import INFLATED
 from jointmix.likelihood.parameters import ONE, ZERO
 from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.estimates import Estimates
-from jointmix.models.events.links import Link
+from jointmix.models.events.hazard import Hazard
+from jointmix.models.events.links import Link, LinkColumn
 from jointmix.models.model import Model
 from jointmix.models.predictor import FRAILTY, MEAN, ZEROS, Predictor
 from jointmix.models.submodel import Submodel
@@ -30,9 +32,6 @@ class _Place(NamedTuple):
     #: A predictor's role, or `hazard`.
     kind: str
     owner: int
-    #: In a hazard: a link, to the larger model's name for the marker, and which of its columns.
-    link: Link | None = None
-    effect: int = 0
 
 
 class _Linear(NamedTuple):
@@ -53,43 +52,84 @@ class Embedding(NamedTuple):
     unidentified: str
 
 
-def _all_linear_parts(form: Form, large: Model) -> Iterator[tuple[_Place, _Linear]]:
-    model, hazards = form.model, form.model.hazards
-    markers = {}
+def _as_in(large: Model, model: Model, column: LinkColumn) -> tuple[Link, int]:
+    """With the larger model's name for its marker."""
+    pairs = zip(model.submodels, paired_submodels(model, large), strict=True)
+    names = {submodel.name: large.submodels[owner].name for submodel, owner in pairs}
+    return column.link._replace(marker=names.get(column.link.marker, column.link.marker)), column.which
+
+
+def _made_up(link: tuple[Link, int], n_rows: int, small: Model, large: Model) -> Array:
+    """Values of a link, around every number at which a curve of either model may change its course."""
+    landmarks = [
+        number
+        for model in (small, large)
+        for curves in (hazard.linking.curves for hazard in model.hazards)
+        for column, numbers in (curves.landmarks.items() if curves else ())
+        if _as_in(large, model, column) == link
+        for number in numbers
+    ]
+    rng = np.random.default_rng(zlib.crc32(repr(link).encode()))
+    centres = np.array([0.0, *landmarks])
+    return np.asarray(rng.choice(centres, n_rows) + rng.normal(0, np.ptp(centres) / 4 or 1.0, n_rows))
+
+
+def _hazard_part(model: Model, hazard: Hazard, event: EventRows, small: Model, large: Model) -> _Linear:
+    linking = hazard.linking
+    values = {
+        one: _made_up(_as_in(large, model, one), len(event.design), small, large) for one in linking.read
+    }
+    design = event.design.copy()
+    for column, one in linking.linear.items():
+        design[:, column] *= values[one]
+    if curves := linking.curves:
+        design[:, linking.curved] *= curves.columns(
+            [values[one] for one in curves.links], list(event.knowns.T)
+        )
+    indices = np.append(hazard.of_baselines, hazard.coefficients[1:])
+    return _Linear(np.hstack([event.baseline, design[:, 1:]]), indices, event.offset)
+
+
+def _hazard_owners(model: Model, large: Model) -> list[int]:
+    return paired([one.name for one in model.hazards], [one.name for one in large.hazards])
+
+
+def _all_linear_parts(form: Form, small: Model, large: Model) -> Iterator[tuple[_Place, _Linear]]:
+    model = form.model
     for submodel, owner, rows in zip(
         model.submodels, paired_submodels(model, large), form.responses, strict=True
     ):
-        markers[submodel.name] = large.submodels[owner].name
         for role, (fixed, offset, _) in rows.designs.items():
             yield _Place(role, owner), _Linear(fixed, submodel.predictors[role].coefficients, offset)
-    owners = paired([one.name for one in hazards], [one.name for one in large.hazards])
-    for owner, hazard, event in zip(owners, hazards, form.events, strict=True):
-        plain = np.delete(event.design, [0, *hazard.link_columns], axis=1)
-        yield (
-            _Place("hazard", owner),
-            _Linear(
-                np.hstack([event.baseline, plain]),
-                np.append(hazard.of_baselines, hazard.plain_indices),
-                event.offset,
-            ),
-        )
-        for linked in dict.fromkeys(hazard.link_columns.values()):
-            columns = [column for column, one in hazard.link_columns.items() if one == linked]
-            link = linked.link._replace(marker=markers.get(linked.link.marker, linked.link.marker))
-            yield (
-                _Place("hazard", owner, link, linked.which),
-                _Linear(event.design[:, columns], hazard.coefficients[columns], np.zeros(len(plain))),
-            )
+    for owner, hazard, event in zip(_hazard_owners(model, large), model.hazards, form.events, strict=True):
+        yield _Place("hazard", owner), _hazard_part(model, hazard, event, small, large)
 
 
-def _linear_parts(form: Form, large: Model) -> dict[_Place, _Linear]:
+def _free(model: Model) -> Array:
+    """By natural parameter, and for ZERO."""
+    return np.append(model.parameters.matrix.any(axis=1), True)
+
+
+def _linear_parts(form: Form, small: Model, large: Model) -> dict[_Place, _Linear]:
     """Without the columns that the fit left out. An ordinal model's intercept stays, for its thresholds."""
-    free = np.append(form.model.parameters.matrix.any(axis=1), True)
+    free = _free(form.model)
     parts = {}
-    for place, (design, indices, offset) in _all_linear_parts(form, large):
+    for place, (design, indices, offset) in _all_linear_parts(form, small, large):
         if (kept := free[indices]).any() or place.kind == MEAN or offset.any():
             parts[place] = _Linear(design[:, kept], indices[kept], offset)
     return parts
+
+
+def _links(model: Model, large: Model) -> list[tuple[int, Link, int]]:
+    """Each number that a hazard reads, after the larger model's number for that hazard."""
+    free = _free(model)
+    found = []
+    for owner, hazard in zip(_hazard_owners(model, large), model.hazards, strict=True):
+        linking = hazard.linking
+        read = [one for column, one in linking.linear.items() if free[hazard.coefficients[column]]]
+        read += linking.curves.links if linking.curves else []
+        found += [(owner, *_as_in(large, model, one)) for one in read]
+    return list(dict.fromkeys(found))
 
 
 def _combinations(design: Array, targets: Array) -> Array | None:
@@ -182,12 +222,13 @@ def _unidentified(
 ) -> str:
     """A new link tells nothing if the smaller model's marker does not vary in the way that it measures."""
     places = paired_submodels(small, large)
-    for place in (place for place in theirs if place not in mine):
-        if (link := place.link) is None:
-            predictor = large.submodels[place.owner].predictors[place.kind]
-            if len(theirs[place].indices) + len(predictor.effects) > 1:
-                return f"the coefficients of {'zero inflation' if place.kind == ZEROS else 'the dispersion'}"
-            continue
+    for place in (place for place in theirs if place not in mine and place.kind != "hazard"):
+        predictor = large.submodels[place.owner].predictors[place.kind]
+        if len(theirs[place].indices) + len(predictor.effects) > 1:
+            return f"the coefficients of {'zero inflation' if place.kind == ZEROS else 'the dispersion'}"
+    known = _links(small, large)
+    links = _links(large, large)
+    for owner, link, _ in (one for one in links if one not in known):
         role = link.kind.role
         if role == FRAILTY:
             if link.marker not in small.frailties:
@@ -197,9 +238,7 @@ def _unidentified(
         own = large.submodels[marker].predictors[role].effects
         rank = rank_of(cov[np.ix_(own, own)])
         n_links = sum(
-            one.owner == place.owner and (one.link.marker, one.link.kind.role) == (link.marker, role)
-            for one in theirs
-            if one.link
+            (other, one.marker, one.kind.role) == (owner, link.marker, role) for other, one, _ in links
         )
         read = _Place(role, marker)
         grows = rank < len(own) or read not in mine or len(mine[read].indices) < len(theirs[read].indices)
@@ -211,8 +250,8 @@ def _unidentified(
 
 def embed(small: Form, large: Form) -> Embedding | None:
     """For models of the `same_kind`. None if they are not nested."""
-    mine = _linear_parts(small, large.model)
-    theirs = _linear_parts(large, large.model)
+    mine = _linear_parts(small, small.model, large.model)
+    theirs = _linear_parts(large, small.model, large.model)
     coefficients = _coefficient_map(small.model, large.model, mine, theirs)
     absorbed = absorbs_effects(small.model, large.model)
     if coefficients is None or (covariance := covariance_map(small, large, absorbed)) is None:

@@ -147,10 +147,15 @@ class Probe:
         strata = [self._labels(_key(one)) for one in hazard.spec.strata]
         names = [":".join(str(labels[row]) for labels in strata) for row in range(self._size)]
         stratum = as_labels(np.array(names, dtype=object)).codes_in(list(hazard.baselines))
+        knowns = [
+            self._numbers(one, hazard.states) if isinstance(one, Expression) else np.full(self._size, one)
+            for one in (hazard.linking.curves.knowns if hazard.linking.curves else ())
+        ]
         return EventRows(
             baseline_design(hazard, stratum, self._leaf(model.spec.time)),
-            self._matrix(hazard.design, list(hazard.spec.links)),
+            self._matrix(hazard.design, hazard.spec.linking),
             self._offset(hazard),
+            np.reshape(knowns, (-1, self._size)).T,
         )
 
     def form(self, model: Model) -> Form:

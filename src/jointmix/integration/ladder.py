@@ -75,6 +75,12 @@ class GridLadder:
         rungs = np.ceil(np.log(np.maximum(gaps / _WIDEST_GAP, 1)) / -np.log(_SHRINK))
         return np.asarray(np.fmin(self.first_trapezoid + rungs, self.top), dtype=int)
 
+    def rungs_that_reach(self, distances: Array) -> Array:
+        """Those that also look this far."""
+        growths = np.ceil(np.log(np.maximum(distances / self.reach, 1)) / np.log(self.growth))
+        reaching = np.fmin(self.first_trapezoid + growths, self.top).astype(int)
+        return np.asarray(np.maximum(self.rungs_that_see(distances), reaching))
+
     def _size(self, rung: int) -> int:
         if rung < self.first_trapezoid:
             return math.prod(self._counts(rung))

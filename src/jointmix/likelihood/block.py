@@ -186,6 +186,10 @@ class Block(ABC):
         """By contribution: how many posterior standard deviations from the mode a row may make another."""
         return np.zeros(len(self.contributions.sign))
 
+    def reach_of_curves(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
+        """The same for a hazard that is not linear in its links. It is zero where there can be no other."""
+        return np.zeros(len(self.contributions.sign))
+
     def start(self, subject_weights: Array) -> BlockState:
         weights = self.contributions.sign * subject_weights[self.contributions.subject]
         return BlockState(np.zeros(len(weights), dtype=np.int64), weights, np.zeros(len(weights)))

@@ -1,6 +1,7 @@
 """A block with one level of random effects, or none."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -85,21 +86,26 @@ class FlatBlock(Block):
         self.log_sd_totals = self.rows.log_sd_totals(spans)
         self.serial_terms = SerialTerms.of_spans(self.rows, spans)
         self._most_rows = most_rows(self.rows.spans, self.rows.n_gaussian)
-        predictors = self._predictors_of_random_columns()
-        self.rank = min(self._n_free, len(predictors))
+        random = self._random_columns()
+        self.rank = min(self._n_free, len(random))
         if self.rank > 2 or 1 < self.rank < self._n_free:
             # At generic parameters the rank is that of the designs; at the estimates it could be less.
             strengths = self._units(self.rows.layout(generic)).rotate()
             self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())
         if not self.rows.peaked:
-            self.n_outer = min(self.rank, int(np.count_nonzero(predictors != MEAN)))
+            # A link inside a function makes no funnel, as a dispersion does.
+            of_set = np.searchsorted(self.rows.sets["end_column"], random["column"], "right")
+            auxiliary = (random["predictor"] != MEAN) & np.array(
+                [one not in self.rows.curved for one in of_set], dtype=bool
+            )
+            self.n_outer = min(self.rank, int(auxiliary.sum()))
 
-    def _predictors_of_random_columns(self) -> Indices:
-        """Those columns of the non-Gaussian rows that load on an effect which is not pinned."""
+    def _random_columns(self) -> Array:
+        """An element of each column of the non-Gaussian rows that loads on an effect which is not pinned."""
         n_gaussian = self.rows.sets["end_element"][: self.rows.n_gaussian].max(initial=0)
         elements = self.rows.elements[n_gaussian:]
         elements = elements[elements["place"] > self.n_pinned]
-        return np.asarray(elements["predictor"][run_starts(elements["column"])])
+        return np.asarray(elements[run_starts(elements["column"])])
 
     def _units(self, layout: Layout, pinned_effects: Array | float = 0.0) -> Units:
         frames = prior_frames(len(layout.spans), self.n_pinned, self._n_free)
@@ -148,14 +154,24 @@ class FlatBlock(Block):
             units.condition()
         return np.asarray(np.quantile(units.rotate(self.n_outer), 0.9, axis=0))
 
+    def _largest(self, by_unit: Array) -> Array:
+        return by_unit if self._mixture is None else np.maximum.reduceat(by_unit, self._mixture.bounds[:-1])
+
     def farthest_peaks(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
         if not self.rows.peaked:
             return super().farthest_peaks(natural, scheme, state)
         units = self._placed(natural, scheme, state.guesses).units
-        by_unit = np.max([units.farthest_peaks(index) for index in self.rows.peaked], axis=0)
-        return np.asarray(
-            by_unit if self._mixture is None else np.maximum.reduceat(by_unit, self._mixture.bounds[:-1])
-        )
+        return self._largest(np.max([units.farthest_peaks(index) for index in self.rows.peaked], axis=0))
+
+    def reach_of_curves(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
+        # Without outer directions the frames themselves are adapted.
+        scheme = replace(scheme, outer=0)
+        units = self._placed(natural, scheme, None).units
+        spans = units.layout.spans.copy()
+        spans[:, self.rows.curved, 1] = spans[:, self.rows.curved, 0]
+        without = self._units(units.layout._replace(spans=spans))
+        self._place(without, scheme, None, scheme.mode_tolerance)
+        return self._largest(units.reach_of(without))
 
     def shrinkage(self, natural: Array, state: BlockState) -> Shrinkage:
         units = self._units(self.rows.layout(natural))

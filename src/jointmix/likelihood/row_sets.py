@@ -54,6 +54,9 @@ class RowSet:
     serial: Serial | None = None
     #: For the rows of a hazard whose baseline is jumps. Only a fit needs it.
     weighting: Callable[[], Weighting] | None = None
+    #: Whether these are hazard rows whose log is not linear; and the numbers that their kernel then needs.
+    curved: bool = False
+    constants: Sequence[Array | float] = ()
 
     @property
     def n_random(self) -> int:

@@ -141,6 +141,8 @@ class Rows:
         self.n_effects = n_effects
         self.pooled = row_sets[-1].pooled
         self.peaked = [index for index, rows in enumerate(row_sets) if rows.peaked]
+        self.curved = [index for index, rows in enumerate(row_sets) if rows.curved]
+        self._constants = {index: row_sets[index].constants for index in self.curved}
         self.n_random = max(rows.n_random for rows in row_sets)
         self._weighting_makers = {
             index: rows.weighting for index, rows in enumerate(row_sets) if rows.weighting
@@ -218,6 +220,7 @@ class Rows:
         own["end_row"] = own["first_row"] + n_rows
         own["first_column"] = self.n_columns
         own["n_predictors"] = rows.n_predictors if rows.kernel else 1
+        own["n_given"] = own["n_predictors"] + len(rows.constants)
         own["n_random"] = rows.n_random
         own["unit"] = rows.unit
         self.spans[:, index] = own["first_row"] + rows.spans
@@ -250,6 +253,7 @@ class Rows:
     def _pack(self, row_sets: Sequence[RowSet], columns: Sequence[list[Columns]]) -> None:
         n_rows = self.sets["end_row"][-1]
         widths = self.sets["end_column"] - self.sets["first_column"]
+        self._n_given = max(self.columns.shape[1], int(self.sets["n_given"].max()))
         #: Before any row is divided by an SD of its own.
         self.design = np.empty((widths.max(), n_rows))
         self._given = np.empty((PREDICTOR, n_rows))
@@ -340,8 +344,11 @@ class Rows:
         # Addresses are looked up here, not kept, because rows may move to another process.
         sets = self.sets.copy()
         sets["kernel"] = [0 if kernel is None else address_of(kernel) for kernel in self._kernels]
-        given = np.empty((PREDICTOR + self.columns.shape[1], design.shape[1]))
+        given = np.empty((PREDICTOR + self._n_given, design.shape[1]))
         given[:PREDICTOR] = self._given
+        for index, constants in self._constants.items():
+            for place, constant in enumerate(constants, PREDICTOR + sets["n_predictors"][index]):
+                given[place, sets["first_row"][index] : sets["end_row"][index]] = constant
         for predictor, within, own, columns in self._fixed_parts:
             given[PREDICTOR + predictor, within] = coefficients[columns, 0] @ design[own, within]
         self._indexing.add_fixed_parts(whole[self.n_columns :, 0], given[PREDICTOR:])

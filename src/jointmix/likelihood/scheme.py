@@ -13,6 +13,7 @@ from jointmix.integration.rules import Rule, balanced
 _SAMPLES = 16
 # Heavy tails need a long reach, which costs few nodes.
 _WIDE_REACH, _WIDE_GROWTH = 60.0, 1.5
+_SCOUTING_REACH = 13.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Scheme:
     wide: bool = False
     replicate: int = 0
     outer: int = 0
+    #: Whether its rules only look for mass that others have missed.
+    scouting: bool = False
 
     @property
     def automatic(self) -> bool:
@@ -50,6 +53,8 @@ class Scheme:
 
     def ladder(self, dimension: int) -> GridLadder:
         weak = max(dimension - self.strong, 0)
+        if self.scouting:
+            return GridLadder(dimension, weak, _SCOUTING_REACH, tapered=True, growth=_WIDE_GROWTH)
         if 0 < self.outer < dimension:
             return ConditionalLadder(dimension, weak, outer=self.outer)
         return (

@@ -32,6 +32,9 @@ _MOST_CELLS = 2**19
 _CELLS_A_CALL = 20_000_000
 _MOMENTS_AT_ONCE = 2**24
 _PRIOR_REACH = 10.0
+# In standard deviations: how far a posterior reaches, and a mild shift of it.
+_POSTERIOR_REACH, _MILD_SHIFT = 6.0, 1.0
+_MILD_LOG_RATIO = 0.25
 # Units with nodes of their own are taken so few at a time that those stay in the cache.
 _OWN_NODES_AT_ONCE = 50_000
 # Given the outer directions, one Newton step from within a standard deviation is near enough.
@@ -73,6 +76,7 @@ class Units:
         self._gaussian_rows, self._other_rows = (count + WIDTH for count in rows)
         self._n_loadings = self._other_rows * layout.n_random
         self._channels = n_channels(int(layout.sets["n_predictors"].max()))
+        self._cell_channels = max(self._channels, int(layout.sets["n_given"].max()))
         priors = np.empty((len(frames), rank, 1 + rank))
         priors[:] = np.eye(rank, 1 + rank, 1)
         self._n_outer = 0
@@ -156,7 +160,7 @@ class Units:
         scratch = ModeScratch(
             STEP_LENGTHS,
             np.empty((1 + rank, self._n_loadings)),
-            aligned(self._channels, rows, WIDTH),
+            aligned(self._cell_channels, rows, WIDTH),
             np.empty((1 + rank, WIDTH)),
             np.empty((rank, rank)),
             np.empty(rank),
@@ -180,6 +184,21 @@ class Units:
         farthest = np.zeros(len(frames))
         np.maximum.at(farthest, unit[reachable], (gaps / np.linalg.norm(loadings[:, 1:], axis=1))[reachable])
         return farthest
+
+    def reach_of(self, without: "Units") -> Array:
+        """By unit: how far, in adapted coordinates, the posterior reaches `without` some of the rows.
+
+        Those rows could make a mode anywhere there. It is zero where they hardly move or reshape this one.
+        """
+        mine, theirs = (one.placement.frames[:, 1:] for one in (self, without))
+        usable = np.isfinite(mine).all(axis=(1, 2)) & np.isfinite(theirs).all(axis=(1, 2))
+        inverse = np.linalg.pinv(mine[usable, :, 1:])
+        ratios = np.linalg.svd(inverse @ theirs[usable, :, 1:], compute_uv=False)
+        shifts = np.linalg.norm(inverse @ (theirs - mine)[usable, :, :1], axis=(1, 2))
+        mild = (np.abs(np.log(ratios)).max(axis=1) < _MILD_LOG_RATIO) & (shifts < _MILD_SHIFT)
+        found = np.zeros(len(mine))
+        found[usable] = np.where(mild, 0.0, shifts + _POSTERIOR_REACH * ratios[:, 0])
+        return found
 
     def _values(self, rules: Iterable[tuple[Rule, Array]], node_weights: Array) -> Array:
         matrix = np.empty((0, 0))
@@ -310,10 +329,10 @@ class Units:
         mean_rows = WIDTH + layout.design.shape[1] / max(len(self.layout.spans), 1)
         for rule, units in rules:
             count = padded(len(rule.nodes))
-            tile = min(count, _LONGEST_TILE, padded(1 + _MOST_CELLS // (rows * self._channels)))
+            tile = min(count, _LONGEST_TILE, padded(1 + _MOST_CELLS // (rows * self._cell_channels)))
             long = aligned(3 + n_features, count)
-            short = aligned(self._channels * rows + 2 * n_spare, tile)
-            cells = short[2 * n_spare :].reshape(self._channels, rows, tile)
+            short = aligned(self._cell_channels * rows + 2 * n_spare, tile)
+            cells = short[2 * n_spare :].reshape(self._cell_channels, rows, tile)
             scratch = SumScratch(
                 loadings,
                 cells,

@@ -7,6 +7,7 @@ import numpy as np
 
 from jointmix.errors import FormulaError
 from jointmix.models.chunks import StudySample, response_records
+from jointmix.models.events.curve_states import learn_curves
 from jointmix.models.events.freezing import freeze_follow_up
 from jointmix.models.loading import Loaded
 from jointmix.models.model import FollowUpFacts, Frozen, Model
@@ -31,6 +32,8 @@ def freeze(spec: Spec, loaded: Loaded, planned: bool = False) -> Model:
         submodel.learn(StudySample(study, partial(response_records, index)))
         for index, submodel in enumerate(spec.submodels)
     ]
+    for cause, frozen in zip(spec.causes, follow_up.hazards, strict=True):
+        learn_curves(spec, None if planned else study, states, cause, frozen["states"])
     model = Model(spec, Frozen(states, loaded.nesting, follow_up))
     _check_distinct_names(model)
     if not planned:

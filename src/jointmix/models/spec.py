@@ -9,7 +9,7 @@ from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
 from jointmix.models.events.baselines import BASELINES
 from jointmix.models.events.graph import Graph
-from jointmix.models.events.links import Link
+from jointmix.models.events.links import Link, covariates_in, reads
 from jointmix.models.events.survival import Survival
 from jointmix.models.predictor import FRAILTY, PredictorSpec
 from jointmix.models.submodel import SubmodelSpec
@@ -45,6 +45,20 @@ class CauseSpec:
         """Whether a late entrant is known not to have had it. A reset clock starts only at entry."""
         return not (self.reset or self.leaves == self.enters)
 
+    @cached_property
+    def linking(self) -> list[Expression]:
+        """The factors that are links, or functions of them."""
+        return list(
+            dict.fromkeys(factor for term in self.terms for factor in term if reads(factor, self.links))
+        )
+
+    @cached_property
+    def curved(self) -> bool:
+        """Whether its log hazard is not linear in the links."""
+        return any(factor not in self.links for factor in self.linking) or any(
+            sum(factor in self.links for factor in term) > 1 for term in self.terms
+        )
+
     def is_steady(self, clock: str) -> bool:
         """Whether, but for its baseline, its hazard changes only in steps."""
         return clock not in self.variables and all(link.kind.by_effect for link in self.links.values())
@@ -56,10 +70,10 @@ class CauseSpec:
         alone = replace(self.formula, response=None, terms=(), offsets=())
         return PredictorSpec(FRAILTY, alone, self.name, f"{self.name}: ")
 
-    @property
+    @cached_property
     def factors(self) -> list[Expression]:
         """All that are read from covariates."""
-        plain = [factor for term in self.terms for factor in term if factor not in self.links]
+        plain = [part for term in self.terms for factor in term for part in covariates_in(factor, self.links)]
         return [*plain, *self.formula.offsets, *self.strata]
 
     @property

@@ -230,9 +230,9 @@ class Futures:
         points: Rule,
     ) -> Array:
         """(rows, points)."""
-        fixed, loadings = hazard.linear(designs, natural)
-        coefficients = np.einsum("jq,jqk->jk", loadings, placed.frames[subject])
-        logs = (fixed + coefficients[:, 0])[:, None] + coefficients[:, 1:] @ points.nodes.T
+        log_hazard = hazard.log_hazard(designs, natural)
+        coefficients = log_hazard.in_frames(placed.frames[subject])
+        logs = log_hazard.of_parts(coefficients[:, :, :1] + coefficients[:, :, 1:] @ points.nodes.T)
         return np.asarray(np.exp(np.minimum(logs, _LARGEST_LOG)))
 
     def _each(self, natural: Array, placed: Placed, points: Rule, factors: Array | float) -> Iterator[Ahead]:

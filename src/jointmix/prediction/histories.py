@@ -293,7 +293,7 @@ def check_estimable(model: Model, natural: Array, cohort: Cohort, times: Array) 
         known = np.ones(len(effects), dtype=bool)
         if len(model.dependencies.get(hazard.name, ())):
             known = model.estimable(hazard.name, hazard.whole_design(rows.designs, natural, effects))
-        for predictor, link in rows.designs.links:
+        for predictor, link in hazard.linking.with_predictors(rows.designs.links):
             known &= model.estimable(predictor.key, link.fixed)
         refused[rows.nodes.subject[rows.designs.possible & ~known]] = True
     if refused.any():

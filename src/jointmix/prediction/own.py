@@ -5,7 +5,7 @@ matrix product gives the log hazards at all of them, and a subject's limits do n
 predicted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -129,16 +129,17 @@ class OwnEffects:
     def _course(self, end: Array) -> Course:
         return course_of(self._model, self._cohort, self._spells._replace(end=end), 0, self._natural)
 
-    def _coefficients(self, hazard: Hazard, designs: HazardDesigns, spell: Array) -> Array:
-        """Each row's log hazard is these times (1, point)."""
-        fixed, loadings = hazard.linear(designs, self._natural)
-        coefficients = np.einsum("jq,jqk->jk", loadings, self._frames[spell])
-        coefficients[:, 0] += np.maximum(fixed, np.finfo(np.float32).min / 2)
-        return np.asarray(coefficients, dtype=np.float32)
+    def _rates(self, hazard: Hazard, designs: HazardDesigns, spell: Array) -> Callable[[slice], Array]:
+        """A function from some of the rows to their hazards at each point."""
+        log_hazard = hazard.log_hazard(designs, self._natural)
+        lowest = np.finfo(np.float32).min / 2
+        coefficients = np.maximum(log_hazard.in_frames(self._frames[spell]), lowest).astype(np.float32)
 
-    def _rates(self, coefficients: Array) -> Array:
-        rates = coefficients @ self._points
-        return np.asarray(np.exp(np.minimum(rates, _LARGEST_LOG, out=rates), out=rates))
+        def rates(rows: slice) -> Array:
+            logs = log_hazard.of_parts(coefficients[:, rows] @ self._points, rows)
+            return np.asarray(np.exp(np.minimum(logs, _LARGEST_LOG, out=logs), out=logs))
+
+        return rates
 
     def _increments(self, times: Array, steps: int) -> Array:
         """The hazards' integrals over equal steps between the times: (causes, spells, steps, points)."""
@@ -151,7 +152,7 @@ class OwnEffects:
         totals = np.empty((len(self._model.hazards), len(spell), n_points), dtype=np.float32)
         by_cause = self._course(times[:, -1]).hazard_rows(pieces, np.repeat(times - left, steps))
         for total, (hazard, rows) in zip(totals, by_cause, strict=True):
-            coefficients = self._coefficients(hazard, rows.designs, spell[rows.nodes.owner])
+            rates = self._rates(hazard, rows.designs, spell[rows.nodes.owner])
             weights = rows.nodes.weight.astype(np.float32)
             bounds = group_bounds(rows.nodes.owner, len(spell))
             step = 1 + _CELLS_AT_ONCE * len(spell) // (n_points * max(len(weights), len(spell)))
@@ -162,7 +163,7 @@ class OwnEffects:
                 adder = sparse.csr_array(
                     (weights[some], np.arange(count), ends - ends[0]), shape=(len(ends) - 1, count)
                 )
-                total[start : start + step] = adder @ self._rates(coefficients[some])
+                total[start : start + step] = adder @ rates(some)
         return totals.reshape(len(totals), len(times), -1, n_points)
 
     def hazards(self) -> Spread:
@@ -172,7 +173,7 @@ class OwnEffects:
         rates = []
         for hazard in self._model.hazards:
             designs = hazard.designs(course.frame, course.paths, subject, end, end)
-            rates.append(self._rates(self._coefficients(hazard, designs, np.arange(len(end)))))
+            rates.append(self._rates(hazard, designs, np.arange(len(end)))(slice(None)))
         return Spread(np.array(rates), self._weights)
 
     def cumulative_hazards(self, times: Array) -> Spread:

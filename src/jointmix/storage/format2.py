@@ -66,7 +66,7 @@ def _dependent_columns(model: Model, named: Named) -> Iterator[tuple[Owner, list
         owner = Owner(HAZARD, hazard.name)
         baselines = [name for baseline in _baselines(model, index) for name in named[baseline]]
         terms = dict(enumerate(named[owner], start=1))
-        links = [terms.pop(column) for column in sorted(hazard.link_columns)]
+        links = [terms.pop(column) for column in sorted(hazard.linking.columns)]
         yield owner, [*baselines, *terms.values(), *links]
 
 

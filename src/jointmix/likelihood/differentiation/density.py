@@ -111,13 +111,18 @@ def _guarded(nodes: list[Node]) -> list[Node]:
 
 
 class Density:
-    """One is `guarded` if its formula was not written to stay finite at extreme predictors."""
+    """One is `guarded` if its formula was not written to stay finite at extreme predictors.
 
-    def __init__(self, function: Callable[..., Any], n_predictors: int, guarded: bool = False) -> None:
+    Any constants of a row follow its predictors, and have no derivatives.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], n_predictors: int, guarded: bool = False, n_constants: int = 0
+    ) -> None:
         self._function = function
         self.n_predictors = n_predictors
         self.guarded = guarded
-        self._names = [RESPONSE, SIZE, *map(predictor_name, range(n_predictors))]
+        self._names = [RESPONSE, SIZE, *map(predictor_name, range(n_predictors + n_constants))]
 
     @cached_property
     def _tree(self) -> _Tree:
@@ -165,7 +170,7 @@ class Density:
 
     def _write(self, writer: Writer, tree: _Tree) -> None:
         if isinstance(tree, Node):
-            found = channels(tree, list(map(variable, self._names[2:])))
+            found = channels(tree, list(map(variable, self._names[2 : 2 + self.n_predictors])))
             writer.write_channels(_guarded(found) if self.guarded else found)
             return
         with writer.block(f"if lane({writer.name(tree.test)}, 0) != 0.0:"):

@@ -43,7 +43,7 @@ def _over_rows(
     n_rows: int,
     count: int,
     n_random: int,
-    n_predictors: int,
+    n_given: int,
 ) -> None:
     # A kernel does its work on the auxiliary predictors once, so where those vary it gets one vector a call.
     step = count if n_random == 1 else WIDTH
@@ -53,7 +53,7 @@ def _over_rows(
         # A range would divide by the step for every row.
         while node < count:
             own = advanced(cells, j * row_stride + node)
-            for predictor in range(n_random, n_predictors):
+            for predictor in range(n_random, n_given):
                 store(own, predictor * stride, 0, row[(PREDICTOR + predictor) * given_stride])
             _row_kernel(row[RESPONSE * given_stride], row[SIZE * given_stride], own, stride, step)
             node += step

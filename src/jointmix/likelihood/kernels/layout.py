@@ -35,6 +35,7 @@ SET = np.dtype(
         ("first_element", np.intp),
         ("end_element", np.intp),
         ("n_predictors", np.intp),
+        ("n_given", np.intp),  # with the constants that follow the predictors
         ("n_random", np.intp),  # the predictors after this many are the same at every node
         ("unit", np.float64),  # a large change in the main predictor
     ]
@@ -135,7 +136,7 @@ def _run_family(
 ) -> None:
     rows = layout.sets[index]
     strides = layout.given.shape[1], cells.strides[1] // 8, cells.strides[0] // 8
-    sizes = (*strides, n_rows, count, rows.n_random, rows.n_predictors)
+    sizes = (*strides, n_rows, count, rows.n_random, rows.n_given)
     call_family(rows.kernel, pointer(layout.given, 0, first), pointer(cells[0], at, 0), sizes)
 
 

@@ -13,7 +13,7 @@ from jointmix.likelihood.block import Mixture
 from jointmix.likelihood.families.counts import POISSON
 from jointmix.likelihood.jumps import Weighting
 from jointmix.likelihood.kernels.special import LARGEST_EXPONENT
-from jointmix.likelihood.row_sets import Addend, RowSet
+from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.events.episodes import NO_EVENT, by_episode
 from jointmix.models.events.hazard import Hazard, HazardDesigns
 from jointmix.models.events.paths import Path, Timeframe
@@ -63,20 +63,19 @@ class HazardRows(NamedTuple):
 
     def expected(self, hazard: Hazard, natural: Array, effects: Array, whose: Array) -> Array:
         """Weight times hazard, (rows, draws), where effects[whose] are each row's draws of b."""
-        fixed, loadings = hazard.linear(self.designs, natural)
-        predictor = np.repeat(fixed[:, None], effects.shape[1], axis=1)
-        for effect in np.flatnonzero(loadings.any(axis=0)):
-            predictor += loadings[:, effect, None] * effects[whose, :, effect]
+        predictor = hazard.log_hazard(self.designs, natural).at(effects, whose)
         return np.asarray(self.nodes.weight[:, None] * np.exp(np.minimum(predictor, LARGEST_EXPONENT)))
 
-    def row_set(self, addends: list[Addend], n_units: int) -> RowSet:
+    def row_set(self, n_units: int) -> RowSet:
+        """With no predictor yet."""
         bounds = group_bounds(self.nodes.owner, n_units)
         spans = np.column_stack([bounds[:-1], bounds[1:]])
         weight = self.nodes.weight * self.designs.possible
-        return RowSet(POISSON.density.kernel, self.events, weight, addends, spans, weighting=self.weighting)
+        return RowSet(POISSON.density.kernel, self.events, weight, (), spans, weighting=self.weighting)
 
 
-AddendMaker = Callable[[Hazard, HazardRows], list[Addend]]
+#: Gives a hazard's rows their predictors.
+Filler = Callable[[Hazard, HazardRows, RowSet], RowSet]
 
 
 class Course:
@@ -144,19 +143,19 @@ class Course:
         return units, Mixture(group_bounds(owner, len(vague)), log_weights[order])
 
     def row_sets(
-        self, spells: Spells, addends: AddendMaker, pooled: bool = True
+        self, spells: Spells, filled: Filler, pooled: bool = True
     ) -> tuple[Spells, list[RowSet], Mixture | None]:
         """The units of these spells, their hazard rows, and how the units add up to the spells.
 
-        If `pooled` and there is one cause, an event in an interval is taken as S(left) · (1 - exp(-H)).
+        If `pooled`, and with one cause that has no curve, an event in an interval is S(left) · (1 - exp(-H)).
         """
         vague = spells.left < spells.end
-        if not (pooled and vague.any() and len(self.hazards) == 1):
+        if not (pooled and vague.any() and len(self.hazards) == 1 and not self.hazards[0].spec.curved):
             units, mixture = self.exact_spells(spells)
             return (
                 units,
                 [
-                    rows.row_set(addends(hazard, rows), len(units.end))
+                    filled(hazard, rows, rows.row_set(len(units.end)))
                     for hazard, rows in self.hazard_rows(units)
                 ],
                 mixture,
@@ -164,7 +163,7 @@ class Course:
         before = spells._replace(end=spells.left, cause=np.where(vague, NO_EVENT, spells.cause))
         parts = (before, Spells.surviving(spells.subject, spells.left, spells.end))
         until, within = (
-            rows.row_set(addends(hazard, rows), len(vague))
+            filled(hazard, rows, rows.row_set(len(vague)))
             for part in parts
             for hazard, rows in self.hazard_rows(part, spells.end - spells.start)
         )

@@ -1,6 +1,7 @@
 """The log hazard of one cause: a baseline for each stratum, covariates, and links to the markers."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,17 +15,19 @@ from jointmix.formula.design import Design, evaluate_numbers
 from jointmix.formula.functions import FactorState
 from jointmix.likelihood.blocked import Blocked, dense
 from jointmix.likelihood.parameters import ONE, ZERO, Slots
-from jointmix.likelihood.row_sets import Addend
+from jointmix.likelihood.row_sets import Addend, RowSet
 from jointmix.models.effects import Effects
 from jointmix.models.events.baselines import Baseline, baseline_from
 from jointmix.models.events.baselines.cox import Cox
 from jointmix.models.events.breslow import Breslow
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.episodes import clock_zeros, states_of
-from jointmix.models.events.links import Link
+from jointmix.models.events.linking import LinkDesigns, Linking, suffixes
+from jointmix.models.events.links import LinkColumn
+from jointmix.models.events.log_hazard import LogHazard
 from jointmix.models.events.paths import Path, Timeframe
 from jointmix.models.events.timeline import Cuts, Intervals
-from jointmix.models.predictor import FRAILTY, Designs, Predictor
+from jointmix.models.predictor import FRAILTY, Predictor
 from jointmix.models.quantities import Quantity, linear
 from jointmix.models.spec import CauseSpec, Spec
 from jointmix.models.submodel import Submodel
@@ -45,16 +48,8 @@ def strata_of(spec: CauseSpec, states: dict[str, FactorState], columns: Columns,
     return Labels(labels.codes, labels.levels.astype(str).astype(object))
 
 
-class LinkColumn(NamedTuple):
-    """A column of a hazard's design that holds a link: which of the link's columns, and what it reads."""
-
-    link: Link
-    which: int
-    predictor: Predictor
-
-
 class HazardDesigns(NamedTuple):
-    """At some rows: the baselines and covariates, and each link column's predictor and designs.
+    """At some rows: the baselines, the covariates and the links.
 
     `possible` is false in a stratum where the cause was never seen, and its hazard is nil.
     """
@@ -62,7 +57,7 @@ class HazardDesigns(NamedTuple):
     baselines: Array | Blocked
     plain: Array
     offset: Array
-    links: list[tuple[Predictor, Designs]]
+    links: LinkDesigns
     possible: Array
 
 
@@ -85,51 +80,41 @@ class Hazard:
         self._effects = effects
         #: The place of its frailty among the effects, if it has one.
         self.frailty: Indices = frailties[spec.name].effects if spec.frailty else np.zeros(0, dtype=int)
-        self._linked = {
-            link: frailties[link.marker]
-            if link.name == FRAILTY
-            else markers[link.marker].predictors[link.kind.role]
-            for link in spec.links.values()
-        }
+        linked = {}
+        for factor, link in spec.links.items():
+            read = (
+                frailties[link.marker]
+                if link.name == FRAILTY
+                else markers[link.marker].predictors[link.kind.role]
+            )
+            places = range(len(read.effects)) if link.kind.by_effect else [0]
+            linked[factor] = [LinkColumn(link, place, read) for place in places]
         self.baselines = {
             level: None if fields is None else baseline_from(fields)
             for level, fields in frozen["baselines"].items()
         }
-        suffixes = {
-            factor: [f"[{effects.names[row]}]" for row in self._linked[link].effects]
-            if link.kind.by_effect
-            else [""]
-            for factor, link in spec.links.items()
-        }
         self._in_baseline: list[list[str]] = frozen["in_baseline"]
         by_label = {factor.label: factor for factor in spec.factors}
         in_baseline = [tuple(by_label[label] for label in labels) for labels in self._in_baseline]
-        self.design = Design(spec.terms, self.states, suffixes, in_baseline)
+        self.design = Design(
+            spec.terms, self.states, suffixes(spec, linked, self.states, effects), in_baseline
+        )
         self._beyond_baseline: list[str] = frozen["beyond_baseline"]
         #: The design's columns from here on are time terms that the baseline gains.
         self.n_own = len(self.design.names)
         self.design.extend(Design([(), *in_baseline], self.states), self._beyond_baseline)
         #: What the formula asks for in time alone.
         self.left_to_baseline = list(filter(self.design.asks_for, in_baseline))
-        #: By the design column that has it.
-        self.link_columns = {
-            column: LinkColumn(link, part.which or 0, self._linked[link])
-            for column, parts in enumerate(self.design.columns)
-            for part in parts
-            if (link := spec.links.get(part.factor))
-        }
-        # The design's first column is the intercept, which the baselines hold.
-        self._plain_columns = [
-            column for column in range(1, len(self.design.names)) if column not in self.link_columns
-        ]
         self.baseline_indices = {
             level: slots.take(len(one.names)) for level, one in self.baselines.items() if one
         }
         self.coefficients = np.append(ZERO, slots.take(len(self.design.names) - 1))
+        self.linking = Linking(spec, linked, self.design, self.coefficients, effects)
+        # The design's first column is the intercept, which the baselines hold.
+        self._plain_columns = np.delete(np.arange(len(self.design.names)), [0, *self.linking.columns])
         self.of_baselines = np.concatenate([*self.baseline_indices.values()])
         self.plain_indices = self.coefficients[self._plain_columns]
-        self.link_indices = self.coefficients[list(self.link_columns)]
-        self.indices = np.concatenate([self.of_baselines, self.plain_indices, self.link_indices])
+        self.indices = np.concatenate([self.of_baselines, self.plain_indices, self.linking.indices])
 
     def fitted_baselines(self) -> list[tuple[Baseline, Indices]]:
         """Each stratum's that has events, with the places of its coefficients."""
@@ -180,9 +165,9 @@ class Hazard:
     def cuts(self, frame: Timeframe, paths: Mapping[str, Path]) -> Cuts:
         """Where its covariates and links are not smooth."""
         parts = [frame.cuts(self.spec.factors, self.states, frame.cohort.event_covariates)]
-        for link, predictor in self._linked.items():
-            if not link.kind.by_effect:
-                parts += [paths[predictor.key].cuts.delayed(link.lag), Cuts.of([frame.origin + link.lag])]
+        for link, _, predictor in self.linking.read:
+            for delay in () if link.kind.by_effect else link.delays:
+                parts += [paths[predictor.key].cuts.delayed(delay), Cuts.of([frame.origin + delay])]
         cuts = Cuts.union(parts)
         if not self.breslow or self.spec.is_steady(frame.time):
             return cuts
@@ -232,35 +217,25 @@ class Hazard:
             (evaluate_numbers(one, columns, self.states, whose) for one in self.spec.formula.offsets),
             np.zeros(len(time)),
         )
-        shared = {
-            one: one.link.designs(paths[one.predictor.key], subject, time, one.which)
-            for one in set(self.link_columns.values())
-        }
-        links = []
-        for column, one in self.link_columns.items():
-            designs = shared[one]
-            if len(self.design.columns[column]) > 1:
-                designs = Designs(*((part.T * matrix[column]).T for part in designs))
-            links.append((one.predictor, designs))
+        links = self.linking.designs(
+            paths, subject, time, matrix, self.linking.knowns(columns, len(time), whose)
+        )
         return HazardDesigns(baselines, matrix[self._plain_columns].T, offset, links, possible)
 
     def _outside_the_design(self, designs: HazardDesigns) -> list[Addend]:
         offsets = [Addend(designs.offset[:, None], np.array([ONE]))] if self.spec.formula.offsets else []
         return [Addend(designs.baselines, self.of_baselines), *offsets]
 
-    def addends(self, designs: HazardDesigns) -> list[Addend]:
-        """The log hazard: each link is its predictor, times the link's coefficient."""
+    def added_to(self, rows: RowSet, designs: HazardDesigns, natural: Array) -> RowSet:
+        """Poisson rows, with this as their log rate."""
         addends = [*self._outside_the_design(designs), Addend(designs.plain, self.plain_indices)]
         if len(self.frailty):
             addends.append(Addend(np.ones((len(designs.offset), 1)), self._effects.indices[self.frailty]))
-        for coefficient, (predictor, link) in zip(self.link_indices.tolist(), designs.links, strict=True):
-            addends += predictor.addends(link, self._effects.indices, multiplier=coefficient)
-        return addends
+        return self.linking.added_to_rows(replace(rows, addends=addends), designs.links, natural)
 
     def plugged_design(self, designs: HazardDesigns, natural: Array, effects: Array) -> Array:
         """A column for each of `indices` after the baselines'. Each row's effects b are taken as known."""
-        links = [predictor.linear(link, natural).given(effects) for predictor, link in designs.links]
-        return np.vstack([designs.plain.T, *links]).T
+        return np.vstack([designs.plain.T, *self.linking.plugged(designs.links, natural, effects)]).T
 
     def plugged_addends(self, designs: HazardDesigns, natural: Array, effects: Array) -> list[Addend]:
         own = Addend(self.plugged_design(designs, natural, effects), self.indices[len(self.of_baselines) :])
@@ -276,16 +251,11 @@ class Hazard:
             designs.baselines @ natural[self.of_baselines] + designs.plain @ natural[self.plain_indices]
         )
 
-    def linear(self, designs: HazardDesigns, natural: Array) -> tuple[Array, Array]:
-        """The log hazard at b = 0, and its loadings on b."""
-        fixed = self.unlinked(designs, natural) + designs.offset
+    def log_hazard(self, designs: HazardDesigns, natural: Array) -> LogHazard:
+        fixed = np.where(designs.possible, self.unlinked(designs, natural) + designs.offset, -np.inf)
         loadings = np.zeros((len(fixed), len(self._effects.names)))
         loadings[:, self.frailty] = 1.0
-        for coefficient, (predictor, link) in zip(natural[self.link_indices], designs.links, strict=True):
-            own = predictor.linear(link, natural)
-            fixed += coefficient * own.fixed
-            loadings[:, own.effects] += coefficient * own.random
-        return np.where(designs.possible, fixed, -np.inf), loadings
+        return self.linking.added_to(fixed, loadings, designs.links, natural)
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:
         return linear(

@@ -9,12 +9,14 @@ from jointmix.arrays import Array
 from jointmix.errors import FormulaError, choices, spelled
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product
-from jointmix.models.predictor import DISPERSION, FRAILTY, MEAN, ZEROS, Designs
+from jointmix.models.predictor import DISPERSION, FRAILTY, MEAN, ZEROS, Designs, Predictor
 from jointmix.models.submodel import SubmodelSpec
 
 # The derivative is the imaginary part of the design at t - ih, over -h: exact to rounding. The
 # negative sign takes it from the left at a kink, since the hazard depends on the past.
 _COMPLEX_STEP = -1e-40
+# Over a smaller share of the time since the origin, an integral is mostly rounding.
+_MOMENT = 1e-6
 
 
 class Trajectory(Protocol):
@@ -26,42 +28,87 @@ class Trajectory(Protocol):
 
     def integral(self, subject: Array, time: Array) -> Designs: ...
 
-
-def _value(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-    return trajectory.at(subject, time)
+    def zeros(self, n_rows: int) -> Designs: ...
 
 
-def _slope(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-    return trajectory.at(subject, time + 1j * _COMPLEX_STEP).map(lambda part: part.imag / _COMPLEX_STEP)
+class Reading(NamedTuple):
+    """Where a link reads a trajectory. Its window reaches back to `since`."""
+
+    subject: Array
+    time: Array
+    since: Array
+    #: For a link that is `by_effect`, the column of the random design.
+    which: int
 
 
-def _area(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-    return trajectory.integral(subject, time)
+def _value(trajectory: Trajectory, at: Reading) -> Designs:
+    return trajectory.at(at.subject, at.time)
 
 
-def _ranef(trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-    designs = trajectory.at(subject[:0], time[:0]).map(lambda part: np.zeros((len(time), *part.shape[1:])))
-    designs.random[:, which] = 1.0
+def _slope(trajectory: Trajectory, at: Reading) -> Designs:
+    return trajectory.at(at.subject, at.time + 1j * _COMPLEX_STEP).map(lambda part: part.imag / _COMPLEX_STEP)
+
+
+def _over_window(function: Callable[[Array, Array], Designs], at: Reading) -> Designs:
+    both = function(np.tile(at.subject, 2), np.append(at.time, at.since))
+    return both.map(lambda part: part[: len(at.time)] - part[len(at.time) :])
+
+
+def _area(trajectory: Trajectory, at: Reading) -> Designs:
+    if (at.since == trajectory.origin).all():
+        return trajectory.integral(at.subject, at.time)
+    return _over_window(trajectory.integral, at)
+
+
+def _average(trajectory: Trajectory, at: Reading) -> Designs:
+    lengths = at.time - at.since
+    brief = lengths <= _MOMENT * (at.time.max(initial=trajectory.origin) - trajectory.origin)
+    found = _area(trajectory, at).map(lambda part: (part.T / np.where(brief, 1, lengths)).T)
+    for part, own in zip(
+        found, trajectory.at(at.subject[brief], (at.time - lengths / 2)[brief]), strict=True
+    ):
+        part[brief] = own
+    return found
+
+
+def _change(trajectory: Trajectory, at: Reading) -> Designs:
+    return _over_window(trajectory.at, at)
+
+
+def _deviation(trajectory: Trajectory, at: Reading) -> Designs:
+    return trajectory.zeros(len(at.time))._replace(random=_value(trajectory, at).random)
+
+
+def _ranef(trajectory: Trajectory, at: Reading) -> Designs:
+    designs = trajectory.zeros(len(at.time))
+    designs.random[:, at.which] = 1.0
     return designs
 
 
 class LinkKind(NamedTuple):
-    designs: Callable[[Trajectory, Array, Array, int], Designs]
+    designs: Callable[[Trajectory, Reading], Designs]
     #: As in "the current value" of a marker.
     words: str
     #: Of the marker's predictor that it reads.
     role: str = MEAN
-    takes_lag: bool = False
+    #: The name of its one option, a length of time.
+    option: str = ""
     #: Whether it has a column for each random effect, in place of following the predictor through time.
     by_effect: bool = False
     #: Whether it is the same for everyone unless the predictor has a random trend.
     needs_trend: bool = False
+    #: Whether the marker's measurements show what values it takes.
+    observed: bool = False
 
 
+_LAG = "lag"
 _LINKS = {
-    "value": LinkKind(_value, "the current value", takes_lag=True),
+    "value": LinkKind(_value, "the current value", option=_LAG, observed=True),
     "slope": LinkKind(_slope, "the current slope", needs_trend=True),
-    "area": LinkKind(_area, "the area under the path"),
+    "area": LinkKind(_area, "the area under the path", option="window"),
+    "average": LinkKind(_average, "the mean of the path", option="window", observed=True),
+    "change": LinkKind(_change, "the change", option="over", needs_trend=True),
+    "deviation": LinkKind(_deviation, "the random part of the current value"),
     "ranef": LinkKind(_ranef, "the random effects", by_effect=True),
     "dispersion": LinkKind(_value, "the current log dispersion", role=DISPERSION),
     "zero": LinkKind(_value, "the current log odds of a zero", role=ZEROS),
@@ -75,6 +122,8 @@ class Link(NamedTuple):
     name: str
     marker: str
     lag: float = 0.0
+    #: Zero for all the time since the origin.
+    window: float = 0.0
 
     @property
     def kind(self) -> LinkKind:
@@ -84,40 +133,72 @@ class Link(NamedTuple):
     def words(self) -> str:
         if self.lag:
             return f"the {self.name} of {self.marker} at a lag of {self.lag:g}"
-        return f"{self.kind.words} of {self.marker}"
+        return f"{self.kind.words} of {self.marker}" + f" over a window of {self.window:g}" * bool(
+            self.window
+        )
+
+    @property
+    def delays(self) -> set[float]:
+        """How long after a break in the marker it has one."""
+        return {self.lag, self.lag + self.window}
 
     def designs(self, trajectory: Trajectory, subject: Array, time: Array, which: int) -> Designs:
-        """`which` picks the random effect, for a link that is `by_effect`."""
         seen_at = np.maximum(time - self.lag, trajectory.origin) if self.lag else time
-        return self.kind.designs(trajectory, subject, seen_at, which)
+        since = np.maximum(time - (self.window or np.inf), trajectory.origin)
+        return self.kind.designs(trajectory, Reading(subject, seen_at, since, which))
 
 
-def read_link(factor: Expression, markers: Collection[str]) -> Link | None:
-    """The link that a factor of the event formula is, if it is one."""
-    if any(part.operation in _LINKS for part in factor.walk() if part is not factor):
+class LinkColumn(NamedTuple):
+    """One number that a hazard takes from a predictor. For a link that is `by_effect`, `which` picks it."""
+
+    link: Link
+    which: int
+    predictor: Predictor
+
+
+def _read_link(call: Expression, markers: Collection[str]) -> Link:
+    option = _LINKS[call.operation].option
+    keywords = dict(call.keywords)
+    length = keywords.pop(option, None)
+    if len(call.arguments) != 1 or call.arguments[0].operation not in ("column", "constant") or keywords:
+        example = f"{call.operation}({spelled(next(iter(markers), 'm'))})"
         raise FormulaError(
-            f"`{factor.label}` puts a link inside another function. A link must be a term of its own, or be "
-            "multiplied by covariates with `:`. To transform a marker, do so on the left of its formula."
+            f"`{call.label}` must name one marker, as in `{example}`. "
+            + (f"Its one option is `{option}=`." if option else "It has no options.")
         )
-    if factor.operation not in _LINKS:
-        return None
-    keywords = dict(factor.keywords)
-    lag = keywords.pop("lag").value if "lag" in keywords and _LINKS[factor.operation].takes_lag else 0.0
-    if len(factor.arguments) != 1 or factor.arguments[0].operation not in ("column", "constant") or keywords:
-        example = f"{factor.operation}({spelled(next(iter(markers), 'm'))})"
-        raise FormulaError(
-            f"`{factor.label}` must name one marker, as in `{example}`. Only `value` takes `lag=`."
-        )
-    name = str(factor.arguments[0].value)
+    name = str(call.arguments[0].value)
     if name not in markers:
-        raise FormulaError(f"`{factor.label}`: there is no marker called `{name}`. {choices(name, markers)}")
-    if not isinstance(lag, float) or not 0 <= lag < np.inf:
-        raise FormulaError(f"The lag in `{factor.label}` must be a number, zero or more.")
-    return Link(factor.operation, name, lag)
+        raise FormulaError(f"`{call.label}`: there is no marker called `{name}`. {choices(name, markers)}")
+    if length is None:
+        return Link(call.operation, name)
+    number = length.value if length.operation == "constant" and isinstance(length.value, float) else np.nan
+    if option == _LAG and 0 <= number < np.inf:
+        return Link(call.operation, name, lag=number)
+    if not 0 < number < np.inf:
+        raise FormulaError(
+            f"The {option} in `{call.label}` must be a number, zero or more."
+            if option == _LAG
+            else f"In `{call.label}`, `{option}` must be a number above zero."
+        )
+    return Link(call.operation, name, window=number)
 
 
 def links_in(terms: Iterable[Product], markers: Collection[str]) -> dict[Expression, Link]:
-    return {factor: link for term in terms for factor in term if (link := read_link(factor, markers))}
+    """Be they factors of the terms, or inside those."""
+    parts = (part for term in terms for factor in term for part in factor.walk())
+    return {part: _read_link(part, markers) for part in parts if part.operation in _LINKS}
+
+
+def reads(expression: Expression, links: Collection[Expression]) -> bool:
+    return any(part in links for part in expression.walk())
+
+
+def covariates_in(expression: Expression, links: Collection[Expression]) -> list[Expression]:
+    """Its largest parts that read no link. Inside a function of links, only those that read a column."""
+    if not reads(expression, links):
+        return [expression]
+    inside = () if expression in links else expression.arguments
+    return [part for argument in inside for part in covariates_in(argument, links) if part.variables]
 
 
 def shared_frailties(terms: Iterable[Product], events: Collection[str]) -> dict[Expression, Link]:

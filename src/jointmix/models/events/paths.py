@@ -82,6 +82,11 @@ class Path:
             columns |= {key: np.full(len(time), answer) for key, answer in self._answers.items()}
         return self._predictor.designs(columns, len(time), cohort.whose(subject), time.dtype.type)
 
+    def zeros(self, n_rows: int) -> Designs:
+        widths = len(self._predictor.coefficients), len(self._predictor.effects)
+        fixed, random = (np.zeros((width, n_rows)).T for width in widths)
+        return Designs(fixed, np.zeros(n_rows), random)
+
     def integral(self, subject: Array, time: Array) -> Designs:
         """From the origin: the integrals between a subject's successive times, added up."""
         keys, place = np.unique(time_keys(subject, time), return_inverse=True)

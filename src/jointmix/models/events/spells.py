@@ -76,7 +76,7 @@ def spell_block(
 ) -> FlatBlock:
     course = course_of(model, cohort, spells, time_rung, natural)
     units, hazards, mixture = course.row_sets(
-        spells, lambda hazard, rows: hazard.addends(rows.designs), pooled
+        spells, lambda hazard, rows, empty: hazard.added_to(empty, rows.designs, natural), pooled
     )
     markers, constants = response_rows(model, cohort, units.subject, units.markers)
     contributions = Contributions(spells.subject, sign, constants[spells.subject] * spells.markers)

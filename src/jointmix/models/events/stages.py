@@ -69,8 +69,9 @@ class EventStage:
         course = course_of(self.model, chunk.cohort, spells, time_rung, natural)
         _, row_sets, mixture = course.row_sets(
             spells,
-            lambda hazard, rows: hazard.plugged_addends(
-                rows.designs, natural, chunk.effects[rows.nodes.subject]
+            lambda hazard, rows, empty: replace(
+                empty,
+                addends=hazard.plugged_addends(rows.designs, natural, chunk.effects[rows.nodes.subject]),
             ),
         )
         terms = Contributions(spells.subject, np.ones(len(spells.end)), np.zeros(len(spells.end)))
@@ -121,7 +122,11 @@ class HazardStart(NamedTuple):
 def _lasting_dependencies(hazard: Hazard, scaling: Scaling) -> Array:
     """Those among the plain columns, or among one link's. Others would hold only at the starting values."""
     vectors = scaling.dependencies()
-    owners = [None] * (len(hazard.indices) - len(hazard.link_indices)) + [*hazard.link_columns.values()]
+    linking = hazard.linking
+    owners = [None] * (len(hazard.indices) - len(linking.columns)) + [
+        *linking.linear.values(),
+        *linking.curved,
+    ]
     involved = np.abs(vectors) * np.linalg.norm(scaling.back, axis=0) > 1e-6
     return np.asarray(vectors[[len(set(compress(owners, row))) <= 1 for row in involved]])
 

@@ -23,7 +23,9 @@ _UNFOLLOWED = 1e-3
 def _in_time_alone(cause: CauseSpec, time: str) -> Iterator[Product]:
     """Parts of terms count: a column for each level in `drug:time` would add up to `time`."""
     for term in cause.terms:
-        timed = [factor for factor in term if factor not in cause.links and list(factor.variables) == [time]]
+        timed = [
+            factor for factor in term if factor not in cause.linking and list(factor.variables) == [time]
+        ]
         for size in range(1, len(timed) + 1):
             yield from combinations(timed, size)
 

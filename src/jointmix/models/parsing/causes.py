@@ -11,11 +11,13 @@ from jointmix.formula.breaks import check_defined_between_visits, check_no_insta
 from jointmix.formula.functions import WHOLE_TERMS
 from jointmix.formula.parse import Formula
 from jointmix.models.events.baselines import BASELINES
+from jointmix.models.events.curves import check_curve
 from jointmix.models.events.links import (
     Link,
     check_linkable,
     default_links,
     links_in,
+    reads,
     shared_frailties,
     without,
 )
@@ -76,6 +78,16 @@ def _check_covariates(cause: CauseSpec, time: str) -> None:
         raise FormulaError(f"`strata()` cannot depend on `{time}`; the baseline already changes with time.")
 
 
+def _check_curves(cause: CauseSpec) -> None:
+    for factor in cause.linking:
+        check_curve(factor, cause.links)
+    if cause.curved and BASELINES[cause.baseline].has_jumps:
+        raise FormulaError(
+            f"In `{cause.formula.text}`, a function or product of links is not offered under a Cox baseline. "
+            "Use the default spline."
+        )
+
+
 class CauseArguments(NamedTuple):
     name: str
     formula: Formula
@@ -118,16 +130,12 @@ def read_cause(
     shared = shared_frailties(terms, formulas.keys() - markers.keys())
     _check_frailties(own, shared.values(), formulas)
     links = links_in(without(terms, shared), markers)
-    if any(sum(factor in links or factor in shared for factor in term) > 1 for term in terms):
-        raise FormulaError(
-            f"In `{formula.text}`, a link can be multiplied by covariates, but not by another link."
-        )
     check_linkable(links, markers)
     if not links:
         links = default_links(formula, markers)
         terms += [(factor,) for factor in links]
     if not association:
-        terms = [term for term in terms if not any(factor in links for factor in term)]
+        terms = [term for term in terms if not any(reads(factor, links) for factor in term)]
     strata = tuple(part for term in stratified for part in term[0].arguments)
     if wide := [part.label for part in strata if part.operation in WHOLE_TERMS]:
         raise FormulaError(f"`{wide[0]}` gives several columns, so it cannot be inside `strata()`.")
@@ -146,4 +154,5 @@ def read_cause(
         own.reset,
     )
     _check_covariates(cause, time)
+    _check_curves(cause)
     return cause
