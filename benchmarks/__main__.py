@@ -17,6 +17,7 @@ def main(arguments):
         history_jobs,
         joint_jobs,
         later_jobs,
+        level_jobs,
         link_jobs,
         residual_jobs,
         response_jobs,
@@ -31,6 +32,7 @@ def main(arguments):
         *residual_jobs.JOBS,
         *history_jobs.JOBS,
         *link_jobs.JOBS,
+        *level_jobs.JOBS,
         *later_jobs.JOBS,
     ):
         if words and not any(word in job.name for word in words):

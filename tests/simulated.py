@@ -115,3 +115,19 @@ def groups(n, size=8, seed=0, *, sds=(1.0, 0.5), correlation=0.3):
     eta = -0.3 + 0.5 * t + 0.4 * x + sds[0] * first[g]
     eta += sds[1] * (correlation * first + (1 - correlation**2) ** 0.5 * second)[g] * t
     return pd.DataFrame({"g": g, "t": t, "x": x, "eta": eta, "y": (rng.logistic(size=len(g)) < eta) * 1})
+
+
+def in_centres(
+    n, n_centres, seed=0, *, marker_sd=0.4, frailty_sd=0.5, association=0.7, level=-3.6, **options
+):
+    """A `cohort` for each centre. `arm` is a covariate of the centres, with no effect."""
+    rng = np.random.default_rng([seed, n_centres])
+    parts = []
+    for centre in range(n_centres):
+        shift, frailty = rng.normal(size=2) * [marker_sd, frailty_sd]
+        own_level = level + association * shift + frailty
+        own = cohort(n // n_centres, [seed, centre], association=association, level=own_level, **options)
+        parts.append(
+            own.assign(id=own.id * n_centres + centre, y1=own.y1 + shift, centre=centre, arm=centre % 2)
+        )
+    return pd.concat(parts, ignore_index=True)

@@ -263,8 +263,8 @@ def change(column, value, subject=7):
         (None, {"markers": ["y1 ~ (1 | id)", "exp(y1) ~ (1 | id)"]}, "`y1` is taken"),
         (None, {"event": "Surv(exit, status) ~ y1"}, r"value\(y1\)"),
         (None, {"event": "Surv(exit, status) ~ value(y2)"}, "no marker called `y2`"),
-        (None, {"event": "Surv(exit, status) ~ I(value(y1)^2)"}, "inside another function"),
-        (None, {"event": "Surv(exit, status) ~ value(y1):slope(y1)"}, "another link"),
+        (None, {"event": "Surv(exit, status) ~ I(value(y1) > 2)"}, "cannot be applied to a link"),
+        (None, {"event": "Surv(exit, status) ~ area(y1, window=0)"}, "a number above zero"),
         (None, {"event": "exit ~ x"}, "Surv"),
         (None, {"event": "Surv(exit, status) ~ x:log(exit)"}, "`exit` is the outcome.*clock `time`"),
         (

@@ -55,3 +55,11 @@ def test_a_zero_and_a_two_in_different_partitions_are_refused(client):
     data = DATA.assign(status=np.select([DATA.id == 1, DATA.id == 2], [0, 2], 1))
     with pytest.raises(jm.DataError, match="status == 2"):
         cohort_fit(dd.from_pandas(data, 8), client=client, event=EVENT)
+
+
+def test_a_centre_may_be_spread_over_partitions(client):
+    data = DATA.assign(centre=DATA.id % 7, y1=DATA.y1 + DATA.id % 7 / 4)
+    options = {"markers": f"{simulated.MARKER} + (1 | centre)"}
+    there, here = cohort_fit(dd.from_pandas(data, 4), client=client, **options), cohort_fit(data, **options)
+    assert_same(here, there)
+    np.testing.assert_allclose(there.tidy().df, here.tidy().df, rtol=0.05)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from jointmix.formula.rewording import each_formula
-from jointmix.models.loading import formulas_clock
+from jointmix.models.loading import count_values, formulas_clock
+from jointmix.models.parsing.centres import with_centre
 from jointmix.models.parsing.constants import for_tables
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.models.parsing.joint import JointArguments
@@ -27,8 +29,9 @@ def joint_spec(arguments: JointArguments, data: Any, event_data: Any) -> Spec:
     time = formulas_clock(spec, data)
     if time != spec.time:
         spec = replace(arguments, time=time).parsed()
+    spec = with_centre(spec, partial(count_values, [*visits, event_data]))
     return replace(spec, marker_tables=isinstance(data, Mapping))
 
 
 def survival_spec(arguments: SurvivalArguments, data: Any) -> Spec:
-    return for_tables(arguments, data).parsed()
+    return with_centre(for_tables(arguments, data).parsed(), partial(count_values, [data]))

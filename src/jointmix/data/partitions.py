@@ -123,3 +123,19 @@ def count_distinct(client: Any, table: Any, keys: Sequence[Sequence[str]]) -> li
     complete = table.dropna(subset=list({column for key in keys for column in key}))
     counts = [complete[list(dict.fromkeys(key))].drop_duplicates().shape[0] for key in keys]
     return [int(count) for count in client.gather(client.compute(counts))]
+
+
+def spread_counts(data: Any, name: str) -> tuple[int, int]:
+    """How many values a column has, and in how many rows."""
+    frame = _as_dask(data, {name})
+    column = frame[Table(frame._meta).own_name(name)]
+    return int(column.nunique().compute()), int(column.count().compute())
+
+
+def in_two_groups(client: Any, tables: Sequence[Spread], inner: str, outer: str) -> list[Any]:
+    """The values of `inner` that go with several of `outer`, of which a missing one is one."""
+    import dask.dataframe as dd
+
+    pairs = [one.frame[[inner, outer]].dropna(subset=[inner]).drop_duplicates() for one in tables]
+    sizes = dd.concat(pairs).drop_duplicates().groupby(inner, observed=True).size()
+    return list(client.gather(client.compute(sizes[sizes > 1])).index)

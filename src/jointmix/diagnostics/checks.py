@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, group_sums
 from jointmix.diagnostics import serial, spread
 from jointmix.diagnostics.dispersion import Excess, excesses
 from jointmix.diagnostics.draws import Drawn
@@ -24,6 +24,7 @@ from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 from jointmix.models.estimates import Estimates
+from jointmix.models.events.cohort import Cohort
 from jointmix.models.model import Model
 
 #: The chance that any check of a right model is flagged.
@@ -84,6 +85,14 @@ def _chunk_sums(
         found += [
             *response_moments(drawn, estimates, orders),
             *(event_moments(drawn, model) if model.hazards else ()),
+        ]
+    if isinstance(chunk, Cohort) and model.spec.centre:
+        # Only the centres are independent.
+        weights = np.ones(len(chunk.centres.levels))
+        scores = group_sums(scores, chunk.centres.codes, len(weights))
+        found = [
+            one._replace(by_subject=group_sums(one.by_subject, chunk.centres.codes, len(weights)))
+            for one in found
         ]
     columns = [np.column_stack([one.by_subject, np.ones(len(weights)), scores]) for one in found]
     small = estimates.counts["subjects"] <= _MOST_WITH_LEVERAGE

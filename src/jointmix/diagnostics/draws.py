@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, group_sums
+from jointmix.arrays import Array, group_sums, run_starts
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.families.tails import ABOVE, BELOW
@@ -18,7 +18,7 @@ from jointmix.models.carry_over import given_earlier, series_at
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import HazardRows
 from jointmix.models.events.hazard import Hazard
-from jointmix.models.events.spells import course_of, follow_up_block, observed_spells
+from jointmix.models.events.spells import course_of, entries_of, follow_up_block, observed_spells
 from jointmix.models.model import Model
 
 _TIME_LEVEL = 1
@@ -45,6 +45,9 @@ class LevelDraws(NamedTuple):
     draws: Array
     #: The subject that each group is in.
     subject: Array
+    #: The groups with late entrants, and draws for them given only that those survived to entry.
+    late: Array
+    survivors: Array
 
 
 class Drawn:
@@ -76,11 +79,6 @@ class Drawn:
             for index in range(len(model.submodels))
         ]
         self.levels = [self._level_draws(place) for place in range(len(model.levels))]
-        n_subjects = len(chunk.ids)
-        late = block.contributions.subject[n_subjects:]
-        survivors = self._effects(0)[n_subjects:] if len(late) else np.empty((0, count, len(self._factor)))
-        #: The late entrants, and draws for them given only that they survived to entry.
-        self.entrants = late, survivors
 
     def _effects(self, place: int) -> Array:
         own = self.model.levels[place].effects
@@ -89,11 +87,14 @@ class Drawn:
     def _level_draws(self, place: int) -> LevelDraws:
         effects = self.model.levels[place].effects
         draws = self._effects(place)
-        if place == 0 and self.model.nested:
-            return LevelDraws(effects, draws[: len(self.chunk.ids)], np.arange(len(self.chunk.ids)))
+        if self.model.hazards:
+            group = self.model.groups_of_subjects(self.chunk)[self.model.levels[place].name].codes
+            count = group[-1] + 1
+            late = np.unique(group[entries_of(self.model, self.chunk).subject])
+            return LevelDraws(effects, draws[:count], np.flatnonzero(run_starts(group)), late, draws[count:])
         subject = np.empty(len(draws), dtype=int)
         subject[self._groups[0][place]] = self.chunk.responses[0].subject
-        return LevelDraws(effects, draws, subject)
+        return LevelDraws(effects, draws, subject, subject[:0], draws[:0])
 
     def response(self, index: int) -> tuple[Array, Predictors]:
         """A submodel's responses, and its predictors with a column for each draw.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
+from jointmix.errors import FormulaError
 from jointmix.estimation.certificate import compare
 from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import maximise
@@ -61,9 +62,11 @@ def check_integration(training: Training) -> pd.DataFrame:
     began = time.perf_counter()
     reference, error = fitter.reference(working)
     rows = [["reference", np.nan, reference.value, 0.0, np.nan, error.shift, time.perf_counter() - began]]
-    nested = len(model.levels) > 1
+    nested = objective.nested
     trials = [(objective, request) for request in _requests(objective, nested, training.request.seed)]
-    for own, request in [(training.objective_at_once, Request("laplace")), *trials] if nested else trials:
+    if nested and not model.hazards:
+        trials.insert(0, (training.objective_at_once, Request("laplace")))
+    for own, request in trials:
         scheme = Scheme(request)
         began = time.perf_counter()
         at = own.evaluate(working, scheme, own.states)
@@ -98,7 +101,7 @@ def _hardness(natural: Array, scheme: Scheme, block: Block, state: BlockState, c
         for one in (scheme, Scheme(Request("laplace")), Scheme(Request(nodes=5 if block.rank < 6 else 3)))
     )
     rungs = np.zeros(len(chunk.ids), dtype=int)
-    np.maximum.at(rungs, block.contributions.subject, state.rungs)
+    np.maximum.at(rungs, block.contributions.subject, block.finest_rungs(state))
     nodes = np.array([scheme.rule(block.rank, one).size for one in range(rungs.max() + 1)])[rungs]
     rows = sum(records.counts for records in chunk.responses)
     return pd.DataFrame(
@@ -111,6 +114,11 @@ def hardest_subjects(training: Training, count: int) -> pd.DataFrame:
     check_count("n", count, least=1)
     settled = training.given_all
     model = training.estimates.model
+    if model.spec.centre:
+        raise FormulaError(
+            f"Random effects of `{model.spec.centre}` tie the subjects together, so none has an integral of "
+            "their own."
+        )
     name = model.subject_level
     table = pd.concat(settled.run(_hardness, settled.objective.chunks)).rename_axis(name)
     order = np.lexsort((-table.coarse_grid_error.abs(), -table.nodes))

@@ -79,7 +79,6 @@ def effect_moments(drawn: Drawn) -> Iterator[Moments]:
     weights = drawn.chunk.weights
     sds = np.linalg.norm(model.effects.factor(drawn.natural), axis=1)
     gone = model.vanished(drawn.natural)
-    late, survivors = drawn.entrants
     for level in drawn.levels:
         for place, effect in enumerate(level.effects):
             if not gone[effect]:
@@ -90,10 +89,10 @@ def effect_moments(drawn: Drawn) -> Iterator[Moments]:
                         )
                     ]
                     - 1 / BINS
-                    for draws in (level.draws, survivors)
+                    for draws in (level.draws, level.survivors)
                 )
                 # Late entrants are survivors, and are compared with what survival alone implies.
-                seen[late] -= expected
+                seen[level.late] -= expected
                 moments = Moments.of(NORMALITY, model.effects.labels[effect], seen, level.subject, weights)
                 yield moments._replace(variations=_bin_variations(moments, weights))
 
@@ -182,8 +181,10 @@ def response_moments(
 
 def event_moments(drawn: Drawn, model: Model) -> Iterator[Moments]:
     weights = drawn.chunk.weights
-    effects = drawn.levels[0].draws if drawn.levels else np.zeros((len(weights), drawn.count, 0))
-    effects = effects[:, :, ~model.vanished(drawn.natural)]
+    effects = np.zeros((len(weights), drawn.count, 0))
+    if model.spec.id in model.spec.groupings:
+        own = drawn.levels[-1]
+        effects = own.draws[:, :, ~model.vanished(drawn.natural)[own.effects]]
     everyone = np.arange(len(weights))
     sds = np.maximum(effects.std(axis=(0, 1)), 1e-300)
     for hazard, rows, events, expected in drawn.hazards():

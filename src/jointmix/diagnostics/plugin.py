@@ -53,6 +53,11 @@ def _plug_ins(
 
 
 def compare_plugin(training: Training, model: Model) -> pd.DataFrame:
+    if model.spec.centre:
+        raise FormulaError(
+            f"Random effects of `{model.spec.centre}` tie the subjects together, so none has a contribution "
+            "of their own."
+        )
     if model.frailties:
         raise FormulaError("The markers say nothing of a frailty, so there is no value of it to plug in.")
     whole, entry = map(np.concatenate, zip(*training.given_all.run(_term_values), strict=True))

@@ -15,6 +15,7 @@ from jointmix.errors import check_choice
 from jointmix.estimation.rungs import settle
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, BlockState
+from jointmix.likelihood.centres import CentreBlock
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.families.tails import BELOW, EXACT
 from jointmix.likelihood.flat import FlatBlock
@@ -45,7 +46,7 @@ def _among_survivors(
     spells = Spells.surviving(
         records.subject, start, np.maximum(records.time, entry[records.subject]), markers=False
     )
-    block = spell_block(model, cohort, spells, np.ones(len(records)), 0, natural)
+    block = spell_block(model.changed(known_centres=None), cohort, spells, 0, natural)
     return block, *settle(block, natural, True, _THRESHOLD)
 
 
@@ -132,14 +133,14 @@ def _mean_hazards(
 ) -> Iterator[tuple[HazardRows, Array]]:
     """For each cause: its rows, and the posterior means of their expected events."""
     timed = timed_block(model, natural, block, cohort)
-    assert isinstance(timed, FlatBlock)
-    shares = timed.unit_shares(natural, scheme, state)
+    assert isinstance(timed, FlatBlock | CentreBlock)
+    shares, groups = timed.unit_shares(natural, scheme, state)
     factor = model.effects.factor(natural)
     for hazard, rows in observed_hazards(model, natural, cohort):
         log_hazard = hazard.log_hazard(rows.designs, natural)
         unit = rows.nodes.owner
         rates = log_hazard.mean_rates(
-            timed.row_clouds(natural, scheme, state, [unit], log_hazard.loadings @ factor)
+            timed.row_clouds(natural, scheme, state, [groups[unit]], log_hazard.loadings @ factor)
         )
         yield rows, rates * rows.nodes.weight * shares[unit]
 

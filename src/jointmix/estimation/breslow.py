@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, added, expand, group_sums
+from jointmix.arrays import Array, added, group_sums
 from jointmix.estimation.pool import Held, Pool
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.jumps import Changes, JumpTimes, Weighting
@@ -95,7 +95,7 @@ def with_jumps(block: Block, state: BlockState) -> Block:
 
 def _owners(block: Block, index: int) -> Array:
     """The contribution of each of a hazard's rows."""
-    return expand(np.diff(block.rows.spans[:, index])[:, 0])[0]
+    return np.repeat(block.unit_contributions, np.diff(block.rows.spans[:, index])[:, 0])
 
 
 def _events(baselines: Baselines, block: Block, state: BlockState) -> tuple[Array, Array]:

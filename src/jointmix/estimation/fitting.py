@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.errors import FitError
+from jointmix.errors import FitError, FormulaError
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare, pool_replicates
 from jointmix.estimation.finishing import MOST_POLISHES, last_step, maximise_by_differences, polished
 from jointmix.estimation.holding import maximise_holding
 from jointmix.estimation.newton import Curvature, Evaluate, is_finite, maximise
 from jointmix.estimation.objective import Objective, Pass
 from jointmix.estimation.pool import Held
-from jointmix.estimation.rungs import SAMPLE_SIZES, cheapest_scheme
+from jointmix.estimation.rungs import SAMPLE_SIZES, THRESHOLD_POWER, cheapest_scheme
 from jointmix.integration.ladder import REPLICATES, Request
 from jointmix.likelihood.scheme import Scheme
 
@@ -110,13 +110,20 @@ class Fitter:
 
     def scheme_at(self, working: Array) -> Scheme:
         objective = self.objective
-        return cheapest_scheme(
+        scheme = cheapest_scheme(
             objective.rank,
             objective.n_outer,
             lambda: objective.strengths(working),
             objective.problem.log_concave,
             self.request.seed,
         )
+        if objective.nested and objective.problem.integrates_time and not scheme.automatic:
+            raise FormulaError(
+                f"The centres and their subjects have {objective.rank} directions of random effects that "
+                "need nodes, which is too many to integrate one within the other. Drop some, or use "
+                "`strata()` or `cluster=` for the centres."
+            )
+        return scheme
 
     def sample(self, size: int) -> Scheme:
         return Scheme(Request("qmc", size, seed=self.request.seed), outer=self.objective.n_outer)
@@ -169,8 +176,10 @@ class Fitter:
         return self._fit_on_grids(at, scheme) if scheme.automatic else self._fit_by_sampling(at)
 
     def threshold(self) -> float:
-        """For one contribution. Errors add up with their number, and standard errors with its root."""
-        return float(0.3 * self.request.tolerance / max(self.objective.n_contributions, 100) ** 0.75)
+        """For one contribution."""
+        return float(
+            0.3 * self.request.tolerance / max(self.objective.n_contributions, 100) ** THRESHOLD_POWER
+        )
 
     def _refine_time(self, at: Pass, error: Discrepancy) -> bool:
         if self.share(error) <= _TIME_SHARE or self.objective.time_rung >= _MOST_TIME_RUNGS:

@@ -12,9 +12,10 @@ from jointmix.estimation.breslow import Baselines, event_counts, profiled, with_
 from jointmix.estimation.pool import Held, Pool, quietly
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.restriction import Restriction, restricted
-from jointmix.estimation.rungs import climb
+from jointmix.estimation.rungs import climb, climb_nested
 from jointmix.integration.ladder import MOST_RUNGS
 from jointmix.likelihood.block import Block, BlockState
+from jointmix.likelihood.nested import NestedBlock
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.scheme import Scheme
 
@@ -95,9 +96,15 @@ def built(block: Block | _Recipe) -> Block:
     )
 
 
-def _start(block: Block, chunk: Any) -> tuple[BlockState, tuple[int, int, int, int]]:
+def _start(block: Block, chunk: Any) -> tuple[BlockState, tuple[int, ...]]:
     state = block.start(chunk.weights)
-    return state, (block.rank, block.n_outer, len(state.rungs), len(chunk.weights))
+    return state, (
+        block.rank,
+        block.n_outer,
+        len(state.rungs),
+        len(chunk.weights),
+        isinstance(block, NestedBlock),
+    )
 
 
 def _evaluate(
@@ -120,14 +127,18 @@ def _evaluate(
 def _choose(
     natural: Array, scheme: Scheme, threshold: float, lowest: int, block: Block, state: BlockState
 ) -> tuple[BlockState, tuple[int, Array]]:
-    start = state._replace(rungs=np.maximum(state.rungs, lowest))
-    rungs = (
-        climb(with_jumps(block, state), natural, scheme, start, threshold)[0] if block.rank else state.rungs
-    )
-    return state._replace(rungs=rungs), (
-        int((rungs - state.rungs).sum()),
-        np.bincount(rungs, minlength=MOST_RUNGS + 1),
-    )
+    block = with_jumps(block, state)
+    if isinstance(block, NestedBlock):
+        found = climb_nested(block, natural, scheme, state, threshold)
+        before, after = (one.rungs[block.roots] + one.leaf_leads for one in (state, found))
+        raised = (found.rungs - state.rungs).sum() + (after - before).sum()
+        rungs = np.maximum(after, found.rungs[block.roots] - 1)
+    else:
+        start = state._replace(rungs=np.maximum(state.rungs, lowest))
+        rungs = climb(block, natural, scheme, start, threshold)[0] if block.rank else state.rungs
+        found = state._replace(rungs=rungs)
+        raised = (rungs - state.rungs).sum()
+    return found, (int(raised), np.bincount(rungs, minlength=MOST_RUNGS + 1))
 
 
 def _value(natural: Array, scheme: Scheme, block: Block, state: BlockState) -> float:
@@ -154,6 +165,7 @@ class Objective:
     n_contributions: int
     n_subjects: int
     restriction: Restriction | None
+    nested: bool
     progress: Progress = field(default_factory=Progress)
 
     @classmethod
@@ -162,9 +174,9 @@ class Objective:
     ) -> "Objective":
         blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_rung, natural), chunks))
         states, counts = pool.step(_start, blocks, chunks)
-        ranks, outers, contributions, subjects = zip(*counts, strict=True)
+        ranks, outers, contributions, subjects, nested = zip(*counts, strict=True)
         sizes = max(ranks), max(outers), sum(contributions), sum(subjects)
-        return cls(problem, pool, chunks, blocks, time_rung, states, *sizes, problem.restriction)
+        return cls(problem, pool, chunks, blocks, time_rung, states, *sizes, problem.restriction, any(nested))
 
     def natural(self, working: Array) -> Array:
         return self.problem.parameters.at(working).natural
@@ -254,7 +266,7 @@ class Objective:
 
     def lowest_common_rung(self, working: Array, scheme: Scheme, threshold: float) -> int:
         """With many blocks, one shows which rungs are so rarely enough that all may as well skip them."""
-        if len(self.blocks) < _MANY_BLOCKS:
+        if len(self.blocks) < _MANY_BLOCKS or self.nested:
             return 0
         pilot = self.thinned(1)
         counts = pilot.choose_rungs(working, pilot.states, scheme, threshold)[2]

@@ -8,6 +8,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.block import Block, BlockState
+from jointmix.likelihood.nested import NestedBlock, Walk
 from jointmix.likelihood.scheme import Scheme
 
 SAMPLE_SIZES = (256, 1024, 4096, 8192)
@@ -16,6 +17,11 @@ SAMPLE_SIZES = (256, 1024, 4096, 8192)
 _WEAK, _MILD = 0.15, 0.5
 # A second mode with a smaller share of a subject's mass than this may be left out.
 _MISSED = 1e-3
+#: Errors add up with their number, and standard errors with its root. A threshold falls by this power of it.
+THRESHOLD_POWER = 0.75
+# An error in the precision of a group's effects counts as this share of one in its log-likelihood.
+_OF_PRECISION = 0.005
+_LEAST_VARIANCE = 1e-12
 
 
 def _count_strong(strengths: Array) -> int:
@@ -78,8 +84,8 @@ def _ascend(
 ) -> tuple[Array, Array]:
     while active.any():
         finer = value_at(np.where(active, rungs + 1, -1))
-        moved = ~(np.abs(finer - current) <= threshold)
-        current = np.where(active, finer, current)
+        moved = ~(np.abs(finer - current) <= threshold).reshape(len(rungs), -1).all(axis=1)
+        current = np.where(active, finer.T, current.T).T
         active = active & moved
         rungs = rungs + active
         active &= rungs < top - 1
@@ -95,6 +101,35 @@ def _has_more_mass(
     scouting = replace(scheme, scouting=True, outer=0)
     rungs = np.where(far, scouting.ladder(block.rank).rungs_that_reach(distances), -1)
     return np.asarray(far & (block.valuer(natural, scouting, state)(rungs) > values + _MISSED))
+
+
+def climb_nested(
+    block: NestedBlock, natural: Array, scheme: Scheme, state: BlockState, threshold: float
+) -> BlockState:
+    """The leaves climb with their groups at the mode. Then the groups do, over leaves at the lowest rung."""
+    walk = Walk(block, natural, scheme, state)
+    leaf_rungs = state.rungs[block.roots] + state.leaf_leads
+    if block.inner.rank:
+        leaves = walk.leaves_at_modes()
+        inner_state = BlockState(leaf_rungs, block.powers, block.powers, walk.guesses.inner_modes)
+        share = block.n_leaves.mean() ** -THRESHOLD_POWER
+        leaf_rungs = climb(leaves, natural, block.inner_scheme(scheme), inner_state, threshold * share)[0]
+
+    def measures(rungs: Array) -> Array:
+        """A group's information is a small difference, which an error in its precision goes straight into."""
+        size = block.levels[0].n_effects
+        found = np.zeros((len(rungs), 2))
+        for tree in walk.trees(rungs, 0 * leaf_rungs):
+            cov = tree.posterior().cov + _LEAST_VARIANCE * np.eye(size)
+            precision = np.linalg.inv(np.nan_to_num(cov, nan=1.0) + np.isnan(cov) * np.eye(size)).trace(
+                axis1=1, axis2=2
+            )
+            found[tree.roots] = np.column_stack([tree.values, precision * _OF_PRECISION])
+        return found
+
+    top = Scheme(wide=scheme.wide).ladder(block.inner.n_pinned).top
+    rungs = _ascend(measures, state.rungs, measures(state.rungs), state.rungs < top - 1, top, threshold)[0]
+    return state._replace(rungs=rungs, leaf_leads=leaf_rungs - rungs[block.roots], guesses=walk.guesses)
 
 
 def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, BlockState]:

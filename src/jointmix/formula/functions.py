@@ -209,7 +209,7 @@ def _learn_dummy(f: Column, keep: Any = None) -> FactorState:
     return {"levels": levels, "kept": [codes[level] for level in wanted]}
 
 
-def _level_codes(labels: Labels, levels: Array) -> Array:
+def level_codes(labels: Labels, levels: Array) -> Array:
     """One file may hold as numbers what another holds as text, or as value labels."""
     numbers = labels.levels.dtype.kind in "iuf"
     of_text = any(isinstance(level, str) for level in levels)
@@ -228,7 +228,7 @@ def _level_codes(labels: Labels, levels: Array) -> Array:
 def _apply_levels(x: Column, state: FactorState) -> Labels:
     labels = as_labels(x)
     levels = np.fromiter(state["levels"], dtype=object)
-    codes = _level_codes(labels, levels)
+    codes = level_codes(labels, levels)
     unseen = (codes < 0) & (labels.codes >= 0)
     if unseen.any():
         raise LookupError(

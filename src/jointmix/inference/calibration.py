@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from jointmix.arrays import Array, Indices
 from jointmix.inference.freedom import values_and_left
@@ -53,6 +53,24 @@ def _added(small: Model, large: Model, embedding: Embedding) -> Array:
     return np.asarray(beyond.T @ np.eye(large.parameters.n_working)[theirs])
 
 
+def _regression_coefficients(model: Model) -> Indices:
+    """Of the markers and the hazards, without the baselines."""
+    of_markers = [one.coefficients for submodel in model.submodels for one in submodel.predictors.values()]
+    places = np.concatenate([*of_markers, *(hazard.coefficients for hazard in model.hazards)])
+    places = places[places != ZERO]
+    return np.asarray(places[model.parameters.matrix[places].any(axis=1)])
+
+
+def _for_centres(small: Estimates, large: Estimates, embedding: Embedding) -> Calibration | None:
+    rows = _regression_coefficients(large.model)
+    within = embedding.coefficients[np.ix_(rows, _regression_coefficients(small.model))]
+    beyond = linalg.null_space(within.T) if within.size else np.eye(len(rows))
+    if not 0 < beyond.shape[1] == len(large.working) - len(small.working):
+        return None
+    size, left = values_and_left(large, beyond.T @ large.jacobian[rows])
+    return Calibration(beyond.shape[1], size, left) if np.isfinite(size) else None
+
+
 def _for_free_covariance(large: Estimates, n_added: int) -> Calibration | None:
     """Bartlett's correction for a structure within `us`, which is close to Box's for compound symmetry.
 
@@ -76,12 +94,14 @@ def _for_free_covariance(large: Estimates, n_added: int) -> Calibration | None:
 def calibration(
     small: Estimates, large: Estimates, embedding: Embedding, *, restricted: bool
 ) -> Calibration | None:
-    """None if the larger model adds anything but a GLMM's fixed terms or `us`, or if its tests are normal.
+    """None if the larger model adds anything but fixed terms or `us`, or if its tests are normal.
 
     The ratio may be of `restricted` likelihoods, if the terms are the dispersion's.
     """
-    if large.model.hazards or embedding.n_boundary or not large.converged or not large.cov_changes.size:
+    if embedding.n_boundary or not large.converged or not large.cov_changes.size:
         return None
+    if large.model.hazards:
+        return _for_centres(small, large, embedding) if large.model.spec.centre else None
     added = _added(small.model, large.model, embedding)
     if len(added) != (n_added := len(large.working) - len(small.working)):
         same_mean = len(working_places(small.model, MEAN)) == len(working_places(large.model, MEAN))

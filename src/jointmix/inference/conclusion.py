@@ -15,6 +15,7 @@ from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
+from jointmix.inference.centres import with_centres
 from jointmix.inference.collapse import check_not_collapsed
 from jointmix.inference.estimates import Reported
 from jointmix.inference.kenward_roger import adjusted
@@ -109,6 +110,8 @@ def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[st
             expected_cov=robust.expected,
             stretch_slopes=robust_stretch_slopes(estimates, jumps, solution, study) if jumps else None,
         )
+    if model.spec.centre:
+        return with_centres(estimates, solution)
     if model.hazards or model.spec.df == "normal":
         return estimates
     if model.spec.df == KENWARD_ROGER:

@@ -5,15 +5,16 @@ matrices need only sums within groups, so a projection decides this, whatever th
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jointmix.arrays import Array, group_sums
 from jointmix.inference.forms import Form, paired_submodels
-from jointmix.likelihood.scaling import triangle_of
+from jointmix.models.least_squares import bracket_triangles
 from jointmix.models.model import Model
-from jointmix.models.predictor import FRAILTY
+from jointmix.models.predictor import FRAILTY, Predictor
 
 # Shares of a squared length, and of the largest eigenvalue, that are only rounding.
 _LEFT_OVER, _NO_VARIANCE = 1e-10, 1e-7
@@ -29,37 +30,49 @@ class _Owner(NamedTuple):
     design: Array
 
 
+class _Fed(NamedTuple):
+    """A predictor, with its random design and groups on some rows. Two models name those `rows` alike."""
+
+    rows: tuple[int, str]
+    predictor: Predictor
+    design: Array
+    groups: dict[str, Array]
+
+
+def _fed(form: Form, places: Sequence[int]) -> list[_Fed]:
+    """In the order of the effects. `places` numbers the submodels."""
+    found = [
+        _Fed((place, role), predictor, designs[role].random, groups)
+        for place, submodel, (designs, groups) in zip(
+            places, form.model.submodels, form.responses, strict=True
+        )
+        for role, predictor in submodel.predictors.items()
+    ]
+    return found + [
+        _Fed((0, f"{FRAILTY} of {hazard.name}"), hazard.frailty, rows.frailty, rows.groups)
+        for hazard, rows in zip(form.model.hazards, form.events, strict=True)
+        if hazard.frailty
+    ]
+
+
 def _scaling(form: Form) -> Array:
     """Makes effects on orthonormal designs into the user's. Made-up rows need another than the fit's."""
-    designs = [
-        part
-        for submodel, rows in zip(form.model.submodels, form.responses, strict=True)
-        for role, predictor in submodel.predictors.items()
-        for part in np.split(
-            rows.designs[role].random,
-            np.cumsum([len(one.names) for one in predictor.random], dtype=int),
-            axis=1,
-        )[:-1]
+    pairs = [
+        (triangle, len(one.design))
+        for one in _fed(form, range(len(form.responses)))
+        for triangle in bracket_triangles(one.predictor, one.design)
     ]
-    designs += [np.ones((1, 1))] * len(form.model.frailties)
-    return form.model.effects.scaling(list(map(triangle_of, designs)), list(map(len, designs)))
+    return form.model.effects.scaling([triangle for triangle, _ in pairs], [count for _, count in pairs])
 
 
 def _owners(form: Form, scaling: Array, places: list[int]) -> list[_Owner]:
     """`places` numbers the submodels' rows alike in both models."""
     found = []
-    for place, submodel, (designs, groups) in zip(places, form.model.submodels, form.responses, strict=True):
-        for (role, predictor), level in itertools.product(submodel.predictors.items(), form.model.levels):
-            if len(columns := level.columns_in(predictor)):
-                own = predictor.effects[columns]
-                design = designs[role].random[:, columns] @ scaling[np.ix_(own, own)]
-                found.append(_Owner((place, role), groups[level.name], own, design))
-    for name, frailty in form.model.frailties.items():
-        # It is the same for every subject, so one stands for them all.
-        own = frailty.effects
-        found.append(
-            _Owner((0, f"{FRAILTY} of {name}"), np.zeros(1, dtype=int), own, scaling[np.ix_(own, own)])
-        )
+    for fed, level in itertools.product(_fed(form, places), form.model.levels):
+        if len(columns := level.columns_in(fed.predictor)):
+            own = fed.predictor.effects[columns]
+            design = fed.design[:, columns] @ scaling[np.ix_(own, own)]
+            found.append(_Owner(fed.rows, fed.groups[level.name], own, design))
     return found
 
 

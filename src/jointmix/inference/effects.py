@@ -46,7 +46,7 @@ def predict_effects(model: Model, settled: Settled) -> dict[str, Predicted]:
     levels = settled.objective.pool.run(partial(_levels, model), settled.objective.chunks)
     found: dict[str, list[tuple[Array, ...]]] = {}
     for named, posteriors in zip(levels, settled.posteriors(), strict=True):
-        for level, posterior in zip(model.levels, posteriors, strict=True):
+        for level, posterior in zip(model.levels, posteriors, strict=False):
             own = named[level.name]
             # A block's first terms are its subjects; any others are their survival to entry.
             first = Posterior(posterior.mean[: len(own)], posterior.cov[: len(own)])

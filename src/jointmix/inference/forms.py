@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Column, Labels, concatenate
+from jointmix.data.columns import Column, Labels, as_labels, concatenate
 from jointmix.formula.design import evaluate_numbers
 from jointmix.inference.training import Training
 from jointmix.models.events.episodes import by_episode
@@ -33,6 +33,9 @@ class EventRows(NamedTuple):
     offset: Array
     #: (rows, those of its curves).
     knowns: Array
+    frailty: Array
+    #: For each level, the group of each row.
+    groups: dict[str, Array]
 
 
 class Form(NamedTuple):
@@ -71,7 +74,7 @@ def _response_rows(training: Training, index: int, order: Array) -> ResponseRows
     for chunk in _chunks(training):
         designs.append(submodel.observe(chunk, index).designs)
         groups.append({name: labels.codes + n_earlier for name, labels in model.groups(chunk, index).items()})
-        n_earlier += len(chunk.ids) if len(model.levels) == 1 else len(chunk.responses[index])
+        n_earlier += len(chunk.ids) + len(chunk.responses[index])
     return ResponseRows(
         each_design(lambda *parts: np.concatenate(parts)[order], *designs),
         {name: np.concatenate([one[name] for one in groups])[order] for name in groups[0]},
@@ -79,7 +82,7 @@ def _response_rows(training: Training, index: int, order: Array) -> ResponseRows
 
 
 def _event_rows(training: Training, hazard: Hazard) -> EventRows:
-    parts, times = [], []
+    parts, times, ids, groups = [], [], [], []
     for cohort in _chunks(training):
         subject = np.arange(len(cohort.ids))
         entry, _, exit, _ = cohort.outcomes
@@ -99,12 +102,21 @@ def _event_rows(training: Training, hazard: Hazard) -> EventRows:
         design = hazard.design.matrix(columns, len(time), whose)
         elapsed = time - hazard.zeros(cohort.episodes)[cohort.episodes.latest(subject, time, False)]
         knowns = np.reshape(hazard.linking.knowns(columns, len(time), whose), (-1, len(time))).T
-        parts.append(
-            (baseline_design(hazard, stratum, elapsed), design, sum(offsets, np.zeros(len(time))), knowns)
-        )
+        offset = sum(offsets, np.zeros(len(time)))
+        frailty = hazard.frailty_design(columns, len(time), whose)
+        parts.append((baseline_design(hazard, stratum, elapsed), design, offset, knowns, frailty))
         times.append(time)
-    order = np.argsort(np.concatenate(times), kind="stable")
-    return EventRows(*(np.concatenate(part)[order] for part in zip(*parts, strict=True)))
+        ids.append(Labels(subject, cohort.ids))
+        groups.append(
+            {name: one[subject] for name, one in training.estimates.model.groups_of_subjects(cohort).items()}
+        )
+    # Two fits may hold their subjects in different orders.
+    order = np.lexsort([_sortable(concatenate(ids)), np.concatenate(times)])
+    baseline, design, offset, knowns, frailty = (
+        np.concatenate(part)[order] for part in zip(*parts, strict=True)
+    )
+    codes = {name: as_labels(concatenate([one[name] for one in groups])).codes[order] for name in groups[0]}
+    return EventRows(baseline, design, offset, knowns, frailty, codes)
 
 
 def observed_form(training: Training, orders: Sequence[Array]) -> Form:

@@ -156,6 +156,8 @@ class Probe:
             self._matrix(hazard.design, hazard.spec.linking),
             self._offset(hazard),
             np.reshape(knowns, (-1, self._size)).T,
+            self._designs(hazard.frailty).random if hazard.frailty else np.empty((self._size, 0)),
+            {level.name: self._cells(level.columns) for level in model.levels},
         )
 
     def form(self, model: Model) -> Form:

@@ -145,7 +145,8 @@ class Refitter:
 
     def moved(self, estimates: Estimates, working: Array, weights: Sequence[Array]) -> Estimates:
         """To the maximum under these weights, with the jumps of any Cox baseline."""
-        estimates = replace(estimates, working=working)
+        # Whole centres are left out, and the model must then know nothing of them.
+        estimates = replace(estimates, working=working, model=estimates.model.changed(known_centres=None))
         if not self.model.spec.has_jumps:
             return estimates
         jumps = jumps_in(

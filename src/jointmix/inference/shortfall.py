@@ -31,8 +31,8 @@ from jointmix.models.chunks import Chunk
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, ZEROS
 
-# With this many groups for each fixed effect, the rule would widen an interval by under 0.4%.
-_AMPLE_GROUPS = 300
+#: With this many groups for each fixed effect, the rule would widen an interval by under 0.4%.
+AMPLE_GROUPS = 300
 # How firmly a variance that is pressed against zero counts as known. Chosen in benchmarks/levels.py.
 _FIRMNESS = 2.0
 _LEAST_RATIO = 1e-3
@@ -42,10 +42,10 @@ _CONSTANT = 1e-9
 
 def has_ample_groups(model: Model, counts: dict[str, Any]) -> bool:
     fewest = counts["weighted_subjects"] if model.nested else min(counts["groups"].values())
-    return bool(fewest >= _AMPLE_GROUPS * fixed_directions(model).shape[1])
+    return bool(fewest >= AMPLE_GROUPS * fixed_directions(model).shape[1])
 
 
-def _held_at_zero(sums: RandomSums, covariance: Array, moves: Array) -> Array:
+def held_at_zero(sums: RandomSums, covariance: Array, moves: Array) -> Array:
     """Information to add where groups differ by less than their noise.
 
     The estimate then stays at zero whatever chance does, so it neither varies nor falls short. Without
@@ -112,7 +112,7 @@ def changes_and_shortfall(model: Model, solution: Solution, cov: Array, n_rows: 
         n_rows -= sum(pool.run(partial(_n_zeros, model), solution.objective.chunks))
     falls = fixed.falls
     scores = np.tensordot(falls, inverse, 2) / 2
-    on_variances = random.information(moves) + _held_at_zero(random, covariance, moves)
+    on_variances = random.information(moves) + held_at_zero(random, covariance, moves)
     if submodel.family.dispersions:
         # A dispersion frees the scale of V as a whole. Its own effects take nothing from the mean's rows.
         n_values = n_rows + random.n_groups[submodel.predictors[DISPERSION].effects].sum()

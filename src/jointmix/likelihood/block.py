@@ -32,6 +32,8 @@ class BlockState(NamedTuple):
     information_slopes: Array | None = None
     #: Those of a Cox baseline, as the latest pass found them. Without them the block has the model's.
     jumps: Any = None
+    #: In a nested block, by leaf: its rung less that of its contribution.
+    leaf_leads: Indices | int = 0
 
 
 class Contributions(NamedTuple):
@@ -189,6 +191,14 @@ class Block(ABC):
     def reach_of_curves(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
         """The same for a hazard that is not linear in its links. It is zero where there can be no other."""
         return np.zeros(len(self.contributions.sign))
+
+    @property
+    def unit_contributions(self) -> Indices:
+        raise NotImplementedError
+
+    def finest_rungs(self, state: BlockState) -> Indices:
+        """By contribution, on the scheme's own ladder."""
+        return state.rungs
 
     def start(self, subject_weights: Array) -> BlockState:
         weights = self.contributions.sign * subject_weights[self.contributions.subject]

@@ -45,7 +45,7 @@ class Columns(NamedTuple):
     def of(cls, addends: Sequence[Addend], n_rows: int, first_column: int) -> "Columns":
         addends = [one for one in addends if one.design.shape[1]]
         if not addends:
-            return cls(np.empty((0, n_rows)), [])
+            return cls(np.empty((0, n_rows)), [Products.one_each(first_column, np.zeros(0, dtype=int))])
         raw = np.concatenate([dense(one.design).T for one in addends])
         scaling = scale(raw.T)
         products = []

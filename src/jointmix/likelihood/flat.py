@@ -1,5 +1,6 @@
 """A block with one level of random effects, or none."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -82,6 +83,8 @@ class FlatBlock(Block):
         self._mixture = mixture
         self._in_one_set = in_one_set
         self._n_free = n_effects - n_pinned
+        #: By unit.
+        self._pinned_effects: Array | float = 0.0
         spans = self.rows.spans if mixture is None else self.rows.spans[mixture.bounds[:-1]]
         self.log_sd_totals = self.rows.log_sd_totals(spans)
         self.serial_terms = SerialTerms.of_spans(self.rows, spans)
@@ -107,9 +110,11 @@ class FlatBlock(Block):
         elements = elements[elements["place"] > self.n_pinned]
         return np.asarray(elements[run_starts(elements["column"])])
 
-    def _units(self, layout: Layout, pinned_effects: Array | float = 0.0) -> Units:
+    def _units(self, layout: Layout, pinned_effects: Array | None = None) -> Units:
         frames = prior_frames(len(layout.spans), self.n_pinned, self._n_free)
-        frames[:, 1 : 1 + self.n_pinned, 0] = pinned_effects
+        frames[:, 1 : 1 + self.n_pinned, 0] = (
+            self._pinned_effects if pinned_effects is None else pinned_effects
+        )
         return Units(layout, frames, self.rank, self._most_rows)
 
     def _place(self, units: Units, scheme: Scheme, guesses: Array | None, tolerance: float) -> Array | None:
@@ -130,6 +135,13 @@ class FlatBlock(Block):
         units = self._units(self.rows.layout(natural))
         modes = self._place(units, scheme, guesses, scheme.mode_tolerance)
         return Integrals(units, self.rows.kinds, self._mixture, scheme, modes)
+
+    def pinned_at(self, effects: Array, rows: Rows) -> "FlatBlock":
+        """With these outer effects for each contribution, on these rows in place of its own."""
+        other = copy.copy(self)
+        other.rows = rows
+        other._pinned_effects = effects if self._mixture is None else self._mixture.per_item(effects)
+        return other
 
     def given(
         self, layout: Layout, scheme: Scheme, pinned: Pinned, modes: Array, tolerance: float
@@ -251,11 +263,17 @@ class FlatBlock(Block):
     def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
         return [Posterior.from_moments(self._placed(natural, scheme, state.guesses).moments(state.rungs))]
 
-    def unit_shares(self, natural: Array, scheme: Scheme, state: BlockState) -> Array:
-        """Each unit's share of its contribution."""
+    @property
+    def unit_contributions(self) -> Indices:
+        each = np.arange(len(self.contributions.sign))
+        return each if self._mixture is None else self._mixture.per_item(each)
+
+    def unit_shares(self, natural: Array, scheme: Scheme, state: BlockState) -> tuple[Array, Indices]:
+        """Each unit's share of its contribution, and its group in `row_clouds`."""
+        each = np.arange(len(self.rows.spans))
         if self._mixture is None:
-            return np.ones(len(self.rows.spans))
-        return self._placed(natural, scheme, state.guesses).shares(state.rungs)
+            return np.ones(len(each)), each
+        return self._placed(natural, scheme, state.guesses).shares(state.rungs), each
 
     def clouds(self, natural: Array, scheme: Scheme, state: BlockState) -> Iterator[Cloud]:
         integrals = self._placed(natural, scheme, state.guesses)

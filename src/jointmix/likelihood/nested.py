@@ -7,7 +7,7 @@ of the last outer level, the *leaves*, are the contributions of the inner block.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,9 @@ _INNER_TOLERANCE = 1e-3
 _COARSE_TOLERANCE = 1e-4
 # A node with less than this share of its contribution adds nothing to the derivatives.
 _NO_SHARE = 1e-14
-_LEAVES_AT_ONCE = 100_000
+_LEAVES_AT_ONCE = 20_000
+# Three nodes can give a group's value, but not its information.
+_FEWEST_NODES = 4
 
 
 class OuterLevel:
@@ -71,9 +73,37 @@ class _Layer(NamedTuple):
         return group_sums(by_child, self.children.node, len(self.points))
 
 
+class Outermost(NamedTuple):
+    """By contribution: its effects' posterior at some natural parameters, and the slopes of its mean."""
+
+    natural: Array
+    mean: Array
+    cov: Array
+    slopes: Array  # (contributions, effects, natural parameters)
+
+
 class _Guesses(NamedTuple):
     outer: list[Adaptation]  # by depth
     inner_modes: Array  # (the inner block's units, its rank)
+    #: Where the outermost groups were adapted, and how closely.
+    natural: Array = np.zeros(0)
+    tolerance: float = np.inf
+    outermost: Outermost | None = None
+
+
+def outermost_in(state: BlockState) -> Outermost:
+    """As the latest pass of a nested block found it."""
+    found: Outermost = state.guesses.outermost
+    return found
+
+
+def outer_rule(scheme: Scheme, dimension: int, rung: int) -> Rule:
+    """Each node costs a whole pass over the leaves, so the ladder has one more rung at its foot."""
+    if not scheme.automatic:
+        return scheme.rule(dimension, rung)
+    if not rung:
+        return gauss_hermite((_FEWEST_NODES,) * dimension)
+    return Scheme(wide=scheme.wide).rule(dimension, rung - 1)
 
 
 class NestedBlock(Block):
@@ -83,6 +113,7 @@ class NestedBlock(Block):
     Every sign is the one in the likelihood, so a negative leaf divides a positive group's integrand and
     multiplies a negative group's.
     `at_once` builds the same rows as a block for Laplace's method, which has the levels' joint covariance.
+    A contribution's rung is that of its outer levels. Each leaf's leads it by a number of its own.
     """
 
     def __init__(
@@ -90,7 +121,7 @@ class NestedBlock(Block):
         inner: FlatBlock,
         levels: Sequence[OuterLevel],
         contributions: Contributions,
-        at_once: Callable[[], LaplaceBlock],
+        at_once: Callable[[], LaplaceBlock] | None = None,
     ) -> None:
         self.inner = inner
         self.levels = levels
@@ -100,7 +131,8 @@ class NestedBlock(Block):
         roots = np.arange(len(inner.contributions.sign))
         for level in reversed(levels):
             roots = level.parents[roots]
-        #: By leaf: its power in its group's integrand.
+        #: By leaf: its contribution, and its power in that one's integrand.
+        self.roots: Indices = roots
         self.powers = inner.contributions.sign * contributions.sign[roots]
         #: By contribution.
         self.n_leaves = np.bincount(roots)
@@ -113,44 +145,85 @@ class NestedBlock(Block):
         )
         self.log_sd_totals = [LogSd(totals(one.design), one.parameters) for one in inner.log_sd_totals]
 
+    @property
+    def unit_contributions(self) -> Indices:
+        return self.roots[self.inner.unit_contributions]
+
+    def finest_rungs(self, state: BlockState) -> Indices:
+        found = state.rungs - 1
+        np.maximum.at(found, self.roots, state.rungs[self.roots] + state.leaf_leads)
+        return found
+
+    def strengths(self, natural: Array) -> Array:
+        """The outer directions count as weak, since they start with few nodes."""
+        return np.append(self.inner.strengths(natural), np.zeros(self.inner.n_pinned))
+
+    def inner_scheme(self, scheme: Scheme) -> Scheme:
+        if not scheme.automatic:
+            return scheme
+        strong = (
+            scheme.strong + self.inner.n_outer
+            if self.inner.rank - self.inner.n_outer > 2
+            else self.inner.rank
+        )
+        return replace(scheme, strong=strong, outer=self.inner.n_outer)
+
     def valuer(self, natural: Array, scheme: Scheme, state: BlockState) -> Callable[[Array], Array]:
-        walk = _Walk(self, natural, scheme, state)
+        walk = Walk(self, natural, scheme, state)
 
         def values(rungs: Array) -> Array:
             found = np.zeros(len(rungs))
-            for tree in walk.trees(rungs):
+            for tree in walk.trees(rungs, rungs[self.roots] + state.leaf_leads):
                 found[tree.roots] = tree.values
             return found
 
         return values
 
+    def _trees(self, walk: "Walk", state: BlockState) -> Iterator["_Tree"]:
+        return walk.trees(state.rungs, state.rungs[self.roots] + state.leaf_leads)
+
     def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
-        walk = _Walk(self, natural, scheme, state)
+        walk = Walk(self, natural, scheme, state)
         n_elements = self.rows.n_elements
+        size = self.levels[0].n_effects
         values = np.zeros(len(state.rungs))
         scores = np.zeros((len(values), n_elements))
         hessian = np.zeros((n_elements, n_elements))
-        for tree in walk.trees(state.rungs):
-            values[tree.roots] = tree.values
-            scores[tree.roots], own = tree.derivatives(state.weights[tree.roots])
-            hessian += own
-        return Derivatives(values, scores, hessian, walk.guesses, exact=not scheme.moving)
+        row_moments: Any = None
+        means, covs = np.zeros((len(values), size)), np.zeros((len(values), size, size))
+        slopes = np.zeros((len(values), size, n_elements))
+        for tree in self._trees(walk, state):
+            found, slopes[tree.roots] = tree.derivatives(state.weights[tree.roots])
+            values[tree.roots], scores[tree.roots] = found.values, found.scores
+            means[tree.roots], covs[tree.roots] = tree.posterior()
+            assert found.hessian is not None
+            hessian += found.hessian
+            row_moments = found.row_moments if row_moments is None else row_moments + found.row_moments
+        outermost = Outermost(natural, means, covs, slopes @ self.rows.natural_jacobian(natural))
+        guesses = walk.guesses._replace(outermost=outermost)
+        return Derivatives(values, scores, hessian, guesses, not scheme.moving, row_moments=row_moments)
 
-    def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
-        own = np.r_[0, 1 + self.inner.n_pinned : 1 + self.rows.n_effects]
-        of_leaves = np.zeros((len(self.powers), len(own), len(own)))
+    def moments(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Array]:
+        """Of (1, z): for each outer level its own effects', and for the leaves those of all."""
+        of_leaves = np.zeros((len(self.powers), 1 + self.rows.n_effects, 1 + self.rows.n_effects))
         by_depth = [np.zeros((one.n_groups, 1 + one.n_effects, 1 + one.n_effects)) for one in self.levels]
-        for tree in _Walk(self, natural, scheme, state).trees(state.rungs):
+        for tree in self._trees(Walk(self, natural, scheme, state), state):
             weights = tree.weights(np.ones(len(tree.roots)))
             for total, layer, by_node in zip(by_depth, tree.layers, weights.nodes, strict=True):
                 points = np.column_stack([np.ones(len(by_node)), layer.points])
                 moments = by_node[:, None, None] * points[:, :, None] * points[:, None, :]
                 total += group_sums(moments, layer.mixture.per_item(layer.groups), len(total))
-            moments = tree.integrals.moments(tree.leaf_rungs)[:, own[:, None], own]
+            moments = tree.integrals.moments(tree.leaf_rungs)
             of_leaves += group_sums(weights.leaves[:, None, None] * moments, tree.leaves, len(of_leaves))
-        return [Posterior.from_moments(total) for total in (*by_depth, of_leaves)]
+        return [*by_depth, of_leaves]
+
+    def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
+        *by_depth, of_leaves = self.moments(natural, scheme, state)
+        own = np.r_[0, 1 + self.inner.n_pinned : 1 + self.rows.n_effects]
+        return [Posterior.from_moments(total) for total in (*by_depth, of_leaves[:, own[:, None], own])]
 
     def with_one_mode(self, state: BlockState) -> tuple[LaplaceBlock, BlockState]:
+        assert self._at_once is not None
         block = self._at_once()
         return block, block.start(state.weights)
 
@@ -173,13 +246,13 @@ def _outermost(groups: Indices) -> Pinned:
     return Pinned(groups, np.empty((len(groups), 0)))
 
 
-class _Walk:
+class Walk:
     """The block at one set of parameters."""
 
     def __init__(self, block: NestedBlock, natural: Array, scheme: Scheme, state: BlockState) -> None:
         self.block = block
         self.scheme = scheme
-        self._inner_scheme = replace(scheme, outer=block.inner.n_outer) if scheme.automatic else scheme
+        self._inner_scheme = block.inner_scheme(scheme)
         self._tolerance = _COARSE_TOLERANCE if scheme.moving else _TOLERANCE
         self._inner_tolerance = scheme.mode_tolerance if scheme.moving else _INNER_TOLERANCE
         self._layout = block.rows.layout(natural)
@@ -188,9 +261,18 @@ class _Walk:
             np.zeros((len(block.rows.spans), block.inner.rank)),
         )
         outer = [Adaptation(one.centres.copy(), one.scales.copy()) for one in last.outer]
-        self.guesses = _Guesses(outer, last.inner_modes.copy())
+        self.guesses = _Guesses(outer, last.inner_modes.copy(), natural, self._tolerance)
         # The outermost groups have nothing pinned, so they are adapted once and for all.
-        self._adapt(0, _outermost(np.arange(block.levels[0].n_groups)))
+        if state.jumps or not (np.array_equal(natural, last.natural) and last.tolerance <= self._tolerance):
+            self._adapt(0, _outermost(np.arange(block.levels[0].n_groups)))
+
+    def leaves_at_modes(self) -> FlatBlock:
+        """The inner block, with each outer group at its mode given those above it."""
+        pinned = _outermost(np.arange(self.block.levels[0].n_groups))
+        for depth, level in enumerate(self.block.levels):
+            one_node = gauss_hermite((1,) * level.n_effects)
+            pinned = self.layer(depth, pinned, [one_node], np.array([len(pinned.members)])).children.pinned
+        return self.block.inner.pinned_at(pinned.effects[np.argsort(pinned.members)], self.block.rows)
 
     def leaves(self, pinned: Pinned, tolerance: float) -> Integrals:
         return self.block.inner.given(
@@ -239,7 +321,7 @@ class _Walk:
         children = self.block.levels[depth].below(groups, group, points)
         return _Layer(groups.members, points, Mixture(bounds_of(counts), log_weights), children)
 
-    def trees(self, rungs: Indices) -> Iterator["_Tree"]:
+    def trees(self, rungs: Indices, leaf_rungs: Array) -> Iterator["_Tree"]:
         """The outermost groups that have a rung, in the order of those and a manageable number at a time."""
         roots = np.argsort(rungs, kind="stable")[np.count_nonzero(rungs < 0) :]
         if not len(roots):
@@ -247,11 +329,11 @@ class _Walk:
         copies = np.ones(rungs.max() + 1, dtype=np.int64)
         for rung in np.flatnonzero(np.bincount(rungs[roots])).tolist():
             copies[rung] = math.prod(
-                len(self.scheme.rule(one.n_effects, rung).nodes) for one in self.block.levels
+                len(outer_rule(self.scheme, one.n_effects, rung).nodes) for one in self.block.levels
             )
         batch = np.cumsum(self.block.n_leaves[roots] * copies[rungs[roots]]) // _LEAVES_AT_ONCE
         for some in np.split(roots, np.flatnonzero(np.diff(batch)) + 1):
-            yield _Tree(self, some, rungs[some])
+            yield _Tree(self, some, rungs[some], leaf_rungs)
 
 
 class _Weights(NamedTuple):
@@ -264,19 +346,19 @@ class _Weights(NamedTuple):
 class _Tree:
     """All the nodes under some outermost groups, with each node's share of its group's integral."""
 
-    def __init__(self, walk: _Walk, roots: Indices, rungs: Indices) -> None:
+    def __init__(self, walk: Walk, roots: Indices, rungs: Indices, leaf_rungs: Indices) -> None:
         self.roots = roots
         self.layers: list[_Layer] = []
         pinned = _outermost(roots)
         used = np.flatnonzero(np.bincount(rungs))
         for depth, level in enumerate(walk.block.levels):
-            rules = [walk.scheme.rule(level.n_effects, rung) for rung in used.tolist()]
+            rules = [outer_rule(walk.scheme, level.n_effects, rung) for rung in used.tolist()]
             layer = walk.layer(depth, pinned, rules, np.bincount(rungs)[used])
             self.layers.append(layer)
             pinned = layer.children.pinned
             rungs = layer.mixture.per_item(rungs)[layer.children.node]
         self.leaves = pinned.members
-        self.leaf_rungs = rungs
+        self.leaf_rungs = leaf_rungs[self.leaves]
         self.integrals = walk.leaves(pinned, walk.scheme.mode_tolerance)
         self._powers = walk.block.powers[self.leaves]
         self.values = self._powers * self.integrals.values(self.leaf_rungs)
@@ -293,8 +375,15 @@ class _Tree:
             weights = by_depth[-1][layer.children.node]
         return _Weights(by_depth, weights)
 
-    def derivatives(self, root_weights: Array) -> tuple[Array, Array]:
-        """The roots' scores and their weighted Hessian, by Louis's identity at each depth."""
+    def posterior(self) -> Posterior:
+        """Of the roots' effects."""
+        layer, shares = self.layers[0], self._shares[0]
+        mean = layer.mixture.average(layer.points, shares)
+        centred = layer.points - layer.mixture.per_item(mean)
+        return Posterior(mean, layer.mixture.average(centred[:, :, None] * centred[:, None], shares))
+
+    def derivatives(self, root_weights: Array) -> tuple[Derivatives, Array]:
+        """By Louis's identity at each depth; and the covariance of each root's effects with its scores."""
         weights = self.weights(root_weights)
         idle = self.weights(np.ones(len(self.roots))).leaves < _NO_SHARE
         inner = self.integrals.derivatives(np.where(idle, -1, self.leaf_rungs), self._powers * weights.leaves)
@@ -303,8 +392,9 @@ class _Tree:
         scores = inner.scores
         scores[self._powers < 0] *= -1
         for depth, layer in reversed(list(enumerate(self.layers))):
-            scores, spread = layer.mixture.scores(
-                layer.sums(scores), self._shares[depth], weights.nodes[depth]
-            )
+            by_node = layer.sums(scores)
+            scores, spread = layer.mixture.scores(by_node, self._shares[depth], weights.nodes[depth])
             hessian += spread
-        return scores, hessian
+        centred = by_node - layer.mixture.per_item(scores)
+        slopes = layer.mixture.average(layer.points[:, :, None] * centred[:, None], self._shares[0])
+        return inner._replace(values=self.values, scores=scores, hessian=hessian), slopes

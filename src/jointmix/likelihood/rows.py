@@ -373,11 +373,12 @@ class Rows:
         slopes = np.concatenate([factor, slope * natural[products.parameter]])
         return np.bincount(cells, slopes, self.n_elements * len(natural)).reshape(-1, len(natural))
 
+    def natural_jacobian(self, natural: Array) -> Array:
+        return self._natural_jacobian(natural, self._multipliers(natural))
+
     def jacobian(self, point: Point) -> Array:
         """Of the elements, in the working parameters."""
-        return np.asarray(
-            self._natural_jacobian(point.natural, self._multipliers(point.natural)) @ point.jacobian
-        )
+        return np.asarray(self.natural_jacobian(point.natural) @ point.jacobian)
 
     def row_slopes(self, index: int, jacobian: Array, moments: Array) -> Array:
         """(rows, parameters): the slopes of a set's predictor, with `moments` in place of each row's ω."""

@@ -19,7 +19,7 @@ from jointmix.likelihood.nested import NestedBlock, OuterLevel
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.chunks import Chunk
-from jointmix.models.events.spells import follow_up_block, response_rows
+from jointmix.models.events.spells import follow_up_block, markers_block, response_rows
 from jointmix.models.model import Model
 from jointmix.models.response_rows import split_rows, splits, whole_rows
 
@@ -29,11 +29,12 @@ _MOST_NESTED = 6
 
 def by_quadrature(model: Model) -> bool:
     """Whether its integrals can be taken a group at a time."""
-    return model.nested and (len(model.levels) <= 1 or len(model.effects.names) <= _MOST_NESTED)
+    few = len(model.levels) <= 1 or len(model.effects.names) <= _MOST_NESTED
+    return bool(model.hazards) or (model.nested and few)
 
 
 def _needs_all_at_once(model: Model, request: Request) -> bool:
-    several = len(model.levels) > 1
+    several = len(model.levels) > 1 and not model.hazards
     if model.spec.linear:
         # Only that block follows how an SD that differs by row changes the fixed effects' information.
         return several or bool(model.levels and not model.submodels[0].spec.plain_noise)
@@ -144,6 +145,8 @@ class Likelihood:
         model = self.model
         if self.integrates_time:
             return follow_up_block(model, chunk, time_rung, natural)
+        if model.spec.centre:
+            return markers_block(model, chunk)
         if self.at_once:
             return _laplace_block(model, chunk)
         if len(model.levels) <= 1:

@@ -59,8 +59,8 @@ class Chunk:
         return lambda mask: f"id {first_few(self.ids[subject[mask]].reshape(-1))}"
 
 
-def split(chunk: Chunk) -> list[Chunk]:
-    """Chunks of about equal work."""
+def split(chunk: Chunk, whole_clusters: bool = False) -> list[Chunk]:
+    """Chunks of about equal work. To keep `whole_clusters`, the subjects must be sorted by them."""
     work = np.cumsum(
         sum((records.counts for records in chunk.responses), np.full(len(chunk.ids), _ROWS_FOR_SUBJECT))
     )
@@ -69,6 +69,8 @@ def split(chunk: Chunk) -> list[Chunk]:
     # Larger chunks leave less of the time to Python, which threads cannot share.
     size = np.clip(work[-1] / _MANY_CHUNKS, _ROWS_IN_CHUNK, 2 * _ROWS_IN_CHUNK)
     part = (work - 1) * (2 * math.ceil(work[-1] / size / 2)) // work[-1]
+    if whole_clusters and chunk.clusters is not None:
+        part = part[np.searchsorted(chunk.clusters.codes, chunk.clusters.codes)]
     bounds = [*np.flatnonzero(run_starts(part)).tolist(), len(part)]
     return [chunk.take(slice(start, end)) for start, end in itertools.pairwise(bounds)]
 

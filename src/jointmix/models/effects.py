@@ -30,19 +30,26 @@ class Bracket(NamedTuple):
     role: str
     names: Sequence[str]
     correlated: bool
+    #: Whether its level is above the subjects of a model with events.
+    of_centre: bool = False
 
     @property
     def owner(self) -> str:
         """The level and the predictor, as messages name them."""
-        return _joined(self.role * (self.role != MEAN), self.submodel or self.level)
+        return _joined(
+            self.level * self.of_centre, self.role * (self.role != MEAN), self.submodel or self.level
+        )
 
     def label(self, name: str, with_level: bool, with_submodel: bool) -> str:
         role = self.role * (self.role != MEAN)
         return _joined(self.level * with_level, role, self.submodel * with_submodel, name)
 
     def may_covary_with(self, other: "Bracket", covariance: str) -> bool:
-        """Two brackets of one formula are independent, as are any two of different levels, and a frailty."""
-        if FRAILTY in (self.role, other.role):
+        """Two brackets of one formula are independent, as are any two of different levels, and a frailty.
+
+        So are a centre's effects in different formulas.
+        """
+        if FRAILTY in (self.role, other.role) or self.of_centre:
             return False
         if self.level != other.level or self.owner == other.owner or covariance == "separate":
             return False

@@ -158,7 +158,7 @@ def _summary(submodel: Submodel, index: int, chunk: Chunk) -> _Summary:
     )
 
 
-def _brackets(predictor: Predictor, random: Array) -> list[Array]:
+def bracket_triangles(predictor: Predictor, random: Array) -> list[Array]:
     bounds = bounds_of(np.array([len(design.names) for design in predictor.random], dtype=int))
     return [triangle_of(random[:, first:end]) for first, end in pairwise(bounds)]
 
@@ -176,7 +176,7 @@ def _auxiliary_start(
     group = Group(predictor.coefficients, scaling.forward @ (level * raising - offset), scaling.forward)
     centre = np.delete(fixed[:, -2] @ fixed, -2) / n_rows
     return PredictorStart(
-        group, _brackets(predictor, triangles.random), scaling.dependencies(), n_rows, centre, raising
+        group, bracket_triangles(predictor, triangles.random), scaling.dependencies(), n_rows, centre, raising
     )
 
 
@@ -237,7 +237,9 @@ def start_of(submodel: Submodel, index: int, whole: Study) -> Start:
         group = submodel.ordered.taking_intercept(
             group, np.sum([part.category_counts for part in parts], axis=0)
         )
-    starts = {MEAN: PredictorStart(group, _brackets(submodel.mean, random), scaling.dependencies(), n_rows)}
+    starts = {
+        MEAN: PredictorStart(group, bracket_triangles(submodel.mean, random), scaling.dependencies(), n_rows)
+    }
     for one, level in zip(submodel.auxiliary, _levels(submodel, _NOISE_SHARE * sd, centre), strict=True):
         starts[one.role] = _auxiliary_start(one, triangles.get(one.role), n_rows, level)
     if family.zeros == HURDLE:

@@ -13,7 +13,15 @@ import pandas as pd
 
 from jointmix.data.dropped import Dropped, merge_dropped
 from jointmix.data.parquet import Parquet
-from jointmix.data.partitions import Spread, by_key, count_distinct, is_spread, spread_table
+from jointmix.data.partitions import (
+    Spread,
+    by_key,
+    count_distinct,
+    in_two_groups,
+    is_spread,
+    spread_counts,
+    spread_table,
+)
 from jointmix.data.stack import Stack, member_name, members
 from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, choices, first_few
@@ -21,7 +29,7 @@ from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.pool import Held, Pool
 from jointmix.formula.expression import Expression
 from jointmix.models.chunks import Chunk, Study, split
-from jointmix.models.events.cohort import read_cohort
+from jointmix.models.events.cohort import in_two_centres, read_cohort
 from jointmix.models.grouping import Nesting, read_chunk, splitting_series
 from jointmix.models.spec import Spec
 from jointmix.models.submodel import SubmodelSpec
@@ -84,6 +92,18 @@ def column_names(data: Any) -> list[Any]:
     return list(data.columns if hasattr(data, "columns") else Parquet(Path(data)).types)
 
 
+def count_values(tables: Iterable[Any], name: str) -> tuple[int, int]:
+    """The most that a column has in any of the tables, and in how many rows."""
+    counts = [(0, 0)]
+    for table in (one for one in tables if one is not None and matching(name, column_names(one))):
+        if is_spread(table):
+            counts.append(spread_counts(table, name))
+        else:
+            keys = Table(table).keys(name)
+            counts.append((len(keys.compact().levels), int((keys.codes >= 0).sum())))
+    return max(counts)
+
+
 def _check_divisible(nesting: Nesting) -> None:
     if not nesting.nested:
         raise FormulaError(
@@ -96,18 +116,21 @@ Reader = Callable[..., tuple[Chunk, Sequence[Dropped]]]
 
 
 def _read_partition(
-    read: Reader, parts: Sequence[Callable[[pd.DataFrame], tuple[Table, pd.Series]]], *frames: pd.DataFrame
+    read: Reader,
+    whole_clusters: bool,
+    parts: Sequence[Callable[[pd.DataFrame], tuple[Table, pd.Series]]],
+    *frames: pd.DataFrame,
 ) -> tuple[tuple[list[Chunk], pd.Series], Sequence[Dropped]]:
     tables, (positions, *_) = zip(*map(call, parts, frames), strict=True)
     chunk, dropped = read(*tables)
     responses = tuple(replace(one, rows=positions.to_numpy()[one.rows]) for one in chunk.responses)
-    return (split(replace(chunk, responses=responses)), positions), dropped
+    return (split(replace(chunk, responses=responses), whole_clusters), positions), dropped
 
 
 def _load_spread(
     spec: Spec, pool: Pool, read: Reader, tables: Sequence[Spread], key: Sequence[str]
 ) -> Loaded:
-    work = partial(_read_partition, read, [table.part for table in tables])
+    work = partial(_read_partition, read, bool(spec.centre), [table.part for table in tables])
     kept, dropped = pool.step(work, *by_key(_client_of(pool), tables, key))
     chunks = pool.flatten(pool.keep(itemgetter(0), kept))
     loaded = _loaded(spec, pool, chunks, [record for part in dropped for record in part], [])
@@ -254,20 +277,27 @@ def _load_follow_up(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loade
     if not (is_spread(data) or is_spread(event_data)):
         tables = joint_tables(spec, data, event_data)
         cohort, dropped = read_cohort(spec, *tables)
-        return _loaded(spec, pool, pool.put(split(cohort)), dropped, filter(None, tables))
+        return _loaded(spec, pool, pool.put(split(cohort, bool(spec.centre))), dropped, filter(None, tables))
     expressions = [part for marker in spec.submodels for part in (*marker.response.parts, *marker.factors)]
     expressions += [part for cause in spec.causes for part in (*cause.survival.parts, *cause.factors)]
     client = _client_of(pool)
     if spec.numbers_rows:
         raise DataError("A Dask DataFrame or a folder needs `id`, to divide its subjects among the workers.")
     variables = _variables(expressions)
-    others = _others(spec, spec.id, spec.time * bool(spec.submodels), spec.state or "")
+    others = _others(spec, spec.id, spec.time * bool(spec.submodels), spec.state or "", spec.centre or "")
+    key = [spec.centre or spec.id]
+    given = {name: table for name, table in (("data", data), ("event_data", event_data)) if table is not None}
+    if spec.centre and not all(matching(spec.centre, column_names(table)) for table in given.values()):
+        raise DataError(
+            f"On a cluster the subjects are divided by `{spec.centre}`, so each table needs that column."
+        )
     spread = [
-        spread_table(client, table, name, variables, others, [spec.id])
-        for name, table in (("data", data), ("event_data", event_data))
-        if table is not None
+        spread_table(client, table, name, variables, others, list({spec.id, *key}))
+        for name, table in given.items()
     ]
-    loaded = _load_spread(spec, pool, partial(read_cohort, spec), spread, [spec.id])
+    if spec.centre and (ids := in_two_groups(client, spread, spec.id, spec.centre)):
+        raise in_two_centres(spec.centre, sorted(ids))
+    loaded = _load_spread(spec, pool, partial(read_cohort, spec), spread, key)
     codes = loaded.study.run(attrgetter("censoring_codes"))
     from_one = {label for part in codes for label, code in part.items() if code == 1}
     for label in from_one:
@@ -281,13 +311,12 @@ def _load_follow_up(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loade
     if all(from_one <= part.keys() for part in codes):
         return loaded
     # A partition that holds only ones took them for events.
-    return _load_spread(spec, pool, partial(read_cohort, spec, from_one=from_one), spread, [spec.id])
+    return _load_spread(spec, pool, partial(read_cohort, spec, from_one=from_one), spread, key)
 
 
 def load(spec: Spec, pool: Pool, data: Any, event_data: Any = None) -> Loaded:
     if spec.causes:
-        return _load_follow_up(spec, data, event_data, pool)._replace(
-            nesting=Nesting(tuple(spec.groupings), True)
-        )
+        order = sorted(spec.groupings, key=lambda name: name != spec.centre)
+        return _load_follow_up(spec, data, event_data, pool)._replace(nesting=Nesting(tuple(order), True))
     loaded, nesting = _load_rows(spec, data, pool)
     return loaded._replace(nesting=nesting)

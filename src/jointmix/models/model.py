@@ -15,12 +15,14 @@ from jointmix.estimation.restriction import Restriction
 from jointmix.formula.functions import FactorState
 from jointmix.likelihood.jumps import JumpTimes
 from jointmix.likelihood.parameters import ZERO, Parameters, Point, Slots
+from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.chunks import Chunk, Study, group_key
 from jointmix.models.effects import Bracket, Effects
+from jointmix.models.events.centres import KnownCentres
 from jointmix.models.events.hazard import Hazard
 from jointmix.models.grouping import Nesting
-from jointmix.models.least_squares import Start, start_of
-from jointmix.models.predictor import DISPERSION, FRAILTY, Predictor
+from jointmix.models.least_squares import Start, bracket_triangles, start_of
+from jointmix.models.predictor import DISPERSION, Predictor
 from jointmix.models.quantities import Quantity, gradients_of
 from jointmix.models.spec import Spec
 from jointmix.models.submodel import Submodel
@@ -65,11 +67,15 @@ class Level(NamedTuple):
         return np.flatnonzero((predictor.effects[:, None] == self.effects).any(axis=1))
 
 
-def _brackets(submodel: Submodel) -> Iterator[Bracket]:
-    owner = submodel.name if submodel.spec.named else ""
-    for role, predictor in submodel.predictors.items():
-        for term, design in zip(predictor.spec.formula.random, predictor.random, strict=True):
-            yield Bracket(":".join(term.group), owner, role, design.names, term.correlated)
+def _brackets(predictor: Predictor, owner: str, centre: str | None) -> Iterator[Bracket]:
+    for term, design in zip(predictor.spec.formula.random, predictor.random, strict=True):
+        level = ":".join(term.group)
+        yield Bracket(level, owner, predictor.role, design.names, term.correlated, level == centre)
+
+
+def _frailty_triangles(hazard: Hazard, clock: str, cohort: Any) -> tuple[Array, int]:
+    designs = hazard.frailty_at_exits(cohort, clock)
+    return triangle_of(designs), len(designs)
 
 
 class Model:
@@ -86,13 +92,19 @@ class Model:
         for one, states in zip(spec.submodels, frozen.states, strict=True):
             first_effect = sum(earlier.n_effects for earlier in self.submodels)
             self.submodels.append(Submodel(one, states, slots, first_effect))
-        brackets = [bracket for submodel in self.submodels for bracket in _brackets(submodel)]
+        brackets = [
+            bracket
+            for submodel in self.submodels
+            for predictor in submodel.predictors.values()
+            for bracket in _brackets(predictor, submodel.name * submodel.spec.named, spec.centre)
+        ]
         #: By the name of the event that has it.
         self.frailties: dict[str, Predictor] = {}
-        for frailty in filter(None, (cause.frailty for cause in spec.causes)):
-            first_effect = sum(len(one.names) for one in brackets)
-            self.frailties[frailty.part] = predictor = Predictor(frailty, {}, slots, first_effect)
-            brackets.append(Bracket(spec.id, frailty.part, FRAILTY, predictor.random[0].names, True))
+        for cause, fields in zip(spec.causes, frozen.follow_up.hazards, strict=True):
+            if cause.frailty:
+                first_effect = sum(len(one.names) for one in brackets)
+                self.frailties[cause.name] = Predictor(cause.frailty, fields["states"], slots, first_effect)
+                brackets += _brackets(self.frailties[cause.name], cause.name, spec.centre)
         self.effects = Effects(brackets, spec.covariance, slots)
         #: If they are `nested`, the outermost comes first and its groups are the subjects.
         self.levels = [
@@ -115,6 +127,11 @@ class Model:
         self.centres: Mapping[str, Array] = {}
         #: By the key of a mean that has units, if no dispersion shows them: the size of a large change in it.
         self.units: Mapping[str, float] = {}
+        self.known_centres: KnownCentres | None = None
+
+    @property
+    def centre_effects(self) -> Indices:
+        return np.flatnonzero(self.effects.levels == self.spec.centre)
 
     @property
     def predictors(self) -> list[Predictor]:
@@ -130,6 +147,8 @@ class Model:
     @property
     def subject_level(self) -> str | None:
         """The outermost grouping factor, or if they are crossed, the first; with none, the series'."""
+        if self.spec.centre:
+            return self.spec.id
         levels = self.levels if self.nested else self.written_levels
         return next(iter([*(level.name for level in levels), *self.spec.all_groupings]), None)
 
@@ -186,10 +205,18 @@ class Model:
         vars(other).update(attributes)
         return other
 
+    def groups_of_subjects(self, cohort: Any) -> dict[str, Labels]:
+        """For each level of a model with events."""
+        own = Labels(np.arange(len(cohort.ids)), cohort.ids)
+        return {
+            level.name: cohort.centres if level.name == self.spec.centre else own for level in self.levels
+        }
+
     def groups(self, chunk: Chunk, index: int = 0) -> dict[str, Labels]:
         """For each level, the groups of the `index`th submodel's rows, numbered as the blocks number them."""
-        if not self.submodels:
-            return {level.name: Labels(np.zeros(0, dtype=int), chunk.ids) for level in self.levels}
+        if self.hazards:
+            subject = chunk.responses[index].subject if self.submodels else np.zeros(0, dtype=int)
+            return {name: labels[subject] for name, labels in self.groups_of_subjects(chunk).items()}
         records = chunk.responses[index]
         groups = {}
         for level in self.levels:
@@ -243,10 +270,14 @@ class Model:
         """The submodels and the random effects get working parameters, the first fixed effects first."""
         starts = [start_of(submodel, index, study) for index, submodel in enumerate(self.submodels)]
         own = [one for start in starts for one in start.predictors.values()]
-        scaling = self.effects.scaling(
-            [triangle for one in own for triangle in one.triangles] + [np.ones((1, 1))] * len(self.frailties),
-            [one.n_rows for one in own for _ in one.triangles] + [1] * len(self.frailties),
-        )
+        triangles = [(triangle, one.n_rows) for one in own for triangle in one.triangles]
+        for hazard in self.hazards:
+            if hazard.frailty:
+                parts, counts = zip(*study.run(_frailty_triangles, hazard, self.spec.time), strict=True)
+                triangles += [
+                    (one, sum(counts)) for one in bracket_triangles(hazard.frailty, np.vstack(parts))
+                ]
+        scaling = self.effects.scaling([one for one, _ in triangles], [count for _, count in triangles])
         effects = self.effects.group(scaling * self._per_effect([start.unit for start in starts]))
         with_formula = {
             predictor: one

@@ -16,6 +16,7 @@ from jointmix.models.model import Model
 
 _MOST_MARKER_COLUMNS = 500
 _MOST_SAMPLED_EFFECTS = 20
+_MOST_OF_CENTRES = 4
 _MOST_COUPLED = 12_000
 
 
@@ -38,6 +39,21 @@ def _check_sampled(model: Model, request: Request) -> None:
         )
 
 
+def _check_centres(model: Model, request: Request) -> None:
+    if model.spec.centre is None:
+        return
+    if request.method != "auto":
+        raise FormulaError(
+            f"Random effects of `{model.spec.centre}` need the default integration. Drop `integration` and "
+            "`nodes`."
+        )
+    if (count := len(model.centre_effects)) > _MOST_OF_CENTRES:
+        raise FormulaError(
+            f"`{model.spec.centre}` has {count} random effects; above the subject the limit is "
+            f"{_MOST_OF_CENTRES}."
+        )
+
+
 def _coupled(model: Model, chunk: Chunk) -> int:
     """The size of the largest dense block; or if it is within the limit, perhaps only a bound on it."""
     groups = [labels.codes for labels in model.groups(chunk).values()]
@@ -54,6 +70,7 @@ def check_size(model: Model, study: Study, request: Request) -> None:
     _check_marker_columns(model)
     if model.spec.has_jumps and request.method != "auto":
         raise FormulaError("A Cox baseline needs the default integration. Drop `integration` and `nodes`.")
+    _check_centres(model, request)
     if not Likelihood.of(model, request).at_once:
         _check_sampled(model, request)
     elif (count := max(study.run(_coupled, model))) > _MOST_COUPLED:

@@ -74,7 +74,7 @@ class CauseSpec:
     def factors(self) -> list[Expression]:
         """All that are read from covariates."""
         plain = [part for term in self.terms for factor in term for part in covariates_in(factor, self.links)]
-        return [*plain, *self.formula.offsets, *self.strata]
+        return [*plain, *self.formula.offsets, *self.strata, *(self.frailty.factors if self.frailty else ())]
 
     @property
     def variables(self) -> dict[str, Expression]:
@@ -94,8 +94,10 @@ class Spec:
     cluster: str | None = None
     #: The rest concern follow-up. `time` names the clock in formulas.
     time: str = ""
-    #: With no marker, the column of ids; or None if each row is a subject.
+    #: The column of ids, unless it is the one grouping factor or each row is a subject.
     subject: str | None = None
+    #: The column of a grouping factor above the subjects.
+    centre: str | None = None
     #: The column with the state that each row is spent in.
     state: str | None = None
     origin: float | None = None
@@ -126,12 +128,12 @@ class Spec:
     @property
     def id(self) -> str:
         """The column that tells whose follow-up a row belongs to."""
-        return self.subject or next(iter(self.groupings), ROW)
+        return self.subject or next((name for name in self.groupings if name != self.centre), ROW)
 
     @property
     def numbers_rows(self) -> bool:
         """Whether there is no such column, and each row is a subject."""
-        return not (self.subject or self.groupings)
+        return not (self.subject or self.groupings.keys() - {self.centre})
 
     @cached_property
     def graph(self) -> Graph:

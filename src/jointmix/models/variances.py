@@ -35,8 +35,10 @@ def better_variances(model: Model, objective: Objective, working: Array) -> Arra
     parameters = model.parameters
     effects = model.effects
     part = objective.thinned()
-    if len(set(effects.owners)) - len(model.frailties) <= 1 or not all(
-        one.linear and one.spec.plain_noise for one in model.submodels
+    if (
+        model.spec.centre
+        or len(set(effects.owners)) - len(model.frailties) <= 1
+        or not all(one.linear and one.spec.plain_noise for one in model.submodels)
     ):
         return working
     present = effects.indices != ZERO

@@ -329,6 +329,8 @@ def _table(
     table["time"] = np.repeat(times, n_labels, axis=0).ravel()
     table |= {name: values.swapaxes(0, 1).ravel() for name, values in columns.items()}
     table |= {"landmark": cohort.outcomes.exit[subject], "extrapolated": table["time"] > model.last_exit}
+    if known := model.known_centres:
+        table["known_centre"] = known.places_of(cohort.clusters, len(cohort.ids))[subject] >= 0
     return pd.DataFrame(with_ids(model.spec.id, cohort.ids[subject], table))
 
 

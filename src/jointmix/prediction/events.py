@@ -57,7 +57,7 @@ def history_spells(model: Model, cohort: Cohort) -> Spells:
 
 
 def history_block(model: Model, cohort: Cohort, spells: Spells, natural: Array) -> FlatBlock:
-    return spell_block(model, cohort, spells, np.ones(len(spells.end)), TIME_LEVEL, natural)
+    return spell_block(model, cohort, spells, TIME_LEVEL, natural)
 
 
 def after_origin(model: Model, times: Array) -> Array:

@@ -21,7 +21,9 @@ from jointmix.models.events.cohort import (
     FollowUp,
     assemble,
     outcome_columns,
+    read_centres,
     read_follow_up,
+    stated_centre,
     with_intervals,
 )
 from jointmix.models.events.course import Spells
@@ -235,7 +237,8 @@ def _so_far(model: Model, data: Table, event_data: Table | None) -> list[str]:
 def read_histories(model: Model, data: Table, event_data: Table | None, landmark: Any) -> Histories:
     data, event_data = visits_and_events(model.spec, data, event_data)
     others = _so_far(model, data, event_data) + ([landmark] if isinstance(landmark, str) else [])
-    sources = type_columns(model.spec, data, event_data, others)
+    centre = stated_centre(model.spec, data, event_data)
+    sources = type_columns(model.spec, data, event_data, others, centre)
     check_columns(model.spec, data, event_data, [])
     for record in sources.dropped:
         if len(record.ids):
@@ -252,6 +255,7 @@ def read_histories(model: Model, data: Table, event_data: Table | None, landmark
         entry = np.maximum(episodes.time[episodes.bounds[:-1]], model.origin)
         episodes = with_ends(episodes, Outcomes(entry, landmarks, landmarks, np.full(len(entry), NO_EVENT)))
     cohort, dropped, lacking = assemble(model.spec, sources, FollowUp(episodes, {}, {}))
+    cohort = replace(cohort, clusters=read_centres(centre, sources))
     for reason, absent in lacking.items():
         if absent.any():
             raise DataError(f"{reason} for id {first_few(sources.ids[absent])}, and the prediction needs it.")

@@ -79,7 +79,11 @@ def score_tables(
         for name in (spec.weights, spec.cluster)
     )
     cohort, dropped = read_cohort(
-        replace(spec, weights=weights, cluster=cluster), data, event_data, estimates.model.follow_up.from_one
+        replace(spec, weights=weights, cluster=cluster),
+        data,
+        event_data,
+        estimates.model.follow_up.from_one,
+        new=True,
     )
     warn_of_dropped(merge_dropped(dropped), "")
     sampled = weights is not None and estimates.counts["weight_type"] == "sampling"
@@ -182,7 +186,10 @@ def _score_cohort(
     model = estimates.model
     outcomes = cohort.outcomes
     columns_of, labels = outlook("risk", model)
-    clusters = None if cohort.clusters is None else cohort.clusters.levels[cohort.clusters.codes]
+    named = cohort.clusters is not None and (cohort.clusters.codes >= 0).all()
+    clusters = (
+        cohort.clusters.levels[cohort.clusters.codes] if cohort.clusters is not None and named else None
+    )
     for landmark in landmarks:
         # A risk is for someone who stays at risk, so a gap ends the follow-up.
         gap = next_gap(cohort.episodes, landmark)

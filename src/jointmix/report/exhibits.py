@@ -98,7 +98,7 @@ def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Ex
         }
     model = training.estimates.model
     found = dict[str, Sequence[Exhibit]]()
-    if model.hazards and model.spec.links_effects and not model.frailties:
+    if model.hazards and model.spec.links_effects and not (model.frailties or model.spec.centre):
         found["What plugging in would get wrong"] = _plug_in(training, model)
     if model.spec.two_stage:
         return found

@@ -85,7 +85,12 @@ def _hazard(model: Model, index: int) -> str:
     ]
     parts += [f"the offset {offset.label}" for offset in spec.formula.offsets]
     strata = f", stratified by {_listed([one.label for one in spec.strata])}" * bool(spec.strata)
-    parts += ["a normal frailty"] * bool(spec.frailty)
+    for term in spec.formula.random:
+        slopes = _listed(
+            [":".join(factor.label for factor in product) or "the intercept" for product in term.terms]
+        )
+        of_centre = f"normal effects of {model.spec.centre} on {slopes}"
+        parts.append(of_centre if term.group == (model.spec.centre,) else "a normal frailty")
     subject = (
         f"The cause-specific hazard of {spec.name}" if len(model.hazards) > 1 else "The hazard of the event"
     )
@@ -144,6 +149,7 @@ def methods_paragraph(estimates: Estimates) -> str:
         data = (
             f"{plural(sum(counts['responses']), 'marker value')} and " * bool(model.submodels)
             + f"{plural(sum(counts['events']), 'event')} in {plural(counts['subjects'], wording.unit(model))}"
+            + wording.in_centres(model, counts)
         )
         how = (
             "in two stages, with predicted random effects plugged into the hazard (not by maximum likelihood)"

@@ -256,7 +256,12 @@ def model_facts(estimates: Estimates) -> list[tuple[str, str]]:
         vague = f"; {plural(counts['interval_events'], 'event')} known only to an interval" * (
             counts["interval_events"] > 0
         )
-        facts.append((f"{wording.unit(model).capitalize()}s", f"{counts['subjects']:,}{vague}"))
+        facts.append(
+            (
+                f"{wording.unit(model).capitalize()}s",
+                f"{counts['subjects']:,}{wording.in_centres(model, counts)}{vague}",
+            )
+        )
         facts += (
             [("Delayed entry", words)]
             if (words := wording.delayed_entry(model, counts["late_entries"]))

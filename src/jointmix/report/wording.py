@@ -102,6 +102,11 @@ def censored_counts(counts: Mapping[str, Any], index: int) -> list[int]:
     return list(counts["censored"][index]) if "censored" in counts else [0, 0]
 
 
+def in_centres(model: Model, counts: Mapping[str, Any]) -> str:
+    centre = model.spec.centre
+    return f" within {plural(counts['groups'][centre], 'level')} of {centre}" if centre else ""
+
+
 def baselines(model: Model, index: int) -> str:
     #: By description, the strata that have it.
     strata: dict[str, list[str]] = {}

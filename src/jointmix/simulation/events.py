@@ -8,6 +8,7 @@ from jointmix.arrays import Array, run_starts
 from jointmix.data.records import Records, time_keys
 from jointmix.errors import DataError, first_few
 from jointmix.likelihood.posterior import pick
+from jointmix.likelihood.scheme import Scheme
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Course, Spells
 from jointmix.models.events.episodes import (
@@ -23,7 +24,7 @@ from jointmix.models.events.episodes import (
     with_states,
 )
 from jointmix.models.events.graph import Graph
-from jointmix.models.events.spells import course_of
+from jointmix.models.events.spells import course_of, entries_of, entry_block
 from jointmix.models.model import Model
 
 # An event time is bracketed by repeated splitting, then interpolated within 4^-6 of the follow-up.
@@ -35,12 +36,31 @@ _MOST_TRIES = 2_000
 _MOST_EVENTS = 2_000
 
 
+def _centres_draws(model: Model, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Array:
+    """By subject: their centre's z, given that all its members survived to entry. That is taken as normal."""
+    if model.spec.centre is None:
+        return np.zeros((len(cohort.ids), 0))
+    z = rng.standard_normal((len(cohort.centres.levels), len(model.centre_effects)))
+    if len(entries_of(model, cohort).subject):
+        block = entry_block(model, cohort, natural)
+        mean, cov = block.posteriors(natural, Scheme(), block.start(cohort.weights))[0]
+        z = mean + np.einsum("cij,cj->ci", np.linalg.cholesky(cov), z)
+    return np.asarray(z[cohort.centres.codes])
+
+
 def entrants_effects(model: Model, natural: Array, course: Course, rng: np.random.Generator) -> Array:
     """Under marginal delayed entry, effects are drawn again until the subject survives to entry."""
     entry = course.cohort.outcomes.entry
     factor = model.effects.factor(natural)
-    effects = rng.standard_normal((len(entry), len(factor))) @ factor.T
-    waiting = np.flatnonzero((entry > model.origin) & model.spec.from_origin)
+    centres = _centres_draws(model, natural, course.cohort, rng)
+
+    def draw(subjects: Array, count: int) -> Array:
+        z = rng.standard_normal((len(subjects), count, len(factor)))
+        z[:, :, model.centre_effects] = centres[subjects, None]
+        return np.asarray(z @ factor.T)
+
+    effects = draw(np.arange(len(entry)), 1)[:, 0]
+    waiting = entries_of(model, course.cohort).subject
     tries = 1
     while len(waiting):
         if tries > _MOST_TRIES:
@@ -48,7 +68,7 @@ def entrants_effects(model: Model, natural: Array, course: Course, rng: np.rando
                 f"Under these parameters almost nobody like id {first_few(course.cohort.ids[waiting])} "
                 "survives to entry."
             )
-        drawn = rng.standard_normal((len(waiting), tries, len(factor))) @ factor.T
+        drawn = draw(waiting, tries)
         edges = np.column_stack([np.full(len(waiting), model.origin), entry[waiting]])
         alive = (
             rng.exponential(size=drawn.shape[:2])

@@ -62,8 +62,8 @@ def _event_table(model: Model, cohort: Cohort) -> pd.DataFrame:
         }
     if spec.weights is not None:
         columns[spec.weights] = cohort.weights[subject]
-    if spec.cluster is not None and cohort.clusters is not None:
-        columns[spec.cluster] = user_column(cohort.clusters[subject])
+    if (name := spec.cluster or spec.centre) and cohort.clusters is not None:
+        columns[name] = user_column(cohort.clusters[subject])
     return pd.DataFrame(columns)
 
 

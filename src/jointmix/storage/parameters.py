@@ -12,6 +12,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.errors import first_few
 from jointmix.likelihood.parameters import ONE, ZERO, Parameters
+from jointmix.models.events.centres import KnownCentres
 from jointmix.models.model import Model
 from jointmix.storage.names import HAZARD, Owner, effect_names, named_slots
 
@@ -87,7 +88,28 @@ def parameters_record(model: Model) -> dict[str, Any]:
             if key in model.centres
         },
         "units": {designs[key][0]: unit for key, unit in model.units.items()},
+        "known_centres": model.known_centres and _centres_record(model.known_centres, slots),
     }
+
+
+def _centres_record(known: KnownCentres, slots: Mapping[str, int]) -> dict[str, Any]:
+    return {
+        "labels": known.labels,
+        "origin": known.means[:, :, ONE],
+        "slopes": {
+            name: known.means[:, :, slot] for name, slot in slots.items() if known.means[:, :, slot].any()
+        },
+        "cov": known.cov,
+    }
+
+
+def _centres_from(record: Mapping[str, Any], slots: Mapping[str, int], n_effects: int) -> KnownCentres:
+    shape = len(record["labels"]), n_effects
+    means = np.zeros((*shape, 1 + len(slots)))
+    means[:, :, ONE] = np.reshape(record["origin"], shape)
+    for name, slopes in record["slopes"].items():
+        means[:, :, slots[name]] = np.reshape(slopes, shape)
+    return KnownCentres(list(record["labels"]), means, np.reshape(record["cov"], (*shape, n_effects)))
 
 
 def _parameters_from(model: Model, slots: Mapping[str, int], natural: Any, n_working: int) -> Parameters:
@@ -123,4 +145,7 @@ def with_parameters(model: Model, record: Mapping[str, Any], n_working: int) -> 
             if owner in record["centres"]
         },
         units={key: float(units[owner]) for key, (owner, _) in designs.items() if owner in units},
+        known_centres=_centres_from(record["known_centres"], slots, len(model.centre_effects))
+        if model.spec.centre
+        else None,
     )

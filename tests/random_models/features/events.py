@@ -1,5 +1,6 @@
 """Features of a joint model's events: causes, links, baselines and follow-up."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tests.random_models import hazards, terms
 from tests.random_models.families import BETA_BINOMIAL, BINARY, BOUNDED, ORDINAL
 from tests.random_models.features.table import JOINT, Stage, feature
-from tests.random_models.plan import Cause
+from tests.random_models.plan import Bracket, Cause
 
 joint_feature = partial(feature, only=JOINT)
 
@@ -129,6 +130,38 @@ def _area(plan, rng):
     _replace_link(plan, terms.computed(f"area({marker.name})", coefficient, lambda at: at.area(marker)))
 
 
+@joint_feature(
+    "window link",
+    0.05,
+    group="link",
+    bars=("changing covariate", "between and within", *BOUNDED),
+    forgoes=("brute",),
+)
+def _window(plan, rng):
+    marker = plan.first
+    window = 2 * plan.clock
+
+    def column(at):
+        since = np.maximum(at.time - window, 0)
+        return (at.area(marker) - replace(at, time=since).area(marker)) / (at.time - since)
+
+    link = terms.computed(f"average({marker.name}, window={window:g})", 0.5 / marker.unit, column)
+    _replace_link(plan, link._replace(level=0.5 * marker.family.level))
+
+
+@joint_feature("curved link", 0.06, group="link", bars=("cox", *_COARSE))
+def _curved(plan, rng):
+    marker = plan.first
+    plan.constants["usual"] = lambda rng, n, _: np.full(n, marker.family.level * marker.unit)
+    plan.constants["unit"] = lambda rng, n, _: np.full(n, marker.unit)
+
+    def column(at):
+        return np.tanh((at.value(marker, at.time) - at["usual"]) / at["unit"])
+
+    plan.n_subjects *= 1.5
+    _replace_link(plan, terms.computed(f"tanh((value({marker.name}) - usual) / unit)", 0.8, column))
+
+
 @joint_feature("ranef link", 0.05, group="link", bars=("slope",))
 @joint_feature("ranef links", 0.05, group="link", stage=Stage.LAST, needs=_SLOPES, bars=_COARSE)
 def _ranef(plan, rng):
@@ -205,6 +238,18 @@ def _start_stop(plan, rng):
     plan.start_stop = True
     plan.gap = rng.choice([0.0, 1.0])
     plan.causes[0].terms.append(terms.linear("switched", -0.4))
+
+
+@joint_feature(
+    "centres",
+    0.06,
+    stage=Stage.LAST,
+    bars=("weights", "clusters", "second marker", "frailty", "curved link"),
+    forgoes=("brute",),
+)
+def _centres(plan, rng):
+    plan.constants["centre"] = lambda rng, n, _: np.arange(n) % 15 + 1
+    plan.first.brackets.append(Bracket("centre", {"Intercept": 0.5}))
 
 
 @joint_feature("two tables", 0.25)

@@ -1,6 +1,6 @@
 """From a joint model's typed columns to its subjects, with their episodes and the rows of their markers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Labels, as_labels, is_missing, take
+from jointmix.data.columns import Labels, as_labels, concatenate, is_missing, take
 from jointmix.data.dropped import Dropped
-from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
+from jointmix.data.records import ROUNDING, Records, per_subject, sorted_rows, with_blanks
 from jointmix.data.stack import members
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
@@ -50,6 +50,12 @@ class Cohort(Chunk):
     def outcomes(self) -> Outcomes:
         """By subject: their entry, and how their last episode ended."""
         return by_subject(self.episodes)
+
+    @cached_property
+    def centres(self) -> Labels:
+        """In a model with a level above the subject, those are the clusters."""
+        assert self.clusters is not None
+        return self.clusters.compact()
 
     def covariates_of(self, spec: Spec) -> list[tuple[Sequence[SubmodelSpec | CauseSpec], Covariates]]:
         return [(spec.submodels, self.marker_covariates), (spec.causes, self.event_covariates)]
@@ -242,26 +248,63 @@ def _clusters(name: str | None, sources: Sources) -> Labels | None:
     return clusters
 
 
+def in_two_centres(name: str, ids: Iterable[Any]) -> DataError:
+    return DataError(
+        f"`{name}` has more than one value for id {first_few(ids)}. A subject belongs to one centre; if ids "
+        "repeat between centres, give each subject one of their own."
+    )
+
+
+def read_centres(name: str | None, sources: Sources) -> Labels | None:
+    """By subject, from any table that says."""
+    found = holding(CLUSTER, sources.events_first)
+    if name is None or not found:
+        return None
+    columns = [as_labels(source.columns[CLUSTER]) for source in found]
+    if len({column.levels.dtype.kind in "iuf" for column in columns}) > 1:
+        columns = [Labels(column.codes, column.levels.astype(str).astype(object)) for column in columns]
+    subject = np.concatenate([source.subject for source in found])
+    centres, differing = per_subject(concatenate(columns), subject, len(sources.ids))
+    if len(differing):
+        raise in_two_centres(name, sources.ids[subject[differing]])
+    return as_labels(centres)
+
+
+def stated_centre(spec: Spec, *tables: Table | None) -> str | None:
+    """New data need not say which centre a subject is in."""
+    return spec.centre if spec.centre and any(spec.centre in table for table in tables if table) else None
+
+
 def read_cohort(
-    spec: Spec, data: Table, event_data: Table | None = None, from_one: Collection[str] = ()
+    spec: Spec,
+    data: Table,
+    event_data: Table | None = None,
+    from_one: Collection[str] = (),
+    new: bool = False,
 ) -> tuple[Cohort, Sequence[Dropped]]:
-    """`from_one` names the statuses that other data have shown to be coded 1/2."""
+    """`from_one` names the statuses that other data have shown to be coded 1/2. `new` data get no fit."""
     data, event_data = visits_and_events(spec, data, event_data)
     others = outcome_columns(spec) + ([] if spec.weights is None else [spec.weights])
-    sources = type_columns(spec, data, event_data, others, spec.cluster)
+    centre = stated_centre(spec, data, event_data) if new else spec.centre
+    sources = type_columns(spec, data, event_data, others, spec.cluster or centre)
     check_columns(spec, data, event_data, [part for cause in spec.causes for part in cause.survival.parts])
 
     follow_up = read_follow_up(spec, sources, from_one)
     weights = _weights(spec.weights, sources)
-    clusters = _clusters(spec.cluster, sources)
+    clusters = _clusters(spec.cluster, sources) if centre is None else read_centres(centre, sources)
     sources = with_intervals(spec, sources, follow_up.episodes)
     sources = without_late_visits(spec, sources, by_subject(follow_up.episodes).exit)
     cohort, dropped, lacking = assemble(spec, sources, follow_up)
 
     kept = weights > 0
     dropped.append(Dropped(f"its weight `{spec.weights}` is zero", sources.ids[~kept], quiet=True))
+    if centre and clusters is not None and not new:
+        lacking = merge_lacking(lacking, {f"`{centre}` is missing": is_missing(clusters)})
     for reason, absent in lacking.items():
         dropped.append(Dropped(reason, sources.ids[absent & kept]))
         kept &= ~absent
     cohort = replace(cohort, weights=weights, clusters=clusters)
+    if centre and clusters is not None and not new:
+        order = np.argsort(clusters.codes, kind="stable")
+        return cohort.take(order[kept[order]]), dropped
     return cohort if kept.all() else cohort.take(np.flatnonzero(kept)), dropped

@@ -33,9 +33,13 @@ _SLIGHT = 0.01
 
 
 def _plug_in(
-    factor: Array, natural: Array, scheme: Scheme, cohort: Cohort, block: Block, state: BlockState
+    model: Model, natural: Array, scheme: Scheme, cohort: Cohort, block: Block, state: BlockState
 ) -> Plugged:
-    return Plugged(cohort, block.posteriors(natural, scheme, state)[0].mean @ factor.T)
+    z = np.empty((len(cohort.ids), len(model.effects.names)))
+    groups = model.groups_of_subjects(cohort)
+    for level, posterior in zip(model.levels, block.posteriors(natural, scheme, state), strict=False):
+        z[:, level.effects] = posterior.mean[groups[level.name].codes]
+    return Plugged(cohort, z @ model.effects.factor(natural).T)
 
 
 def _marker_fitter(model: Model, study: Study, request: Request, progress: Progress) -> Fitter:
@@ -48,7 +52,7 @@ def _marker_fitter(model: Model, study: Study, request: Request, progress: Progr
 def _plugged(model: Model, markers: Fitter, at: Pass, scheme: Scheme) -> list[Held]:
     first = markers.objective
     natural = first.natural(at.working)
-    work = partial(_plug_in, model.effects.factor(natural), natural, scheme)
+    work = partial(_plug_in, model, natural, scheme)
     return first.pool.keep(work, first.chunks, first.blocks, at.states)
 
 
@@ -127,7 +131,10 @@ def _first_stage(
 
 def _with_slight_frailties(model: Model, working: Array) -> list[Array]:
     """One event a subject says so little of a frailty that there may be a second maximum, at none."""
-    weak = [one.frailty for one in model.hazards if len(one.frailty) and model.spec.graph.terminal[one.index]]
+    ending = [one.frailty for one in model.hazards if one.frailty and model.spec.graph.terminal[one.index]]
+    weak = [
+        own for one in ending if len(own := one.effects[model.effects.levels[one.effects] == model.spec.id])
+    ]
     working = working.copy()
     for effects in weak:
         model.effects.place(working, effects, _SLIGHT * np.eye(len(effects)))

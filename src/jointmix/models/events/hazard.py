@@ -11,7 +11,7 @@ from jointmix.arrays import Array, Indices, Mask, bounds_of, members_of
 from jointmix.data.columns import Columns, Labels, as_labels, combine_labels
 from jointmix.data.records import Records, time_keys
 from jointmix.errors import DataError, first_few
-from jointmix.formula.design import Design, evaluate_numbers
+from jointmix.formula.design import Design, Whose, evaluate_numbers
 from jointmix.formula.functions import FactorState
 from jointmix.likelihood.blocked import Blocked, dense
 from jointmix.likelihood.parameters import ONE, ZERO, Slots
@@ -21,7 +21,7 @@ from jointmix.models.events.baselines import Baseline, baseline_from
 from jointmix.models.events.baselines.cox import Cox
 from jointmix.models.events.breslow import Breslow
 from jointmix.models.events.cohort import Cohort
-from jointmix.models.events.episodes import clock_zeros, states_of
+from jointmix.models.events.episodes import by_episode, clock_zeros, states_of
 from jointmix.models.events.linking import LinkDesigns, Linking, suffixes
 from jointmix.models.events.links import LinkColumn
 from jointmix.models.events.log_hazard import LogHazard
@@ -48,6 +48,12 @@ def strata_of(spec: CauseSpec, states: dict[str, FactorState], columns: Columns,
     return Labels(labels.codes, labels.levels.astype(str).astype(object))
 
 
+def _own_effects(predictor: Predictor, effects: Effects, subject: str) -> list[int]:
+    """Its random columns for the subject; or if it has only a centre's, those."""
+    own = effects.levels[predictor.effects] == subject
+    return list(np.flatnonzero(own | ~own.any()).tolist())
+
+
 class HazardDesigns(NamedTuple):
     """At some rows: the baselines, the covariates and the links.
 
@@ -57,6 +63,7 @@ class HazardDesigns(NamedTuple):
     baselines: Array | Blocked
     plain: Array
     offset: Array
+    frailty: Array
     links: LinkDesigns
     possible: Array
 
@@ -78,8 +85,7 @@ class Hazard:
         self.graph = whole.graph
         self.states = frozen["states"]
         self._effects = effects
-        #: The place of its frailty among the effects, if it has one.
-        self.frailty: Indices = frailties[spec.name].effects if spec.frailty else np.zeros(0, dtype=int)
+        self.frailty = frailties.get(spec.name)
         linked = {}
         for factor, link in spec.links.items():
             read = (
@@ -87,7 +93,7 @@ class Hazard:
                 if link.name == FRAILTY
                 else markers[link.marker].predictors[link.kind.role]
             )
-            places = range(len(read.effects)) if link.kind.by_effect else [0]
+            places = _own_effects(read, effects, whole.id) if link.kind.by_effect else [0]
             linked[factor] = [LinkColumn(link, place, read) for place in places]
         self.baselines = {
             level: None if fields is None else baseline_from(fields)
@@ -205,6 +211,16 @@ class Hazard:
         values[:, ~possible] = 0.0
         return Blocked(values, block, bounds_of(widths)), possible
 
+    def frailty_design(self, columns: Columns, n_rows: int, whose: Whose) -> Array:
+        return self.frailty.designs(columns, n_rows, whose).random if self.frailty else np.empty((n_rows, 0))
+
+    def frailty_at_exits(self, cohort: Cohort, clock: str) -> Array:
+        """At the end of each episode in which it is at risk."""
+        episodes = cohort.episodes.where(self.exposed(cohort.episodes))
+        keys = self.frailty.spec.variables if self.frailty else ()
+        columns = cohort.event_covariates.at(keys, clock, episodes.subject, by_episode(episodes).exit)
+        return self.frailty_design(columns, len(episodes), cohort.whose(episodes.subject))
+
     def designs(
         self, frame: Timeframe, paths: Mapping[str, Path], subject: Array, time: Array, elapsed: Array
     ) -> HazardDesigns:
@@ -220,7 +236,14 @@ class Hazard:
         links = self.linking.designs(
             paths, subject, time, matrix, self.linking.knowns(columns, len(time), whose)
         )
-        return HazardDesigns(baselines, matrix[self._plain_columns].T, offset, links, possible)
+        return HazardDesigns(
+            baselines,
+            matrix[self._plain_columns].T,
+            offset,
+            self.frailty_design(columns, len(time), whose),
+            links,
+            possible,
+        )
 
     def _outside_the_design(self, designs: HazardDesigns) -> list[Addend]:
         offsets = [Addend(designs.offset[:, None], np.array([ONE]))] if self.spec.formula.offsets else []
@@ -229,8 +252,8 @@ class Hazard:
     def added_to(self, rows: RowSet, designs: HazardDesigns, natural: Array) -> RowSet:
         """Poisson rows, with this as their log rate."""
         addends = [*self._outside_the_design(designs), Addend(designs.plain, self.plain_indices)]
-        if len(self.frailty):
-            addends.append(Addend(np.ones((len(designs.offset), 1)), self._effects.indices[self.frailty]))
+        if self.frailty:
+            addends.append(Addend(designs.frailty, self._effects.indices[self.frailty.effects]))
         return self.linking.added_to_rows(replace(rows, addends=addends), designs.links, natural)
 
     def plugged_design(self, designs: HazardDesigns, natural: Array, effects: Array) -> Array:
@@ -254,7 +277,8 @@ class Hazard:
     def log_hazard(self, designs: HazardDesigns, natural: Array) -> LogHazard:
         fixed = np.where(designs.possible, self.unlinked(designs, natural) + designs.offset, -np.inf)
         loadings = np.zeros((len(fixed), len(self._effects.names)))
-        loadings[:, self.frailty] = 1.0
+        if self.frailty:
+            loadings[:, self.frailty.effects] = designs.frailty
         return self.linking.added_to(fixed, loadings, designs.links, natural)
 
     def quantities(self, natural: Array) -> Iterator[Quantity]:

@@ -267,8 +267,8 @@ def type_columns(
         spare = [name for name in by_visit if event_data in having(name, tables)]
         columns[event_data] |= {name: event_data.column(name) for name in spare}
     if cluster is not None:
-        table = having(cluster, tables[::-1])[0]
-        columns[table][CLUSTER] = table.keys(cluster)
+        for table in having(cluster, tables[::-1])[: 1 + (cluster == spec.centre)]:
+            columns[table][CLUSTER] = table.keys(cluster)
 
     def source(table: Table, time: Array) -> Source:
         return Source(table, columns[table], subjects[table], time)

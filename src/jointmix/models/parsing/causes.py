@@ -99,12 +99,6 @@ class CauseArguments(NamedTuple):
 
 
 def _check_frailties(own: CauseArguments, shared: Iterable[Link], formulas: Mapping[str, Formula]) -> None:
-    random = own.formula.random
-    if len(random) > 1 or any(term.terms != ((),) for term in random):
-        raise FormulaError(
-            f"In `{own.formula.text}`, the only random term that an event can have is a frailty, as `(1 | "
-            "id)`. For a marker's random effects, write `ranef` of its name."
-        )
     for link in shared:
         if link.marker == own.name or not formulas[link.marker].random:
             raise FormulaError(

@@ -42,16 +42,6 @@ def _check_names(markers: Sequence[SubmodelSpec], causes: Sequence[CauseSpec]) -
         )
 
 
-def _check_one_id(spec: Spec) -> None:
-    if any(columns != (spec.id,) for columns in spec.groupings.values()):
-        raise FormulaError(
-            "Every random term of a model with events must be grouped by the one subject id, but the model "
-            f"uses {first_few(sorted({spec.id, *spec.groupings}))}. "
-            "Random effects of centres are not offered; `strata()` gives each centre a baseline, and "
-            "`cluster=` allows for centres in the standard errors."
-        )
-
-
 def _move(name: str, state: str | None, recurs: bool) -> tuple[str, str]:
     """The states that an event leaves and enters."""
     if state is None:
@@ -191,7 +181,6 @@ class EventArguments:
             association=association,
             **settings,
         )
-        _check_one_id(spec)
         _check_history(spec)
         if spec.has_jumps and causes[0].survival.right is not None:
             raise FormulaError(

@@ -100,7 +100,8 @@ class JointArguments(EventArguments):
     def _check_residual(self, marker: SubmodelSpec) -> None:
         if (residual := marker.residual) is None:
             return
-        group = marker.formula.random[0].group
+        groups = [term.group for term in marker.formula.random]
+        group = residual.group if residual.group in groups else groups[0]
         position = residual.position
         on_clock = position.operation == "column" and position.value.casefold() == self.time.casefold()
         if not (residual.correlation.continuous and on_clock and residual.group == group):

@@ -22,10 +22,6 @@ class SurvivalArguments(EventArguments):
         if not (isinstance(self.id, str | None) and isinstance(self.time, str)):
             raise FormulaError("`id` must name a column, and `time` must be the clock's name in formulas.")
         spec = given._spec([], True, subject=self.id, written=vars(given))
-        if spec.has_history and spec.numbers_rows:
-            raise FormulaError(
-                "`recurrent` and `state` need `id`, to tell whose history each row is a part of."
-            )
         if any(variable.carried for cause in spec.causes for variable in cause.variables.values()):
             raise FormulaError(
                 "`carry()` reads visits. Here a covariate changes with the start/stop rows; drop it."
