@@ -174,6 +174,11 @@ FITS = {
         lambda n: {"y1": simulated.cohort(n), "count": simulated.cohort(n).iloc[::2]},
         joint([simulated.MARKER, "log1p(count) ~ time + (1 | id)"], f"{simulated.EVENT} + value(count)"),
     ),
+    "joint, spline of a link": (simulated.cohort, joint(event="Surv(exit, status) ~ x + ns(value(y1), 3)")),
+    "joint, 30 centres": (
+        partial(simulated.in_centres, n_centres=30),
+        joint(f"{simulated.MARKER} + (1 | centre)", f"{simulated.EVENT} + (1 | centre)"),
+    ),
     "histories, recurrent with a shared frailty": (admissions, with_history(jm.survival, **ADMISSIONS)),
     "histories, four moves": (illnesses, with_history(jm.survival, **STATES)),
     "histories, joint, recurrent": (admissions, with_history(jm.joint, **ADMISSIONS)),
@@ -233,7 +238,15 @@ FITS = {
     ),
     "residuals, car1 in a joint model": (with_series, joint(residual="car1(time | id)")),
 }
+AFTER_A_JOINT_FIT = {
+    "predict_survival, 3 times": lambda fit, data, folder: fit.predict_survival(
+        data, 3, [5, 7, 9], threads=1
+    ),
+    "check_model": AFTER_A_FIT["check_model"],
+    "simulate": AFTER_A_FIT["simulate"],
+}
 USES = {
+    **dict.fromkeys(["joint, spline of a link", "joint, 30 centres"], AFTER_A_JOINT_FIT),
     "histories, joint, recurrent": after_a_history("events"),
     "histories, joint, four moves": after_a_history("states"),
     **dict.fromkeys(

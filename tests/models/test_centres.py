@@ -163,3 +163,12 @@ def test_the_order_of_rows_and_the_centres_labels_do_not_matter(subjects):
     one, other = (jm.survival(SURVIVAL, data, baseline="cox") for data in (subjects, renamed))
     np.testing.assert_allclose(one.params, other.params, atol=1e-4)
     np.testing.assert_allclose(one.ranef().to_numpy(), other.ranef().sort_index().to_numpy()[::-1], atol=1e-3)
+
+
+def test_a_centre_that_may_be_one_person_is_saved_only_with_the_subjects(subjects, tmp_path):
+    eyes = subjects.assign(patient=[f"Patient {row // 2}" for row in range(len(subjects))])
+    fit, path = jm.survival("Surv(exit, status) ~ x + (1 | patient)", eyes), tmp_path / "model.json"
+    for included in (False, True):
+        fit.save(path, include_subjects=included)
+        assert ("Patient 7" in path.read_text()) == included
+        assert (jm.load(path).predict_risk(eyes.head(2), 0, [5]).known_centre == included).all()

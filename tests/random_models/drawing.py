@@ -99,7 +99,7 @@ def _cumulative_hazards(plan, truth, subjects, effects):
     """An array (causes, subjects, edges)."""
     edges = _EDGES * plan.span
     middles = np.broadcast_to((edges[1:] + edges[:-1]) / 2, (subjects.count, len(edges) - 1))
-    own = {key: values[:, None, None] for key, values in effects.items()}
+    own = {key: values[subjects.constants[key[1]] - 1, None, None] for key, values in effects.items()}
     moment = Moment(plan, truth, own, subjects.columns_at, middles[:, None])
     switch = subjects.switch[:, None]
     at_risk = (middles < switch - plan.gap * plan.clock) | (middles >= switch)

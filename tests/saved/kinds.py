@@ -203,6 +203,12 @@ def kinds():
         },
         "car1": glmm("Days", residual="car1(Days | Subject)", reml=True),
         "car1-marker": joint(EVENT + "age", two, residual={"bili": "car1(year | id)"}),
+        "curves": joint(EVENT + "ns(value(bili), 2) + I(average(bili, window=2) ** 2)"),
+        "centres": joint(
+            EVENT + "value(bili) + (1 | site)",
+            f"{MARKER} + (1 | site)",
+            pbc().assign(site=lambda d: d.age // 15),
+        ),
         "recurrent": joint(
             histories.RECURRENT,
             histories.MARKER,

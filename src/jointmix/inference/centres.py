@@ -28,16 +28,14 @@ def _centres_in(cohort: Cohort, state: BlockState) -> KnownCentres:
     # Any further contributions are survival to entry.
     means = slopes[: len(labels)].copy()
     means[:, :, ONE] += mean[: len(labels)] - means @ natural
-    return KnownCentres(labels, means, cov[: len(labels)])
+    return KnownCentres(labels, means, cov[: len(labels)], np.bincount(cohort.centres.codes))
 
 
 def _known_centres(solution: Solution) -> KnownCentres:
-    labels, means, covs = zip(
+    labels, *arrays = zip(
         *solution.objective.pool.run(_centres_in, solution.objective.chunks, solution.at.states), strict=True
     )
-    return KnownCentres(
-        [label for part in labels for label in part], np.concatenate(means), np.concatenate(covs)
-    )
+    return KnownCentres([label for part in labels for label in part], *map(np.concatenate, arrays))
 
 
 def _changes_and_shortfall(estimates: Estimates, known: KnownCentres) -> tuple[Array, Array]:

@@ -72,7 +72,7 @@ def fit_record(
     return {
         "model": description_of(estimates.model),
         "reported": _by_name(reported),
-        "parameters": parameters_record(estimates.model),
+        "parameters": parameters_record(estimates.model, with_subjects=subjects is not None),
         **{
             name: getattr(estimates, name)
             for name in (

@@ -17,6 +17,8 @@ from jointmix.models.model import Model
 from jointmix.storage.names import HAZARD, Owner, effect_names, named_slots
 
 #: A centre has this after its columns.
+# A smaller centre may be one person, as when two eyes share a frailty, or may tell of each of its members.
+_FEWEST_IN_CENTRE = 5
 _OFFSET = "offset"
 
 
@@ -67,7 +69,7 @@ def _names_in(model: Model) -> _Names:
     return _Names(slots, designs)
 
 
-def parameters_record(model: Model) -> dict[str, Any]:
+def parameters_record(model: Model, *, with_subjects: bool) -> dict[str, Any]:
     slots, designs = _names_in(model)
     parameters = model.parameters
     assert len(slots) == len(parameters.origin) - 1, "every parameter but the constant needs a name"
@@ -88,13 +90,15 @@ def parameters_record(model: Model) -> dict[str, Any]:
             if key in model.centres
         },
         "units": {designs[key][0]: unit for key, unit in model.units.items()},
-        "known_centres": model.known_centres and _centres_record(model.known_centres, slots),
+        "known_centres": model.known_centres and _centres_record(model.known_centres, slots, with_subjects),
     }
 
 
-def _centres_record(known: KnownCentres, slots: Mapping[str, int]) -> dict[str, Any]:
+def _centres_record(known: KnownCentres, slots: Mapping[str, int], with_subjects: bool) -> dict[str, Any]:
+    known = known if with_subjects else known.with_at_least(_FEWEST_IN_CENTRE)
     return {
         "labels": known.labels,
+        "n_subjects": known.n_subjects,
         "origin": known.means[:, :, ONE],
         "slopes": {
             name: known.means[:, :, slot] for name, slot in slots.items() if known.means[:, :, slot].any()
@@ -109,7 +113,8 @@ def _centres_from(record: Mapping[str, Any], slots: Mapping[str, int], n_effects
     means[:, :, ONE] = np.reshape(record["origin"], shape)
     for name, slopes in record["slopes"].items():
         means[:, :, slots[name]] = np.reshape(slopes, shape)
-    return KnownCentres(list(record["labels"]), means, np.reshape(record["cov"], (*shape, n_effects)))
+    cov = np.reshape(record["cov"], (*shape, n_effects))
+    return KnownCentres(list(record["labels"]), means, cov, np.array(record["n_subjects"], dtype=np.int64))
 
 
 def _parameters_from(model: Model, slots: Mapping[str, int], natural: Any, n_working: int) -> Parameters:

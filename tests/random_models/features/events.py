@@ -248,7 +248,7 @@ def _start_stop(plan, rng):
     forgoes=("brute",),
 )
 def _centres(plan, rng):
-    plan.constants["centre"] = lambda rng, n, _: np.arange(n) % 15 + 1
+    plan.constants["centre"] = lambda rng, n, _: np.arange(n) // 10 + 1
     plan.first.brackets.append(Bracket("centre", {"Intercept": 0.5}))
 
 

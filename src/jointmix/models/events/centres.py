@@ -49,6 +49,12 @@ class KnownCentres(NamedTuple):
     #: (centres, effects, natural parameters): the mean is this times those, of which the first is one.
     means: Array
     cov: Array
+    n_subjects: Indices
+
+    def with_at_least(self, n_subjects: int) -> "KnownCentres":
+        kept = np.flatnonzero(self.n_subjects >= n_subjects)
+        labels = [self.labels[place] for place in kept]
+        return KnownCentres(labels, self.means[kept], self.cov[kept], self.n_subjects[kept])
 
     def places_of(self, centres: Labels | None, n_subjects: int) -> Indices:
         """By subject; -1 for a new centre."""
