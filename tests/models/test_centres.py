@@ -172,3 +172,32 @@ def test_a_centre_that_may_be_one_person_is_saved_only_with_the_subjects(subject
         fit.save(path, include_subjects=included)
         assert ("Patient 7" in path.read_text()) == included
         assert (jm.load(path).predict_risk(eyes.head(2), 0, [5]).known_centre == included).all()
+
+
+def test_a_known_centre_is_found_when_a_new_one_makes_the_column_text(subjects):
+    fit, new = jm.survival(SURVIVAL, subjects), subjects.head(2)
+    numbers, text = (fit.predict_risk(new.assign(centre=one), 0, [5]) for one in ([1, 99], ["1", "new"]))
+    assert list(text.known_centre) == [True, False]
+    pd.testing.assert_frame_equal(text, numbers)
+
+
+def test_labels_that_differ_only_in_case_are_refused(subjects):
+    labels = [f"{'sS'[row % 2]}{centre}" for row, centre in enumerate(subjects.centre)]
+    with pytest.raises(jm.DataError, match="differ only in case"):
+        jm.survival(SURVIVAL, subjects.assign(centre=labels))
+
+
+def test_simulated_rows_keep_their_labels(subjects):
+    shuffled = subjects.sample(frac=1, random_state=0)
+    drawn = jm.survival(SURVIVAL, shuffled).simulate().loc[shuffled.index]
+    np.testing.assert_array_equal(drawn[["x", "centre"]], shuffled[["x", "centre"]])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slight_frailty_under_a_cox_baseline_is_reached(seed):
+    data = simulated.in_centres(216, 18, seed, marker_sd=0.0, frailty_sd=0.1).drop_duplicates("id")
+    fit, plain = (
+        jm.survival(f"Surv(exit, status) ~ x{more}", data, baseline="cox") for more in ("+ (1 | centre)", "")
+    )
+    assert fit.converged
+    assert fit.llf > plain.llf - 1e-3

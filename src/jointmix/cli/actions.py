@@ -203,9 +203,10 @@ def predict(
 
 
 def print_checks(fit: Fitted, as_json: bool) -> None:
+    in_centres = fit._estimates.model.spec.centre is not None
     tables = {
         "integration": fit.check_integration(),
-        "hardest_subjects": fit.hardest_subjects().reset_index(),
+        "hardest_subjects": pd.DataFrame() if in_centres else fit.hardest_subjects().reset_index(),
         "model": fit.check_model(),
     }
     if as_json:

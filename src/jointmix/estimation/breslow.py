@@ -24,7 +24,7 @@ from jointmix.likelihood.scheme import Scheme
 
 _MOST_PASSES = 30
 # The squared length of the jumps' last step, in standard errors: at most this, or a share of the parameters'.
-_SETTLED, _SHARE, _LONGEST = 1e-4, 0.5, 10.0
+_SETTLED, _SHARE, _LONGEST = 1e-4, 0.5, 2.0
 # A weight of zero would leave no trace of its row's hazard.
 _LEAST_WEIGHT = 1e-100
 # A step has overshot if it lost more than a coarse rule might.
@@ -315,6 +315,7 @@ def profiled(
     """It starts from where the states' jumps are expected to be at these parameters."""
     events = event_counts(baselines, pool, blocks, states)
     jumps = jumps_in(pool, states) or _first_jumps(baselines, working)
+    longest = _LONGEST
     if not np.array_equal(events, jumps.events):
         sizes = np.where(
             events > 0, np.where(jumps.sizes > 0, jumps.sizes, np.median(jumps.sizes[jumps.sizes > 0])), 0
@@ -322,6 +323,9 @@ def profiled(
         jumps = jumps._replace(sizes=sizes, events=events).expected_at(working)
     elif not np.array_equal(working, jumps.working):
         jumps = jumps.expected_at(working)
+    else:
+        # A climb that starts again here may have been misled by what a long step was expected to give.
+        longest = _SETTLED
     changes = []
     latest = states
     best = None
@@ -330,7 +334,7 @@ def profiled(
         found = step.after
         changes.append(found.change)
         overshot = best is not None and not step.value > best.value - _RULE_ERROR
-        if not overshot and not step.length > np.clip(_SHARE * _decrement(found), _SETTLED, _LONGEST):
+        if not overshot and not step.length > np.clip(_SHARE * _decrement(found), _SETTLED, longest):
             break
         best = best._replace(logs=best.logs / 2) if best is not None and overshot else step
         jumps = best.start.moved(working, best.logs)

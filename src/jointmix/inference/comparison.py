@@ -121,10 +121,11 @@ def _check_comparable(fits: Sequence[Compared]) -> None:
                 "Use `wald()`."
             )
         if fit.outcomes != first.outcomes:
-            rows = " and ".join(f"{sum(one.estimates.counts['responses']):,}" for one in (first, fit))
+            counts = [one.estimates.counts for one in (first, fit)]
+            rows = " and ".join(f"{sum(one['responses']) or one['subjects']:,}" for one in counts)
             raise DataError(
                 f"{first.name} and {fit.name} were fitted to different data ({rows} responses): "
-                + _difference(first.estimates.counts, fit.estimates.counts)
+                + _difference(*counts)
             )
         if fit.with_jumps != first.with_jumps:
             raise FormulaError(

@@ -12,6 +12,7 @@ from jointmix.estimation.search import best_maximum
 from jointmix.integration.ladder import Request
 from jointmix.models.blocks import Likelihood, by_quadrature
 from jointmix.models.chunks import Study
+from jointmix.models.events.curve_states import naming_ranges
 from jointmix.models.events.fitting import fit_in_stages, fit_with_events
 from jointmix.models.model import Model
 from jointmix.models.starts import FEW_ROWS, ample_starts, n_held_at_first, starting_points
@@ -78,4 +79,5 @@ def fit_model(frozen: Model, study: Study, request: Request, progress: Progress)
     """The model with its working parameters, and its best maximum."""
     if not frozen.hazards:
         return _fit_responses(frozen, study, request, progress)
-    return (fit_in_stages if frozen.spec.two_stage else fit_with_events)(frozen, study, request, progress)
+    with naming_ranges(frozen.spec.causes):
+        return (fit_in_stages if frozen.spec.two_stage else fit_with_events)(frozen, study, request, progress)

@@ -170,7 +170,8 @@ def simulated_tables(
         return _row_table(model.submodels[0], chunks, tables["data"])
     if not model.submodels:
         table = pd.concat([_event_table(model, cohort) for cohort in chunks], ignore_index=True)
-        table = table.drop(columns=model.spec.id) if model.spec.numbers_rows else table
+        if model.spec.numbers_rows:
+            table = table.set_index(model.spec.id).rename_axis(None)
         return _with_truth_values(table, chunks[0].logical)
     apart = "data" not in tables
     markers = list(range(len(model.submodels)))

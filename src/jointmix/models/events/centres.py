@@ -42,6 +42,11 @@ def centre_block(
     return CentreBlock(inner, parents, contributions, order)
 
 
+def _spelling(label: Any) -> str:
+    whole = isinstance(label, float) and label.is_integer()
+    return "".join(str(int(label) if whole else label).split()).casefold()
+
+
 class KnownCentres(NamedTuple):
     """The posterior of each centre's standardised effects, taken as normal."""
 
@@ -60,7 +65,11 @@ class KnownCentres(NamedTuple):
         """By subject; -1 for a new centre."""
         if centres is None:
             return np.full(n_subjects, -1)
-        return np.asarray(level_codes(centres, np.fromiter(self.labels, dtype=object)))
+        places = np.asarray(level_codes(centres, np.fromiter(self.labels, dtype=object)))
+        # One new label that is text makes a file's whole column text.
+        known = {_spelling(label): place for place, label in enumerate(self.labels)}
+        alike = np.array([*(known.get(_spelling(label), -1) for label in centres.levels.tolist()), -1])
+        return np.where(places < 0, alike[centres.codes], places)
 
     def rows(self, places: Indices, unit_subjects: Indices, outer: Indices, n_effects: int) -> RowSet:
         """For subjects in these centres: made-up Gaussian rows that turn the prior into that posterior."""

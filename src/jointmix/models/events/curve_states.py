@@ -1,21 +1,23 @@
 """Learn the knots, centres and scales of functions of links, from the markers' observed values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.errors import DataError, FormulaError
+from jointmix.errors import DataError, FitError, FormulaError
 from jointmix.formula.expression import Expression
 from jointmix.formula.functions import FactorState
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.events.curves import learned_parts, with_columns
+from jointmix.models.events.curves import learned_parts, reads, with_columns
 from jointmix.models.spec import CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
 
 # Where these give one state, the formula has stated all of it.
 _MADE_UP = (np.linspace(0.1, 0.9, 101), np.geomspace(0.2, 0.7, 101))
+_OF_A_RANGE = ("log", "log2", "log10", "log1p", "logit", "sqrt")
 
 
 def _observed(
@@ -80,3 +82,20 @@ def learn_curves(
         else:
             values = study.gather(partial(_observed, spec.submodels[index], of_markers[index], index))
             states[call.label] = _learned(on_columns, np.asarray(values), states)
+
+
+@contextmanager
+def naming_ranges(causes: Sequence[CauseSpec]) -> Iterator[None]:
+    """If a fit fails, a link outside its function's range is a likely cause."""
+    try:
+        yield
+    except FitError as error:
+        for cause in causes:
+            for part in (part for factor in cause.factors for part in factor.walk()):
+                if part.operation in _OF_A_RANGE and reads(part, cause.links):
+                    raise FitError(
+                        f"{error} A normal random effect can take the link outside the range of "
+                        f"`{part.label}`. Model the marker on that scale instead, or use `ns`.",
+                        error.last_iterate,
+                    ) from error
+        raise

@@ -269,6 +269,8 @@ def type_columns(
     if cluster is not None:
         for table in having(cluster, tables[::-1])[: 1 + (cluster == spec.centre)]:
             columns[table][CLUSTER] = table.keys(cluster)
+            if cluster == spec.centre:
+                table.check_spelling(cluster)
 
     def source(table: Table, time: Array) -> Source:
         return Source(table, columns[table], subjects[table], time)

@@ -289,7 +289,10 @@ def _row_outcomes(
 
 def check_overlaps(episodes: Records, ids: Array) -> None:
     subject, stop, start = joins(episodes)
-    remedy = "Each row must start at or after the previous one's stop: one row a spell, on one running clock."
+    remedy = (
+        "Each row must start at or after the previous one's stop: one row a spell, on one running clock. If "
+        "these ids are groups of subjects, as centres are, name the subjects' own column as `id`."
+    )
     _refuse(start < stop, ids[subject], "Start/stop rows overlap", remedy)
 
 
