@@ -58,7 +58,7 @@ def test_the_reduced_integral_equals_the_full_grid(association):
     markers = [simulated.MARKER, "y2 ~ time + (time | id)"]
     fit = cohort_fit(simulated.cohort(60, 1, markers=2), markers=markers, event="Surv(exit, status) ~ x")
     model, working = fit._estimates.model, nearby(fit)
-    links = model.hazards[0].link_indices
+    links = model.hazards[0].linking.indices
     working[-2:] *= association
     assert (model.parameters.at(working).natural[links] != 0).all() == association
     reduced, full = (

@@ -1,6 +1,7 @@
 """A nested block inherits what its inner block can do."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -166,3 +167,14 @@ def test_a_joint_block_under_a_centre_equals_brute_force(entry):
         np.testing.assert_allclose(at.scores[:, place], (up.values - down.values) / 2e-4, atol=1e-4)
         bends = state.weights @ (up.scores - down.scores) / 2e-4
         np.testing.assert_allclose(at.hessian[place], bends, atol=1e-3)
+
+
+def test_groups_do_not_chase_the_errors_of_hard_leaves():
+    """Pairs of binary rows with a large SD make skewed leaves."""
+    rng = np.random.default_rng(3)
+    pair = np.repeat(np.arange(120), 2)
+    logits = rng.normal(size=30)[pair // 4] + 5 * rng.normal(size=120)[pair]
+    data = pd.DataFrame({"a": pair // 4, "b": pair, "y": rng.logistic(size=240) < logits})
+    fit = jm.glmm("y ~ (1 | a) + (1 | b)", data, "binomial")
+    assert fit.integration.ok
+    assert fit.integration.nodes < 400

@@ -201,3 +201,20 @@ def test_a_slight_frailty_under_a_cox_baseline_is_reached(seed):
     )
     assert fit.converged
     assert fit.llf > plain.llf - 1e-3
+
+
+def test_few_centres_widen_a_new_centres_interval(subjects):
+    new = subjects.head(1).assign(centre=99)
+    fits = [jm.survival(SURVIVAL, subjects, df=df) for df in ("auto", "normal")]
+    for interval in ("parameters", "subject"):
+        wide, narrow = (
+            np.ptp(
+                np.log(
+                    -np.log1p(
+                        -fit.predict_risk(new, 0, [5], interval=interval)[["ci_low", "ci_high"]].to_numpy()
+                    )
+                )
+            )
+            for fit in fits
+        )
+        assert 1.1 < wide / narrow < special.stdtrit(3, 0.975) / special.ndtri(0.975)

@@ -222,7 +222,7 @@ def test_a_wrong_path_names_the_ids_or_the_move():
         ({"state": "during"}, "named after its move"),
         ({"event": MOVES, "recurrent": None}, "Give `state`"),
         ({"event": {"admission": "Surv(start, stop, admitted) ~ (x | id)"}}, "only random term"),
-        ({"event": {"admission": "Surv(start, stop, admitted) ~ (1 | x)"}}, "one subject id"),
+        ({"event": {"admission": "Surv(start, stop, admitted) ~ (1 | x) + (1 | z)"}}, "at most one level"),
         ({"event": {"admission": "Surv(start, stop, admitted) ~ ranef(admission)"}}, "must be another event"),
         ({"event": {"admission": "Surv(stop, admitted) ~ x"}}, "need start/stop rows"),
         ({"event": {"admission": "Surv(start, stop, admitted) ~ x"}, "id": None}, "need `id`"),

@@ -259,7 +259,7 @@ def change(column, value, subject=7):
         (None, {"markers": "y1 ~ time + count + (1 | id)"}, r"carry\(count\)"),
         (None, {"markers": "y1 ~ C(time) + (1 | id)"}, "between visits"),
         (None, {"markers": "y1 ~ time"}, "no random term"),
-        (None, {"markers": "y1 ~ time + (1 | x/id)"}, "one subject id"),
+        (None, {"markers": "y1 ~ time + (1 | x/id)"}, "a grouping factor is one column"),
         (None, {"markers": ["y1 ~ (1 | id)", "exp(y1) ~ (1 | id)"]}, "`y1` is taken"),
         (None, {"event": "Surv(exit, status) ~ y1"}, r"value\(y1\)"),
         (None, {"event": "Surv(exit, status) ~ value(y2)"}, "no marker called `y2`"),

@@ -247,8 +247,11 @@ class Fitter:
         stalls = 0
         lowest = self.objective.lowest_common_rung(at.working, scheme, threshold)
         states, _, counts = self.objective.choose_rungs(at.working, at.states, scheme, threshold, lowest)
+        start = self.first(at.working, scheme, states)
         for round_ in range(_MOST_ROUNDS):
-            start = self.first(at.working, scheme, states)
+            if round_ and not is_finite(start := self.objective.evaluate(at.working, scheme, states)):
+                # Finer rules can reach where the integrand overflows. The last round then tells why.
+                break
             last = self._round(start, scheme, self._affordable_passes(scheme, counts))
             rung = len(counts)
             at, converged, check, error, moved, passes = last

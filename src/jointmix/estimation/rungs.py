@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,8 @@ THRESHOLD_POWER = 0.75
 # An error in the precision of a group's effects counts as this share of one in its log-likelihood.
 _OF_PRECISION = 0.005
 _LEAST_VARIANCE = 1e-12
+# Beyond this rung a group might only be chasing the errors of leaves at their lowest.
+_OVER_COARSE_LEAVES = 3
 
 
 def _count_strong(strengths: Array) -> int:
@@ -106,7 +109,10 @@ def _has_more_mass(
 def climb_nested(
     block: NestedBlock, natural: Array, scheme: Scheme, state: BlockState, threshold: float
 ) -> BlockState:
-    """The leaves climb with their groups at the mode. Then the groups do, over leaves at the lowest rung."""
+    """The leaves climb with their groups at the mode. Then the groups do, over leaves at the lowest rung.
+
+    A group that is not soon done goes on over its leaves' own rungs, which then rise with its own.
+    """
     walk = Walk(block, natural, scheme, state)
     leaf_rungs = state.rungs[block.roots] + state.leaf_leads
     if block.inner.rank:
@@ -115,11 +121,11 @@ def climb_nested(
         share = block.n_leaves.mean() ** -THRESHOLD_POWER
         leaf_rungs = climb(leaves, natural, block.inner_scheme(scheme), inner_state, threshold * share)[0]
 
-    def measures(rungs: Array) -> Array:
+    def measures(leads: Array | None, rungs: Array) -> Array:
         """A group's information is a small difference, which an error in its precision goes straight into."""
         size = block.levels[0].n_effects
         found = np.zeros((len(rungs), 2))
-        for tree in walk.trees(rungs, 0 * leaf_rungs):
+        for tree in walk.trees(rungs, 0 * leaf_rungs if leads is None else rungs[block.roots] + leads):
             cov = tree.posterior().cov + _LEAST_VARIANCE * np.eye(size)
             precision = np.linalg.inv(np.nan_to_num(cov, nan=1.0) + np.isnan(cov) * np.eye(size)).trace(
                 axis1=1, axis2=2
@@ -128,8 +134,19 @@ def climb_nested(
         return found
 
     top = Scheme(wide=scheme.wide).ladder(block.inner.n_pinned).top
-    rungs = _ascend(measures, state.rungs, measures(state.rungs), state.rungs < top - 1, top, threshold)[0]
-    return state._replace(rungs=rungs, leaf_leads=leaf_rungs - rungs[block.roots], guesses=walk.guesses)
+    # The levels' nodes multiply, so the ladder of all the directions bounds the work.
+    whole = scheme.ladder(block.rank).top
+
+    def ascended(leads: Array | None, rungs: Array, active: Array, top: int) -> Array:
+        value_at = partial(measures, leads)
+        return _ascend(value_at, rungs, value_at(np.where(active, rungs, -1)), active, top, threshold)[0]
+
+    early = min(_OVER_COARSE_LEAVES, top - 1)
+    rungs = ascended(None, state.rungs, state.rungs < early, early + 1)
+    leads = leaf_rungs - rungs[block.roots]
+    top = min(top, whole)
+    rungs = ascended(leads, rungs, (rungs >= early) & (rungs < top - 1), top)
+    return state._replace(rungs=rungs, leaf_leads=leads, guesses=walk.guesses)
 
 
 def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, BlockState]:

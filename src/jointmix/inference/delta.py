@@ -41,11 +41,17 @@ def with_slopes(estimates: Estimates, function: Callable[[Array], Array]) -> tup
     return value, np.stack([other - value for other in moved], axis=-1) / steps
 
 
+def gradients_from(estimates: Estimates, slopes: Array) -> Array:
+    """In the working parameters, as far as such slopes show them."""
+    variances, axes, kept = _axes(estimates)
+    return np.asarray(slopes[..., : kept.sum()] @ (axes[:, kept] / np.sqrt(variances[kept])).T)
+
+
 def with_gradients(estimates: Estimates, function: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
     """The value, those slopes, and the gradients in the working parameters."""
     value, slopes = with_slopes(estimates, function)
-    variances, axes, kept = _axes(estimates)
-    gradients = slopes[..., : kept.sum()] @ (axes[:, kept] / np.sqrt(variances[kept])).T
+    _, axes, kept = _axes(estimates)
+    gradients = gradients_from(estimates, slopes)
     # Few clusters leave axes with no variance, and the degrees of freedom still depend on those.
     for axis in axes[:, ~kept].T:
         moved = function(estimates.model.parameters.at(estimates.working + _FLAT_STEP * axis).natural)

@@ -326,6 +326,8 @@ class Walk:
         roots = np.argsort(rungs, kind="stable")[np.count_nonzero(rungs < 0) :]
         if not len(roots):
             return
+        if self.scheme.automatic and self.block.inner.rank:
+            leaf_rungs = np.minimum(leaf_rungs, self._inner_scheme.ladder(self.block.inner.rank).top)
         copies = np.ones(rungs.max() + 1, dtype=np.int64)
         for rung in np.flatnonzero(np.bincount(rungs[roots])).tolist():
             copies[rung] = math.prod(

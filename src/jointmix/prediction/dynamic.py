@@ -33,6 +33,7 @@ from jointmix.prediction.events import (
     history_block,
     history_spells,
 )
+from jointmix.prediction.few_centres import FewCentres
 from jointmix.prediction.futures import Ahead, Measure, points_for, refined, risk_targets
 from jointmix.prediction.histories import Histories, check_estimable, target_times
 from jointmix.prediction.means import expected, observed_values
@@ -56,6 +57,7 @@ class Band(NamedTuple):
     interval: str | None = None
     confidence: float = 0.95
     seed: int = 0
+    few_centres: FewCentres | None = None
 
     @classmethod
     def of(cls, interval: str | bool | None, confidence: float, seed: int) -> "Band":
@@ -80,10 +82,17 @@ def _positive_limits(band: Band, estimate: Sloped, own: Callable[[], Spread]) ->
     if band.interval is None:
         return None
     errors = np.minimum(estimate.log_errors(), _LARGEST_LOG_ERROR)
+    few, critical = band.few_centres, critical_value(band.confidence)
+    ratios = few.ratios(estimate.slopes, band.confidence) if few else 1.0
     if band.interval == "parameters":
-        reach = critical_value(band.confidence) * errors
+        reach = critical * np.minimum(ratios * errors, _LARGEST_LOG_ERROR)
         return np.asarray(estimate.value * np.exp([-reach, reach]))
-    low, high = np.exp(own().log_limits(errors, band.confidence)) * (estimate.value > 0)
+    spread = own()
+    if few:
+        own_errors = np.diff(spread.log_limits(0 * errors, band.confidence), axis=0)[0] / (2 * critical)
+        variances = (ratios * errors) ** 2 + (ratios**2 - 1) * few.of_new_centre(errors, own_errors)
+        errors = np.minimum(np.sqrt(variances), _LARGEST_LOG_ERROR)
+    low, high = np.exp(spread.log_limits(errors, band.confidence)) * (estimate.value > 0)
     # A mean can lie beyond the quantiles of something very skewed.
     return np.array([np.minimum(low, estimate.value), np.maximum(high, estimate.value)])
 
@@ -262,6 +271,8 @@ def _marker_columns(
         _, slopes = with_slopes(
             estimates, lambda natural: np.vstack([one.centres(interval) for one in beliefs(natural)])
         )
+        if band.few_centres:
+            slopes *= band.few_centres.ratios(slopes, band.confidence)[..., None]
         ends = np.cumsum([len(one.centres(interval)) for one in fitted])
         by_marker = [
             one.limits(interval, own, band.confidence)
@@ -283,6 +294,7 @@ def _on_batch(
     cohort = cohort.take(subjects)
     times = times[subjects]
     check_estimable(estimates.model, estimates.natural, cohort, times)
+    band = band._replace(few_centres=FewCentres.of(estimates, cohort))
     columns = columns_of(estimates, band, cohort, times)
     # Only a hazard has no value before the landmark.
     lost = (np.isnan(next(iter(columns.values()))) & (times >= cohort.outcomes.exit[:, None])).any(

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from tests.random_models import terms
-from tests.random_models.features.events import add_cause, joint_feature
+from tests.random_models import hazards, terms
+from tests.random_models.features.events import add_cause, baseline, joint_feature, set_baselines
 from tests.random_models.features.hard import HARD
 from tests.random_models.features.table import Stage
 
@@ -47,7 +47,8 @@ def _frailty(plan, rng):
     plan.causes[-1].terms.append(own)
 
 
-@joint_feature("reset clock", 0.03, stage=Stage.LAST, needs=("exponential",), bars=("conditional entry",))
+@baseline("reset clock", 0.03, needs=("recurrent event", "illness and death"), bars=("conditional entry",))
 def _reset(plan, rng):
     """A constant hazard is the same on either clock."""
+    set_baselines("exponential", hazards.exponential, plan, rng)
     plan.options["clock"] = {plan.causes[-1].name: "reset"}

@@ -11,7 +11,8 @@ from jointmix.errors import DataError, FitError, FormulaError
 from jointmix.formula.expression import Expression
 from jointmix.formula.functions import FactorState
 from jointmix.models.chunks import Chunk, Study
-from jointmix.models.events.curves import learned_parts, reads, with_columns
+from jointmix.models.events.curves import learned_parts, with_columns
+from jointmix.models.events.links import reads
 from jointmix.models.spec import CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
 
