@@ -7,7 +7,7 @@ from scipy import special
 
 import jointmix as jm
 from tests import brute, simulated
-from tests.support import cohort_fit
+from tests.support import assert_same, cohort_fit
 
 MARKER = "y1 ~ time + x + (1 | id) + (1 | centre)"
 EVENT = "Surv(entry, exit, status) ~ arm + value(y1) + (1 | centre)"
@@ -218,3 +218,10 @@ def test_few_centres_widen_a_new_centres_interval(subjects):
             for fit in fits
         )
         assert 1.1 < wide / narrow < special.stdtrit(3, 0.975) / special.ndtri(0.975)
+
+
+def test_a_narrow_interval_of_censoring_is_nearly_an_exact_time(visits, fit):
+    died = visits.status == 1
+    data = visits.assign(left=visits.exit - 1e-4 * died, right=visits.exit.where(died))
+    event = EVENT.replace("entry, exit, status", "left, right, type='interval', entry=entry")
+    assert_same(fit, cohort_fit(data, markers=MARKER, event=event), data[died].id.nunique() * np.log(1e-4))

@@ -23,7 +23,10 @@ def _log(x: Term, base: Term = np.e) -> Term:
 
 
 def _power(x: Term, y: Term) -> Term:
-    return np.power(x if isinstance(y, float) and y.is_integer() else np.maximum(x, _NEAREST), y)
+    if not (isinstance(y, float) and y.is_integer()):
+        return np.power(np.maximum(x, _NEAREST), y)
+    # On arrays, a spline's cubes are many times as fast by products.
+    return x * x * x if y == 3 and isinstance(x, np.ndarray) else np.power(x, y)
 
 
 #: Each works on arrays and on symbols.

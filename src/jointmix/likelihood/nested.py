@@ -256,12 +256,15 @@ class Walk:
         self._tolerance = _COARSE_TOLERANCE if scheme.moving else _TOLERANCE
         self._inner_tolerance = scheme.mode_tolerance if scheme.moving else _INNER_TOLERANCE
         self._layout = block.rows.layout(natural)
+        modes = np.zeros((len(block.rows.spans), block.inner.rank))
         last = state.guesses or _Guesses(
-            [Adaptation.of_prior(level.n_groups, level.n_effects) for level in block.levels],
-            np.zeros((len(block.rows.spans), block.inner.rank)),
+            [Adaptation.of_prior(level.n_groups, level.n_effects) for level in block.levels], modes
         )
+        # On another grid of times, an interval of censoring is a mixture of other units.
+        if last.inner_modes.shape == modes.shape:
+            modes[:] = last.inner_modes
         outer = [Adaptation(one.centres.copy(), one.scales.copy()) for one in last.outer]
-        self.guesses = _Guesses(outer, last.inner_modes.copy(), natural, self._tolerance)
+        self.guesses = _Guesses(outer, modes, natural, self._tolerance)
         # The outermost groups have nothing pinned, so they are adapted once and for all.
         if state.jumps or not (np.array_equal(natural, last.natural) and last.tolerance <= self._tolerance):
             self._adapt(0, _outermost(np.arange(block.levels[0].n_groups)))

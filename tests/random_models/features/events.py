@@ -244,7 +244,7 @@ def _start_stop(plan, rng):
     "centres",
     0.06,
     stage=Stage.LAST,
-    bars=("weights", "clusters", "second marker", "frailty", "curved link"),
+    bars=("weights", "clusters", "second marker", "frailty"),
     forgoes=("brute",),
 )
 def _centres(plan, rng):
