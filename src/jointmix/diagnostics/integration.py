@@ -16,6 +16,7 @@ from jointmix.estimation.objective import Objective
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import REPLICATES, Request, check_count
 from jointmix.likelihood.block import Block, BlockState
+from jointmix.likelihood.nested import NestedBlock
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.chunks import Chunk
 
@@ -102,7 +103,9 @@ def _hardness(natural: Array, scheme: Scheme, block: Block, state: BlockState, c
     )
     rungs = np.zeros(len(chunk.ids), dtype=int)
     np.maximum.at(rungs, block.contributions.subject, block.finest_rungs(state))
-    nodes = np.array([scheme.rule(block.rank, one).size for one in range(rungs.max() + 1)])[rungs]
+    nested = isinstance(block, NestedBlock)
+    shown = [scheme.shown_rule(block.rank, one, nested=nested) for one in range(rungs.max() + 1)]
+    nodes = np.array([rule.size for rule in shown])[rungs]
     rows = sum(records.counts for records in chunk.responses)
     return pd.DataFrame(
         {"rows": rows, "nodes": nodes, "laplace_error": laplace - exact, "coarse_grid_error": five - exact},

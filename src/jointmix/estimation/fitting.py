@@ -237,7 +237,7 @@ class Fitter:
     def _certify_grid(self, scheme: Scheme, rung: int, error: Discrepancy) -> Certificate:
         if self.objective.rank == 0:
             return self._certify("exact", 0, error)
-        rule = scheme.rule(self.objective.rank, rung)
+        rule = scheme.shown_rule(self.objective.rank, rung, nested=self.objective.nested)
         method = "adaptive" if rule.method == "gauss-hermite" else "adaptive+trapezoid"
         return self._certify(method, rule.size, error)
 

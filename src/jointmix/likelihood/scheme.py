@@ -69,6 +69,12 @@ class Scheme:
         rule = self.request.rule(dimension, (self.replicate, sample))
         return balanced(rule) if rule.method == "monte-carlo" else rule
 
+    def shown_rule(self, dimension: int, rung: int, *, nested: bool) -> Rule:
+        """To name a rung by. Nested levels never meet in one rule, which at a leaf's rung could be huge."""
+        return (
+            Scheme(wide=self.wide).rule(1, rung) if nested and self.automatic else self.rule(dimension, rung)
+        )
+
     def assign(self, dimension: int, rungs: Array) -> Iterator[tuple[Rule, Array]]:
         """Each rule in use, with the units that get it. Units at rung -1 are left out."""
         if self.sampled and dimension:

@@ -248,7 +248,8 @@ def _start_stop(plan, rng):
     forgoes=("brute",),
 )
 def _centres(plan, rng):
-    plan.constants["centre"] = lambda rng, n, _: np.arange(n) // 10 + 1
+    """Each is large enough to be saved without its subjects."""
+    plan.constants["centre"] = lambda rng, n, _: np.arange(n) % max(n // 15, 3) + 1
     plan.first.brackets.append(Bracket("centre", {"Intercept": 0.5}))
 
 
