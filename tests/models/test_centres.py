@@ -6,6 +6,7 @@ import pytest
 from scipy import special
 
 import jointmix as jm
+from jointmix.cli.actions import print_checks
 from tests import brute, simulated
 from tests.support import assert_same, cohort_fit
 
@@ -225,3 +226,10 @@ def test_a_narrow_interval_of_censoring_is_nearly_an_exact_time(visits, fit):
     data = visits.assign(left=visits.exit - 1e-4 * died, right=visits.exit.where(died))
     event = EVENT.replace("entry, exit, status", "left, right, type='interval', entry=entry")
     assert_same(fit, cohort_fit(data, markers=MARKER, event=event), data[died].id.nunique() * np.log(1e-4))
+
+
+def test_the_command_line_prints_the_checks_that_centres_allow(subjects, capsys):
+    print_checks(jm.survival(SURVIVAL, subjects), as_json=False)
+    printed = capsys.readouterr().out
+    assert "normal random effect" in printed
+    assert "hardest" not in printed

@@ -11,6 +11,7 @@ from jointmix.estimation.pool import Pool
 from jointmix.models.loading import new_joint_tables
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.prediction import dynamic
+from jointmix.prediction.bands import Band
 from jointmix.prediction.histories import Histories, read_histories, target_times
 from jointmix.prediction.scoring import score_tables
 from jointmix.simulation.tables import simulated_tables
@@ -39,7 +40,7 @@ def _prediction(kind: str, description: str) -> Any:
         seed: int = 0,
         threads: int | None = None,
     ) -> pd.DataFrame:
-        band = dynamic.Band.of(interval, confidence, seed)
+        band = Band.of(interval, confidence, seed)
         histories = fit._histories(newdata, event_data, landmark)
         return dynamic.event_table(
             kind,

@@ -20,6 +20,7 @@ from jointmix.models.parsing.joint import JointArguments
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
+from jointmix.prediction.bands import Band
 from jointmix.prediction.histories import target_times
 
 
@@ -46,7 +47,7 @@ class JointFit(FitWithEvents, FitWithMeans):
         that have them. Under `residual` the mean allows for the nearest visits' residuals, which
         `part="smooth"` leaves out.
         """
-        band = dynamic.Band.of(interval, confidence, seed)
+        band = Band.of(interval, confidence, seed)
         histories = self._histories(newdata, event_data, landmark)
         when = target_times(histories, times, horizon)
         return dynamic.marker_table(part, self._estimates, histories, when, band, Pool(threads))
@@ -92,7 +93,7 @@ class JointFit(FitWithEvents, FitWithMeans):
         histories = self._histories(newdata, event_data, landmark)
         return plot_patient(
             *dynamic.patient_tables(
-                self._estimates, histories, horizon, dynamic.Band.of(interval or "subject", 0.95, 0)
+                self._estimates, histories, horizon, Band.of(interval or "subject", 0.95, 0)
             )
         )
 

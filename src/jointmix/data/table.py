@@ -257,7 +257,7 @@ class Table:
             return
         spellings, counts = dict[str, int](), self.tally(name).counts
         for code, level in enumerate(column.levels.tolist()):
-            other = spellings.setdefault("".join(str(level).split()).casefold(), code)
+            other = spellings.setdefault(without_case_or_spacing(level), code)
             # The partition that has the rarer spelling can name its rows.
             if other != code and (rarer := column.codes == min(other, code, key=counts.__getitem__)).any():
                 raise DataError(
@@ -265,6 +265,10 @@ class Table:
                     f"case or spacing (see {self.rows(rarer)}). Spell them alike, or if "
                     "they really differ, rename one or store the column as a categorical."
                 )
+
+
+def without_case_or_spacing(label: Any) -> str:
+    return "".join(str(label).split()).casefold()
 
 
 def having(name: str, tables: Sequence[Table]) -> list[Table]:

@@ -130,7 +130,7 @@ def _choose(
     block = with_jumps(block, state)
     if isinstance(block, NestedBlock):
         found = climb_nested(block, natural, scheme, state, threshold)
-        before, after = (one.rungs[block.roots] + one.leaf_leads for one in (state, found))
+        before, after = block.leaf_rungs(state), block.leaf_rungs(found)
         raised = (found.rungs - state.rungs).sum() + (after - before).sum()
         rungs = np.maximum(after, found.rungs[block.roots] - 1)
     else:

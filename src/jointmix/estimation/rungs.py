@@ -114,7 +114,7 @@ def climb_nested(
     A group that is not soon done goes on over its leaves' own rungs, which then rise with its own.
     """
     walk = Walk(block, natural, scheme, state)
-    leaf_rungs = state.rungs[block.roots] + state.leaf_leads
+    leaf_rungs = block.leaf_rungs(state)
     if block.inner.rank:
         leaves = walk.leaves_at_modes()
         inner_state = BlockState(leaf_rungs, block.powers, block.powers, walk.guesses.inner_modes)

@@ -5,7 +5,7 @@ the larger model's fixed effects leave ν. The ratio is then n log(1 + q F / ν)
 freedom. Elsewhere n and ν are Satterthwaite's. As they grow, the distribution tends to the chi-square.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +33,9 @@ class Calibration(NamedTuple):
         return float(special.fdtrc(self.n_added, self.left, f_value))
 
 
-def _free_coefficients(model: Model, roles: Collection[str]) -> Indices:
-    """Their places among the natural parameters."""
-    places = np.concatenate([model.submodels[0].predictors[role].coefficients for role in roles])
+def _free(model: Model, coefficients: Sequence[Indices]) -> Indices:
+    """Those of these places among the natural parameters that the fit moved."""
+    places = np.concatenate(coefficients)
     places = places[places != ZERO]
     return np.asarray(places[model.parameters.matrix[places].any(axis=1)])
 
@@ -43,7 +43,7 @@ def _free_coefficients(model: Model, roles: Collection[str]) -> Indices:
 def _added(small: Model, large: Model, embedding: Embedding) -> Array:
     """Gradients, in the larger model's working parameters, of the fixed terms that the smaller one lacks."""
     roles = [MEAN, *further_roles(large)]
-    rows = _free_coefficients(large, roles)
+    rows = _free(large, [large.submodels[0].predictors[role].coefficients for role in roles])
     mine, theirs = (np.concatenate([working_places(one, role) for role in roles]) for one in (small, large))
     within = np.linalg.solve(
         large.parameters.matrix[np.ix_(rows, theirs)],
@@ -56,9 +56,7 @@ def _added(small: Model, large: Model, embedding: Embedding) -> Array:
 def _regression_coefficients(model: Model) -> Indices:
     """Of the markers and the hazards, without the baselines."""
     of_markers = [one.coefficients for submodel in model.submodels for one in submodel.predictors.values()]
-    places = np.concatenate([*of_markers, *(hazard.coefficients for hazard in model.hazards)])
-    places = places[places != ZERO]
-    return np.asarray(places[model.parameters.matrix[places].any(axis=1)])
+    return _free(model, [*of_markers, *(hazard.coefficients for hazard in model.hazards)])
 
 
 def _for_centres(small: Estimates, large: Estimates, embedding: Embedding) -> Calibration | None:

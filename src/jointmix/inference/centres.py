@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from jointmix.arrays import Array
 from jointmix.estimation.fitting import Solution
 from jointmix.inference.shortfall import AMPLE_GROUPS, held_at_zero
 from jointmix.inference.variance_sums import RandomSums, moves_of, root_of_inverse
@@ -38,7 +37,7 @@ def _known_centres(solution: Solution) -> KnownCentres:
     return KnownCentres([label for part in labels for label in part], *map(np.concatenate, arrays))
 
 
-def _changes_and_shortfall(estimates: Estimates, known: KnownCentres) -> tuple[Array, Array]:
+def _with_small_sample_rule(estimates: Estimates, known: KnownCentres) -> Estimates:
     model, cov = estimates.model, estimates.cov
     own = model.centre_effects
     moves = moves_of(model)[:, own[:, None], own]
@@ -46,7 +45,7 @@ def _changes_and_shortfall(estimates: Estimates, known: KnownCentres) -> tuple[A
     gone = model.vanished(estimates.natural)[own]
     moves = moves[moves.any(axis=(1, 2)) & ~moves[:, gone].any(axis=(1, 2))]
     if not len(moves):
-        return estimates.cov_changes, np.zeros_like(cov)
+        return estimates
     of_variances = model.effects.indices[own][model.effects.indices[own] != ZERO]
     jacobian = estimates.with_baseline_errors().jacobian[:, : len(cov)].copy()
     jacobian[of_variances] = 0.0
@@ -66,7 +65,7 @@ def _changes_and_shortfall(estimates: Estimates, known: KnownCentres) -> tuple[A
     shortfall = np.tensordot(np.tensordot(falls, cov, 2) / 2, falls, 1) + 2 * (
         twice - (falls @ cov @ falls).sum(axis=0)
     )
-    return cov @ falls @ cov, cov @ shortfall @ cov
+    return replace(estimates, cov_changes=cov @ falls @ cov, cov_shortfall=cov @ shortfall @ cov)
 
 
 def with_centres(estimates: Estimates, solution: Solution) -> Estimates:
@@ -75,5 +74,4 @@ def with_centres(estimates: Estimates, solution: Solution) -> Estimates:
     ample = len(known.labels) >= AMPLE_GROUPS * len(estimates.working)
     if ample or estimates.model.spec.df == "normal" or not solution.converged:
         return estimates
-    changes, shortfall = _changes_and_shortfall(estimates, known)
-    return replace(estimates, cov_changes=changes, cov_shortfall=shortfall) if len(changes) else estimates
+    return _with_small_sample_rule(estimates, known)

@@ -63,6 +63,6 @@ class CentreBlock(NestedBlock):
         """With the centres at their modes."""
         leaves = Walk(self, natural, scheme, state).leaves_at_modes()
         own = leaves.start(np.ones(leaves.contributions.subject.max() + 1))
-        rungs = state.rungs[self.roots] + state.leaf_leads
+        rungs = self.leaf_rungs(state)
         shares, _ = leaves.unit_shares(natural, self.inner_scheme(scheme), own._replace(rungs=rungs))
         return shares, leaves.unit_contributions

@@ -149,9 +149,12 @@ class NestedBlock(Block):
     def unit_contributions(self) -> Indices:
         return self.roots[self.inner.unit_contributions]
 
+    def leaf_rungs(self, state: BlockState) -> Indices:
+        return np.asarray(state.rungs[self.roots] + state.leaf_leads)
+
     def finest_rungs(self, state: BlockState) -> Indices:
         found = state.rungs - 1
-        np.maximum.at(found, self.roots, state.rungs[self.roots] + state.leaf_leads)
+        np.maximum.at(found, self.roots, self.leaf_rungs(state))
         return found
 
     def strengths(self, natural: Array) -> Array:
@@ -173,14 +176,14 @@ class NestedBlock(Block):
 
         def values(rungs: Array) -> Array:
             found = np.zeros(len(rungs))
-            for tree in walk.trees(rungs, rungs[self.roots] + state.leaf_leads):
+            for tree in self._trees(walk, state._replace(rungs=rungs)):
                 found[tree.roots] = tree.values
             return found
 
         return values
 
     def _trees(self, walk: "Walk", state: BlockState) -> Iterator["_Tree"]:
-        return walk.trees(state.rungs, state.rungs[self.roots] + state.leaf_leads)
+        return walk.trees(state.rungs, self.leaf_rungs(state))
 
     def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
         walk = Walk(self, natural, scheme, state)

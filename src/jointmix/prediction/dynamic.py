@@ -10,12 +10,10 @@ import pandas as pd
 from jointmix.arrays import Array
 from jointmix.data.records import Records
 from jointmix.data.table import with_ids
-from jointmix.errors import DataError, FormulaError, check_choice, first_few
+from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.estimation.pool import Pool, serial_blas
 from jointmix.estimation.rungs import settle
 from jointmix.inference.delta import with_slopes
-from jointmix.inference.freedom import critical_value
-from jointmix.integration.ladder import check_count
 from jointmix.likelihood.posterior import row_clouds
 from jointmix.models.carry_over import CarryOver
 from jointmix.models.estimates import Estimates
@@ -24,7 +22,8 @@ from jointmix.models.events.spells import course_of
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN
 from jointmix.models.submodel import Submodel
-from jointmix.prediction.beliefs import INTERVALS, Belief, variance_gain
+from jointmix.prediction.bands import Band, positive_limits, probability_limits
+from jointmix.prediction.beliefs import Belief, variance_gain
 from jointmix.prediction.events import (
     THRESHOLD,
     Forecast,
@@ -43,30 +42,11 @@ from jointmix.prediction.roughness import rough_errors
 
 _UNITS_AT_ONCE = 3_000
 _MOST_TIMES = 10_000
-_LARGEST_LOG_ERROR = 100
 _CERTAIN = 1 - 1e-10
 _NUDGE = 1e-4
 # Of the forward equations.
 _USUAL_STEPS = 48
 _STEPS_AT_ONCE = 1_000
-
-
-class Band(NamedTuple):
-    """What an interval allows for, if there is one: see `INTERVALS`."""
-
-    interval: str | None = None
-    confidence: float = 0.95
-    seed: int = 0
-    few_centres: FewCentres | None = None
-
-    @classmethod
-    def of(cls, interval: str | bool | None, confidence: float, seed: int) -> "Band":
-        kind = "subject" if interval is True else interval or None
-        if kind is not None:
-            check_choice("interval", kind, INTERVALS)
-        critical_value(confidence)
-        check_count("seed", seed, least=0)
-        return cls(kind, confidence, seed)
 
 
 #: Maps subjects and their times to columns, each of shape (causes or markers, subjects, times).
@@ -75,33 +55,6 @@ ColumnMaker = Callable[[Estimates, Band, Cohort, Array], dict[str, Array]]
 
 def _with_limits(name: str, value: Array, limits: Any) -> dict[str, Array]:
     return {name: value} | ({} if limits is None else {"ci_low": limits[0], "ci_high": limits[1]})
-
-
-def _positive_limits(band: Band, estimate: Sloped, own: Callable[[], Spread]) -> Array | None:
-    """Formed on the log scale. `own` gives the same quantity across the subject's random effects."""
-    if band.interval is None:
-        return None
-    errors = np.minimum(estimate.log_errors(), _LARGEST_LOG_ERROR)
-    few, critical = band.few_centres, critical_value(band.confidence)
-    ratios = few.ratios(estimate.slopes, band.confidence) if few else 1.0
-    if band.interval == "parameters":
-        reach = critical * np.minimum(ratios * errors, _LARGEST_LOG_ERROR)
-        return np.asarray(estimate.value * np.exp([-reach, reach]))
-    spread = own()
-    if few:
-        own_errors = np.diff(spread.log_limits(0 * errors, band.confidence), axis=0)[0] / (2 * critical)
-        variances = (ratios * errors) ** 2 + (ratios**2 - 1) * few.of_new_centre(errors, own_errors)
-        errors = np.minimum(np.sqrt(variances), _LARGEST_LOG_ERROR)
-    low, high = np.exp(spread.log_limits(errors, band.confidence)) * (estimate.value > 0)
-    # A mean can lie beyond the quantiles of something very skewed.
-    return np.array([np.minimum(low, estimate.value), np.maximum(high, estimate.value)])
-
-
-def _probability_limits(band: Band, estimate: Sloped, own: Callable[[], Spread]) -> Array | None:
-    """`own` gives its intensity, on whose log the limits are formed."""
-    slope = 1 / np.maximum(1 - estimate.value, 1e-16)
-    limits = _positive_limits(band, estimate.map(intensity(estimate.value), slope), own)
-    return None if limits is None else np.asarray(-np.expm1(-limits))
 
 
 def _own_effects(forecast: Forecast, band: Band) -> OwnEffects:
@@ -117,7 +70,7 @@ def survival_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Ar
         return by_cause._replace(values=by_cause.values.sum(axis=0))
 
     hazard = forecast.cumulative_hazard(times)
-    limits = _positive_limits(band, hazard, own)
+    limits = positive_limits(band, hazard, own)
     return _with_limits(
         "survival", np.exp(-hazard.value)[None], None if limits is None else np.exp(-limits[::-1, None])
     )
@@ -127,7 +80,7 @@ def risk_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array)
     forecast = Forecast(estimates, cohort, band.interval is not None)
     times = np.maximum(times, cohort.outcomes.exit[:, None])
     risks = forecast.risks(times)
-    limits = _probability_limits(band, risks, lambda: _own_effects(forecast, band).intensities(times))
+    limits = probability_limits(band, risks, lambda: _own_effects(forecast, band).intensities(times))
     return _with_limits("risk", risks.value, limits)
 
 
@@ -146,12 +99,10 @@ def hazard_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Arra
         ).hazards()
         return Spread(values.reshape(*hazard.value.shape, -1), weights.reshape(*times.shape, -1))
 
-    columns = _with_limits("hazard", hazard.value, _positive_limits(band, hazard, own_hazards))
+    columns = _with_limits("hazard", hazard.value, positive_limits(band, hazard, own_hazards))
     columns = {name: np.where(early, np.nan, values) for name, values in columns.items()}
     columns["cumulative_hazard"] = cumulative.value
-    limits = _positive_limits(
-        band, cumulative, lambda: _own_effects(forecast, band).cumulative_hazards(times)
-    )
+    limits = positive_limits(band, cumulative, lambda: _own_effects(forecast, band).cumulative_hazards(times))
     return columns | ({} if limits is None else {"cumulative_low": limits[0], "cumulative_high": limits[1]})
 
 
@@ -179,8 +130,8 @@ def _ahead(
         return Spread(intensity(values) if bounded else values, weights)
 
     if not bounded:
-        return _with_limits(name, value, _positive_limits(band, estimate, own))
-    limits = _probability_limits(band, estimate, own)
+        return _with_limits(name, value, positive_limits(band, estimate, own))
+    limits = probability_limits(band, estimate, own)
     assert limits is not None
     return _with_limits(name, value, np.where(value > _CERTAIN, value, limits))
 

@@ -19,7 +19,8 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort, read_cohort
 from jointmix.models.events.episodes import NO_EVENT, by_episode, next_gap, states_of
 from jointmix.models.events.graph import Graph
-from jointmix.prediction.dynamic import Band, outlook, predict_columns
+from jointmix.prediction.bands import Band
+from jointmix.prediction.dynamic import outlook, predict_columns
 from jointmix.prediction.futures import risk_targets
 from jointmix.prediction.histories import at_landmark, not_yet_seen, widen_statuses
 from jointmix.prediction.inspections import piece_shares

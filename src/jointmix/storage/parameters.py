@@ -16,9 +16,9 @@ from jointmix.models.events.centres import KnownCentres
 from jointmix.models.model import Model
 from jointmix.storage.names import HAZARD, Owner, effect_names, named_slots
 
-#: A centre has this after its columns.
 # A smaller centre may be one person, as when two eyes share a frailty, or may tell of each of its members.
 _FEWEST_IN_CENTRE = 5
+#: The centre of a design has this after its columns.
 _OFFSET = "offset"
 
 

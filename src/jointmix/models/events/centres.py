@@ -7,6 +7,7 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, bounds_of
 from jointmix.data.columns import Labels
+from jointmix.data.table import without_case_or_spacing
 from jointmix.formula.functions import level_codes
 from jointmix.likelihood.block import Contributions, Mixture
 from jointmix.likelihood.centres import CentreBlock
@@ -44,7 +45,7 @@ def centre_block(
 
 def _spelling(label: Any) -> str:
     whole = isinstance(label, float) and label.is_integer()
-    return "".join(str(int(label) if whole else label).split()).casefold()
+    return without_case_or_spacing(int(label) if whole else label)
 
 
 class KnownCentres(NamedTuple):
