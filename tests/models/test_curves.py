@@ -59,6 +59,15 @@ def test_the_likelihood_is_that_of_brute_force(small, term):
     assert fit.llf == pytest.approx(expected, abs=3e-4)
 
 
+def test_a_kink_is_certified_with_few_nodes(larger):
+    event = "Surv(exit, status) ~ value(y1) + abs(slope(y1))"
+    fit, finer = (cohort_fit(larger, event=event, tolerance=tolerance) for tolerance in (0.01, 0.001))
+    assert fit.integration.ok
+    assert fit.integration.nodes < 100
+    assert abs(fit.llf - finer.llf) <= fit.integration.llf_error
+    assert ((fit.params - finer.params) / finer.bse).abs().max() < 0.01
+
+
 def test_a_spline_has_the_observed_values_knots_and_is_linear_beyond_them(small):
     fit = cohort_fit(small, event="Surv(exit, status) ~ ns(value(y1), 2)", tolerance=1e-3)
     lower, knot, upper = np.quantile(small.y1, [0, 0.5, 1])

@@ -51,6 +51,8 @@ class GridLadder:
     budget: int = 250_000
     tapered: bool = False
     growth: float = 1.2
+    #: Whether the integrand may have a kink.
+    kinked: bool = False
 
     first_trapezoid = len(_HERMITE_COUNTS)
     #: Lower rungs serve only to get near a maximum.
@@ -109,6 +111,7 @@ class GridLadder:
             return rules.gauss_hermite(self._counts(rung), pruned=self.dimension > 2)
         weak = self._weak_counts(rung)
         strong = rules.trapezoid(self.dimension - len(weak), *self._step_and_reach(rung))
+        strong = rules.turned(strong) if self.kinked else strong
         return rules.crossed(strong, rules.gauss_hermite(weak, pruned=True)) if weak else strong
 
 

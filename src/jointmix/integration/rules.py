@@ -1,5 +1,6 @@
 """Rules for the mean of a function of standard-normal coordinates."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,8 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # x = a sinh(t / a) is close to t up to a, and reaches far tails in few steps beyond it.
 _GRID_STRETCH = 4.0
 _SAMPLE_STRETCH = 3.5
+# At this angle an axis is as far as it can be from both the rows and the diagonals of a grid.
+_TURN = math.pi / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,16 @@ def crossed(first: Rule, second: Rule) -> Rule:
     nodes = np.hstack([first.nodes[left], second.nodes[right]])
     named = max(first, second, key=lambda rule: rule.size)
     return Rule(named.method, named.size, nodes, first.log_weights[left] + second.log_weights[right])
+
+
+@lru_cache(maxsize=32)
+def turned(rule: Rule) -> Rule:
+    """So that no row of a grid runs along a kink that lies across an axis. Its errors would all add up."""
+    turn = np.array([[np.cos(_TURN), np.sin(_TURN)], [-np.sin(_TURN), np.cos(_TURN)]])
+    nodes = rule.nodes.copy()
+    for pair in map(list, itertools.combinations(range(nodes.shape[1]), 2)):
+        nodes[:, pair] = nodes[:, pair] @ turn
+    return Rule(rule.method, rule.size, nodes, rule.log_weights)
 
 
 def trapezoid_steps(step: float, reach: float) -> int:

@@ -134,7 +134,10 @@ class FlatBlock(Block):
     def _placed(self, natural: Array, scheme: Scheme, guesses: Array | None) -> Integrals:
         units = self._units(self.rows.layout(natural))
         modes = self._place(units, scheme, guesses, scheme.mode_tolerance)
-        return Integrals(units, self.rows.kinds, self._mixture, scheme, modes)
+        return Integrals(units, self.rows.kinds, self._mixture, self._own_scheme(scheme), modes)
+
+    def _own_scheme(self, scheme: Scheme) -> Scheme:
+        return replace(scheme, kinked=True) if self.rows.curved else scheme
 
     def pinned_at(self, effects: Array, rows: Rows) -> "FlatBlock":
         """With these outer effects for each contribution, on these rows in place of its own."""
@@ -158,7 +161,7 @@ class FlatBlock(Block):
             # The mean over a unit's copies is near its mode at the middle of their nodes.
             copies = np.bincount(sources, minlength=len(modes))[:, None]
             np.divide(group_sums(found, sources, len(modes)), copies, out=modes, where=copies > 0)
-        return Integrals(units, self.rows.kinds.take(sources), mixture, scheme, found)
+        return Integrals(units, self.rows.kinds.take(sources), mixture, self._own_scheme(scheme), found)
 
     def strengths(self, natural: Array) -> Array:
         units = self._units(self.rows.layout(natural))

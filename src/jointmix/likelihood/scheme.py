@@ -32,6 +32,8 @@ class Scheme:
     outer: int = 0
     #: Whether its rules only look for mass that others have missed.
     scouting: bool = False
+    #: Whether the integrand may have a kink.
+    kinked: bool = False
 
     @property
     def automatic(self) -> bool:
@@ -58,9 +60,9 @@ class Scheme:
         if 0 < self.outer < dimension:
             return ConditionalLadder(dimension, weak, outer=self.outer)
         return (
-            GridLadder(dimension, weak, _WIDE_REACH, growth=_WIDE_GROWTH)
+            GridLadder(dimension, weak, _WIDE_REACH, growth=_WIDE_GROWTH, kinked=self.kinked)
             if self.wide and dimension <= 2
-            else GridLadder(dimension, weak, tapered=not self.wide)
+            else GridLadder(dimension, weak, tapered=not self.wide, kinked=self.kinked)
         )
 
     def rule(self, dimension: int, rung: int, sample: int = 0) -> Rule:
