@@ -157,10 +157,11 @@ def test_too_large_a_baseline_is_refused():
     assert "limit is 1,000" in message_of(joint, f"{EVENT} + strata(id % 10)", data, **options)
 
 
-def test_too_many_crossed_effects_are_refused():
-    first = np.repeat(np.arange(12_002), 2)
-    data = pd.DataFrame({"a": first, "b": np.roll(first, 1) % 12_001, "y": np.sin(np.arange(len(first)))})
-    assert "limit is 12,000" in message_of(jm.glmm, "y ~ (1 | a) + (1 | b)", data)
+def test_crossed_effects_that_would_not_fit_in_memory_are_refused():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(150_000, size=(2, 1_000_000))
+    data = pd.DataFrame({"a": a, "b": b, "y": rng.normal(size=len(a))})
+    assert re.search(r"would need 1,\d\d\d GB", message_of(jm.glmm, "y ~ (1 | a) + (1 | b)", data))
 
 
 def test_too_large_a_grid_is_refused():

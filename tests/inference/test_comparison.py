@@ -253,7 +253,8 @@ def test_a_saved_fit_at_a_lower_maximum_is_not_called_not_nested():
 
 def test_laplace_errors_of_crossed_models_cancel(tmp_path):
     terms = ("t + (1 | g)", "t + (1 | g) + (1 | item)", "t + z + (1 | g) + (1 | item)")
-    single, small, large = (quietly(jm.glmm, f"y ~ {right}", DATA, "binomial") for right in terms)
+    single = jm.glmm(f"y ~ {terms[0]}", DATA, "binomial")
+    small, large = (jm.glmm(f"y ~ {right}", DATA, "binomial", integration="laplace") for right in terms[1:])
     row = jm.compare(small, large).iloc[1]
     assert row.statistic + 4 * small.integration.llf_error > stats.chi2.isf(0.05, 1)
     assert_tested(row, 1, 0)

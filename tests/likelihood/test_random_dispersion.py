@@ -81,8 +81,7 @@ def test_weights_in_blocks_give_the_dense_precision_and_its_draws(n_items, n_ran
     cov = np.linalg.inv(np.eye(structure.n_effects) + design.T @ linalg.block_diag(*weights) @ design)
     precision = Precision(structure, loadings, weights)
     np.testing.assert_allclose(precision.solve(np.eye(len(cov))), cov, atol=1e-10)
-    draws = precision.draw(np.random.default_rng(0), 2 * len(cov))
-    root = draws @ np.linalg.pinv(np.random.default_rng(0).standard_normal(draws.shape))
+    root = precision.coloured(np.eye(len(cov)))
     np.testing.assert_allclose(root @ root.T, cov, atol=1e-9)
 
 
@@ -181,7 +180,11 @@ def assert_draws_are_like_the_posterior(fit, block, state, brute):
 @pytest.mark.parametrize("family", DISTRIBUTIONS)
 def test_crossed_draws_clouds_and_next_term_agree_with_brute_force(family):
     data = two_factors(family, nested=False, n_outer=4, n_inner=3, n_rows=120)
-    fit = jm.glmm(f"y ~ {BOTH}", data, family=family, dispersion=f"~ {BOTH}", threads=1)
+    default, fit = (
+        jm.glmm(f"y ~ {BOTH}", data, family=family, dispersion=f"~ {BOTH}", integration=rule, threads=1)
+        for rule in ("auto", "laplace")
+    )
+    assert default.llf == pytest.approx(Sampled(default, family, data).log_integral, abs=0.01)
     brute = Sampled(fit, family, data, count=20_000)
     objective = objective_of(fit, at_once=True)
     block, state, natural = objective.blocks[0], objective.states[0], fit._estimates.natural

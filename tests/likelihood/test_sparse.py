@@ -29,11 +29,11 @@ def test_narrow_and_wide_blocks_agree_with_the_dense_matrix(n_items, first_size,
     np.put_along_axis(design, structure.index, loadings, axis=1)
     dense = np.eye(structure.n_effects) + (design.T * weights) @ design
     precision, right = Precision(structure, loadings, weights), rng.normal(size=(len(dense), 9))
-    assert len(structure.wide) == n_items.count(30)
+    assert len(structure.cells.fronts) == n_items.count(30)
     assert precision.log_roots.sum() == approx(-np.linalg.slogdet(dense)[1] / 2)
     assert precision.solve(right) == approx(np.linalg.solve(dense, right))
     solved = np.take_along_axis(design @ np.linalg.inv(dense), structure.index, axis=1)
-    assert precision.solved_rows() == approx(solved)
+    assert precision.solved_rows == approx(solved)
 
 
 def test_a_narrow_block_that_is_not_positive_definite_fails():
@@ -69,3 +69,40 @@ def test_a_whitened_sketch_has_the_products_of_generalised_least_squares(seed, n
     flat = rows[0, n_effects:].reshape(2, -1)
     assert flat @ flat.T + sketch.within == approx(rest @ np.linalg.solve(cov, rest.T))
     assert 2 * log_sds.sum() == approx(np.linalg.slogdet(cov)[1])
+
+
+def neighbours(rng, kind, n_leading, n_other):
+    """Each leading group meets four levels: along a line, on a map, in a tree, or on a line with hubs."""
+    leading = np.repeat(np.arange(n_leading), 4)
+    homes = leading * n_other // n_leading
+    steps = rng.integers(-1, 2, (2, len(leading)))
+    if kind == "tree":
+        other = np.where(steps[0] > 0, homes // 3, homes)
+    else:
+        other = (
+            homes + (steps[0] + 30 * steps[1] if kind == "map" else rng.integers(9, size=len(homes)))
+        ) % n_other
+    other = np.unique(rng.permutation(n_other)[other], return_inverse=True)[1]
+    return [leading, other, *([rng.integers(3, size=len(leading))] if kind == "hubs" else [])]
+
+
+@pytest.mark.parametrize("kind", ["line", "map", "tree", "hubs"])
+@pytest.mark.parametrize(("n_other", "size"), [(900, 1), (450, 2)])
+def test_fronts_agree_with_the_dense_matrix(kind, n_other, size):
+    rng = np.random.default_rng(n_other)
+    groups = neighbours(rng, kind, 1000, n_other)
+    structure = Structure(groups, [1, size, 2][: len(groups)])
+    assert structure.cells.is_sparse
+    loadings, weights = rng.normal(size=structure.index.shape), rng.uniform(size=len(structure.index))
+    design = np.zeros((len(loadings), structure.n_effects))
+    np.put_along_axis(design, structure.index, loadings, axis=1)
+    cov = np.linalg.inv(np.eye(structure.n_effects) + (design.T * weights) @ design)
+    precision, right = Precision(structure, loadings, weights), rng.normal(size=(len(cov), 3))
+    assert precision.log_roots.sum() == approx(np.linalg.slogdet(cov)[1] / 2)
+    np.testing.assert_allclose(precision.solve(right), cov @ right, atol=1e-10)
+    solved = np.take_along_axis(design @ cov, structure.index, axis=1)
+    np.testing.assert_allclose(precision.solved_rows, solved, atol=1e-10)
+    own = np.arange(*structure.starts[1:3]).reshape(-1, size)
+    np.testing.assert_allclose(precision.covariances()[1], cov[own[:, :, None], own[:, None]], atol=1e-10)
+    root = precision.coloured(np.eye(len(cov)))
+    np.testing.assert_allclose(root @ root.T, cov, atol=1e-10)

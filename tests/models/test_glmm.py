@@ -236,8 +236,12 @@ def test_the_estimated_laplace_error_of_crossed_factors():
     exact, laplace = (
         jm.glmm("y ~ t + x + (1 | g)", data, "binomial", integration=rule) for rule in ("auto", "laplace")
     )
-    with pytest.warns(jm.FitWarning, match="Laplace"):
-        crossed = jm.glmm("y ~ t + x + (1 | g) + (1 | item)", data, "binomial")
+    default, crossed = (
+        jm.glmm("y ~ t + x + (1 | g) + (1 | item)", data, "binomial", integration=rule)
+        for rule in ("auto", "laplace")
+    )
+    assert abs(default.llf - exact.llf) < default.integration.llf_error < crossed.integration.llf_error / 10
+    assert ((default.params - exact.params) / exact.bse).abs().max() < default.integration.max_shift < 0.02
     assert crossed.llf == pytest.approx(laplace.llf, abs=1e-4)
     assert not crossed.integration.ok
     assert crossed.integration.llf_error == pytest.approx(exact.llf - laplace.llf, rel=0.25)

@@ -1,10 +1,13 @@
 """Too large a fit is refused before it starts, and a saved one opens whatever the limits are."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import jointmix as jm
+from jointmix.likelihood import remainder
 from jointmix.models import size
 from tests import simulated
 
@@ -43,10 +46,12 @@ def test_only_linked_effects_count_and_a_saved_model_is_exempt(monkeypatch, tmp_
     b = rng.permutation(np.arange(1200)) % 100 + 100 * (a >= 200)
     y = rng.normal(size=400)[a] + rng.normal(size=200)[b] + rng.normal(size=1200)
     data, formula = pd.DataFrame({"a": a, "b": b, "y": y}), "y ~ (1 | a) + (1 | b)"
-    monkeypatch.setattr(size, "_MOST_COUPLED", 100)
+    monkeypatch.setattr(remainder.psutil, "virtual_memory", lambda: SimpleNamespace(total=1e6))
     fit = jm.glmm(formula, data)
     fit.save(tmp_path / "model.json", include_subjects=True)
-    monkeypatch.setattr(size, "_MOST_COUPLED", 90)
-    with pytest.raises(jm.DataError, match="linked to each other"):
+    monkeypatch.setattr(remainder.psutil, "virtual_memory", lambda: SimpleNamespace(total=5e5))
+    with pytest.raises(jm.DataError, match="so closely linked"):
         jm.glmm(formula, data)
-    np.testing.assert_allclose(jm.load(tmp_path / "model.json").predict(), fit.predict())
+    loaded = jm.load(tmp_path / "model.json")
+    monkeypatch.undo()
+    np.testing.assert_allclose(loaded.predict(), fit.predict())

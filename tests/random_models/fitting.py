@@ -10,6 +10,7 @@ import numpy as np
 import jointmix as jm
 from jointmix.estimation.fitting import Fitter
 from jointmix.estimation.objective import Objective
+from jointmix.estimation.propagation_fitting import with_correction, with_row_rule
 from jointmix.simulation.stated import natural_from
 from tests.random_models.families import Own
 
@@ -75,4 +76,7 @@ def log_likelihood_at(fit, params):
         natural,
     )
     working = np.zeros(moved.parameters.n_working)
+    if training.likelihood.propagated:
+        objective = with_row_rule(objective, 3 * fit.integration.nodes)
+        objective = with_correction(objective, training.request, working)
     return objective.evaluate(working, *Fitter(objective, training.request).accurate(working)).value

@@ -24,9 +24,7 @@ _PREDICTED_SUBJECTS = 3
 
 
 def _slack(*fits):
-    """Laplace's approximation is itself what a crossed model maximises, so its error excuses nothing."""
-    errors = [fit.integration.llf_error for fit in fits if fit.integration.method != "laplace"]
-    return _SHORTFALL + 2 * sum(errors)
+    return _SHORTFALL + 2 * sum(fit.integration.llf_error for fit in fits)
 
 
 def has_numbers(case, fit, warned):
@@ -59,9 +57,7 @@ def above_submodel(case, fit):
     smaller = attempt(plan, case.tables).fit
     if smaller is None:
         return
-    # Laplace's error counts against a submodel that lost its crossed factor, and is integrated exactly.
-    mixed = (fit.integration.method == "laplace") != (smaller.integration.method == "laplace")
-    if fit.llf < smaller.llf - _slack(fit, smaller) - mixed * 2 * fit.integration.llf_error:
+    if fit.llf < smaller.llf - _slack(fit, smaller):
         yield f"{fit.llf:.3f} is below {smaller.llf:.3f} of {plan.arguments}"
 
 

@@ -38,7 +38,7 @@ def _ending(case, fit, messages):
     if messages:
         return " ".join(re.sub(r"`.*?`|\d+", "_", messages[-1]).split()[:_WORDS_OF_ENDING])
     if not fit.integration.ok:
-        return "Laplace, with a small estimated error"
+        return "crossed, with a small estimated error"
     return "certified, and checked by brute force" if invariants.is_brute_forced(case, fit) else "certified"
 
 

@@ -61,7 +61,7 @@ class Fit(Tables):
             frozen = freeze(spec, loaded)
             counts = count_study(frozen, loaded)
             check_enough_groups(frozen, counts)
-            check_size(frozen, loaded.study, request)
+            check_size(frozen, request)
             model, solution = fit_model(frozen, loaded.study, request, bar)
         estimates, training, reported = conclude(model, solution, loaded, request, counts)
         fit = cls(estimates, training)

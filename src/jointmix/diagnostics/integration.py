@@ -13,6 +13,7 @@ from jointmix.estimation.certificate import compare
 from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import maximise
 from jointmix.estimation.objective import Objective
+from jointmix.inference.refits import Refitter
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import REPLICATES, Request, check_count
 from jointmix.likelihood.block import Block, BlockState
@@ -46,7 +47,7 @@ def check_integration(training: Training) -> pd.DataFrame:
     working = estimates.working
     objective = training.objective_by_quadrature
     columns = ["method", "nodes", "llf", "llf_difference", "sampling_error", "max_shift", "seconds"]
-    if objective.rank == 0:
+    if objective.rank == 0 and not training.likelihood.propagated:
         row = [
             certificate.method,
             certificate.nodes,
@@ -61,12 +62,15 @@ def check_integration(training: Training) -> pd.DataFrame:
         objective, Request(tolerance=min(certificate.tolerance, 0.01), seed=training.request.seed)
     )
     began = time.perf_counter()
-    reference, error = fitter.reference(working)
-    rows = [["reference", np.nan, reference.value, 0.0, np.nan, error.shift, time.perf_counter() - began]]
-    nested = objective.nested
-    trials = [(objective, request) for request in _requests(objective, nested, training.request.seed)]
-    if nested and not model.hazards:
-        trials.insert(0, (training.objective_at_once, Request("laplace")))
+    if training.likelihood.propagated:
+        reference, own_shift = Refitter.of(training).start, certificate.max_shift
+        trials = [(training.objective_at_once(), Request("laplace"))]
+    else:
+        reference, (_, own_shift, _) = fitter.reference(working)
+        trials = [(objective, one) for one in _requests(objective, objective.nested, training.request.seed)]
+        if objective.nested and not model.hazards:
+            trials.insert(0, (training.objective_at_once(), Request("laplace")))
+    rows = [["reference", np.nan, reference.value, 0.0, np.nan, own_shift, time.perf_counter() - began]]
     for own, request in trials:
         scheme = Scheme(request)
         began = time.perf_counter()

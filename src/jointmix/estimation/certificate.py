@@ -12,6 +12,8 @@ from jointmix.estimation.newton import NEARLY_FLAT, Curvature, is_finite
 from jointmix.estimation.objective import Pass
 from jointmix.integration.ladder import ERROR_MULTIPLE
 
+PROPAGATION = "propagation"
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -20,8 +22,8 @@ class Certificate:
     `nodes` is the most that any subject has, per dimension for a grid and in all for a sample.
     `max_shift` is the largest move of an estimate under refinement, in standard errors, and
     `se_change` the largest relative change of a standard error. `ok` says that these are within
-    `tolerance`, and `llf_error` within `tolerance` for each 1,000 subjects. Where only Laplace's method
-    can be used, `next_term` is its estimated error with its sign: the true log-likelihood less the fit's.
+    `tolerance`, and `llf_error` within `tolerance` for each 1,000 subjects. Where quadrature cannot be
+    used, `next_term` is the method's own error with its likely sign: the true log-likelihood less the fit's.
     """
 
     method: str

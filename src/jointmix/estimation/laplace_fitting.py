@@ -46,14 +46,14 @@ def _expansion_error(fitter: Fitter, at: Pass) -> tuple[float, Discrepancy]:
     return here, compare(at, corrected, fitter.watched(at))
 
 
-def _first(fitter: Fitter, working: Array) -> Pass:
-    at = fitter.first(working, _SCHEME, fitter.objective.states)
+def first_pass(fitter: Fitter, working: Array, scheme: Scheme = _SCHEME) -> Pass:
+    at = fitter.first(working, scheme, fitter.objective.states)
     # The blocks make no guess for a parameter that is outside the random predictors.
-    return differenced(evaluator(fitter.objective, _SCHEME), at, np.flatnonzero(~at.hessian.any(axis=0)))
+    return differenced(evaluator(fitter.objective, scheme), at, np.flatnonzero(~at.hessian.any(axis=0)))
 
 
 def climb_laplace(objective: Objective, request: Request, working: Array) -> Pass:
-    start = _first(Fitter(objective, request), working)
+    start = first_pass(Fitter(objective, request), working)
     return maximise(evaluator(objective, _SCHEME), start, CLIMB_PRECISION, np.inf)[0]
 
 
@@ -63,7 +63,7 @@ def fit_linear(
     """The first `n_fixed` working parameters are the fixed effects, whose Hessian the blocks supply."""
     fitter = Fitter(objective, request)
     evaluate = evaluator(objective, _SCHEME)
-    start = _first(fitter, working)
+    start = first_pass(fitter, working)
     if shared_sd:
         at, converged = maximise_linear(objective, evaluate, start, fitter.precision, n_fixed)
     else:
@@ -74,12 +74,12 @@ def fit_linear(
 
 
 def fit_laplace(
-    objective: Objective, request: Request, working: Array, quadrature: Objective | None
+    objective: Objective, request: Request, working: Array, quadrature: Objective | None = None
 ) -> Solution:
     """The error comes from `quadrature`, the same model by nested rules, if there is one."""
     fitter = Fitter(objective, request)
     at, converged = maximise_by_differences(
-        evaluator(objective, _SCHEME), _first(fitter, working), fitter.precision, np.arange(len(working))
+        evaluator(objective, _SCHEME), first_pass(fitter, working), fitter.precision, np.arange(len(working))
     )
     if quadrature is None:
         # An estimate from the next term proves nothing, so it never makes the result `ok`.

@@ -9,6 +9,7 @@ import numpy as np
 
 from jointmix.arrays import Array, added
 from jointmix.estimation.breslow import Baselines, event_counts, profiled, with_jumps
+from jointmix.estimation.correction import Correction
 from jointmix.estimation.pool import Held, Pool, quietly
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.restriction import Restriction, restricted
@@ -167,6 +168,8 @@ class Objective:
     restriction: Restriction | None
     nested: bool
     progress: Progress = field(default_factory=Progress)
+    #: Under expectation propagation, what is added to the blocks' sum.
+    correction: Correction | None = None
 
     @classmethod
     def build(
@@ -231,6 +234,8 @@ class Objective:
         states, results = self.pool.step(partial(_evaluate, point, scheme, bump), self.blocks, states)
         value, gradient, hessian, change, n_exact = added(results)
         value += self._log_jumps()
+        if self.correction:
+            value, gradient = added([(value, gradient), self.correction.at(working)])
         slopes = None
         if self.restriction is not None:
             *extra, slopes = quietly(
@@ -242,10 +247,17 @@ class Objective:
         return Pass(working, float(value), gradient, hessian, exact, states, float(change), hessian, slopes)
 
     def value(self, working: Array, scheme: Scheme) -> float:
-        if self.restriction is not None:
+        if self.restriction is not None or self.correction:
             return self.evaluate(working, scheme, self.states).value
         values = self.pool.run(partial(_value, self.natural(working), scheme), self.blocks, self.states)
         return float(sum(values)) + self._log_jumps()
+
+    def missed(self, at: Pass) -> float:
+        """What the value lacks because the correction is only a stand-in."""
+        if self.correction is None:
+            return 0.0
+        terms = self.correction.pairs.terms(self.natural(at.working), self.pool, self.blocks, at.states)
+        return float(terms.sum(axis=1).mean()) - self.correction.at(at.working)[0]
 
     def _log_jumps(self) -> float:
         """What the model's own jumps add at the events, which the blocks leave out."""

@@ -10,8 +10,9 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.errors import DataError, FitWarning, FormulaError, warn
+from jointmix.estimation.certificate import PROPAGATION
 from jointmix.inference.calibration import calibration
-from jointmix.inference.comparison_refits import refitted_by_laplace, refitted_from, simulated_p_value
+from jointmix.inference.comparison_refits import refitted_at_once, refitted_from, simulated_p_value
 from jointmix.inference.estimates import Reported
 from jointmix.inference.forms import matching_orders, observed_form
 from jointmix.inference.nesting import Embedding, embed, same_kind, working_within
@@ -26,6 +27,8 @@ _VERDICT = 0.05
 _SHORTFALL, _ROUNDING = 0.01, 1e-6
 # Unless asked, a p-value is simulated this often, and for no more responses than this.
 _REPLICATES, _MOST_RESPONSES = 199, 10_000
+# An error in a log-likelihood that is not worth a refit.
+_NEGLIGIBLE = 0.05
 
 
 class Compared(NamedTuple):
@@ -205,7 +208,8 @@ def _statistic(small: Estimates, large: Estimates) -> tuple[float, float]:
     if mine.next_term is None or theirs.next_term is None:
         error = mine.llf_error + theirs.llf_error
     else:
-        error = abs(theirs.next_term - mine.next_term)
+        unsigned = mine.llf_error - abs(mine.next_term) + theirs.llf_error - abs(theirs.next_term)
+        error = abs(theirs.next_term - mine.next_term) + unsigned
     return 2 * (large.llf - small.llf), 2 * error
 
 
@@ -215,12 +219,15 @@ def _falls_short(small: Estimates, large: Estimates) -> bool:
 
 
 def _integrated_alike(fit: Compared, other: Compared) -> Estimates:
-    """Beside a model that only Laplace's method can fit, the same method makes most of the error cancel."""
-    model, certificate = fit.estimates.model, other.estimates.certificate
-    only_laplace = certificate.method == "laplace" and certificate.dimension == 0
-    if not only_laplace or fit.training is None or fit.estimates.certificate.next_term is not None:
+    """Beside a model that quadrature cannot fit, the same method makes most of the error cancel."""
+    model, theirs = fit.estimates.model, other.estimates.certificate
+    exact = model.spec.linear or not model.levels
+    if exact or theirs.next_term is None or fit.estimates.certificate.next_term is not None:
         return fit.estimates
-    return fit.estimates if model.spec.linear else refitted_by_laplace(fit.training)
+    propagated = theirs.method == PROPAGATION
+    if fit.training is None or (propagated and theirs.llf_error < _NEGLIGIBLE):
+        return fit.estimates
+    return refitted_at_once(fit.training, propagated)
 
 
 def _at_best_maximum(null: _Null, large: Compared) -> Compared:
@@ -300,7 +307,8 @@ def _ratio_test(null: _Null, large: Compared, simulation: Simulation) -> _Test:
     if not simulated:
         pair = _integrated_alike(small, large), _integrated_alike(large, small)
     if pair[0] is not small.estimates or pair[1] is not large.estimates:
-        test = test.noting("statistic from Laplace fits of both")
+        by_laplace = pair[0].certificate.method == "laplace"
+        test = test.noting(f"statistic from {'Laplace' if by_laplace else 'propagation'} fits of both")
     statistic, error = _statistic(*pair)
     test = test._replace(statistic=statistic if statistic > _ROUNDING else 0.0)
     if embedding.unidentified:

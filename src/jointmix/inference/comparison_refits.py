@@ -12,6 +12,7 @@ from jointmix.estimation.fitting import Solution
 from jointmix.estimation.laplace_fitting import fit_laplace
 from jointmix.estimation.objective import Objective
 from jointmix.estimation.progress import Progress
+from jointmix.estimation.propagation_fitting import fit_propagated
 from jointmix.inference.training import Training
 from jointmix.models.chunks import Chunk
 from jointmix.models.estimates import Estimates
@@ -61,10 +62,11 @@ def refitted_from(training: Training, working: Array) -> Estimates:
     return _at(training.estimates, solution) if better else training.estimates
 
 
-def refitted_by_laplace(training: Training) -> Estimates:
-    """With the signed estimate of its error that a crossed model has."""
+def refitted_at_once(training: Training, propagated: bool) -> Estimates:
+    """As a crossed model would be, and with the signed estimate of its error that such a one has."""
     estimates = training.estimates
-    return _at(estimates, fit_laplace(training.objective_at_once, training.request, estimates.working, None))
+    fit = fit_propagated if propagated else fit_laplace
+    return _at(estimates, fit(training.objective_at_once(propagated), training.request, estimates.working))
 
 
 def _with_responses(chunks: Sequence[Chunk], coded: Mapping[str, Array]) -> list[Chunk]:

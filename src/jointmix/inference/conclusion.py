@@ -11,7 +11,7 @@ from scipy import linalg
 from jointmix.arrays import Array
 from jointmix.errors import FitError, FitWarning, first_few, warn
 from jointmix.estimation.breslow import jumps_in
-from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.certificate import PROPAGATION, Certificate
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
@@ -33,8 +33,8 @@ from jointmix.models.quantities import name_of
 from jointmix.models.residual import RESIDUAL
 from jointmix.models.spec import KENWARD_ROGER
 
-#: Laplace's error matters when it moves an estimate by this many standard errors.
-LAPLACE_MATTERS = 0.1
+# The error of a crossed model matters when it moves an estimate by this many standard errors.
+_ERROR_MATTERS = 0.1
 # Less curvature than this cannot be told from what the last Newton step left undone.
 _LEAST_BEND = 1e-7
 # A log-likelihood or a log variance that moves by less than this has not moved.
@@ -193,13 +193,17 @@ def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
         f"estimates may be off by {certificate.max_shift:.2g} standard errors "
         f"and the log-likelihood by {certificate.llf_error:.2g}"
     )
-    if certificate.method == "laplace":
-        if certificate.max_shift < LAPLACE_MATTERS:
+    if certificate.next_term is not None:
+        advice = "More rows a group would help, as would making a factor with few levels a fixed term."
+        if certificate.method != PROPAGATION:
+            return (
+                "Expectation propagation did not settle, so these grouping factors were integrated by "
+                f"Laplace's method: {reached}. {advice}"
+            )
+        if certificate.max_shift < _ERROR_MATTERS:
             return None
         return (
-            "These grouping factors can only be integrated by Laplace's method, and here its error "
-            f"matters: {reached}. More rows a group would help, as would making a factor with few levels a "
-            "fixed term."
+            f"These grouping factors cannot be integrated exactly, and here it matters: {reached}. {advice}"
         )
     remedy = (
         "Fewer random effects would help, or pass integration='qmc' with more `nodes`."

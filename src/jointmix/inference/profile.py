@@ -108,7 +108,7 @@ class Profiler:
         at = maximise(penalised, at, 2e-3, longest=np.inf).at if is_finite(at) else at
         value = self._value_and_gradient(at.working)[0]
         pull = stiffness * (value - target)
-        fall = self._top - at.value - pull**2 / stiffness / 2
+        fall = self._top - at.value - refitter.objective.missed(at) - pull**2 / stiffness / 2
         if fall < -_HIGHER:
             raise _Higher(at)
         root = float(np.sqrt(2 * max(fall, 0)))
@@ -182,7 +182,8 @@ def _for_each(work: Callable[[list[Profiler]], Result], task: Task, critical: fl
     for _ in range(_MOST_RISES):
         for working in starts:
             states = Fitter(objective, training.request).as_fitted(working)[1]
-            peaks.append(refitter.climb(objective, working, states)[0])
+            peak = refitter.climb(objective, working, states)[0]
+            peaks.append(peak._replace(value=peak.value + objective.missed(peak)))
         peaks = sorted(filter(is_finite, peaks), key=lambda peak: -peak.value)
         top = peaks[0].value
         near = [peak for peak in peaks if top - peak.value < critical**2 / 2]

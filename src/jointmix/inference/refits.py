@@ -18,6 +18,7 @@ from jointmix.estimation.newton import Curvature, differenced, is_finite, maximi
 from jointmix.estimation.objective import Objective, Pass
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
+from jointmix.estimation.propagation_fitting import with_correction
 from jointmix.inference.estimates import Reported, along_flat
 from jointmix.inference.freedom import critical_value
 from jointmix.inference.training import Training
@@ -59,6 +60,8 @@ class Refitter:
         objective, working = training.objective, training.estimates.working
         if training.estimates.model.spec.two_stage:
             raise FormulaError("A two-stage fit has no likelihood to refit or profile. Fit with method='ml'.")
+        if training.likelihood.propagated:
+            objective = with_correction(objective, training.request, working)
         scheme, states = Fitter(objective, training.request).as_fitted(working)
         start = objective.evaluate(working, scheme, states)
         start = start if start.exact else start._replace(hessian=training.hessian)
@@ -162,6 +165,7 @@ class Refitter:
         seeds = old.pool.put([(*seed, index) for index in range(len(old.chunks))])
         chunks = old.pool.keep(partial(simulate_chunk, model, old.natural(working)), old.chunks, seeds)
         objective = Objective.build(old.problem, old.pool, chunks, old.time_rung, old.natural(working))
+        objective = replace(objective, correction=old.correction)
         states = objective.states
         if self.scheme.automatic:
             states = objective.choose_rungs(

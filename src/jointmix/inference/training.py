@@ -12,10 +12,12 @@ from jointmix.arrays import Array
 from jointmix.data.dropped import Dropped
 from jointmix.data.table import Table
 from jointmix.errors import DataError
+from jointmix.estimation.certificate import PROPAGATION
 from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Fitter
 from jointmix.estimation.objective import Objective, Problem
 from jointmix.estimation.pool import Held, Pool
+from jointmix.estimation.propagation_fitting import with_row_rule
 from jointmix.integration.ladder import Request, check_count
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.posterior import Posterior
@@ -142,11 +144,16 @@ class Training:
 
     @property
     def likelihood(self) -> Likelihood:
-        return Likelihood.of(self.estimates.model, self.request)
+        """A crossed model may have been fitted by Laplace's method without having asked for it."""
+        propagated = self.estimates.certificate.method == PROPAGATION
+        return replace(Likelihood.of(self.estimates.model, self.request), propagated=propagated)
 
     @cached_property
     def objective(self) -> Objective:
-        return self._objective_of(self.likelihood)
+        objective = self._objective_of(self.likelihood)
+        if self.likelihood.propagated:
+            return with_row_rule(objective, self.estimates.certificate.nodes)
+        return objective
 
     @property
     def objective_by_quadrature(self) -> Objective:
@@ -156,9 +163,8 @@ class Training:
             return self._objective_of(Likelihood(model))
         return self.objective
 
-    @property
-    def objective_at_once(self) -> Objective:
-        return self._objective_of(Likelihood(self.estimates.model, at_once=True))
+    def objective_at_once(self, propagated: bool = False) -> Objective:
+        return self._objective_of(Likelihood(self.estimates.model, at_once=True, propagated=propagated))
 
     def run_seeded(self, function: Callable[..., Any], seed: int) -> list[Any]:
         """function(natural, scheme, block, state, chunk, seed) for each block, given all the data."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices
 from jointmix.likelihood.joint_mode import JointMode
-from jointmix.likelihood.sparse import weigh
+from jointmix.likelihood.sparse import random_signs, weigh
 
 # The double sum in the next term is estimated from this many fixed draws.
 _DRAWS = 16
@@ -26,27 +26,12 @@ class _Profile(NamedTuple):
     residual: Array
 
 
-def _own_covariances(mode: JointMode, solved: Array) -> Array:
-    """Each row's block of K, from H⁻¹ times its lines of C."""
-    return np.asarray(np.einsum("jpk,jqk->jpq", mode.by_row(solved), mode.by_row(mode.loadings)))
-
-
-def element_scores(mode: JointMode, row_contributions: Indices, n_contributions: int) -> Array:
-    """The exact gradient of each contribution's value: (contributions, elements)."""
-    assert mode.around is not None
-    rows = mode.rows
-    index = mode.structure.index
-    solved = mode.precision.solved_rows()
-    # -log|H| / 2 changes with the weights W: directly with each predictor, and as the mode shifts.
-    direct = np.einsum("japq,jpq->ja", mode.around.third(), _own_covariances(mode, solved)) / 2
-    shift = mode.precision.solve(mode.to_effects(direct[:, : rows.n_random].ravel()))
-    through_mode = np.einsum("jap,jp->ja", rows.bends, mode.by_row(mode.to_rows(shift)))
-    by_predictor = rows.slopes + direct + through_mode
-
-    by_loading = rows.stacked_slopes[:, None] * shift[index] - weigh(rows.weights, solved)
-    by_loading += by_predictor[:, : rows.n_random].reshape(-1, 1) * mode.effects[index]
-    by_loading = mode.by_row(by_loading)
-
+def _scores(
+    mode: JointMode, by_predictor: Array, by_loading: Array, row_contributions: Indices, n_contributions: int
+) -> Array:
+    """From the derivatives in the rows' predictors, and in C apart from its part in those."""
+    moved = by_predictor[:, : mode.layout.n_random].reshape(-1, 1) * mode.effects[mode.structure.index]
+    by_loading = mode.by_row(by_loading + moved)
     scores = np.empty((n_contributions, len(mode.layout.elements)))
     for element, (column, place, predictor) in enumerate(mode.layout.elements.tolist()):
         factor = by_loading[:, predictor, place - 1] if place else by_predictor[:, predictor]
@@ -55,6 +40,25 @@ def element_scores(mode: JointMode, row_contributions: Indices, n_contributions:
             design @ factor if n_contributions == 1 else np.bincount(row_contributions, design * factor)
         )
     return scores
+
+
+def stationary_scores(mode: JointMode, row_contributions: Indices, n_contributions: int) -> Array:
+    """Of a value that is stationary in the rows' slopes and weights: (contributions, elements)."""
+    by_loading = -weigh(mode.rows.weights, mode.precision.solved_rows)
+    return _scores(mode, mode.rows.slopes, by_loading, row_contributions, n_contributions)
+
+
+def element_scores(mode: JointMode, row_contributions: Indices, n_contributions: int) -> Array:
+    """The exact gradient of each contribution's value: (contributions, elements)."""
+    assert mode.around is not None
+    rows = mode.rows
+    # -log|H| / 2 changes with the weights W: directly with each predictor, and as the mode shifts.
+    direct = np.einsum("japq,jpq->ja", mode.around.third(), mode.precision.row_covariances(rows.n_random)) / 2
+    shift = mode.precision.solve(mode.to_effects(direct[:, : rows.n_random].ravel()))
+    through_mode = np.einsum("jap,jp->ja", rows.bends, mode.by_row(mode.to_rows(shift)))
+    by_loading = rows.stacked_slopes[:, None] * shift[mode.structure.index]
+    by_loading -= weigh(rows.weights, mode.precision.solved_rows)
+    return _scores(mode, rows.slopes + direct + through_mode, by_loading, row_contributions, n_contributions)
 
 
 def _stacked_design(mode: JointMode, elements: Array) -> Array:
@@ -112,14 +116,15 @@ def hessian_guess(mode: JointMode, row_weights: Array) -> Array:
 def next_term(mode: JointMode, n_draws: int = _DRAWS) -> float:
     """It estimates Laplace's error, from three sums: f⁗ K K / 8, (f‴ K) K (f‴ K) / 8 and f‴ K K K f‴ / 12.
 
-    The last is over all pairs of rows. Two of its K's are estimated by products of draws from N(0, K).
+    The last is over all pairs of rows. Two of its K's are estimated by products of draws of covariance K.
     """
     assert mode.around is not None
     n_random = mode.layout.n_random
-    own = _own_covariances(mode, mode.precision.solved_rows())
+    own = mode.precision.row_covariances(n_random)
     third = mode.around.third()[:, :n_random]
     fourth = mode.around.fourth()
-    draws = mode.by_row(mode.to_rows(mode.precision.draw(np.random.default_rng(0), n_draws)))
+    signs = random_signs(np.random.default_rng(0), len(mode.effects), n_draws)
+    draws = mode.by_row(mode.to_rows(mode.precision.coloured(signs)))
     products = draws[:, :, None] * np.roll(draws, 1, axis=2)[:, None]
     pairs = np.concatenate([own[..., None], products], axis=3)
     pulls = mode.to_effects(np.einsum("japq,jpqd->jad", third, pairs).reshape(len(mode.loadings), -1))

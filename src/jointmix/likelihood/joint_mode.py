@@ -93,7 +93,8 @@ def gaussian_mode(layout: Layout, structure: Structure) -> JointMode:
     return JointMode(layout, structure, loadings, effects, precision, rows, None)
 
 
-def searched_mode(layout: Layout, structure: Structure, guess: Array) -> JointMode:
+def searched_mode(layout: Layout, structure: Structure, guess: Array | None = None) -> JointMode:
+    guess = np.zeros(structure.n_effects) if guess is None else guess
     loadings = stacked_loadings(layout)
     posterior = _LogPosterior(layout, structure, loadings)
     (effects,) = find_modes(posterior, _SEARCH, guess[None])

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
-from jointmix.arrays import Array, Indices, group_sums
+from jointmix.arrays import Array, Indices, Mask, group_sums
 from jointmix.likelihood import expansion
 from jointmix.likelihood.block import AtMode, Block, BlockState, Contributions, Derivatives, Shrinkage
 from jointmix.likelihood.densities import slopes_and_curvatures, stacked_fixed_parts
@@ -24,6 +25,11 @@ from jointmix.likelihood.serial_terms import SerialTerms
 from jointmix.likelihood.sparse import Precision, Structure, largest_first
 
 Item = TypeVar("Item")
+
+
+def _is_among(groups: Sequence[Indices], known: Sequence[Indices]) -> Mask:
+    """Which rows have a combination of groups that a known one has."""
+    return np.asarray(pd.MultiIndex.from_arrays(groups).isin(pd.MultiIndex.from_arrays(known).unique()))
 
 
 class LaplaceBlock(Block):
@@ -82,8 +88,11 @@ class LaplaceBlock(Block):
         layout = self.rows.layout(natural)
         if self._gaussian:
             return gaussian_mode(layout, self._structure)
-        guess = np.zeros(self._structure.n_effects) if state.guesses is None else state.guesses
-        return searched_mode(layout, self._structure, guess)
+        return searched_mode(layout, self._structure, state.guesses)
+
+    def _normal(self, natural: Array, state: BlockState) -> JointMode:
+        """What stands for the posterior of the effects."""
+        return self._mode(natural, state)
 
     def _values(self, mode: JointMode) -> Array:
         n_contributions = len(self.contributions.sign)
@@ -94,7 +103,7 @@ class LaplaceBlock(Block):
         )
 
     def valuer(self, natural: Array, scheme: Scheme, state: BlockState) -> Callable[[Array], Array]:
-        values = self._values(self._mode(natural, state))
+        values = self._values(self._normal(natural, state))
         return lambda rungs: values
 
     def element_derivatives(self, natural: Array, scheme: Scheme, state: BlockState) -> Derivatives:
@@ -154,7 +163,7 @@ class LaplaceBlock(Block):
         return list(map(Posterior, self._by_level(mode.effects), mode.precision.covariances()))
 
     def posteriors(self, natural: Array, scheme: Scheme, state: BlockState) -> list[Posterior]:
-        return self._in_model_order(self._posteriors(self._mode(natural, state)))
+        return self._in_model_order(self._posteriors(self._normal(natural, state)))
 
     def draws_around(
         self,
@@ -165,9 +174,9 @@ class LaplaceBlock(Block):
         count: int,
     ) -> Draws:
         """Joint draws of z, from the means of these posteriors."""
-        mode = self._mode(natural, state)
+        mode = self._normal(natural, state)
         means = np.concatenate([posteriors[level].mean.ravel() for level in self._levels])
-        z = mode.precision.draw(rng, padded(count)) + means[:, None]
+        z = mode.precision.coloured(rng.standard_normal((len(means), padded(count)))) + means[:, None]
         if not self._gaussian:
             sweep(mode, z, rng)
         return Draws(self._in_model_order([part.transpose(0, 2, 1) for part in self._by_level(z[:, :count])]))
@@ -178,19 +187,32 @@ class LaplaceBlock(Block):
         return self.draws_around(self.posteriors(natural, scheme, state), natural, state, rng, count)
 
     def _covariances_of_new(self, mode: JointMode, groups: Sequence[Indices], loadings: Array) -> Array:
-        """(rows, predictors, predictors). The new rows join the old with no weight."""
+        """(rows, predictors, predictors)."""
         n_predictors, n_new, n_effects = loadings.shape
         new = np.zeros((n_new, self.rows.n_random, n_effects))
         new[:, :n_predictors] = loadings[:, :, self._effects].transpose(1, 0, 2)
-        codes = [np.append(groups[level], old) for level, old in zip(self._levels, self._groups, strict=True)]
+        codes = [groups[level] for level in self._levels]
+        cov = np.empty((n_new, self.rows.n_random, self.rows.n_random))
+        # New links between groups could fill a sparse factor.
+        apart = ~_is_among(codes, self._groups) if self._structure.cells.is_sparse else np.zeros(n_new, bool)
+        if apart.any():
+            index = self._structure.index_of([one[apart] for one in codes])
+            cov[apart] = mode.precision.covariances_of(index, new[apart])
+        if not apart.all():
+            cov[~apart] = self._covariances_by_joining(mode, [one[~apart] for one in codes], new[~apart])
+        return cov[:, :n_predictors, :n_predictors]
+
+    def _covariances_by_joining(self, mode: JointMode, groups: Sequence[Indices], new: Array) -> Array:
+        """The new rows join the old with no weight."""
+        n_new, n_random, n_effects = new.shape
+        codes = list(map(np.append, groups, self._groups))
         order = np.argsort(codes[0], kind="stable")
         precision = Precision(
             self._stacked_structure([one[order] for one in codes]),
             np.concatenate([new, mode.by_row(mode.loadings)])[order].reshape(-1, n_effects),
             np.pad(mode.rows.weights, ((n_new, 0), (0, 0), (0, 0)))[order],
         )
-        solved = mode.by_row(precision.solved_rows())[np.argsort(order)[:n_new]]
-        return np.asarray(np.einsum("jpk,jqk->jpq", solved[:, :n_predictors], new[:, :n_predictors]))
+        return precision.row_covariances(n_random)[np.argsort(order)[:n_new]]
 
     def row_cloud_around(
         self,
@@ -202,7 +224,7 @@ class LaplaceBlock(Block):
     ) -> RowCloud:
         """One normal a row, with the means of these posteriors."""
         n_rows = loadings.shape[1]
-        cov = self._covariances_of_new(self._mode(natural, state), groups, loadings)
+        cov = self._covariances_of_new(self._normal(natural, state), groups, loadings)
         shifts = sum(
             np.einsum("pjk,jk->pj", loadings[:, :, effects], posterior.mean[group])
             for effects, posterior, group in zip(self._level_effects, posteriors, groups, strict=True)

@@ -94,7 +94,7 @@ class LinearRows:
             np.empty((len(loadings), n_random)),
             np.zeros((len(effects), n_random)),
         )
-        at_mode = residual @ on_fixed, effects, precision.solved_rows()
+        at_mode = residual @ on_fixed, effects, precision.solved_rows
         add_rows(rows.elements, design.whole, structure.index, self._row_contributions, *at_mode, sums)
 
         moved = structure.to_rows(loadings, sums.pulls)
@@ -126,7 +126,7 @@ class LinearRows:
         """Of −(log |H| + the trace of Bᵀ V⁻¹ B) / 2, for these columns B."""
         loadings, precision = self._factorised(self._unscaled, on_effects)
         absorbed, residual = self._whitened(loadings, precision, columns)
-        slopes = -precision.solved_rows().T
+        slopes = -precision.solved_rows.T
         for slope, effects in zip(slopes, self._structure.index.T, strict=True):
             slope += np.einsum("jc,jc->j", residual, absorbed.take(effects, axis=0))
         return np.asarray((weighted_design @ slopes.T)[self._random_cells])

@@ -34,6 +34,8 @@ class Scheme:
     scouting: bool = False
     #: Whether the integrand may have a kink.
     kinked: bool = False
+    #: Whether a pass serves only to find the next step, and never for a difference of gradients.
+    rough: bool = False
 
     @property
     def automatic(self) -> bool:

@@ -5,31 +5,28 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from jointmix.arrays import Array, Indices, bounds_of, group_bounds
-from jointmix.likelihood.kernels import narrow
+from jointmix.arrays import Array, Indices, bounds_of, expand, group_bounds
 from jointmix.likelihood.kernels.schur import (
     GroupScratch,
     Pattern,
     eliminate,
     invert_leading,
-    mirror_lower,
     multiply,
     multiply_blocks,
     multiply_rows,
     solve_back,
     solve_forward,
 )
+from jointmix.likelihood.remainder import Cells, Factor, connected
 
-# LAPACK is quicker for a block with more effects than this.
-_NARROW = 24
+_SOLVED_AT_ONCE = 5_000_000
 
 
 class _Inverse(NamedTuple):
     """The parts of H⁻¹ that rows need."""
 
-    remainder: Array  # the cells of the dense blocks
+    remainder: Array  # by cell
     across: Array  # (touched effects, a leading group's effects)
     leading: Array  # (leading groups, their effects, the same)
 
@@ -39,13 +36,6 @@ def _product(values: Array, index: Indices, right: Array, n_out: int, transposed
     out = np.zeros((n_out, matrix.shape[1]))
     multiply(values, index, matrix, out, transposed)
     return out[:, 0] if right.ndim == 1 else out
-
-
-def _blocks(groups: Indices, others: Indices, n_other: int) -> Indices:
-    """A dense block for each of the other effects, such that no row or leading group joins two blocks."""
-    least = np.arange(n_other)
-    narrow.link(groups, others, least)
-    return np.asarray((np.cumsum(least == np.arange(n_other)) - 1)[least])
 
 
 def largest_first(groups: Sequence[Indices], sizes: Sequence[int]) -> list[int]:
@@ -63,39 +53,41 @@ class Structure:
         self.n_effects = int(self.starts[-1])
         self.n_leading = int(self.starts[1])
         #: (rows, a row's effects): the place of each among all the effects.
-        self.index: Indices = np.empty((len(groups[0]), sum(sizes)), dtype=np.int64)
-        places = iter(self.index.T)
-        for start, codes, size in zip(self.starts, groups, sizes, strict=False):
-            firsts = codes * size
-            for effect in range(size):
-                np.add(firsts, start + effect, out=next(places))
+        self.index = self.index_of(groups)
         n_other = self.n_effects - self.n_leading
         others = self.index[:, sizes[0] :] - self.n_leading
         pairs, slots = np.unique(groups[0][:, None] * n_other + others, return_inverse=True)
-        toucher, self.touched = np.divmod(pairs, max(n_other, 1))
-        block = _blocks(toucher, self.touched, n_other)
-        widths = np.bincount(block)
-        order = np.argsort(block, kind="stable")
-        bounds = bounds_of(widths)
-        self.cells = bounds_of(widths**2)
-        few = np.flatnonzero(widths <= _NARROW)
-        self.narrow = narrow.Blocks(self.cells[few], widths[few], bounds[few], order)
-        #: For each of the other blocks, its first cell and its effects.
-        self.wide = [
-            (self.cells[one], order[bounds[one] : bounds[one + 1]])
-            for one in np.flatnonzero(widths > _NARROW)
-        ]
-        offsets = np.empty(n_other, dtype=np.int64)
-        offsets[order] = np.arange(n_other) - bounds[block[order]]
-        starts = self.cells[block] + offsets * widths[block]
-        self.diagonal = starts + offsets
+        toucher, touched = np.divmod(pairs, max(n_other, 1))
+        sizes_by_group = np.repeat(sizes[1:], self.n_groups[1:]).astype(np.int64)
+        self.cells = Cells(toucher, touched, expand(sizes_by_group)[0])
+        order: Indices | slice = slice(None)
+        if self.cells.is_sparse:
+            # The kernels fill a lower triangle by taking a group's effects in turn.
+            order = np.argsort(toucher * n_other + self.cells.columns)
+            slots = np.argsort(order)[slots]
+        self.touched = touched[order]
         self.pattern = Pattern(
             np.searchsorted(groups[0], np.arange(self.n_groups[0] + 1)),
             group_bounds(toucher, self.n_groups[0]),
             slots.reshape(others.shape),
-            starts[self.touched],
-            offsets[self.touched],
+            self.cells.lines[order],
+            self.cells.columns[order],
         )
+
+    def index_of(self, groups: Sequence[Indices]) -> Indices:
+        index = np.empty((len(groups[0]), sum(self.sizes)), dtype=np.int64)
+        places = iter(index.T)
+        for start, codes, size in zip(self.starts, groups, self.sizes, strict=False):
+            firsts = codes * size
+            for effect in range(size):
+                np.add(firsts, start + effect, out=next(places))
+        return index
+
+    def connected_groups(self) -> Indices:
+        """By row. Rows of different groups share no effect, however indirectly."""
+        n_rows, width = self.index.shape
+        by_effect = connected(np.repeat(np.arange(n_rows), width), self.index.ravel(), self.n_effects)
+        return by_effect[self.index[:, 0]]
 
     def to_rows(self, loadings: Array, effects: Array) -> Array:
         """C @ effects."""
@@ -119,6 +111,11 @@ def weigh(weights: Array, columns: Array) -> Array:
     return product
 
 
+def random_signs(rng: np.random.Generator, *shape: int) -> Array:
+    """White noise whose squares do not vary. That makes it the best for estimating a covariance."""
+    return 2.0 * rng.integers(2, size=shape, dtype=bool) - 1.0
+
+
 class Precision:
     """A factorisation of H. `log_roots`, one an effect, add up to -log|H| / 2, or to NaN if it failed.
 
@@ -130,31 +127,20 @@ class Precision:
         size = structure.sizes[0]
         self._roots = np.ones((structure.n_groups[0], size, size))
         self._couplings = np.zeros((len(structure.touched), size))
-        self._remainder = np.zeros(structure.cells[-1])
-        self._remainder[structure.diagonal] = 1.0
+        remainder = np.zeros(structure.cells.count)
+        remainder[structure.cells.diagonal] = 1.0
         scratch = GroupScratch(np.zeros((size, size)), np.zeros(size), np.zeros(size))
         weighted = loadings if weights is None else weigh(weights, loadings)
-        eliminate(
-            structure.pattern, loadings, weighted, self._roots, self._couplings, self._remainder, scratch
-        )
-        # LAPACK sees each lower triangle as an upper one, and works in place.
-        self._factors = self._dense_blocks(self._remainder)
-        failed = sum(lapack.dpotrf(block, overwrite_a=True)[1] for block in self._factors)
-        failed += narrow.factorise(structure.narrow, self._remainder)
+        eliminate(structure.pattern, loadings, weighted, self._roots, self._couplings, remainder, scratch)
+        self._factor = Factor(structure.cells, remainder)
         leading = self._roots.diagonal(axis1=1, axis2=2).reshape(-1)
-        roots = np.concatenate([leading, 1 / self._remainder[structure.diagonal]])
-        self.log_roots = np.full(len(roots), np.nan) if failed else np.log(roots)
+        roots = np.concatenate([leading, 1 / self._factor.diagonal])
+        self.log_roots = np.full(len(roots), np.nan) if self._factor.failed else np.log(roots)
 
     @property
     def failed(self) -> bool:
         """Whether H is not positive definite."""
         return bool(np.isnan(self.log_roots).any())
-
-    def _dense_blocks(self, cells: Array) -> list[Array]:
-        return [
-            cells[start : start + len(members) ** 2].reshape(len(members), -1).T
-            for start, members in self._structure.wide
-        ]
 
     @property
     def _leading_factor(self) -> tuple[Indices, Indices, Array, Array]:
@@ -166,44 +152,54 @@ class Precision:
         leading, other = solution[: structure.n_leading], solution[structure.n_leading :]
         whitened = np.zeros(leading.shape)
         solve_forward(*self._leading_factor, solution, whitened)
-        narrow.solve_lower(structure.narrow, self._remainder, other)
-        narrow.solve_upper(structure.narrow, self._remainder, other)
-        for block, (_, members) in zip(self._factors, structure.wide, strict=True):
-            other[members] = lapack.dpotrs(block, other[members])[0]
+        self._factor.solve_lower(other)
+        self._factor.solve_upper(other)
         leading[:] = 0.0
         solve_back(*self._leading_factor, solution, whitened)
         return solution.reshape(right.shape)
 
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """From N(0, H⁻¹), as the second half of a solve applied to white noise: (effects, count)."""
+    def coloured(self, draws: Array) -> Array:
+        """White noise, (effects, count), becomes in place noise of covariance H⁻¹: by half a solve."""
         structure = self._structure
-        draws = rng.standard_normal((structure.n_effects, count))
         leading, other = np.split(draws, [structure.n_leading])
         whitened = leading.copy()
-        narrow.solve_upper(structure.narrow, self._remainder, other)
-        for block, (_, members) in zip(self._factors, structure.wide, strict=True):
-            other[members] = lapack.dtrtrs(block, other[members])[0]
+        self._factor.solve_upper(other)
         leading[:] = 0.0
         solve_back(*self._leading_factor, draws, whitened)
         return draws
 
     @cached_property
     def _inverse(self) -> _Inverse:
-        inverse = self._remainder.copy()
-        narrow.invert(self._structure.narrow, self._remainder, inverse)
-        for block in self._dense_blocks(inverse):
-            lapack.dpotri(block, overwrite_c=True)
-            mirror_lower(block.T)
+        inverse = self._factor.inverse()
         across = np.zeros_like(self._couplings)
         own = np.zeros_like(self._roots)
         invert_leading(self._structure.pattern, self._roots, self._couplings, inverse, across, own)
         return _Inverse(inverse, across, own)
 
+    @cached_property
     def solved_rows(self) -> Array:
         """H⁻¹ times each row of C, at that row's own effects."""
         out = np.zeros_like(self._loadings)
         multiply_rows(self._structure.pattern, self._loadings, *self._inverse, out)
         return out
+
+    def row_covariances(self, run: int) -> Array:
+        """The diagonal blocks of C H⁻¹ Cᵀ, for runs of so many rows that have the same groups."""
+        shape = (-1, run, self._loadings.shape[1])
+        solved, loadings = self.solved_rows.reshape(shape), self._loadings.reshape(shape)
+        return np.ascontiguousarray(np.einsum("jpk,jqk->jpq", solved, loadings))
+
+    def covariances_of(self, index: Indices, loadings: Array) -> Array:
+        """The same for any other runs, by solving: from (runs, effects) and (runs, rows, effects)."""
+        found = []
+        step = max(_SOLVED_AT_ONCE // (self._structure.n_effects * loadings.shape[1]), 1)
+        for start in range(0, len(index), step):
+            own, some = index[start : start + step], loadings[start : start + step].transpose(0, 2, 1)
+            runs = np.arange(len(own))[:, None]
+            right = np.zeros((self._structure.n_effects, len(own), some.shape[2]))
+            right[own, runs] = some
+            found.append(np.einsum("jkp,jkq->jpq", some, self.solve(right)[own, runs]))
+        return np.concatenate(found)
 
     def covariances(self) -> list[Array]:
         """For each factor, the diagonal blocks of H⁻¹."""
@@ -212,8 +208,8 @@ class Precision:
         for start, end, size in zip(
             structure.starts[1:], structure.starts[2:], structure.sizes[1:], strict=False
         ):
-            diagonal = structure.diagonal[start - structure.n_leading : end - structure.n_leading].reshape(
-                -1, size, 1
-            )
+            diagonal = structure.cells.diagonal[
+                start - structure.n_leading : end - structure.n_leading
+            ].reshape(-1, size, 1)
             found.append(self._inverse.remainder[diagonal + np.arange(size) - np.arange(size)[:, None]])
         return found

@@ -17,6 +17,7 @@ from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.laplace import LaplaceBlock
 from jointmix.likelihood.nested import NestedBlock, OuterLevel
 from jointmix.likelihood.parameters import Parameters, Point
+from jointmix.likelihood.propagated import PropagatedBlock
 from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.chunks import Chunk
 from jointmix.models.events.spells import follow_up_block, markers_block, response_rows
@@ -40,8 +41,8 @@ def _needs_all_at_once(model: Model, request: Request) -> bool:
         return several or bool(model.levels and not model.submodels[0].spec.plain_noise)
     if request.method not in ("auto", "laplace") and not by_quadrature(model):
         raise FormulaError(
-            f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, can only be "
-            f"integrated by Laplace's method, not by `{request.method}`. Drop `integration` and `nodes`."
+            f"Crossed factors, and nested ones with over {_MOST_NESTED} effects in all, take the default "
+            f"integration or Laplace's method, not `{request.method}`. Drop `integration` and `nodes`."
         )
     if request.method in SAMPLING and several:
         raise FormulaError(
@@ -71,13 +72,11 @@ def _all_rows(model: Model, chunk: Chunk, spans: Indices) -> tuple[RowSet, Contr
     return rows, Contributions.one_each(constants)
 
 
-def _laplace_block(model: Model, chunk: Chunk) -> LaplaceBlock:
+def _block_at_once(kind: type[LaplaceBlock], model: Model, chunk: Chunk) -> LaplaceBlock:
     (records,) = chunk.responses
     rows, contributions = _all_rows(model, chunk, np.array([[0, len(records)]]))
     groups = [labels.codes for labels in model.groups(chunk).values()]
-    return LaplaceBlock(
-        rows, groups, [level.effects for level in model.levels], records.subject, contributions
-    )
+    return kind(rows, groups, [level.effects for level in model.levels], records.subject, contributions)
 
 
 def _nested_block(model: Model, chunk: Chunk) -> NestedBlock:
@@ -97,7 +96,7 @@ def _nested_block(model: Model, chunk: Chunk) -> NestedBlock:
         model.parameters.generic(),
         n_pinned=sum(level.n_effects for level in levels),
     )
-    return NestedBlock(inner, levels, contributions, partial(_laplace_block, model, chunk))
+    return NestedBlock(inner, levels, contributions, partial(_block_at_once, LaplaceBlock, model, chunk))
 
 
 @dataclass(frozen=True)
@@ -105,14 +104,17 @@ class Likelihood:
     """What estimation maximises."""
 
     model: Model
-    #: Whether all effects are taken at once, by Laplace's method, rather than a group at a time.
+    #: Whether all effects are taken at once, rather than a group at a time.
     at_once: bool = False
+    #: Whether that is by expectation propagation, rather than Laplace's method.
+    propagated: bool = False
     #: False for the responses alone.
     with_events: bool = True
 
     @classmethod
     def of(cls, model: Model, request: Request) -> "Likelihood":
-        return cls(model, _needs_all_at_once(model, request))
+        at_once = _needs_all_at_once(model, request)
+        return cls(model, at_once, at_once and request.method == "auto" and not model.spec.linear)
 
     @property
     def parameters(self) -> Parameters:
@@ -148,7 +150,7 @@ class Likelihood:
         if model.spec.centre:
             return markers_block(model, chunk)
         if self.at_once:
-            return _laplace_block(model, chunk)
+            return _block_at_once(PropagatedBlock if self.propagated else LaplaceBlock, model, chunk)
         if len(model.levels) <= 1:
             return _flat_block(model, chunk)
         return _nested_block(model, chunk)

@@ -1,13 +1,16 @@
 """From a frozen model and its chunks to its maximum."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from jointmix.arrays import Array
+from jointmix.errors import FitError
 from jointmix.estimation.fitting import Fitter, Solution
 from jointmix.estimation.laplace_fitting import climb_laplace, fit_laplace, fit_linear
 from jointmix.estimation.objective import Objective
 from jointmix.estimation.progress import Progress
+from jointmix.estimation.propagation_fitting import climb_propagated, fit_propagated
 from jointmix.estimation.search import best_maximum
 from jointmix.integration.ladder import Request
 from jointmix.models.blocks import Likelihood, by_quadrature
@@ -34,6 +37,11 @@ def finish(likelihood: Likelihood, objective: Objective, request: Request, worki
     if model.spec.linear:
         shared_sd = model.submodels[0].spec.plain_noise
         return fit_linear(objective, request, working, model.fixed_effects.n_fixed, shared_sd)
+    if likelihood.propagated:
+        with suppress(FitError):
+            return fit_propagated(objective, request, working)
+        plain = replace(likelihood, propagated=False)
+        objective = replace(objective, problem=plain).rebuilt(0, working)
     quadrature = None
     if by_quadrature(model):
         natural = objective.natural(working)
@@ -60,7 +68,7 @@ def _fit_responses(
     climb = (
         partial(Fitter(objective, request).climb, n_held=n_held_at_first(model))
         if _has_whole_hessian(likelihood)
-        else partial(climb_laplace, objective, request)
+        else partial(climb_propagated if likelihood.propagated else climb_laplace, objective, request)
     )
 
     def search(starts: list[Array]) -> Solution:

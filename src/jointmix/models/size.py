@@ -3,21 +3,14 @@
 These limits are for new fits only, so that every saved model opens.
 """
 
-import math
-
-import numpy as np
-
 from jointmix.errors import DataError, FormulaError
 from jointmix.integration.ladder import Request
-from jointmix.likelihood.sparse import Structure, largest_first
 from jointmix.models.blocks import Likelihood
-from jointmix.models.chunks import Chunk, Study
 from jointmix.models.model import Model
 
 _MOST_MARKER_COLUMNS = 500
 _MOST_SAMPLED_EFFECTS = 20
 _MOST_OF_CENTRES = 4
-_MOST_COUPLED = 12_000
 
 
 def _check_marker_columns(model: Model) -> None:
@@ -54,27 +47,10 @@ def _check_centres(model: Model, request: Request) -> None:
         )
 
 
-def _coupled(model: Model, chunk: Chunk) -> int:
-    """The size of the largest dense block; or if it is within the limit, perhaps only a bound on it."""
-    groups = [labels.codes for labels in model.groups(chunk).values()]
-    sizes = [len(level.effects) for level in model.levels]
-    order = largest_first(groups, sizes)
-    bound = sum(int(groups[level].max() + 1) * sizes[level] for level in order[1:])
-    if bound <= _MOST_COUPLED:
-        return bound
-    structure = Structure([groups[level] for level in order], [sizes[level] for level in order])
-    return math.isqrt(int(np.diff(structure.cells).max()))
-
-
-def check_size(model: Model, study: Study, request: Request) -> None:
+def check_size(model: Model, request: Request) -> None:
     _check_marker_columns(model)
     if model.spec.has_jumps and request.method != "auto":
         raise FormulaError("A Cox baseline needs the default integration. Drop `integration` and `nodes`.")
     _check_centres(model, request)
     if not Likelihood.of(model, request).at_once:
         _check_sampled(model, request)
-    elif (count := max(study.run(_coupled, model))) > _MOST_COUPLED:
-        raise DataError(
-            f"Besides the largest grouping factor, {count:,} random effects are linked to each other; "
-            f"the limit is {_MOST_COUPLED:,} effects."
-        )

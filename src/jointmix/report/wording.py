@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jointmix.errors import first_few
-from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.certificate import PROPAGATION, Certificate
 from jointmix.inference.other_maxima import Rival
 from jointmix.likelihood.families.family import HURDLE, INFLATED
 from jointmix.models.estimates import Estimates
@@ -17,6 +17,7 @@ _MOST_STRATA = 6
 _RULES = {
     "exact": "closed form",
     "laplace": "Laplace's approximation",
+    PROPAGATION: "expectation propagation with a correction for pairs of rows",
     "adaptive": "adaptive Gauss-Hermite quadrature",
     "adaptive+trapezoid": "adaptive Gauss-Hermite and trapezoid quadrature",
     "gauss-hermite": "Gauss-Hermite quadrature, not adapted",
@@ -204,7 +205,7 @@ def tests(estimates: Estimates) -> str:
 
 def rule(certificate: Certificate) -> str:
     words = _RULES[certificate.method]
-    if certificate.method in ("exact", "laplace"):
+    if certificate.method in ("exact", "laplace", PROPAGATION):
         return words
     nodes = (
         f"{certificate.nodes:,} points"
@@ -223,6 +224,8 @@ def accuracy(certificate: Certificate) -> str:
     )
     if certificate.method == "laplace" and certificate.dimension == 0:
         return f"about {size}, by the next term of the expansion; not certified"
+    if certificate.method == PROPAGATION and not certificate.ok:
+        return f"about {size}, by the size of the correction; not certified"
     return (
         f"{size}: {'within' if certificate.ok else 'NOT within'} the tolerance of {certificate.tolerance:g}"
     )

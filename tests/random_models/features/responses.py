@@ -145,7 +145,7 @@ def _nested(plan, rng):
     only=GLMM,
     group="levels",
     bars=("weights", "clusters"),
-    may="FitWarning: These grouping factors can only be integrated by Laplace's method",
+    may="FitWarning: These grouping factors cannot be integrated exactly",
     forgoes=("brute",),
 )
 def _crossed(plan, rng):

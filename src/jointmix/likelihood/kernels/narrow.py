@@ -21,7 +21,7 @@ class Blocks(NamedTuple):
 
 
 @inline
-def _root(parents: Array, item: int) -> int:
+def root_of(parents: Array, item: int) -> int:
     while parents[item] != item:
         parents[item] = parents[parents[item]]
         item = parents[item]
@@ -33,7 +33,7 @@ def link(groups: Array, items: Array, parents: Array) -> None:
     """Join the items of each run of equal `groups`. A parent goes from the item to its part's least."""
     for at in range(1, len(items)):
         if groups[at] == groups[at - 1]:
-            one, other = _root(parents, items[at]), _root(parents, items[at - 1])
+            one, other = root_of(parents, items[at]), root_of(parents, items[at - 1])
             parents[max(one, other)] = min(one, other)
     for item in range(len(parents)):
         parents[item] = parents[parents[item]]

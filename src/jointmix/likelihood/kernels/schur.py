@@ -24,7 +24,7 @@ class Pattern(NamedTuple):
     row_bounds: Indices  # (leading groups + 1,)
     touched_bounds: Indices  # (leading groups + 1,)
     row_slots: Indices  # (rows, other effects): the place of each among the touched effects
-    starts: Indices  # by touched effect: where its row of the dense remainder starts
+    starts: Indices  # by touched effect: where its row of a square of the remainder starts
     offsets: Indices  # by touched effect: its column there
 
 
