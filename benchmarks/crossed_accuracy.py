@@ -1,21 +1,20 @@
-"""Default fits of small crossed designs against importance sampling: true errors beside reported ones.
+"""python -m benchmarks.crossed_accuracy [COUNT [FIRST]]: true errors of crossed fits beside reported ones.
 
-python -m benchmarks.crossed_accuracy [COUNT [FIRST]]
+The true shift is the Newton step of the exact score, which importance sampling gives.
 """
 
 import sys
 import warnings
 
-import numpy as np
 import pandas as pd
 
 import jointmix as jm
-from benchmarks.crossed_designs import FORMULA, small_design
+from benchmarks.crossed_designs import FORMULA, NAMES, small_design
 from benchmarks.crossed_integral import CrossedIntegral
 
-NAMES = ["Intercept", "x", "sd(a: Intercept)", "sd(b: Intercept)"]
-# The step of a difference of exact scores, in standard errors.
-STEP = 0.1
+REPLICATES = 8
+# An error below this is the optimiser's, not the integral's.
+NEGLIGIBLE = 1e-4
 
 
 def quiet_fit(data, family, **options):
@@ -26,55 +25,39 @@ def quiet_fit(data, family, **options):
 
 def errors(seed):
     data, family = small_design(seed)
-    fit, laplace = quiet_fit(data, family), quiet_fit(data, family, integration="laplace")
-    estimates, bse = fit.params[NAMES].to_numpy(), fit.bse[NAMES].to_numpy()
-    if np.isnan(bse[:2]).any() or not fit.converged:
-        return {"family": family}
+    fit = quiet_fit(data, family)
+    if fit.bse[NAMES[:2]].isna().any() or not fit.converged:
+        return {}
     # An SD of zero has no standard error, and its score is zero.
-    free = np.flatnonzero(np.isfinite(bse) & (np.abs(estimates) > 1e-3))
-    integral = CrossedIntegral(data, family)
-    exact = integral.at(estimates, 8192, 8)
-    steps = STEP * np.diag(np.nan_to_num(bse))[free]
-    scores = [
-        [integral.at(estimates + side * step, 4096, 2).score.mean(0) for side in (-1, 1)] for step in steps
-    ]
-    information = np.array([(below - above)[free] for below, above in scores]) / (2 * STEP * bse[free, None])
-    cov = np.linalg.inv((information + information.T) / 2)
-    true_bse = np.sqrt(cov.diagonal())
-    shifts = exact.score[:, free] @ cov / true_bse
-    worst = np.abs(shifts.mean(0)).argmax()
+    free = fit.bse[NAMES].dropna().index
+    exact = CrossedIntegral(data, family).at(fit.params[NAMES].to_numpy(), 4096, REPLICATES)
+    shifts = pd.DataFrame(exact.score, columns=NAMES)[free] @ fit.cov_params().loc[free, free] / fit.bse[free]
+    worst = shifts[shifts.mean().abs().idxmax()]
+    laplace = (quiet_fit(data, family, integration="laplace").params - fit.params)[free] / fit.bse[free]
     return {
-        "family": family,
-        "shift": abs(shifts[:, worst].mean()),
-        "shift_noise": shifts[:, worst].std(ddof=1) / np.sqrt(len(shifts)),
+        "shift": abs(worst.mean()),
+        "shift_noise": worst.sem(),
         "reported_shift": fit.integration.max_shift,
         "llf": abs(exact.llf.mean() - fit.llf),
-        "llf_noise": exact.llf.std(ddof=1) / np.sqrt(len(exact.llf)),
+        "llf_noise": pd.Series(exact.llf).sem(),
         "reported_llf": fit.integration.llf_error,
-        "se": np.abs(bse[free] / true_bse - 1).max(),
-        "reported_se": fit.integration.se_change,
-        "laplace": np.abs(
-            (laplace.params[NAMES].to_numpy() - estimates)[free] / true_bse - shifts.mean(0)
-        ).max(),
+        "laplace": (laplace - shifts.mean()).abs().max(),
         "ok": fit.integration.ok,
     }
 
 
 def main(count=200, first=0):
-    table = pd.DataFrame([errors(seed) for seed in range(first, first + count)], range(first, first + count))
-    print(f"Without a finite maximum: {table['shift'].isna().sum()}")
-    table = table.dropna(subset="shift")
-    print(table[["shift", "laplace", "llf", "se"]].quantile([0.5, 0.95, 1]).round(4))
-    print(
-        f"Within 0.05 SE: {(table['shift'] < 0.05).mean():.1%}; Laplace {(table.laplace < 0.05).mean():.1%}"
-    )
-    print(f"Certified: {table.ok.mean():.1%}")
+    seeds = range(first, first + count)
+    table = pd.DataFrame(map(errors, seeds), seeds).dropna()
+    print(f"{len(table)} of {count} have a finite maximum, and {table.ok.sum()} are certified.")
+    print(table[["shift", "laplace", "llf"]].quantile([0.5, 0.95, 1]).round(4))
+    print(f"Within 0.05 SE: {(table['shift'] < 0.05).sum()}; under Laplace {(table.laplace < 0.05).sum()}.")
     for name in ("shift", "llf"):
-        # The reference has sampling error of its own, of which three standard errors are allowed.
-        below = [
-            table[f"reported_{name}"] < (table[name] - many * table[f"{name}_noise"]) / 2 for many in (0, 3)
-        ]
-        print(f"{name} reported below half: {below[0].sum()}; beyond the reference's noise: {below[1].sum()}")
+        beyond = table[name] - 2 * table[f"reported_{name}"] - NEGLIGIBLE
+        clear = beyond > 3 * table[f"{name}_noise"]
+        print(
+            f"{name} over twice the reported: {(beyond > 0).sum()}; by over 3 SEs of sampling: {clear.sum()}."
+        )
     return table
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import special
 
 FORMULA = "y ~ x + (1 | a) + (1 | b)"
+NAMES = ["Intercept", "x", "sd(a: Intercept)", "sd(b: Intercept)"]
 
 
 def crossed_data(rng, family, n_a, n_b, rows_a_level, parameters):

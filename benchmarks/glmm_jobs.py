@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 import jointmix as jm
+from benchmarks import crossed_designs
 from benchmarks.timing import Job, R, python_peer, r_data
 from tests import simulated
 
@@ -103,6 +104,7 @@ def normal_tests(formula, family):
 
 
 SALAMANDERS, WINE = "count ~ mined + spp + (1 | site)", "rating ~ temp + contact + (1 | judge)"
+VERBAGG = "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
 INSTEVAL = "y ~ service * dept + (1 | s) + (1 | d)"
 TRIAL = "y ~ arm * t + x + (t | g)"
 
@@ -118,7 +120,6 @@ JOBS = [
         "lme4", "toenail", "outcome ~ treatment * time + (time | patientID)", "binomial", label=", slope"
     ),
     textbook("lme4", "grouseticks", "TICKS ~ YEAR + cHEIGHT + (1 | LOCATION/BROOD)", "poisson"),
-    textbook("lme4", "VerbAgg", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)", "binomial"),
     textbook("MASS", "bacteria", "y ~ trt + week + (1 | ID)", "binomial"),
     textbook("MASS", "epil", "y ~ lbase * trt + lage + V4 + (period | subject)", "poisson", label=", slope"),
     textbook("MASS", "epil", "y ~ lbase * trt + lage + V4 + (1 | subject)", "negative_binomial"),
@@ -139,6 +140,25 @@ JOBS = [
         lambda: r_data("ordinal", "wine").assign(rating=lambda d: d.rating.cat.as_ordered()),
         ours(WINE, "ordinal"),
         {"ordinal": R("ordinal", f"vcov(clmm({WINE}, data = d))")},
+    ),
+    Job(
+        "crossed: VerbAgg by Laplace's method",
+        partial(r_data, "lme4", "VerbAgg"),
+        ours(VERBAGG, "binomial", integration="laplace"),
+        {"glmm": pypi_glmm(VERBAGG, "binomial")},
+    ),
+    textbook("lme4", "VerbAgg", VERBAGG, "binomial"),
+    Job(
+        "crossed: linear, 30,000 by 20,000 levels, 300,000 rows",
+        partial(crossed_designs.neighbourly, 30_000, 20_000, 300_000),
+        ours(crossed_designs.FORMULA, "gaussian", reml=True),
+        {"lme4": lme4(crossed_designs.FORMULA, "gaussian", reml=True)},
+    ),
+    Job(
+        "crossed: binary, 3,000 by 2,000 levels, 30,000 rows",
+        lambda: crossed_designs.neighbourly(3_000, 2_000, 30_000).assign(y=lambda d: (d.y > 0) * 1),
+        ours(crossed_designs.FORMULA, "binomial"),
+        {"glmmTMB": glmm_tmb(crossed_designs.FORMULA, "binomial")},
     ),
     Job(
         "glmm: InstEval",

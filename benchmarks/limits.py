@@ -189,14 +189,6 @@ def predicted_rows():
     return predicting("marker", 1_000, 10_000, interval=None)
 
 
-@case
-def crossed_effects():
-    rng, levels = np.random.default_rng(5), 12_000
-    a, b = np.repeat(np.arange(levels + 1), 4), rng.permutation(np.arange(4 * levels + 4) % levels)
-    y = rng.standard_normal(levels + 1)[a] + rng.standard_normal(levels)[b] + rng.standard_normal(len(a))
-    return glmm("y ~ 1 + (1 | a) + (1 | b)", pd.DataFrame({"a": a, "b": b, "y": y}))
-
-
 def measure(name):
     """Its processor seconds, with any compiling; its peak gigabytes; and how it ended."""
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))

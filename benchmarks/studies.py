@@ -1,4 +1,4 @@
-"""python -m benchmarks.studies [REPLICATES]: bias, coverage and false alarms in seeded simulations."""
+"""python -m benchmarks.studies [REPLICATES [WORD]]: bias, coverage and false alarms in seeded simulations."""
 
 import sys
 import warnings
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import jointmix as jm
+from benchmarks.crossed_designs import FORMULA, NAMES, crossed_data
 from tests import simulated
 
 BINARY = "y ~ t + x + (1 | g)"
@@ -14,6 +15,17 @@ BINARY = "y ~ t + x + (1 | g)"
 
 def joint(event=simulated.EVENT, **options):
     return lambda data: jm.joint(simulated.MARKER, event, data, "time", baseline="weibull", **options)
+
+
+def crossed(family, truth):
+    return (
+        lambda seed: crossed_data(np.random.default_rng(seed), family, 100, 60, 3, truth),
+        dict(zip(NAMES, truth, strict=True)),
+        {
+            "jointmix": lambda data: jm.glmm(FORMULA, data, family),
+            "Laplace": lambda data: jm.glmm(FORMULA, data, family, integration="laplace"),
+        },
+    )
 
 
 STUDIES = {
@@ -30,6 +42,8 @@ STUDIES = {
             "Laplace": lambda data: jm.glmm(BINARY, data, "binomial", integration="laplace"),
         },
     ),
+    "Crossed binary, 100 by 60 levels, 300 rows": crossed("binomial", (-0.3, 0.7, 1.5, 1.0)),
+    "Crossed sparse counts, 100 by 60 levels, 300 rows": crossed("poisson", (-1.5, 0.4, 1.0, 0.7)),
     "Entry up to year 6 of 10, 500 born": (
         lambda seed: simulated.cohort(500, seed, latest_entry=6),
         simulated.TRUTH,
@@ -78,5 +92,7 @@ def study(make, truth, methods, replicates):
 if __name__ == "__main__":
     warnings.simplefilter("error", jm.FitWarning)
     for title, design in STUDIES.items():
+        if sys.argv[2:] and sys.argv[2] not in title:
+            continue
         print(f"{title}\n")
         study(*design, int(sys.argv[1]) if sys.argv[1:] else 1000)

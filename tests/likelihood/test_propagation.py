@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 import jointmix as jm
-from benchmarks.crossed_designs import FORMULA, crossed_data, neighbourly
+from benchmarks.crossed_designs import FORMULA, NAMES, crossed_data, neighbourly
 from benchmarks.crossed_integral import CrossedIntegral
 from jointmix.estimation import propagation_fitting
 from jointmix.estimation.objective import Objective
@@ -23,7 +23,6 @@ from tests import simulated
 from tests.likelihood.several import laplace_fit
 
 approx = pytest.approx
-NAMES = ["Intercept", "x", "sd(a: Intercept)", "sd(b: Intercept)"]
 TRUTHS = {"binomial": (0.3, 0.7, 1.2, 1.0), "poisson": (-1.0, 0.4, 0.9, 0.8)}
 
 

@@ -77,6 +77,6 @@ def log_likelihood_at(fit, params):
     )
     working = np.zeros(moved.parameters.n_working)
     if training.likelihood.propagated:
-        objective = with_row_rule(objective, 3 * fit.integration.nodes)
+        objective = with_row_rule(objective, fit.integration.nodes)
         objective = with_correction(objective, training.request, working)
     return objective.evaluate(working, *Fitter(objective, training.request).accurate(working)).value

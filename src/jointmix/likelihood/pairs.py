@@ -5,18 +5,14 @@ whose predictors have the correlations P add c · (P ⊗ … ⊗ P) c′ / k! to
 vanish at matching sites, and three and four are nearly all the rest.
 """
 
-import itertools
 import math
-from functools import lru_cache, reduce
+from functools import reduce
 
 import numpy as np
-from numpy.polynomial import hermite_e
 
 from jointmix.arrays import Array, Indices, expand
 from jointmix.integration.ladder import REPLICATES
-from jointmix.integration.rules import Rule
-from jointmix.likelihood.kernels.tilting import Nodes
-from jointmix.likelihood.propagation import Propagated, nodes_of
+from jointmix.likelihood.propagation import Propagated
 from jointmix.likelihood.sparse import random_signs
 
 ORDERS = (3, 4)
@@ -28,20 +24,6 @@ _SAMPLED_PRODUCTS = 30_000
 _FEWEST_DRAWS = 2
 
 
-@lru_cache(maxsize=32)
-def hermite_nodes(rule: Rule) -> Nodes:
-    """With the entries of each order's tensor as features."""
-    nodes = nodes_of(rule)
-    axes = range(len(nodes.points))
-    polynomials = hermite_e.hermevander(nodes.points, max(ORDERS))
-    features = [
-        math.prod(polynomials[axis, :, entry.count(axis)] for axis in axes)
-        for order in ORDERS
-        for entry in itertools.product(axes, repeat=order)
-    ]
-    return nodes._replace(features=np.array(features))
-
-
 def _contracted(tensors: Array, vectors: Array) -> Array:
     """Along the tensors' last axis: from (rows, entries, 1 or draws) and (rows, predictors, draws)."""
     by_last = tensors.reshape(len(tensors), -1, vectors.shape[1], tensors.shape[2])
@@ -49,19 +31,16 @@ def _contracted(tensors: Array, vectors: Array) -> Array:
 
 
 class Pairs:
-    """From a sweep on `hermite_nodes`. `row_weights` are constant within a connected group of rows."""
+    """From a sweep with moments of these orders. Rows of one connected group have the same weight."""
 
     def __init__(self, at: Propagated, row_weights: Array) -> None:
         self._normal = at.normal
         self._size = at.normal.layout.n_random
-        whitened = at.normal.by_row(at.normal.loadings).copy()
-        roots = at.tilted.roots
-        for p in range(self._size):
-            whitened[:, p] -= np.einsum("jq,jqk->jk", roots[:, p, :p], whitened[:, :p])
-            whitened[:, p] /= roots[:, p, p, None]
-        self._loadings = whitened.reshape(at.normal.loadings.shape)
-        weighted = at.tilted.features * np.sqrt(row_weights)[:, None]
-        self._tensors = np.split(weighted, [self._size ** ORDERS[0]], axis=1)
+        whitened = np.einsum("jpq,jqk->jpk", at.tilted.whitenings, at.normal.by_row(at.normal.loadings))
+        self._loadings = np.ascontiguousarray(whitened).reshape(at.normal.loadings.shape)
+        ends = np.cumsum(self._size ** np.arange(1, max(ORDERS)))
+        by_order = np.split(at.tilted.hermite * np.sqrt(row_weights)[:, None], ends, axis=1)
+        self._tensors = [by_order[order - 1] for order in ORDERS]
 
     def _to_rows(self, effects: Array) -> Array:
         return self._normal.by_row(self._normal.structure.to_rows(self._loadings, effects))

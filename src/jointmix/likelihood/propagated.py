@@ -10,7 +10,7 @@ from jointmix.likelihood.block import BlockState, Derivatives
 from jointmix.likelihood.joint_mode import JointMode
 from jointmix.likelihood.kernels.tilting import Nodes
 from jointmix.likelihood.laplace import LaplaceBlock
-from jointmix.likelihood.pairs import Pairs, hermite_nodes
+from jointmix.likelihood.pairs import ORDERS, Pairs
 from jointmix.likelihood.propagation import NEARLY_SETTLED, SETTLED, Propagated, Propagation, nodes_of
 from jointmix.likelihood.scheme import Scheme
 
@@ -64,5 +64,5 @@ class PropagatedBlock(LaplaceBlock):
 
     def pair_terms(self, natural: Array, state: BlockState, seed: tuple[int, ...], effort: int) -> Array:
         """(replicates, orders): what the weighted values lack."""
-        at = self._settled(natural, state, hermite_nodes(self._rule(state)), SETTLED)
+        at = self._settled(natural, state, nodes_of(self._rule(state), max(ORDERS)), SETTLED)
         return Pairs(at, state.weights[self._row_contributions]).replicates(self._connected, seed, effort)

@@ -4,6 +4,8 @@ The sites are right when putting any one row's own density in its site's place c
 the covariance. The value is then stationary in them, so its gradient needs no derivative of theirs.
 """
 
+import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -41,17 +43,30 @@ class Propagated:
     tilted: Tilted
 
     @cached_property
+    def mismatches(self) -> Array:
+        """By row: the tilted means of the first two orders."""
+        size = self.normal.layout.n_random
+        return np.ascontiguousarray(self.tilted.hermite[:, : size + size**2])
+
+    @cached_property
     def mismatch(self) -> float:
-        return float(np.linalg.norm(self.tilted.mismatches) / np.sqrt(len(self.tilted.mismatches)))
+        return float(np.linalg.norm(self.mismatches) / np.sqrt(len(self.mismatches)))
 
 
 @lru_cache(maxsize=32)
-def nodes_of(rule: Rule) -> Nodes:
+def nodes_of(rule: Rule, highest_order: int = 2) -> Nodes:
     count, dimension = rule.nodes.shape
-    points, log_weights = np.zeros((dimension, padded(count))), np.full((1, padded(count)), NO_WEIGHT)
+    points = np.zeros((dimension, padded(count)))
     points[:, :count] = rule.nodes.T
+    log_weights = np.full((1, padded(count)), NO_WEIGHT)
     log_weights[0, :count] = rule.log_weights
-    return Nodes(points, log_weights, np.zeros((0, padded(count))))
+    polynomials = np.polynomial.hermite_e.hermevander(points, highest_order)
+    hermite = [
+        math.prod(polynomials[axis, :, entry.count(axis)] for axis in range(dimension))
+        for order in range(1, highest_order + 1)
+        for entry in itertools.product(range(dimension), repeat=order)
+    ]
+    return Nodes(points, log_weights, np.array(hermite))
 
 
 def _slopes_at(sites: Sites, predictors: Array) -> Array:
@@ -60,7 +75,7 @@ def _slopes_at(sites: Sites, predictors: Array) -> Array:
 
 def _moved(at: Propagated, multiple: float) -> Sites:
     sites, tilted = at.sites, at.tilted
-    lengths = np.sqrt(np.einsum("jk,jk->j", tilted.mismatches, tilted.mismatches))
+    lengths = np.sqrt(np.einsum("jk,jk->j", at.mismatches, at.mismatches))
     shares = (multiple * _LONGEST_MOVE / np.maximum(lengths, _LONGEST_MOVE))[:, None]
     return Sites(
         sites.centres,
@@ -71,8 +86,8 @@ def _moved(at: Propagated, multiple: float) -> Sites:
 
 def _next_multiple(multiple: float, before: Propagated, after: Propagated) -> float:
     """Aitken's: the one that would have left the least mismatch. It damps rows that overshoot together."""
-    change = (after.tilted.mismatches - before.tilted.mismatches).ravel()
-    best = -multiple * (before.tilted.mismatches.ravel() @ change) / max(change @ change, 1e-300)
+    change = (after.mismatches - before.mismatches).ravel()
+    best = -multiple * (before.mismatches.ravel() @ change) / max(change @ change, 1e-300)
     return float(np.clip(best, _LEAST_MULTIPLE, _MOST_MULTIPLE)) if best > 0 else multiple
 
 
@@ -87,10 +102,10 @@ class Propagation:
     def _tilted(self, sites: Sites, covariances: Array, nodes: Nodes) -> Tilted:
         n_rows, size = sites.centres.shape
         n_predictors, count = int(self._layout.sets["n_predictors"][0]), nodes.points.shape[1]
-        shapes = (), (n_predictors,), (size, size), (size, size), (size + size**2,), (len(nodes.features),)
+        shapes = (), (len(nodes.hermite),), (size, size), (n_predictors,), (size, size)
         found = Tilted(*(np.zeros((n_rows, *shape)) for shape in shapes))
-        scratch = Scratch(aligned(n_channels(n_predictors), count), aligned(size, count), aligned(1, count))
-        tilt(self._layout.sets["kernel"][0], self._layout.given, sites, covariances, nodes, scratch, found)
+        scratch = Scratch(aligned(n_channels(n_predictors), count), aligned(1, count), np.zeros((size, size)))
+        tilt(self._layout.sets, self._layout.given, sites, covariances, nodes, scratch, found)
         return found
 
     def sweep(self, sites: Sites, nodes: Nodes) -> Propagated:
@@ -102,7 +117,7 @@ class Propagation:
         sites = Sites(means, _slopes_at(sites, means), sites.weights)
         tilted = self._tilted(sites, precision.row_covariances(self._layout.n_random), nodes)
         if precision.failed:
-            tilted.mismatches[:] = np.nan
+            tilted.hermite[:] = np.nan
         # One more move costs nothing. It is all that is needed where the variances are too small to show one.
         slopes = tilted.slopes.copy()
         slopes[:, : self._layout.n_random] += sites.slopes

@@ -1,7 +1,6 @@
 """Means under each row's tilted distribution: its normal marginal times the row's density over its site.
 
-With r the log of that ratio and K the marginal's covariance, the tilted mean is further by K E r′, and the
-tilted covariance larger by K (E r″ + Var r′) K. Neither form loses digits as K vanishes.
+The marginal has the covariance L Lᵀ, and t are its standard-normal coordinates.
 """
 
 import math
@@ -26,9 +25,8 @@ from jointmix.likelihood.kernels.special import exp
 
 #: The log weight of a node that does not count.
 NO_WEIGHT = -1e300
-# A predictor that the others determine keeps this share of its variance, so that every root has an inverse.
-_LEAST_SHARE = 1e-10
-_LEAST_VARIANCE = 1e-200
+# Moments under less variance than this, as a share of what the row could resolve, would be mostly rounding.
+_LEAST_SHARE = 1e-6
 
 
 class Sites(NamedTuple):
@@ -46,35 +44,33 @@ class Nodes(NamedTuple):
 
     points: Array  # (random predictors, nodes)
     log_weights: Array  # (1, nodes)
-    #: Functions of the points whose tilted means are wanted: (functions, nodes).
-    features: Array
+    #: The entries of the Hermite tensors of orders one, two and perhaps more: (entries, nodes).
+    hermite: Array
 
 
 class Scratch(NamedTuple):
-    """By node, for one row."""
+    """For one row."""
 
     cells: Array  # (channels, nodes)
-    site_slopes: Array  # (random predictors, nodes)
     shares: Array  # (1, nodes)
+    root: Array  # L
 
 
 class Tilted(NamedTuple):
     """By row. All start at zero."""
 
     log_totals: Array
-    #: E r′ in every predictor, random or not.
+    hermite: Array
+    #: L⁻¹.
+    whitenings: Array
+    #: To first order, what a site's slopes and second derivatives must gain to match the tilted moments.
+    #: The slope in a predictor that is not random is the tilted mean of the log density's.
     slopes: Array
-    #: E r″ + Var r′ in the random ones.
     bends: Array
-    #: The lower Cholesky factor of K.
-    roots: Array
-    #: Those slopes, and then those bends, in the coordinates of the nodes.
-    mismatches: Array
-    features: Array
 
 
 @inline
-def _fill_root(cov: Array, root: Array) -> None:
+def _fill_roots(cov: Array, weights: Array, unit: float, root: Array, inverse: Array) -> None:
     for i in range(len(cov)):
         for k in range(i + 1):
             rest = cov[i, k]
@@ -83,26 +79,29 @@ def _fill_root(cov: Array, root: Array) -> None:
             if k < i:
                 root[i, k] = rest / root[k, k]
             else:
-                root[i, i] = math.sqrt(max(rest, _LEAST_SHARE * cov[i, i], _LEAST_VARIANCE))
+                least = _LEAST_SHARE / (abs(weights[i, i]) + (1.0 if i else 1 / unit**2))
+                root[i, i] = math.sqrt(max(rest, least))
+        inverse[i, i] = 1 / root[i, i]
+        for k in range(i):
+            for m in range(k, i):
+                inverse[i, k] -= root[i, m] * inverse[m, k] * inverse[i, i]
 
 
 @inline
-def _place(sites: Sites, row: int, root: Array, nodes: Nodes, scratch: Scratch) -> None:
-    """The predictors at the nodes, the site's slopes there, and the log weights less the site."""
-    size = len(root)
+def _place(sites: Sites, row: int, nodes: Nodes, scratch: Scratch) -> None:
+    """The predictors at the nodes, and the log weights less the site."""
+    size = len(scratch.root)
     for node in range(0, nodes.points.shape[1], WIDTH):
+        log_weight = load(nodes.log_weights, 0, node)
         for p in range(size):
             shift = spread(0.0)
             for k in range(p + 1):
-                shift += root[p, k] * load(nodes.points, k, node)
+                shift += scratch.root[p, k] * load(nodes.points, k, node)
             store(scratch.cells, p, node, shift)
-        log_weight = load(nodes.log_weights, 0, node)
-        for p in range(size):
-            slope = spread(sites.slopes[row, p])
-            for q in range(size):
+            slope = sites.slopes[row, p] - 0.5 * sites.weights[row, p, p] * shift
+            for q in range(p):
                 slope -= sites.weights[row, p, q] * load(scratch.cells, q, node)
-            store(scratch.site_slopes, p, node, slope)
-            log_weight -= (sites.slopes[row, p] + slope) * load(scratch.cells, p, node) * 0.5
+            log_weight -= slope * shift
         store(scratch.shares, 0, node, log_weight)
         for p in range(size):
             store(scratch.cells, p, node, load(scratch.cells, p, node) + sites.centres[row, p])
@@ -140,49 +139,34 @@ def _weighted_sum(shares: Array, values: Array, line: int) -> float:
 
 
 @inline
-def _fill_means(sites: Sites, row: int, scale: float, scratch: Scratch, out: Tilted) -> None:
-    size, cells = len(scratch.site_slopes), scratch.cells
+def _fill_gains(row: int, out: Tilted) -> None:
+    """The mean of t and its covariance less I, in the predictors' own coordinates."""
+    size = out.bends.shape[1]
     for p in range(size):
-        for node in range(0, cells.shape[1], WIDTH):
-            slope = load(cells, channel_of(p), node) - load(scratch.site_slopes, p, node)
-            store(cells, channel_of(p), node, slope)
-            for q in range(p + 1):
-                bend = load(cells, channel_of(p) + 1 + q, node) + sites.weights[row, p, q]
-                store(cells, channel_of(p) + 1 + q, node, bend + slope * load(cells, channel_of(q), node))
-    for p in range(out.slopes.shape[1]):
-        out.slopes[row, p] = scale * _weighted_sum(scratch.shares, cells, channel_of(p))
-    for p in range(size):
-        for q in range(p + 1):
-            bend = scale * _weighted_sum(scratch.shares, cells, channel_of(p) + 1 + q)
-            out.bends[row, p, q] = out.bends[row, q, p] = bend - out.slopes[row, p] * out.slopes[row, q]
-
-
-@inline
-def _fill_mismatches(row: int, out: Tilted) -> None:
-    size = out.roots.shape[1]
-    for i in range(size):
-        for p in range(i, size):
-            out.mismatches[row, i] += out.roots[row, p, i] * out.slopes[row, p]
-            for k in range(size):
-                for q in range(k, size):
-                    product = out.roots[row, p, i] * out.bends[row, p, q] * out.roots[row, q, k]
-                    out.mismatches[row, size * (1 + i) + k] += product
+        for i in range(p, size):
+            mean = out.hermite[row, i]
+            out.slopes[row, p] += out.whitenings[row, i, p] * mean
+            for q in range(size):
+                for k in range(q, size):
+                    excess = out.hermite[row, size * (1 + i) + k] - mean * out.hermite[row, k]
+                    out.bends[row, p, q] += out.whitenings[row, i, p] * excess * out.whitenings[row, k, q]
 
 
 @kernel
 def tilt(
-    family: int, given: Array, sites: Sites, covariances: Array, nodes: Nodes, scratch: Scratch, out: Tilted
+    sets: Array, given: Array, sites: Sites, covariances: Array, nodes: Nodes, scratch: Scratch, out: Tilted
 ) -> None:
-    """The marginals have these covariances, and their means at the sites' centres."""
+    """For one set of rows. The marginals have these covariances, and their means at the sites' centres."""
     size, count = nodes.points.shape
     sizes = (given.shape[1], count, count, 1, count, size, len(given) - PREDICTOR)
     for row in range(given.shape[1]):
-        _fill_root(covariances[row], out.roots[row])
-        _place(sites, row, out.roots[row], nodes, scratch)
-        call_family(family, pointer(given, 0, row), pointer(scratch.cells, 0, 0), sizes)
+        _fill_roots(covariances[row], sites.weights[row], sets[0].unit, scratch.root, out.whitenings[row])
+        _place(sites, row, nodes, scratch)
+        call_family(sets[0].kernel, pointer(given, 0, row), pointer(scratch.cells, 0, 0), sizes)
         top, weight = _weigh(scratch)
         out.log_totals[row] = top + math.log(weight)
-        _fill_means(sites, row, 1 / weight, scratch, out)
-        _fill_mismatches(row, out)
-        for feature in range(len(nodes.features)):
-            out.features[row, feature] = _weighted_sum(scratch.shares, nodes.features, feature) / weight
+        for entry in range(len(nodes.hermite)):
+            out.hermite[row, entry] = _weighted_sum(scratch.shares, nodes.hermite, entry) / weight
+        for p in range(size, out.slopes.shape[1]):
+            out.slopes[row, p] = _weighted_sum(scratch.shares, scratch.cells, channel_of(p)) / weight
+        _fill_gains(row, out)
