@@ -166,3 +166,27 @@ def test_a_sparse_factor_gives_what_a_dense_one_does(family, monkeypatch):
     assert fits[0].llf == approx(fits[1].llf, abs=1e-7)
     np.testing.assert_allclose(fits[0].bse, fits[1].bse, rtol=1e-4)
     pd.testing.assert_frame_equal(*predictions, rtol=1e-5)
+
+
+def test_a_laplace_fit_is_refitted_to_be_tested_against_a_default_one(tmp_path):
+    fit, data = crossed("binomial")
+    small, laplace = (
+        jm.glmm(FORMULA.replace("x", "1"), data, "binomial", integration=rule) for rule in ("auto", "laplace")
+    )
+    laplace.save(tmp_path / "fit.json")
+    with pytest.warns(jm.FitWarning, match="same `integration`"):
+        rows = [jm.compare(one, fit).iloc[1] for one in (laplace, jm.load(tmp_path / "fit.json"))]
+    assert rows[0].statistic == approx(2 * (fit.llf - small.llf), abs=2e-3)
+    assert np.isnan(rows[1].p_value)
+    row = laplace.check_integration().set_index("method").loc["laplace"]
+    assert row.llf_difference == approx(laplace.llf - small.llf, rel=0.25)
+    assert row.max_shift == approx(((laplace.params - small.params) / laplace.bse).abs().max(), rel=0.25)
+
+
+def test_standard_errors_have_the_pairs_curvature_in_a_large_sparse_design():
+    data = simulated.groups(3000, 2, 1, sds=(2.0, 0))
+    exact = jm.glmm("y ~ t + x + (1 | g)", data, "binomial", tolerance=1e-3)
+    objective, estimates = exact._kept.objective_at_once(propagated=True), exact._estimates
+    found = propagation_fitting.fit_propagated(objective, exact._kept.request, estimates.working, 3)
+    errors = np.sqrt(np.linalg.inv(-found.at.hessian).diagonal() / estimates.cov.diagonal()) - 1
+    assert np.abs(errors).max() < 2 * found.certificate.se_change < 0.03

@@ -13,7 +13,7 @@ from jointmix.estimation.certificate import compare
 from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import maximise
 from jointmix.estimation.objective import Objective
-from jointmix.inference.refits import Refitter
+from jointmix.estimation.propagation_fitting import with_correction
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import REPLICATES, Request, check_count
 from jointmix.likelihood.block import Block, BlockState
@@ -47,7 +47,8 @@ def check_integration(training: Training) -> pd.DataFrame:
     working = estimates.working
     objective = training.objective_by_quadrature
     columns = ["method", "nodes", "llf", "llf_difference", "sampling_error", "max_shift", "seconds"]
-    if objective.rank == 0 and not training.likelihood.propagated:
+    crossed = certificate.next_term is not None
+    if objective.rank == 0 and not crossed:
         row = [
             certificate.method,
             certificate.nodes,
@@ -62,8 +63,12 @@ def check_integration(training: Training) -> pd.DataFrame:
         objective, Request(tolerance=min(certificate.tolerance, 0.01), seed=training.request.seed)
     )
     began = time.perf_counter()
-    if training.likelihood.propagated:
-        reference, own_shift = Refitter.of(training).start, certificate.max_shift
+    if crossed:
+        if not training.likelihood.propagated:
+            objective = training.objective_at_once(propagated=True)
+        objective = with_correction(objective, training.request, working)
+        reference = objective.evaluate(working, Scheme(), objective.states)._replace(hessian=training.hessian)
+        own_shift = certificate.max_shift if training.likelihood.propagated else np.nan
         trials = [(training.objective_at_once(), Request("laplace"))]
     else:
         reference, (_, own_shift, _) = fitter.reference(working)
@@ -91,7 +96,7 @@ def check_integration(training: Training) -> pd.DataFrame:
             )
             shift = compare(
                 reference,
-                reference._replace(gradient=reference.gradient - reference.hessian @ moved),
+                reference._replace(gradient=-reference.hessian @ moved),
                 fitter.watched(reference),
             ).shift
         rows.append(

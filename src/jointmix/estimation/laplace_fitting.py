@@ -74,7 +74,7 @@ def fit_linear(
 
 
 def fit_laplace(
-    objective: Objective, request: Request, working: Array, quadrature: Objective | None = None
+    objective: Objective, request: Request, working: Array, quadrature: Objective | None
 ) -> Solution:
     """The error comes from `quadrature`, the same model by nested rules, if there is one."""
     fitter = Fitter(objective, request)

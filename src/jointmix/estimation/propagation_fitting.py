@@ -39,6 +39,8 @@ _SLACK = 15
 _LONGEST = 0.01
 # The pairs' curvature is taken along the axes with less information than this, up to so many of them.
 _WEAK, _MOST_WEAK = 30.0, 3
+# If they may leave a shift above this, it is also taken along so many parameters of the variances.
+_MATTERS, _MOST_VARIANCES = 0.01, 10
 # The step of a second difference: in standard errors, and at most in working units.
 _STEP = 0.05
 
@@ -86,8 +88,8 @@ def _plus(at: Pass, value: float, slopes: Array) -> Pass:
     return at._replace(value=at.value + value, gradient=at.gradient + slopes)
 
 
-def _bent_directions(at: Pass, slopes: Array) -> tuple[Array, Array]:
-    """Where the pairs' curvature can matter: along the weakest axes, and the way that they move the maximum.
+def _bent_directions(at: Pass, gradients: Array) -> tuple[Array, Array]:
+    """The weakest axes, and the ways that these gradients would move the maximum.
 
     Gives columns of one standard error, and the columns that read a step's coordinates in those.
     """
@@ -95,7 +97,7 @@ def _bent_directions(at: Pass, slopes: Array) -> tuple[Array, Array]:
     axes = curvature.axes[:, ~curvature.flat]
     roots = np.sqrt(np.abs(curvature.bends[~curvature.flat]))
     weak = np.eye(len(roots))[:, : min(int((roots**2 < _WEAK).sum()), _MOST_WEAK)]
-    basis = np.linalg.qr(np.column_stack([weak, slopes @ axes / roots])).Q
+    basis = np.linalg.qr(np.hstack([weak, (gradients @ axes / roots).T])).Q
     return axes / roots @ basis, axes * roots @ basis
 
 
@@ -167,10 +169,13 @@ class _Fit:
             self._pairs = replace(self._pairs, effort=self._pairs.effort * _MORE_EFFORT)
         return at
 
-    def _with_pairs_curvature(self, at: Pass) -> Pass:
+    def _with_pairs_curvature(self, at: Pass, n_fixed: int) -> Pass:
         value, slopes = self._terms_of(at).total
         at = at._replace(hessian=at.own_hessian)
-        directions, duals = _bent_directions(at, slopes)
+        # Each pair of directions costs a sum, so the variances' own are taken only where the pairs matter.
+        variances = np.eye(len(slopes))[n_fixed:][-_MOST_VARIANCES:]
+        matters = self._errors(at)[0].shift > _MATTERS
+        directions, duals = _bent_directions(at, np.vstack([slopes, variances[: len(variances) * matters]]))
 
         def bend(direction: Array) -> float:
             length = _STEP / max(float(np.linalg.norm(direction)), 1)
@@ -211,7 +216,7 @@ class _Fit:
                     return at, error
         raise FitError("Expectation propagation did not settle.", working)
 
-    def solve(self, working: Array) -> Solution:
+    def solve(self, working: Array, n_fixed: int) -> Solution:
         precision = self._fitter.precision
         at, rule_error = self._near_maximum(working)
         for _ in range(_MOST_ROUNDS):
@@ -223,7 +228,7 @@ class _Fit:
             if self._rung > rung:
                 at, converged = self._whole(at.working, plain.states), False
                 continue
-            at = self._with_pairs_curvature(at)
+            at = self._with_pairs_curvature(at, n_fixed)
             concave = Curvature.of(at).concave
             converged &= concave
             if concave:
@@ -237,8 +242,9 @@ class _Fit:
         return Correction(self._pairs, working, *terms.total, float(np.abs(terms.values.mean(axis=0)).sum()))
 
 
-def fit_propagated(objective: Objective, request: Request, working: Array) -> Solution:
-    return _Fit(objective, request).solve(working)
+def fit_propagated(objective: Objective, request: Request, working: Array, n_fixed: int) -> Solution:
+    """The first `n_fixed` working parameters are the fixed effects."""
+    return _Fit(objective, request).solve(working, n_fixed)
 
 
 def with_row_rule(objective: Objective, nodes: int) -> Objective:

@@ -29,6 +29,8 @@ _SHORTFALL, _ROUNDING = 0.01, 1e-6
 _REPLICATES, _MOST_RESPONSES = 199, 10_000
 # An error in a log-likelihood that is not worth a refit.
 _NEGLIGIBLE = 0.05
+# A statistic below this, and below its own error, is zero.
+_BLUR = 1e-3
 
 
 class Compared(NamedTuple):
@@ -205,7 +207,7 @@ def _p_value(statistic: float, df: int, on_boundary: bool) -> float:
 def _statistic(small: Estimates, large: Estimates) -> tuple[float, float]:
     """With its integration error."""
     mine, theirs = small.certificate, large.certificate
-    if mine.next_term is None or theirs.next_term is None:
+    if mine.next_term is None or theirs.next_term is None or mine.method != theirs.method:
         error = mine.llf_error + theirs.llf_error
     else:
         unsigned = mine.llf_error - abs(mine.next_term) + theirs.llf_error - abs(theirs.next_term)
@@ -220,14 +222,15 @@ def _falls_short(small: Estimates, large: Estimates) -> bool:
 
 def _integrated_alike(fit: Compared, other: Compared) -> Estimates:
     """Beside a model that quadrature cannot fit, the same method makes most of the error cancel."""
-    model, theirs = fit.estimates.model, other.estimates.certificate
-    exact = model.spec.linear or not model.levels
-    if exact or theirs.next_term is None or fit.estimates.certificate.next_term is not None:
+    model, mine, theirs = fit.estimates.model, fit.estimates.certificate, other.estimates.certificate
+    if fit.training is None or model.spec.linear or not model.levels or theirs.next_term is None:
         return fit.estimates
     propagated = theirs.method == PROPAGATION
-    if fit.training is None or (propagated and theirs.llf_error < _NEGLIGIBLE):
-        return fit.estimates
-    return refitted_at_once(fit.training, propagated)
+    if mine.next_term is None:
+        needed = not (propagated and mine.llf_error + theirs.llf_error < _NEGLIGIBLE)
+    else:
+        needed = propagated and mine.method != PROPAGATION
+    return refitted_at_once(fit.training, propagated) if needed else fit.estimates
 
 
 def _at_best_maximum(null: _Null, large: Compared) -> Compared:
@@ -309,8 +312,10 @@ def _ratio_test(null: _Null, large: Compared, simulation: Simulation) -> _Test:
     if pair[0] is not small.estimates or pair[1] is not large.estimates:
         by_laplace = pair[0].certificate.method == "laplace"
         test = test.noting(f"statistic from {'Laplace' if by_laplace else 'propagation'} fits of both")
+    if {one.certificate.method for one in pair} == {"laplace", PROPAGATION}:
+        return test.noting("no test: fit both with the same `integration`")
     statistic, error = _statistic(*pair)
-    test = test._replace(statistic=statistic if statistic > _ROUNDING else 0.0)
+    test = test._replace(statistic=statistic if statistic > np.clip(error, _ROUNDING, _BLUR) else 0.0)
     if embedding.unidentified:
         test = test.noting(f"{embedding.unidentified} are not identified under {small.name}")
     if simulated:
@@ -339,6 +344,12 @@ def compare_fits(fits: Sequence[Compared], simulation: Simulation) -> pd.DataFra
     """Smallest model first; `against` names the null model of each test."""
     check_count("replicates", simulation.replicates or 0, least=0)
     check_count("seed", simulation.seed, least=0)
+    if {"laplace", PROPAGATION} <= {fit.estimates.certificate.method for fit in fits}:
+        warn(
+            "Some of these fits are by Laplace's method and some by expectation propagation, so their AIC "
+            "and BIC differ by Laplace's error too. Fit all with the same `integration`.",
+            FitWarning,
+        )
     ordered = list[Compared]()
     rows = []
     for given in sorted(fits, key=lambda fit: fit.size):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -65,7 +66,8 @@ def refitted_from(training: Training, working: Array) -> Estimates:
 def refitted_at_once(training: Training, propagated: bool) -> Estimates:
     """As a crossed model would be, and with the signed estimate of its error that such a one has."""
     estimates = training.estimates
-    fit = fit_propagated if propagated else fit_laplace
+    n_fixed = estimates.model.fixed_effects.n_fixed
+    fit = partial(fit_propagated, n_fixed=n_fixed) if propagated else partial(fit_laplace, quadrature=None)
     return _at(estimates, fit(training.objective_at_once(propagated), training.request, estimates.working))
 
 

@@ -33,8 +33,8 @@ from jointmix.models.quantities import name_of
 from jointmix.models.residual import RESIDUAL
 from jointmix.models.spec import KENWARD_ROGER
 
-# The error of a crossed model matters when it moves an estimate by this many standard errors.
-_ERROR_MATTERS = 0.1
+# The error of a crossed model is worth a warning from this many tolerances on.
+_ERROR_MATTERS = 10
 # Less curvature than this cannot be told from what the last Newton step left undone.
 _LEAST_BEND = 1e-7
 # A log-likelihood or a log variance that moves by less than this has not moved.
@@ -194,13 +194,13 @@ def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
         f"and the log-likelihood by {certificate.llf_error:.2g}"
     )
     if certificate.next_term is not None:
-        advice = "More rows a group would help, as would making a factor with few levels a fixed term."
+        advice = "More rows a group would help, as would fewer random effects."
         if certificate.method != PROPAGATION:
             return (
                 "Expectation propagation did not settle, so these grouping factors were integrated by "
                 f"Laplace's method: {reached}. {advice}"
             )
-        if certificate.max_shift < _ERROR_MATTERS:
+        if certificate.max_shift < _ERROR_MATTERS * request.tolerance:
             return None
         return (
             f"These grouping factors cannot be integrated exactly, and here it matters: {reached}. {advice}"

@@ -39,7 +39,7 @@ def finish(likelihood: Likelihood, objective: Objective, request: Request, worki
         return fit_linear(objective, request, working, model.fixed_effects.n_fixed, shared_sd)
     if likelihood.propagated:
         with suppress(FitError):
-            return fit_propagated(objective, request, working)
+            return fit_propagated(objective, request, working, model.fixed_effects.n_fixed)
         plain = replace(likelihood, propagated=False)
         objective = replace(objective, problem=plain).rebuilt(0, working)
     quadrature = None
