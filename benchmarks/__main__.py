@@ -13,6 +13,7 @@ def shown(duration):
 def main(arguments):
     os.environ.update(ONE_THREAD)
     from benchmarks import (
+        class_jobs,
         glmm_jobs,
         history_jobs,
         joint_jobs,
@@ -33,6 +34,7 @@ def main(arguments):
         *history_jobs.JOBS,
         *link_jobs.JOBS,
         *level_jobs.JOBS,
+        *class_jobs.JOBS,
         *later_jobs.JOBS,
     ):
         if words and not any(word in job.name for word in words):

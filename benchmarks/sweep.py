@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 import jointmix as jm
+from benchmarks import class_jobs
 from benchmarks.residual_jobs import MMRM, trial
 from benchmarks.response_jobs import amounts
 from tests import histories, simulated
@@ -209,6 +210,12 @@ FITS = {
     ),
     "GLMM, nested": (clustered, glmm("y ~ t + x + (1 | top/g)")),
     "GLMM, crossed": (clustered, glmm("y ~ t + x + (1 | g) + (1 | item)")),
+    "LMM, two classes": (class_jobs.subjects, glmm(class_jobs.MARKER, "gaussian", classes=2)),
+    "GLMM, two classes": (class_jobs.subjects, glmm("sign ~ time * latent + (1 | id)", classes=2)),
+    "joint, two classes": (
+        class_jobs.subjects,
+        joint(class_jobs.MARKER, "Surv(exit, status) ~ strata(latent) + value(y)", classes=2),
+    ),
     "GLM, no random term": (simulated.groups, glmm("y ~ t + x")),
     "LMM, nested, REML": (clustered, glmm("normal ~ t + x + (1 | top/g)", "gaussian", reml=True)),
     "LMM, nested, Kenward-Roger": (

@@ -7,6 +7,7 @@ from jointmix.errors import DataError, DataWarning, FitError, FitWarning, Formul
 
 if TYPE_CHECKING:
     from jointmix import datasets as datasets
+    from jointmix.api.classes import compare_classes as compare_classes
     from jointmix.api.family import Family as Family
     from jointmix.api.fit import compare as compare
     from jointmix.api.glmm import GlmmFit as GlmmFit
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Discrete": "integration.distributions",
     "compare": "api.fit",
+    "compare_classes": "api.classes",
     "Family": "api.family",
     "cross_validate": "api.validation",
     "evaluate_risks": "api.validation",

@@ -97,6 +97,7 @@ def _simpler_effects(plan):
         yield smaller
     # With no random term left, a row is a subject and sampling weights are scaled otherwise.
     alone = not plan.joint and plan.options.get("weight_type") != "sampling"
+    alone &= "classes" not in plan.options
     if (alone or len(plan.first.brackets) > 1) and plan.first.brackets[0].written is None:
         smaller = copy.deepcopy(plan)
         smaller.first.brackets.pop()

@@ -172,7 +172,8 @@ def tables_agree(case, fit):
     for table, p_value in found.items():
         if not np.isclose(p_value, fit.pvalues[name], rtol=1e-3, atol=1e-12):
             yield f"{table} has p = {p_value}, not {fit.pvalues[name]}"
-    if not case.plan.joint and case.plan.first.has_shares and "dispersion: df" not in fit.params:
+    plain = not (case.plan.joint or "latent classes" in case.names)
+    if plain and case.plan.first.has_shares and "dispersion: df" not in fit.params:
         shares, (marginal, conditional) = fit.icc(), fit.r_squared()
         ordered = shares.eval("0 <= ci_low <= estimate <= ci_high <= 1").all()
         if not (ordered and 0 <= marginal <= conditional <= 1):

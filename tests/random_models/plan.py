@@ -294,6 +294,8 @@ class Plan:
     clock: float = 1.0
     responses: list = field(default_factory=list)
     causes: list = field(default_factory=list)
+    #: Those of the true parameters that belong to no response or event.
+    other_truths: dict = field(default_factory=dict)
     #: Further arguments of the fit.
     options: dict = field(default_factory=dict)
     #: Columns that are constant in a subject, as function(rng, n, the constants so far).
@@ -390,7 +392,7 @@ class Plan:
 
     @property
     def truth(self):
-        truth = self._effects_truth()
+        truth = self._effects_truth() | self.other_truths
         truth |= {f"sd(frailty: {name}: Intercept)": sd for name, sd in self.frailties.items()}
         for response in self.responses:
             truth |= response.truth

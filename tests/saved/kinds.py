@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jointmix as jm
-from tests import histories
+from tests import histories, mixtures
 
 FOLDER = Path(__file__).parent
 MARKER = "log(bili) ~ year + (1 | id)"
@@ -219,6 +219,23 @@ def kinds():
             recurrent="admission",
             clock={"admission": "reset"},
         ),
+        "classes": {
+            "formula": "y ~ time * latent + (1 | id)",
+            "data": mixtures.in_classes(50, 0, odds=1.0).round(2),
+            "classes": 2,
+            "membership": "~ C(x)",
+            "covariance": "by_class",
+        },
+        "joint-classes": joint(
+            "Surv(exit, status) ~ strata(latent) - value(y)",
+            "y ~ time * latent",
+            mixtures.in_classes(60, 1).round(2),
+            "weibull",
+            time="time",
+            classes=2,
+            id="id",
+        ),
+        "crossed-default": seizures("y ~ lbase + (1 | subject) + (1 | item)", "poisson"),
         "states": {
             "event": histories.MOVES,
             "data": histories.illness_study(60, recovery=0.3)[1].round(4),

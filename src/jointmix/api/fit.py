@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
+from jointmix.api.classes import WithClasses
 from jointmix.api.results import Bootstrap
 from jointmix.api.tables import Tables
 from jointmix.data.dropped import dropped_table, warn_of_dropped
 from jointmix.diagnostics import checks, integration, residuals
+from jointmix.diagnostics.completed import with_drawn_classes
 from jointmix.errors import DataError, FitError
 from jointmix.estimation.certificate import Certificate
 from jointmix.estimation.pool import serial_blas
@@ -22,8 +26,8 @@ from jointmix.inference import profile, refits
 from jointmix.inference.by_ml import refitted_by_ml, with_ml_llf
 from jointmix.inference.comparison import Compared, Simulation, compare_fits, need_ml
 from jointmix.inference.conclusion import conclude
-from jointmix.inference.effects import predict_effects
 from jointmix.inference.estimates import Reported
+from jointmix.inference.members import effects_of
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.counts import check_enough_groups, count_study
@@ -46,7 +50,7 @@ from jointmix.writing import write_atomically
 TermNames = str | Sequence[str]
 
 
-class Fit(Tables):
+class Fit(Tables, WithClasses):
     def __init__(
         self, estimates: Estimates, training: Training | None, fingerprint: str | None = None
     ) -> None:
@@ -167,11 +171,12 @@ class Fit(Tables):
 
     @property
     def cov_re(self) -> pd.DataFrame:
-        effects = self._estimates.model.effects
-        factor = effects.factor(self._estimates.natural)
-        return pd.DataFrame(
-            np.where(effects.free, factor @ factor.T, 0.0), index=effects.labels, columns=effects.labels
-        )
+        """Under covariance="by_class", with a block for each class."""
+        all_effects = self._estimates.model.all_effects
+        factors = [one.factor(self._estimates.natural) for one in all_effects]
+        cov = block_diag(*(np.where(all_effects[0].free, factor @ factor.T, 0.0) for factor in factors))
+        labels = [label for one in all_effects for label in one.labels]
+        return pd.DataFrame(cov, index=labels, columns=labels)
 
     @property
     def random_sd(self) -> pd.Series:
@@ -232,13 +237,15 @@ class Fit(Tables):
 
         They use random draws, so a p-value is valid for any `seed` but differs between seeds.
         """
-        return checks.check_table(checks.departures(self._training("check_model"), seed))
+        training = with_drawn_classes(self._training("check_model"), seed)
+        return checks.check_table(checks.departures(training, seed))
 
     @serial_blas()
     def gradient_function(self, confidence: float = 0.95, seed: int = 0) -> pd.DataFrame:
         """For each random effect, a curve that stays in its band around one if the effect is normal."""
-        found = checks.departures(self._training("gradient_function"), seed, effects_only=True)
-        return checks.gradient_table(self._estimates, found, confidence)
+        training = with_drawn_classes(self._training("gradient_function"), seed)
+        found = checks.departures(training, seed, effects_only=True)
+        return checks.gradient_table(training.estimates, found, confidence)
 
     @serial_blas()
     def residuals(self, kind: str = "subject", seed: int = 0) -> pd.DataFrame:
@@ -261,7 +268,7 @@ class Fit(Tables):
     def plot_ranef(self, show_ids: bool = True) -> Any:
         """A caterpillar plot for each random effect."""
         return estimate_plots.plot_ranef(
-            predict_effects(self._estimates.model, self._training("plot_ranef").posterior), show_ids
+            effects_of(self._training("plot_ranef"), attrgetter("posterior")), show_ids
         )
 
     @serial_blas()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,8 @@ from jointmix.data.table import Table
 from jointmix.diagnostics import shares
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import serial_blas
-from jointmix.inference.effects import effects_table, predict_effects
+from jointmix.inference.effects import effects_table
+from jointmix.inference.members import effects_of
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.families.own import OwnFamily
@@ -20,13 +22,14 @@ from jointmix.models.loading import load
 from jointmix.models.parsing.glmm import GlmmArguments
 from jointmix.prediction.glmm import predict_categories, predict_part
 from jointmix.prediction.marginal.coefficients import marginal_coefficients
+from jointmix.prediction.marginal.over_classes import marginal_coefficients_over_classes
 from jointmix.simulation.tables import simulated_tables
 
 
 class GlmmFit(FitWithMeans):
     def ranef(self) -> pd.DataFrame:
         """Each group's posterior means and standard deviations."""
-        return effects_table(predict_effects(self._estimates.model, self._training("ranef").given_all))
+        return effects_table(effects_of(self._training("ranef"), attrgetter("given_all")))
 
     def _prediction_inputs(self, newdata: Any) -> tuple[Callable[[], Training], Table]:
         """The data of the fit are asked for only if a group's own effects matter."""
@@ -70,18 +73,19 @@ class GlmmFit(FitWithMeans):
     @serial_blas()
     def marginal_coefficients(self, confidence: float = 0.95) -> pd.DataFrame:
         """Population-averaged coefficients: those that best give the link of the marginal means."""
-        return marginal_coefficients(
-            self._estimates, self._training("marginal_coefficients").study, confidence
-        )
+        table = marginal_coefficients_over_classes if self._estimates.model.classes else marginal_coefficients
+        return table(self._estimates, self._training("marginal_coefficients").study, confidence)
 
     @serial_blas()
     def icc(self, confidence: float = 0.95) -> pd.DataFrame:
         """Each grouping factor's share of the variance that the fixed terms leave, on the link's scale."""
+        self._estimates.model.refuse_classes("`icc`")
         return shares.icc(self._estimates, lambda: self._training("icc").study, confidence)
 
     @serial_blas()
     def r_squared(self) -> pd.Series:
         """The share of variance that the fixed terms explain (`marginal`), or all terms (`conditional`)."""
+        self._estimates.model.refuse_classes("`r_squared`")
         return shares.r_squared(self._estimates, lambda: self._training("r_squared").study)
 
     def simulate(self, seed: int = 0) -> pd.DataFrame:
@@ -104,6 +108,9 @@ def glmm(
     dispersion: str | None = None,
     residual: str | None = None,
     covariance: str = "full",
+    classes: int | None = None,
+    membership: str | None = None,
+    id: str | None = None,
     reml: bool | None = None,
     df: str = "auto",
     integration: str = "auto",
@@ -124,6 +131,8 @@ def glmm(
     `scale`; `zero_inflation` is one for the logit of an extra zero, and `hurdle` for that of any zero. Their
     random effects are correlated with the mean's, unless `covariance="separate"`. `residual` correlates a
     Gaussian response's residuals within subjects, as `"us(visit | id)"` does for an MMRM.
+    `classes` adds the factor `latent`, whose log odds follow `membership`. With no random term, `id` names
+    the subjects.
 
     >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
     """
@@ -141,6 +150,9 @@ def glmm(
         weight_type=weight_type,
         cluster=cluster,
         df=df,
+        classes=classes,
+        membership=membership,
+        id=id,
     )
     spec = glmm_spec(arguments, data)
     request = Request(integration, nodes, tolerance, seed)

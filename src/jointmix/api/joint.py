@@ -1,6 +1,7 @@
 """`joint` and its result."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,8 @@ from jointmix.diagnostics import plugin
 from jointmix.errors import check_choice
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import Pool, serial_blas
-from jointmix.inference.effects import effects_table, predict_effects
+from jointmix.inference.effects import effects_table
+from jointmix.inference.members import effects_of
 from jointmix.integration.ladder import Request
 from jointmix.likelihood.families.own import OwnFamily
 from jointmix.models.loading import load
@@ -57,14 +59,7 @@ class JointFit(FitWithEvents, FitWithMeans):
         training = self._training("ranef")
         if given is not None:
             check_choice("given", given, ("all", "markers"))
-        settled = (
-            training.posterior
-            if given is None
-            else training.given_all
-            if given == "all"
-            else training.given_markers
-        )
-        return effects_table(predict_effects(self._estimates.model, settled))
+        return effects_table(effects_of(training, attrgetter(f"given_{given}" if given else "posterior")))
 
     @serial_blas()
     def compare_plugin(self) -> pd.DataFrame:
@@ -118,6 +113,9 @@ def joint(
     baseline: str | Mapping[str, str] = "spline",
     knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
     covariance: str = "full",
+    classes: int | None = None,
+    membership: str | None = None,
+    id: str | None = None,
     after_event: str = "error",
     delayed_entry: str = "marginal",
     origin: float | None = None,
@@ -141,7 +139,7 @@ def joint(
     `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
     puts in the hazard. `zero_inflation` and `hurdle` are such formulas for the logit of a zero, whose link
     is `zero(m)`. `residual="car1(time | id)"` correlates a Gaussian marker's errors over time.
-    `recurrent`, `state` and `clock` are as in `survival`.
+    `recurrent`, `state` and `clock` are as in `survival`; `classes`, `membership` and `id` as in `glmm`.
 
     >>> joint("log(bili) ~ year + (year | id)", "Surv(years, status == 2) ~ age + value(bili)", pbc, "year")
     """
@@ -170,6 +168,9 @@ def joint(
         weight_type=weight_type,
         cluster=cluster,
         df=df,
+        classes=classes,
+        membership=membership,
+        id=id,
     )
     spec = joint_spec(arguments, data, event_data)
     request = Request(integration, nodes, tolerance, seed)

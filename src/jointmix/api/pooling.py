@@ -45,5 +45,7 @@ def pool(fits: Iterable[Fit]) -> PooledFit:
     if listed is None or not all(isinstance(fit, Fit) for fit in listed):
         raise TypeError("`pool` takes a list of the results of `glmm`, `joint`, `survival` or `load`.")
     reported = [fit._reported for fit in listed]
+    for one in reported:
+        one.estimates.model.refuse_classes("`pool`", "A class need not be the same one in each imputation.")
     check_poolable(reported)
     return PooledFit(reported)

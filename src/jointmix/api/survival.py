@@ -1,6 +1,7 @@
 """`survival` and its result."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,8 @@ from jointmix.api.events import FitWithEvents
 from jointmix.api.parsing import survival_spec
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import serial_blas
-from jointmix.inference.effects import effects_table, predict_effects
+from jointmix.inference.effects import effects_table
+from jointmix.inference.members import effects_of
 from jointmix.integration.ladder import Request
 from jointmix.models.loading import load
 from jointmix.models.parsing.survival import SurvivalArguments
@@ -19,7 +21,7 @@ from jointmix.models.spec import NO_CLOCK
 class SurvivalFit(FitWithEvents):
     def ranef(self) -> pd.DataFrame:
         """Each subject's posterior means and SDs of their frailties."""
-        return effects_table(predict_effects(self._estimates.model, self._training("ranef").given_all))
+        return effects_table(effects_of(self._training("ranef"), attrgetter("given_all")))
 
     def residuals(self, kind: str = "martingale", seed: int = 0) -> pd.DataFrame:
         """`martingale` or `cox-snell`."""
@@ -44,6 +46,8 @@ def survival(
     time: str | None = None,
     baseline: str | Mapping[str, str] = "spline",
     knots: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
+    classes: int | None = None,
+    membership: str | None = None,
     delayed_entry: str = "marginal",
     origin: float | None = None,
     df: str = "auto",
@@ -64,7 +68,7 @@ def survival(
     repeat. With `state`, the column of each row's state, events are named as moves, such as `"well -> ill"`.
     Under `clock="reset"` a baseline counts from the last such event or change of state. `(1 | id)` in a
     formula is a normal frailty, which another event shares by `ranef` of the first one's name. `time` is a
-    name by which formulas can use the clock.
+    name by which formulas can use the clock. `classes` and `membership` are as in `glmm`.
 
     >>> survival({"admission": "Surv(start, stop, admitted) ~ arm + (1 | id)"}, rows, recurrent="admission")
     """
@@ -83,6 +87,8 @@ def survival(
         weight_type=weight_type,
         cluster=cluster,
         df=df,
+        classes=classes,
+        membership=membership,
     )
     spec = survival_spec(arguments, data)
     request = Request(integration, nodes, tolerance, seed)

@@ -71,7 +71,7 @@ class ModelOptions:
     time: str | None = None
     "The column with the visit time."
     id: str | None = None
-    "For events with no marker, the column that says whose each start/stop row is."
+    "The column of subjects, for start/stop rows with no marker, or for classes with no random term."
     recurrent: Repeated = None
     "An event that can repeat. Repeat for several."
     state: str | None = None
@@ -100,7 +100,11 @@ class ModelOptions:
     knots: Numbers = None
     "The baseline's interior knots."
     covariance: str | None = None
-    "Which formulas' random effects are correlated: full, separate, or in a joint model by_marker."
+    "Which formulas' random effects are correlated: full, separate, by_marker or by_class."
+    classes: int | None = None
+    "The number of latent classes, which formulas name as `latent`."
+    membership: str | None = None
+    "A one-sided formula for the log odds of the classes, such as '~ age'."
     after_event: str | None = None
     "error or drop, for visits after the exit."
     delayed_entry: str | None = None
@@ -118,7 +122,7 @@ class ModelOptions:
     nodes: int | None = None
     "A fixed number of nodes."
     seed: int | None = None
-    "The seed of the sampling rules."
+    "The seed of the sampling rules, and of the search for classes."
     weights: str | None = None
     "A column of weights per subject."
     weight_type: str | None = None
@@ -252,10 +256,10 @@ def kind_of(keys: dict[str, Any]) -> str:
 
 def check_complete(keys: dict[str, Any]) -> None:
     words, others, needed = {
-        "glmm": ("`formula` makes this a GLMM", (*_OF_MARKERS, *_OF_EVENTS, "id"), ["data"]),
+        "glmm": ("`formula` makes this a GLMM", (*_OF_MARKERS, *_OF_EVENTS), ["data"]),
         "joint": (
             "Without `formula` this is a joint model",
-            (*_OF_GLMMS, "id"),
+            _OF_GLMMS,
             ["markers", "event", "time", "data"],
         ),
         "survival": (

@@ -53,6 +53,7 @@ def _plug_ins(
 
 
 def compare_plugin(training: Training, model: Model) -> pd.DataFrame:
+    model.refuse_classes("The comparison with a plug-in")
     if model.spec.centre:
         raise FormulaError(
             f"Random effects of `{model.spec.centre}` tie the subjects together, so none has a contribution "

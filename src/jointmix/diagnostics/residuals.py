@@ -1,19 +1,22 @@
 """Residuals of responses and of events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from jointmix.arrays import Array, group_sums, run_starts
+from jointmix.arrays import Array, Indices, group_sums, run_starts
 from jointmix.data.table import with_ids
 from jointmix.diagnostics.draws import Drawn, observed_hazards, timed_block
 from jointmix.errors import check_choice
 from jointmix.estimation.rungs import settle
+from jointmix.inference.members import probabilities_at
 from jointmix.inference.training import Training
+from jointmix.integration.ladder import check_count
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.centres import CentreBlock
 from jointmix.likelihood.families.family import Predictors
@@ -22,6 +25,7 @@ from jointmix.likelihood.flat import FlatBlock
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.carry_over import series_at, standardised
 from jointmix.models.chunks import Chunk
+from jointmix.models.classes import drawn_classes
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import HazardRows, Spells
 from jointmix.models.events.episodes import by_episode, previous_causes
@@ -186,15 +190,56 @@ def _event_residuals(
     return tables
 
 
+def _subjects_of_rows(kind: str, n_events: int, chunk: Chunk) -> list[Indices]:
+    """For each table of a chunk whose subjects have at most one event."""
+    if kind in EVENT_KINDS:
+        return [np.arange(len(chunk.ids))] * n_events
+    return [records.subject for records in chunk.responses]
+
+
+def _class_shares(training: Training, kind: str, seed: int) -> Array:
+    """By subject. A residual that is a difference is averaged, and any other is of a class that is drawn."""
+    classes, natural = training.estimates.model.classes, training.estimates.natural
+    assert classes is not None
+    if kind == "marginal":
+        training.estimates.model.refuse_classes("A marginal residual", "Use `subject` or `quantile`.")
+    shares = probabilities_at(training.given_all, natural)
+    if kind in ("subject", "martingale"):
+        return shares
+    return np.asarray(np.eye(classes.count)[drawn_classes(shares, np.random.default_rng(seed))])
+
+
+def _by_chunk(training: Training, kind: str, seed: int) -> list[list[pd.DataFrame]]:
+    model = training.estimates.model
+    if not model.classes:
+        of_chunk = _event_residuals if kind in EVENT_KINDS else _response_residuals
+        return training.run_seeded(partial(of_chunk, model, kind), seed)
+    check_count("seed", seed, least=0)
+    ends = np.cumsum([len(ids) for ids in training.study.run(attrgetter("ids"))])[:-1]
+    shares = np.split(_class_shares(training, kind, seed), ends)
+    subjects = training.study.run(_subjects_of_rows, kind, len(model.hazards))
+    by_class = [_by_chunk(one, kind, seed) for one in training.by_class]
+    return [
+        [_mixed(own_shares[rows], tables) for rows, *tables in zip(own_subjects, *chunks, strict=True)]
+        for own_shares, own_subjects, *chunks in zip(shares, subjects, *by_class, strict=True)
+    ]
+
+
+def _mixed(shares: Array, by_class: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    columns = {name: np.column_stack([table[name] for table in by_class]) for name in ("fitted", "residual")}
+    return by_class[0].assign(
+        **{name: np.where(shares > 0, shares * values, 0).sum(axis=1) for name, values in columns.items()}
+    )
+
+
 def residual_table(training: Training, kind: str, seed: int) -> pd.DataFrame:
     model = training.estimates.model
     kind = "normalised" if kind == "normalized" else kind
     check_choice("kind", kind, RESPONSE_KINDS * bool(model.submodels) + EVENT_KINDS * bool(model.hazards))
+    by_chunk = _by_chunk(training, kind, seed)
     if kind in EVENT_KINDS:
-        by_chunk = training.run_seeded(partial(_event_residuals, model, kind), seed)
         return pd.concat(
             [table for tables in zip(*by_chunk, strict=True) for table in tables], ignore_index=True
         )
-    by_chunk = training.run_seeded(partial(_response_residuals, model, kind), seed)
     table = pd.concat([pd.concat(tables).sort_index(kind="stable") for tables in zip(*by_chunk, strict=True)])
     return table.set_axis(training.row_names(table.index.to_numpy()))

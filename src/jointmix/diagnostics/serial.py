@@ -95,7 +95,8 @@ def _remedy(model: Model, submodel: Submodel, order: Order) -> str:
         return "" if free else f'residual="us{residual.text.removeprefix(residual.structure)}"'
     if not submodel.linear:
         return ""
-    group = ":".join(map(spelled, model.spec.groupings[order.level or model.spec.id]))
+    level = order.level or model.spec.id
+    group = ":".join(map(spelled, model.spec.groupings.get(level, [level])))
     position = order.covariate or model.spec.time
     is_factor = any(
         "levels" in submodel.states.get(one.label, {})

@@ -61,8 +61,8 @@ def _outcomes(cohort: Cohort, placed: Array) -> tuple[Array, ...]:
     return episodes.time, stop, happened, cohort.weights[episodes.subject]
 
 
-def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
-    """For each subject and step of the grid, the chance of an event in it, given survival to its start."""
+def _survival(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
+    """For each subject and time of the grid but the first."""
     spells = observed_spells(model, cohort, model.spec.from_origin)
     factor = model.effects.factor(natural)
     rule = sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,)) if len(factor) else gauss_hermite(())
@@ -71,13 +71,20 @@ def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
         model, cohort, Spells.surviving(spells.subject, spells.start, edges[:, -1]), 0, natural
     )
     effects = np.broadcast_to(rule.nodes @ factor.T, (len(edges), *rule.nodes.shape))
-    survival = np.exp(
-        rule.log_weights
-        - course.cumulative_hazards(natural, spells.subject, edges, effects).sum(axis=0).cumsum(axis=1)
-    ).sum(axis=2)
-    return np.asarray(
-        1 - survival / np.maximum(np.column_stack([np.ones(len(edges)), survival[:, :-1]]), 1e-300)
-    )
+    hazards = course.cumulative_hazards(natural, spells.subject, edges, effects).sum(axis=0).cumsum(axis=1)
+    return np.asarray(np.exp(rule.log_weights - hazards).sum(axis=2))
+
+
+def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
+    """For each subject and step of the grid, the chance of an event in it, given survival to its start."""
+    by_class = [_survival(one, natural, grid, own) for one, own in model.by_class(cohort)]
+    survival = by_class[0]
+    if model.classes:
+        survival = np.einsum(
+            "jk,kjt->jt", model.classes.priors(model.classes.design(cohort), natural), by_class
+        )
+    before = np.column_stack([np.ones(len(survival)), survival[:, :-1]])
+    return np.asarray(1 - survival / np.maximum(before, 1e-300))
 
 
 def _expected(

@@ -56,6 +56,8 @@ class Solution:
     stages: tuple["Solution", ...] = ()
     #: Lower maxima that were found on the way.
     other_maxima: tuple[Maximum, ...] = ()
+    #: With latent classes: how many starts were made, and how many of them ended at this maximum.
+    starts: tuple[int, int] | None = None
 
 
 class _Round(NamedTuple):

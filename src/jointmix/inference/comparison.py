@@ -1,6 +1,6 @@
 """Likelihood-ratio tests between fits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,13 @@ from jointmix.arrays import Array
 from jointmix.errors import DataError, FitWarning, FormulaError, warn
 from jointmix.estimation.certificate import PROPAGATION
 from jointmix.inference.calibration import calibration
-from jointmix.inference.comparison_refits import refitted_at_once, refitted_from, simulated_p_value
+from jointmix.inference.class_tests import has_fewer_classes, has_fewer_terms, simulated_class_statistic
+from jointmix.inference.comparison_refits import (
+    refitted_at_once,
+    refitted_from,
+    simulated_p_value,
+    simulated_statistic,
+)
 from jointmix.inference.estimates import Reported
 from jointmix.inference.forms import matching_orders, observed_form
 from jointmix.inference.nesting import Embedding, embed, same_kind, working_within
@@ -262,15 +268,37 @@ def _by_simulation(test: _Test, null: _Null, large: Compared, simulation: Simula
         return test.noting("no p-value: a simulation cannot mimic weights")
     if replicates == 0 or (replicates is None and len(null.source) > _MOST_RESPONSES):
         return test.noting(f"no p-value: pass replicates={_REPLICATES} to simulate one")
-    p_value, count = simulated_p_value(
-        small.training,
-        large.training,
-        null.source,
-        test.statistic,
-        replicates or _REPLICATES,
-        simulation.seed,
-    )
+    simulate = partial(simulated_statistic, small.training, large.training, null.source)
+    return _simulated(test, simulate, simulation)
+
+
+def _simulated(test: _Test, simulate: Callable[[tuple[int, ...]], float], simulation: Simulation) -> _Test:
+    most = simulation.replicates or _REPLICATES
+    p_value, count = simulated_p_value(simulate, test.statistic, most, simulation.seed)
     return test._replace(p_value=p_value).noting(f"from {count} simulated data sets" if count else "")
+
+
+def _class_test(large: Compared, earlier: Sequence[Compared], simulation: Simulation) -> _Test:
+    spec = large.estimates.model.spec
+    for small in reversed(earlier):
+        own = small.estimates.model.spec
+        if has_fewer_classes(own, spec) or (has_fewer_terms(own, spec) and small.size < large.size):
+            break
+    else:
+        return _Test(note="not nested: use AIC or BIC")
+    if _falls_short(small.estimates, large.estimates):
+        return _Test(small.name, note=f"no test: it contains {small.name}, but stopped at a lower maximum")
+    test = _Test(
+        small.name, max(_statistic(small.estimates, large.estimates)[0], 0.0), large.size - small.size
+    )
+    if own.classes == spec.classes:
+        return test._replace(p_value=_p_value(test.statistic, int(test.df), on_boundary=False))
+    test = test.noting("no chi-squared p-value holds between numbers of classes")
+    if small.training is None or large.training is None or large.training.study.weight_type:
+        return test.noting("a simulation needs the data of both fits, without weights")
+    if not simulation.replicates:
+        return test.noting(f"pass replicates={_REPLICATES} to simulate one")
+    return _simulated(test, partial(simulated_class_statistic, small.training, large.training), simulation)
 
 
 def _by_formula(test: _Test, error: float, null: _Null, large: Compared) -> _Test:
@@ -325,7 +353,10 @@ def _ratio_test(null: _Null, large: Compared, simulation: Simulation) -> _Test:
 
 def _tested(large: Compared, earlier: Sequence[Compared], simulation: Simulation) -> tuple[Compared, _Test]:
     """Against the largest earlier model that it contains. The fit comes back at its best known maximum."""
-    nulls = [null for small in reversed(earlier) if (null := _nested(small, large))]
+    if large.estimates.model.classes:
+        return large, _class_test(large, earlier, simulation)
+    plain = [small for small in reversed(earlier) if not small.estimates.model.classes]
+    nulls = [null for small in plain if (null := _nested(small, large))]
     if not nulls:
         unsure = any(
             same_kind(small.estimates, large.estimates) and None in (small.training, large.training)
@@ -356,5 +387,7 @@ def compare_fits(fits: Sequence[Compared], simulation: Simulation) -> pd.DataFra
         fit, test = _tested(given, ordered, simulation) if ordered else (given, _Test())
         ordered.append(fit)
         scores = {name: getattr(fit.estimates, name) for name in ("llf", "aic", "bic")}
+        if any(one.estimates.model.spec.classes for one in fits):
+            scores["bic"] = fit.estimates.bic_counting(subjects=True)
         rows.append({"n_parameters": fit.size} | scores | test.noting(fit.note)._asdict())
     return pd.DataFrame(rows, index=pd.Index([fit.name for fit in ordered], name="model"))

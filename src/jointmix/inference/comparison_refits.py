@@ -1,6 +1,6 @@
 """Refits that a comparison needs: from another start, under another rule, and to simulated responses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -35,7 +35,7 @@ def _solve(training: Training, working: Array) -> Solution:
     return finish(training.likelihood, objective, training.request, working)
 
 
-def _fresh_llf(training: Training, chunks: Sequence[Chunk]) -> float:
+def fresh_llf(training: Training, chunks: Sequence[Chunk]) -> float:
     """Of the fit's model on these data, searched for as the fit's own was."""
     model, study = training.estimates.model, training.study
     study = replace(study, chunks=study.pool.put(chunks))
@@ -80,8 +80,8 @@ def _with_responses(chunks: Sequence[Chunk], coded: Mapping[str, Array]) -> list
     return changed
 
 
-def _simulated_statistic(small: Training, large: Training, source: Array, seed: tuple[int, ...]) -> float:
-    """Infinite if a fit fails, so that a failure never counts against the smaller model."""
+def simulated_statistic(small: Training, large: Training, source: Array, seed: tuple[int, ...]) -> float:
+    """Of two GLMMs. `source` has, for each of the larger fit's rows, its place among the smaller's."""
     model = small.estimates.model
     natural = small.estimates.natural
     pool = small.study.pool
@@ -95,24 +95,24 @@ def _simulated_statistic(small: Training, large: Training, source: Array, seed: 
     }
     same = _with_responses(large.study.pool.get(large.study.chunks), coded)
     try:
-        return 2 * (_fresh_llf(large, same) - _fresh_llf(small, drawn))
+        return 2 * (fresh_llf(large, same) - fresh_llf(small, drawn))
     except (DataError, FitError, np.linalg.LinAlgError):
         return np.inf
 
 
 def simulated_p_value(
-    small: Training, large: Training, source: Array, statistic: float, most: int, seed: int
+    simulate: Callable[[tuple[int, ...]], float], statistic: float, most: int, seed: int
 ) -> tuple[float, int]:
-    """Besag and Clifford's sequential p-value for two GLMMs, and the number of data sets that it took.
+    """Besag and Clifford's sequential p-value, and the number of data sets that it took.
 
-    `source` has, for each of the larger fit's rows, its place among the smaller's.
+    `simulate` gives a statistic from a seed: infinite if a fit fails, which so never counts against a null.
     """
     if statistic <= _TIED:
         return 1.0, 0
     as_large = 0
     with Progress(None, most) as bar:
         for count in range(1, most + 1):
-            as_large += not _simulated_statistic(small, large, source, (seed, count)) < statistic - _TIED
+            as_large += not simulate((seed, count)) < statistic - _TIED
             bar.advance("Simulating", 1)
             if as_large == _ENOUGH_AS_LARGE:
                 return as_large / count, count

@@ -16,6 +16,7 @@ from jointmix.estimation.cluster import ClusterPool
 from jointmix.estimation.fitting import Solution
 from jointmix.estimation.newton import FLAT, Curvature
 from jointmix.inference.centres import with_centres
+from jointmix.inference.classes import class_facts, class_faults
 from jointmix.inference.collapse import check_not_collapsed
 from jointmix.inference.estimates import Reported
 from jointmix.inference.kenward_roger import adjusted
@@ -74,6 +75,8 @@ def _resting_on_flat(solution: Solution, flat: Array, n_fixed: int) -> list[Arra
 
 def estimates_of(model: Model, solution: Solution, study: Study, counts: dict[str, Any]) -> Estimates:
     clustered = model.spec.cluster is not None
+    if model.classes:
+        counts = counts | {"classes": class_facts(model, solution)}
     at = solution.at
     curvature = Curvature.of(solution.at)
     cov = curvature.inverse()
@@ -220,6 +223,9 @@ def _accuracy_warning(certificate: Certificate, request: Request) -> str | None:
 
 def _review(estimates: Estimates, reported: Reported, solution: Solution, request: Request) -> None:
     """Raise if the fit failed, and warn of each part of it that should not be trusted."""
+    faults = list(class_faults(estimates))
+    for fault in faults if estimates.converged else ():
+        warn(fault, FitWarning)
     if reported.aliased.any():
         warn(
             f"The data cannot identify {_named(reported, reported.aliased)}: each is constant, or a "
@@ -232,7 +238,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
         known = ~(reported.aliased | reported.boundary | reported.undetermined) & (errors > 0)
         pulls = np.abs(leverage @ solution.at.gradient) / np.where(known, errors, np.inf)
         moving = reported.undetermined | (pulls >= _MOVING * pulls.max())
-        causes = " ".join([*_links_to_nothing(estimates), *_singular_residuals(estimates)]) or (
+        causes = " ".join([*faults, *_links_to_nothing(estimates), *_singular_residuals(estimates)]) or (
             "The likelihood may have no maximum, as when a term separates the outcomes or a variance runs to "
             "zero or infinity. Try a simpler model."
         )
@@ -246,6 +252,7 @@ def _review(estimates: Estimates, reported: Reported, solution: Solution, reques
             *_simpler_families(estimates.model, terms.tolist()),
             *_links_to_nothing(estimates),
             *_rival_variances(reported),
+            *["A class may be too small for it, or have no event."] * bool(estimates.model.classes),
         ]
         names = _named(reported, reported.undetermined, _MOST_NAMED)
         warn(

@@ -24,6 +24,7 @@ from jointmix.likelihood.posterior import Posterior
 from jointmix.likelihood.scheme import Scheme
 from jointmix.models.blocks import Likelihood, by_quadrature
 from jointmix.models.chunks import Study
+from jointmix.models.classes import in_classes
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.episodes import by_episode, previous_causes
 from jointmix.models.loading import as_given, load
@@ -180,6 +181,19 @@ class Training:
     @cached_property
     def given_all(self) -> Settled:
         return Settled.of(self.objective, self.request, self.estimates.working)
+
+    @cached_property
+    def by_class(self) -> list["Training"]:
+        """For each class, the same data as if everyone were known to be in it."""
+        count = self.estimates.model.spec.classes
+        return [
+            replace(
+                self,
+                estimates=self.estimates.given_class(code),
+                study=self.study.map(in_classes, count, code),
+            )
+            for code in range(count)
+        ]
 
     @property
     def posterior(self) -> Settled:

@@ -34,6 +34,8 @@ class BlockState(NamedTuple):
     jumps: Any = None
     #: In a nested block, by leaf: its rung less that of its contribution.
     leaf_leads: Indices | int = 0
+    #: With latent classes, each subject's shares in them, if those are held while a start is made.
+    memberships: Array | None = None
 
 
 class Contributions(NamedTuple):

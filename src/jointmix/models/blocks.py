@@ -36,6 +36,8 @@ def by_quadrature(model: Model) -> bool:
 
 def _needs_all_at_once(model: Model, request: Request) -> bool:
     several = len(model.levels) > 1 and not model.hazards
+    if model.classes:
+        return False
     if model.spec.linear:
         # Only that block follows how an SD that differs by row changes the fixed effects' information.
         return several or bool(model.levels and not model.submodels[0].spec.plain_noise)
@@ -144,7 +146,9 @@ class Likelihood:
         return self.model.watched(point) if self.with_events else point.jacobian
 
     def block(self, chunk: Any, time_rung: int, natural: Array) -> Block:
-        model = self.model
+        return self.model.over_classes(chunk, partial(self._ordinary_block, time_rung, natural))
+
+    def _ordinary_block(self, time_rung: int, natural: Array, model: Model, chunk: Any) -> Block:
         if self.integrates_time:
             return follow_up_block(model, chunk, time_rung, natural)
         if model.spec.centre:

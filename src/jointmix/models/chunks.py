@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import attrgetter
@@ -24,6 +24,11 @@ _ROWS_IN_CHUNK = 40_000
 _ROWS_FOR_SUBJECT = 8
 _MANY_CHUNKS = 100
 _MOST_REPEATS = 10_000_000
+
+
+def in_turn(n_classes: int, count: int) -> Labels:
+    """What stands for the latent classes of some rows until they are given: each class in turn."""
+    return Labels(np.arange(count) % n_classes, np.arange(1, n_classes + 1), "own")
 
 
 def group_key(name: str) -> str:
@@ -75,12 +80,14 @@ def split(chunk: Chunk, whole_clusters: bool = False) -> list[Chunk]:
     return [chunk.take(slice(start, end)) for start, end in itertools.pairwise(bounds)]
 
 
-def check_text(factors: Iterable[Expression], tables: Sequence[Table], clock: str | None = None) -> None:
+def check_text(
+    factors: Iterable[Expression], tables: Sequence[Table], supplied: Collection[str] = ()
+) -> None:
     """Look for mistakes in the text columns of these factors, unless `C()` vouches for them."""
     for factor in factors:
         vouched = {key for part in factor.walk() if part.operation == "C" for key in part.variables}
         for key, variable in factor.variables.items():
-            if key not in vouched and key != clock:
+            if key not in vouched and key not in supplied:
                 table = having(variable.value, tables)[0]
                 table.check_not_numbers(variable.value)
                 table.check_spelling(variable.value)

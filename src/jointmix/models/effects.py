@@ -66,7 +66,9 @@ class Effects:
     `covariance` says which formulas' effects may be correlated. `indices` places F in the natural parameters.
     """
 
-    def __init__(self, brackets: Sequence[Bracket], covariance: str, slots: Slots) -> None:
+    def __init__(
+        self, brackets: Sequence[Bracket], covariance: str, slots: Slots, of_class: str = ""
+    ) -> None:
         self.brackets = brackets
         self.bounds = bounds_of(np.array([len(one.names) for one in brackets], dtype=int))
         named = [(one, name) for one in brackets for name in one.names]
@@ -77,7 +79,10 @@ class Effects:
         self._check()
         several_levels = len(set(self.levels)) > 1
         several_submodels = len({one.submodel for one in brackets}) > 1
-        self.labels = [one.label(name, several_levels, several_submodels) for one, name in named]
+        self.of_class = of_class
+        self.labels = [
+            _joined(of_class, one.label(name, several_levels, several_submodels)) for one, name in named
+        ]
         self.labels_within_level = [one.label(name, False, several_submodels) for one, name in named]
         size = len(self.names)
         self.free = np.eye(size, dtype=bool)

@@ -99,6 +99,9 @@ class Estimates:
             stretch_slopes=None,
         )
 
+    def given_class(self, code: int) -> "Estimates":
+        return replace(self, model=self.model.given_class(code))
+
     @property
     def by_kenward_roger(self) -> bool:
         return self.errors == "model" and self.expected_cov is not None
@@ -109,6 +112,9 @@ class Estimates:
 
     @property
     def bic(self) -> float:
-        """Where there are events it counts subjects, and otherwise responses."""
-        size = self.counts["weighted_subjects" if self.model.hazards else "weighted_responses"]
+        """Where there are events or classes it counts subjects, and otherwise responses."""
+        return self.bic_counting(bool(self.model.hazards or self.model.spec.classes))
+
+    def bic_counting(self, subjects: bool) -> float:
+        size = self.counts["weighted_subjects" if subjects else "weighted_responses"]
         return float(np.log(size) * len(self.working) - 2 * self.llf)

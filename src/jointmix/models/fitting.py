@@ -15,11 +15,16 @@ from jointmix.estimation.search import best_maximum
 from jointmix.integration.ladder import Request
 from jointmix.models.blocks import Likelihood, by_quadrature
 from jointmix.models.chunks import Study
+from jointmix.models.class_search import fit_classes
+from jointmix.models.classes import in_every_class
 from jointmix.models.events.curve_states import naming_ranges
 from jointmix.models.events.fitting import fit_in_stages, fit_with_events
 from jointmix.models.model import Model
 from jointmix.models.starts import FEW_ROWS, ample_starts, n_held_at_first, starting_points
 from jointmix.models.variances import better_variances
+
+# Of the fit in which all classes are alike, from which the search sets out.
+_START_TOLERANCE = 0.3
 
 
 def _has_whole_hessian(likelihood: Likelihood) -> bool:
@@ -85,6 +90,11 @@ def _fit_responses(
 
 def fit_model(frozen: Model, study: Study, request: Request, progress: Progress) -> tuple[Model, Solution]:
     """The model with its working parameters, and its best maximum."""
+    if frozen.classes:
+        everyone = study.map(in_every_class, frozen.classes.count)
+        rough = Request(tolerance=_START_TOLERANCE, seed=request.seed)
+        alike, solution = fit_model(frozen.given_class(0), everyone, rough, progress)
+        return fit_classes(frozen, alike, solution.at.working, study, request, progress)
     if not frozen.hazards:
         return _fit_responses(frozen, study, request, progress)
     with naming_ranges(frozen.spec.causes):

@@ -6,7 +6,10 @@ from functools import partial
 import numpy as np
 
 from jointmix.errors import FormulaError
+from jointmix.formula.design import learn
+from jointmix.formula.functions import FactorState
 from jointmix.models.chunks import StudySample, response_records
+from jointmix.models.classes import members
 from jointmix.models.events.curve_states import learn_curves
 from jointmix.models.events.freezing import freeze_follow_up
 from jointmix.models.loading import Loaded
@@ -34,7 +37,10 @@ def freeze(spec: Spec, loaded: Loaded, planned: bool = False) -> Model:
     ]
     for cause, frozen in zip(spec.causes, follow_up.hazards, strict=True):
         learn_curves(spec, None if planned else study, states, cause, frozen["states"])
-    model = Model(spec, Frozen(states, loaded.nesting, follow_up))
+    membership: dict[str, FactorState] = {}
+    for one in spec.of_membership:
+        learn(one.factors, StudySample(study, partial(members, spec)), membership)
+    model = Model(spec, Frozen(states, loaded.nesting, follow_up, membership))
     _check_distinct_names(model)
     if not planned:
         check_limits(model, study)

@@ -15,7 +15,7 @@ from jointmix.data.records import Records, per_subject
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Whose
-from jointmix.models.chunks import Chunk, check_text, check_weights, group_key
+from jointmix.models.chunks import Chunk, check_text, check_weights, group_key, in_turn
 from jointmix.models.residual import ResidualSpec
 from jointmix.models.spec import Spec
 
@@ -104,9 +104,14 @@ def read_chunk(
 ) -> tuple[Chunk, tuple[Nesting, list[Dropped]]]:
     """With crossed factors nothing is independent, so the whole table is one subject."""
     submodel = spec.submodels[0]
-    check_text([*submodel.response.plain_parts, *submodel.factors], [table])
-    columns = submodel.response.read(table) | {key: table.column(key) for key in submodel.variables}
-    needed = {key: columns[key] for key in submodel.response.expression.variables | submodel.variables}
+    factors = [factor for part in spec.beside_visits for factor in part.factors]
+    check_text([*submodel.response.plain_parts, *factors], [table], spec.supplied)
+    covariates = dict.fromkeys(key for factor in factors for key in factor.variables)
+    columns = submodel.response.read(table) | {
+        key: in_turn(spec.classes, table.n_rows) if key in spec.supplied else table.column(key)
+        for key in covariates
+    }
+    needed = {key: columns[key] for key in submodel.response.expression.variables | covariates}
     groups = read_groups(spec, table)
     kept, dropped = _complete_rows(spec, table, needed, groups)
     rows = np.flatnonzero(kept)

@@ -82,6 +82,10 @@ def _variables(expressions: Iterable[Expression]) -> set[str]:
     return {variable.value for one in expressions for variable in one.variables.values()}
 
 
+def _of_membership(spec: Spec) -> list[Expression]:
+    return [factor for one in spec.of_membership for factor in one.factors]
+
+
 def _others(spec: Spec, *others: str) -> set[str]:
     return {name for name in (spec.weights, spec.cluster, *others) if name}
 
@@ -155,7 +159,8 @@ def _load_rows(spec: Spec, data: Any, pool: Pool) -> tuple[Loaded, Nesting]:
     client = _client_of(pool)
     keys = [column for columns in spec.all_groupings.values() for column in columns]
     submodel = spec.submodels[0]
-    variables = _variables([*submodel.response.parts, *submodel.factors])
+    variables = _variables([*submodel.response.parts, *submodel.factors, *_of_membership(spec)])
+    variables -= spec.supplied
     spread = spread_table(client, data, "data", variables, _others(spec, *keys), keys)
     nesting = Nesting(tuple(spec.groupings), True)
     if len(spec.groupings) > 1:
@@ -283,7 +288,7 @@ def _load_follow_up(spec: Spec, data: Any, event_data: Any, pool: Pool) -> Loade
     client = _client_of(pool)
     if spec.numbers_rows:
         raise DataError("A Dask DataFrame or a folder needs `id`, to divide its subjects among the workers.")
-    variables = _variables(expressions)
+    variables = _variables([*expressions, *_of_membership(spec)]) - (spec.supplied - {spec.time})
     others = _others(spec, spec.id, spec.time * bool(spec.submodels), spec.state or "", spec.centre or "")
     key = [spec.centre or spec.id]
     given = {name: table for name, table in (("data", data), ("event_data", event_data)) if table is not None}

@@ -1,7 +1,7 @@
 """The one description of a model: its submodels, its levels and its transitions."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -10,13 +10,17 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, Mask, run_starts
 from jointmix.data.columns import Labels, as_labels
+from jointmix.errors import FormulaError
 from jointmix.estimation.breslow import Baselines, Jumps
 from jointmix.estimation.restriction import Restriction
 from jointmix.formula.functions import FactorState
+from jointmix.likelihood.block import Block
+from jointmix.likelihood.classes import ClassBlock
 from jointmix.likelihood.jumps import JumpTimes
 from jointmix.likelihood.parameters import ZERO, Parameters, Point, Slots
 from jointmix.likelihood.scaling import triangle_of
 from jointmix.models.chunks import Chunk, Study, group_key
+from jointmix.models.classes import Classes, SomeChunk, class_name, in_classes
 from jointmix.models.effects import Bracket, Effects
 from jointmix.models.events.centres import KnownCentres
 from jointmix.models.events.hazard import Hazard
@@ -24,7 +28,7 @@ from jointmix.models.grouping import Nesting
 from jointmix.models.least_squares import Start, bracket_triangles, start_of
 from jointmix.models.predictor import DISPERSION, Predictor
 from jointmix.models.quantities import Quantity, gradients_of
-from jointmix.models.spec import Spec
+from jointmix.models.spec import BY_CLASS, Spec
 from jointmix.models.submodel import Submodel
 
 # A direction whose standard deviation is this small, next to the noise, has none.
@@ -34,6 +38,7 @@ _EXTREME = 0.995
 # A row is estimable if it is this near to having no share in a dependency.
 _ROUNDING = 1e-6
 _PARAMETERS_A_CHUNK = 50
+_FOUND_BY_FIT = ("parameters", "effect_scaling", "dependencies", "centres", "units")
 
 
 class FollowUpFacts(NamedTuple):
@@ -53,6 +58,8 @@ class Frozen(NamedTuple):
     states: Sequence[dict[str, FactorState]]
     nesting: Nesting
     follow_up: FollowUpFacts = FollowUpFacts()
+    #: The states of the factors in `membership`.
+    membership: dict[str, FactorState] | None = None
 
 
 class Level(NamedTuple):
@@ -79,9 +86,12 @@ def _frailty_triangles(hazard: Hazard, clock: str, cohort: Any) -> tuple[Array, 
 
 
 class Model:
-    """A spec with its frozen designs. It holds nothing of any subject."""
+    """A spec with its frozen designs. It holds nothing of any subject.
 
-    def __init__(self, spec: Spec, frozen: Frozen) -> None:
+    If latent classes have covariances of their own, `effects` are those of the class with this `code`.
+    """
+
+    def __init__(self, spec: Spec, frozen: Frozen, code: int = 0) -> None:
         self.spec = spec
         self.frozen = frozen
         self.follow_up = frozen.follow_up
@@ -105,7 +115,13 @@ class Model:
                 first_effect = sum(len(one.names) for one in brackets)
                 self.frailties[cause.name] = Predictor(cause.frailty, fields["states"], slots, first_effect)
                 brackets += _brackets(self.frailties[cause.name], cause.name, spec.centre)
-        self.effects = Effects(brackets, spec.covariance, slots)
+        #: One for each class that has its own, or else one.
+        self.all_effects = (
+            [Effects(brackets, "full", slots, class_name(one)) for one in range(spec.classes)]
+            if spec.covariance == BY_CLASS
+            else [Effects(brackets, spec.covariance, slots)]
+        )
+        self.effects = self.all_effects[code]
         #: If they are `nested`, the outermost comes first and its groups are the subjects.
         self.levels = [
             Level(name, spec.groupings[name], np.flatnonzero(self.effects.levels == name))
@@ -118,7 +134,10 @@ class Model:
             Hazard(spec, index, fields, markers, self.frailties, self.effects, slots)
             for index, fields in enumerate(frozen.follow_up.hazards)
         ]
-        self.parameters = Parameters.none(slots.count, self.effects.constraints)
+        #: None also where they are taken as known, so that `latent` is an ordinary factor.
+        self.classes = Classes(spec, frozen.membership or {}, slots) if spec.membership else None
+        constraints = tuple(one for effects in self.all_effects for one in effects.constraints)
+        self.parameters = Parameters.none(slots.count, constraints)
         #: Makes effects on orthonormal designs, in units of the noise, into the user's.
         self.effect_scaling = np.eye(len(self.effects.names))
         #: By the key of a predictor or hazard: the combinations of its columns that were zero in the fit.
@@ -205,6 +224,31 @@ class Model:
         vars(other).update(attributes)
         return other
 
+    def given_class(self, code: int) -> "Model":
+        """The ordinary model of those who are known to be in this class."""
+        own = Model(self.spec, self.frozen, code) if code and len(self.all_effects) > 1 else self
+        found = {name: getattr(self, name) for name in _FOUND_BY_FIT}
+        return own.changed(**found, classes=None, all_effects=[own.effects])
+
+    def refuse_classes(self, what: str, remedy: str = "") -> None:
+        if self.classes:
+            raise FormulaError(f"{what} is not offered with `classes`. {remedy}".strip())
+
+    def by_class(self, chunk: SomeChunk) -> Iterator[tuple["Model", SomeChunk]]:
+        """For each class, its model and the chunk with everyone in it. Without classes, itself alone."""
+        if self.classes is None:
+            yield self, chunk
+            return
+        for code in range(self.classes.count):
+            yield self.given_class(code), in_classes(self.classes.count, code, chunk)
+
+    def over_classes(self, chunk: SomeChunk, build: Callable[["Model", SomeChunk], Block]) -> Block:
+        """From a maker of ordinary blocks."""
+        blocks = [build(*one) for one in self.by_class(chunk)]
+        if self.classes is None:
+            return blocks[0]
+        return ClassBlock(blocks, self.classes.design(chunk), self.classes.indices)
+
     def groups_of_subjects(self, cohort: Any) -> dict[str, Labels]:
         """For each level of a model with events."""
         own = Labels(np.arange(len(cohort.ids)), cohort.ids)
@@ -249,7 +293,10 @@ class Model:
         yield from self.baseline_quantities(natural)
         for submodel in self.submodels:
             yield from submodel.auxiliary_quantities(natural)
-        yield from self.effects.quantities(natural)
+        for effects in self.all_effects:
+            yield from effects.quantities(natural)
+        if self.classes:
+            yield from self.classes.quantities(natural)
 
     def estimable(self, key: str, design: Array) -> Mask:
         """Which rows of a design have a predictor that is the same whichever terms are left out."""
@@ -327,12 +374,17 @@ class Model:
         sds = np.linalg.norm(self.effects.factor(natural), axis=1)
         return np.asarray(sds * sizes / self._noise_units(natural) < _SINGULAR)
 
+    def _by_covariance(self) -> list[Self]:
+        return [self if one is self.effects else self.changed(effects=one) for one in self.all_effects]
+
     def is_singular(self, natural: Array) -> bool:
-        return bool((np.linalg.svd(self.standardised_factor(natural), compute_uv=False) < _SINGULAR).any())
+        factors = [one.standardised_factor(natural) for one in self._by_covariance()]
+        return bool((np.linalg.svd(factors, compute_uv=False) < _SINGULAR).any())
 
     def of_vanished(self, natural: Array, quantities: Sequence[Quantity]) -> Array:
         """Which quantities are the SD, or a correlation, of an effect whose variance is zero."""
-        gone = set(self.effects.indices[self.vanished(natural)].ravel().tolist()) - {ZERO}
+        slots = [one.effects.indices[one.vanished(natural)] for one in self._by_covariance()]
+        gone = set(np.concatenate(slots).ravel().tolist()) - {ZERO}
         return np.array(
             [bool(gone) and not gone.isdisjoint(one.indices.tolist()) for one in quantities], dtype=bool
         )

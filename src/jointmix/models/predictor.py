@@ -22,6 +22,8 @@ DISPERSION = "dispersion"
 ZEROS = "zero"
 #: A hazard's own random intercept.
 FRAILTY = "frailty"
+#: The log odds of a latent class against the first.
+MEMBERSHIP = "membership"
 
 
 def with_intercept(terms: Sequence[Product]) -> list[Product]:

@@ -11,7 +11,7 @@ from jointmix.models.events.baselines import BASELINES
 from jointmix.models.events.graph import Graph
 from jointmix.models.events.links import Link, covariates_in, reads
 from jointmix.models.events.survival import Survival
-from jointmix.models.predictor import FRAILTY, PredictorSpec
+from jointmix.models.predictor import FRAILTY, MEMBERSHIP, PredictorSpec
 from jointmix.models.submodel import SubmodelSpec
 
 #: The state that every subject starts in.
@@ -21,6 +21,8 @@ ROW = "row"
 #: No formula can name this clock.
 NO_CLOCK = "`time`"
 KENWARD_ROGER = "kenward-roger"
+#: The factor that `classes` adds, and the `covariance` that gives each class its own.
+LATENT, BY_CLASS = "latent", "by_class"
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,9 @@ class Spec:
     two_stage: bool = False
     #: Whether the visits came as one table a marker; None in a saved model that does not say.
     marker_tables: bool | None = None
+    #: How many latent classes were asked for, if any; and with several, the formula for their log odds.
+    classes: int = 0
+    membership: Formula | None = None
     #: The arguments as the user gave them, for messages.
     written: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
@@ -120,10 +125,25 @@ class Spec:
 
     @cached_property
     def all_groupings(self) -> dict[str, tuple[str, ...]]:
-        """With those whose groups are series of correlated residuals."""
-        return self.groupings | {
-            one.residual.factor: one.residual.group for one in self.submodels if one.residual
-        }
+        """With those whose groups are series of correlated residuals, or a GLMM's members of classes."""
+        series = {one.residual.factor: one.residual.group for one in self.submodels if one.residual}
+        members = {self.subject: (self.subject,)} if self.subject and not self.causes else {}
+        return self.groupings | series | members
+
+    @cached_property
+    def of_membership(self) -> list[PredictorSpec]:
+        """The predictor of a class's log odds, if there is one."""
+        return [PredictorSpec(MEMBERSHIP, self.membership, MEMBERSHIP)] if self.membership else []
+
+    @property
+    def beside_visits(self) -> list[SubmodelSpec | PredictorSpec]:
+        """The parts whose covariates are looked for among the visits first."""
+        return [*self.submodels, *self.of_membership]
+
+    @property
+    def supplied(self) -> set[str]:
+        """The names in formulas that are read from no column."""
+        return {self.time, LATENT} if self.membership else {self.time}
 
     @property
     def id(self) -> str:
@@ -150,9 +170,10 @@ class Spec:
 
     @property
     def from_origin(self) -> bool:
-        """Whether survival up to entry counts. With no random effect in a hazard it would cancel."""
+        """Whether survival up to entry counts. With nothing latent in a hazard it would cancel."""
         selects = any(cause.selects_entrants for cause in self.causes)
-        return self.delayed_entry == "marginal" and self.links_effects and selects and not self.two_stage
+        latent = self.links_effects or self.membership is not None
+        return self.delayed_entry == "marginal" and latent and selects and not self.two_stage
 
     @property
     def links_effects(self) -> bool:

@@ -1,6 +1,6 @@
 """What is known of a response at some rows, and each kind of interval around its mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,22 @@ class Belief(NamedTuple):
     @classmethod
     def of(cls, wanted: Predictand, at_zero: Predictors, found: Expected) -> "Belief":
         return cls(wanted.submodel, wanted.scale, at_zero.shifted(found.shifts), found.cov, found.mean)
+
+    @classmethod
+    def mixed(cls, by_class: Sequence["Belief"], shares: Array) -> "Belief":
+        """With the moments of the mixture, for shares (rows, classes). Only the mean is exact."""
+        first = by_class[0]
+        if len(by_class) == 1:
+            return first
+        predictors = np.array([[one.at.main, *one.at.auxiliary] for one in by_class])
+        centres = np.einsum("jk,kpj->pj", shares, predictors)
+        apart = (predictors - centres)[:, : first.cov.shape[1]]
+        spreads = np.array([one.cov for one in by_class]) + np.einsum("kpj,kqj->kjpq", apart, apart)
+        return first._replace(
+            at=first.at._replace(main=centres[0], auxiliary=tuple(centres[1:])),
+            cov=np.einsum("jk,kjpq->jpq", shares, spreads),
+            mean=np.einsum("jk,kj->j", shares, [one.mean for one in by_class]),
+        )
 
     @property
     def variance(self) -> Array:

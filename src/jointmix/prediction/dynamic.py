@@ -30,13 +30,14 @@ from jointmix.prediction.events import (
     Sloped,
     after_origin,
     history_block,
+    history_probabilities,
     history_spells,
 )
 from jointmix.prediction.few_centres import FewCentres
 from jointmix.prediction.futures import Ahead, Measure, points_for, refined, risk_targets
 from jointmix.prediction.histories import Histories, check_estimable, target_times
 from jointmix.prediction.means import expected, observed_values
-from jointmix.prediction.own import OwnEffects, Spread, intensity, wide_points
+from jointmix.prediction.own import OwnClasses, OwnEffects, Spread, intensity, wide_points
 from jointmix.prediction.parts import SMOOTH, Predictand, predictands
 from jointmix.prediction.roughness import rough_errors
 
@@ -57,8 +58,9 @@ def _with_limits(name: str, value: Array, limits: Any) -> dict[str, Array]:
     return {name: value} | ({} if limits is None else {"ci_low": limits[0], "ci_high": limits[1]})
 
 
-def _own_effects(forecast: Forecast, band: Band) -> OwnEffects:
-    return OwnEffects(forecast.estimates, forecast.cohort, forecast.past, band.seed)
+def _own_spread(forecast: Forecast, band: Band, measure: Callable[..., Spread], times: Array) -> Spread:
+    own = OwnClasses(forecast.estimates, forecast.cohort, forecast.past, band.seed)
+    return own.spread(partial(measure, times=times))
 
 
 def survival_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array) -> dict[str, Array]:
@@ -66,7 +68,7 @@ def survival_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Ar
     times = np.maximum(times, cohort.outcomes.exit[:, None])
 
     def own() -> Spread:
-        by_cause = _own_effects(forecast, band).cumulative_hazards(times)
+        by_cause = _own_spread(forecast, band, OwnEffects.cumulative_hazards, times)
         return by_cause._replace(values=by_cause.values.sum(axis=0))
 
     hazard = forecast.cumulative_hazard(times)
@@ -80,7 +82,9 @@ def risk_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Array)
     forecast = Forecast(estimates, cohort, band.interval is not None)
     times = np.maximum(times, cohort.outcomes.exit[:, None])
     risks = forecast.risks(times)
-    limits = probability_limits(band, risks, lambda: _own_effects(forecast, band).intensities(times))
+    limits = probability_limits(
+        band, risks, lambda: _own_spread(forecast, band, OwnEffects.intensities, times)
+    )
     return _with_limits("risk", risks.value, limits)
 
 
@@ -94,15 +98,16 @@ def hazard_columns(estimates: Estimates, band: Band, cohort: Cohort, times: Arra
         """Like the estimate, they are given survival to each time."""
         end = after_origin(estimates.model, times).ravel()
         spells = forecast.past.take(np.repeat(np.arange(len(times)), times.shape[1]))
-        values, weights = OwnEffects(
-            estimates, cohort, spells._replace(left=end, end=end), band.seed
-        ).hazards()
+        own = OwnClasses(estimates, cohort, spells._replace(left=end, end=end), band.seed)
+        values, weights = own.spread(OwnEffects.hazards)
         return Spread(values.reshape(*hazard.value.shape, -1), weights.reshape(*times.shape, -1))
 
     columns = _with_limits("hazard", hazard.value, positive_limits(band, hazard, own_hazards))
     columns = {name: np.where(early, np.nan, values) for name, values in columns.items()}
     columns["cumulative_hazard"] = cumulative.value
-    limits = positive_limits(band, cumulative, lambda: _own_effects(forecast, band).cumulative_hazards(times))
+    limits = positive_limits(
+        band, cumulative, lambda: _own_spread(forecast, band, OwnEffects.cumulative_hazards, times)
+    )
     return columns | ({} if limits is None else {"cumulative_low": limits[0], "cumulative_high": limits[1]})
 
 
@@ -184,15 +189,15 @@ def _latest_trials(marker: Submodel, cohort: Cohort, visits: Records) -> Array:
     return trials
 
 
-def _marker_columns(
-    wanted: Sequence[Predictand], estimates: Estimates, band: Band, cohort: Cohort, times: Array
-) -> dict[str, Array]:
-    model = estimates.model
+def _beliefs_in_class(
+    wanted: Sequence[Predictand], fitted: Array, times: Array, model: Model, cohort: Cohort
+) -> Callable[[Array], Iterator[Belief]]:
+    """As a function of natural parameters near the `fitted` ones."""
     spells = history_spells(model, cohort)
-    block = history_block(model, cohort, spells, estimates.natural)
+    block = history_block(model, cohort, spells, fitted)
     subject = np.repeat(spells.subject, times.shape[1])
-    scheme, state = settle(block, estimates.natural, model.log_concave, THRESHOLD)
-    course = course_of(model, cohort, spells, 0, estimates.natural)
+    scheme, state = settle(block, fitted, model.log_concave, THRESHOLD)
+    course = course_of(model, cohort, spells, 0, fitted)
     designs = [course.visit_designs(one.submodel, subject, times.ravel()) for one in wanted]
     visits = {marker.name: own for marker, own in zip(model.submodels, cohort.responses, strict=True)}
     trials = [_latest_trials(one.submodel, cohort, visits[one.submodel.name])[subject] for one in wanted]
@@ -213,7 +218,21 @@ def _marker_columns(
             by_row = row_clouds(clouds, subject, loadings)
             yield Belief.of(one, at, expected(one.scale, at, len(loadings), by_row))
 
-    fitted = list(beliefs(estimates.natural))
+    return beliefs
+
+
+def _marker_columns(
+    wanted: Sequence[Predictand], estimates: Estimates, band: Band, cohort: Cohort, times: Array
+) -> dict[str, Array]:
+    model = estimates.model
+    by_class = [_beliefs_in_class(wanted, estimates.natural, times, *one) for one in model.by_class(cohort)]
+    probabilities = history_probabilities(model, cohort, history_spells(model, cohort), estimates.natural)
+
+    def beliefs(natural: Array) -> list[Belief]:
+        shares = np.repeat(probabilities(natural), times.shape[1], axis=0)
+        return [Belief.mixed(own, shares) for own in zip(*(one(natural) for one in by_class), strict=True)]
+
+    fitted = beliefs(estimates.natural)
     if band.interval == "subject" and wanted[0].role == DISPERSION:
         gains = variance_gain(estimates, lambda natural: np.array([one.variance for one in beliefs(natural)]))
         fitted = [one.loosened(gain) for one, gain in zip(fitted, gains, strict=True)]

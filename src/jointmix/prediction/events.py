@@ -4,6 +4,8 @@ Each is a ratio of two integrals over the random effects: the subject's history 
 question, over the history alone. Both are terms of an ordinary block, which also gives their scores.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,9 @@ import numpy as np
 from jointmix.arrays import Array, group_bounds, interval_sums
 from jointmix.estimation.rungs import settle
 from jointmix.inference.delta import covariance_root
+from jointmix.likelihood.block import Block
 from jointmix.likelihood.flat import FlatBlock
+from jointmix.models.classes import probabilities_from
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
@@ -60,6 +64,20 @@ def history_block(model: Model, cohort: Cohort, spells: Spells, natural: Array) 
     return spell_block(model, cohort, spells, TIME_LEVEL, natural)
 
 
+def mixed_history_block(model: Model, cohort: Cohort, spells: Spells, natural: Array) -> Block:
+    """Summed over any latent classes."""
+    return model.over_classes(cohort, partial(history_block, spells=spells, natural=natural))
+
+
+def history_probabilities(
+    model: Model, cohort: Cohort, spells: Spells, natural: Array
+) -> Callable[[Array], Array]:
+    """From natural parameters near these to each spell's chance of each class."""
+    if not model.classes:
+        return lambda _: np.ones((len(spells.end), 1))
+    return probabilities_from(mixed_history_block(model, cohort, spells, natural), natural, model.log_concave)
+
+
 def after_origin(model: Model, times: Array) -> Array:
     """A hazard may have no value at the origin itself."""
     share = max(one.near_origin for hazard in model.hazards for one, _ in hazard.fitted_baselines())
@@ -80,7 +98,7 @@ class Forecast:
 
     def _log_integrals(self, spells: Spells) -> Sloped:
         estimates = self.estimates
-        block = history_block(self.model, self.cohort, spells, estimates.natural)
+        block = mixed_history_block(self.model, self.cohort, spells, estimates.natural)
         scheme, state = settle(block, estimates.natural, self.model.log_concave, THRESHOLD)
         if self._root is None:
             return Sloped(state.values, np.empty((len(state.values), 0)))

@@ -1,6 +1,7 @@
 """Predictions of a GLMM: for a known group, at zero effects, or over the population."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -8,18 +9,21 @@ import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Labels, combine_labels, is_missing, take
+from jointmix.data.columns import Columns, Labels, combine_labels, is_missing, take
 from jointmix.data.table import Table
 from jointmix.errors import DataError, DataWarning, FormulaError, check_choice, first_few, warn
 from jointmix.inference.delta import covariance_root
+from jointmix.inference.members import probabilities_at, subject_ids
 from jointmix.inference.training import Training
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.families.family import Predictors
 from jointmix.likelihood.scheme import Scheme
-from jointmix.models.chunks import Chunk, check_text
+from jointmix.models.chunks import Chunk, check_text, in_turn
 from jointmix.models.estimates import Estimates
+from jointmix.models.grouping import read_groups
 from jointmix.models.model import Level, Model
-from jointmix.models.predictor import DISPERSION, MEAN, Predictor
+from jointmix.models.predictor import DISPERSION, MEAN, MEMBERSHIP, Predictor
+from jointmix.models.spec import LATENT
 from jointmix.models.submodel import RowDesigns, each_design
 from jointmix.prediction.beliefs import INTERVALS, Belief, variance_gain
 from jointmix.prediction.limits import limits_of, mean_limits
@@ -54,10 +58,11 @@ def _levels_feeding(model: Model, predictors: Sequence[Predictor]) -> list[Level
 
 
 def read_rows(
-    model: Model, table: Table, predictors: Sequence[Predictor], levels: Sequence[Level]
+    model: Model, table: Table, predictors: Sequence[Predictor], levels: Sequence[Level], given: Columns
 ) -> NewRows:
-    """Only the columns that these predictors and levels use."""
-    columns = {key: table.column(key) for one in predictors for key in one.spec.variables}
+    """Only the columns that these predictors and levels use, and that are not `given`."""
+    wanted = [key for one in predictors for key in one.spec.variables]
+    columns = {key: given[key] if key in given else table.column(key) for key in wanted}
     factors = [factor for one in predictors for factor in one.spec.factors if factor.label not in one.states]
     check_text(factors, [table])
     keys = cache(table.keys)
@@ -165,11 +170,12 @@ class _Prediction(NamedTuple):
         table: Table,
         level: str,
         used: Sequence[Predictor],
+        given: Columns,
     ) -> "_Prediction":
         check_choice("level", level, LEVELS)
         levels = _levels_feeding(model, used) if level == "subject" else []
         kept = training() if levels else None
-        return cls(model, level, table, read_rows(model, table, used, levels), kept)
+        return cls(model, level, table, read_rows(model, table, used, levels, given), kept)
 
     def beliefs(self, wanted: Predictand) -> Callable[[Array], Belief]:
         """As a function of the natural parameters."""
@@ -186,6 +192,75 @@ class _Prediction(NamedTuple):
         full = np.full((self.table.n_rows, len(values)), np.nan)
         full[self.rows.positions] = np.column_stack(values)
         return pd.DataFrame(full, index=self.table.row_names, columns=names)
+
+
+class _OverClasses(NamedTuple):
+    """A prediction in each latent class, and from the natural parameters, each row's share of each."""
+
+    by_class: Sequence[_Prediction]
+    shares: Callable[[Array], Array]
+    #: Whether a subject's own data go into it.
+    own: bool
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        training: Callable[[], Training],
+        table: Table,
+        level: str,
+        used: Sequence[Predictor],
+    ) -> "_OverClasses":
+        """A table with the column `latent` gives the classes. Otherwise a subject's data or covariates do."""
+        if not (classes := model.classes):
+            only = _Prediction.of(model, training, table, level, used, {})
+            return cls([only], lambda _: np.ones((len(only.rows.positions), 1)), only.training is not None)
+        stated = LATENT in table.names
+        own = level == "subject" and model.subject_level is not None
+        used = used if stated or own else [*used, classes.predictor]
+
+        def in_class(code: int) -> _Prediction:
+            labels = replace(in_turn(classes.count, 0), codes=np.full(table.n_rows, code))
+            own_model = model.given_class(code)
+            return _Prediction.of(
+                own_model, lambda: training().by_class[code], table, level, used, {LATENT: labels}
+            )
+
+        by_class = list(map(in_class, range(classes.count)))
+        rows = by_class[0].rows
+        if stated:
+            return cls(by_class, lambda _: _stated_shares(table, classes.count)[rows.positions], own)
+        if own:
+            return cls(by_class, _own_shares(training(), table, rows.positions), True)
+        return cls(by_class, partial(classes.priors, rows.designs[MEMBERSHIP].fixed), False)
+
+    def beliefs(self, wanted: Predictand) -> Callable[[Array], Belief]:
+        by_class = [one.beliefs(wanted) for one in self.by_class]
+        return lambda natural: Belief.mixed([one(natural) for one in by_class], self.shares(natural))
+
+
+def _stated_shares(table: Table, count: int) -> Array:
+    codes = table.keys(LATENT).codes_in(list(range(1, count + 1)))
+    if (codes < 0).any():
+        raise DataError(
+            f"`{LATENT}` must be a class from 1 to {count}, but is not in {table.rows(codes < 0)}."
+        )
+    return np.asarray(np.eye(count)[codes])
+
+
+def _own_shares(training: Training, table: Table, positions: Array) -> Callable[[Array], Array]:
+    """They are missing where the subject is."""
+    model = training.estimates.model
+    (name,) = model.spec.all_groupings
+    labels = read_groups(model.spec, table)[name][positions]
+    places = labels.codes_in(subject_ids(training))
+    if (unknown := (places < 0) & (labels.codes >= 0)).any():
+        raise DataError(
+            f"`{name}` = {first_few(labels.levels[labels.codes[unknown]])} was not in the data of the fit. "
+            "For new subjects use level='marginal'."
+        )
+    blank = np.where(places < 0, np.nan, 1.0)[:, None]
+    return lambda natural: probabilities_at(training.given_all, natural)[places] * blank
 
 
 def _trials(model: Model, table: Table, rows: NewRows) -> Array:
@@ -215,20 +290,20 @@ def predict_part(
     if interval is not None:
         check_choice("interval", interval, INTERVALS)
     (wanted,) = predictands(model.submodels, part, interval)
-    prediction = _Prediction.of(model, training, table, level, wanted.predictors(interval))
+    mixture = _OverClasses.of(model, training, table, level, wanted.predictors(interval))
+    prediction = mixture.by_class[0]
     rows = prediction.rows
-    belief = prediction.beliefs(wanted)
+    belief = mixture.beliefs(wanted)
     fitted = belief(estimates.natural)
     if interval is None:
         return prediction.framed([fitted.mean], [part])
-    own_effects = prediction.training is not None
-    if interval == "subject" and not own_effects:
+    if interval == "subject" and not mixture.own:
         interval = "parameters"
     if interval == "subject" and part == DISPERSION:
         fitted = fitted.loosened(variance_gain(estimates, lambda natural: belief(natural).variance))
     if interval == "observation":
         fitted = fitted._replace(at=fitted.at._replace(size=_trials(model, table, rows)))
-    if interval == "parameters" and not own_effects and wanted.scale.linear:
+    if interval == "parameters" and not (mixture.own or model.classes) and wanted.scale.linear:
         gradients = rows.designs[MEAN].fixed @ estimates.jacobian[wanted.submodel.mean.coefficients]
         limits = mean_limits(estimates, fitted, gradients @ covariance_root(estimates), gradients, confidence)
     else:
@@ -242,9 +317,9 @@ def predict_categories(
     submodel = estimates.model.submodels[0]
     if not submodel.ordered:
         raise FormulaError("Only an ordinal model has categories. Use `predict` for the mean.")
-    prediction = _Prediction.of(estimates.model, training, table, level, submodel.shaping_mean)
+    mixture = _OverClasses.of(estimates.model, training, table, level, submodel.shaping_mean)
     above = [
-        prediction.beliefs(Predictand(submodel, MEAN, category))(estimates.natural).mean
+        mixture.beliefs(Predictand(submodel, MEAN, category))(estimates.natural).mean
         for category in range(len(submodel.thresholds))
     ]
-    return prediction.framed(list(-np.diff(above, axis=0, prepend=1, append=0)), submodel.categories)
+    return mixture.by_class[0].framed(list(-np.diff(above, axis=0, prepend=1, append=0)), submodel.categories)

@@ -6,7 +6,7 @@ predicted.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from jointmix.models.events.course import Course, Spells
 from jointmix.models.events.hazard import Hazard, HazardDesigns
 from jointmix.models.events.spells import course_of
 from jointmix.models.model import Model
-from jointmix.prediction.events import history_block
+from jointmix.prediction.events import history_block, history_probabilities
 
 _POINTS_AN_EFFECT = 128
 # Limits lie about two standard deviations out, so the points get this much more variance in all.
@@ -192,6 +192,27 @@ class OwnEffects:
         by_step = (hazards * (falls / total)).reshape(len(hazards), *times.shape, _STEPS, -1)
         risks = _running_sums(by_step.sum(axis=3))
         return Spread(intensity(risks.astype(float)), self._weights[:, None])
+
+
+class OwnClasses:
+    """The same over the subject's class too, if there are any: each class has points of its own."""
+
+    def __init__(self, estimates: Estimates, cohort: Cohort, spells: Spells, seed: int) -> None:
+        model, natural = estimates.model, estimates.natural
+        self._shares = history_probabilities(model, cohort, spells, natural)(natural).T.astype(np.float32)
+        self._by_class = [
+            OwnEffects(replace(estimates, model=one), own, spells, seed)
+            for one, own in model.by_class(cohort)
+        ]
+
+    def spread(self, of_class: Callable[[OwnEffects], Spread]) -> Spread:
+        spreads = list(map(of_class, self._by_class))
+        if len(spreads) == 1:
+            return spreads[0]
+        weights = [(one.weights.T * share).T for one, share in zip(spreads, self._shares, strict=True)]
+        return Spread(
+            np.concatenate([one.values for one in spreads], axis=-1), np.concatenate(weights, axis=-1)
+        )
 
 
 def _running_sums(values: Array) -> Array:

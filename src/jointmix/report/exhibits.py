@@ -1,19 +1,25 @@
 """The tables and figures of a report that need the fit's data."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
 
 import pandas as pd
 
 from jointmix.data.dropped import dropped_table
 from jointmix.diagnostics.checks import FALSE_ALARM, check_table, departures, gradient_table
+from jointmix.diagnostics.completed import with_drawn_classes
 from jointmix.diagnostics.plugin import compare_plugin
 from jointmix.diagnostics.residuals import residual_table
 from jointmix.diagnostics.survival import survival_curves
-from jointmix.inference.effects import predict_effects
+from jointmix.errors import FormulaError
+from jointmix.inference.members import effects_of
 from jointmix.inference.training import Training
 from jointmix.models.model import Model
+from jointmix.models.spec import BY_CLASS
 from jointmix.plots import diagnostics, estimates
 from jointmix.plots.figures import off_screen
+from jointmix.report.classes import class_figure
 from jointmix.report.page import Exhibit
 
 _MOST_LISTED = 200
@@ -39,9 +45,10 @@ def _plug_in(training: Training, model: Model) -> list[Exhibit]:
 
 def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
     model = training.estimates.model
-    found = departures(training, 0)
+    checked = with_drawn_classes(training, 0)
+    found = departures(checked, 0)
     checks = check_table(found)
-    gradient = gradient_table(training.estimates, found, 0.95)
+    gradient = gradient_table(checked.estimates, found, 0.95)
     verdict = (
         f"{checks.flagged.sum()} of these checks {'is' if checks.flagged.sum() == 1 else 'are'} flagged"
         if checks.flagged.any()
@@ -80,7 +87,7 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
         *exhibits,
         Exhibit(
             "The predicted random effects.",
-            figure=estimates.plot_ranef(predict_effects(model, training.posterior), show_ids),
+            figure=estimates.plot_ranef(effects_of(training, attrgetter("posterior")), show_ids),
         ),
     ]
 
@@ -98,9 +105,13 @@ def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Ex
         }
     model = training.estimates.model
     found = dict[str, Sequence[Exhibit]]()
-    if model.hazards and model.spec.links_effects and not (model.frailties or model.spec.centre):
+    if model.classes:
+        with suppress(FormulaError):
+            caption = "Each class's means with their 95% bands, as if nobody left, and any survival."
+            found["Classes"] = [Exhibit(caption, figure=class_figure(training))]
+    elif model.hazards and model.spec.links_effects and not (model.frailties or model.spec.centre):
         found["What plugging in would get wrong"] = _plug_in(training, model)
-    if model.spec.two_stage:
+    if model.spec.two_stage or model.spec.covariance == BY_CLASS:
         return found
     found["Checks"] = _checks(training, show_ids)
     if show_ids and training.dropped:

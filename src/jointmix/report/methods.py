@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from jointmix.inference.classes import class_faults
 from jointmix.inference.estimates import Reported
 from jointmix.inference.other_maxima import rivals
 from jointmix.likelihood.families.family import INFLATED
@@ -11,7 +12,7 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS, Predictor
 from jointmix.models.submodel import Submodel
-from jointmix.report import wording
+from jointmix.report import classes, wording
 from jointmix.report.wording import plural
 
 
@@ -143,6 +144,16 @@ def _caveats(estimates: Estimates) -> list[str]:
     return sentences
 
 
+def _classes_in_words(estimates: Estimates) -> list[str]:
+    if not estimates.model.classes:
+        return []
+    return [
+        f"Each subject belonged to one latent class, the factor `latent` ({classes.in_words(estimates)}).",
+        f"In a seeded search, {classes.search(estimates)} ({classes.separation(estimates)}).",
+        *class_faults(estimates),
+    ]
+
+
 def methods_paragraph(estimates: Estimates) -> str:
     model, counts, certificate = estimates.model, estimates.counts, estimates.certificate
     if model.hazards:
@@ -166,6 +177,7 @@ def methods_paragraph(estimates: Estimates) -> str:
     sentences = [
         f"{opening}{weights}, using jointmix {version('jointmix')}.",
         *model_in_words(estimates),
+        *_classes_in_words(estimates),
         *[f"The normal random effects were integrated out {integral}."] * bool(model.effects.names),
         *[f"The estimated integration error was {wording.accuracy(certificate)}."]
         * (wording.accuracy(certificate) != "none"),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jointmix.inference.classes import class_faults
 from jointmix.inference.estimates import Reported
 from jointmix.inference.other_maxima import rivals
 from jointmix.inference.ratios import with_ratios
@@ -17,7 +18,7 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION
 from jointmix.models.submodel import Submodel
-from jointmix.report import wording
+from jointmix.report import classes, wording
 from jointmix.report.wording import plural
 
 _WIDTH = 100
@@ -28,6 +29,7 @@ _OTHER_PARTS = {
     "dispersion": "Dispersion",
     "residual": "Residual correlation",
     "baseline": "Baseline log hazard",
+    "membership": "Membership (log odds against class 1)",
 }
 # With more degrees of freedom than this, decimals say nothing.
 _MANY_DF = 100
@@ -193,6 +195,22 @@ def estimate_sections(model: Model, reported: Reported) -> Iterator[Section]:
             yield from _dispersion_sections(model, rows)
         elif len(rows):
             yield _estimates_section(heading, rows)
+    if model.classes:
+        yield _class_section(classes.class_table(reported.estimates))
+
+
+def _class_section(table: pd.DataFrame) -> Section:
+    header = ["Share", "Assigned", *(f"Mean P({number})" for number in table.index)]
+    rows = [
+        [
+            str(number),
+            f"{share:.1%}",
+            f"{assigned:,.0f}",
+            *("" if math.isnan(one) else f"{one:.3f}" for one in means),
+        ]
+        for number, share, assigned, *means in table.itertuples()
+    ]
+    return Section("Class", header, rows)
 
 
 def anova_sections(reported: Reported) -> Iterator[Section]:
@@ -267,6 +285,7 @@ def model_facts(estimates: Estimates) -> list[tuple[str, str]]:
             if (words := wording.delayed_entry(model, counts["late_entries"]))
             else []
         )
+    facts += [("Classes", classes.in_words(estimates))] if model.classes else []
     facts += [("Weights", f"{model.spec.weights} ({counts['weight_type']})")] if counts["weight_type"] else []
     return facts + [("Left out", words) for words in counts["dropped"]]
 
@@ -281,6 +300,8 @@ def fit_facts(estimates: Estimates, reported: Reported) -> list[tuple[str, str]]
             f"AIC {estimates.aic:.2f}, BIC {estimates.bic:.2f}, {plural(len(estimates.working), 'parameter')}"
         )
         facts.append((name, f"{estimates.llf:.3f} ({criteria})"))
+    if model.classes:
+        facts += [("Separation", classes.separation(estimates)), ("Search", classes.search(estimates))]
     facts.append(("Standard errors", wording.standard_errors(estimates)))
     facts.append(("Tests", wording.tests(estimates)))
     facts.append(
@@ -299,6 +320,7 @@ def fit_facts(estimates: Estimates, reported: Reported) -> list[tuple[str, str]]
         f"Not determined by the data: {undetermined}.": reported.undetermined.any(),
     }
     facts += [("Note", note) for note, holds in notes.items() if holds]
+    facts += [("Note", fault) for fault in class_faults(estimates)]
     return facts + [("Note", wording.rival(one)) for one in rivals(estimates, reported)]
 
 

@@ -37,6 +37,13 @@ def plural(count: int, noun: str) -> str:
 
 
 def title(model: Model) -> str:
+    kind, comma, method = _title(model).partition(", ")
+    return (
+        f"{kind} with {model.spec.classes} latent classes{comma}{method}" if model.classes else _title(model)
+    )
+
+
+def _title(model: Model) -> str:
     if not model.hazards:
         family = model.submodels[0].family
         kind = "Linear" if family.closed_form and family.linear_mean else "Generalised linear"

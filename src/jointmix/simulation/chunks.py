@@ -1,19 +1,22 @@
 """New responses and events for the subjects of a chunk, with new random effects."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jointmix.arrays import Array, group_bounds
+from jointmix.arrays import Array, Indices, group_bounds
 from jointmix.data.columns import Column, take
 from jointmix.data.records import Records, sorted_rows
 from jointmix.likelihood.series import Series
 from jointmix.models.chunks import Chunk
+from jointmix.models.classes import drawn_classes, in_classes, probabilities_from
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.course import Spells
 from jointmix.models.events.episodes import NO_EVENT, Outcomes, by_subject, with_ends
-from jointmix.models.events.spells import course_of
+from jointmix.models.events.spells import course_of, entries_of, entry_block
 from jointmix.models.model import Model
 from jointmix.models.response import CODED, CODED_SIDE, CODED_SIZE
 from jointmix.models.serial import serial_of
@@ -60,13 +63,20 @@ def _sizes(submodel: Submodel, chunk: Chunk, records: Records) -> Array:
     return submodel.spec.response.evaluate(records.columns, submodel.states, chunk.whose(records.subject))[1]
 
 
-def _simulate_responses(model: Model, natural: Array, chunk: Chunk, rng: np.random.Generator) -> Chunk:
+def _in_own_class(by_covariance: Sequence[Array], codes: Indices) -> Array:
+    """Of effects that were drawn under each covariance, each row's own."""
+    return np.asarray(np.array(by_covariance)[codes % len(by_covariance), np.arange(len(codes))])
+
+
+def _simulate_responses(
+    model: Model, natural: Array, chunk: Chunk, codes: Indices, rng: np.random.Generator
+) -> Chunk:
     (submodel,) = model.submodels
     (records,) = chunk.responses
     z = np.empty((len(records), len(model.effects.names)))
     for level, labels in zip(model.levels, model.groups(chunk).values(), strict=True):
         z[:, level.effects] = rng.standard_normal((len(labels.levels), len(level.effects)))[labels.codes]
-    effects = z @ model.effects.factor(natural).T
+    effects = _in_own_class([z @ one.factor(natural).T for one in model.all_effects], codes[records.subject])
     limited = replace(records, columns={**records.columns, **_limit_columns(submodel, records)})
     drawn = _with_responses(submodel, natural, chunk, limited, _sizes(submodel, chunk, records), effects, rng)
     return replace(chunk, responses=(drawn,))
@@ -97,12 +107,15 @@ def _visits(
     return subject[order], time[order], np.append(np.arange(len(records)), last)[order]
 
 
-def _simulate_follow_up(model: Model, natural: Array, cohort: Cohort, rng: np.random.Generator) -> Cohort:
+def _simulate_follow_up(
+    model: Model, natural: Array, cohort: Cohort, codes: Indices, rng: np.random.Generator
+) -> Cohort:
     old = cohort.outcomes
     old = old._replace(cause=np.where(model.spec.graph.terminal[old.cause], old.cause, NO_EVENT))
     end = censoring_times(old, rng)
     course = course_of(model, cohort, Spells.surviving(np.arange(len(end)), old.entry, end), 0, natural)
-    effects = entrants_effects(model, natural, course, rng)
+    models = [model.given_class(code) for code in range(len(model.all_effects))] if model.classes else [model]
+    effects = _in_own_class([entrants_effects(one, natural, course, rng) for one in models], codes)
     if model.spec.has_history:
         episodes = new_histories(model, natural, cohort, effects, end, rng)
         outcomes = by_subject(episodes)
@@ -127,6 +140,21 @@ def _simulate_follow_up(model: Model, natural: Array, cohort: Cohort, rng: np.ra
     return replace(cohort, responses=tuple(responses), episodes=episodes)
 
 
+def _entrants_classes(model: Model, natural: Array, chunk: Any, rng: np.random.Generator) -> Indices:
+    """Under marginal delayed entry, they are given survival to entry."""
+    assert model.classes is not None
+    chances = model.classes.priors(model.classes.design(chunk), natural)
+    if model.hazards and len(entries_of(model, chunk).subject):
+        block = model.over_classes(chunk, partial(entry_block, natural=natural))
+        chances = probabilities_from(block, natural, model.log_concave)(natural)
+    return drawn_classes(chances, rng)
+
+
 def simulate_chunk(model: Model, natural: Array, chunk: Any, seed: tuple[int, ...]) -> Chunk:
+    rng = np.random.default_rng(seed)
+    codes = np.zeros(len(chunk.ids), dtype=np.int64)
+    if model.classes:
+        codes = _entrants_classes(model, natural, chunk, rng)
+        chunk = in_classes(model.classes.count, codes, chunk)
     simulate = _simulate_follow_up if model.hazards else _simulate_responses
-    return simulate(model, natural, chunk, np.random.default_rng(seed))
+    return simulate(model, natural, chunk, codes, rng)

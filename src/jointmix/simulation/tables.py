@@ -55,7 +55,7 @@ def _event_table(model: Model, cohort: Cohort) -> pd.DataFrame:
             key
             for part in parts
             for key, variable in part.variables.items()
-            if not variable.carried and key != spec.time
+            if not variable.carried and key not in spec.supplied
         ]
         columns |= {
             key: user_column(column) for key, column in covariates.at(keys, spec.time, subject, stop).items()

@@ -32,7 +32,7 @@ Record = Mapping[str, Any]
 #: For each predictor that can have a formula, the field of `SubmodelSpec` that holds it.
 _FORMULAS = {"mean": "formula", "dispersion": "dispersion", "zero": "zero"}
 #: Every other field of `Spec` is saved as it is, and takes its default in a file that lacks it.
-_NOT_SETTINGS = ("submodels", "causes", "written")
+_NOT_SETTINGS = ("submodels", "causes", "written", "membership")
 
 
 def _residual_record(spec: ResidualSpec) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def _cause_from(record: Record) -> CauseSpec:
 
 def description_of(model: Model) -> dict[str, Any]:
     spec = model.spec
-    states, nesting, follow_up = model.frozen
+    states, nesting, follow_up, membership = model.frozen
     settings = [field.name for field in dataclasses.fields(spec) if field.name not in _NOT_SETTINGS]
     return {
         "written": spec.written,
@@ -118,6 +118,7 @@ def description_of(model: Model) -> dict[str, Any]:
             _transition_record(*pair) for pair in zip(spec.causes, follow_up.hazards, strict=True)
         ],
         "follow_up": {name: fact for name, fact in follow_up._asdict().items() if name != "hazards"},
+        "membership": spec.membership and {"formula": formula_record(spec.membership), "states": membership},
         "settings": {name: getattr(spec, name) for name in settings},
     }
 
@@ -127,13 +128,17 @@ def _computed(spec: Spec) -> Iterator[Expression]:
         yield from (*submodel.response.parts, *submodel.factors)
     for cause in spec.causes:
         yield from (*cause.survival.parts, *cause.factors)
+    for one in spec.of_membership:
+        yield from one.factors
 
 
 def model_from(record: Record, own: Mapping[str, Family] = {}) -> Model:
     """With every parameter held at zero."""
     submodels = record["submodels"]
     transitions = record["transitions"]
+    membership = record.get("membership")
     spec = Spec(
+        membership=membership and formula_from(membership["formula"]),
         submodels=[_submodel_from(one, own) for one in submodels],
         causes=[_cause_from(one) for one in transitions],
         written=typed(record["written"], dict),
@@ -145,4 +150,5 @@ def model_from(record: Record, own: Mapping[str, Family] = {}) -> Model:
     if sorted(nesting.order) != sorted(spec.groupings):
         raise ValueError("its levels are not those of its random terms")
     follow_up = FollowUpFacts([one["frozen"] for one in transitions], **record["follow_up"])
-    return Model(spec, Frozen([one["states"] for one in submodels], nesting, follow_up))
+    states = [one["states"] for one in submodels]
+    return Model(spec, Frozen(states, nesting, follow_up, membership and membership["states"]))

@@ -18,7 +18,7 @@ from jointmix.storage.fits import estimates_from, fit_record, training_from
 from jointmix.storage.values import from_json, to_json
 
 FORMAT = "jointmix-fit"
-VERSION = 4
+VERSION = 5
 
 
 def checksum(content: Any) -> str:
@@ -35,7 +35,7 @@ def fit_document(
 
 
 def _content(raw: bytes, version: int) -> Any:
-    """The fit of a file, taken through each later format. Format 4 only adds to format 3."""
+    """The fit of a file, taken through each later format. Formats 4 and 5 only add to format 3."""
     content = format1.migrate(raw) if version == 1 else json.loads(raw, object_hook=from_json)["fit"]
     return format2.migrate(content) if version <= 2 else content
 

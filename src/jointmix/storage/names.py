@@ -8,7 +8,7 @@ from jointmix.arrays import Indices
 from jointmix.likelihood.parameters import ZERO
 from jointmix.models.effects import Bracket
 from jointmix.models.model import Model
-from jointmix.models.predictor import MEAN
+from jointmix.models.predictor import MEAN, MEMBERSHIP
 from jointmix.models.residual import RESIDUAL
 
 #: With the roles of predictors, these are the kinds of owner.
@@ -61,9 +61,12 @@ def _columns(model: Model) -> Iterator[tuple[Owner, list[str], Indices]]:
         if submodel.residual:
             yield Owner(RESIDUAL, label), submodel.residual.names, submodel.residual.indices
     effects = effect_names(model)
-    for effect, row in zip(effects, model.effects.indices, strict=True):
-        loaded_on = [name for name, slot in zip(effects, row, strict=True) if slot != ZERO]
-        yield Owner(FACTOR, effect), loaded_on, row[row != ZERO]
+    for own in model.all_effects:
+        for effect, row in zip(effects, own.indices, strict=True):
+            loaded_on = [name for name, slot in zip(effects, row, strict=True) if slot != ZERO]
+            yield Owner(FACTOR, effect, own.of_class), loaded_on, row[row != ZERO]
+    if model.classes:
+        yield Owner(MEMBERSHIP, "the classes"), model.classes.names, model.classes.indices.ravel()
     for hazard in model.hazards:
         for stratum, baseline in hazard.baselines.items():
             if baseline is not None:

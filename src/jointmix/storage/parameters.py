@@ -128,7 +128,7 @@ def _parameters_from(model: Model, slots: Mapping[str, int], natural: Any, n_wor
         own = natural[name]
         origin[slot] = own["origin"]
         matrix[slot, own["first"] + np.arange(len(own["slopes"]))] = own["slopes"]
-    return Parameters(origin, matrix, model.effects.constraints)
+    return Parameters(origin, matrix, model.parameters.constraints)
 
 
 def with_parameters(model: Model, record: Mapping[str, Any], n_working: int) -> Model:

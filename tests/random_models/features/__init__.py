@@ -2,6 +2,7 @@
 
 from tests.random_models.features import (
     censoring,
+    classes,
     dispersion,
     events,
     hard,
@@ -16,6 +17,7 @@ from tests.random_models.features.table import FEATURES
 __all__ = [
     "FEATURES",
     "censoring",
+    "classes",
     "dispersion",
     "events",
     "hard",

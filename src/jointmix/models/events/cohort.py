@@ -14,7 +14,7 @@ from jointmix.data.records import ROUNDING, Records, per_subject, sorted_rows, w
 from jointmix.data.stack import members
 from jointmix.data.table import Table
 from jointmix.errors import DataError, first_few
-from jointmix.models.chunks import Chunk, check_weights
+from jointmix.models.chunks import Chunk, check_weights, in_turn
 from jointmix.models.events.covariates import Covariates, check_agreement, merge_lacking, read_covariates
 from jointmix.models.events.episodes import Outcomes, by_subject, states_of
 from jointmix.models.events.moves import Moves
@@ -30,7 +30,8 @@ from jointmix.models.events.sources import (
     visits_and_events,
 )
 from jointmix.models.events.survival import censoring_codes, read_episodes
-from jointmix.models.spec import CauseSpec, Spec
+from jointmix.models.predictor import PredictorSpec
+from jointmix.models.spec import LATENT, CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
 
 
@@ -57,8 +58,10 @@ class Cohort(Chunk):
         assert self.clusters is not None
         return self.clusters.compact()
 
-    def covariates_of(self, spec: Spec) -> list[tuple[Sequence[SubmodelSpec | CauseSpec], Covariates]]:
-        return [(spec.submodels, self.marker_covariates), (spec.causes, self.event_covariates)]
+    def covariates_of(
+        self, spec: Spec
+    ) -> list[tuple[Sequence[SubmodelSpec | CauseSpec | PredictorSpec], Covariates]]:
+        return [(spec.beside_visits, self.marker_covariates), (spec.causes, self.event_covariates)]
 
     def take(self, subjects: Array | slice) -> Self:
         return replace(
@@ -148,15 +151,20 @@ def _covariates(spec: Spec, sources: Sources) -> tuple[Covariates, Covariates, d
     for marker, own in zip(spec.submodels, sources.markers, strict=True):
         borrowed = sources.visits.columns.keys() - own.covariates
         followed |= {key for key, variable in marker.variables.items() if variable.value in borrowed}
-    variables = {key: variable for marker in spec.submodels for key, variable in marker.variables.items()}
-    for_markers, lacking = read_covariates(variables, sources.visits_first, ids, spec.time, False, followed)
-    variables = {key: variable for cause in spec.causes for key, variable in cause.variables.items()}
-    for_event, also_lacking = read_covariates(
-        variables, sources.events_first, ids, spec.time, True, variables
+    classes = {LATENT: in_turn(spec.classes, len(ids))} if spec.membership else {}
+    of_markers, of_event = (
+        {key: variable for part in parts for key, variable in part.variables.items() if key not in classes}
+        for parts in (spec.beside_visits, spec.causes)
     )
+    for_markers, lacking = read_covariates(of_markers, sources.visits_first, ids, spec.time, False, followed)
+    for_event, also_lacking = read_covariates(of_event, sources.events_first, ids, spec.time, True, of_event)
     if sources.events is not None:
         check_agreement(for_markers, for_event, ids)
-    return for_markers, for_event, merge_lacking(lacking, also_lacking)
+    return (
+        for_markers.with_constants(classes),
+        for_event.with_constants(classes),
+        merge_lacking(lacking, also_lacking),
+    )
 
 
 def _complete_visits(

@@ -81,6 +81,9 @@ class Covariates:
             take(self.constants, subjects), {key: steps.take(subjects) for key, steps in self.steps.items()}
         )
 
+    def with_constants(self, constants: Mapping[str, Column]) -> "Covariates":
+        return Covariates({**self.constants, **constants}, self.steps)
+
     def at(
         self, keys: Iterable[str], clock: str, subject: Array, time: Array, inclusive: bool = False
     ) -> dict[str, Column]:

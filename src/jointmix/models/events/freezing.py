@@ -14,6 +14,7 @@ from jointmix.errors import DataError, DataWarning, FitWarning, first_few, warn
 from jointmix.formula.design import learn
 from jointmix.formula.functions import FactorState
 from jointmix.models.chunks import Study, StudySample
+from jointmix.models.classes import in_every_class
 from jointmix.models.events.baselines import BASELINES, EventTimes, baseline_from, choose_baseline
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.events.episodes import (
@@ -27,7 +28,7 @@ from jointmix.models.events.episodes import (
 from jointmix.models.events.hazard import strata_of
 from jointmix.models.events.time_terms import beyond_baseline, left_to_baseline
 from jointmix.models.model import FollowUpFacts
-from jointmix.models.spec import Spec
+from jointmix.models.spec import LATENT, Spec
 
 # Months against years is one twelfth.
 _LEAST_COVERAGE = 0.1
@@ -89,6 +90,9 @@ def _event_strata(
 
 def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
     cause = spec.causes[index]
+    if spec.membership and any(part.label == LATENT for part in cause.strata):
+        # Any event may be of any class.
+        study = study.map(in_every_class, spec.classes)
     if cause.reset:
         origin, last = 0.0, max(study.run(_longest_wait, spec, index))
     times = np.asarray(study.gather(partial(_event_times, spec, index)))

@@ -234,8 +234,10 @@ def _check_one_meaning(spec: Spec, name: str) -> None:
 
 def _names(spec: Spec, others: Iterable[str]) -> tuple[list[str], list[str]]:
     """The columns to look for in `event_data` first; and the covariates to look for in `data` first."""
-    of_hazards = [one for cause in spec.causes for key, one in cause.variables.items() if key != spec.time]
-    of_markers = [one for part in spec.submodels for key, one in part.variables.items() if key != spec.time]
+    of_hazards, of_markers = (
+        [one for part in parts for key, one in part.variables.items() if key not in spec.supplied]
+        for parts in (spec.causes, spec.beside_visits)
+    )
     return (
         [*others, *(one.value for one in of_hazards if not one.carried)],
         [*(one.value for one in of_hazards if one.carried), *(one.value for one in of_markers)],
@@ -284,8 +286,10 @@ def check_columns(spec: Spec, data: Table, event_data: Table | None, others: Ite
     """Look for mistakes in the text columns of the responses, the covariates and some `others`."""
     events_first = [data] if event_data is None else [event_data, data]
     check_text(others, events_first)
-    check_text([factor for cause in spec.causes for factor in cause.factors], events_first, spec.time)
-    check_codes([part for cause in spec.causes for part in cause.strata], events_first)
+    check_text([factor for cause in spec.causes for factor in cause.factors], events_first, spec.supplied)
+    strata = [part for cause in spec.causes for part in cause.strata]
+    check_codes([part for part in strata if part.label not in spec.supplied], events_first)
+    check_text([factor for one in spec.of_membership for factor in one.factors], events_first[::-1])
     for marker in spec.submodels:
         check_text(marker.response.plain_parts, [member(data, marker.name).table])
-        check_text(marker.factors, events_first[::-1], spec.time)
+        check_text(marker.factors, events_first[::-1], spec.supplied)

@@ -104,6 +104,9 @@ class EventArguments:
     weight_type: str | None = None
     cluster: str | None = None
     df: str = "auto"
+    id: str | None = None
+    classes: int | None = None
+    membership: str | None = None
 
     def _check_event_options(self) -> None:
         check_choice(

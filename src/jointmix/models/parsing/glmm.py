@@ -8,7 +8,7 @@ from jointmix.formula.rewording import ClusterTerms, each_formula
 from jointmix.likelihood.families.own import OwnFamily
 from jointmix.models.parsing.family_names import family_names, read_family
 from jointmix.models.parsing.submodels import SideFormulas, read_submodel
-from jointmix.models.spec import KENWARD_ROGER, Spec
+from jointmix.models.spec import BY_CLASS, KENWARD_ROGER, Spec
 from jointmix.models.submodel import SubmodelSpec
 
 
@@ -27,8 +27,11 @@ class GlmmArguments:
     df: str = "auto"
     hurdle: str | None = None
     residual: str | None = None
+    classes: int | None = None
+    membership: str | None = None
+    id: str | None = None
 
-    FORMULAS = ("formula", "zero_inflation", "hurdle", "dispersion")
+    FORMULAS = ("formula", "zero_inflation", "hurdle", "dispersion", "membership")
 
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)
@@ -39,7 +42,9 @@ class GlmmArguments:
             ("auto", KENWARD_ROGER, "normal"),
             {"satterthwaite": "The default, `auto`, gives those."},
         )
-        check_choice("covariance", self.covariance, ("full", "separate"))
+        check_choice("covariance", self.covariance, ("full", "separate", BY_CLASS))
+        if not isinstance(self.id, str | None):
+            raise FormulaError("`id` must name a column.")
         family = read_family(self.family, self.link)
         others = SideFormulas(self.dispersion, self.zero_inflation, self.hurdle, self.residual)
         submodel = read_submodel("fixed", parse(formula, "formula"), family, others)
@@ -58,6 +63,7 @@ class GlmmArguments:
             weights=self.weights,
             weight_type=self.weight_type,
             cluster=clusters.column,
+            subject=self.id,
             written=vars(
                 replace(
                     self,
@@ -83,7 +89,9 @@ class GlmmArguments:
 
     def _restricted(self, submodel: SubmodelSpec) -> bool:
         if self.reml is None:
-            return submodel.linear and submodel.family.linear_mean
+            return submodel.linear and submodel.family.linear_mean and self.classes is None
+        if self.reml and self.classes is not None:
+            raise FormulaError("REML is not defined with `classes`. Drop `reml`.")
         if self.reml not in (True, False):
             raise FormulaError(f"`reml` must be true or false, not {self.reml!r}.")
         if self.reml and not (submodel.family.closed_form and submodel.family.linear_mean):

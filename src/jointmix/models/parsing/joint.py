@@ -11,7 +11,7 @@ from jointmix.likelihood.families.own import OwnFamily
 from jointmix.models.parsing.events import EventArguments, per_name
 from jointmix.models.parsing.family_names import family_names, read_family
 from jointmix.models.parsing.submodels import SideFormulas, read_submodel
-from jointmix.models.spec import Spec
+from jointmix.models.spec import BY_CLASS, Spec
 from jointmix.models.submodel import SubmodelSpec
 
 
@@ -41,7 +41,7 @@ class JointArguments(EventArguments):
     association: bool = True
     method: str = "ml"
 
-    FORMULAS = ("markers", "event", "dispersion", "zero_inflation", "hurdle")
+    FORMULAS = ("markers", "event", "dispersion", "zero_inflation", "hurdle", "membership")
 
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)
@@ -54,6 +54,7 @@ class JointArguments(EventArguments):
             given._markers(),
             given.association,
             covariance=given.covariance,
+            subject=given.id,
             after_event=given.after_event,
             two_stage=given.method == "two-stage",
             written=vars(replace(given, family=family_names(given.family))),
@@ -65,11 +66,13 @@ class JointArguments(EventArguments):
         return spec
 
     def _check_options(self) -> None:
-        check_choice("covariance", self.covariance, ("full", "by_marker", "separate"))
+        check_choice("covariance", self.covariance, ("full", "by_marker", "separate", BY_CLASS))
         check_choice("after_event", self.after_event, ("error", "drop"))
         check_choice("method", self.method, ("ml", "two-stage"))
         if self.association not in (True, False):
             raise FormulaError(f"`association` must be true or false, not {self.association!r}.")
+        if not isinstance(self.id, str | None):
+            raise FormulaError("`id` must name a column.")
         if not isinstance(self.time, str):
             raise FormulaError("`time` must be the name of the column that holds the visit times.")
 
@@ -89,9 +92,10 @@ class JointArguments(EventArguments):
             for (name, formula), (family, link, *others) in zip(named, options, strict=True)
         ]
         for spec in specs:
-            if not spec.formula.random:
+            if not (spec.formula.random or (self.classes and self.id)):
                 raise FormulaError(
                     f"The marker `{spec.formula.text}` has no random term. Add one, such as `(1 | id)`."
+                    + " For classes without random effects, name the subjects with `id`." * bool(self.classes)
                 )
             self._check_residual(spec)
             check_defined_between_visits(spec.factors, self.time)
@@ -100,7 +104,7 @@ class JointArguments(EventArguments):
     def _check_residual(self, marker: SubmodelSpec) -> None:
         if (residual := marker.residual) is None:
             return
-        groups = [term.group for term in marker.formula.random]
+        groups = [term.group for term in marker.formula.random] or [(str(self.id),)]
         group = residual.group if residual.group in groups else groups[0]
         position = residual.position
         on_clock = position.operation == "column" and position.value.casefold() == self.time.casefold()

@@ -10,10 +10,9 @@ from jointmix.models.spec import NO_CLOCK, Spec
 
 @dataclass(frozen=True, kw_only=True)
 class SurvivalArguments(EventArguments):
-    id: str | None = None
     time: str = NO_CLOCK
 
-    FORMULAS = ("event",)
+    FORMULAS = ("event", "membership")
 
     def parsed(self) -> Spec:
         clusters = ClusterTerms(self.cluster)

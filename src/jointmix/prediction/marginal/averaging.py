@@ -12,6 +12,7 @@ from jointmix.errors import check_choice
 from jointmix.likelihood.families.family import INVERSE_LINK
 from jointmix.models.chunks import Chunk
 from jointmix.models.predictor import MEAN, Designs
+from jointmix.models.spec import BY_CLASS, LATENT
 from jointmix.models.submodel import RowDesigns, Submodel, each_design
 from jointmix.prediction.marginal.designs import Cells, covariates_with, is_straight
 from jointmix.prediction.marginal.gradients import Total, mean_total, predictor_total
@@ -143,6 +144,15 @@ def _data_words(averaging: Averaging, others: list[str]) -> list[str]:
     return [f"over the rows' {', '.join(others)}{equally}"]
 
 
+def _check_classes(averaging: Averaging, others: Collection[str]) -> None:
+    model = averaging.target.estimates.model
+    if LATENT in others:
+        remedy = f"Add `{LATENT}` to `by`, or use `average_coefficients`."
+        model.refuse_classes("A mean over all the classes", remedy)
+    if model.spec.covariance == BY_CLASS and not averaging.linear:
+        model.refuse_classes(f"Under covariance={BY_CLASS!r}, a marginal mean", "Pass level='zero'.")
+
+
 def _cells(averaging: Averaging, axes: Axes, moving: Collection[str], varying: Collection[str]) -> Cells:
     """With only the covariates that the table depends on, so that it needs the data no more than it must."""
     submodel = averaging.target.submodel
@@ -154,6 +164,7 @@ def _cells(averaging: Averaging, axes: Axes, moving: Collection[str], varying: C
         needed = covariates_with(submodel, varying)
         others = [key for key in others if key in needed and key not in straight]
     check_not_changing(averaging.target, others)
+    _check_classes(averaging, others)
     return Cells(submodel, columns, count_cells(axes), others, moving)
 
 

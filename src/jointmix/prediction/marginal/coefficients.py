@@ -16,7 +16,7 @@ from jointmix.prediction.marginal.scales import LINKS
 from jointmix.prediction.means import Scale, link_scales
 
 
-def _link_of(scale: Scale) -> Callable[[Array], Array]:
+def link_of(scale: Scale) -> Callable[[Array], Array]:
     """The scale's own map stays finite for a row whose mean has rounded to an end of its range."""
     return (
         scale.unbounded
@@ -35,7 +35,7 @@ def _normal_equations(estimates: Estimates, basis: Array, chunk: Chunk) -> tuple
     scales = link_scales(submodel)
 
     def projected(natural: Array) -> Array:
-        links = [_link_of(one)(population_means(model, one, designs, "marginal", natural)) for one in scales]
+        links = [link_of(one)(population_means(model, one, designs, "marginal", natural)) for one in scales]
         return np.asarray(weighted @ (np.mean(links, axis=0) - designs[MEAN].offset))
 
     return weighted @ design, *with_gradients(estimates, projected)

@@ -1,0 +1,49 @@
+"""What the summary, the methods paragraph and the page say of latent classes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointmix.diagnostics.survival import survival_curves
+from jointmix.inference.classes import icl
+from jointmix.inference.training import Training
+from jointmix.models.estimates import Estimates
+from jointmix.models.spec import BY_CLASS, LATENT, NO_CLOCK
+from jointmix.plots.classes import plot_classes
+from jointmix.prediction.classes import trajectories
+
+
+def class_table(estimates: Estimates) -> pd.DataFrame:
+    facts = estimates.counts["classes"]
+    sizes, assigned = np.array(facts["sizes"]), np.array(facts["assigned"])
+    means = np.where(assigned[:, None] > 0, facts["mean_probabilities"], np.nan)
+    columns = {f"probability_{number}": column for number, column in enumerate(means.T, 1)}
+    index = pd.RangeIndex(1, len(sizes) + 1, name=LATENT)
+    return pd.DataFrame({"share": sizes / sizes.sum(), "assigned": assigned, **columns}, index)
+
+
+def in_words(estimates: Estimates) -> str:
+    spec = estimates.model.spec
+    assert spec.membership is not None
+    covariance = "a covariance each" if spec.covariance == BY_CLASS else "one covariance for all"
+    effects = f"; the random effects have {covariance}" * bool(spec.groupings)
+    return f"{spec.classes}, numbered by size, with log odds {spec.membership.text}{effects}"
+
+
+def search(estimates: Estimates) -> str:
+    facts = estimates.counts["classes"]
+    return f"{facts['reached']} of {facts['starts']} starts reached this maximum"
+
+
+def separation(estimates: Estimates) -> str:
+    return f"relative entropy {estimates.counts['classes']['entropy']:.3f}, ICL {icl(estimates):.2f}"
+
+
+def class_figure(training: Training, x: str | None = None, confidence: float = 0.95) -> Any:
+    model = training.estimates.model
+    clock, means = model.spec.time.replace(NO_CLOCK, "Time"), None
+    if any(model.spec.time in one.spec.mean_variables for one in model.submodels) or not model.hazards:
+        clock, means = trajectories(training, None if model.hazards else x, confidence)
+    survival = [survival_curves(one, one.estimates.model)[0] for one in training.by_class if model.hazards]
+    return plot_classes(clock, means, survival, class_table(training.estimates).share.tolist())
