@@ -13,8 +13,8 @@ _ROUNDING = 1e-6
 _MOST_SHIFTS = 10
 # The largest share of some subjects that is split off to start a small class.
 _WIDEST_FRINGE = 0.25
-# How many small classes are tried in place of each class that is given up.
-_FRINGES = 4
+# Small classes are started from so many of the oddest subjects, and from so many fringes for each other class.
+_ODDEST, _FRINGES = 6, 7
 
 
 def whitened(features: Array) -> Array:
@@ -39,25 +39,34 @@ def random_partition(features: Array, count: int, rng: np.random.Generator) -> I
     return codes
 
 
-def _fringe(features: Array, rng: np.random.Generator) -> Indices:
-    """From one to many subjects who lie furthest in one direction, which is more often that of an odd one."""
-    oddness = np.square(features).sum(axis=1) ** 2 + _ROUNDING
-    along = features @ features[rng.choice(len(features), p=oddness / oddness.sum())]
-    count = int(np.exp(rng.random() * np.log(1 + _WIDEST_FRINGE * len(features))))
-    return np.argsort(-along)[:count]
+class Vacancy:
+    """The subjects in their most probable classes but one, which is given up to be made again."""
 
+    def __init__(self, features: Array, probabilities: Array, given_up: int) -> None:
+        self._count, self._given_up = probabilities.shape[1], given_up
+        self._codes = np.where(np.arange(self._count) == given_up, -1.0, probabilities).argmax(axis=1)
+        sizes = np.maximum(np.bincount(self._codes, minlength=self._count), 1)[:, None]
+        means = group_sums(features, self._codes, self._count) / sizes
+        self._within = whitened(features - means[self._codes])
 
-def rearrangements(features: Array, probabilities: Array, rng: np.random.Generator) -> Iterator[Indices]:
-    """Each class in turn is given up, and made again from half of another class or from a fringe."""
-    count = probabilities.shape[1]
-    for given_up in range(count):
-        merged = np.where(np.arange(count) == given_up, -1.0, probabilities).argmax(axis=1)
-        sizes = np.maximum(np.bincount(merged, minlength=count), 1)[:, None]
-        within = whitened(features - (group_sums(features, merged, count) / sizes)[merged])
-        leavers = [_fringe(within, rng) for _ in range(_FRINGES)]
-        for inside in (one for one in members_of(merged, count) if len(one) > 1):
-            leavers.append(inside[random_partition(within[inside], 2, rng) == 1])
-        for own in leavers:
-            codes = merged.copy()
-            codes[own] = given_up
-            yield codes
+    def _filled_by(self, subjects: Indices) -> Indices:
+        codes = self._codes.copy()
+        codes[subjects] = self._given_up
+        return np.asarray(codes)
+
+    def from_halves(self, rng: np.random.Generator) -> Iterator[Indices]:
+        """By splitting each of the other classes."""
+        for inside in (one for one in members_of(self._codes, self._count) if len(one) > 1):
+            yield self._filled_by(inside[random_partition(self._within[inside], 2, rng) == 1])
+
+    def from_fringes(self, rng: np.random.Generator) -> Iterator[Indices]:
+        """From the one, few or many subjects who lie furthest in the direction of an odd one."""
+        within = self._within
+        oddness = np.square(within).sum(axis=1) ** 2 + _ROUNDING
+        oddest = np.argsort(-oddness)[:_ODDEST]
+        others = rng.choice(len(within), _FRINGES * (self._count - 1), p=oddness / oddness.sum())
+        counts = np.exp(rng.random(len(others)) * np.log(1 + _WIDEST_FRINGE * len(within))).astype(int)
+        yield self._filled_by(oddest[:1])
+        for subject, count in zip(others, counts, strict=True):
+            yield self._filled_by(np.argsort(-within @ within[subject])[: 1 + count])
+        yield from map(self._filled_by, oddest[1:, None])

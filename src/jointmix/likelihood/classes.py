@@ -17,7 +17,9 @@ from jointmix.likelihood.scheme import Scheme
 
 def _normalised(logs: Array) -> tuple[Array, Array]:
     """Of (rows, classes): the log of each row's total, and the logs of the shares."""
-    totals = np.logaddexp.reduce(logs, axis=1)
+    by_class = np.ascontiguousarray(logs.T)
+    highest = by_class.max(axis=0)
+    totals = highest + np.log(np.exp(by_class - highest).sum(axis=0))
     return totals, logs - totals[:, None]
 
 

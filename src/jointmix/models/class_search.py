@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
 from jointmix.arrays import Array, Indices
 from jointmix.errors import FitError
 from jointmix.estimation.cluster import ClusterPool
+from jointmix.estimation.finishing import last_step
 from jointmix.estimation.fitting import CLIMB_PRECISION, Fitter, Solution, evaluator
-from jointmix.estimation.newton import is_finite, maximise
+from jointmix.estimation.newton import Ascent, is_finite, maximise
 from jointmix.estimation.objective import Objective, Pass, spread_out
-from jointmix.estimation.partitions import random_partition, rearrangements, whitened
+from jointmix.estimation.partitions import Vacancy, random_partition, whitened
 from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.progress import Progress
 from jointmix.integration.ladder import Request
@@ -36,7 +38,14 @@ _FEWEST_STARTS, _MOST_STARTS, _ENOUGH_HITS = 4, 25, 2
 # A start leaves each subject this share of the other classes, so that no parameter runs to infinity.
 _DOUBT = 0.02
 # Newton steps with the classes held, and then without.
-_HELD_STEPS, _FREE_STEPS = 3, 60
+_HELD_STEPS, _FREE_STEPS = 2, 60
+# A rearrangement is given up if it starts this far below the maximum that it came from. So are all a class's
+# fringes, if the first so many do.
+_LAGGING, _PROBES = 25.0, 2
+# A working parameter beyond this is on its way to infinity.
+_FAR = 6.0
+# From this many standard errors away, the height of a maximum is known well enough to recognise it.
+_NEAR_TOP = 0.5
 _SAME_HEIGHT = 0.02
 # So many maxima are finished on all the data, if they are within this of the best.
 _MOST_FINISHED, _CONTENDING = 3, 2.0
@@ -77,15 +86,22 @@ class _Climber:
         self.scheme = Fitter(objective, request).scheme_at(alike)
         self._evaluate = evaluator(objective, self.scheme)
 
-    def from_memberships(self, memberships: Sequence[Held], held_steps: int) -> tuple[Pass, bool]:
+    def from_memberships(
+        self, memberships: Sequence[Held], held_steps: int, working: Array | None = None
+    ) -> Pass:
+        """Near where the likelihood would be highest if the subjects had these shares in the classes."""
         pool = self.objective.pool
-        at = self._evaluate(self._alike, pool.keep(_holding, self.objective.states, memberships))
-        if is_finite(at):
-            at = maximise(self._evaluate, at, CLIMB_PRECISION, np.inf, steps=held_steps).at
-            at = self._evaluate(at.working, pool.keep(partial(_holding, memberships=None), at.states))
+        working = self._alike if working is None else working
+        at = self._evaluate(working, pool.keep(_holding, self.objective.states, memberships))
         if not is_finite(at):
-            return at, False
-        return maximise(self._evaluate, at, CLIMB_PRECISION, np.inf, 3, _FREE_STEPS)
+            return at
+        at = maximise(self._evaluate, at, CLIMB_PRECISION, np.inf, steps=held_steps).at
+        return self._evaluate(at.working, pool.keep(partial(_holding, memberships=None), at.states))
+
+    def climbed(self, at: Pass, precision: float = CLIMB_PRECISION, steps: int = _FREE_STEPS) -> Ascent:
+        return (
+            maximise(self._evaluate, at, precision, np.inf, 3, steps) if is_finite(at) else Ascent(at, False)
+        )
 
     def sizes(self, working: Array) -> Array:
         objective = self.objective
@@ -99,9 +115,8 @@ class _Climber:
         if (np.diff(order) > 0).all():
             return working
         work = partial(_reordered, objective.natural(working), self.scheme, order)
-        at, _ = self.from_memberships(
-            objective.pool.keep(work, objective.blocks, objective.states), _FREE_STEPS
-        )
+        memberships = objective.pool.keep(work, objective.blocks, objective.states)
+        at = self.climbed(self.from_memberships(memberships, _FREE_STEPS)).at
         before = self._evaluate(working, objective.states)
         return at.working if at.value > before.value - _SAME_HEIGHT else working
 
@@ -136,16 +151,25 @@ class _Search:
         self.peaks: list[_Peak] = []
         self.n_starts = 0
 
-    def _climb(self, codes: Indices) -> _Peak | None:
+    def _known(self, height: float, converged: bool) -> _Peak | None:
+        alike = (one for one in self.peaks if abs(one.at.value - height) < _SAME_HEIGHT)
+        return next((one for one in alike if one.sound >= converged), None)
+
+    def _begun(self, codes: Indices, working: Array | None = None) -> Pass:
         known = np.eye(self._count)[codes]
         memberships = (1 - _DOUBT) * known + _DOUBT * (known.sum(axis=0) + 1) / (len(codes) + self._count)
         held = self._objective.pool.put(np.split(memberships, self._ends))
-        at, converged = self.climber.from_memberships(held, _HELD_STEPS)
+        return self.climber.from_memberships(held, _HELD_STEPS, working)
+
+    def _climb(self, at: Pass) -> _Peak | None:
         if not is_finite(at):
             return None
-        for peak in self.peaks:
-            if abs(peak.at.value - at.value) < _SAME_HEIGHT and peak.sound >= converged:
-                return peak
+        at, converged = self.climber.climbed(at, _NEAR_TOP)
+        if converged and (peak := self._known(last_step(at).value, True)):
+            return peak
+        at, converged = self.climber.climbed(at) if converged else (at, False)
+        if peak := self._known(at.value, converged):
+            return peak
         enough = not self._least_size or self.climber.sizes(at.working).min() >= self._least_size
         peak = _Peak(at, converged and enough)
         self.peaks = sorted([*self.peaks, peak], key=lambda one: one.rank, reverse=True)
@@ -153,7 +177,7 @@ class _Search:
 
     def start(self) -> None:
         self.n_starts += 1
-        if peak := self._climb(random_partition(self._features, self._count, self._rng)):
+        if peak := self._climb(self._begun(random_partition(self._features, self._count, self._rng))):
             peak.hits += 1
 
     def _rearrange(self, peak: _Peak) -> None:
@@ -162,10 +186,26 @@ class _Search:
         objective = self._objective
         work = partial(subject_probabilities, objective.natural(peak.at.working), self.climber.scheme)
         probabilities = np.vstack(objective.pool.run(work, objective.blocks, objective.states))
-        for codes in rearrangements(self._features, np.nan_to_num(probabilities), self._rng):
-            if (found := self._climb(codes)) and found.rank > peak.rank:
+        floor = peak.at.value - _LAGGING if peak.sound else -np.inf
+        # From an unsound maximum, some parameters may be too far out to come back.
+        origin = peak.at.working if peak.sound and np.abs(peak.at.working).max() < _FAR else None
+
+        def is_promising(codes: Indices) -> bool:
+            at = self._begun(codes, origin)
+            if not at.value > floor:
+                return False
+            if (found := self._climb(at)) and found.rank > peak.rank:
                 self.n_starts += 1
                 found.hits += 1
+            return True
+
+        # Giving up the largest class is much the same as giving up its neighbour.
+        for given_up in np.argsort(probabilities.sum(axis=0))[:-1]:
+            vacancy = Vacancy(self._features, np.nan_to_num(probabilities), given_up)
+            fringes = vacancy.from_fringes(self._rng)
+            promising = [is_promising(codes) for codes in islice(fringes, _PROBES)]
+            for codes in chain(vacancy.from_halves(self._rng), fringes if any(promising) else ()):
+                is_promising(codes)
 
     def run(self) -> None:
         while self.n_starts < _MOST_STARTS * self._count:

@@ -32,6 +32,7 @@ def _without_the_classes(tables, _):
         "REML",
         "Kenward-Roger",
         "censoring",
+        "between and within",
     ),
     may="FitWarning: Class 2 holds only",
     forgoes=("brute",),
