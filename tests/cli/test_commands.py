@@ -12,6 +12,7 @@ import pytest
 
 import jointmix as jm
 from jointmix.cli.options import DataOptions, ModelOptions
+from tests import mixtures
 from tests.support import pbc_fit
 
 
@@ -161,3 +162,13 @@ def test_a_mistake_exits_with_two(folder, arguments, named):
     done = run(folder, *arguments, code=2)
     assert named in done.stderr
     assert done.stdout == ""
+
+
+def test_latent_classes_from_a_model_file(tmp_path):
+    data = mixtures.in_classes(60, 0)
+    data.to_csv(tmp_path / "visits.csv", index=False)
+    keys = 'formula = "y ~ time * latent"\ndata = "visits.csv"\nclasses = 2\nmembership = "~ x"\nid = "id"\n'
+    (tmp_path / "model.toml").write_text(keys)
+    run(tmp_path, "fit", "model.toml", "--out", "results")
+    expected = jm.glmm("y ~ time * latent", data, classes=2, membership="~ x", id="id")
+    assert jm.load(tmp_path / "results/model.json").llf == pytest.approx(expected.llf)

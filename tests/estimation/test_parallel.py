@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 import jointmix as jm
 from jointmix.estimation.pool import Pool
 from jointmix.estimation.progress import Progress
-from tests import simulated
+from tests import mixtures, simulated
 from tests.support import assert_same, cohort_fit, grouped
 
 LARGE = simulated.cohort(9000, 1)
@@ -299,3 +299,24 @@ def test_results_and_errors_come_in_the_order_of_the_blocks(threads):
     assert Pool(threads).run(work, range(7)) == list(range(7))
     with pytest.raises(IndexError, match="7"):
         Pool(threads).run(work, range(12))
+
+
+@pytest.mark.parametrize("events", [False, True])
+def test_latent_classes_are_found_on_a_cluster(client, small_partitions, events):
+    data = mixtures.in_classes(120, 0, odds=-1.0)
+    model = ["y ~ time * latent + (1 | id)", *["Surv(exit, status) ~ strata(latent) - value(y)"] * events]
+    options = {"classes": 2, "membership": "~ x"} | (
+        {"time": "time", "baseline": "weibull"} if events else {}
+    )
+    function = jm.joint if events else jm.glmm
+    here = function(*model, data, **options)
+    there = function(*model, dd.from_pandas(data, npartitions=3), client=client, **options)
+    assert there.llf == pytest.approx(here.llf, abs=1e-4)
+    assert ((there.params - here.params) / here.bse).abs().max() < 0.01
+    np.testing.assert_allclose(
+        there.class_probabilities().sort_index(), here.class_probabilities(), atol=1e-3
+    )
+    np.testing.assert_allclose(there.ranef().sort_index(), here.ranef(), atol=1e-3)
+    np.testing.assert_allclose(
+        there.average_coefficients().estimate, here.average_coefficients().estimate, atol=1e-3
+    )

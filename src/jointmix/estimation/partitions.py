@@ -13,7 +13,7 @@ _ROUNDING = 1e-6
 _MOST_SHIFTS = 10
 # The largest share of some subjects that is split off to start a small class.
 _WIDEST_FRINGE = 0.25
-# Small classes are started from so many of the oddest subjects, and from so many fringes for each other class.
+# Small classes start from so many of the oddest subjects, and from so many fringes for each other class.
 _ODDEST, _FRINGES = 6, 7
 
 
