@@ -172,3 +172,17 @@ def test_latent_classes_from_a_model_file(tmp_path):
     run(tmp_path, "fit", "model.toml", "--out", "results")
     expected = jm.glmm("y ~ time * latent", data, classes=2, membership="~ x", id="id")
     assert jm.load(tmp_path / "results/model.json").llf == pytest.approx(expected.llf)
+    run(
+        tmp_path,
+        "predict",
+        "results/model.json",
+        "--data",
+        "visits.csv",
+        "--kind",
+        "classes",
+        "--out",
+        "p.csv",
+    )
+    assert pd.read_csv(tmp_path / "p.csv").class_2.tolist() == pytest.approx(
+        expected.class_probabilities()[2].tolist()
+    )

@@ -251,6 +251,12 @@ def test_terms_are_tested_between_fits_with_as_many_classes():
     assert "not nested" in jm.compare(fitted("no effects"), large).note.iloc[1]
 
 
+def test_a_new_subject_with_no_response_is_named():
+    rows = DATA[DATA.id < 3].assign(y=lambda d: d.y.mask(d.id == 1))
+    with pytest.warns(jm.DataWarning, match="`y` is missing"):
+        assert fitted("no effects").class_probabilities(rows).index.tolist() == [0, 2]
+
+
 def test_a_frequency_weight_is_so_many_subjects():
     data = DATA.assign(w=1 + DATA.id % 2)
     weighted = jm.glmm(LINES, data, classes=2, weights="w", weight_type="frequency")
@@ -308,6 +314,8 @@ def test_classes_that_cannot_be_trusted_are_named():
         (LINES, {"membership": "~ (1 | x)"}, "fixed terms"),
         (LINES, {"data": DATA.assign(latent=1)}, "also a column"),
         ("y ~ time + (1 | id)", {"classes": None, "membership": "~ x"}, "Pass `classes`"),
+        (LINES, {"classes": None}, "Pass `classes`"),
+        (LINES, {"data": DATA[DATA.id < 3]}, "too few"),
         ("y ~ time", {"classes": None, "id": "id"}, "Pass `classes`"),
     ],
 )

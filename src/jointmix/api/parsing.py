@@ -19,8 +19,9 @@ from jointmix.models.spec import Spec
 
 
 def _with_classes(spec: Spec, arguments: GlmmArguments | EventArguments, tables: list[Any]) -> Spec:
-    read = [table for table in tables if table is not None and arguments.classes is not None]
-    columns = [name for table in read for name in column_names(table)]
+    def columns() -> list[Any]:
+        return [name for table in tables if table is not None for name in column_names(table)]
+
     return with_classes(spec, arguments.classes, arguments.membership, columns)
 
 

@@ -169,6 +169,11 @@ def predict(
     interval: str,
 ) -> pd.DataFrame:
     check_choice("interval", interval, (*INTERVALS, "none"))
+    if kind == "classes":
+        if level or part or when["times"] is not None or when["horizon"] is not None:
+            raise FormulaError("`--kind classes` takes a landmark, but no level, part, times or horizon.")
+        found = fit.class_probabilities(tables["data"], when["landmark"], event_data=tables.get("event_data"))
+        return found.add_prefix("class_").reset_index()
     if isinstance(fit, GlmmFit):
         if kind or "event_data" in tables or any(value is not None for value in when.values()):
             raise FormulaError(

@@ -116,6 +116,7 @@ def predict(
         Times counted from the landmark.
     kind
         For a model with events: survival (the default), risk, hazard, states, events or marker.
+        For any model with latent classes, also classes: each subject's probabilities.
     level
         For a GLMM: subject (the default), zero or marginal.
     part

@@ -62,11 +62,11 @@ def _outcomes(cohort: Cohort, placed: Array) -> tuple[Array, ...]:
 
 
 def _survival(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
-    """For each subject and time of the grid but the first."""
+    """For each subject and time of the grid."""
     spells = observed_spells(model, cohort, model.spec.from_origin)
     factor = model.effects.factor(natural)
     rule = sobol(len(factor), _POINTS * (1 + len(factor) // 4), (0,)) if len(factor) else gauss_hermite(())
-    edges = np.maximum(grid, spells.start[:, None])
+    edges = np.column_stack([spells.start, np.maximum(grid, spells.start[:, None])])
     course = course_of(
         model, cohort, Spells.surviving(spells.subject, spells.start, edges[:, -1]), 0, natural
     )
@@ -83,8 +83,7 @@ def _falls(model: Model, natural: Array, grid: Array, cohort: Cohort) -> Array:
         survival = np.einsum(
             "jk,kjt->jt", model.classes.priors(model.classes.design(cohort), natural), by_class
         )
-    before = np.column_stack([np.ones(len(survival)), survival[:, :-1]])
-    return np.asarray(1 - survival / np.maximum(before, 1e-300))
+    return np.asarray(1 - survival[:, 1:] / np.maximum(survival[:, :-1], 1e-300))
 
 
 def _expected(
@@ -124,7 +123,8 @@ def survival_curves(training: Training, model: Model) -> tuple[pd.DataFrame, pd.
     by_chunk = pool.run(_outcomes, chunks, placed)
     entry, exit, happened, weights = map(np.concatenate, zip(*by_chunk, strict=True))
     observed = product_limit(entry, exit, happened, weights / training.study.design_effect)
-    grid = model.origin + (model.last_exit - model.origin) * np.linspace(0, 1, _STEPS + 1) ** 1.5
+    first = max(model.origin, float(entry.min()))
+    grid = first + (model.last_exit - first) * np.linspace(0, 1, _STEPS + 1) ** 1.5
     share = min(1.0, _MOST_SUBJECTS / training.estimates.counts["subjects"])
     exposure, rough, sampled, falls = np.sum(
         pool.run(partial(_expected, model, training.estimates.natural, grid, share), chunks, placed), axis=0

@@ -87,7 +87,7 @@ def members(spec: Spec, chunk: Chunk) -> Records:
         if len(differing := per_subject(records.columns[key], records.subject, len(everyone))[1]):
             raise DataError(
                 f"A subject has one class, so `{key}` in `membership` must have one value for each. It "
-                f"changes within {first_few(chunk.ids[records.subject[differing]])}."
+                f"changes within id {first_few(chunk.ids[records.subject[differing]])}."
             )
     columns = take({key: records.columns[key] for key in keys}, records.bounds[:-1])
     return Records.of(everyone, len(everyone), np.zeros(len(everyone)), columns, everyone)

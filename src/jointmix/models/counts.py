@@ -63,6 +63,8 @@ def count_study(model: Model, loaded: Loaded) -> dict[str, Any]:
 
 
 def check_enough_groups(model: Model, counts: dict[str, Any]) -> None:
+    if model.classes and counts["subjects"] < 2 * model.classes.count:
+        raise DataError(f"{counts['subjects']} subjects are too few for {model.classes.count} classes.")
     for name in model.spec.groupings:
         if counts["groups"][name] < 2:
             raise DataError(

@@ -40,7 +40,9 @@ def _new_subjects(estimates: Estimates, newdata: Any, event_data: Any, landmark:
         if event_data is not None or landmark is not None:
             raise FormulaError("`event_data` and `landmark` are for models with events.")
         chunk, (_, dropped) = read_chunk(spec, Table(newdata, "newdata"), model.frozen.nesting)
-        warn_of_dropped(dropped, "")
+        # Someone with no response at all gets no row, which must not pass unsaid.
+        lost = [one._replace(quiet=one.quiet and bool(np.isin(one.ids, chunk.ids).all())) for one in dropped]
+        warn_of_dropped(lost, "")
         return chunk
     found = new_joint_tables(spec, newdata, event_data, "newdata", optional=True)
     given = [table for table in found if table is not None]

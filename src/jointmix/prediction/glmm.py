@@ -257,7 +257,8 @@ def _own_shares(training: Training, table: Table, positions: Array) -> Callable[
     if (unknown := (places < 0) & (labels.codes >= 0)).any():
         raise DataError(
             f"`{name}` = {first_few(labels.levels[labels.codes[unknown]])} was not in the data of the fit. "
-            "For new subjects use level='marginal'."
+            "For new subjects use level='marginal', with their class in a column `latent` if you know it. "
+            "`class_probabilities` estimates that from their responses."
         )
     blank = np.where(places < 0, np.nan, 1.0)[:, None]
     return lambda natural: probabilities_at(training.given_all, natural)[places] * blank

@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 
 from jointmix.diagnostics.survival import survival_curves
+from jointmix.errors import first_few
 from jointmix.inference.classes import icl
 from jointmix.inference.training import Training
 from jointmix.models.estimates import Estimates
 from jointmix.models.spec import BY_CLASS, LATENT, NO_CLOCK
 from jointmix.plots.classes import plot_classes
 from jointmix.prediction.classes import trajectories
+
+_MOST_NAMED = 30
 
 
 def class_table(estimates: Estimates) -> pd.DataFrame:
@@ -24,11 +27,17 @@ def class_table(estimates: Estimates) -> pd.DataFrame:
 
 
 def in_words(estimates: Estimates) -> str:
-    spec = estimates.model.spec
-    assert spec.membership is not None
-    covariance = "a covariance each" if spec.covariance == BY_CLASS else "one covariance for all"
-    effects = f"; the random effects have {covariance}" * bool(spec.groupings)
-    return f"{spec.classes}, numbered by size, with log odds {spec.membership.text}{effects}"
+    model = estimates.model
+    assert model.classes is not None
+    covariates = first_few(model.classes.predictor.spec.variables, _MOST_NAMED)
+    level = model.spec.id if model.hazards else model.subject_level
+    whose = f"each {level}" if level else "each row, since no random term or `id` names subjects,"
+    covariance = "its own in each class" if model.spec.covariance == BY_CLASS else "common to the classes"
+    return (
+        f"{whose} belongs to one of {model.classes.count} latent classes, numbered by size"
+        + f", with odds that depend on {covariates}" * bool(covariates)
+        + f"; the covariance of the random effects is {covariance}" * bool(model.spec.groupings)
+    )
 
 
 def search(estimates: Estimates) -> str:

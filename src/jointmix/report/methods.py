@@ -148,7 +148,7 @@ def _classes_in_words(estimates: Estimates) -> list[str]:
     if not estimates.model.classes:
         return []
     return [
-        f"Each subject belonged to one latent class, the factor `latent` ({classes.in_words(estimates)}).",
+        f"In this model of {plural(estimates.counts['subjects'], 'subject')}, {classes.in_words(estimates)}.",
         f"In a seeded search, {classes.search(estimates)} ({classes.separation(estimates)}).",
         *class_faults(estimates),
     ]

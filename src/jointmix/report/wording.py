@@ -10,6 +10,7 @@ from jointmix.likelihood.families.family import HURDLE, INFLATED
 from jointmix.models.estimates import Estimates
 from jointmix.models.model import Model
 from jointmix.models.residual import Residual
+from jointmix.models.spec import LATENT
 from jointmix.models.submodel import Submodel
 
 # With more, their names and knots are not all listed.
@@ -119,12 +120,13 @@ def baselines(model: Model, index: int) -> str:
     #: By description, the strata that have it.
     strata: dict[str, list[str]] = {}
     fitted = model.hazards[index].baselines
+    by_class = model.classes and [part.label for part in model.hazards[index].spec.strata] == [LATENT]
     for level, baseline in fitted.items():
         words = "zero (no events)" if baseline is None else baseline.words
         if baseline is not None and (knots := baseline.shown_knots):
             places = f"at {', '.join(f'{knot:.4g}' for knot in knots)}"
             words += f" with knots {places if len(fitted) <= _MOST_STRATA else 'of its own'}"
-        strata.setdefault(words, []).append(level)
+        strata.setdefault(words, []).append(f"class {level}" if by_class else level)
     described = [
         f"{first_few(levels, _MOST_STRATA)}: {words}" if levels[0] else words
         for words, levels in strata.items()

@@ -1,8 +1,9 @@
 """The arguments for latent classes, checked and added to a spec."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from jointmix.data.table import matching
 from jointmix.errors import FormulaError
 from jointmix.formula.expression import Expression
 from jointmix.formula.parse import Formula, Product, parse
@@ -112,21 +113,25 @@ def _read_membership(text: str | None, clock: str) -> Formula:
     return formula
 
 
-def with_classes(spec: Spec, classes: int | None, membership: str | None, columns: Sequence[object]) -> Spec:
-    """`columns` are those of the user's tables."""
+def with_classes(
+    spec: Spec, classes: int | None, membership: str | None, columns: Callable[[], Sequence[object]]
+) -> Spec:
+    """`columns` gives those of the user's tables."""
     if classes is None:
         given = {
             "`membership`": membership is not None,
             f"covariance={BY_CLASS!r}": spec.covariance == BY_CLASS,
         }
         given["`id`"] = bool(spec.written.get("id") and spec.submodels)
+        named = any(LATENT in part.variables for part in spec.parts)
+        given[f"The factor `{LATENT}`, which is no column,"] = named and not matching(LATENT, columns())
         if wanting := [name for name, passed in given.items() if passed]:
             raise FormulaError(f"{wanting[0]} is for latent classes. Pass `classes` too, or drop it.")
         return spec
     check_count("classes", classes, least=1)
     if classes > _MOST_CLASSES:
         raise FormulaError(f"`classes` is {classes}; the limit is {_MOST_CLASSES}.")
-    if LATENT in columns:
+    if LATENT in columns():
         raise FormulaError(f"With `classes`, `{LATENT}` is the class, but it is also a column. Rename that.")
     _check_use_of_latent(spec)
     _check_combinations(spec)
