@@ -146,7 +146,7 @@ def test_dynamic_predictions_average_over_the_classes(kind):
     found = fit.predict_marker(rows, landmark, horizon=2).iloc[0]
     line = brute.line(landmark + 2)
     assert found["mean"] == approx((posterior * line).sum(), abs=1e-4)
-    assert posterior[(found.ci_low < line) & (line < found.ci_high)].sum() > 0.94
+    assert 0.94 < posterior[(found.ci_low < line) & (line < found.ci_high)].sum() < 0.98
 
 
 def test_predictions_of_a_glmm_are_for_a_subject_a_class_or_the_population():
@@ -178,6 +178,20 @@ def test_an_average_coefficient_has_what_a_covariate_does_through_membership():
     means = fit.predict(pd.DataFrame({"x": [0, 1]}), "marginal")
     for table in (fit.average_coefficients(), fit.marginal_coefficients()):
         assert table.estimate.tolist() == approx([means[0], means[1] - means[0]])
+
+
+def test_an_average_slope_is_that_of_all_who_entered_with_the_error_of_their_sample():
+    data = in_classes(600, 0, shares=(0.9, 0.1), odds=4.0, levels=(-4, -1.2))
+    fit = joint(data, "Surv(exit, status) ~ strata(latent) - value(y)")
+    x = data.groupby("id").x.first()
+    odds = ["`membership: class 2: Intercept`", "`membership: class 2: Intercept` - `membership: class 2: x`"]
+    share = f"({1 - x.mean()} / (1 + exp(-{odds[0]})) + {x.mean()} / (1 + exp(-{odds[1]})))"
+    expected = fit.estimate(f"`y: time` + `y: time:latent[T.2]` * {share}").iloc[0]
+    shares = special.expit(fit.params.iloc[-2] + fit.params.iloc[-1] * x)
+    of_sample = fit.params["y: time:latent[T.2]"] * shares.std(ddof=0) / np.sqrt(len(x))
+    found = fit.average_coefficients().iloc[1]
+    assert found.estimate == approx(expected.estimate, abs=1e-6)
+    assert found.std_error == approx(np.hypot(expected.std_error, of_sample), rel=1e-3)
 
 
 @settings(max_examples=5, deadline=None, derandomize=True)

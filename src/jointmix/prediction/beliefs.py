@@ -1,9 +1,10 @@
 """What is known of a response at some rows, and each kind of interval around its mean."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.inference.delta import covariance_root
@@ -22,6 +23,7 @@ INTERVALS = ("parameters", "subject", "observation")
 _MOST_DISPERSION_ERROR = 1.0
 # In standard errors, for a second difference.
 _STEP = 0.25
+_HALVINGS = 40
 
 
 def variance_gain(estimates: Estimates, variance: Callable[[Array], Array]) -> Array:
@@ -42,6 +44,18 @@ def variance_gain(estimates: Estimates, variance: Callable[[Array], Array]) -> A
     return np.asarray(np.fmax(gain, 0))
 
 
+def _mixture_limits(centres: Array, sds: Array, shares: Array, confidence: float) -> Array:
+    """(2, rows), by bisection between the normals' own. The arguments are (classes, rows)."""
+    tails = np.array([[1 - confidence], [1 + confidence]]) / 2
+    own = centres + special.ndtri(tails)[:, None] * sds
+    low, high = own.min(axis=1), own.max(axis=1)
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        short = (shares * special.ndtr((middle[:, None] - centres) / sds)).sum(axis=1) < tails
+        low, high = np.where(short, middle, low), np.where(short, high, middle)
+    return np.asarray((low + high) / 2)
+
+
 class Belief(NamedTuple):
     """The predictors are at their means over the random effects."""
 
@@ -51,6 +65,9 @@ class Belief(NamedTuple):
     #: Of the first few predictors, over those effects: (rows, predictors, predictors).
     cov: Array
     mean: Array
+    #: With latent classes: the belief in each, and the rows' shares of them.
+    by_class: Sequence[Any] = ()
+    shares: Array | None = None
 
     @classmethod
     def of(cls, wanted: Predictand, at_zero: Predictors, found: Expected) -> "Belief":
@@ -58,7 +75,7 @@ class Belief(NamedTuple):
 
     @classmethod
     def mixed(cls, by_class: Sequence["Belief"], shares: Array) -> "Belief":
-        """With the moments of the mixture, for shares (rows, classes). Only the mean is exact."""
+        """With the moments of the mixture, for shares (rows, classes)."""
         first = by_class[0]
         if len(by_class) == 1:
             return first
@@ -70,6 +87,8 @@ class Belief(NamedTuple):
             at=first.at._replace(main=centres[0], auxiliary=tuple(centres[1:])),
             cov=np.einsum("jk,kjpq->jpq", shares, spreads),
             mean=np.einsum("jk,kj->j", shares, [one.mean for one in by_class]),
+            by_class=by_class,
+            shares=shares,
         )
 
     @property
@@ -79,7 +98,8 @@ class Belief(NamedTuple):
 
     def loosened(self, gain: Array) -> "Belief":
         """With more variance, if only the main predictor is random."""
-        return self._replace(cov=self.cov + gain[:, None, None])
+        by_class = [one.loosened(gain) for one in self.by_class]
+        return self._replace(cov=self.cov + gain[:, None, None], by_class=by_class)
 
     def centres(self, interval: str) -> Array:
         """What the parameters' error moves, on the scale on which it is added: (centres, rows).
@@ -112,5 +132,12 @@ class Belief(NamedTuple):
         if interval == "observation":
             return observation_limits(self.submodel, self.at, self._whole_cov(slopes), confidence)
         error = np.square(slopes[0]).sum(axis=-1)
+        if interval == "subject" and self.shares is not None:
+            centres = np.array([one.centres(interval)[0] for one in self.by_class])
+            variances = np.array(
+                [one.scale.unbounded_variance(one.at, one.cov) + error for one in self.by_class]
+            )
+            ends = _mixture_limits(centres, np.sqrt(variances), self.shares.T, confidence)
+            return np.array([self.scale.band(end, np.zeros(len(end)), confidence)[0] for end in ends])
         own = self.scale.unbounded_variance(self.at, self.cov) if interval == "subject" else 0
         return np.array(self.scale.band(self.centres(interval)[0], own + error, confidence))

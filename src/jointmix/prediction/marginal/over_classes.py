@@ -8,7 +8,7 @@ import pandas as pd
 
 from jointmix.arrays import Array, added
 from jointmix.formula.design import Design
-from jointmix.inference.delta import Wald, with_gradients
+from jointmix.inference.delta import Wald
 from jointmix.likelihood.parameters import values_at
 from jointmix.likelihood.scaling import scaling_of, triangle_of
 from jointmix.models.chunks import Chunk, Study
@@ -20,6 +20,7 @@ from jointmix.models.predictor import MEAN, with_intercept
 from jointmix.models.submodel import RowDesigns, Submodel
 from jointmix.prediction.glmm import population_means
 from jointmix.prediction.marginal.coefficients import link_of
+from jointmix.prediction.marginal.shares import Shares
 from jointmix.prediction.means import link_scales
 
 #: From natural parameters, each class's model and designs, and the rows' shares, to a value for each row.
@@ -46,8 +47,8 @@ def _common_design(submodel: Submodel) -> Design:
     return Design(with_intercept(terms) if submodel.ordered else terms, submodel.states)
 
 
-def _normal_equations(estimates: Estimates, index: int, target: _Target, chunk: Chunk) -> tuple[Array, ...]:
-    model, records = estimates.model, chunk.responses[index]
+def _normal_equations(shares: Shares, index: int, target: _Target, chunk: Chunk) -> tuple[Array, ...]:
+    model, records = shares.estimates.model, chunk.responses[index]
     classes = model.classes
     assert classes is not None
     design = _common_design(model.submodels[index]).matrix(
@@ -55,15 +56,13 @@ def _normal_equations(estimates: Estimates, index: int, target: _Target, chunk: 
     )
     weighted = design.T * chunk.weights[records.subject]
     by_class = [(one, one.submodels[index].observe(own, index).designs) for one, own in model.by_class(chunk)]
-    membership, offset = classes.design(chunk), by_class[0][1][MEAN].offset
+    offset = by_class[0][1][MEAN].offset
 
-    def projected(natural: Array) -> Array:
-        shares = classes.priors(membership, natural)[records.subject]
-        return np.asarray(weighted @ (target(natural, by_class, shares) - offset))
+    def projected(natural: Array, by_subject: Array) -> Array:
+        return np.asarray(weighted @ (target(natural, by_class, by_subject[records.subject]) - offset))
 
-    return triangle_of(design * np.sqrt(chunk.weights[records.subject, None])), *with_gradients(
-        estimates, projected
-    )
+    triangle = triangle_of(design * np.sqrt(chunk.weights[records.subject, None]))
+    return triangle, *shares.with_errors(classes.design(chunk), projected)
 
 
 def _table(estimates: Estimates, terms: list[str], found: list[Array], confidence: float) -> pd.DataFrame:
@@ -76,25 +75,14 @@ def _regressed(
 ) -> pd.DataFrame:
     """On the terms of the formula without `latent`."""
     submodel = estimates.model.submodels[index]
-    by_chunk = study.run(_normal_equations, estimates, index, target)
+    shares = Shares.of(estimates, study, submodel.mean.spec.variables)
+    by_chunk = study.run(_normal_equations, shares, index, target)
     scaling = scaling_of(triangle_of(np.vstack([part[0] for part in by_chunk])), 1)
     sums = added([part[1:] for part in by_chunk])
     found = [scaling.forward @ scaling.forward.T @ part for part in sums]
     found[0][~scaling.forward.any(axis=1)] = np.nan
     table = _table(estimates, _common_design(submodel).names, found, confidence)
     return table.iloc[1:].reset_index(drop=True) if submodel.ordered else table
-
-
-def _mean_shares(estimates: Estimates, hazard: Hazard, uses: Array, chunk: Chunk) -> tuple[Array, ...]:
-    classes = estimates.model.classes
-    assert classes is not None
-    membership = classes.design(chunk)
-
-    def total(natural: Array) -> Array:
-        shares = chunk.weights @ classes.priors(membership, natural)
-        return np.asarray(np.einsum("k,kta,a->t", shares, uses, values_at(natural, hazard.coefficients)))
-
-    return chunk.weights.sum(), *with_gradients(estimates, total)
 
 
 def _of_hazard(estimates: Estimates, study: Study, hazard: Hazard, confidence: float) -> pd.DataFrame:
@@ -107,8 +95,15 @@ def _of_hazard(estimates: Estimates, study: Study, hazard: Hazard, confidence: f
             uses.setdefault(name, np.zeros((count, len(hazard.coefficients))))[list(codes), place] = 1.0
     if not uses:
         return pd.DataFrame()
-    weight, *sums = added(study.run(_mean_shares, estimates, hazard, np.stack(list(uses.values()), axis=1)))
-    return _table(estimates, list(uses), [part / weight for part in sums], confidence)
+    by_class = np.stack(list(uses.values()), axis=1)
+
+    def averaged(natural: Array, shares: Array) -> Array:
+        return np.asarray(shares[0] @ (by_class @ values_at(natural, hazard.coefficients)))
+
+    shares = Shares.of(estimates, study, ())
+    return _table(
+        estimates, list(uses), list(shares.with_errors(1.0 * shares.kept[None], averaged)), confidence
+    )
 
 
 def average_coefficients(estimates: Estimates, study: Study, confidence: float) -> pd.DataFrame:
