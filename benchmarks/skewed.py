@@ -35,7 +35,6 @@ def main(replicates=500):
     models = {
         "normal": ("y ~ time + (1 | id)", {}),
         "two classes": ("y ~ time + latent + (1 | id)", {"classes": 2}),
-        "three classes, no random term": ("y ~ time + latent", {"classes": 3, "id": "id"}),
     }
     truth = pd.Series(TRUTH)
     print(f"| Model | {' | '.join(f'`{name}`: bias | coverage' for name in TRUTH)} | No interval |")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import jointmix as jm
+from benchmarks.class_search import default_fit
 from tests.mixtures import in_classes
 
 approx = pytest.approx
@@ -263,6 +264,11 @@ def test_terms_are_tested_between_fits_with_as_many_classes():
     row = jm.compare(small, large).iloc[1]
     assert row.p_value == approx(stats.chi2.sf(2 * (large.llf - small.llf), 1))
     assert "not nested" in jm.compare(fitted("no effects"), large).note.iloc[1]
+
+
+def test_a_start_whose_first_steps_fail_does_not_stay_where_the_classes_are_alike():
+    # The best of 500 random starts.
+    assert default_fit(25).llf == approx(-1879.212, abs=1e-3)
 
 
 def test_a_new_subject_with_no_response_is_named():

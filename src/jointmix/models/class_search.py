@@ -37,8 +37,8 @@ _SEARCHED = 5_000
 _FEWEST_STARTS, _MOST_STARTS, _ENOUGH_HITS = 4, 25, 2
 # A start leaves each subject this share of the other classes, so that no parameter runs to infinity.
 _DOUBT = 0.02
-# Newton steps with the classes held, and then without.
-_HELD_STEPS, _FREE_STEPS = 2, 60
+# Newton steps with the classes held; more of those, if most of the way is left; and then steps without.
+_HELD_STEPS, _MORE_HELD_STEPS, _FREE_STEPS = 2, 6, 60
 # A rearrangement is given up if it starts this far below the maximum that it came from. So are all a class's
 # fringes, if the first so many do.
 _LAGGING, _PROBES = 25.0, 2
@@ -95,7 +95,10 @@ class _Climber:
         at = self._evaluate(working, pool.keep(_holding, self.objective.states, memberships))
         if not is_finite(at):
             return at
-        at = maximise(self._evaluate, at, CLIMB_PRECISION, np.inf, steps=held_steps).at
+        start, at = at, maximise(self._evaluate, at, CLIMB_PRECISION, np.inf, steps=held_steps).at
+        # Steps that were too long are not taken, and without any the classes would stay alike.
+        if last_step(at).value - at.value > at.value - start.value:
+            at = maximise(self._evaluate, at, _NEAR_TOP, np.inf, steps=_MORE_HELD_STEPS).at
         return self._evaluate(at.working, pool.keep(partial(_holding, memberships=None), at.states))
 
     def climbed(self, at: Pass, precision: float = CLIMB_PRECISION, steps: int = _FREE_STEPS) -> Ascent:
