@@ -78,23 +78,23 @@ def _copy_access(old: os.stat_result, path: Path) -> None:
         path.chmod(stat.S_IMODE(old.st_mode))
 
 
-def _write_draft(draft: _Draft, text: str) -> None:
+def _write_draft(draft: _Draft, content: bytes) -> None:
     old = draft.target.stat() if draft.target.exists() else None
     # A file that its owner had made private stays so, from the first byte.
     opener = partial(os.open, mode=stat.S_IMODE(old.st_mode) if old else _NEW_FILE_MODE)
     with open(draft.path, "xb", opener=opener) as file:
         if old:
             _copy_access(old, draft.path)
-        file.write(text.encode())
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _write_stream(path: Path, text: str) -> None:
+def _write_stream(path: Path, content: bytes) -> None:
     # Opening a redirected /dev/stdout again would empty the file behind it.
     descriptor = _descriptor(path)
     with open(path if descriptor is None else descriptor, "wb", closefd=descriptor is None) as stream:
-        stream.write(text.encode())
+        stream.write(content)
 
 
 def _put_in_place(drafts: Sequence[_Draft]) -> None:
@@ -116,20 +116,21 @@ def _put_in_place(drafts: Sequence[_Draft]) -> None:
         old.unlink()
 
 
-def write_together(texts: Mapping[Path, str]) -> None:
+def write_together(texts: Mapping[Path, str | bytes]) -> None:
     """No file changes until all have been drafted. Links are followed and stay links."""
     for path in texts:
         check_writable(path)
+    contents = {path: text.encode() if isinstance(text, str) else text for path, text in texts.items()}
     streams = [path for path in texts if is_stream(path)]
     drafts = [_Draft(path, path.resolve(), _beside(path.resolve())) for path in texts if path not in streams]
     with cleaning_up_first():
         try:
             for draft in drafts:
                 with _naming(draft.name):
-                    _write_draft(draft, texts[draft.name])
+                    _write_draft(draft, contents[draft.name])
             for path in streams:
                 with _naming(path):
-                    _write_stream(path, texts[path])
+                    _write_stream(path, contents[path])
             with uninterrupted():
                 _put_in_place(drafts)
         finally:
@@ -138,5 +139,5 @@ def write_together(texts: Mapping[Path, str]) -> None:
                     draft.path.unlink(missing_ok=True)
 
 
-def write_atomically(path: str | os.PathLike[str], text: str) -> None:
+def write_atomically(path: str | os.PathLike[str], text: str | bytes) -> None:
     write_together({Path(path): text})

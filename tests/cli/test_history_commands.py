@@ -85,7 +85,8 @@ def test_states_may_have_spaces_and_hyphens_in_their_names(capsys):
     ("name", "flags", "message"),
     [
         ("states", "--family gamma", "events alone, which does not take `family`"),
-        ("joint states", "--id id", "joint model, which does not take `id`"),
+        ("joint states", "--reml", "joint model, which does not take `reml`"),
+        ("joint states", "--id id", "`id` is for latent classes"),
         ("recurrent", "--clock reset --clock forward", "write each as NAME=VALUE"),
     ],
 )

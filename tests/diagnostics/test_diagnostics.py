@@ -127,13 +127,9 @@ def test_subject_residuals_of_a_linear_model_use_the_predicted_effects():
 
 
 def test_kaplan_meier_against_survfit(plain):
-    from jointmix.diagnostics.survival import survival_curves
-
     # survival 3.8: summary(survfit(..., conf.type = "log-log"), times = 5).
-    observed = survival_curves(plain._kept, plain._estimates.model)[1]
-    np.testing.assert_allclose(
-        observed[observed.time <= 5].iloc[-1, 1:], [0.7116946295, 0.6571790529, 0.759160297]
-    )
+    observed = plain.marginal_survival(times=5)[["kaplan_meier", "ci_low", "ci_high"]]
+    np.testing.assert_allclose(observed.iloc[0], [0.7116946295, 0.6571790529, 0.759160297])
 
 
 def test_plug_in_contributions_for_a_count_marker():
@@ -239,5 +235,5 @@ def test_the_survival_curve_allows_for_gaps_and_any_order_of_ids(monkeypatch):
     fit = cohort_fit(**with_gaps(20000, arm_effect=-1.5))
     whole = fit.marginal_survival()
     assert (whole.fitted - whole.kaplan_meier).abs().max() < 0.01
-    monkeypatch.setattr("jointmix.diagnostics.survival._MOST_SUBJECTS", 400)
+    monkeypatch.setattr("jointmix.prediction.curves.survival._STAND_INS", 64)
     np.testing.assert_allclose(fit.marginal_survival().fitted, whole.fitted, atol=0.005)

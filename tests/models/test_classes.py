@@ -228,7 +228,7 @@ def test_a_fit_is_saved_reported_and_checked(kind, tmp_path):
     assert "latent class" in loaded.methods()
     pd.testing.assert_frame_equal(loaded.class_probabilities(LATE), fit.class_probabilities(LATE))
     fit.report(tmp_path / "page.html")
-    assert "Each class&#39;s means" in (tmp_path / "page.html").read_text()
+    assert "<h2>Trajectories</h2>" in (tmp_path / "page.html").read_text()
     assert stats.kstest(fit.residuals("quantile").residual, "norm").pvalue > 0.01
     if kind not in ("own variances", "no effects"):
         assert not fit.check_model().flagged.any()

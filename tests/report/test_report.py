@@ -80,7 +80,7 @@ def test_the_page_in_a_browser(page, tmp_path):
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert "<title>Joint model, fitted by maximum likelihood</title>" in shown
     assert "&lt;script&gt;" in shown
-    assert shown.count("<img") == 5
+    assert shown.count("<img") == 7
 
 
 @pytest.mark.parametrize(

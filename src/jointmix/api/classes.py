@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jointmix.api.computing import computing
 from jointmix.errors import FitError, FitWarning, FormulaError, warn
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference.classes import class_faults, icl
@@ -68,11 +69,11 @@ class WithClasses(ABC):
         estimates = self._with_classes("average_coefficients")
         return average_coefficients(estimates, self._training("average_coefficients").study, confidence)
 
-    @serial_blas()
-    def plot_classes(self, x: str | None = None, confidence: float = 0.95) -> Any:
+    @computing()
+    def plot_classes(self, x: str | None = None, confidence: float = 0.95, *, ax: Any = None) -> Any:
         """Each class's mean over time, and its survival. A GLMM's are along the covariate `x`."""
         self._with_classes("plot_classes")
-        return class_figure(self._training("plot_classes"), x, confidence)
+        return class_figure(self._training("plot_classes"), x, confidence, ax)
 
 
 @dataclass(frozen=True, repr=False)

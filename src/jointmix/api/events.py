@@ -4,12 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from jointmix.api.fit import Fit
+from jointmix.api.curves import FitWithCurves
 from jointmix.api.results import Evaluation
-from jointmix.diagnostics import survival
 from jointmix.estimation.pool import Pool
 from jointmix.models.loading import new_joint_tables
-from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.prediction import dynamic
 from jointmix.prediction.bands import Band
 from jointmix.prediction.histories import Histories, read_histories, target_times
@@ -55,7 +53,7 @@ def _prediction(kind: str, description: str) -> Any:
     return predict
 
 
-class FitWithEvents(Fit):
+class FitWithEvents(FitWithCurves):
     predict_survival = _prediction(
         "survival", "The probability of no terminal event by each time, given survival to the landmark."
     )
@@ -72,16 +70,6 @@ class FitWithEvents(Fit):
         model = self._estimates.model
         tables = new_joint_tables(model.spec, newdata, event_data, "newdata", optional=True)
         return read_histories(model, *tables, landmark)
-
-    def marginal_survival(self) -> pd.DataFrame:
-        """The fitted survival curve, integrated over the random effects, beside the Kaplan-Meier curve."""
-        return survival.survival_table(
-            *survival.survival_curves(self._training("marginal_survival"), self._estimates.model)
-        )
-
-    def plot_survival(self) -> Any:
-        curves = survival.survival_curves(self._training("plot_survival"), self._estimates.model)
-        return diagnostic_plots.plot_survival(*curves, self._estimates.model.spec.time)
 
     def evaluate(
         self,

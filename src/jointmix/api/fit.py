@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from jointmix.api.classes import WithClasses
+from jointmix.api.computing import computing
 from jointmix.api.results import Bootstrap
 from jointmix.api.tables import Tables
 from jointmix.data.dropped import dropped_table, warn_of_dropped
@@ -39,10 +40,12 @@ from jointmix.models.size import check_size
 from jointmix.models.spec import ROW, Spec
 from jointmix.plots import diagnostics as diagnostic_plots
 from jointmix.plots import estimates as estimate_plots
+from jointmix.plots.figures import off_screen
 from jointmix.prediction.residual_covariance import residual_covariance
 from jointmix.report.exhibits import chapters
 from jointmix.report.methods import methods_paragraph
 from jointmix.report.page import render_page
+from jointmix.report.results import results
 from jointmix.report.summary import Summary, summarise
 from jointmix.storage import fit_document
 from jointmix.writing import write_atomically
@@ -255,35 +258,42 @@ class Fit(Tables, WithClasses):
         """
         return residuals.residual_table(self._training("residuals"), kind, seed)
 
-    def plot_residuals(self, kind: str = "quantile", seed: int = 0) -> Any:
-        return diagnostic_plots.plot_residuals(self._estimates.model, self.residuals(kind, seed), kind)
+    def plot_residuals(self, kind: str = "quantile", seed: int = 0, *, ax: Any = None) -> Any:
+        return diagnostic_plots.plot_residuals(self._estimates.model, self.residuals(kind, seed), kind, ax)
 
-    def plot_integration(self) -> Any:
+    def plot_integration(self, *, ax: Any = None) -> Any:
         rank = self._training("plot_integration").objective_by_quadrature.rank
-        return diagnostic_plots.plot_integration(self.check_integration(), self.integration.tolerance, rank)
+        return diagnostic_plots.plot_integration(
+            self.check_integration(), self.integration.tolerance, rank, ax
+        )
 
-    def plot_gradient(self, confidence: float = 0.95, seed: int = 0) -> Any:
-        return diagnostic_plots.plot_gradient(self.gradient_function(confidence, seed))
+    def plot_gradient(self, confidence: float = 0.95, seed: int = 0, *, ax: Any = None) -> Any:
+        return diagnostic_plots.plot_gradient(self.gradient_function(confidence, seed), ax)
 
-    def plot_ranef(self, show_ids: bool = True) -> Any:
+    def plot_ranef(self, show_ids: bool = True, *, ax: Any = None) -> Any:
         """A caterpillar plot for each random effect."""
         return estimate_plots.plot_ranef(
-            effects_of(self._training("plot_ranef"), attrgetter("posterior")), show_ids
+            effects_of(self._training("plot_ranef"), attrgetter("posterior")), show_ids, ax
         )
 
     @serial_blas()
-    def plot_profile(self, terms: TermNames | None = None, confidence: float = 0.95) -> Any:
+    def plot_profile(
+        self, terms: TermNames | None = None, confidence: float = 0.95, *, ax: Any = None
+    ) -> Any:
         wanted = profile.wanted(self._training("plot_profile"), self._reported, terms)
         curves = profile.profile_curves(self._reported, self._profiled("plot_profile", wanted), confidence)
-        return estimate_plots.plot_profiles(curves, confidence)
+        return estimate_plots.plot_profiles(curves, confidence, ax)
 
     def methods(self) -> str:
         """A paragraph for a paper's methods section."""
         return methods_paragraph(self._estimates)
 
     @serial_blas()
+    @off_screen()
     def _page(self, show_ids: bool = False) -> str:
-        return render_page(self._estimates, self._reported, chapters(self._kept, show_ids))
+        with computing():
+            leading = results(self._reported, self._kept)
+        return render_page(self._estimates, self._reported, leading, chapters(self._kept, show_ids))
 
     def report(self, path: str | os.PathLike[str], show_ids: bool = False) -> None:
         """Write one self-contained HTML page. It names no subject unless `show_ids`."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jointmix.api.events import FitWithEvents
@@ -24,6 +25,7 @@ from jointmix.plots.prediction import plot_patient
 from jointmix.prediction import dynamic
 from jointmix.prediction.bands import Band
 from jointmix.prediction.histories import target_times
+from jointmix.prediction.patient import at_landmarks
 
 
 class JointFit(FitWithEvents, FitWithMeans):
@@ -66,31 +68,34 @@ class JointFit(FitWithEvents, FitWithMeans):
         """By subject, the log event contribution: integrated, and at the markers' posterior mean or mode."""
         return plugin.compare_plugin(self._training("compare_plugin"), self._estimates.model)
 
-    def plot_plugin(self, subject: Any = None) -> Any:
+    def plot_plugin(self, subject: Any = None, *, ax: Any = None) -> Any:
         """One subject's event contribution across plausible effects; or else everyone's plug-in error."""
         if subject is None:
-            return diagnostic_plots.plot_plugin_errors(self.compare_plugin())
+            return diagnostic_plots.plot_plugin_errors(self.compare_plugin(), ax)
         found = plugin.subject_contributions(
             self._training("plot_plugin"), self._estimates.model, subject, self.compare_plugin()
         )
-        return diagnostic_plots.plot_contributions(found, f"{self._estimates.model.spec.id} {subject}")
+        return diagnostic_plots.plot_contributions(found, f"{self._estimates.model.spec.id} {subject}", ax)
 
     def plot_prediction(
         self,
         newdata: Any,
-        landmark: float | None = None,
+        landmark: float | Sequence[float] | None = None,
         horizon: float | None = None,
         *,
         event_data: Any = None,
         interval: str = "subject",
+        ax: Any = None,
     ) -> Any:
-        """One subject's markers and fitted paths up to the landmark, then the risk curve with its band."""
-        histories = self._histories(newdata, event_data, landmark)
-        return plot_patient(
-            *dynamic.patient_tables(
-                self._estimates, histories, horizon, Band.of(interval or "subject", 0.95, 0)
-            )
-        )
+        """One subject's markers and fitted paths up to the landmark, then the risk curve with its band.
+
+        Several landmarks stand side by side, and show how the prediction changes as visits come in.
+        """
+        several = isinstance(landmark, list | tuple | range | np.ndarray)
+        landmarks = np.unique(np.asarray(landmark, dtype=float)).tolist() if several else [landmark]
+        histories = [self._histories(newdata, event_data, one) for one in landmarks]
+        patient = at_landmarks(self._estimates, histories, horizon, interval or "subject")
+        return plot_patient(patient, self._estimates.model.spec.time, ax)
 
 
 @serial_blas()

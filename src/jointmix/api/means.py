@@ -1,27 +1,22 @@
 """Marginal means, contrasts and slopes, of a GLMM's response or of a joint model's markers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from jointmix.api.computing import computing
 from jointmix.api.fit import Fit
 from jointmix.errors import DataError, first_few
-from jointmix.estimation.pool import serial_blas
 from jointmix.models.chunks import Study
+from jointmix.plots import curves as curve_plots
+from jointmix.prediction.curves.groups import read_by
+from jointmix.prediction.curves.means import mean_curves, with_range
+from jointmix.prediction.curves.trajectories import trajectories
 from jointmix.prediction.marginal import tables
 from jointmix.prediction.marginal.averaging import Averaging
 from jointmix.prediction.marginal.grid import Grid, read_names
 from jointmix.prediction.marginal.population import Target
-
-
-@contextmanager
-def _computing() -> Iterator[None]:
-    """A mean that is missing, or outside a scale's range, is named by the tables' own messages."""
-    with serial_blas(), np.errstate(all="ignore"):
-        yield
 
 
 class FitWithMeans(Fit):
@@ -37,7 +32,7 @@ class FitWithMeans(Fit):
     def _averaging(self, marker: str | None, over: str, level: str | None, scale: str) -> Averaging:
         return Averaging.of(Target.of(self._estimates, marker), over, level, scale)
 
-    @_computing()
+    @computing()
     def marginal_means(
         self,
         grid: Grid | None = None,
@@ -60,7 +55,7 @@ class FitWithMeans(Fit):
             averaging, self._study_for, read_names("grid", grid), read_names("by", by), confidence
         )
 
-    @_computing()
+    @computing()
     def contrasts(
         self,
         grid: Grid,
@@ -89,7 +84,7 @@ class FitWithMeans(Fit):
             tables.Testing.of(pairs, adjust, confidence),
         )
 
-    @_computing()
+    @computing()
     def slopes(
         self,
         x: str,
@@ -115,4 +110,79 @@ class FitWithMeans(Fit):
             read_names("by", by),
             tables.Testing.of(pairs, adjust, confidence) if compared else None,
             confidence,
+        )
+
+    @computing()
+    def plot_means(
+        self,
+        grid: Grid,
+        level: str | None = None,
+        confidence: float = 0.95,
+        *,
+        by: Grid | None = None,
+        over: str = "data",
+        scale: str = "formula",
+        marker: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """The `marginal_means` along the grid's first covariate, with a line for each cell of the rest.
+
+        Lines that are not parallel on the `link` scale show an interaction. A number that is given no values
+        runs over its range.
+        """
+        target = Target.of(self._estimates, marker)
+        asked, as_factor = with_range(target, self._study_for, read_names("grid", grid))
+        table = self.marginal_means(asked, level, confidence, by=by, over=over, scale=scale, marker=marker)
+        curves = mean_curves(table, len(read_names("by", by)), list(asked))
+        return curve_plots.plot_curves(curves, ax, as_factor=as_factor)
+
+    @computing()
+    def trajectories(
+        self,
+        by: str | Sequence[str] | None = None,
+        *,
+        x: str | None = None,
+        times: Any = None,
+        marker: str | None = None,
+        among: str | None = None,
+        confidence: float = 0.95,
+    ) -> pd.DataFrame:
+        """The mean response over time in each group of subjects, over their random effects.
+
+        Each subject keeps their other covariates, and counts equally. Rows with `among` as `observed` have
+        the data's own means in bins, unless `times` are given. With latent classes they are by class.
+
+        Parameters
+        ----------
+        by
+            Covariates of the model whose values make the groups.
+        x
+            In a GLMM, the covariate to go along. By default it is one that changes within subjects.
+        times
+            Its values; by default a grid over those of the data.
+        marker
+            In a joint model, the one that is wanted; by default all.
+        among
+            `everyone`, as if nobody left, or the `survivors` at each time. By default a joint model has both.
+        confidence
+            The level of the intervals.
+        """
+        found = trajectories(self._training("trajectories"), read_by(by), x, times, marker, among, confidence)
+        return pd.concat([one.curves.table for one in found], ignore_index=True)
+
+    @computing()
+    def plot_trajectories(
+        self,
+        by: str | Sequence[str] | None = None,
+        *,
+        x: str | None = None,
+        marker: str | None = None,
+        among: str | None = None,
+        confidence: float = 0.95,
+        ax: Any = None,
+    ) -> Any:
+        """The `trajectories` over the observed values, in a panel for each marker and population."""
+        training = self._training("plot_trajectories")
+        return curve_plots.plot_trajectories(
+            trajectories(training, read_by(by), x, None, marker, among, confidence), ax
         )

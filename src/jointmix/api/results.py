@@ -21,11 +21,11 @@ class Bootstrap:
     kind: str
     _reported: Reported
 
-    def plot(self, terms: str | Sequence[str] | None = None) -> Any:
+    def plot(self, terms: str | Sequence[str] | None = None, *, ax: Any = None) -> Any:
         """Histograms of the replicates; by default for all but the baseline."""
         shown = (self.table.part != "baseline") & self.table.estimate.notna()
         chosen = self.table.index[shown] if terms is None else self._reported.find(terms)
-        return estimates.plot_replicates(self.table, self.replicates, list(chosen))
+        return estimates.plot_replicates(self.table, self.replicates, list(chosen), ax)
 
     def __repr__(self) -> str:
         counts = f"{len(self.replicates):,} replicates, {self.n_failed:,} failed"
@@ -42,8 +42,8 @@ class Evaluation(EvaluationTable):
     def __deepcopy__(self, memo: Any) -> Any:
         return Evaluation(self.copy()).__finalize__(self)
 
-    def plot_roc(self) -> Any:
-        return prediction.plot_roc(self.roc)
+    def plot_roc(self, *, ax: Any = None) -> Any:
+        return prediction.plot_roc(self.roc, ax)
 
-    def plot_calibration(self) -> Any:
-        return prediction.plot_calibration(self.calibration)
+    def plot_calibration(self, *, ax: Any = None) -> Any:
+        return prediction.plot_calibration(self.calibration, ax)

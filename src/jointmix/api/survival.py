@@ -27,8 +27,8 @@ class SurvivalFit(FitWithEvents):
         """`martingale` or `cox-snell`."""
         return super().residuals(kind, seed)
 
-    def plot_residuals(self, kind: str = "cox-snell", seed: int = 0) -> Any:
-        return super().plot_residuals(kind, seed)
+    def plot_residuals(self, kind: str = "cox-snell", seed: int = 0, *, ax: Any = None) -> Any:
+        return super().plot_residuals(kind, seed, ax=ax)
 
     def __repr__(self) -> str:
         return f"<SurvivalFit of {self.n_subjects:,} subjects; see .summary()>"

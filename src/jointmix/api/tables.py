@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from jointmix.inference.estimates import Reported
 from jointmix.inference.functions import estimate_table
-from jointmix.inference.ratios import exponential_scales, exponentiated, with_ratios
+from jointmix.inference.ratios import exponential_scales, exponentiated, forest_table, with_ratios
 from jointmix.inference.tests import anova_table, term_tests, wald_test, warn_of_obstacles
+from jointmix.plots.forest import plot_forest
 
 
 class Tables(ABC):
@@ -87,6 +89,15 @@ class Tables(ABC):
         Each is tested against zero. With `exponentiate` it is then shown as a ratio.
         """
         return estimate_table(self._sources, expressions, confidence, exponentiate)
+
+    def plot_forest(
+        self, terms: str | Sequence[str] | None = None, confidence: float = 0.95, *, ax: Any = None
+    ) -> Any:
+        """The rows of `tidy(exponentiate=True)` with their intervals: as ratios, where they are such.
+
+        By default they are the hazards' coefficients, or a GLMM's fixed effects without the intercept.
+        """
+        return plot_forest(forest_table(self._reported, terms, confidence), confidence, ax)
 
     def _estimates_sheet(self) -> pd.DataFrame:
         return with_ratios(self._reported.estimates.model, self.tidy())

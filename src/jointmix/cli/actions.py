@@ -1,5 +1,6 @@
 """What the commands do. Importing this loads the whole library."""
 
+import io
 import json
 import shlex
 import sys
@@ -18,15 +19,26 @@ from jointmix.api.glmm import GlmmFit, glmm
 from jointmix.api.joint import JointFit, joint
 from jointmix.api.loading import load
 from jointmix.api.survival import SurvivalFit, survival
-from jointmix.cli.options import DataOptions, ModelOptions, OutputOptions, check_complete, gather, kind_of
+from jointmix.cli.options import (
+    DataOptions,
+    FigureOptions,
+    ModelOptions,
+    OutputOptions,
+    check_complete,
+    gather,
+    kind_of,
+)
 from jointmix.cli.spreadsheet import spreadsheet_csv
 from jointmix.data.files import read
 from jointmix.errors import FormulaError, check_choice
+from jointmix.plots.figures import off_screen
 from jointmix.prediction.beliefs import INTERVALS
 from jointmix.writing import check_writable, is_stream, write_atomically, write_together
 
 Fitted = GlmmFit | JointFit | SurvivalFit
 OUTPUTS = ("model.json", "estimates.csv", "anova.csv", "report.html")
+_IMAGES = ("png", "pdf", "svg")
+_PRINT_DPI = 300
 _READING = [field.name for field in fields(DataOptions)]
 
 
@@ -134,6 +146,29 @@ def print_table(table: pd.DataFrame, output: OutputOptions) -> None:
         sys.stdout.write(text)
     else:
         write_atomically(output.out, text)
+
+
+def check_figure(output: FigureOptions) -> None:
+    check_output(output)
+    if output.plot is None:
+        return
+    if output.plot.suffix[1:].lower() not in _IMAGES:
+        raise FormulaError(f"`--plot` names a .png, .pdf or .svg file, not {output.plot}.")
+    if output.out and output.out.resolve() == output.plot.resolve():
+        raise FormulaError("`--out` is for the table and `--plot` for the figure. Name two files.")
+    check_free([output.plot], output.force)
+
+
+def show(table: Callable[[], pd.DataFrame], figure: Callable[[], Any], output: FigureOptions) -> None:
+    if output.out or not output.plot:
+        print_table(table(), output)
+    if output.plot:
+        _ensure_temporary_folder(output.plot.parent)
+        image = io.BytesIO()
+        with off_screen():
+            figure().savefig(image, format=output.plot.suffix[1:].lower(), dpi=_PRINT_DPI)
+        write_atomically(output.plot, image.getvalue())
+        print(f"Wrote {output.plot}", file=sys.stderr)
 
 
 def load_saved(path: Path) -> Fitted:

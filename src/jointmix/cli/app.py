@@ -9,6 +9,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError
 
+from jointmix.cli import figures, validation
 from jointmix.cli.means import contrasts, means, slopes
 from jointmix.cli.options import (
     PRINTED,
@@ -140,39 +141,8 @@ def predict(
     actions.print_table(table, output)
 
 
-@app.command(sort_key=3)
-def evaluate(
-    model: Path,
-    /,
-    *,
-    landmark: Numbers,
-    horizon: Numbers,
-    output: OutputOptions = PRINTED,
-    tables: DataOptions | None = None,
-) -> None:
-    """Print the AUC, Brier score and calibration of a saved joint model, as CSV.
-
-    Example:
-
-        jointmix evaluate results/model.json --data validation.csv --landmark 2 5 --horizon 3
-
-    Parameters
-    ----------
-    model
-        The model.json that `fit --out` wrote.
-    landmark
-        The times at which predictions are made.
-    horizon
-        How far ahead they look.
-    """
-    from jointmix.cli import actions
-
-    actions.check_output(output)
-    saved = actions.load_saved(model)
-    if not hasattr(saved, "evaluate"):
-        raise FormulaError(f"{model} is a GLMM; only a joint model predicts risks to evaluate.")
-    grid: dict[str, Any] = {"landmark": numbers("landmark", landmark), "horizon": numbers("horizon", horizon)}
-    actions.print_table(saved.evaluate(**actions.read_tables(gather(None, tables)), **grid), output)
+for command in validation.COMMANDS:
+    app.command(command, sort_key=3)
 
 
 @app.command(sort_key=4)
@@ -241,9 +211,11 @@ def report(
 app.command(means, sort_key=6)
 app.command(contrasts, sort_key=7)
 app.command(slopes, sort_key=8)
+for place, figure in enumerate(figures.COMMANDS, 9):
+    app.command(figure, sort_key=place)
 
 
-@app.command(sort_key=9)
+@app.command(sort_key=20)
 def example(name: str = "pbc", /, *, out: Path = Path(), force: Switch = False) -> None:
     """Write a starter model file with its data.
 

@@ -1,12 +1,15 @@
 """The commands `means`, `contrasts` and `slopes`. The library is imported only when one runs."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jointmix.cli.options import (
+    NOT_DRAWN,
     PRINTED,
     DataOptions,
+    FigureOptions,
     MeansOptions,
     ModelOptions,
     OutputOptions,
@@ -35,9 +38,10 @@ def _run(
     """Print the table that this method of the fit gives, with the averaging flags and its `own` arguments."""
     from jointmix.api.survival import SurvivalFit
     from jointmix.cli import actions
-    from jointmix.cli.grids import read_grid
+    from jointmix.cli.grids import in_mean, read_grid
 
-    actions.check_output(output)
+    shown = FigureOptions(**vars(output))
+    actions.check_figure(shown)
     arguments = vars(averaging or MeansOptions()) | own
     with ExitStack() as stack:
         fit = actions.fitted(model, tables, options, stack)
@@ -45,9 +49,8 @@ def _run(
             raise FormulaError("A model with no marker has no means. Use `predict`.")
         for flag in ("by", "grid"):
             if flag in arguments:
-                arguments[flag] = read_grid(flag, arguments[flag], fit, arguments["marker"])
-        table = getattr(fit, method)(**arguments)
-    actions.print_table(table, output)
+                arguments[flag] = read_grid(flag, arguments[flag], in_mean(fit, arguments["marker"]))
+        actions.show(partial(getattr(fit, method), **arguments), partial(fit.plot_means, **arguments), shown)
 
 
 def means(
@@ -55,12 +58,12 @@ def means(
     /,
     *,
     grid: Repeated = None,
-    output: OutputOptions = PRINTED,
+    output: FigureOptions = NOT_DRAWN,
     averaging: MeansOptions | None = None,
     tables: DataOptions | None = None,
     options: ModelOptions | None = None,
 ) -> None:
-    """Print marginal means, as CSV.
+    """Print marginal means as CSV, or draw them.
 
     Example:
 

@@ -165,7 +165,15 @@ class OutputOptions:
     "Replace that file."
 
 
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True)
+class FigureOptions(OutputOptions):
+    plot: Path | None = None
+    "A PNG, PDF or SVG file to draw it in. The table is then given only with `--out`."
+
+
 PRINTED = OutputOptions()
+NOT_DRAWN = FigureOptions()
 
 
 def numbers(flag: str, texts: list[str] | None) -> list[float] | None:

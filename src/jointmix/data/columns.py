@@ -130,6 +130,11 @@ def concatenate(parts: Sequence[Column]) -> Column:
     return Labels(np.concatenate([part.codes_in(levels) for part in labels]), levels, order)
 
 
+def stacked(parts: Sequence[Columns]) -> dict[str, Column]:
+    """The rows of each in turn."""
+    return {name: concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def combine_labels(parts: Sequence[Labels]) -> Labels:
     """One label, as `a:b`, for each combination that occurs."""
     result = parts[0]

@@ -1,13 +1,13 @@
 """Rows that are sorted by subject."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from jointmix.arrays import Array, bounds_of, expand, group_bounds, run_starts
-from jointmix.data.columns import Column, comparable, concatenate, is_missing, take
+from jointmix.data.columns import Column, comparable, concatenate, is_missing, stacked, take
 
 #: Times that differ by less than this share are equal; one was probably kept in single precision.
 ROUNDING = 1e-7
@@ -36,6 +36,14 @@ class Records:
     ) -> "Records":
         """From the table's `rows`, which must already be in order; the other arrays are whole columns."""
         return cls(group_bounds(subject[rows], n_subjects), time[rows], take(columns, rows), rows)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Records"]) -> "Records":
+        """The subjects of each in turn."""
+        counts, time, rows = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("counts", "time", "rows")
+        )
+        return cls(bounds_of(counts), time, stacked([part.columns for part in parts]), rows)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,5 +1,6 @@
 """Design matrices whose levels, knots and centring are frozen at fit time."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import combinations, product
 from math import prod
@@ -137,6 +138,13 @@ class Design:
         """Add these columns of another design on the same states."""
         self.columns += [other.columns[other.names.index(name)] for name in names]
         self.names += names
+
+    def narrowed(self, places: Sequence[int]) -> "Design":
+        """With only these columns, so that it needs only their covariates."""
+        narrow = copy.copy(self)
+        narrow.columns = [self.columns[place] for place in places]
+        narrow.names = [self.names[place] for place in places]
+        return narrow
 
     def _is_factor(self, factor: Expression) -> bool:
         return "levels" in self.states.get(factor.label, {})

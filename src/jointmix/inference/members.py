@@ -28,9 +28,13 @@ def _at(natural: Array, _: Array, scheme: Scheme, block: ClassBlock, state: Bloc
     return subject_probabilities(natural, scheme, block, state)
 
 
+def probabilities_by_chunk(settled: Settled, natural: Array) -> list[Array]:
+    return settled.run(partial(_at, natural))
+
+
 def probabilities_at(settled: Settled, natural: Array) -> Array:
     """(subjects, classes)."""
-    return np.vstack(settled.run(partial(_at, natural)))
+    return np.vstack(probabilities_by_chunk(settled, natural))
 
 
 def subject_ids(training: Training) -> Array:

@@ -1,18 +1,21 @@
 """Coefficients as odds, rate and hazard ratios."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
+from jointmix.errors import FormulaError
 from jointmix.formula.design import Design
+from jointmix.inference.estimates import Reported
 from jointmix.likelihood.families.family import HURDLE, MULTIPLE, Predictors
 from jointmix.models.model import Model
 from jointmix.models.predictor import DISPERSION, MEAN, ZEROS
 from jointmix.models.submodel import Submodel
 
 _LIMITS = ["estimate", "ci_low", "ci_high"]
+_MOST_IN_FOREST = 100
 
 
 def _has_mean(submodel: Submodel, table: pd.DataFrame) -> bool:
@@ -97,3 +100,30 @@ def with_ratios(model: Model, table: pd.DataFrame) -> pd.DataFrame:
     with np.errstate(over="ignore"):
         ratio, low, high = np.where(rows, np.exp(table[_LIMITS].to_numpy().T), np.nan)
     return table.assign(ratio=ratio, ratio_low=low, ratio_high=high, ratio_kind=np.where(rows, scales, ""))
+
+
+def forest_table(reported: Reported, terms: str | Sequence[str] | None, confidence: float) -> pd.DataFrame:
+    """By default the hazards' coefficients, or with no event the mean's, but for intercepts.
+
+    Those that are logs of ratios are ratios, and `scale` says of what.
+    """
+    model = reported.estimates.model
+    table = reported.table(confidence)
+    if terms is None:
+        hazards = [(one.name, "", one.design) for one in model.hazards]
+        means = [(one.mean.spec.part, one.mean.spec.prefix, one.mean.fixed) for one in model.submodels]
+        wanted = {
+            (part, prefix + name)
+            for part, prefix, design in hazards or means
+            for name in set(design.names) - _intercepts(design)
+        }
+        rows = np.flatnonzero([pair in wanted for pair in zip(table.part, table.term, strict=True)])
+    else:
+        rows = reported.find(terms)
+    if not 0 < len(rows) <= _MOST_IN_FOREST:
+        raise FormulaError(
+            f"A forest plot has 1 to {_MOST_IN_FOREST} rows, not {len(rows)}. Choose them as `terms`."
+        )
+    scales = np.array([scale * scale.endswith("ratio") for scale in exponential_scales(model, table)])
+    table = exponentiated(table, scales != "").assign(scale=scales).iloc[rows]
+    return table.assign(name=table.term if table.part.nunique() == 1 else table.part + ": " + table.term)

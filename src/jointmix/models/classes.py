@@ -43,12 +43,7 @@ def in_classes(count: int, codes: Indices | int, chunk: SomeChunk) -> SomeChunk:
     )
     if not isinstance(chunk, Cohort):
         return replace(chunk, responses=responses)
-    return replace(
-        chunk,
-        responses=responses,
-        marker_covariates=chunk.marker_covariates.with_constants({LATENT: labels}),
-        event_covariates=chunk.event_covariates.with_constants({LATENT: labels}),
-    )
+    return replace(chunk, responses=responses).with_constants({LATENT: labels})
 
 
 def in_every_class(count: int, chunk: SomeChunk) -> SomeChunk:

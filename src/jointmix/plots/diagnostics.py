@@ -1,6 +1,6 @@
 """Figures of the checks."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from scipy import special
 
 from jointmix.arrays import Array
 from jointmix.diagnostics.plugin import Contributions
-from jointmix.diagnostics.survival import product_limit
 from jointmix.likelihood.families.family import Family
 from jointmix.models.model import Model
+from jointmix.models.submodel import Submodel
+from jointmix.plots.curves import draw_steps
 from jointmix.plots.style import (
     ACCENT,
     GREY,
@@ -26,19 +27,21 @@ from jointmix.plots.style import (
     scatter,
     thinned,
 )
+from jointmix.prediction.curves.empirical import kaplan_meier
 
 _FLOOR = 1e-7
 # Over a smaller ratio than this, a log axis might have only one label.
 _WIDE_RANGE = 30
 
 
-def plot_integration(table: pd.DataFrame, tolerance: float, rank: int) -> Any:
+def plot_integration(table: pd.DataFrame, tolerance: float, rank: int, ax: Any) -> Any:
     rules = table[table.method != "reference"]
     measures = {
         "llf_difference": "Error in the log-likelihood",
         "max_shift": "Largest shift of an estimate (SE)",
     }
-    figure, axes = panels(2, size=(4.2, 3.2))
+    inside = ax is not None
+    figure, axes = panels(2, size=(4.2, 3.0), ax=ax)
     for ax, (column, label) in zip(axes, measures.items(), strict=True):
         for index, (method, rows) in enumerate(rules.groupby("method", sort=False)):
             total = np.maximum(rows.nodes.to_numpy(dtype=float), 1) ** (
@@ -54,12 +57,13 @@ def plot_integration(table: pd.DataFrame, tolerance: float, rank: int) -> Any:
         ax.set(xlabel="Nodes for each subject", ylabel=label)
         log_axis(ax.xaxis)
         log_axis(ax.yaxis)
-    add_legend(figure, *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    add_legend(axes, inside)
     return figure
 
 
-def plot_contributions(found: Contributions, title: str) -> Any:
-    figure, (ax,) = panels(1, size=(5.4, 3.6))
+def plot_contributions(found: Contributions, title: str, ax: Any) -> Any:
+    inside = ax is not None
+    figure, (ax,) = panels(1, size=(5.4, 3.3), ax=ax)
     scatter(
         ax,
         found.log_hazard_ratio[:-1],
@@ -80,12 +84,12 @@ def plot_contributions(found: Contributions, title: str) -> Any:
         ylim=(0, None),
     )
     add_title(ax, title)
-    add_legend(figure, loc="outside lower center", ncols=3, markerscale=3)
+    add_legend([ax], inside, markerscale=3)
     return figure
 
 
-def plot_plugin_errors(table: pd.DataFrame) -> Any:
-    figure, (ax,) = panels(1, size=(5.0, 3.2))
+def plot_plugin_errors(table: pd.DataFrame, ax: Any = None) -> Any:
+    figure, (ax,) = panels(1, size=(5.0, 3.2), ax=ax)
     scatter(ax, table.log_integrated.to_numpy(), (table.log_plugin_mean - table.log_integrated).to_numpy())
     ax.axhline(0, color=INK, linewidth=0.8)
     ax.set(xlabel="Log event contribution, integrated", ylabel="Plug-in less integrated")
@@ -93,14 +97,15 @@ def plot_plugin_errors(table: pd.DataFrame) -> Any:
     return figure
 
 
-def plot_gradient(table: pd.DataFrame) -> Any:
-    figure, axes = panels(table.effect.nunique())
+def plot_gradient(table: pd.DataFrame, ax: Any = None) -> Any:
+    inside = ax is not None
+    figure, axes = panels(table.effect.nunique(), ax=ax)
     for ax, (effect, rows) in zip(axes, table.groupby("effect", sort=False), strict=False):
         ax.fill_between(rows.value, rows.band_low, rows.band_high, color=PALE, label="Band if normal")
         ax.axhline(1, color=GREY, linewidth=0.8)
         ax.plot(rows.value, rows.gradient, "o-", color=INK, markersize=4, label="Observed")
         ax.set(xlabel=f"Random effect {effect}", ylabel="Gradient function")
-    add_legend(figure, *axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    add_legend(axes, inside)
     return figure
 
 
@@ -130,18 +135,18 @@ def _against_fitted(ax: Any, fitted: Array, residual: Array, family: Family) -> 
 
 
 def _response_residuals(
-    tables: Mapping[str, pd.DataFrame], families: Mapping[str, Family], kind: str, time: str | None
+    tables: Sequence[tuple[Submodel, pd.DataFrame]], kind: str, time: str | None, ax: Any
 ) -> Any:
     columns = 2 + (time is not None)
-    figure, axes = panels(columns * len(tables), columns)
-    for start, (name, table) in zip(range(0, len(axes), columns), tables.items(), strict=False):
+    figure, axes = panels(columns * len(tables), columns, ax=ax)
+    for start, (submodel, table) in zip(range(0, len(axes), columns), tables, strict=False):
         table = table.dropna(subset="residual")
         row = axes[start : start + columns]
         residual = table.residual.to_numpy()
         ranks = thinned(len(table))
-        _against_fitted(row[0], table.fitted.to_numpy(), residual, families[name])
+        _against_fitted(row[0], table.fitted.to_numpy(), residual, submodel.family)
         row[0].set(ylabel=f"{kind.capitalize()} residual")
-        add_title(row[0], name)
+        add_title(row[0], submodel.spec.title)
         if time is not None:
             _against(row[1], table.time.to_numpy(), residual, time)
             row[1].set_ylabel(f"{kind.capitalize()} residual")
@@ -151,57 +156,31 @@ def _response_residuals(
     return figure
 
 
-def _event_residuals(table: pd.DataFrame, kind: str) -> Any:
-    figure, axes = panels(table.event.nunique(), size=(4.0, 3.2))
+def _event_residuals(table: pd.DataFrame, kind: str, ax: Any) -> Any:
+    inside = ax is not None
+    figure, axes = panels(table.event.nunique(), size=(4.0, 3.0), ax=ax)
     for ax, (name, rows) in zip(axes, table.groupby("event", sort=False), strict=False):
+        add_title(ax, name)
         if kind == "martingale":
             _against(
                 ax, np.arange(len(rows)) + 1, rows.residual.to_numpy(), "Subject, in the order of the ids"
             )
             ax.set(ylabel="Martingale residual")
-            add_title(ax, name)
             continue
-        curve = product_limit(
-            np.zeros(len(rows)),
-            rows.residual.to_numpy(),
-            rows.observed.to_numpy() > 0,
-            np.ones(len(rows)),
-        )
-        _kaplan_meier(ax, curve, 0.0, curve.time.max())
+        curve = kaplan_meier(rows.residual.to_numpy(), rows.observed.to_numpy() > 0)
+        draw_steps(ax, curve, INK, "Kaplan-Meier", "95% interval")
         grid = np.linspace(0, curve.time.max(), 100)
         ax.plot(grid, np.exp(-grid), "--", color=ACCENT, label="Unit exponential")
-        ax.set(xlabel="Cox-Snell residual", ylabel="Survival")
-        add_title(ax, name)
-        add_legend(ax)
+        ax.set(xlabel="Cox-Snell residual", ylabel="Survival", ylim=(0, 1.02))
+    add_legend(axes, inside)
     return figure
 
 
-def plot_residuals(model: Model, table: pd.DataFrame, kind: str) -> Any:
+def plot_residuals(model: Model, table: pd.DataFrame, kind: str, ax: Any = None) -> Any:
     if "event" in table.columns[1:]:
-        return _event_residuals(table, kind)
-    families = {one.spec.label: one.family for one in model.submodels}
-    if model.hazards:
-        return _response_residuals(
-            dict(list(table.groupby("marker", sort=False))), families, kind, model.spec.time
-        )
-    return _response_residuals(dict.fromkeys(families, table), families, kind, None)
-
-
-def _kaplan_meier(ax: Any, curve: pd.DataFrame, start: float, end: float) -> None:
-    shown = curve.iloc[thinned(len(curve))]
-    time = [start, *shown.time, end]
-    survival, low, high = (
-        [1, *shown[name], shown[name].iloc[-1]] for name in ("survival", "ci_low", "ci_high")
-    )
-    ax.fill_between(time, low, high, step="post", color=PALE, label="95% interval")
-    ax.step(time, survival, where="post", color=INK, linewidth=1, label="Kaplan-Meier")
-    ax.set_ylim(0, 1.02)
-
-
-def plot_survival(fitted: pd.DataFrame, observed: pd.DataFrame, time: str) -> Any:
-    figure, (ax,) = panels(1, size=(5.0, 3.4))
-    _kaplan_meier(ax, observed, fitted.time.iloc[0], fitted.time.iloc[-1])
-    ax.plot(fitted.time, fitted.fitted, "--", color=ACCENT, linewidth=2, label="Fitted, marginal")
-    ax.set(xlabel=time, ylabel="Probability of no event")
-    add_legend(ax)
-    return figure
+        return _event_residuals(table, kind, ax)
+    if not model.hazards:
+        return _response_residuals([(model.submodels[0], table)], kind, None, ax)
+    by_label = {one.spec.label: one for one in model.submodels}
+    tables = [(by_label[label], rows) for label, rows in table.groupby("marker", sort=False)]
+    return _response_residuals(tables, kind, model.spec.time, ax)

@@ -13,9 +13,9 @@ from jointmix.plots.style import ACCENT, GREY, INK, LITERAL, PALE, add_legend, a
 _MOST_LABELS = 40
 
 
-def plot_ranef(predicted: Mapping[str, Predicted], show_ids: bool) -> Any:
+def plot_ranef(predicted: Mapping[str, Predicted], show_ids: bool, ax: Any = None) -> Any:
     effects = [(factor, one, place) for factor, one in predicted.items() for place in range(len(one.names))]
-    figure, axes = panels(len(effects), size=(3.6, 3.6))
+    figure, axes = panels(len(effects), size=(3.6, 3.6), ax=ax)
     for ax, (factor, one, place) in zip(axes, effects, strict=False):
         ranks = thinned(len(one.mean))
         order = np.argsort(one.mean[:, place])[ranks]
@@ -37,9 +37,10 @@ def plot_ranef(predicted: Mapping[str, Predicted], show_ids: bool) -> Any:
     return figure
 
 
-def plot_profiles(curves: Mapping[str, tuple[pd.DataFrame, float, float]], confidence: float) -> Any:
+def plot_profiles(curves: Mapping[str, tuple[pd.DataFrame, float, float]], confidence: float, ax: Any) -> Any:
     """Each curve comes with its estimate and standard error."""
-    figure, axes = panels(len(curves))
+    inside = ax is not None
+    figure, axes = panels(len(curves), ax=ax)
     for ax, (name, (curve, estimate, error)) in zip(axes, curves.items(), strict=False):
         values = np.linspace(curve.value.min(), curve.value.max(), 100)
         ax.plot(curve.value, curve.deviance, color=INK, label="Profile")
@@ -48,12 +49,13 @@ def plot_profiles(curves: Mapping[str, tuple[pd.DataFrame, float, float]], confi
             critical_value(confidence) ** 2, color=ACCENT, linestyle=":", label=f"{confidence:.0%} limit"
         )
         ax.set(xlabel=name, ylabel="Deviance", ylim=(0, 1.7 * critical_value(confidence) ** 2))
-    add_legend(axes[0], loc="upper center")
+    add_legend(axes, inside)
     return figure
 
 
-def plot_replicates(table: pd.DataFrame, replicates: pd.DataFrame, chosen: list[int]) -> Any:
-    figure, axes = panels(len(chosen), size=(3.4, 2.4))
+def plot_replicates(table: pd.DataFrame, replicates: pd.DataFrame, chosen: list[int], ax: Any) -> Any:
+    inside = ax is not None
+    figure, axes = panels(len(chosen), size=(3.4, 2.4), ax=ax)
     for ax, index in zip(axes, chosen, strict=False):
         row = table.iloc[index]
         values = replicates.iloc[:, index].dropna()
@@ -69,5 +71,5 @@ def plot_replicates(table: pd.DataFrame, replicates: pd.DataFrame, chosen: list[
             label="Interval",
         )
         ax.set(xlabel=replicates.columns[index], ylabel="Replicates")
-    add_legend(figure, *axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    add_legend(axes, inside)
     return figure

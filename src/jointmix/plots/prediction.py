@@ -1,12 +1,13 @@
 """Figures of predictions and their validation."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from jointmix.likelihood.families.tails import ABOVE, BELOW, EXACT
-from jointmix.plots.style import ACCENT, GREY, INK, LINES, MARKS, PALE, add_legend, add_title, panels
+from jointmix.plots.style import GREY, INK, MARKS, PALE, add_legend, add_title, panels, series_style
+from jointmix.prediction.patient import Patient
 
 _BANDS = {
     "parameters": "95% interval, parameters only",
@@ -16,83 +17,73 @@ _BANDS = {
 _VISITS = {EXACT: ("o", "Observed"), BELOW: ("v", "Below this limit"), ABOVE: ("^", "Above this limit")}
 
 
-def plot_patient(
-    markers: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]],
-    risks: pd.DataFrame,
-    time: str,
-    title: str,
-    bands: tuple[str, str],
-) -> Any:
-    """For each marker's label: its visits (`time`, `value`, any `side`) and its fitted path. Then the risks.
+def _draw_marker(ax: Any, visits: pd.DataFrame, path: pd.DataFrame, band: str) -> None:
+    ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label=_BANDS[band])
+    ax.plot(path.time, path["mean"], color=INK, label="Fitted")
+    for side, (mark, words) in _VISITS.items():
+        if len(own := visits[visits.side == side]):
+            ax.plot(own.time, own.value, mark, color=INK, markerfacecolor="white", markersize=5, label=words)
 
-    `bands` are the kinds of interval around the markers and around the risks.
-    """
-    marker_band, risk_band = (_BANDS[kind] for kind in bands)
-    landmark = float(risks.landmark.iloc[0])
-    figure, axes = panels(len(markers) + 1, columns=1, size=(6.4, 2.1), sharex=True)
-    for ax, (label, (visits, path)) in zip(axes, markers.items(), strict=False):
-        ax.fill_between(path.time, path.ci_low, path.ci_high, color=PALE, label=marker_band)
-        ax.plot(path.time, path["mean"], color=INK, label="Fitted")
-        sides = visits.get("side", pd.Series(EXACT, visits.index))
-        for side, (mark, words) in _VISITS.items():
-            if len(own := visits[sides == side]):
-                ax.plot(
-                    own.time, own.value, mark, color=INK, markerfacecolor="white", markersize=5, label=words
-                )
-        ax.set_ylabel(label)
+
+def _draw_risks(ax: Any, risks: pd.DataFrame, band: str) -> None:
     for index, (name, rows) in enumerate(risks.groupby("event", sort=False)):
-        colour = (ACCENT, INK, GREY)[index % 3]
-        axes[-1].fill_between(
-            rows.time, rows.ci_low, rows.ci_high, color=colour, alpha=0.18, linewidth=0, label=risk_band
-        )
-        axes[-1].plot(
-            rows.time,
-            rows.risk,
-            LINES[index % 4],
-            color=colour,
-            label=f"Risk of {name}",
-        )
-    for ax in axes:
-        ax.axvline(landmark, color=GREY, linestyle=":")
-    add_title(axes[0], title)
-    axes[-1].set(xlabel=time, ylabel="Cumulative risk", ylim=(0, 1))
-    entries = {
-        words: handle for ax in axes for handle, words in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
-    add_legend(figure, list(entries.values()), list(entries), loc="outside lower center", ncols=2)
+        style = series_style(index)
+        shade = {"color": style["color"], "alpha": 0.18, "linewidth": 0, "label": _BANDS[band]}
+        ax.fill_between(rows.time, rows.ci_low, rows.ci_high, **shade)
+        ax.plot(rows.time, rows.risk, label=f"Risk of {name}", **style)
+    ax.set_ylim(0, 1)
+
+
+def plot_patient(landmarks: Sequence[Patient], time: str, ax: Any) -> Any:
+    """A column for each landmark: the markers' visits and fitted paths, and below them the risks."""
+    inside = ax is not None
+    labels = [*landmarks[0].markers, "Cumulative risk"]
+    size = (6.4 if len(landmarks) == 1 else 3.3, 2.1)
+    figure, axes = panels(len(labels) * len(landmarks), len(landmarks), size, ax, sharex=True, sharey="row")
+    for place, patient in enumerate(landmarks):
+        column = axes[place :: len(landmarks)]
+        landmark = float(patient.risks.landmark.iloc[0])
+        for ax, (visits, path) in zip(column, patient.markers.values(), strict=False):
+            _draw_marker(ax, visits, path, patient.marker_band)
+        _draw_risks(column[-1], patient.risks, patient.risk_band)
+        for ax in column:
+            ax.axvline(landmark, color=GREY, linestyle=":")
+        add_title(column[0], patient.name + f", at {time} {landmark:.3g}" * (len(landmarks) > 1))
+        column[-1].set_xlabel(time)
+    for ax, label in zip(axes[:: len(landmarks)], labels, strict=True):
+        ax.set_ylabel(label)
+    add_legend(axes, inside)
     return figure
 
 
-def _by_window(table: pd.DataFrame, draw: Any, xlabel: str, ylabel: str) -> Any:
-    figure, axes = panels(table.event.nunique(), size=(4.0, 3.9))
+def _by_window(table: pd.DataFrame, draw: Any, xlabel: str, ylabel: str, ax: Any) -> Any:
+    inside = ax is not None
+    figure, axes = panels(table.event.nunique(), size=(4.0, 3.9), ax=ax)
     for ax, (name, rows) in zip(axes, table.groupby("event", sort=False), strict=False):
         ax.axline((0, 0), slope=1, color=PALE, zorder=0)
         for index, ((landmark, horizon), own) in enumerate(rows.groupby(["landmark", "horizon"])):
-            style = {
-                "color": (INK, ACCENT, GREY)[index % 3],
-                "linestyle": LINES[index % 4],
-                "label": f"From {landmark:g} to {landmark + horizon:g}",
-            }
+            style = series_style(index) | {"label": f"From {landmark:g} to {landmark + horizon:g}"}
             draw(ax, own, MARKS[index % 6], style)
         top = min(1.0, max(*ax.get_xlim(), *ax.get_ylim()))
         ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, top), ylim=(0, 1.01 * top), aspect="equal")
         add_title(ax, name)
-        add_legend(ax, loc="lower right")
+    add_legend(axes, inside)
     return figure
 
 
-def plot_roc(table: pd.DataFrame) -> Any:
+def plot_roc(table: pd.DataFrame, ax: Any) -> Any:
     return _by_window(
         table,
         lambda ax, rows, _, style: ax.plot(1 - rows.specificity, rows.sensitivity, **style),
         "1 - specificity",
         "Sensitivity",
+        ax,
     )
 
 
-def plot_calibration(table: pd.DataFrame) -> Any:
+def plot_calibration(table: pd.DataFrame, ax: Any) -> Any:
     def draw(ax: Any, rows: pd.DataFrame, mark: str, style: dict[str, Any]) -> None:
         ax.vlines(rows.predicted, rows.observed_low, rows.observed_high, color=style["color"], linewidth=0.7)
         ax.plot(rows.predicted, rows.observed, marker=mark, markersize=4, **style)
 
-    return _by_window(table, draw, "Predicted risk", "Observed risk, with 95% interval")
+    return _by_window(table, draw, "Predicted risk", "Observed risk, with 95% interval", ax)

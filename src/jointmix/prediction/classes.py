@@ -1,36 +1,25 @@
-"""The classes of new subjects, and each class's trajectories."""
+"""The classes of new subjects."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Labels
 from jointmix.data.dropped import merge_dropped, warn_of_dropped
 from jointmix.data.table import Table
 from jointmix.errors import DataError, FormulaError
 from jointmix.inference.members import probability_table
-from jointmix.inference.training import Training
 from jointmix.models.blocks import Likelihood
-from jointmix.models.chunks import StudySample, response_records, split
+from jointmix.models.chunks import split
 from jointmix.models.classes import probabilities_from
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import outcome_columns, read_cohort
 from jointmix.models.grouping import read_chunk
 from jointmix.models.loading import new_joint_tables
-from jointmix.models.parsing.classes import is_latent
-from jointmix.models.spec import LATENT
 from jointmix.prediction.events import history_probabilities, history_spells
 from jointmix.prediction.histories import read_histories, widen_statuses
-from jointmix.prediction.marginal import tables
-from jointmix.prediction.marginal.averaging import Averaging
-from jointmix.prediction.marginal.grid import read_names
-from jointmix.prediction.marginal.population import Target
-
-_POINTS = 41
 
 
 def _new_subjects(estimates: Estimates, newdata: Any, event_data: Any, landmark: Any) -> Any:
@@ -68,45 +57,3 @@ def new_probabilities(estimates: Estimates, newdata: Any, event_data: Any, landm
         )
 
     return probability_table(model, subjects.ids, np.vstack([of(chunk) for chunk in split(subjects)]))
-
-
-def _clock(estimates: Estimates) -> str:
-    """For a GLMM, the first number whose effect differs between the classes, or else is random."""
-    model = estimates.model
-    if model.hazards:
-        return model.spec.time
-    (submodel,) = model.submodels
-    formula = submodel.spec.formula
-    terms = [term for term in formula.terms if any(map(is_latent, term))]
-    terms += [term for part in formula.random for term in part.terms]
-    for factor in (factor for term in terms for factor in term):
-        if not {"levels", "logical"} & set(submodel.states.get(factor.label, {})):
-            return next(iter(factor.variables))
-    raise FormulaError(
-        "No number's effect differs between the classes, so name the covariate to go along as `x`."
-    )
-
-
-def trajectories(training: Training, x: str | None, confidence: float) -> tuple[str, pd.DataFrame]:
-    """The covariate, and each response's marginal mean along it in each class."""
-    estimates, study = training.estimates, training.study
-    model = estimates.model
-    x = x or _clock(estimates)
-    found = []
-    for index, submodel in enumerate(model.submodels):
-        if x not in submodel.spec.mean_variables:
-            continue
-        seen = StudySample(study, partial(response_records, index))[x]
-        values = (
-            seen.levels.tolist() if isinstance(seen, Labels) else np.linspace(seen.min(), seen.max(), _POINTS)
-        )
-        for code in range(model.spec.classes):
-            averaging = Averaging.of(Target(estimates.given_class(code), index), "data", None, "formula")
-            by = {LATENT: [code + 1]} if LATENT in submodel.spec.mean_variables else None
-            table = tables.marginal_means(
-                averaging, lambda _: study, read_names("grid", {x: values}), read_names("by", by), confidence
-            )
-            found.append(table.assign(**{"response": submodel.spec.title, LATENT: code + 1}))
-    if not found:
-        raise FormulaError(f"No response's mean depends on `{x}`.")
-    return x, pd.concat(found, ignore_index=True)[["response", LATENT, x, "mean", "ci_low", "ci_high"]]

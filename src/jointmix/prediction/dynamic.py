@@ -35,10 +35,10 @@ from jointmix.prediction.events import (
 )
 from jointmix.prediction.few_centres import FewCentres
 from jointmix.prediction.futures import Ahead, Measure, points_for, refined, risk_targets
-from jointmix.prediction.histories import Histories, check_estimable, target_times
-from jointmix.prediction.means import expected, observed_values
+from jointmix.prediction.histories import Histories, check_estimable
+from jointmix.prediction.means import expected
 from jointmix.prediction.own import OwnClasses, OwnEffects, Spread, intensity, wide_points
-from jointmix.prediction.parts import SMOOTH, Predictand, predictands
+from jointmix.prediction.parts import Predictand, predictands
 from jointmix.prediction.roughness import rough_errors
 
 _UNITS_AT_ONCE = 3_000
@@ -352,39 +352,3 @@ def marker_table(
     )
     labels = {"marker": [one.submodel.name for one in wanted]}
     return _table(estimates.model, histories.cohort, times, labels, columns)
-
-
-def patient_tables(
-    estimates: Estimates, histories: Histories, horizon: float | None, band: Band
-) -> tuple[dict[str, tuple[pd.DataFrame, pd.DataFrame]], pd.DataFrame, str, str, tuple[Any, Any]]:
-    """For one subject's plot: each marker's visits and path, the risks, the clock's name and a title.
-
-    Last are the kinds of the markers' and the risks' bands.
-    """
-    model = estimates.model
-    cohort = histories.cohort
-    if len(cohort.ids) != 1:
-        raise DataError(
-            f"The plot is of one subject, but `newdata` has {len(cohort.ids)} values of `{model.spec.id}`."
-        )
-    landmark = float(cohort.outcomes.exit[0])
-    first = min(one.time.min(initial=cohort.outcomes.entry[0]) for one in cohort.responses)
-    reach = (
-        max(model.last_exit - landmark, (model.last_exit - model.origin) / 10) if horizon is None else horizon
-    )
-    future = target_times(histories, None, np.linspace(0, reach, 31))
-    past = np.linspace(first, landmark, 41)[None]
-    paths = marker_table(SMOOTH, estimates, histories, past, band, Pool(1)).rename(columns={SMOOTH: MEAN})
-    markers = {}
-    for index, (marker, records) in enumerate(zip(model.submodels, cohort.responses, strict=True)):
-        values = observed_values(marker, cohort, records)
-        visits = pd.DataFrame({"time": records.time, "value": values, "side": marker.sides(cohort, index)})
-        markers[marker.spec.title] = visits, paths[paths.marker == marker.name]
-    of_risk = band._replace(interval="subject") if band.interval == "observation" else band
-    return (
-        markers,
-        event_table("risk", estimates, histories, future, of_risk, Pool(1)),
-        model.spec.time,
-        f"{model.spec.id} {cohort.ids[0]}",
-        (band.interval, of_risk.interval),
-    )

@@ -5,6 +5,7 @@ weighted by what the subject's markers and history say of them.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -144,12 +145,13 @@ class Ahead:
         follow(chain, self._integrals, self._start, scratch, occupied, counts)
         return occupied[:, self._wanted], counts.cumsum(axis=1)[:, self._wanted]
 
+    @cached_property
     def _plain(self) -> tuple[Array, Array]:
         recurs = self._graph.recurs
         return self._follow(~recurs, np.zeros(len(recurs), dtype=bool))
 
     def states(self) -> Array:
-        return np.asarray(np.clip(self._plain()[0][..., :-1], 0, 1))
+        return np.asarray(np.clip(self._plain[0][..., :-1], 0, 1))
 
     def ended(self) -> Array:
         return np.asarray(self.states() @ self._graph.absorbing[:, None].astype(float))
@@ -157,7 +159,7 @@ class Ahead:
     def events(self) -> Array:
         """The expected number of each."""
         recurs = self._graph.recurs
-        counts = self._plain()[1]
+        counts = self._plain[1].copy()
         for cause in np.flatnonzero(recurs & self._restarts):
             own = np.arange(len(recurs)) == cause
             counts[..., cause] = self._follow(~recurs | own, np.zeros(len(recurs), dtype=bool))[1][..., cause]
@@ -267,6 +269,9 @@ class Futures:
                 self._wanted[subject],
             )
 
+    def placed(self, natural: Array, points: Rule) -> Placed:
+        return Placed.of(self._model, natural, self._history, points)
+
     def at(
         self, natural: Array, points: Rule, measure: Measure, factors: Array | float = 1.0
     ) -> tuple[Array, Array]:
@@ -274,7 +279,7 @@ class Futures:
 
         `factors` multiply each hazard after the landmark.
         """
-        placed = Placed.of(self._model, natural, self._history, points)
+        placed = self.placed(natural, points)
         values = np.array([measure(ahead) for ahead in self._each(natural, placed, points, factors)])
         return values.transpose(3, 0, 2, 1), placed.weights[:, None]
 

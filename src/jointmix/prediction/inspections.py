@@ -7,7 +7,7 @@ from jointmix.arrays import Array
 from jointmix.estimation.rungs import settle
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.model import Model
-from jointmix.prediction.events import THRESHOLD, history_block, history_spells
+from jointmix.prediction.events import THRESHOLD, history_spells, mixed_history_block
 
 _SUBJECTS_AT_ONCE = 300
 _PIECES = 8
@@ -26,7 +26,7 @@ def piece_shares(model: Model, natural: Array, cohort: Cohort, subjects: Array, 
         right = edges[some, 1:]
         wide = left < right
         spells = history_spells(model, batch).take(np.nonzero(wide)[0])
-        block = history_block(model, batch, spells._replace(left=left[wide], end=right[wide]), natural)
+        block = mixed_history_block(model, batch, spells._replace(left=left[wide], end=right[wide]), natural)
         log_shares[some][wide] = settle(block, natural, model.log_concave, THRESHOLD)[1].values
     return np.asarray(special.softmax(log_shares, axis=1)) if len(subjects) else log_shares
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointmix.diagnostics.survival import survival_curves
 from jointmix.errors import first_few
 from jointmix.inference.classes import icl
 from jointmix.inference.training import Training
 from jointmix.models.estimates import Estimates
-from jointmix.models.spec import BY_CLASS, LATENT, NO_CLOCK
-from jointmix.plots.classes import plot_classes
-from jointmix.prediction.classes import trajectories
+from jointmix.models.spec import BY_CLASS, LATENT
+from jointmix.plots.curves import plot_classes
+from jointmix.prediction.curves.survival import beside_the_data
+from jointmix.prediction.curves.trajectories import EVERYONE, trajectories
 
 _MOST_NAMED = 30
 
@@ -49,10 +49,10 @@ def separation(estimates: Estimates) -> str:
     return f"relative entropy {estimates.counts['classes']['entropy']:.3f}, ICL {icl(estimates):.2f}"
 
 
-def class_figure(training: Training, x: str | None = None, confidence: float = 0.95) -> Any:
+def class_figure(training: Training, x: str | None = None, confidence: float = 0.95, ax: Any = None) -> Any:
     model = training.estimates.model
-    clock, means = model.spec.time.replace(NO_CLOCK, "Time"), None
-    if any(model.spec.time in one.spec.mean_variables for one in model.submodels) or not model.hazards:
-        clock, means = trajectories(training, None if model.hazards else x, confidence)
-    survival = [survival_curves(one, one.estimates.model)[0] for one in training.by_class if model.hazards]
-    return plot_classes(clock, means, survival, class_table(training.estimates).share.tolist())
+    means = trajectories(training, [], x, None, None, EVERYONE, confidence) if model.submodels else []
+    survival = (
+        beside_the_data(training, [LATENT], "survival", None, None, confidence) if model.hazards else None
+    )
+    return plot_classes(means, survival, ax)

@@ -1,7 +1,6 @@
-"""The tables and figures of a report that need the fit's data."""
+"""The checks in a report."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from operator import attrgetter
 
 import pandas as pd
@@ -11,15 +10,11 @@ from jointmix.diagnostics.checks import FALSE_ALARM, check_table, departures, gr
 from jointmix.diagnostics.completed import with_drawn_classes
 from jointmix.diagnostics.plugin import compare_plugin
 from jointmix.diagnostics.residuals import residual_table
-from jointmix.diagnostics.survival import survival_curves
-from jointmix.errors import FormulaError
 from jointmix.inference.members import effects_of
 from jointmix.inference.training import Training
 from jointmix.models.model import Model
 from jointmix.models.spec import BY_CLASS
 from jointmix.plots import diagnostics, estimates
-from jointmix.plots.figures import off_screen
-from jointmix.report.classes import class_figure
 from jointmix.report.page import Exhibit
 
 _MOST_LISTED = 200
@@ -69,11 +64,6 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
             figure=residuals,
         ),
     ]
-    if model.hazards and not model.spec.has_history:
-        curves = diagnostics.plot_survival(*survival_curves(training, model), model.spec.time)
-        exhibits.append(
-            Exhibit("The fitted survival curve should follow the Kaplan-Meier curve.", figure=curves)
-        )
     if len(gradient):
         exhibits.append(
             Exhibit(
@@ -92,28 +82,18 @@ def _checks(training: Training, show_ids: bool) -> list[Exhibit]:
     ]
 
 
-@off_screen()
 def chapters(training: Training | None, show_ids: bool) -> dict[str, Sequence[Exhibit]]:
     if training is None:
         return {
-            "Checks": [
-                Exhibit(
-                    "This page was made from a saved model, which holds no data, so it has no checks or "
-                    "plots."
-                )
-            ]
+            "Checks": [Exhibit("This page was made from a saved model, which holds no data to check it on.")]
         }
     model = training.estimates.model
     found = dict[str, Sequence[Exhibit]]()
-    if model.classes:
-        with suppress(FormulaError):
-            caption = "Each class's means with their 95% bands, as if nobody left, and any survival."
-            found["Classes"] = [Exhibit(caption, figure=class_figure(training))]
-    elif model.hazards and model.spec.links_effects and not (model.frailties or model.spec.centre):
+    if not (model.spec.two_stage or model.spec.covariance == BY_CLASS):
+        found["Checks"] = _checks(training, show_ids)
+    shared = model.classes or model.frailties or model.spec.centre
+    if model.hazards and model.spec.links_effects and not shared:
         found["What plugging in would get wrong"] = _plug_in(training, model)
-    if model.spec.two_stage or model.spec.covariance == BY_CLASS:
-        return found
-    found["Checks"] = _checks(training, show_ids)
     if show_ids and training.dropped:
         dropped: pd.DataFrame = dropped_table(training.dropped)
         found["Left out"] = [

@@ -22,6 +22,10 @@ class Exhibit(NamedTuple):
     figure: Any = None
 
 
+#: By heading.
+Chapters = dict[str, Sequence[Exhibit]]
+
+
 def _cell(value: Any) -> str:
     if pd.isna(value):
         return ""
@@ -48,7 +52,14 @@ def _image(figure: Any) -> tuple[str, int] | None:
     return base64.b64encode(buffer.getvalue()).decode(), round(figure.get_figwidth() * 96)
 
 
-def render_page(estimates: Estimates, reported: Reported, chapters: dict[str, Sequence[Exhibit]]) -> str:
+def _rendered(chapters: Chapters) -> dict[str, Any]:
+    return {
+        title: [(one.caption, _section(one.table), _image(one.figure)) for one in exhibits]
+        for title, exhibits in chapters.items()
+    }
+
+
+def render_page(estimates: Estimates, reported: Reported, results: Chapters, checks: Chapters) -> str:
     import jinja2
 
     source = resources.files("jointmix.report").joinpath("page.html").read_text(encoding="utf-8")
@@ -61,10 +72,8 @@ def render_page(estimates: Estimates, reported: Reported, chapters: dict[str, Se
         data=model_facts(estimates),
         estimates=[*estimate_sections(estimates.model, reported), *anova_sections(reported)],
         fit=fit_facts(estimates, reported),
-        chapters={
-            title: [(one.caption, _section(one.table), _image(one.figure)) for one in exhibits]
-            for title, exhibits in chapters.items()
-        },
+        results=_rendered(results),
+        checks=_rendered(checks),
         assumptions=methods.assumptions(estimates),
         methods=methods.methods_paragraph(estimates),
     )

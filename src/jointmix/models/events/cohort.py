@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.data.columns import Labels, as_labels, concatenate, is_missing, take
+from jointmix.data.columns import Columns, Labels, as_labels, concatenate, is_missing, take
 from jointmix.data.dropped import Dropped
 from jointmix.data.records import ROUNDING, Records, per_subject, sorted_rows, with_blanks
 from jointmix.data.stack import members
@@ -69,6 +69,14 @@ class Cohort(Chunk):
             episodes=self.episodes.take(subjects),
             marker_covariates=self.marker_covariates.take(subjects),
             event_covariates=self.event_covariates.take(subjects),
+        )
+
+    def with_constants(self, constants: Columns) -> Self:
+        """With these values for each subject at all times, in every formula."""
+        return replace(
+            self,
+            marker_covariates=self.marker_covariates.with_constants(constants),
+            event_covariates=self.event_covariates.with_constants(constants),
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointmix.arrays import Array, run_starts
-from jointmix.data.columns import Column, Labels, comparable, concatenate, decoded, is_missing, take
+from jointmix.data.columns import Column, Labels, comparable, concatenate, decoded, is_missing, stacked, take
 from jointmix.data.records import ROUNDING, Records, sorted_rows, with_blanks
 from jointmix.errors import DataError, first_few, spelled
 from jointmix.formula.expression import Expression
@@ -81,8 +81,14 @@ class Covariates:
             take(self.constants, subjects), {key: steps.take(subjects) for key, steps in self.steps.items()}
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence["Covariates"]) -> "Covariates":
+        steps = {key: Records.joined([part.steps[key] for part in parts]) for key in parts[0].steps}
+        return cls(stacked([part.constants for part in parts]), steps)
+
     def with_constants(self, constants: Mapping[str, Column]) -> "Covariates":
-        return Covariates({**self.constants, **constants}, self.steps)
+        steps = {key: own for key, own in self.steps.items() if key not in constants}
+        return Covariates({**self.constants, **constants}, steps)
 
     def at(
         self, keys: Iterable[str], clock: str, subject: Array, time: Array, inclusive: bool = False

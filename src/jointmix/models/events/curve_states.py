@@ -45,6 +45,16 @@ def _observable(spec: Spec, cause: CauseSpec, call: Expression) -> int | None:
     return index if shown else None
 
 
+def measured_values(
+    spec: Spec, study: Study, of_markers: Sequence[dict[str, FactorState]], cause: CauseSpec, call: Expression
+) -> Array | None:
+    """Those of the marker that this link or function of links reads, if they show what values it takes."""
+    index = _observable(spec, cause, call)
+    if index is None:
+        return None
+    return np.asarray(study.gather(partial(_observed, spec.submodels[index], of_markers[index], index)))
+
+
 def _learned(call: Expression, values: Array, states: dict[str, FactorState]) -> FactorState:
     own = dict(states)
     call.evaluate(dict.fromkeys(call.variables, values), own, learn=True)
@@ -78,11 +88,10 @@ def learn_curves(
     """Add to a hazard's `states`. There is no `study` while one is planned."""
     for call in (part for factor in cause.linking for part in learned_parts(factor, cause.links)):
         on_columns = with_columns(call, cause.links)
-        if study is None or (index := _observable(spec, cause, call)) is None:
-            states[call.label] = _stated(on_columns, states)
-        else:
-            values = study.gather(partial(_observed, spec.submodels[index], of_markers[index], index))
-            states[call.label] = _learned(on_columns, np.asarray(values), states)
+        values = measured_values(spec, study, of_markers, cause, call) if study else None
+        states[call.label] = (
+            _stated(on_columns, states) if values is None else _learned(on_columns, values, states)
+        )
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 For a slope, one covariate gains a tiny imaginary part, and the designs' imaginary parts are its derivatives.
 """
 
-import copy
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import NamedTuple
@@ -93,9 +92,7 @@ class Cells(NamedTuple):
             alike.setdefault(keys, []).append(place)
         totals: Array = np.empty((self.n_cells, len(design.columns)), dtype=self._dtype)
         for keys, places in alike.items():
-            narrow = copy.copy(design)
-            narrow.columns = [design.columns[place] for place in places]
-            matrix = partial(narrow.matrix, whose=_whose, dtype=self._dtype)
+            matrix = partial(design.narrowed(places).matrix, whose=_whose, dtype=self._dtype)
             totals[:, places] = self._total(keys, rows_for, matrix)
         return totals
 

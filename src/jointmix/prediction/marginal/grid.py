@@ -11,6 +11,8 @@ from pandas.api.types import is_list_like
 from jointmix.data.columns import Columns
 from jointmix.data.table import Table, matching
 from jointmix.errors import DataError, FormulaError, first_few, suggestion
+from jointmix.formula.expression import Expression
+from jointmix.formula.functions import FactorState
 from jointmix.models.submodel import Submodel
 from jointmix.prediction.marginal.population import StudyFor, Target, typical_values
 
@@ -23,14 +25,18 @@ Asked = dict[str, list[Any] | None]
 _MOST_CELLS = 2_000
 
 
-def keys_of(submodel: Submodel, name: str) -> list[str]:
+def keys_among(variables: Mapping[str, Expression], name: str) -> list[str]:
     """The names under which designs look a column up: `dose` also sets `carry(dose)`."""
-    variables = submodel.spec.mean_variables
     spellings = matching(name, {*variables, *(variable.value for variable in variables.values())})
     if len(spellings) > 1:
         choices = " or ".join(f"`{one}`" for one in sorted(spellings))
         raise FormulaError(f"`{name}` could be {choices}. Spell it as the formula does.")
-    keys = [key for key, variable in variables.items() if {key, variable.value} & {*spellings}]
+    return [key for key, variable in variables.items() if {key, variable.value} & {*spellings}]
+
+
+def keys_of(submodel: Submodel, name: str) -> list[str]:
+    variables = submodel.spec.mean_variables
+    keys = keys_among(variables, name)
     everywhere = submodel.spec.variables
     if not keys and matching(name, {*everywhere, *(variable.value for variable in everywhere.values())}):
         method = "predict_marker" if submodel.spec.named else "predict"
@@ -45,9 +51,13 @@ def keys_of(submodel: Submodel, name: str) -> list[str]:
 
 
 def levels_of(submodel: Submodel, key: str) -> list[Any] | None:
+    return levels_among(submodel.spec.mean_factors, submodel.states, key)
+
+
+def levels_among(factors: Sequence[Expression], states: dict[str, FactorState], key: str) -> list[Any] | None:
     """A factor's levels, the reference first. None for a number."""
-    for factor in submodel.spec.mean_factors:
-        state = submodel.states.get(factor.label, {})
+    for factor in factors:
+        state = states.get(factor.label, {})
         if "levels" not in state and "logical" not in state:
             continue
         bare = factor.arguments[0] if "levels" in state and factor.arguments else factor
@@ -56,8 +66,8 @@ def levels_of(submodel: Submodel, key: str) -> list[Any] | None:
         if bare.operation == "column" and bare.key == key:
             return list(state.get("levels", [False, True]))
     compared = (
-        submodel.states.get(f"labels of {part.label}")
-        for factor in submodel.spec.mean_factors
+        states.get(f"labels of {part.label}")
+        for factor in factors
         for part in factor.walk()
         if list(part.variables) == [key]
     )
