@@ -8,7 +8,7 @@ from jointmix.api.results import Evaluation
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference.freedom import critical_value
 from jointmix.prediction.outside import score_risks
-from jointmix.prediction.scoring import read_grid, score_folds
+from jointmix.prediction.scoring import read_windows, score_folds
 
 
 @serial_blas()
@@ -20,6 +20,7 @@ def cross_validate(
     *,
     landmark: Any,
     horizon: Any,
+    integrated: bool = False,
     folds: int = 5,
     seed: int = 0,
     confidence: float = 0.95,
@@ -27,14 +28,38 @@ def cross_validate(
 ) -> Evaluation:
     """As `evaluate`, with each subject's risk from a fit to the other folds.
 
-    The AUC, its curve and the calibration groups rank subjects within their fold.
-    `options` are those of `joint`.
+    The AUC, its curve, the calibration slope and the calibration groups compare subjects within their fold.
+
+    Parameters
+    ----------
+    markers
+        The markers' formulas, as in `joint`.
+    event
+        The event's formula, or a mapping with one for each cause.
+    data
+        The table of visits, or a mapping from each marker's name to its own.
+    time
+        The column with the time of each visit.
+    landmark
+        The time at which risks are predicted, or a list of them.
+    horizon
+        How far they look ahead of the landmark, or a list.
+    integrated
+        Whether to add the integrated Brier score, which takes five predictions for each horizon.
+    folds
+        How many parts the subjects are divided into. Clusters and centres stay whole.
+    seed
+        Of the division into folds, and of the fit.
+    confidence
+        The level of the intervals.
+    **options
+        Any other arguments of `joint`.
     """
-    grid = read_grid(landmark, horizon)
+    windows = read_windows(landmark, horizon, integrated)
     critical_value(confidence)
     training = joint(markers, event, data, time, seed=seed, **options)._training("cross_validate")
     table: Evaluation = Evaluation.of(
-        score_folds(training, *grid, folds, seed), training.study.weight_type == "sampling", confidence
+        score_folds(training, windows, folds, seed), training.study.weight_type == "sampling", confidence
     )
     return table
 
@@ -53,9 +78,28 @@ def evaluate_risks(
 ) -> Evaluation:
     """The same measures for any model's risks of `cause` within `horizon` of `landmark`.
 
-    Each has one value a subject, and Series are matched by their index. A status of 0 means censored,
-    unless `censored` names other codes or labels; all the rest are competing events.
-    With `ids` as in the data of a joint model, `difference` can pair the two evaluations.
+    `risk`, `time`, `status` and `ids` each have one value a subject. Series are matched by their index.
+
+    Parameters
+    ----------
+    risk
+        The predicted probability of the event within the window, given survival to the landmark.
+    time
+        When follow-up ended, on the landmark's clock.
+    status
+        How it ended. All that are neither `cause` nor `censored` are competing events.
+    landmark
+        The time at which the risks were predicted. Only those who are followed beyond it are scored.
+    horizon
+        How far the risks look ahead of the landmark.
+    cause
+        The event's code or label, or a list of them.
+    censored
+        The code or label of the censored, or a list of them; by default 0. `[]` says that nobody is.
+    ids
+        As in the data of a joint model, so that `difference` can pair the two evaluations.
+    confidence
+        The level of the intervals.
     """
     table: Evaluation = Evaluation.of(
         [score_risks(risk, time, status, landmark, horizon, cause, censored, ids)], False, confidence

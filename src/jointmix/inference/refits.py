@@ -1,6 +1,6 @@
 """Refits that start from the estimates and reuse the frozen designs: the bootstrap, and folds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -213,23 +213,80 @@ def _weights_and_clusters(chunk: Chunk) -> tuple[Array, Any]:
     return chunk.weights, chunk.clusters and chunk.clusters.compact()
 
 
-def _replicate(refitter: Refitter, resampling: Resampling | None, seed: tuple[int, ...]) -> Array | None:
+#: What is kept of the refit that a seed draws, or None if it failed.
+Replicator = Callable[[Refitter, tuple[int, ...]], Array | None]
+
+
+def _quantities(resampling: Resampling | None, refitter: Refitter, seed: tuple[int, ...]) -> Array | None:
+    working = refitter.simulated(seed) if resampling is None else refitter.weighted(resampling.draw(seed))
+    if working is None:
+        return None
+    return np.array([one.estimate for one in refitter.model.quantities(refitter.objective.natural(working))])
+
+
+def _attempt(refitter: Refitter, replicator: Replicator, seed: tuple[int, ...]) -> Array | None:
     try:
-        working = refitter.simulated(seed) if resampling is None else refitter.weighted(resampling.draw(seed))
+        return replicator(refitter, seed)
     except (DataError, FitError, np.linalg.LinAlgError):
         return None
-    model = refitter.model
-    return (
-        None
-        if working is None
-        else np.array([one.estimate for one in model.quantities(refitter.objective.natural(working))])
-    )
 
 
-def _replicates(
-    refitter: Refitter, resampling: Resampling | None, seeds: Sequence[tuple[int, ...]]
+def _attempts(
+    refitter: Refitter, replicator: Replicator, seeds: Sequence[tuple[int, ...]]
 ) -> list[Array | None]:
-    return [_replicate(refitter, resampling, seed) for seed in seeds]
+    return [_attempt(refitter, replicator, seed) for seed in seeds]
+
+
+def check_replicates(n: int, seed: int) -> None:
+    check_count("n", n, least=2)
+    check_count("seed", seed, least=0)
+    if n > _MOST_REPLICATES:
+        raise FormulaError(f"{n:,} replicates were asked for; the limit is {_MOST_REPLICATES:,}.")
+
+
+def replicated(
+    refitter: Refitter, replicator: Replicator, n: int, seed: int, progress: bool | None
+) -> list[Array | None]:
+    """Each has a seed of its own, so the threads or workers that share them do not change them."""
+    old = refitter.objective
+    pool = old.pool
+    results = []
+    if len(old.chunks) <= _MANY_CHUNKS:
+        here = replace(
+            old,
+            pool=Pool(1),
+            chunks=pool.get(old.chunks),
+            blocks=pool.get(old.blocks),
+            states=pool.get(old.states),
+        )
+        refitter = replace(
+            refitter, objective=here, start=refitter.start._replace(states=pool.get(refitter.start.states))
+        )
+    else:
+        pool = Pool(1)
+    size = int(np.clip(2_000 // refitter.objective.n_subjects, 1, 10))
+    held = pool.put([refitter, replicator])
+    batches = [[(seed, index) for index in range(start, min(start + size, n))] for start in range(0, n, size)]
+    with Progress(progress, n) as bar:
+        for start in range(0, len(batches), step := 4 * pool.threads):
+            some = pool.put(batches[start : start + step])
+            for batch in pool.run(_attempts, [held[0]] * len(some), [held[1]] * len(some), some):
+                results += batch
+                bar.advance("Bootstrap", len(batch))
+    return results
+
+
+def successes(results: Sequence[Array | None], failure: str) -> list[Array]:
+    """With a warning of the others, which says what their `failure` may have been."""
+    good = [result for result in results if result is not None]
+    failed = len(results) - len(good)
+    if len(good) < 2:
+        raise FitError(
+            f"{failed} of {len(results)} bootstrap refits failed; the data are too few for this model."
+        )
+    if failed:
+        warn(f"{failed} of {len(results)} bootstrap refits {failure}, and were left out.", FitWarning)
+    return good
 
 
 class Replicates(NamedTuple):
@@ -249,11 +306,8 @@ def bootstrap(
     progress: bool | None,
 ) -> Replicates:
     check_choice("kind", kind, ("subject", "parametric"))
-    check_count("n", n, least=2)
-    check_count("seed", seed, least=0)
+    check_replicates(n, seed)
     critical_value(confidence)
-    if n > _MOST_REPLICATES:
-        raise FormulaError(f"{n:,} replicates were asked for; the limit is {_MOST_REPLICATES:,}.")
     if kind == "parametric" and training.estimates.model.spec.has_jumps:
         raise FormulaError("A parametric bootstrap is not offered under a Cox baseline. Use kind='subject'.")
     if kind == "parametric" and (training.study.weight_type or training.estimates.errors != "model"):
@@ -261,54 +315,18 @@ def bootstrap(
     resampling = Resampling.of(training) if kind == "subject" else None
     if resampling is not None and len(resampling.weights) == 1:
         raise FormulaError("Crossed factors have no independent subjects to resample. Use kind='parametric'.")
-    refitter = Refitter.of(training)
-    pool = training.study.pool
-    results = []
-    if len(training.study.chunks) <= _MANY_CHUNKS:
-        old = refitter.objective
-        here = replace(
-            old,
-            pool=Pool(1),
-            chunks=pool.get(old.chunks),
-            blocks=pool.get(old.blocks),
-            states=pool.get(old.states),
-        )
-        refitter = replace(
-            refitter, objective=here, start=refitter.start._replace(states=pool.get(refitter.start.states))
-        )
-    else:
-        pool = Pool(1)
-    size = int(np.clip(2_000 // refitter.objective.n_subjects, 1, 10))
-    held = pool.put([refitter, resampling])
-    batches = [[(seed, index) for index in range(start, min(start + size, n))] for start in range(0, n, size)]
-    with Progress(progress, n) as bar:
-        for start in range(0, len(batches), step := 4 * pool.threads):
-            some = pool.put(batches[start : start + step])
-            for batch in pool.run(_replicates, [held[0]] * len(some), [held[1]] * len(some), some):
-                results += batch
-                bar.advance("Bootstrap", len(batch))
+    results = replicated(Refitter.of(training), partial(_quantities, resampling), n, seed, progress)
     return _summarise(reported, results, kind, confidence)
 
 
 def _summarise(reported: Reported, results: list[Array | None], kind: str, confidence: float) -> Replicates:
-    good = [result for result in results if result is not None]
-    if len(good) < 2:
-        raise FitError(
-            f"{len(results) - len(good)} of {len(results)} bootstrap refits failed; "
-            "the data are too few for this model."
-        )
-    if failed := len(results) - len(good):
-        warn(
-            f"{failed} of {len(results)} bootstrap refits did not converge or had an infinite estimate, and "
-            "were left out.",
-            FitWarning,
-        )
+    good = successes(results, "did not converge or had an infinite estimate")
     values = np.where(reported.aliased, np.nan, good)
     low, high = np.quantile(values, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0)
     table = reported.table()[["part", "term", "estimate"]].assign(
         std_error=values.std(axis=0, ddof=1), ci_low=low, ci_high=high
     )
-    return Replicates(table, pd.DataFrame(values, columns=reported.names), failed, kind)
+    return Replicates(table, pd.DataFrame(values, columns=reported.names), len(results) - len(good), kind)
 
 
 def fold_estimates(training: Training, folds: int, seed: int) -> list[tuple[Estimates, list[Array]]]:

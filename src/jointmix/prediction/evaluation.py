@@ -9,11 +9,26 @@ from scipy import special
 
 from jointmix.errors import DataError, DataWarning, first_few, warn
 from jointmix.inference.freedom import critical_value
+from jointmix.prediction.calibration_slope import calibration_slope
+from jointmix.prediction.integrated_brier import integrated_brier, null_integrated_brier
 from jointmix.prediction.metrics import FEWEST_AT_END, Measure, Scored, Window
 
 
+def _accuracy(scored: Scored, window: Window) -> dict[str, Measure]:
+    """The measures by which one model is better than another."""
+    measures = {"auc": window.auc(), "brier": window.brier()}
+    if scored.path is not None:
+        measures["integrated_brier"] = integrated_brier(window, scored.path)
+    return measures
+
+
+def compared_measures(scored: Scored, window: Window) -> dict[str, Measure]:
+    """Those that flatter a model on its own subjects."""
+    return _accuracy(scored, window) | {"calibration_slope": calibration_slope(window)}
+
+
 class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
-    """For each event, landmark and horizon: the AUC, the Brier score and observed over expected."""
+    """For each event, landmark and horizon: the AUC, the Brier score and calibration."""
 
     _metadata: ClassVar[list[str]] = ["_scored", "_sampled", "_confidence"]
     _scored: Sequence[Scored]
@@ -34,6 +49,11 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
             row |= _limits("auc", window, window.auc(), confidence, 1.0)
             row |= _limits("brier", window, window.brier(), confidence, 1.0)
             row |= _limits("observed_expected", window, window.observed_over_expected(), confidence, np.inf)
+            row |= _plain_limits("calibration_slope", window, calibration_slope(window), confidence)
+            if one.path is not None:
+                model, null = integrated_brier(window, one.path), null_integrated_brier(window)
+                row |= _limits("integrated_brier", window, model, confidence, 1.0)
+                row |= _limits("null_integrated_brier", window, null, confidence, 1.0)
             rows.append(row)
             thin.append(window.thin)
         table = cls(rows)
@@ -42,17 +62,17 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
         table._confidence = confidence
         blank = table.auc.isna()
         unpaired = blank & table.brier.notna() & (table.n_events > 0) & (table.n_controls > 0)
-        _warn_at(
+        warn_at(
             table[unpaired], "no fold has both a case and a control, so there is no AUC. Use fewer folds."
         )
-        _warn_at(
+        warn_at(
             table[blank & ~unpaired],
             "there are no events, or nobody is followed that long; some measures are missing.",
         )
-        _warn_at(
+        warn_at(
             table[~blank & np.array(thin)],
             f"censoring leaves fewer than {FEWEST_AT_END} subjects to speak for all who would get that far, "
-            "so the AUC and Brier score have no intervals. Choose a shorter horizon.",
+            "so the AUC, Brier score and calibration slope have no intervals. Choose a shorter horizon.",
         )
         return table
 
@@ -73,6 +93,7 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
 
     @property
     def roc(self) -> pd.DataFrame:
+        """The sensitivity and specificity at each threshold of risk."""
         return self._tables(lambda _, window: window.roc())
 
     @property
@@ -96,7 +117,15 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
         return self._tables(bins)
 
     def difference(self, other: "EvaluationTable") -> pd.DataFrame:
-        """This model's AUC and Brier score less the other's, with intervals paired by subject."""
+        """This model's AUC and Brier score less the other's, with intervals paired by subject.
+
+        The integrated Brier score is compared too, if both have it.
+
+        Parameters
+        ----------
+        other
+            An evaluation of the same subjects, events, landmarks and horizons.
+        """
         rows = []
         if len(self._scored) != len(other._scored):
             raise DataError(
@@ -121,8 +150,9 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
             # Both are weighted as this one is, since other models' risks come with no weights.
             alike = theirs._replace(weights=mine.weights[own][np.argsort(its)])
             window, their_window = (Window(one, self._sampled) for one in (mine, alike))
-            for name, measure in (("auc", Window.auc), ("brier", Window.brier)):
-                first, second = measure(window), measure(their_window)
+            ours, others = _accuracy(mine, window), _accuracy(alike, their_window)
+            for name in (name for name in ours if name in others):
+                first, second = ours[name], others[name]
                 gap = first.value - second.value
                 error = window.error(first.influence - second.influence[its][np.argsort(own)])
                 if not (first.supported and second.supported):
@@ -143,7 +173,7 @@ class EvaluationTable(pd.DataFrame):  # type: ignore[misc]
         return pd.DataFrame(rows)
 
 
-def _warn_at(rows: pd.DataFrame, problem: str) -> None:
+def warn_at(rows: pd.DataFrame, problem: str) -> None:
     if len(rows):
         where = first_few(f"{row.landmark:g} + {row.horizon:g}" for row in rows.itertuples())
         warn(f"At landmark + horizon = {where} {problem}", DataWarning)
@@ -162,6 +192,16 @@ def _limits(name: str, window: Window, measure: Measure, confidence: float, top:
         odds = value / (1 - value / top)
         stretch = np.exp(min(critical_value(confidence) * error / (value * (1 - value / top)), 100))
         low, high = (end / (1 + end / top) for end in (odds / stretch, odds * stretch))
+    return _columns(name, value, error, low, high)
+
+
+def _plain_limits(name: str, window: Window, measure: Measure, confidence: float) -> dict[str, float]:
+    error = window.error(measure.influence) if measure.supported else np.nan
+    reach = critical_value(confidence) * error
+    return _columns(name, measure.value, error, measure.value - reach, measure.value + reach)
+
+
+def _columns(name: str, value: float, error: float, low: float, high: float) -> dict[str, float]:
     return {
         name: value,
         f"{name}_se": np.nan if np.isnan(low) else error,

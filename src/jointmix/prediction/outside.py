@@ -8,7 +8,7 @@ import pandas as pd
 from jointmix.arrays import Array
 from jointmix.errors import DataError, FormulaError, first_few
 from jointmix.prediction.metrics import CENSORED, EVENT, OTHER_EVENT, Scored
-from jointmix.prediction.scoring import read_grid
+from jointmix.prediction.scoring import read_windows
 
 
 def _aligned(*columns: Any) -> list[Any]:
@@ -66,7 +66,7 @@ def _read_status(status: Array, cause: Any, censored: Any) -> Array:
 def score_risks(
     risk: Any, time: Any, status: Any, landmark: float, horizon: float, cause: Any, censored: Any, ids: Any
 ) -> Scored:
-    landmarks, horizons = read_grid(landmark, horizon)
+    landmarks, horizons, _ = read_windows(landmark, horizon)
     if len(landmarks) + len(horizons) > 2:
         raise FormulaError("One set of risks belongs to one landmark and one horizon.")
     risk, time, status, ids = _aligned(risk, time, status, ids)

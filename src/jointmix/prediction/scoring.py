@@ -12,7 +12,7 @@ from jointmix.arrays import Array, Mask, run_starts
 from jointmix.data.dropped import Dropped, merge_dropped, warn_of_dropped
 from jointmix.data.table import Table
 from jointmix.errors import FormulaError
-from jointmix.estimation.pool import Pool
+from jointmix.estimation.pool import Held, Pool
 from jointmix.inference.refits import fold_estimates
 from jointmix.inference.training import Training
 from jointmix.models.estimates import Estimates
@@ -24,6 +24,7 @@ from jointmix.prediction.dynamic import outlook, predict_columns
 from jointmix.prediction.futures import risk_targets
 from jointmix.prediction.histories import at_landmark, not_yet_seen, widen_statuses
 from jointmix.prediction.inspections import piece_shares
+from jointmix.prediction.integrated_brier import PATH_SHARES
 from jointmix.prediction.metrics import CENSORED, EVENT, OTHER_EVENT, Scored
 
 _PIECES_IN_WINDOW = 3
@@ -31,16 +32,22 @@ _PIECES_IN_WINDOW = 3
 _RISK_DECIMALS = 10
 
 
+class Windows(NamedTuple):
+    """Each landmark with each horizon. If `integrated`, risks are also wanted on the way there."""
+
+    landmarks: Array
+    horizons: Array
+    integrated: bool
+
+
 def join_scored(parts: Sequence[Scored]) -> Scored:
     """Disjoint sets of subjects as one, in the order of their ids."""
-    arrays = [
-        np.concatenate(column) for column in list(zip(*parts, strict=True))[3:] if column[0] is not None
-    ]
-    order = np.argsort(pd.factorize(arrays[0], sort=True)[0], kind="stable")
-    return Scored(*parts[0][:3], *(array[order] for array in arrays))
+    rows = [part.rows for part in parts]
+    joined = parts[0].with_rows({name: np.concatenate([own[name] for own in rows]) for name in rows[0]})
+    return joined.take(np.argsort(pd.factorize(joined.ids, sort=True)[0], kind="stable"))
 
 
-def read_grid(landmark: Any, horizon: Any) -> tuple[Array, Array]:
+def read_windows(landmark: Any, horizon: Any, integrated: bool = False) -> Windows:
     try:
         landmarks, horizons = (np.unique(np.asarray(given, dtype=float)) for given in (landmark, horizon))
     except (TypeError, ValueError):
@@ -56,22 +63,20 @@ def read_grid(landmark: Any, horizon: Any) -> tuple[Array, Array]:
             "`landmark` and `horizon` must be numbers or lists of them; "
             "a horizon is positive and counts from the landmark."
         )
-    return landmarks, horizons
+    return Windows(landmarks, horizons, integrated)
 
 
 def score_tables(
     estimates: Estimates,
     data: Table,
     event_data: Table | None,
-    landmark: Any,
-    horizon: Any,
+    windows: Windows,
     pool: Pool,
 ) -> tuple[list[Scored], bool]:
     """The scored subjects, and whether their weights are sampling weights.
 
     New data need not have the fit's weights or clusters.
     """
-    grid = read_grid(landmark, horizon)
     spec = estimates.model.spec
     tables = list(filter(None, (event_data, data)))
     widen_statuses(estimates.model, tables)
@@ -88,28 +93,38 @@ def score_tables(
     )
     warn_of_dropped(merge_dropped(dropped), "")
     sampled = weights is not None and estimates.counts["weight_type"] == "sampling"
-    return list(_score_cohort(estimates, *grid, pool, cohort)), sampled
+    return list(_score_cohort(estimates, windows, pool, cohort)), sampled
+
+
+def _score_chunk(estimates: Estimates, windows: Windows, quiet: bool, cohort: Cohort) -> list[Scored]:
+    return list(_score_cohort(estimates, windows, Pool(1), cohort, quiet))
+
+
+def _joined(parts: Sequence[list[Scored]]) -> list[Scored]:
+    return [join_scored(alike) for alike in zip(*parts, strict=True)]
+
+
+def score_chunks(
+    estimates: Estimates, windows: Windows, pool: Pool, chunks: Sequence[Held], quiet: bool = False
+) -> list[Scored]:
+    """A fit's own subjects. If `quiet`, those who are left out have been warned of already."""
+    return _joined(pool.run(partial(_score_chunk, estimates, windows, quiet), chunks))
 
 
 def _score_fold(
-    estimates: Estimates,
-    fold: int,
-    landmarks: Array,
-    horizons: Array,
-    cohort: Cohort,
-    subjects: Array,
+    estimates: Estimates, fold: int, windows: Windows, cohort: Cohort, subjects: Array
 ) -> list[Scored]:
-    scored = _score_cohort(estimates, landmarks, horizons, Pool(1), cohort.take(subjects))
+    scored = _score_cohort(estimates, windows, Pool(1), cohort.take(subjects))
     return [one._replace(fold=one.fold + fold) for one in scored]
 
 
-def score_folds(training: Training, landmarks: Array, horizons: Array, folds: int, seed: int) -> list[Scored]:
+def score_folds(training: Training, windows: Windows, folds: int, seed: int) -> list[Scored]:
     pool = training.study.pool
     parts = []
     for fold, (estimates, held_out) in enumerate(fold_estimates(training, folds, seed)):
-        score = partial(_score_fold, estimates, fold, landmarks, horizons)
+        score = partial(_score_fold, estimates, fold, windows)
         parts += pool.run(score, training.study.chunks, pool.put(held_out))
-    return [join_scored(alike) for alike in zip(*parts, strict=True)]
+    return _joined(parts)
 
 
 def _possible_times(
@@ -182,7 +197,7 @@ def _endings(
 
 
 def _score_cohort(
-    estimates: Estimates, landmarks: Array, horizons: Array, pool: Pool, cohort: Cohort
+    estimates: Estimates, windows: Windows, pool: Pool, cohort: Cohort, quiet: bool = False
 ) -> Iterator[Scored]:
     model = estimates.model
     outcomes = cohort.outcomes
@@ -191,33 +206,40 @@ def _score_cohort(
     clusters = (
         cohort.clusters.levels[cohort.clusters.codes] if cohort.clusters is not None and named else None
     )
-    for landmark in landmarks:
+    horizons = windows.horizons
+    wanted = np.outer(horizons, PATH_SHARES if windows.integrated else [1.0])
+    ahead = np.unique(wanted)
+    # For each horizon, the places of its path among those times. The last is the horizon itself.
+    paths = np.searchsorted(ahead, wanted)
+    for landmark in windows.landmarks:
         # A risk is for someone who stays at risk, so a gap ends the follow-up.
         gap = next_gap(cohort.episodes, landmark)
         scored = (outcomes.entry <= landmark) & (np.minimum(outcomes.exit, gap) > landmark)
         scored &= landmark >= model.origin
         for name, late in not_yet_seen(model.spec, cohort, np.full(len(gap), landmark)).items():
             reason = f"`{name}` has no value up to the landmark {landmark:g}"
-            warn_of_dropped(merge_dropped([Dropped(reason, cohort.ids[scored & late])]), "")
+            if not quiet:
+                warn_of_dropped(merge_dropped([Dropped(reason, cohort.ids[scored & late])]), "")
             scored &= ~late
         alive = np.flatnonzero(scored)
-        risks = np.empty((len(labels["event"]), 0, len(horizons)))
+        risks = np.empty((len(labels["event"]), 0, len(ahead)))
         if len(alive):
             known = at_landmark(model.spec, cohort.take(alive), np.full(len(alive), landmark))
             risks = predict_columns(
-                columns_of, estimates, known, np.tile(landmark + horizons, (len(alive), 1)), Band(), pool
+                columns_of, estimates, known, np.tile(landmark + ahead, (len(alive), 1)), Band(), pool
             )["risk"].round(_RISK_DECIMALS)
-        windows = [list(_endings(estimates, cohort, alive, landmark, end)) for end in landmark + horizons]
+        endings = [list(_endings(estimates, cohort, alive, landmark, end)) for end in landmark + horizons]
         for index, name in enumerate(labels["event"]):
-            for horizon, risk, window in zip(horizons, risks[index].T, windows, strict=True):
-                owner, time, share, status = window[index]
+            for horizon, places, ending in zip(horizons, paths, endings, strict=True):
+                owner, time, share, status = ending[index]
+                path = risks[index][owner][:, places]
                 subject = alive[owner]
                 yield Scored(
                     name,
                     float(landmark),
                     float(horizon),
                     ids=cohort.ids[subject],
-                    risk=risk[owner],
+                    risk=path[:, -1],
                     time=np.minimum(time, gap[subject]),
                     status=np.where(gap[subject] < time, CENSORED, status),
                     weights=cohort.weights[subject],
@@ -225,4 +247,5 @@ def _score_cohort(
                     first=run_starts(owner),
                     fold=np.zeros(len(owner), dtype=int),
                     clusters=None if clusters is None else clusters[subject],
+                    path=path if windows.integrated else None,
                 )
