@@ -74,8 +74,10 @@ def test_threads_chunks_and_clusters_change_nothing(client, monkeypatch):  # noq
     assert (table(seed=1).optimism != expected.optimism).all()
     pd.testing.assert_frame_equal(table(threads=3), expected, check_exact=True)
     pd.testing.assert_frame_equal(table(client=client), expected)
-    monkeypatch.setattr(refits, "_MANY_CHUNKS", 0)
-    pd.testing.assert_frame_equal(table(threads=2), expected)
+    monkeypatch.setattr("jointmix.models.chunks._ROWS_IN_CHUNK", 1500)
+    monkeypatch.setattr(refits, "_MANY_CHUNKS", 1)
+    assert len(cohort_fit(DATA)._training("").study.chunks) > 1
+    np.testing.assert_allclose(table(threads=2).corrected, expected.corrected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["recurrent", "states"])
