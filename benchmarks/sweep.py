@@ -283,6 +283,13 @@ USES = {
             data, 3, [5, 7, 9], threads=1
         ),
         "evaluate": lambda fit, data, folder: fit.evaluate(data, 3, 4, threads=1),
+        "trajectories by group": lambda fit, data, folder: fit.trajectories("x"),
+        "survival by group": lambda fit, data, folder: fit.marginal_survival("x"),
+        "standardise": lambda fit, data, folder: fit.standardise("x"),
+        "baseline and hazard ratios": lambda fit, data, folder: (
+            fit.baseline_hazard(),
+            fit.hazard_ratios("y1"),
+        ),
         "report": lambda fit, data, folder: fit.report(folder / "report.html"),
         "read CSV": lambda fit, data, folder: jm.read(folder / "data.csv"),
         "command line, CSV to summary": lambda fit, data, folder: subprocess.run(
@@ -318,6 +325,7 @@ USES = {
         ],
         "marginal_coefficients": lambda fit, data, folder: fit.marginal_coefficients(),
         "anova, icc and r_squared": lambda fit, data, folder: (fit.anova(), fit.icc(), fit.r_squared()),
+        "trajectories": lambda fit, data, folder: fit.trajectories(),
         "contrasts over the data": lambda fit, data, folder: fit.contrasts({"t": [-1, 0, 1]}),
     },
 }

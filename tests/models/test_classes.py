@@ -239,9 +239,13 @@ def test_the_plot_draws_each_classes_mean_and_survival():
     means, survival = fit.plot_classes().axes
     brute = Brute(fit.params, DATA)
     for code in range(2):
-        time, mean = means.lines[code].get_xydata()[-1]
-        assert mean == approx(np.exp(LOG_WEIGHTS) @ brute.line(time)[code], abs=1e-6)
-        time, share = survival.lines[code].get_xydata()[-1]
+        mean, curve = (
+            next(line for line in axes.lines if line.get_label().startswith(f"Class {code + 1}"))
+            for axes in (means, survival)
+        )
+        time, value = mean.get_xydata()[-1]
+        assert value == approx(np.exp(LOG_WEIGHTS) @ brute.line(time)[code], abs=1e-6)
+        time, share = curve.get_xydata()[~np.isnan(curve.get_ydata())][-1]
         assert share == approx(np.exp(LOG_WEIGHTS - brute.hazards(time)[1][code]).sum(), abs=3e-3)
     assert (fit.marginal_survival().eval("fitted - kaplan_meier").abs() < 0.06).all()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from tests.random_models import accounting, brute_force
+from tests.random_models import accounting, brute_force, figures
 from tests.random_models.drawing import Tables
 from tests.random_models.features.table import stream
 from tests.random_models.fitting import attempt, fit_case, load, log_likelihood_at
@@ -237,6 +237,7 @@ INVARIANTS = {
     "tables agree": tables_agree,
     "only widens": only_widens,
     "passes its checks": passes_its_checks,
+    "draws its figures": figures.draws_its_figures,
     "recovers the truth": recovers_truth,
     "recovers what it simulates": recovers_simulated,
     "matches brute force": matches_brute_force,

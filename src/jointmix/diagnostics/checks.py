@@ -30,6 +30,8 @@ from jointmix.models.model import Model
 #: The chance that any check of a right model is flagged.
 FALSE_ALARM = 0.01
 _DRAWS = 24
+# Any number of draws gives a valid test. Among so many subjects, a few give power enough.
+_MANY_SUBJECTS, _FEW_DRAWS = 20_000, 8
 _SUBJECTS_A_COLUMN = 5
 # A direction with less than this share of the largest variance is not tested.
 _NEGLIGIBLE = 1e-6
@@ -78,7 +80,8 @@ def _chunk_sums(
 ) -> tuple[list[MomentTotals], list[Excess]]:
     model = estimates.model
     weights = chunk.weights
-    drawn = Drawn(model, natural, scheme, block, state, chunk, (*seed, _checksum(model, chunk)), _DRAWS)
+    count = _DRAWS if estimates.counts["subjects"] <= _MANY_SUBJECTS else _FEW_DRAWS
+    drawn = Drawn(model, natural, scheme, block, state, chunk, (*seed, _checksum(model, chunk)), count)
     scores = block.by_subject(block.derivatives(model.parameters.at(estimates.working), scheme, state).scores)
     found = list(effect_moments(drawn))
     if not effects_only:

@@ -32,7 +32,9 @@ _MOST_UPRIGHT_LETTERS = 40
 # More bands than this would hide the lines.
 _MOST_BANDS = 6
 _TITLES = {EVERYONE: "As if nobody left", SURVIVORS: "Among survivors"}
-_CENTRAL = (0.005, 0.995)
+_TAIL = 0.005
+# In interquartile ranges.
+_FAR_OUT = 2.5
 _MARGIN = 0.05
 
 
@@ -118,6 +120,7 @@ def plot_curves(curves: Curves, ax: Any = None, scale: str = "free", as_factor: 
     figure, axes = panels(len(parts), size=_size(len(parts)), ax=ax)
     for own, (title, rows) in zip(axes, parts, strict=False):
         _draw(own, curves, rows, _Places(curves, as_factor))
+        own.set_xlabel(curves.x_labels.get(title, curves.x_label))
         if len(parts) > 1:
             add_title(own, title)
         if scale == "ratio":
@@ -142,7 +145,7 @@ def draw_steps(ax: Any, curve: pd.DataFrame, colour: str, label: str | None, ban
         ax.fill_between(
             shown.time, shown.ci_low, shown.ci_high, step="post", color=colour, label=band, **_SHADE
         )
-    ax.step(shown.time, shown.value, where="post", color=colour, linewidth=0.7, label=label)
+    ax.step(shown.time, shown.observed, where="post", color=colour, linewidth=0.7, label=label)
 
 
 def draw_comparison(axes: Sequence[Any], found: Comparison, confidence: float) -> None:
@@ -159,8 +162,8 @@ def draw_comparison(axes: Sequence[Any], found: Comparison, confidence: float) -
         ax.set(
             xlabel=curves.x_label, ylabel=curves.y_label, ylim=(0, None if curves.panel == "event" else 1.02)
         )
-    band = f", with its {100 * confidence:g}% band" * bool(banded)
-    axes[-1].plot([], [], color=GREY, linewidth=0.7, label=f"Thin steps: {found.estimator}{band}")
+    band = f", {100 * confidence:g}% band" * bool(banded)
+    axes[-1].plot([], [], color=GREY, linewidth=0.7, label=found.estimator + band)
 
 
 def plot_comparison(found: Comparison, confidence: float = 0.95, ax: Any = None) -> Any:
@@ -192,14 +195,20 @@ def _draw_observed(ax: Any, found: Trajectories, places: _Places) -> None:
         ax.plot([], [], marker="o", color=INK, label="Observed mean", **hollow)
 
 
+def _bulk(values: pd.Series) -> list[float]:
+    """Their range, without the few that are far out."""
+    if values.empty:
+        return []
+    low, lower, upper, high = values.quantile([_TAIL, 0.25, 0.75, 1 - _TAIL])
+    reach = _FAR_OUT * (upper - lower)
+    return [max(low, lower - reach), min(high, upper + reach)]
+
+
 def _range(found: Trajectories) -> tuple[float, float] | None:
-    """The few most extreme values are left out, and so is a band that runs away."""
+    """Of the means and most of the values. A band that runs away is cut off."""
     table = found.curves.table
-    central = found.points["mean"].quantile(_CENTRAL) if len(found.points) else []
-    low, high = (
-        extreme(np.append(table["mean"].dropna(), central), initial=start)
-        for extreme, start in ((np.min, np.inf), (np.max, -np.inf))
-    )
+    shown = pd.Series([*table["mean"], *_bulk(found.points["mean"])])
+    low, high = shown.min(), shown.max()
     if not low < high:
         return None
     reach = (high - low) / 2
@@ -234,12 +243,17 @@ def plot_trajectories(found: Sequence[Trajectories], ax: Any = None) -> Any:
     return figure
 
 
-def plot_classes(means: Sequence[Trajectories], survival: Comparison | None, ax: Any = None) -> Any:
+def plot_classes(
+    means: Sequence[Trajectories], survival: Comparison | None, shares: Sequence[float], ax: Any
+) -> Any:
     count = len(means) + (survival is not None)
     figure, axes = panels(count, size=_size(count), ax=ax)
     if means:
         draw_trajectories(axes, means)
     if survival is not None:
         draw_comparison(axes[-1:], survival, 0.95)
+    with_shares = {_words(LATENT, code): f" ({share:.0%})" for code, share in enumerate(shares, 1)}
+    for line in (line for own in axes for line in own.lines):
+        line.set_label(line.get_label() + with_shares.get(line.get_label(), ""))
     add_legend(axes, inside=ax is not None)
     return figure

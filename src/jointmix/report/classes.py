@@ -55,4 +55,4 @@ def class_figure(training: Training, x: str | None = None, confidence: float = 0
     survival = (
         beside_the_data(training, [LATENT], "survival", None, None, confidence) if model.hazards else None
     )
-    return plot_classes(means, survival, ax)
+    return plot_classes(means, survival, class_table(training.estimates).share.tolist(), ax)

@@ -133,18 +133,10 @@ def baseline_curves(estimates: Estimates, table: pd.DataFrame, cumulative: bool 
     model = estimates.model
     if model.spec.has_jumps and cumulative is False:
         raise FormulaError("A Cox baseline has jumps, and no hazard between them. Pass cumulative=True.")
-    resets = [hazard.spec.reset for hazard in model.hazards]
-    since = "Time since the last event or move"
-    clock = clock_label(model)
-    x_label = (
-        since
-        if all(resets)
-        else f"{clock}, or if the clock resets, {since.lower()}"
-        if any(resets)
-        else clock
-    )
+    resets = {one.name: "Time since the last event or move" for one in model.hazards if one.spec.reset}
+    lines = ["stratum"] * ("stratum" in table)
     curves = Curves(
-        table, "time", "hazard", ["stratum"] * ("stratum" in table), x_label, "Baseline hazard", "event"
+        table, "time", "hazard", lines, clock_label(model), "Baseline hazard", "event", x_labels=resets
     )
     if not (cumulative or model.spec.has_jumps):
         return curves

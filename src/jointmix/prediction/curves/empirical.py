@@ -100,4 +100,4 @@ def kaplan_meier(time: Array, happened: Array) -> pd.DataFrame:
     stays = Stays(np.zeros(len(time)), time, zeros, np.where(happened, 0, NO_EVENT), np.ones(len(time)))
     curve = Empirical(Graph.of([("at risk", "event")]), stays, 0.0, np.array([1.0, 0.0]))
     high, low = 1 - curve.risk_limits(np.array([0]), 0.95)
-    return pd.DataFrame({"time": curve.time, "value": curve.states[:, 0], "ci_low": low, "ci_high": high})
+    return pd.DataFrame({"time": curve.time, "observed": curve.states[:, 0], "ci_low": low, "ci_high": high})

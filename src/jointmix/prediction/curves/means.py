@@ -28,15 +28,10 @@ def with_range(target: Target, study: StudyFor, grid: Asked) -> tuple[Asked, boo
     return grid | {name: values}, len(values) <= _MOST_BARS
 
 
-def mean_curves(table: pd.DataFrame, n_by: int, grid: Sequence[str]) -> Curves:
+def mean_curves(table: pd.DataFrame, n_by: int, grid: Sequence[str], as_factor: bool) -> Curves:
     """Its first columns are the covariates of `by`, and then those of the grid."""
     names = list(table.columns[: n_by + len(grid)])
     x = names.pop(n_by)
     measure = str(table.measure.iloc[0])
-    plain = pd.DataFrame(table)
-    ordered = (
-        plain.sort_values(x, kind="stable")
-        if plain[x].nunique() > _MOST_BARS and plain[x].dtype.kind == "f"
-        else plain
-    )
+    ordered = pd.DataFrame(table) if as_factor else pd.DataFrame(table).sort_values(x, kind="stable")
     return Curves(ordered, x, "mean", names, grid[0], measure[:1].upper() + measure[1:])

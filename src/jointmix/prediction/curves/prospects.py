@@ -1,13 +1,13 @@
 """What lies ahead of subjects of whom only the covariates are known."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, group_sums, run_starts
 from jointmix.errors import FormulaError, check_choice
 from jointmix.integration.rules import Rule, gauss_hermite, sobol
 from jointmix.models.events.cohort import Cohort
@@ -16,7 +16,7 @@ from jointmix.models.events.episodes import states_of, uneventful, with_states
 from jointmix.models.events.spells import course_of
 from jointmix.models.model import Model
 from jointmix.prediction.events import history_probabilities, history_spells
-from jointmix.prediction.futures import Ahead, Futures, Measure, points_for, refined, risk_targets
+from jointmix.prediction.futures import Ahead, Futures, Measure, refined, risk_targets
 from jointmix.prediction.histories import check_estimable
 
 # As shares of the time ahead.
@@ -24,8 +24,9 @@ _MOMENTS = np.array([0.1, 0.35, 0.65, 0.95])
 # In log hazard: subjects who differ in a state or a stratum are this far apart.
 _APART = 5.0
 _LOWEST_LOG = -50.0
-_NODES = (1, 31, 19)
-_SAMPLE = 512
+# For a value, and for its slopes: nodes a dimension by the number of effects, and with more, Sobol points.
+_FINE_NODES, _COARSE_NODES = (1, 31, 19), (1, 15, 10)
+_FINE_SAMPLE, _COARSE_SAMPLE = 512, 256
 _SUBJECTS_AT_ONCE = 32
 # With simple rules, the time goes to Python rather than to the points.
 _POINTS_AT_ONCE = 10_000
@@ -91,8 +92,10 @@ class Levels:
     def __init__(self, model: Model, natural: Array, start: float, end: float, cohort: Cohort) -> None:
         self._model = model
         self._cohort = cohort
+        self._start = start
+        self._span = end - start
         everyone = np.arange(len(cohort.ids))
-        self._subject = subject = np.repeat(everyone, len(_MOMENTS))
+        subject = np.repeat(everyone, len(_MOMENTS))
         self._time = time = np.tile(start + (end - start) * _MOMENTS, len(everyone))
         spells = Spells.surviving(everyone, np.full(len(everyone), start), np.full(len(everyone), end))
         self._designs = []
@@ -128,14 +131,20 @@ class Levels:
             )
         for hazard in (one for one in model.hazards if one.breslow):
             found.append(_APART * hazard.strata_at(cohort, model.spec.time, everyone, cohort.outcomes.exit))
+        both = (cohort.marker_covariates, cohort.event_covariates)
+        for steps in (own for one in both for own in one.steps.values()):
+            # The moments show what a covariate changes to, but not just when.
+            changes = np.maximum(steps.time - self._start, 0) * ~run_starts(steps.subject)
+            found.append(_APART * group_sums(changes, steps.subject, len(logs)) / self._span)
         return np.hstack([part.reshape(len(logs), -1) for part in found])
 
 
-def fine_points(dimension: int, batch: int) -> Rule:
+def _points(dimension: int, fine: bool, batch: int) -> Rule:
     """Each batch has a sample of its own, so that their errors cancel."""
-    if dimension < len(_NODES):
-        return gauss_hermite((_NODES[dimension],) * dimension, pruned=True)
-    return sobol(dimension, _SAMPLE, (batch,))
+    nodes = _FINE_NODES if fine else _COARSE_NODES
+    if dimension < len(nodes):
+        return gauss_hermite((nodes[dimension],) * dimension, pruned=True)
+    return sobol(dimension, _FINE_SAMPLE if fine else _COARSE_SAMPLE, (batch,))
 
 
 class Prospects:
@@ -143,7 +152,6 @@ class Prospects:
 
     def __init__(self, model: Model, natural: Array, cohort: Cohort, times: Array, measure: Measure) -> None:
         check_estimable(model, natural, cohort, times)
-        self.cohort = cohort
         self._measure = measure
         self._shares = history_probabilities(model, cohort, history_spells(model, cohort), natural)
         self.by_class = [
@@ -161,10 +169,7 @@ class Prospects:
 
 def batches(model: Model, count: int, fine: bool) -> Iterator[tuple[Array, Rule]]:
     """Some of so many subjects at a time, with the points for their effects."""
-    dimension = len(model.effects.names)
-    rule_for: Callable[[int], Rule] = (
-        partial(fine_points, dimension) if fine else lambda _: points_for(dimension, fine=False)
-    )
+    rule_for = partial(_points, len(model.effects.names), fine)
     size = max(_SUBJECTS_AT_ONCE, min(_POINTS_AT_ONCE // len(rule_for(0).nodes), 8 * _SUBJECTS_AT_ONCE))
     for batch, first in enumerate(range(0, count, size)):
         yield np.arange(first, min(first + size, count)), rule_for(batch)

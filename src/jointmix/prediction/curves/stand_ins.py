@@ -29,22 +29,22 @@ class StandIns(NamedTuple):
 
     @classmethod
     def of(cls, features: Array, weights: Array, most: int) -> "StandIns":
-        """Those with equal `features` are alike. If there are few subjects, each stands for themselves."""
-        if len(weights) <= most:
-            return cls(np.arange(len(weights)), np.arange(len(weights)), weights)
-        cell, deviations = _cells(features, np.maximum(weights, _LEAST_WEIGHT), most)
-        order = np.lexsort((np.square(deviations).sum(axis=1), cell))
-        nearest = order[run_starts(cell[order])]
-        cell = np.argsort(np.argsort(nearest))[cell]
-        return cls(cell, np.sort(nearest), np.bincount(cell, weights))
+        """At most so many. Those with equal `features` are alike."""
+        positive = np.maximum(weights, _LEAST_WEIGHT)
+        cell = _cells(features, positive, most)
+        # Drawn in proportion to their weights, they are fair in whatever the features leave out.
+        order = np.lexsort((np.random.default_rng(0).exponential(size=len(cell)) / positive, cell))
+        drawn = order[run_starts(cell[order])]
+        cell = np.argsort(np.argsort(drawn))[cell]
+        return cls(cell, np.sort(drawn), np.bincount(cell, weights))
 
     @property
     def shares(self) -> Array:
         return np.asarray(self.weights / self.weights.sum())
 
 
-def _cells(features: Array, weights: Array, most: int) -> tuple[Indices, Array]:
-    """Each is cut at its mean, across its widest feature. With them come the deviations from their means."""
+def _cells(features: Array, weights: Array, most: int) -> Indices:
+    """Each is cut at its mean, across its widest feature."""
     cell = np.zeros(len(weights), dtype=np.int64)
     deviations = np.array(features, order="F")
     while True:
@@ -55,7 +55,7 @@ def _cells(features: Array, weights: Array, most: int) -> tuple[Indices, Array]:
         halves = 2 * cell + (deviations[np.arange(len(cell)), widest[cell]] > _ALIKE)
         used = np.bincount(halves) > 0
         if not count < used.sum() <= most:
-            return cell, deviations
+            return cell
         cell = (np.cumsum(used) - 1)[halves]
 
 

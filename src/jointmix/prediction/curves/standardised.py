@@ -31,7 +31,7 @@ from jointmix.prediction.curves.prospects import (
     kind_of,
     unseen,
 )
-from jointmix.prediction.curves.stand_ins import StandIns, chunk_bounds, fetched
+from jointmix.prediction.curves.stand_ins import StandIns, fetched
 from jointmix.prediction.curves.survival import first_time
 from jointmix.prediction.curves.tables import Curves, beside, clock_label, graded, read_times
 from jointmix.prediction.events import Sloped
@@ -42,6 +42,7 @@ from jointmix.prediction.roughness import rough_errors
 _STEPS = 60
 # For the curves, and for their errors.
 _STAND_INS, _FEW_STAND_INS = 1_024, 48
+_SAMPLE = 4_000
 _NUDGE = 1e-4
 _MOST_ROUND_TIMES = 5
 #: By kind of curve: what its contrasts are called, and those of the area under it.
@@ -106,12 +107,14 @@ def _features(arms: list[_Arm], cohort: Cohort) -> Array:
     return np.hstack([arm.levels(cohort).features(arm.estimates.natural) for arm in arms])
 
 
-def _level_slopes(arm: _Arm, cohort: Cohort) -> Array:
-    return with_slopes(arm.estimates, arm.levels(cohort).means)[1]
+def _lacking(arm: _Arm, sample: Cohort, cell: Indices, stand_ins: Cohort) -> Array:
+    """(cells, hazards, directions): the slopes of a cell's mean log hazard, less those of its stand-in's.
 
-
-def _summed_slopes(arm: _Arm, n_cells: int, cohort: Cohort, cell: Indices) -> Array:
-    return group_sums(cohort.weights[:, None, None] * _level_slopes(arm, cohort), cell, n_cells)
+    A stand-in has the hazards of its cell, but not the cell's mean of each covariate, which a sample shows.
+    """
+    each, own = (with_slopes(arm.estimates, arm.levels(one).means)[1] for one in (sample, stand_ins))
+    shares = sample.weights / np.bincount(cell, sample.weights)[cell]
+    return group_sums(shares[:, None, None] * (each - own[cell]), cell, len(own))
 
 
 def _roughness(model: Model, cohort: Cohort, grid: Array, by_hazard: Array) -> list[Array]:
@@ -126,25 +129,19 @@ def _roughness(model: Model, cohort: Cohort, grid: Array, by_hazard: Array) -> l
     return found
 
 
-def _sloped(
-    arm: _Arm, kind: Kind, study: Study, few: StandIns, stand_ins: Cohort
-) -> tuple[Array, Array, Array]:
+def _sloped(arm: _Arm, kind: Kind, stand_ins: Cohort, lacking: Array) -> tuple[Array, Array, Array]:
     """For each stand-in: the curves, and their slopes along the jumps' errors and the parameters'."""
     estimates = arm.estimates
     model, natural = estimates.model, estimates.natural
     cohort = arm.given(stand_ins)
     parts = []
-    for some, points in batches(model, len(few.chosen), fine=False):
+    for some, points in batches(model, len(cohort.ids), fine=False):
         times = np.tile(arm.grid, (len(some), 1))
         mean = partial(Prospects(model, natural, cohort.take(some), times, kind.measure).mean, points)
         values, slopes = with_slopes(estimates, mean)
         nudged = [(mean(natural, 1 + one) - values) / _NUDGE for one in _NUDGE * np.eye(len(model.hazards))]
         parts.append((values, slopes, np.stack(nudged, axis=-1)))
     values, slopes, by_hazard = map(np.concatenate, zip(*parts, strict=True))
-    # A stand-in has its cell's hazards, but the slopes depend on the cell's mean of each covariate too.
-    cells = study.pool.put(np.split(few.cell, chunk_bounds(study)[1:-1]))
-    sums = np.sum(study.pool.run(partial(_summed_slopes, arm, len(few.chosen)), study.chunks, cells), axis=0)
-    lacking = sums / few.weights[:, None, None] - _level_slopes(arm, stand_ins)
     slopes += by_hazard @ lacking[:, None]
     rough = np.stack([np.zeros(values.shape), *_roughness(model, cohort, arm.grid, by_hazard)], axis=-1)
     return values, rough, slopes
@@ -165,14 +162,17 @@ def _curves(study: Study, arms: list[_Arm], kind: Kind) -> tuple[Sloped, int]:
     features = np.vstack(study.run(_features, arms))
     weights = np.concatenate(study.run(attrgetter("weights")))
     many, few = (StandIns.of(features, weights, most) for most in (_STAND_INS, _FEW_STAND_INS))
-    for_values, for_slopes = (fetched(study, one.chosen) for one in (many, few))
+    sampled = np.sort(np.random.default_rng(0).permutation(len(weights))[:_SAMPLE])
+    for_values, for_slopes, sample = (fetched(study, one) for one in (many.chosen, few.chosen, sampled))
     root = _sampling_root(study, weights, few.cell)
     values, slopes = [], []
     for arm in arms:
         model, natural = arm.estimates.model, arm.estimates.natural
         each = expected_ahead(model, natural, arm.given(for_values), arm.grid, kind.measure)
         values.append(np.tensordot(many.shares, each, 1))
-        each, rough, own = _sloped(arm, kind, study, few, for_slopes)
+        each, rough, own = _sloped(
+            arm, kind, for_slopes, _lacking(arm, sample, few.cell[sampled], for_slopes)
+        )
         sampling = np.tensordot(each - np.tensordot(few.shares, each, 1), root, (0, 0))
         slopes.append(np.dstack([sampling, *(np.tensordot(few.shares, one, 1) for one in (rough, own))]))
     return Sloped(np.array(values), np.array(slopes)), root.shape[1] + rough.shape[-1]

@@ -29,6 +29,7 @@ from jointmix.prediction.curves.tables import Curves, clock_label, graded, label
 from jointmix.prediction.futures import Ahead
 from jointmix.prediction.inspections import placed_events
 
+_OBSERVED = "observed"
 _STEPS = 40
 _STAND_INS = 512
 # What entering at the two ends of follow-up is worth, in log hazard.
@@ -140,7 +141,7 @@ def _fitted(graph: Graph, kind: Kind, hazards: Array, shares: Array) -> Array:
     return np.asarray(np.sum(by_state, axis=0))
 
 
-def _observed(graph: Graph, kind: Kind, curve: Empirical, confidence: float | None) -> list[Array]:
+def _observed(graph: Graph, kind: Kind, curve: Empirical, confidence: float | None) -> dict[str, Array]:
     """Its values and limits, each (times, parts)."""
     if kind.column == "survival":
         values, causes = curve.states @ ~graph.absorbing[:, None], [np.arange(len(graph.leaves))]
@@ -148,10 +149,11 @@ def _observed(graph: Graph, kind: Kind, curve: Empirical, confidence: float | No
         values, causes = curve.states, []
     else:
         values, causes = curve.counts, list(np.arange(len(graph.leaves))[:, None])
-    if confidence is None or not causes:
-        return [values, *np.full((2, *values.shape), np.nan)]
-    limits = np.stack([curve.risk_limits(own, confidence) for own in causes], axis=-1)
-    return [values, *(1 - limits[::-1] if kind.column == "survival" else limits)]
+    limits = np.full((2, *values.shape), np.nan)
+    if confidence is not None and causes:
+        limits = np.stack([curve.risk_limits(own, confidence) for own in causes], axis=-1)
+    low, high = 1 - limits[::-1] if kind.column == "survival" else limits
+    return {_OBSERVED: values, "ci_low": low, "ci_high": high}
 
 
 def _long(group: Group, kind: Kind, time: Array, columns: dict[str, Array]) -> pd.DataFrame:
@@ -161,73 +163,61 @@ def _long(group: Group, kind: Kind, time: Array, columns: dict[str, Array]) -> p
 
 
 class Comparison(NamedTuple):
-    #: The table, on a grid; and the data's curves at each of their steps, as `value`.
+    #: The table, on a grid; and the data's curves at each of their steps, as `observed`.
     fitted: Curves
     steps: pd.DataFrame
     estimator: str
+
+
+def _of_group(
+    group: Group, kind: Kind, start: float, times: Array | None, confidence: float | None, most: int
+) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+    """Its rows of the table and of the steps, unless nobody in it is at risk after the start."""
+    model = group.estimates.model
+    graph = model.spec.graph
+    subject, stays = _gathered_stays(group)
+    later = (stays.stop > start) | (stays.start >= start)
+    if not later.any():
+        return None
+    subject, stays = subject[later], stays.take(later)
+    first = stays.start <= max(start, stays.start.min())
+    shares = group_sums(stays.weight[first], stays.state[first], len(graph.states))
+    shares /= shares.sum()
+    last = stays.stop.max()
+    grid = graded(start, model.last_exit, _STEPS)
+    wanted = np.append(grid[grid < last], last) if times is None else times
+    grid = np.union1d(grid, np.minimum(wanted, last))
+    fitted = _fitted(graph, kind, _fitted_hazards(group, subject, stays, grid, most), shares)
+    curve = Empirical(graph, stays._replace(weight=stays.weight / group.study.design_effect), start, shares)
+    observed = _observed(graph, kind, curve, confidence)
+    latest = np.searchsorted(curve.time, wanted, "right") - 1
+    columns = {"fitted": fitted[np.searchsorted(grid, np.minimum(wanted, last))]}
+    columns |= {name: values[latest] for name, values in observed.items()}
+    followed = {name: np.where(wanted[:, None] > last, np.nan, values) for name, values in columns.items()}
+    steps = {name: np.vstack([values, values[-1]]) for name, values in observed.items()}
+    return _long(group, kind, wanted, followed), _long(group, kind, np.append(curve.time, last), steps)
 
 
 def beside_the_data(
     training: Training, by: Sequence[str], kind_name: str, times: Any, start: float | None, confidence: float
 ) -> Comparison:
     model = training.estimates.model
-    graph, kind = model.spec.graph, kind_of(model, kind_name)
+    kind = kind_of(model, kind_name)
     critical_value(confidence)
     if kind_name == "risk" and model.spec.has_history:
         raise FormulaError(
             "With `recurrent` or `state`, pass kind='states' or 'events'. `standardise` gives risks too."
         )
     start = first_time(model, training.study, start)
-    grid = graded(start, model.last_exit, _STEPS)
-    wanted = grid if times is None else read_times(times, start)
-    grid = np.union1d(grid, wanted[wanted < model.last_exit])
-    estimator = "kaplan_meier" if kind_name == "survival" and not model.spec.state else "aalen_johansen"
+    wanted = None if times is None else read_times(times, start)
     groups = groups_of(training, by)
-    tables, steps = [], []
-    for group in groups:
-        subject, stays = _gathered_stays(group)
-        later = (stays.stop > start) | (stays.start >= start)
-        if not later.any():
-            continue
-        subject, stays = subject[later], stays.take(later)
-        first = stays.start <= max(start, stays.start.min())
-        shares = group_sums(stays.weight[first], stays.state[first], len(graph.states))
-        shares /= shares.sum()
-        hazards = _fitted_hazards(
-            group, subject, stays, grid, max(_STAND_INS // len(groups), _STAND_INS // 4)
-        )
-        curve = Empirical(
-            graph, stays._replace(weight=stays.weight / training.study.design_effect), start, shares
-        )
-        # The usual variances hold for one event a subject, in groups that are known.
-        banded = not (model.spec.has_history or (model.classes and LATENT in group.labels))
-        observed = _observed(graph, kind, curve, confidence if banded else None)
-        last = stays.stop.max()
-        at_steps = dict(zip(("value", "ci_low", "ci_high"), observed, strict=True))
-        steps.append(
-            _long(
-                group,
-                kind,
-                np.append(curve.time, last),
-                {k: np.vstack([v, v[-1]]) for k, v in at_steps.items()},
-            )
-        )
-        latest = np.searchsorted(curve.time, wanted, "right") - 1
-        fitted = _fitted(graph, kind, hazards, shares)[
-            np.minimum(np.searchsorted(grid, wanted), len(grid) - 1)
-        ]
-        values = [
-            np.where(wanted[:, None] > last, np.nan, one) for one in (fitted, *(v[latest] for v in observed))
-        ]
-        tables.append(
-            _long(
-                group,
-                kind,
-                wanted,
-                dict(zip(("fitted", estimator, "ci_low", "ci_high"), values, strict=True)),
-            )
-        )
-    table = pd.concat(tables, ignore_index=True)
+    # The usual variances hold for one event a subject, in groups that are known.
+    level = None if model.spec.has_history or (model.classes and LATENT in by) else confidence
+    most = _STAND_INS // min(len(groups), 4)
+    found = filter(None, (_of_group(group, kind, start, wanted, level, most) for group in groups))
+    table, steps = (pd.concat(parts, ignore_index=True) for parts in zip(*found, strict=True))
+    estimator = "kaplan_meier" if kind_name == "survival" and not model.spec.state else "aalen_johansen"
+    table = table.rename(columns={_OBSERVED: estimator})
     lines = list(table.columns[: len(by)])
     curves = Curves(table, "time", "fitted", lines, clock_label(model), kind.words, kind.label)
-    return Comparison(curves, pd.concat(steps, ignore_index=True), estimator.replace("_", "-").title())
+    return Comparison(curves, steps, estimator.replace("_", "-").title())

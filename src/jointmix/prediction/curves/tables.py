@@ -27,6 +27,8 @@ class Curves(NamedTuple):
     panel: str | None = None
     #: Whether a value holds until the next.
     stepped: bool = False
+    #: By panel, where they differ from `x_label`.
+    x_labels: Mapping[str, str] = {}
 
 
 def beside(cells: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:

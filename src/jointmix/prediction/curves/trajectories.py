@@ -33,6 +33,7 @@ from jointmix.prediction.means import Scale, observed_values, over_population
 EVERYONE, SURVIVORS, OBSERVED = "everyone", "survivors", "observed"
 # In all the groups together: for the mean, for what survival adds to it, and for the error of that.
 _STAND_INS, _SURVIVORS, _FEW_SURVIVORS = 1_024, 512, 48
+_SLIGHTLY = 1e-4
 _BINS = 12
 _LEAST_IN_BIN = 5
 _MOST_POINTS = 3_000
@@ -85,7 +86,11 @@ def _everyone(target: Target, study: Study, axis: Axis, most: int) -> tuple[Call
     rows = Rows(
         stacked([one.columns for one in parts]), np.concatenate([one.weights for one in parts])
     ).distinct()
-    stand_ins = StandIns.of(_features(target, axis, rows), rows.weights, most)
+    # Rows with equal means may differ in their errors, so while there is room they stay apart.
+    features = np.column_stack(
+        [_features(target, axis, rows), _SLIGHTLY * np.linspace(0, 1, len(rows.weights))]
+    )
+    stand_ins = StandIns.of(features, rows.weights, most)
     designs = _designs(target.submodel, take(rows.columns, stand_ins.chosen), len(stand_ins.chosen), axis)
     scale, n_points = Scale.of(target.submodel), len(axis.values)
     known = target.estimates.model.estimable(target.submodel.mean.key, designs[MEAN].fixed)
