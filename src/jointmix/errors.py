@@ -29,7 +29,15 @@ class DataError(ValueError):
 
 
 class FitError(RuntimeError):
-    """The fit failed. `last_iterate` holds the estimates that it had reached, if any."""
+    """The fit failed.
+
+    Parameters
+    ----------
+    message
+        What went wrong.
+    last_iterate
+        The estimates that it had reached, if any. They are kept under this name.
+    """
 
     def __init__(self, message: str, last_iterate: Any = None) -> None:
         super().__init__(message)
@@ -37,11 +45,14 @@ class FitError(RuntimeError):
 
 
 class DataWarning(UserWarning):
-    """Subjects or rows were left out, or the data look wrong."""
+    """Subjects or rows were left out, or the data look wrong, as when the two clocks seem to differ."""
 
 
 class FitWarning(UserWarning):
-    """The fit ended, but part of it should not be trusted."""
+    """The fit ended, but part of it should not be trusted.
+
+    An estimate is infinite or not identified, a test is missing, or the tolerance was not reached.
+    """
 
 
 def warn(message: str, category: type[Warning]) -> None:

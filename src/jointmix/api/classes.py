@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jointmix.api.computing import computing
+from jointmix.arguments import described
 from jointmix.errors import FitError, FitWarning, FormulaError, warn
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference.classes import class_faults, icl
@@ -37,8 +38,15 @@ class WithClasses(ABC):
     ) -> pd.DataFrame:
         """A row a subject and a column a latent class, given each subject's data.
 
-        New subjects' events count if their columns are there and no `landmark` is given. Otherwise they are
-        survivors to the landmark, as in `predict_survival`.
+        Parameters
+        ----------
+        newdata
+            New subjects; by default those of the fit. Their events count if those columns are there and no
+            `landmark` is given.
+        landmark
+            The new subjects are survivors to this time, as in `predict_survival`.
+        event_data
+            Their rows of the second table, if the model has one.
         """
         estimates = self._with_classes("class_probabilities")
         if newdata is not None:
@@ -63,15 +71,23 @@ class WithClasses(ABC):
         """The integrated classification likelihood: BIC, with a penalty for doubt about the classes."""
         return icl(self._estimates)
 
+    @described()
     @serial_blas()
     def average_coefficients(self, confidence: float = 0.95) -> pd.DataFrame:
         """Those of the formulas without `latent`, averaged over the classes, to set beside a plain fit."""
         estimates = self._with_classes("average_coefficients")
         return average_coefficients(estimates, self._training("average_coefficients").study, confidence)
 
+    @described()
     @computing()
     def plot_classes(self, x: str | None = None, confidence: float = 0.95, *, ax: Any = None) -> Any:
-        """Each class's mean over time, and its survival. A GLMM's are along the covariate `x`."""
+        """Each class's mean over time, and its survival.
+
+        Parameters
+        ----------
+        x
+            In a GLMM, the covariate to go along.
+        """
         self._with_classes("plot_classes")
         return class_figure(self._training("plot_classes"), x, confidence, ax)
 
@@ -104,8 +120,21 @@ def _row(estimates: Estimates) -> dict[str, Any]:
 def compare_classes(
     function: Callable[..., Any], *arguments: Any, classes: int, **options: Any
 ) -> ClassComparison:
-    """Fit `glmm`, `joint` or `survival` with each number of classes from one to `classes`, and tabulate them.
+    """Fit a model with ever more latent classes, and tabulate the fits.
 
+    Parameters
+    ----------
+    function
+        `glmm`, `joint` or `survival`.
+    *arguments
+        Its positional arguments.
+    classes
+        The most classes to fit. Every number from one is fitted.
+    **options
+        Its other arguments.
+
+    Examples
+    --------
     >>> compare_classes(glmm, "y ~ time * latent + (1 | id)", data, classes=4)
     """
     check_count("classes", classes, least=1)

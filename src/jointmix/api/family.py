@@ -31,13 +31,20 @@ def _further_arguments(log_density: Callable[..., Any]) -> list[str]:
 class Family(OwnFamily):
     """A family of your own, to pass as `family` to `glmm` or `joint`.
 
-    `log_density(y, eta, ...)` gives the whole log density of one response, at the linear predictor `eta`.
-    Each further argument is a positive parameter, which is estimated and reported under its name; one called
-    `trials` is instead the total of `cbind()`. Write it with NumPy and `scipy.special`.
+    Parameters
+    ----------
+    name
+        One that no built-in family has. A saved model is matched to its family by it.
+    log_density
+        A function `(y, eta, ...)` with the whole log density of one response, at the linear predictor `eta`.
+        Each further argument is a positive parameter, which is estimated and reported under its name; one
+        called `trials` is instead the total of `cbind()`. Write it with NumPy and `scipy.special`.
+    support
+        `binary`, `trials`, `counts`, `unit`, `positive` or `real`. By default it is found by adding the
+        density up.
 
-    The `support` is found by adding the density up, unless you name it: `binary`, `trials`, `counts`, `unit`,
-    `positive` or `real`.
-
+    Examples
+    --------
     >>> Family("exponential", lambda y, eta: -eta - y * np.exp(-eta))
     """
 

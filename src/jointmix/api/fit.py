@@ -16,6 +16,7 @@ from jointmix.api.classes import WithClasses
 from jointmix.api.computing import computing
 from jointmix.api.results import Bootstrap
 from jointmix.api.tables import Tables
+from jointmix.arguments import described
 from jointmix.data.dropped import dropped_table, warn_of_dropped
 from jointmix.diagnostics import checks, integration, residuals
 from jointmix.diagnostics.completed import with_drawn_classes
@@ -54,6 +55,8 @@ TermNames = str | Sequence[str]
 
 
 class Fit(Tables, WithClasses):
+    """What every fit offers. Tables are pandas, and each plot returns a Matplotlib figure."""
+
     def __init__(
         self, estimates: Estimates, training: Training | None, fingerprint: str | None = None
     ) -> None:
@@ -138,14 +141,17 @@ class Fit(Tables, WithClasses):
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion. It counts every parameter but a Cox baseline's jumps."""
         return self._likelihood.aic
 
     @property
     def bic(self) -> float:
+        """Schwarz's criterion. It counts a GLMM's responses, or with events or classes the subjects."""
         return self._likelihood.bic
 
     @property
     def nobs(self) -> int:
+        """The number of responses that were used."""
         return int(sum(self._estimates.counts["responses"]))
 
     @property
@@ -161,10 +167,12 @@ class Fit(Tables, WithClasses):
 
     @property
     def converged(self) -> bool:
+        """Whether a maximum was reached."""
         return self._estimates.converged
 
     @property
     def integration(self) -> Certificate:
+        """The `Certificate`: how much finer integration changes the result."""
         return self._estimates.certificate
 
     @property
@@ -174,7 +182,7 @@ class Fit(Tables, WithClasses):
 
     @property
     def cov_re(self) -> pd.DataFrame:
-        """Under covariance="by_class", with a block for each class."""
+        """The random effects' covariance; under `covariance="by_class"`, with a block for each class."""
         all_effects = self._estimates.model.all_effects
         factors = [one.factor(self._estimates.natural) for one in all_effects]
         cov = block_diag(*(np.where(all_effects[0].free, factor @ factor.T, 0.0) for factor in factors))
@@ -183,15 +191,24 @@ class Fit(Tables, WithClasses):
 
     @property
     def random_sd(self) -> pd.Series:
+        """The SD of every random effect: those of frailties, centres and dispersions too."""
         cov = self.cov_re
         return pd.Series(np.sqrt(np.diag(cov)), index=cov.index)
 
     def residual_covariance(
         self, at: Mapping[str, Any] | None = None, *, marker: str | None = None, correlation: bool = False
     ) -> pd.DataFrame:
-        """Between the visits, under `residual`; or with `correlation`, their correlations.
+        """The covariance of the visits' residuals under `residual`, without the random effects.
 
-        `at` gives the times for `car1`, and a value for each other column that `dispersion` uses.
+        Parameters
+        ----------
+        at
+            The times for `car1`, as `{"month": [0, 1, 6]}`, and a value for each other column that
+            `dispersion` uses.
+        marker
+            In a joint model with several markers, the one that is wanted.
+        correlation
+            Whether to give correlations instead.
         """
         return residual_covariance(self._estimates, at, marker, correlation)
 
@@ -200,12 +217,20 @@ class Fit(Tables, WithClasses):
         """Whether a variance is zero, or some effects are perfectly correlated."""
         return self._estimates.model.is_singular(self._estimates.natural)
 
+    @described()
     @serial_blas()
     def profile(self, terms: TermNames | None = None, confidence: float = 0.95) -> pd.DataFrame:
-        """Profile-likelihood intervals beside the Wald ones; by default for all but the baseline."""
+        """Profile-likelihood intervals beside the Wald ones.
+
+        Parameters
+        ----------
+        terms
+            One or several names of parameters; by default all but the baseline's.
+        """
         wanted = profile.wanted(self._training("profile"), self._reported, terms)
         return profile.profile_table(self._reported, self._profiled("profile", wanted), confidence)
 
+    @described()
     @serial_blas()
     def bootstrap(
         self,
@@ -216,7 +241,17 @@ class Fit(Tables, WithClasses):
         confidence: float = 0.95,
         progress: bool | None = None,
     ) -> Bootstrap:
-        """Percentile intervals from refits to resampled subjects, or to `parametric` simulations."""
+        """Standard errors and percentile intervals from refits.
+
+        Parameters
+        ----------
+        n
+            The number of refits.
+        kind
+            `subject` resamples the subjects, or their centres. `parametric` simulates from the fit.
+        seed
+            The seed of the draws.
+        """
         return Bootstrap(
             *refits.bootstrap(
                 self._training("bootstrap"), self._reported, n, kind, seed, confidence, progress
@@ -231,55 +266,93 @@ class Fit(Tables, WithClasses):
 
     @serial_blas()
     def hardest_subjects(self, n: int = 10) -> pd.DataFrame:
-        """Those who need the most nodes, with the errors that coarse rules make for them."""
+        """Those who need the most nodes, with the errors that coarse rules make for them.
+
+        Parameters
+        ----------
+        n
+            How many to list.
+        """
         return integration.hardest_subjects(self._training("hardest_subjects"), n)
 
     @serial_blas()
     def check_model(self, seed: int = 0) -> pd.DataFrame:
         """Tests of the effects' normality, serial correlation, and each family, dispersion, link, baseline.
 
-        They use random draws, so a p-value is valid for any `seed` but differs between seeds.
+        Parameters
+        ----------
+        seed
+            The seed of the posterior draws. A p-value is valid for any, but differs between them.
         """
         training = with_drawn_classes(self._training("check_model"), seed)
         return checks.check_table(checks.departures(training, seed))
 
+    @described()
     @serial_blas()
     def gradient_function(self, confidence: float = 0.95, seed: int = 0) -> pd.DataFrame:
-        """For each random effect, a curve that stays in its band around one if the effect is normal."""
+        """For each random effect, a curve that stays in its band around one if the effect is normal.
+
+        Parameters
+        ----------
+        seed
+            The seed of the posterior draws.
+        """
         training = with_drawn_classes(self._training("gradient_function"), seed)
         found = checks.departures(training, seed, effects_only=True)
         return checks.gradient_table(training.estimates, found, confidence)
 
     @serial_blas()
     def residuals(self, kind: str = "subject", seed: int = 0) -> pd.DataFrame:
-        """`subject`, `marginal`, `pearson`, `normalised` or `quantile`.
+        """The residuals of the responses, or of the events.
 
-        For events, `martingale` or `cox-snell`.
+        Parameters
+        ----------
+        kind
+            `subject` or `marginal`: the response less its mean, with or without the subject's own effects.
+            `pearson`: the first over its SD. `normalised`: that, made uncorrelated. `quantile`: standard
+            normal under the model, for any family. For events, `martingale` or `cox-snell`.
+        seed
+            The seed of the draws that quantile and Cox-Snell residuals use, and that choose a latent class.
         """
         return residuals.residual_table(self._training("residuals"), kind, seed)
 
+    @described()
     def plot_residuals(self, kind: str = "quantile", seed: int = 0, *, ax: Any = None) -> Any:
+        """A plot of the `residuals`."""
         return diagnostic_plots.plot_residuals(self._estimates.model, self.residuals(kind, seed), kind, ax)
 
+    @described()
     def plot_integration(self, *, ax: Any = None) -> Any:
+        """The errors of the rules in `check_integration`."""
         rank = self._training("plot_integration").objective_by_quadrature.rank
         return diagnostic_plots.plot_integration(
             self.check_integration(), self.integration.tolerance, rank, ax
         )
 
+    @described()
     def plot_gradient(self, confidence: float = 0.95, seed: int = 0, *, ax: Any = None) -> Any:
+        """The curves of `gradient_function`, with their bands."""
         return diagnostic_plots.plot_gradient(self.gradient_function(confidence, seed), ax)
 
+    @described()
     def plot_ranef(self, show_ids: bool = True, *, ax: Any = None) -> Any:
-        """A caterpillar plot for each random effect."""
+        """A caterpillar plot for each random effect.
+
+        Parameters
+        ----------
+        show_ids
+            Whether to name the groups.
+        """
         return estimate_plots.plot_ranef(
             effects_of(self._training("plot_ranef"), attrgetter("posterior")), show_ids, ax
         )
 
+    @described()
     @serial_blas()
     def plot_profile(
         self, terms: TermNames | None = None, confidence: float = 0.95, *, ax: Any = None
     ) -> Any:
+        """The curves behind the intervals of `profile`."""
         wanted = profile.wanted(self._training("plot_profile"), self._reported, terms)
         curves = profile.profile_curves(self._reported, self._profiled("plot_profile", wanted), confidence)
         return estimate_plots.plot_profiles(curves, confidence, ax)
@@ -296,7 +369,15 @@ class Fit(Tables, WithClasses):
         return render_page(self._estimates, self._reported, leading, chapters(self._kept, show_ids))
 
     def report(self, path: str | os.PathLike[str], show_ids: bool = False) -> None:
-        """Write one self-contained HTML page. It names no subject unless `show_ids`."""
+        """Write one self-contained HTML page, with the results, the checks and a methods paragraph.
+
+        Parameters
+        ----------
+        path
+            The file to write or replace.
+        show_ids
+            Whether the page may name subjects.
+        """
         write_atomically(path, self._page(show_ids))
 
     @serial_blas()
@@ -306,7 +387,16 @@ class Fit(Tables, WithClasses):
         return fit_document(estimates, self._reported, self._fingerprint, subjects)
 
     def save(self, path: str | os.PathLike[str], include_subjects: bool = False) -> None:
-        """Write the fit as JSON. With `include_subjects`, the columns that it used go in too."""
+        """Write the fit as JSON, for `load`.
+
+        Parameters
+        ----------
+        path
+            The file to write or replace.
+        include_subjects
+            Whether to add the columns that the fit used. Residuals, checks, averages over the data and a
+            GLMM's subject-level predictions need them.
+        """
         write_atomically(path, self._document(include_subjects))
 
     def __repr__(self) -> str:
@@ -317,8 +407,19 @@ class Fit(Tables, WithClasses):
 def compare(*fits: Fit, replicates: int | None = None, seed: int = 0, **named: Fit) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, each of a model against the largest that it contains.
 
-    Other keywords name the fits. A p-value for which no formula holds is simulated; with `replicates`,
-    every one is, from at most that many data sets. REML fits whose fixed effects differ are refitted by ML.
+    REML fits whose fixed effects differ are refitted by ML. A p-value for which no formula holds is
+    simulated.
+
+    Parameters
+    ----------
+    *fits
+        Fits to the same data.
+    replicates
+        Simulate every p-value, from at most this many data sets.
+    seed
+        The seed of those simulations.
+    **named
+        More fits, under names of your own.
     """
     everyone = {f"model {place + 1}": fit for place, fit in enumerate(fits)} | named
     if not all(isinstance(fit, Fit) for fit in everyone.values()):

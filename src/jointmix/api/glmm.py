@@ -9,6 +9,7 @@ import pandas as pd
 
 from jointmix.api.means import FitWithMeans
 from jointmix.api.parsing import glmm_spec
+from jointmix.arguments import MODEL, described
 from jointmix.data.table import Table
 from jointmix.diagnostics import shares
 from jointmix.estimation.cluster import make_pool
@@ -27,6 +28,8 @@ from jointmix.simulation.tables import simulated_tables
 
 
 class GlmmFit(FitWithMeans):
+    """The result of `glmm`. It is also a `Fit` and a `FitWithMeans`."""
+
     def ranef(self) -> pd.DataFrame:
         """Each group's posterior means and standard deviations."""
         return effects_table(effects_of(self._training("ranef"), attrgetter("given_all")))
@@ -36,6 +39,7 @@ class GlmmFit(FitWithMeans):
         table = self._training("predict").own_table() if newdata is None else Table(newdata, "newdata")
         return partial(self._training, "predict(level='subject')"), table
 
+    @described()
     @serial_blas()
     def predict(
         self,
@@ -46,13 +50,23 @@ class GlmmFit(FitWithMeans):
         interval: bool | str = False,
         confidence: float = 0.95,
     ) -> Any:
-        """The mean of each row: given its group's data, at `zero` effects, or `marginal` over them.
+        """The mean of each row.
 
-        A Series, or with `interval` a table of mean, ci_low and ci_high. A row with a missing value gets NaN.
-        The interval allows for the group's own effects; `"parameters"` leaves them out, and `"observation"`
-        is for a new response. `part="dispersion"` predicts the family's `sd`, `theta` or the like instead,
-        `part="zero"` the chance of a zero from `zero_inflation` or `hurdle`, and `part="conditional"` the
-        mean of the other responses. The first column is named after the part.
+        It is a Series, or with `interval` a table whose first column is named after the part, with `ci_low`
+        and `ci_high`. A row with a missing value gets NaN.
+
+        Parameters
+        ----------
+        newdata
+            The rows; by default those of the fit.
+        level
+            `subject`, given the data of the row's group; at `zero` random effects; or `marginal` over them.
+        part
+            `mean`; `dispersion`, the family's `sd`, `theta` or the like; `zero`, the chance of a zero from
+            `zero_inflation` or `hurdle`; or `conditional`, the mean of the other responses.
+        interval
+            `True` or `subject` allows for the parameters and the group's own effects, and `parameters` for
+            the first alone. `observation` is for a new response.
         """
         kind = interval if isinstance(interval, str) else "subject"
         table = predict_part(
@@ -67,15 +81,17 @@ class GlmmFit(FitWithMeans):
 
     @serial_blas()
     def predict_categories(self, newdata: Any = None, level: str = "subject") -> pd.DataFrame:
-        """For an ordinal model, the probability of each category."""
+        """For an ordinal model, the probability of each category. The arguments are those of `predict`."""
         return predict_categories(self._estimates, *self._prediction_inputs(newdata), level)
 
+    @described()
     @serial_blas()
     def marginal_coefficients(self, confidence: float = 0.95) -> pd.DataFrame:
         """Population-averaged coefficients: those that best give the link of the marginal means."""
         table = marginal_coefficients_over_classes if self._estimates.model.classes else marginal_coefficients
         return table(self._estimates, self._training("marginal_coefficients").study, confidence)
 
+    @described()
     @serial_blas()
     def icc(self, confidence: float = 0.95) -> pd.DataFrame:
         """Each grouping factor's share of the variance that the fixed terms leave, on the link's scale."""
@@ -89,13 +105,20 @@ class GlmmFit(FitWithMeans):
         return shares.r_squared(self._estimates, lambda: self._training("r_squared").study)
 
     def simulate(self, seed: int = 0) -> pd.DataFrame:
-        """The rows of the fit with new random effects and responses."""
+        """The rows of the fit with new random effects and responses.
+
+        Parameters
+        ----------
+        seed
+            The seed of the draws.
+        """
         training = self._training("simulate")
         return simulated_tables(
             self._estimates.model, self._estimates.natural, training.study, training.tables, seed
         )
 
 
+@described(MODEL)
 @serial_blas()
 def glmm(
     formula: str,
@@ -126,14 +149,14 @@ def glmm(
 ) -> GlmmFit:
     """Fit a generalised linear mixed model, written in lme4's notation.
 
-    A linear Gaussian model is fitted by REML unless `reml=False`, and any other by maximum likelihood.
-    `dispersion` is a one-sided formula for the log of the family's `sd`, `theta`, `shape`, `precision` or
-    `scale`; `zero_inflation` is one for the logit of an extra zero, and `hurdle` for that of any zero. Their
-    random effects are correlated with the mean's, unless `covariance="separate"`. `residual` correlates a
-    Gaussian response's residuals within subjects, as `"us(visit | id)"` does for an MMRM.
-    `classes` adds the factor `latent`, whose log odds follow `membership`. With no random term, `id` names
-    the subjects.
+    Parameters
+    ----------
+    data
+        A pandas, polars or pyarrow table, which is never changed. With `client`, also a Dask DataFrame or a
+        folder of Parquet files.
 
+    Examples
+    --------
     >>> glmm("outcome ~ treatment * time + (1 | patientID)", toenail, "binomial")
     """
     arguments = GlmmArguments(

@@ -10,6 +10,7 @@ import pandas as pd
 from jointmix.api.events import FitWithEvents
 from jointmix.api.means import FitWithMeans
 from jointmix.api.parsing import joint_spec
+from jointmix.arguments import MODEL, described
 from jointmix.diagnostics import plugin
 from jointmix.errors import check_choice
 from jointmix.estimation.cluster import make_pool
@@ -29,6 +30,8 @@ from jointmix.prediction.patient import at_landmarks
 
 
 class JointFit(FitWithEvents, FitWithMeans):
+    """The result of `joint`. It is also a `Fit`, `FitWithMeans`, `FitWithEvents` and `FitWithCurves`."""
+
     def predict_marker(
         self,
         newdata: Any,
@@ -45,11 +48,16 @@ class JointFit(FitWithEvents, FitWithMeans):
     ) -> pd.DataFrame:
         """Each marker's mean, given the visits and survival up to the landmark.
 
-        The arguments are those of `predict_survival`. `interval="observation"` adds the measurement error:
-        it is the interval for the next value. `part="dispersion"` predicts the family's `sd`, `theta` or the
-        like instead, and `"zero"` and `"conditional"` the two parts of a model for zeros, for the markers
-        that have them. Under `residual` the mean allows for the nearest visits' residuals, which
-        `part="smooth"` leaves out.
+        The other arguments are those of `predict_survival`.
+
+        Parameters
+        ----------
+        part
+            `mean`; or for the markers that have them, `dispersion`, the family's `sd`, `theta` or the like,
+            and `zero` and `conditional`, the two parts of a model for zeros. Under `residual` the mean allows
+            for the nearest visits' residuals, which `smooth` leaves out.
+        interval
+            `subject`, `parameters` or None; or `observation`, for the next value with its measurement error.
         """
         band = Band.of(interval, confidence, seed)
         histories = self._histories(newdata, event_data, landmark)
@@ -57,7 +65,14 @@ class JointFit(FitWithEvents, FitWithMeans):
         return dynamic.marker_table(part, self._estimates, histories, when, band, Pool(threads))
 
     def ranef(self, given: str | None = None) -> pd.DataFrame:
-        """Each subject's posterior means and SDs, given `all` the data or the `markers` alone."""
+        """Each subject's posterior means and SDs of the random effects.
+
+        Parameters
+        ----------
+        given
+            `all` the data, or the `markers` alone. By default, what the fit used: all, unless it is
+            two-stage.
+        """
         training = self._training("ranef")
         if given is not None:
             check_choice("given", given, ("all", "markers"))
@@ -68,8 +83,15 @@ class JointFit(FitWithEvents, FitWithMeans):
         """By subject, the log event contribution: integrated, and at the markers' posterior mean or mode."""
         return plugin.compare_plugin(self._training("compare_plugin"), self._estimates.model)
 
+    @described()
     def plot_plugin(self, subject: Any = None, *, ax: Any = None) -> Any:
-        """One subject's event contribution across plausible effects; or else everyone's plug-in error."""
+        """One subject's event contribution across plausible effects; or else everyone's plug-in error.
+
+        Parameters
+        ----------
+        subject
+            An id.
+        """
         if subject is None:
             return diagnostic_plots.plot_plugin_errors(self.compare_plugin(), ax)
         found = plugin.subject_contributions(
@@ -77,6 +99,7 @@ class JointFit(FitWithEvents, FitWithMeans):
         )
         return diagnostic_plots.plot_contributions(found, f"{self._estimates.model.spec.id} {subject}", ax)
 
+    @described()
     def plot_prediction(
         self,
         newdata: Any,
@@ -89,7 +112,19 @@ class JointFit(FitWithEvents, FitWithMeans):
     ) -> Any:
         """One subject's markers and fitted paths up to the landmark, then the risk curve with its band.
 
-        Several landmarks stand side by side, and show how the prediction changes as visits come in.
+        Parameters
+        ----------
+        newdata
+            The subject's visits.
+        landmark
+            The time up to which visits are used; by default the last. Several stand side by side, and show
+            how the prediction changes as visits come in.
+        horizon
+            How far beyond the landmark to draw.
+        event_data
+            The subject's row or start/stop rows, if the model has such a table.
+        interval
+            `subject`, `parameters` or `observation`, as in `predict_marker`.
         """
         several = isinstance(landmark, list | tuple | range | np.ndarray)
         landmarks = np.unique(np.asarray(landmark, dtype=float)).tolist() if several else [landmark]
@@ -98,6 +133,7 @@ class JointFit(FitWithEvents, FitWithMeans):
         return plot_patient(patient, self._estimates.model.spec.time, ax)
 
 
+@described(MODEL)
 @serial_blas()
 def joint(
     markers: str | Sequence[str] | Mapping[str, str],
@@ -140,12 +176,15 @@ def joint(
 ) -> JointFit:
     """Fit a joint model of repeated markers and the time to an event, by maximum likelihood.
 
-    `data` is one table of visits, or a mapping from each marker's name to its own table.
-    `dispersion` is a one-sided formula for the log of a marker's dispersion, which the link `dispersion(m)`
-    puts in the hazard. `zero_inflation` and `hurdle` are such formulas for the logit of a zero, whose link
-    is `zero(m)`. `residual="car1(time | id)"` correlates a Gaussian marker's errors over time.
-    `recurrent`, `state` and `clock` are as in `survival`; `classes`, `membership` and `id` as in `glmm`.
+    Parameters
+    ----------
+    data
+        The visits, a row each: a pandas, polars or pyarrow table, which is never changed. Or a mapping from
+        each marker's name to its own table. With `client`, also a Dask DataFrame or a folder of Parquet
+        files.
 
+    Examples
+    --------
     >>> joint("log(bili) ~ year + (year | id)", "Surv(years, status == 2) ~ age + value(bili)", pbc, "year")
     """
     arguments = JointArguments(

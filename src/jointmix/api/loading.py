@@ -16,7 +16,12 @@ def load(
 ) -> GlmmFit | JointFit | SurvivalFit:
     """A fit that was written by `save`. Opening one runs no code from the file.
 
-    So if it was fitted with a `Family` of your own, pass that again as `family`; or several in a list.
+    Parameters
+    ----------
+    path
+        The JSON file.
+    family
+        If it was fitted with a `Family` of your own, that again; or several in a list.
     """
     given = list(family) if isinstance(family, Iterable) and not isinstance(family, str) else [family]
     own = {one.name: one.family for one in given if isinstance(one, OwnFamily)}

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jointmix.api.computing import computing
 from jointmix.api.fit import Fit
+from jointmix.arguments import MEANS, described
 from jointmix.errors import DataError, first_few
 from jointmix.models.chunks import Study
 from jointmix.plots import curves as curve_plots
@@ -20,6 +21,8 @@ from jointmix.prediction.marginal.population import Target
 
 
 class FitWithMeans(Fit):
+    """What a GLMM offers for its response, and a joint model for its markers."""
+
     def _study_for(self, covariates: list[str]) -> Study:
         if self._kept is None:
             names = first_few(f"`{name}`" for name in covariates)
@@ -32,6 +35,7 @@ class FitWithMeans(Fit):
     def _averaging(self, marker: str | None, over: str, level: str | None, scale: str) -> Averaging:
         return Averaging.of(Target.of(self._estimates, marker), over, level, scale)
 
+    @described(MEANS)
     @computing()
     def marginal_means(
         self,
@@ -44,17 +48,13 @@ class FitWithMeans(Fit):
         scale: str = "formula",
         marker: str | None = None,
     ) -> pd.DataFrame:
-        """The mean at each combination of `grid` and `by`: covariates' names, or a mapping to their values.
-
-        The other covariates are averaged `over` the `data`, over its `subjects`, or `balanced` as in emmeans.
-        The random effects are at the `level` `marginal` or `zero`; by default at zero only if balanced.
-        The `scale` is the `formula`'s, the `link`'s, or the `response`'s with its transformation undone.
-        """
+        """The mean at each combination of `grid` and `by`, averaged over the other covariates."""
         averaging = self._averaging(marker, over, level, scale)
         return tables.marginal_means(
             averaging, self._study_for, read_names("grid", grid), read_names("by", by), confidence
         )
 
+    @described(MEANS)
     @computing()
     def contrasts(
         self,
@@ -70,10 +70,12 @@ class FitWithMeans(Fit):
         adjust: str = "none",
         marker: str | None = None,
     ) -> pd.DataFrame:
-        """The `difference`, `ratio` or `odds_ratio` of those means, along the grid's first covariate.
+        """Comparisons of the `marginal_means` along the grid's first covariate, later value against earlier.
 
-        `pairs` is `all`, `reference` (the default for Dunnett), `consecutive`, `interaction` or rows of
-        weights. `adjust` is `none`, `tukey`, `dunnett`, `holm` or `bonferroni`, within each cell of the rest.
+        Parameters
+        ----------
+        kind
+            `difference`, `ratio` or `odds_ratio`.
         """
         return tables.contrasts(
             self._averaging(marker, over, level, scale),
@@ -84,6 +86,7 @@ class FitWithMeans(Fit):
             tables.Testing.of(pairs, adjust, confidence),
         )
 
+    @described(MEANS)
     @computing()
     def slopes(
         self,
@@ -98,9 +101,16 @@ class FitWithMeans(Fit):
         confidence: float = 0.95,
         marker: str | None = None,
     ) -> pd.DataFrame:
-        """The change in those means per unit of the numeric covariate `x`, at each combination of `by`.
+        """The change in the `marginal_means` per unit of a covariate, at each combination of `by`.
 
         With `pairs` or `adjust`, the differences between the slopes along the first covariate of `by`.
+
+        Parameters
+        ----------
+        x
+            A numeric covariate.
+        by
+            Covariates to split the result by, given like the `grid` of `marginal_means`.
         """
         compared = pairs is not None or adjust != "none"
         return tables.slopes(
@@ -112,6 +122,7 @@ class FitWithMeans(Fit):
             confidence,
         )
 
+    @described()
     @computing()
     def plot_means(
         self,
@@ -133,7 +144,7 @@ class FitWithMeans(Fit):
         target = Target.of(self._estimates, marker)
         asked, as_factor = with_range(target, self._study_for, read_names("grid", grid))
         table = self.marginal_means(asked, level, confidence, by=by, over=over, scale=scale, marker=marker)
-        curves = mean_curves(table, len(read_names("by", by)), list(asked))
+        curves = mean_curves(table, len(read_names("by", by)), list(asked), as_factor)
         return curve_plots.plot_curves(curves, ax, as_factor=as_factor)
 
     @computing()
@@ -170,6 +181,7 @@ class FitWithMeans(Fit):
         found = trajectories(self._training("trajectories"), read_by(by), x, times, marker, among, confidence)
         return pd.concat([one.curves.table for one in found], ignore_index=True)
 
+    @described()
     @computing()
     def plot_trajectories(
         self,

@@ -23,9 +23,24 @@ def simulate(
 ) -> Any:
     """Data from a model with stated parameters, for planning a study.
 
-    Give `formula` for a GLMM, or `markers`, `event` and `time` for a joint model, or `event` alone,
-    with any other arguments that define it. `data` holds the planned rows: ids, covariates, visit times,
-    and as the exit time the end of each subject's follow-up. `params` has the names of a fit's `params`.
+    The result is one table, or with `event_data` the pair of them.
+
+    Parameters
+    ----------
+    formula
+        A GLMM's. Leave it out for a model with events.
+    data
+        The planned rows: ids, covariates, visit times, and as the exit time the end of each subject's
+        follow-up.
+    params
+        The true values, under the names of a fit's `params`.
+    event_data
+        For a joint model, the planned second table.
+    seed
+        The seed of the draws.
+    **model
+        The other arguments that define the model: those of `glmm`; `markers`, `event`, `time` and others of
+        `joint`; or `event` and others of `survival`.
     """
     values = dict(params)
     arguments: GlmmArguments | JointArguments | SurvivalArguments

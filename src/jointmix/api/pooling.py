@@ -12,7 +12,11 @@ from jointmix.report.summary import Summary, summarise_pooled
 
 
 class PooledFit(Tables):
-    """Estimates by Rubin's rules, with Barnard and Rubin's degrees of freedom. Tests are by the D1 method."""
+    """The result of `pool`: estimates by Rubin's rules, with Barnard and Rubin's degrees of freedom.
+
+    It has a fit's `tidy`, `anova`, `wald`, `estimate`, `plot_forest`, `params`, `bse`, `pvalues`,
+    `cov_params` and `conf_int`. Tests are by the D1 method.
+    """
 
     def __init__(self, fits: Sequence[Reported]) -> None:
         self._fits = fits
@@ -40,7 +44,13 @@ class PooledFit(Tables):
 
 
 def pool(fits: Iterable[Fit]) -> PooledFit:
-    """Combine fits of one model, each to a different imputation of the missing data."""
+    """Combine fits of one model, each to a different imputation of the missing data.
+
+    Parameters
+    ----------
+    fits
+        They must have the same arguments, levels and knots.
+    """
     listed = list(fits) if isinstance(fits, Iterable) else None
     if listed is None or not all(isinstance(fit, Fit) for fit in listed):
         raise TypeError("`pool` takes a list of the results of `glmm`, `joint`, `survival` or `load`.")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from jointmix.api.events import FitWithEvents
 from jointmix.api.parsing import survival_spec
+from jointmix.arguments import MODEL, described
 from jointmix.estimation.cluster import make_pool
 from jointmix.estimation.pool import serial_blas
 from jointmix.inference.effects import effects_table
@@ -19,21 +20,34 @@ from jointmix.models.spec import NO_CLOCK
 
 
 class SurvivalFit(FitWithEvents):
+    """The result of `survival`. It is also a `Fit`, `FitWithEvents` and `FitWithCurves`."""
+
     def ranef(self) -> pd.DataFrame:
         """Each subject's posterior means and SDs of their frailties."""
         return effects_table(effects_of(self._training("ranef"), attrgetter("given_all")))
 
     def residuals(self, kind: str = "martingale", seed: int = 0) -> pd.DataFrame:
-        """`martingale` or `cox-snell`."""
+        """The residuals of the events.
+
+        Parameters
+        ----------
+        kind
+            `martingale` or `cox-snell`.
+        seed
+            The seed of the posterior draws that Cox-Snell residuals use.
+        """
         return super().residuals(kind, seed)
 
+    @described()
     def plot_residuals(self, kind: str = "cox-snell", seed: int = 0, *, ax: Any = None) -> Any:
+        """A plot of the `residuals`."""
         return super().plot_residuals(kind, seed, ax=ax)
 
     def __repr__(self) -> str:
         return f"<SurvivalFit of {self.n_subjects:,} subjects; see .summary()>"
 
 
+@described(MODEL)
 @serial_blas()
 def survival(
     event: str | Mapping[str, str],
@@ -64,12 +78,17 @@ def survival(
 ) -> SurvivalFit:
     """Fit a model of events with no marker, by maximum likelihood.
 
-    `data` has a row a subject, or with `id` their start/stop rows. `recurrent` names the events that can
-    repeat. With `state`, the column of each row's state, events are named as moves, such as `"well -> ill"`.
-    Under `clock="reset"` a baseline counts from the last such event or change of state. `(1 | id)` in a
-    formula is a normal frailty, which another event shares by `ranef` of the first one's name. `time` is a
-    name by which formulas can use the clock. `classes` and `membership` are as in `glmm`.
+    Parameters
+    ----------
+    data
+        A row a subject, or start/stop rows: a pandas, polars or pyarrow table, which is never changed.
+    id
+        The column of subjects. Without it or a frailty, each row is a subject.
+    time
+        A name by which formulas can use the clock, as in `arm:log(t)`.
 
+    Examples
+    --------
     >>> survival({"admission": "Surv(start, stop, admitted) ~ arm + (1 | id)"}, rows, recurrent="admission")
     """
     arguments = SurvivalArguments(

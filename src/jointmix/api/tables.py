@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from jointmix.arguments import described
 from jointmix.inference.estimates import Reported
 from jointmix.inference.functions import estimate_table
 from jointmix.inference.ratios import exponential_scales, exponentiated, forest_table, with_ratios
@@ -24,10 +25,18 @@ class Tables(ABC):
         """The fits that tests draw on."""
         return [self._reported]
 
+    @described()
     def tidy(self, confidence: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
-        """A row for each parameter: part, term, estimate, std_error, ci_low, ci_high, p_value, statistic, df.
+        """A row for each parameter.
 
-        `exponentiate` turns coefficients into odds, rate and hazard ratios; `scale` then names each.
+        The columns are `part`, `term`, `estimate`, `std_error`, `ci_low`, `ci_high`, `p_value`, `statistic`
+        and `df`.
+
+        Parameters
+        ----------
+        exponentiate
+            Whether to turn coefficients into odds, rate and hazard ratios. The column `scale` then names
+            each.
         """
         table = self._reported.table(confidence)
         if not exponentiate:
@@ -37,23 +46,33 @@ class Tables(ABC):
 
     @property
     def params(self) -> pd.Series:
+        """The estimates, named `part: term`; but random effects and a GLMM's fixed effects by term alone."""
         return pd.Series(self._reported.values, index=self._reported.names, copy=True)
 
     @property
     def bse(self) -> pd.Series:
+        """The standard errors of `params`."""
         return pd.Series(self._reported.errors, index=self._reported.names)
 
     @property
     def pvalues(self) -> pd.Series:
+        """The p-values of `params`, each against zero."""
         return self.tidy().p_value.set_axis(self._reported.names)
 
     def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of `params`."""
         return pd.DataFrame(
             self._reported.cov, index=self._reported.names, columns=self._reported.names, copy=True
         )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Lower and upper limits, in columns 0 and 1."""
+        """The lower and upper limits of `params`, in columns 0 and 1 as in statsmodels.
+
+        Parameters
+        ----------
+        alpha
+            One less the level of the intervals.
+        """
         return (
             self.tidy(1 - alpha)[["ci_low", "ci_high"]]
             .set_axis(self._reported.names)
@@ -63,20 +82,30 @@ class Tables(ABC):
     def anova(self, type: int = 3) -> pd.DataFrame:
         """An F test for each term, which no coding of a factor changes.
 
-        Type 3 weighs the levels of other factors equally, with covariates that interact with the term at
-        zero. Type 2 assumes that the interactions which contain the term are absent.
+        Parameters
+        ----------
+        type
+            3 weighs the levels of other factors equally, with covariates that interact with the term at zero.
+            2 assumes that the interactions which contain the term are absent.
         """
         outcomes = term_tests(self._sources, type)
         warn_of_obstacles(outcomes)
         return anova_table(outcomes)
 
     def wald(self, terms: str | Sequence[str] | ArrayLike) -> pd.Series:
-        """Test that all these terms or coefficients are zero, or every row of a matrix over `params`.
+        """Test that several things are all zero.
 
-        A term is tested as in `anova()`. `statistic` is the chi-square on `df`; `p_value` is that of F.
+        `statistic` is the chi-square on `df`; `p_value` is that of F.
+
+        Parameters
+        ----------
+        terms
+            Names of terms, each tested as in `anova`, or of coefficients. Or a matrix with a column for each
+            of `params`, and a row for each hypothesis.
         """
         return wald_test(self._sources, terms)
 
+    @described()
     def estimate(
         self,
         expressions: str | Sequence[str] | Mapping[str, str] | ArrayLike,
@@ -84,18 +113,28 @@ class Tables(ABC):
         *,
         exponentiate: bool = False,
     ) -> pd.DataFrame:
-        """Smooth functions of the parameters, as text with their names in backticks, or as a matrix.
+        """Smooth functions of the parameters, with errors by the delta method. Each is tested against zero.
 
-        Each is tested against zero. With `exponentiate` it is then shown as a ratio.
+        Parameters
+        ----------
+        expressions
+            Text with the names of `params` in backticks; a list or a mapping of such; or a matrix.
+        exponentiate
+            Whether to show each as a ratio, once its interval and test are formed.
         """
         return estimate_table(self._sources, expressions, confidence, exponentiate)
 
+    @described()
     def plot_forest(
         self, terms: str | Sequence[str] | None = None, confidence: float = 0.95, *, ax: Any = None
     ) -> Any:
         """The rows of `tidy(exponentiate=True)` with their intervals: as ratios, where they are such.
 
-        By default they are the hazards' coefficients, or a GLMM's fixed effects without the intercept.
+        Parameters
+        ----------
+        terms
+            Those to show; by default the hazards' coefficients, or a GLMM's fixed effects without the
+            intercept.
         """
         return plot_forest(forest_table(self._reported, terms, confidence), confidence, ax)
 

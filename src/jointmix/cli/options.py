@@ -4,12 +4,14 @@ import dataclasses
 import os
 import re
 import tomllib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from cyclopts import Parameter
 
+from jointmix.arguments import EVERYWHERE, MEANS, MODEL, first_paragraph, parameters_section
 from jointmix.errors import FormulaError, suggestion
 
 Switch = Annotated[bool, Parameter(negative=())]
@@ -30,8 +32,33 @@ _OF_MARKERS = (
     "association",
     "method",
 )
-_OF_RESPONSES = ("family", "link", "zero_inflation", "hurdle", "dispersion", "residual", "covariance")
+_BY_MARKER = ("family", "link", "zero_inflation", "hurdle", "dispersion", "residual")
+_OF_RESPONSES = (*_BY_MARKER, "covariance")
 _OF_GLMMS = ("formula", "reml")
+# What a flag's help adds to the description of its argument.
+_AS_FLAGS = {
+    **dict.fromkeys(("markers", "event"), "Or NAME=FORMULA. Repeat for several."),
+    "recurrent": "Repeat for several.",
+    "state": "Events are then named as moves, such as 'well -> ill=FORMULA'.",
+    **dict.fromkeys(("clock", "baseline"), "For one event, write EVENT=VALUE."),
+    **dict.fromkeys(_BY_MARKER, "For one marker, write MARKER=VALUE."),
+}
+
+_Options = TypeVar("_Options", bound=type[Any])
+
+
+def _helped(shared: Mapping[str, str], **own: str) -> Callable[[_Options], _Options]:
+    """Give each flag the first paragraph of the library's description of that argument."""
+
+    def helped(options: _Options) -> _Options:
+        texts = {**EVERYWHERE, **shared, **own}
+        names = [field.name for field in dataclasses.fields(options)]
+        options.__doc__ = parameters_section(
+            {name: f"{first_paragraph(texts[name])} {_AS_FLAGS.get(name, '')}" for name in names}
+        )
+        return options
+
+    return helped
 
 
 @Parameter(name="*", group="Data")
@@ -60,98 +87,57 @@ class DataOptions:
 
 
 @Parameter(name="*", group="Model (each is also a key of the TOML file)")
+@_helped(MODEL, client="The address of a Dask scheduler.")
 @dataclass
 class ModelOptions:
     formula: str | None = None
-    "A GLMM in lme4's notation, such as 'y ~ x + (1 | g)'."
     markers: Repeated = None
-    "A joint model's marker formula, or NAME=FORMULA. Repeat for several."
     event: Repeated = None
-    "The event formula, or NAME=FORMULA for each competing cause."
     time: str | None = None
-    "The column with the visit time."
     id: str | None = None
-    "The column of subjects, for start/stop rows with no marker, or for classes with no random term."
     recurrent: Repeated = None
-    "An event that can repeat. Repeat for several."
     state: str | None = None
-    "The column with each row's state. Events are then named as moves, such as 'well -> ill=FORMULA'."
     clock: Repeated = None
-    "forward or reset; or EVENT=CLOCK."
     family: Repeated = None
-    """gaussian, student_t, lognormal, gamma, tweedie, beta, binomial, beta_binomial, poisson,
-    negative_binomial, negative_binomial_1 or ordinal; or MARKER=FAMILY."""
     link: Repeated = None
-    "Another link that the family has: probit, cloglog, log, identity or inverse; or MARKER=LINK."
     zero_inflation: Repeated = None
-    "A one-sided formula for extra zeros, such as '~ 1'; or MARKER=FORMULA."
     hurdle: Repeated = None
-    "A one-sided formula for whether a response is zero, such as '~ x + (1 | id)'; or MARKER=FORMULA."
     dispersion: Repeated = None
-    "A one-sided formula for the log dispersion, such as '~ x + (1 | id)'; or MARKER=FORMULA."
     residual: Repeated = None
-    "Correlated residuals, such as 'us(visit | id)' or 'car1(time | id)'; or MARKER=STRUCTURE."
     reml: bool | None = None
-    "REML is the default for a Gaussian GLMM; --no-reml gives maximum likelihood."
     df: str | None = None
-    "auto (the default) for t and F tests with estimated degrees of freedom; kenward-roger; or normal."
     baseline: Repeated = None
-    "spline, bspline, weibull, piecewise, exponential, gompertz or cox; or CAUSE=BASELINE."
     knots: Numbers = None
-    "The baseline's interior knots."
     covariance: str | None = None
-    "Which formulas' random effects are correlated: full, separate, by_marker or by_class."
     classes: int | None = None
-    "The number of latent classes, which formulas name as `latent`."
     membership: str | None = None
-    "A one-sided formula for the log odds of the classes, such as '~ age'."
     after_event: str | None = None
-    "error or drop, for visits after the exit."
     delayed_entry: str | None = None
-    "marginal or conditional."
     origin: float | None = None
-    "The time from which the hazard runs."
     association: bool | None = None
-    "Whether the markers enter the hazard."
     method: str | None = None
-    "ml or two-stage."
     integration: str | None = None
-    "auto, adaptive, gauss-hermite, laplace, qmc or monte-carlo."
     tolerance: float | None = None
-    "The accuracy that auto must reach (0.01)."
     nodes: int | None = None
-    "A fixed number of nodes."
     seed: int | None = None
-    "The seed of the sampling rules, and of the search for classes."
     weights: str | None = None
-    "A column of weights per subject."
     weight_type: str | None = None
-    "frequency or sampling."
     cluster: str | None = None
-    "A column for cluster-robust standard errors."
     threads: int | None = None
-    "The number of threads (all cores)."
     client: str | None = None
-    "The address of a Dask scheduler."
     progress: bool | None = None
-    "Show progress on stderr."
 
 
 @Parameter(name="*", group="Averaging")
+@_helped(MEANS, by="A covariate to split the table by, as NAME or NAME=1,2. Repeat for more.")
 @dataclass
 class MeansOptions:
     by: Repeated = None
-    "A covariate to split the table by, as NAME or NAME=1,2. Repeat for more."
     over: str = "data"
-    "What the other covariates are averaged over: data, subjects or balanced (as in emmeans)."
     scale: str = "formula"
-    "formula (the response as it is written), response (back-transformed) or link."
     level: str | None = None
-    "The random effects: marginal, or zero (the default if balanced)."
     marker: str | None = None
-    "For a joint model with several markers, which."
     confidence: float = 0.95
-    "The level of the intervals."
 
 
 @Parameter(name="*", group="Output")

@@ -33,9 +33,20 @@ def read(
 ) -> pd.DataFrame:
     """A table from CSV or TSV, a workbook, Parquet (a file or a folder), SAS, Stata or SPSS, by its ending.
 
-    `sheet` picks one of several in a workbook. `header` is the row with the columns' names, counted from 1.
-    `encoding` names a code page, such as "cp1250". `decimal` is "." or ",", for a column that leaves it in
-    doubt. `text` names columns of a text file or workbook that must not be read as numbers.
+    Parameters
+    ----------
+    path
+        The file, or a folder of Parquet files.
+    sheet
+        The sheet, if a workbook has several.
+    header
+        The row with the columns' names, counted from 1. By default it is found.
+    encoding
+        A code page, such as `cp1250`, if the text is not UTF-8, UTF-16 or Western Windows.
+    decimal
+        The decimal mark, `.` or `,`, for a column that leaves it in doubt.
+    text
+        Columns of a text file or workbook that must not be read as numbers.
     """
     file = Path(path)
     suffix = file.suffix.lower()

@@ -50,11 +50,29 @@ def spells(
 ) -> pd.DataFrame:
     """Start/stop rows, with the state `during` and `after` each, and the subject's other columns.
 
-    `events` maps each state to the columns (time, status) of entering it; or to a time alone, blank if it was
-    never entered. Subjects begin in `initial`, at `entry` or zero. A `terminal` state, by default the last,
-    ends follow-up; otherwise that ends at `exit`, or at the subject's latest time. Two events at one time are
-    refused, unless `tie` says how much earlier the one that is listed first took place.
+    Parameters
+    ----------
+    data
+        A row a subject.
+    events
+        For each state, the columns (time, status) of entering it; or a time alone, blank if it was never
+        entered.
+    id
+        The column of subjects.
+    terminal
+        The states that end follow-up; by default the last.
+    initial
+        The state in which everyone begins.
+    entry
+        The column with the start of follow-up; by default that is zero.
+    exit
+        The column with its end, for those who reach no terminal state; by default their latest time.
+    tie
+        Where two events are at one time, how much earlier the one that is listed first took place. Without it
+        they are refused.
 
+    Examples
+    --------
     >>> spells(wide, {"ill": ("ill_time", "ill"), "dead": ("time", "died")}, "id", initial="well")
     """
     table = Table(data)

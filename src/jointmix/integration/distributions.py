@@ -35,9 +35,20 @@ def _factor_of(cov: Array) -> Array:
 
 
 class Normal:
-    """The effect b = mean + factor @ z, with z standard normal.
+    """The effect `b = mean + factor @ z`, with z standard normal.
 
-    Give one of `cov`, `factor` (any d×r matrix A with covariance A Aᵀ) or `sd` (independent effects).
+    Give one of `cov`, `factor` and `sd`. It then has the attributes `mean`, `cov`, `factor` and `rank`.
+
+    Parameters
+    ----------
+    mean
+        A number or a vector.
+    cov
+        The covariance matrix, which may be singular.
+    factor
+        Any d×r matrix A, for the covariance A Aᵀ.
+    sd
+        The standard deviations of independent effects.
     """
 
     def __init__(
@@ -71,11 +82,23 @@ class Normal:
         self.support: Array = matrix if matrix.shape[1] == self.rank else spanning
 
     def to_effects(self, z: ArrayLike) -> Array:
-        """Effects from standard-normal coordinates (one vector, or one a row)."""
+        """Effects from standard-normal coordinates.
+
+        Parameters
+        ----------
+        z
+            One vector of coordinates, or one a row.
+        """
         return np.asarray(self.mean + np.atleast_1d(np.asarray(z, dtype=float)) @ self.factor.T)
 
     def to_standard(self, b: ArrayLike) -> Array:
-        """The shortest standard-normal coordinates that give these effects."""
+        """The shortest standard-normal coordinates that give these effects.
+
+        Parameters
+        ----------
+        b
+            One vector of effects, or one a row.
+        """
         offset = np.asarray(b, dtype=float) - self.mean
         scale = np.sqrt(np.diag(self.cov))
         scale[scale == 0] = 1.0
@@ -86,12 +109,13 @@ class Normal:
 
     @property
     def log_jacobian(self) -> float:
-        """log |det A|: the log of the volume of effects for a unit volume of coordinates."""
+        """`log |det A|`: the log of the volume of effects for a unit volume of coordinates."""
         if self.rank < len(self.mean):
             raise ValueError("A singular distribution has no density and no Jacobian.")
         return float(np.linalg.slogdet(self.support)[1])
 
     def logpdf(self, b: ArrayLike) -> Array:
+        """The log density of effects, given as to `to_standard`."""
         constant = self.log_jacobian + self.rank * np.log(2 * np.pi) / 2
         return np.asarray(-np.square(self.to_standard(b)).sum(axis=-1) / 2 - constant)
 
@@ -100,7 +124,15 @@ class Normal:
 
 
 class Discrete:
-    """An effect that takes each of `values` (numbers, or vectors in rows) with a stated probability."""
+    """An effect that takes a few values.
+
+    Parameters
+    ----------
+    values
+        Numbers, or vectors in rows.
+    probabilities
+        One for each value. They must add up to one.
+    """
 
     def __init__(self, values: ArrayLike, probabilities: ArrayLike) -> None:
         points = np.atleast_1d(_finite("values", values))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jointmix.arguments import MODEL, described
 from jointmix.arrays import Array, log_sums
 from jointmix.errors import FitWarning, warn
 from jointmix.integration.adaptation import Adaptation, adapt
@@ -54,6 +55,7 @@ class Integral:
 
     @property
     def value(self) -> float:
+        """The integral itself, whose log is `log_value`."""
         return float(np.exp(self.log_value))
 
 
@@ -188,6 +190,7 @@ def integrate_as(log_f: LogFunction, prior: Normal | Discrete, request: Request)
     return result
 
 
+@described(MODEL)
 def integrate(
     log_f: LogFunction,
     prior: Normal | Discrete,
@@ -197,5 +200,19 @@ def integrate(
     tolerance: float = 1e-8,
     seed: int = 0,
 ) -> Integral:
-    """The mean of exp(log_f(b)) over `prior`, where `log_f` maps an (n, d) array of effects to n values."""
+    """The mean of `exp(log_f(b))` over a latent effect.
+
+    A very narrow peak beside a broad one can go unseen.
+
+    Parameters
+    ----------
+    log_f
+        A function from an (n, d) array of effects to n values.
+    prior
+        The effect's distribution: a `Normal` or a `Discrete`.
+    tolerance
+        The error in the log of the integral that `auto` must reach.
+    seed
+        The seed of the sampling rules.
+    """
     return integrate_as(log_f, prior, Request(integration, nodes, tolerance, seed))

@@ -25,18 +25,22 @@ class SharedEffect:
 
     @property
     def marker_density(self) -> float:
+        """The marker's density, with the effect integrated out."""
         return self.marker.value
 
     @property
     def integrated(self) -> float:
+        """The likelihood: `marker_density` times the posterior mean of the event's contribution."""
         return self.joint.value
 
     @cached_property
     def plugin_mean(self) -> float:
+        """`marker_density` times the event's contribution at the effect's posterior mean."""
         return self._plug_in(self.marker.weights @ self.marker.nodes)
 
     @cached_property
     def plugin_mode(self) -> float:
+        """`marker_density` times the event's contribution at the effect's posterior mode."""
         if isinstance(self._prior, Discrete) or self._prior.rank == 0:
             return self._plug_in(self.marker.nodes[np.argmax(self.marker.weights)])
         integrand = NormalIntegrand(self._log_marker, self._prior)
@@ -56,5 +60,15 @@ def shared_effect(
     tolerance: float = 1e-8,
     seed: int = 0,
 ) -> SharedEffect:
-    """Integrate a marker's density times an event's contribution over the effect that they share."""
+    """Integrate a marker's density times an event's contribution over the effect that they share.
+
+    The other arguments are those of `integrate`.
+
+    Parameters
+    ----------
+    log_marker
+        The log of the marker's density, as a function from an (n, d) array of effects to n values.
+    log_event
+        The log of the event's contribution, likewise.
+    """
     return SharedEffect(log_marker, log_event, prior, Request(integration, nodes, tolerance, seed))
