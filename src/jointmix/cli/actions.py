@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 import tempfile
+import tomllib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import fields
@@ -270,12 +271,13 @@ def print_checks(fit: Fitted, as_json: bool) -> None:
 
 
 def write_example(name: str, folder: Path, force: bool) -> None:
-    check_choice("name", name, ("pbc", "toenail"))
-    sources = [datasets.path(name).with_suffix(".toml"), datasets.path(name)]
+    models = {file.stem: file for file in sorted(Path(datasets.__file__).parent.glob("*.toml"))}
+    check_choice("name", name, models)
+    sources = [models[name], models[name].with_name(tomllib.loads(models[name].read_text("utf-8"))["data"])]
     check_free([folder / source.name for source in sources], force)
     write_together({folder / source.name: source.read_bytes().decode() for source in sources})
     model = shlex.quote(str(folder / sources[0].name))
     print(
-        f"Wrote {name}.toml and {name}.csv. Next: jointmix fit {model} --out results",
+        f"Wrote {name}.toml and {sources[1].name}. Next: jointmix fit {model} --out results",
         file=sys.stderr,
     )

@@ -226,7 +226,8 @@ def example(name: str = "pbc", /, *, out: Path = Path(), force: Switch = False) 
     Parameters
     ----------
     name
-        pbc for a joint model, or toenail for a GLMM.
+        pbc for a joint model, or toenail for a GLMM. Or one of the manual's worked analyses: dropout,
+        cohort, admissions, cluster or classes.
     out
         The folder to write in.
     force

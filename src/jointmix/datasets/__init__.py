@@ -1,4 +1,4 @@
-"""Public data for trying the package. `CREDITS` says where each set comes from."""
+"""Public data for trying the package, as `jm.datasets.load("pbc")`. `CREDITS` has their sources."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,21 +12,47 @@ CREDITS = {
     "pbc": "Mayo Clinic primary biliary cirrhosis trial (Murtaugh et al. 1994); `pbcseq` in R's survival.",
     "bladder": "Recurrences of bladder tumours (Byar 1980); `bladder1` in R's survival, if followed at all.",
     "mgus": "Progression and death in monoclonal gammopathy (Kyle et al. 2002); `mgus2` in R's survival.",
+    "blues": (
+        "Beat the Blues, a trial of computerised therapy for depression (Proudfoot et al. 2003); `BtheB` in "
+        "R's HSAUR3 (GPL-2), with a row for each follow-up visit that took place."
+    ),
+    "hfaction": (
+        "Admissions and deaths in a subgroup of the HF-ACTION trial (O'Connor et al. 2009); `hfaction` in "
+        "R's rmt (GPL-2 or later), as start/stop rows in days. One admission on day 0 is put at half a day."
+    ),
+    "tvsfp": (
+        "The Television, School and Family Smoking Prevention and Cessation Project (Flay et al. 1988); "
+        "`SmokingPrevention` in R's mixor (GPL-2 or later), with its columns renamed."
+    ),
     "cbpp": "Contagious bovine pleuropneumonia in herds (Lesnoff et al. 2004); from R's lme4.",
     "epil": "Seizure counts in epilepsy (Thall and Vail 1990); from R's MASS.",
     "sleepstudy": "Reaction times under sleep restriction (Belenky et al. 2003); from R's lme4.",
     "toenail": "A trial of two treatments for toenail infection (De Backer et al. 1998); from R's lme4.",
 }
+if __doc__:
+    __doc__ += "\n\n" + "\n".join(f"`{name}`\n    {credit}" for name, credit in CREDITS.items())
 
 
 def path(name: str) -> Path:
-    """Where a data set's CSV file is."""
+    """Where a data set's CSV file is.
+
+    Parameters
+    ----------
+    name
+        A key of `CREDITS`.
+    """
     check_choice("name", name, CREDITS)
     return Path(__file__).with_name(f"{name}.csv")
 
 
 def load(name: str) -> "pd.DataFrame":
-    """A data set as a new pandas table."""
+    """A data set as a new pandas table.
+
+    Parameters
+    ----------
+    name
+        A key of `CREDITS`.
+    """
     import pandas as pd
 
     return pd.read_csv(path(name))
