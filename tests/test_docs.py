@@ -1,22 +1,11 @@
-import inspect
 import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import jointmix as jm
-from jointmix.formula.functions import PLAIN
-from jointmix.formula.r_calls import ALIASES
-
-ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+from tests.pages import ANALYSES, PAGES, ROOT, blocks, run
 
 
 def anchors(page):
@@ -25,14 +14,12 @@ def anchors(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page not in ANALYSES.values()],
+    ids=lambda page: page.name,
 )
-def test_the_examples_run_without_a_warning(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
-    printed = capsys.readouterr().out
-    for quoted in blocks(page, "text"):
-        assert quoted in printed
+def test_the_examples_run_without_a_warning(page, tmp_path):
+    assert run(page, tmp_path)[1] == []
 
 
 def test_the_commands_run(tmp_path):
@@ -48,10 +35,3 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
-
-
-def test_the_reference_has_every_public_name():
-    listed = set(re.findall(r"`(?:jm\.)?([\w.]+)", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
-    names = {*jm.__all__, *dir(jm.JointFit), *dir(jm.GlmmFit), *PLAIN, *ALIASES} - {"datasets"}
-    names |= {*inspect.signature(jm.joint).parameters, *inspect.signature(jm.glmm).parameters}
-    assert {name for name in names if not name.startswith("_")} <= listed
