@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import jointmix as jm
+from jointmix.report.methods import assumptions
+from tests import simulated
+from tests.mixtures import in_classes
 from tests.support import fit_of, pbc_fit
 
 ATTACK = "<script>document.title='ran'</script>$x^$"
@@ -164,3 +167,11 @@ def test_the_plug_in_plot_averages_to_the_integral(plain):
 
 def test_the_methods_name_an_offset_of_the_hazard():
     assert "the offset age / 50" in pbc_fit(event="Surv(years, status == 2) ~ offset(age / 50)").methods()
+
+
+def test_the_assumptions_are_those_of_centres_and_classes():
+    data = simulated.in_centres(120, 8)
+    in_centres = jm.survival("Surv(exit, status) ~ x + (1 | centre)", data.drop_duplicates("id"))
+    assert "Centres are independent of each other." in assumptions(in_centres._estimates)
+    mixture = jm.glmm("y ~ time * latent + (1 | id)", in_classes(60, 0), classes=2)
+    assert "Within each class, the random effects are normal" in " ".join(assumptions(mixture._estimates))

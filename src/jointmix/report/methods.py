@@ -109,6 +109,8 @@ def model_in_words(estimates: Estimates) -> list[str]:
     ]
     sentences += _covariance(model)
     if model.hazards:
+        if model.spec.state:
+            sentences.append(f"Subjects moved between the states {_listed(list(model.spec.graph.states))}.")
         sentences += [_hazard(model, index) for index in range(len(model.hazards))]
         sentences += [
             f"In {label}, 2 was read as the event and 1 as censoring." for label in model.follow_up.from_one
@@ -165,7 +167,7 @@ def methods_paragraph(estimates: Estimates) -> str:
         how = (
             "in two stages, with predicted random effects plugged into the hazard (not by maximum likelihood)"
             if model.spec.two_stage
-            else "by maximum likelihood"
+            else f"by {'semiparametric ' * model.spec.has_jumps}maximum likelihood"
         )
         kind = "joint model" if model.submodels else wording.title(model).partition(", ")[0].lower()
         opening = f"A {kind} was fitted {how} to {data}"
@@ -203,17 +205,23 @@ def _dispersion_assumed(submodel: Submodel) -> str:
 
 def assumptions(estimates: Estimates) -> list[str]:
     model = estimates.model
-    units = "Clusters" if estimates.errors == "cluster" else "Subjects"
+    units = "Clusters" if estimates.errors == "cluster" else "Centres" if model.spec.centre else "Subjects"
+    within = "Within each class, the" if model.classes else "The"
+    known = [*["class"] * bool(model.classes), *["random effects"] * bool(model.effects.names), "covariates"]
+    given = f"Given the {_listed(known)}"
     serial = ", but for the stated correlation of residuals" * any(one.residual for one in model.submodels)
     shared = [
-        *["The random effects are normal, and independent of the covariates."] * bool(model.effects.names),
+        *[f"There are {model.spec.classes} classes, whose odds depend on no covariate outside `membership`."]
+        * bool(model.classes),
+        *[f"{within} random effects are normal, and independent of the covariates."]
+        * bool(model.effects.names),
         *["Each response's family, link and terms are right."] * bool(model.submodels),
         *(_dispersion_assumed(submodel) for submodel in model.submodels if submodel.family.dispersions),
     ]
     if not model.hazards:
         return [
             *shared,
-            f"Given the random effects and covariates, responses are independent{serial}.",
+            f"{given}, responses are independent{serial}.",
             "Whether a response is missing does not depend on its unseen value, given the observed data.",
         ]
     entry = [
@@ -221,8 +229,7 @@ def assumptions(estimates: Estimates) -> list[str]:
         "the event."
     ]
     with_markers = [
-        "Given the random effects and covariates, marker values are independent of the event, and of each "
-        f"other{serial}.",
+        f"{given}, marker values are independent of the event, and of each other{serial}.",
         "The hazard's baseline, covariates and links are right, and each trajectory holds between and "
         "after the visits.",
         "Censoring and visit times depend only on what was observed earlier.",
