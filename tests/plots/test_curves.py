@@ -158,7 +158,7 @@ def test_axes_must_be_as_many_as_the_panels(plain):
     with pytest.raises(jm.FormulaError, match="has 2 panels, but `ax` has 1"):
         plain.plot_trajectories(ax=axes[0])
     plain.plot_trajectories(ax=axes)
-    assert [one.get_title("left") for one in axes] == ["As if nobody left", "Among survivors"]
+    assert [one.get_title("left") for one in axes] == ["As if nobody left", "Among those still at risk"]
 
 
 @pytest.mark.parametrize(
@@ -177,3 +177,15 @@ def test_no_legend_or_label_is_cut_off_or_covers_a_panel(draw, pbc):
     assert min(left, bottom, figure.get_figwidth() - right, figure.get_figheight() - top) > -0.01
     for legend in figure.legends:
         assert not any(legend.get_window_extent().overlaps(axes.get_tightbbox()) for axes in figure.axes)
+
+
+def test_long_levels_fit_and_a_forest_names_the_reference_and_leaves_out_splines(pbc):
+    arms = {0: "Standard chemotherapy alone, as before", 1: "Chemotherapy with the new antibody added"}
+    subjects = pbc.groupby("id").first().assign(arm=lambda table: table.trt.map(arms))
+    fit = jm.survival("Surv(years, status == 2) ~ arm * t + ns(age, 3)", subjects, time="t")
+    (first, _) = (one.get_text() for one in fit.plot_forest().axes[0].get_yticklabels())
+    assert first == f"arm: {arms[0]} vs {arms[1]}"
+    figure = fit.plot_hazard_ratios("arm")
+    figure.canvas.draw()
+    assert figure.bbox.containsy(figure.axes[0].yaxis.label.get_window_extent().y1)
+    assert fit.standardise("arm", [5, 50]).contrasts.extrapolated.tolist() == [False, True] * 3

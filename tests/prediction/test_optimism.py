@@ -148,3 +148,12 @@ def test_the_commands(plain, pbc, tmp_path, capsys):
     validation.evaluate(model, **window, integrated=True, tables=validation.DataOptions(data=[str(data)]))
     evaluated = pd.read_csv(io.StringIO(capsys.readouterr().out))
     np.testing.assert_allclose(evaluated[MEASURES].to_numpy().ravel(), printed.apparent, rtol=1e-4)
+
+
+def test_rows_may_share_a_label():
+    subjects = jm.datasets.load("pbc").groupby("id").first()
+    fits = [
+        jm.survival("Surv(years, status == 2) ~ age", subjects.set_axis(labels), baseline="weibull")
+        for labels in (np.arange(312), np.arange(312) // 2)
+    ]
+    pd.testing.assert_frame_equal(*(fit.validate(0, 5, n=4).table for fit in fits))

@@ -4,8 +4,6 @@ import re
 
 import numpy as np
 
-import jointmix as jm
-
 _REFUSALS = "changes during follow-up|No covariate changes within|no event ends|No event ends"
 # In standard errors of a probability.
 _MOST_APART = 6.0
@@ -14,7 +12,7 @@ _MOST_APART = 6.0
 def _unless_refused(call, *arguments, **options):
     try:
         return call(*arguments, **options)
-    except jm.FormulaError as error:
+    except ValueError as error:
         if not re.search(_REFUSALS, str(error)):
             raise
         return None

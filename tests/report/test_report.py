@@ -175,3 +175,9 @@ def test_the_assumptions_are_those_of_centres_and_classes():
     assert "Centres are independent of each other." in assumptions(in_centres._estimates)
     mixture = jm.glmm("y ~ time * latent + (1 | id)", in_classes(60, 0), classes=2)
     assert "Within each class, the random effects are normal" in " ".join(assumptions(mixture._estimates))
+
+
+def test_the_methods_say_who_was_left_out_and_what_weights_stand_for(fit, pbc):
+    assert "Left out were 1 subject: age is missing." in fit.methods()
+    weighted = pbc_fit(pbc.assign(count=2), weights="count", weight_type="frequency")
+    assert "they stood for 624 subjects" in weighted.methods()

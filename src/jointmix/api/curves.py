@@ -8,6 +8,7 @@ import pandas as pd
 
 from jointmix.api.computing import computing
 from jointmix.api.fit import Fit
+from jointmix.arguments import described
 from jointmix.plots.curves import plot_comparison, plot_curves
 from jointmix.prediction.curves import standardised
 from jointmix.prediction.curves.baselines import baseline_curves, baseline_table
@@ -35,6 +36,7 @@ class Standardised:
         """The curves at all the times that `plot` draws."""
         return self._drawn.table
 
+    @described()
     def plot(self, *, ax: Any = None) -> Any:
         """The curves with their bands, in a panel for each event or state."""
         return plot_curves(self._drawn, ax, "positive" if self._drawn.panel == "event" else "probability")
@@ -46,6 +48,7 @@ class Standardised:
 
 class FitWithCurves(Fit):
     @computing()
+    @described()
     def marginal_survival(
         self,
         by: str | Sequence[str] | None = None,
@@ -70,13 +73,12 @@ class FitWithCurves(Fit):
             On the model's clock; by default a grid.
         start
             The curves are among those who survive to this time; by default the first entry.
-        confidence
-            The level of the intervals.
         """
         training = self._training("marginal_survival")
         return beside_the_data(training, read_by(by), kind, times, start, confidence).fitted.table
 
     @computing()
+    @described()
     def plot_survival(
         self,
         by: str | Sequence[str] | None = None,
@@ -91,6 +93,7 @@ class FitWithCurves(Fit):
         return plot_comparison(found, confidence, ax)
 
     @computing()
+    @described()
     def standardise(
         self,
         treatment: Grid,
@@ -114,15 +117,15 @@ class FitWithCurves(Fit):
         kind
             As in `marginal_survival`.
         start
-            When everyone is alive and in their first state; by default the first entry.
-        confidence
-            The level of the intervals.
+            When everyone is alive and in their first state; by default the first entry. Those whose
+            follow-up had ended by then are left out.
         """
         asked = read_names("treatment", treatment)
         training = self._training("standardise")
         return Standardised(*standardised.standardise(training, asked, kind, times, start, confidence))
 
     @computing()
+    @described()
     def baseline_hazard(
         self, times: Any = None, *, at: Mapping[str, Any] | None = None, confidence: float = 0.95
     ) -> pd.DataFrame:
@@ -134,11 +137,10 @@ class FitWithCurves(Fit):
             On the baseline's own clock; by default a grid, or for a Cox baseline its jumps.
         at
             Values of covariates or links, as `{"age": 50}`. The terms that read only these then count too.
-        confidence
-            The level of the intervals.
         """
         return baseline_table(self._estimates, times, at, confidence)
 
+    @described()
     def plot_baseline(
         self,
         cumulative: bool | None = None,
@@ -149,7 +151,7 @@ class FitWithCurves(Fit):
     ) -> Any:
         """The curves of `baseline_hazard`; or if `cumulative`, as under a Cox baseline, their integrals."""
         table = self.baseline_hazard(at=at, confidence=confidence)
-        return plot_curves(baseline_curves(self._estimates, table, cumulative), ax, "positive")
+        return plot_curves(baseline_curves(self._estimates, table, cumulative, at or {}), ax, "positive")
 
     @computing()
     def _hazard_ratios(
@@ -166,6 +168,7 @@ class FitWithCurves(Fit):
         asked = read_names("by", by)
         return hazard_ratios(self._estimates, study, x, values, reference, times, asked, event, confidence)
 
+    @described()
     def hazard_ratios(
         self,
         x: str,
@@ -195,11 +198,10 @@ class FitWithCurves(Fit):
             A mapping to the values of what `x` interacts with. By default each level, or the median.
         event
             With several, the one that is wanted; by default each that has `x`.
-        confidence
-            The level of the intervals.
         """
         return self._hazard_ratios(x, values, reference, times, by, event, confidence).table
 
+    @described()
     def plot_hazard_ratios(
         self,
         x: str,

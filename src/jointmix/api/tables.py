@@ -133,8 +133,8 @@ class Tables(ABC):
         Parameters
         ----------
         terms
-            Those to show; by default the hazards' coefficients, or a GLMM's fixed effects without the
-            intercept.
+            Those to show; by default the hazards' coefficients, or a GLMM's fixed effects, without
+            intercepts and splines.
         """
         return plot_forest(forest_table(self._reported, terms, confidence), confidence, ax)
 

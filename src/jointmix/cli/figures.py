@@ -224,7 +224,7 @@ def ratios(
     /,
     *,
     x: str,
-    values: str | None = None,
+    values: Numbers = None,
     reference: str | None = None,
     times: Numbers = None,
     by: Repeated = None,
@@ -247,7 +247,7 @@ def ratios(
     x
         A covariate, a link, or a marker for its value.
     values
-        Its values, as 1,2,3.
+        Its values.
     reference
         The value to compare with.
     times
@@ -265,7 +265,8 @@ def ratios(
         levels = in_any_formula(fit)
         asked = {
             "x": x,
-            "values": values and read_values("values", levels(x), x, values),
+            "values": values
+            and [one for text in values for one in read_values("values", levels(x), x, text)],
             "reference": reference and read_values("reference", levels(x), x, reference)[0],
             "times": numbers("times", times),
             "by": read_grid("by", by, levels),

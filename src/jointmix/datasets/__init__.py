@@ -12,18 +12,11 @@ CREDITS = {
     "pbc": "Mayo Clinic primary biliary cirrhosis trial (Murtaugh et al. 1994); `pbcseq` in R's survival.",
     "bladder": "Recurrences of bladder tumours (Byar 1980); `bladder1` in R's survival, if followed at all.",
     "mgus": "Progression and death in monoclonal gammopathy (Kyle et al. 2002); `mgus2` in R's survival.",
-    "blues": (
-        "Beat the Blues, a trial of computerised therapy for depression (Proudfoot et al. 2003); `BtheB` in "
-        "R's HSAUR3 (GPL-2), with a row for each follow-up visit that took place."
+    "cgd": (
+        "A trial of interferon in chronic granulomatous disease (Fleming and Harrington 1991); `cgd` in R's "
+        "survival, with some of its columns, renamed."
     ),
-    "hfaction": (
-        "Admissions and deaths in a subgroup of the HF-ACTION trial (O'Connor et al. 2009); `hfaction` in "
-        "R's rmt (GPL-2 or later), as start/stop rows in days. One admission on day 0 is put at half a day."
-    ),
-    "tvsfp": (
-        "The Television, School and Family Smoking Prevention and Cessation Project (Flay et al. 1988); "
-        "`SmokingPrevention` in R's mixor (GPL-2 or later), with its columns renamed."
-    ),
+    "pups": "Rat pups' weights by their dam's dose (Pinheiro and Bates 2000); `RatPupWeight` in R's nlme.",
     "cbpp": "Contagious bovine pleuropneumonia in herds (Lesnoff et al. 2004); from R's lme4.",
     "epil": "Seizure counts in epilepsy (Thall and Vail 1990); from R's MASS.",
     "sleepstudy": "Reaction times under sleep restriction (Belenky et al. 2003); from R's lme4.",

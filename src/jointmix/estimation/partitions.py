@@ -59,12 +59,12 @@ class Vacancy:
         for inside in (one for one in members_of(self._codes, self._count) if len(one) > 1):
             yield self._filled_by(inside[random_partition(self._within[inside], 2, rng) == 1])
 
-    def from_fringes(self, rng: np.random.Generator) -> Iterator[Indices]:
+    def from_fringes(self, rng: np.random.Generator, effort: int) -> Iterator[Indices]:
         """From the one, few or many subjects who lie furthest in the direction of an odd one."""
         within = self._within
         oddness = np.square(within).sum(axis=1) ** 2 + _ROUNDING
         oddest = np.argsort(-oddness)[:_ODDEST]
-        others = rng.choice(len(within), _FRINGES * (self._count - 1), p=oddness / oddness.sum())
+        others = rng.choice(len(within), effort * _FRINGES * (self._count - 1), p=oddness / oddness.sum())
         counts = np.exp(rng.random(len(others)) * np.log(1 + _WIDEST_FRINGE * len(within))).astype(int)
         yield self._filled_by(oddest[:1])
         for subject, count in zip(others, counts, strict=True):

@@ -128,7 +128,7 @@ class Reported(NamedTuple):
 
     @property
     def errors(self) -> Array:
-        return np.sqrt(np.maximum(self.cov.diagonal(), 0))
+        return np.where(np.isnan(self.values), np.nan, np.sqrt(np.maximum(self.cov.diagonal(), 0)))
 
     def _limits(self, level: float) -> Array:
         errors = self.errors

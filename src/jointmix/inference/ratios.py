@@ -7,7 +7,8 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError
-from jointmix.formula.design import Design
+from jointmix.formula.design import ColumnPart, Design
+from jointmix.formula.functions import WIDE
 from jointmix.inference.estimates import Reported
 from jointmix.likelihood.families.family import HURDLE, MULTIPLE, Predictors
 from jointmix.models.model import Model
@@ -102,22 +103,33 @@ def with_ratios(model: Model, table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(ratio=ratio, ratio_low=low, ratio_high=high, ratio_kind=np.where(rows, scales, ""))
 
 
+def _in_words(design: Design, part: ColumnPart) -> str:
+    """A factor's level is named with its reference."""
+    label = part.factor.label
+    levels = design.states.get(label, {}).get("levels")
+    if levels and part.which and part.name == f"{label}[T.{levels[part.which]}]":
+        return f"{label}: {levels[part.which]} vs {levels[0]}"
+    return part.name
+
+
 def forest_table(reported: Reported, terms: str | Sequence[str] | None, confidence: float) -> pd.DataFrame:
-    """By default the hazards' coefficients, or with no event the mean's, but for intercepts.
+    """By default the hazards' coefficients, or with no event the mean's, but for intercepts and splines.
 
     Those that are logs of ratios are ratios, and `scale` says of what.
     """
     model = reported.estimates.model
     table = reported.table(confidence)
+    hazards = [(one.name, "", one.design) for one in model.hazards]
+    means = [(one.mean.spec.part, one.mean.spec.prefix, one.mean.fixed) for one in model.submodels]
+    pairs = list(zip(table.part, table.term, strict=True))
     if terms is None:
-        hazards = [(one.name, "", one.design) for one in model.hazards]
-        means = [(one.mean.spec.part, one.mean.spec.prefix, one.mean.fixed) for one in model.submodels]
         wanted = {
             (part, prefix + name)
             for part, prefix, design in hazards or means
-            for name in set(design.names) - _intercepts(design)
+            for name, parts in zip(design.names, design.columns, strict=True)
+            if name not in _intercepts(design) and not any(one.factor.operation in WIDE for one in parts)
         }
-        rows = np.flatnonzero([pair in wanted for pair in zip(table.part, table.term, strict=True)])
+        rows = np.flatnonzero([pair in wanted for pair in pairs])
     else:
         rows = reported.find(terms)
     if not 0 < len(rows) <= _MOST_IN_FOREST:
@@ -125,5 +137,11 @@ def forest_table(reported: Reported, terms: str | Sequence[str] | None, confiden
             f"A forest plot has 1 to {_MOST_IN_FOREST} rows, not {len(rows)}. Choose them as `terms`."
         )
     scales = np.array([scale * scale.endswith("ratio") for scale in exponential_scales(model, table)])
-    table = exponentiated(table, scales != "").assign(scale=scales).iloc[rows]
-    return table.assign(name=table.term if table.part.nunique() == 1 else table.part + ": " + table.term)
+    words = {
+        (part, prefix + name): prefix + " × ".join(_in_words(design, one) for one in parts)
+        for part, prefix, design in hazards + means
+        for name, parts in zip(design.names, design.columns, strict=True)
+    }
+    names = [words.get(pair) or pair[1] for pair in pairs]
+    table = exponentiated(table, scales != "").assign(scale=scales, name=names).iloc[rows]
+    return table if table.part.nunique() == 1 else table.assign(name=table.part + ": " + table.name)

@@ -145,6 +145,8 @@ class _Search:
         self._objective = objective
         self._count = model.spec.classes
         self._least_size = FEW_SUBJECTS * has_own_noise(model)
+        # With no random effect to take up an odd subject, many more small classes make a maximum.
+        self._effort = 1 if model.effects.names else 2
         self._rng = np.random.default_rng(request.seed)
         work = partial(_features, model.parameters.at(alike), self.climber.scheme)
         by_chunk = objective.pool.run(work, objective.blocks, objective.states)
@@ -205,7 +207,7 @@ class _Search:
         # Giving up the largest class is much the same as giving up its neighbour.
         for given_up in np.argsort(probabilities.sum(axis=0))[:-1]:
             vacancy = Vacancy(self._features, np.nan_to_num(probabilities), given_up)
-            fringes = vacancy.from_fringes(self._rng)
+            fringes = vacancy.from_fringes(self._rng, self._effort)
             promising = [is_promising(codes) for codes in islice(fringes, _PROBES)]
             for codes in chain(vacancy.from_halves(self._rng), fringes if any(promising) else ()):
                 is_promising(codes)

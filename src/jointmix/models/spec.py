@@ -47,6 +47,10 @@ class CauseSpec:
         """Whether a late entrant is known not to have had it. A reset clock starts only at entry."""
         return not (self.reset or self.leaves == self.enters)
 
+    @property
+    def strata_label(self) -> str:
+        return ":".join(part.label for part in self.strata)
+
     @cached_property
     def linking(self) -> list[Expression]:
         """The factors that are links, or functions of them."""

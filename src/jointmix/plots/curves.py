@@ -1,5 +1,6 @@
 """Figures of curves with their bands."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ from jointmix.plots.style import (
     thinned,
 )
 from jointmix.prediction.curves.survival import Comparison
-from jointmix.prediction.curves.tables import Curves
+from jointmix.prediction.curves.tables import Curves, spelled_value
 from jointmix.prediction.curves.trajectories import EVERYONE, OBSERVED, SURVIVORS, Trajectories
 
 _ALONE, _SEVERAL = (5.2, 3.5), (4.0, 3.1)
@@ -29,9 +30,10 @@ _SHADE = {"alpha": 0.16, "linewidth": 0}
 # Along a factor, the width that the groups share at each level.
 _DODGE = 0.3
 _MOST_UPRIGHT_LETTERS = 40
+_LETTERS_A_TICK, _LETTERS_A_LABEL = 24, 36
 # More bands than this would hide the lines.
 _MOST_BANDS = 6
-_TITLES = {EVERYONE: "As if nobody left", SURVIVORS: "Among survivors"}
+_TITLES = {EVERYONE: "As if nobody left", SURVIVORS: "Among those still at risk"}
 _TAIL = 0.005
 # In interquartile ranges.
 _FAR_OUT = 2.5
@@ -39,7 +41,7 @@ _MARGIN = 0.05
 
 
 def _words(name: str, value: Any) -> str:
-    shown = f"{value:.4g}" if isinstance(value, float) else value
+    shown = spelled_value(value)
     return f"Class {shown}" if name == LATENT else f"{name.strip('_')} = {shown}"
 
 
@@ -83,7 +85,7 @@ class _Places:
 
     def label(self, ax: Any) -> None:
         if self.levels:
-            names = [f"{one:.4g}" if isinstance(one, float) else str(one) for one in self.levels]
+            names = [textwrap.fill(spelled_value(one), _LETTERS_A_TICK) for one in self.levels]
             slanted = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > _MOST_UPRIGHT_LETTERS else {}
             ax.set_xticks(range(len(names)), names, **LITERAL, **slanted)
             ax.set_xlim(-0.5, len(names) - 0.5)
@@ -102,7 +104,7 @@ def _draw(ax: Any, curves: Curves, rows: pd.DataFrame, places: _Places, alone: s
             ax.fill_between(x, own.ci_low, own.ci_high, color=style["color"], step=step, **_SHADE)
         ax.plot(x, own[curves.y], drawstyle="steps-post" if curves.stepped else "default", **style)
     places.label(ax)
-    ax.set(xlabel=curves.x_label, ylabel=curves.y_label)
+    ax.set(xlabel=curves.x_label, ylabel=textwrap.fill(curves.y_label, _LETTERS_A_LABEL))
 
 
 def _by_panel(curves: Curves, table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
@@ -125,6 +127,9 @@ def plot_curves(curves: Curves, ax: Any = None, scale: str = "free", as_factor: 
             add_title(own, title)
         if scale == "ratio":
             own.axhline(1, color=GREY, linewidth=0.8, zorder=0)
+            for joined in (line for line in own.lines if line.get_marker() in MARKS):
+                # Nothing lies between two levels' ratios.
+                joined.set_linestyle("")
             values = np.append(rows[curves.y], 1)
             low = max(np.nanmin(np.append(rows.ci_low, values)), np.nanmin(values) / 20)
             own.set_ylim(

@@ -28,10 +28,9 @@ def _draw_marker(ax: Any, visits: pd.DataFrame, path: pd.DataFrame, band: str) -
 def _draw_risks(ax: Any, risks: pd.DataFrame, band: str) -> None:
     for index, (name, rows) in enumerate(risks.groupby("event", sort=False)):
         style = series_style(index)
-        shade = {"color": style["color"], "alpha": 0.18, "linewidth": 0}
+        shade = {"color": style["color"], "alpha": 0.18, "linewidth": 0, "label": _BANDS[band]}
         ax.fill_between(rows.time, rows.ci_low, rows.ci_high, **shade)
         ax.plot(rows.time, rows.risk, label=f"Risk of {name}", **style)
-    ax.fill_between([], [], [], color=PALE, label=_BANDS[band])
     ax.set_ylim(0, 1)
 
 

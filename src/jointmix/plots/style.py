@@ -86,9 +86,10 @@ def _legend(owner: Any, entries: Mapping[str, Any], **options: Any) -> Any:
 
 def add_legend(axes: Sequence[Any], inside: bool = False, **options: Any) -> None:
     """Of all that is labelled. It is `inside` the first panel, or else the figure grows to hold it."""
-    entries = {
-        words: handle for ax in axes for handle, words in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
+    entries = dict[str, Any]()
+    for ax in axes:
+        for handle, words in zip(*ax.get_legend_handles_labels(), strict=True):
+            entries.setdefault(words, handle)
     if not entries:
         return
     if inside:

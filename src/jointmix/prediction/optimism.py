@@ -4,15 +4,18 @@ Each refit is scored on its resample and on the original subjects. The mean diff
 resample is the same subjects with other weights, so one prediction for each subject serves both.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jointmix.arrays import Array
+from jointmix.arrays import Array, bounds_of
+from jointmix.estimation.pool import Held
 from jointmix.inference.refits import Refitter, Resampling, check_replicates, replicated, successes
 from jointmix.inference.training import Training
+from jointmix.models.chunks import Study
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.prediction.evaluation import compared_measures, warn_at
@@ -34,6 +37,20 @@ def _values(scored: Scored) -> dict[str, float]:
 
 def _ids(cohort: Cohort) -> Array:
     return cohort.ids
+
+
+def _numbered(cohort: Cohort, first: int) -> Cohort:
+    return replace(cohort, ids=first + np.arange(len(cohort.ids)))
+
+
+def _told_apart(study: Study) -> tuple[pd.Index, Sequence[Held]]:
+    """The subjects' ids and their chunks. Rows that are subjects may share a label, and are then numbered."""
+    ids = study.run(_ids)
+    subjects = pd.Index(np.concatenate(ids))
+    if subjects.is_unique:
+        return subjects, study.chunks
+    firsts = study.pool.put(bounds_of(np.array([len(one) for one in ids]))[:-1].tolist())
+    return pd.RangeIndex(len(subjects)), study.pool.keep(_numbered, study.chunks, firsts)
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,8 @@ def correct_for_optimism(
     study = training.study
     # Centres are resampled whole, so what is validated is the risk in a new one.
     estimates = replace(training.estimates, model=training.estimates.model.changed(known_centres=None))
-    apparent = score_chunks(estimates, windows, study.pool, study.chunks)
+    subjects, chunks = _told_apart(study)
+    apparent = score_chunks(estimates, windows, study.pool, chunks)
     table = pd.DataFrame(
         [
             one.key | {"measure": name, "apparent": value}
@@ -87,7 +105,6 @@ def correct_for_optimism(
         "some measures are missing: there are too few events, nobody is followed that long, or the risks "
         "are all equal.",
     )
-    subjects = pd.Index(np.concatenate(study.run(_ids)))
     places = [subjects.get_indexer(one.ids) for one in apparent]
     scorer = _Scorer(windows, Resampling.of(training), apparent, places, estimates)
     results = replicated(refitter, scorer, n, seed, progress)

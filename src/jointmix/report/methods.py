@@ -175,9 +175,13 @@ def methods_paragraph(estimates: Estimates) -> str:
         kind, _, how = wording.title(model).lower().replace("reml", "REML").partition(", ")
         opening = f"A {kind} was {how} to {plural(counts['responses'][0], 'observation')}"
     weights = f", with {counts['weight_type']} weights" * bool(counts["weight_type"])
+    if counts["weight_type"] == "frequency":
+        total, what = ("subjects", "subjects") if model.hazards else ("responses", "observations")
+        weights += f" by which they stood for {counts[f'weighted_{total}']:,.0f} {what}"
     integral = "in closed form" if certificate.method == "exact" else f"by {wording.rule(certificate)}"
     sentences = [
         f"{opening}{weights}, using jointmix {version('jointmix')}.",
+        *[f"Left out were {'; '.join(counts['dropped']).replace('`', '')}."] * bool(counts["dropped"]),
         *model_in_words(estimates),
         *_classes_in_words(estimates),
         *[f"The normal random effects were integrated out {integral}."] * bool(model.effects.names),

@@ -56,7 +56,7 @@ def _trajectories(training: Training, by: Sequence[str]) -> Exhibit:
     found = trajectories(training, by, None, None, None, None, _CONFIDENCE)
     caption = "The fitted mean with its 95% band, over the observed values."
     if SURVIVORS in populations(found):
-        caption += " Only survivors are measured, so the observed means should follow theirs."
+        caption += " Only those still at risk are measured, so the observed means should follow theirs."
     return Exhibit(caption, figure=plot_trajectories(found))
 
 

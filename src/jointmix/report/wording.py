@@ -127,8 +127,9 @@ def baselines(model: Model, index: int) -> str:
             places = f"at {', '.join(f'{knot:.4g}' for knot in knots)}"
             words += f" with knots {places if len(fitted) <= _MOST_STRATA else 'of its own'}"
         strata.setdefault(words, []).append(f"class {level}" if by_class else level)
+    named = f"{model.hazards[index].spec.strata_label} = " * (not by_class)
     described = [
-        f"{first_few(levels, _MOST_STRATA)}: {words}" if levels[0] else words
+        f"{named}{first_few(levels, _MOST_STRATA)}: {words}" if levels[0] else words
         for words, levels in strata.items()
     ]
     return "; ".join(described) + _clock(model, index)
@@ -156,8 +157,9 @@ def time_terms(model: Model, index: int) -> str | None:
 
 
 def unit(model: Model) -> str:
-    """Without ids, several start/stop rows may be one subject's."""
-    return "row" if model.spec.numbers_rows and model.spec.causes[0].survival.entry else "subject"
+    """Without ids, several rows may be one subject's."""
+    several = model.spec.causes[0].survival.entry or model.spec.cluster
+    return "row" if model.spec.numbers_rows and several else "subject"
 
 
 def delayed_entry(model: Model, late: int) -> str | None:

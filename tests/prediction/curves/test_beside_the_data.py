@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import jointmix as jm
 from jointmix.prediction.curves.stand_ins import StandIns
 from tests import histories, simulated
-from tests.support import cohort_fit
+from tests.support import cohort_fit, start_stop
 
 
 def test_cumulative_incidence_against_survfit(pbc):
@@ -81,3 +81,24 @@ def test_stand_ins_keep_the_weight_and_are_exact_for_few_patterns(n, n_patterns,
     assert found.weights.sum() == pytest.approx(weights.sum())
     if n_patterns <= most:
         np.testing.assert_array_equal(features[found.chosen][found.cell], features)
+
+
+def test_start_stop_rows_are_not_taken_for_subjects():
+    rows = start_stop(simulated.cohort(60, 1))
+    for options in ({}, {"cluster": "id"}):
+        table = rows if options else rows.sort_values(["id", "start"], ignore_index=True)
+        with pytest.raises(jm.DataError, match=r"60 rows start where .* as `id`"):
+            jm.survival("Surv(start, stop, ended) ~ switched", table, **options)
+
+
+def test_under_sampling_weights_the_curve_is_weighted_and_has_no_band(pbc):
+    subjects = pbc.groupby("id").first().assign(weight=lambda table: 1 + table.trt)
+    sampled, counted = (
+        jm.survival(
+            "Surv(years, status == 2) ~ age", subjects, weights="weight", weight_type=kind
+        ).marginal_survival()
+        for kind in ("sampling", "frequency")
+    )
+    np.testing.assert_allclose(sampled.kaplan_meier, counted.kaplan_meier)
+    assert sampled.ci_low.isna().all()
+    assert counted.ci_low.notna().all()

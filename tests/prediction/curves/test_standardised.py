@@ -143,6 +143,14 @@ def test_a_later_start_conditions_on_survival_to_it():
     assert later.tolist() == pytest.approx(whole[1::2] / whole[::2], abs=1e-3)
 
 
+def test_a_later_start_leaves_out_the_covariates_of_those_who_had_gone():
+    data = exponential_study(300, 1)
+    fit = jm.survival("Surv(time, died) ~ arm + z0", data, baseline="exponential")
+    _, slope, level = fit.params
+    expected = np.exp(-3 * np.exp(level + slope * data.z0[data.time > 3])).mean()
+    assert fit.standardise({"arm": 0}, 6, start=3).curves.survival[0] == pytest.approx(expected)
+
+
 def test_a_covariate_that_changes_must_be_held():
     data = simulated.cohort(120, 3, visits=4)
     fit = cohort_fit(data, event="Surv(start, stop, ended == 1) ~ x + switched", event_data=start_stop(data))

@@ -34,6 +34,8 @@ from jointmix.models.predictor import PredictorSpec
 from jointmix.models.spec import LATENT, CauseSpec, Spec
 from jointmix.models.submodel import SubmodelSpec
 
+_LEAST_CHAINED = 5
+
 
 @dataclass(frozen=True)
 class Cohort(Chunk):
@@ -291,6 +293,18 @@ def stated_centre(spec: Spec, *tables: Table | None) -> str | None:
     return spec.centre if spec.centre and any(spec.centre in table for table in tables if table) else None
 
 
+def _check_not_chained(rows: Outcomes, clusters: Labels | None) -> None:
+    """Taken as subjects, one subject's rows would give the right hazards but the wrong risks and scores."""
+    order = np.arange(len(rows.entry)) if clusters is None else np.lexsort((rows.entry, clusters.codes))
+    entry, exit = rows.entry[order], rows.exit[order]
+    chained = (entry[1:] == exit[:-1]) & (entry[:-1] < exit[:-1])
+    if chained.sum() >= max(_LEAST_CHAINED, (entry > entry.min(initial=np.inf)).sum() / 2):
+        raise DataError(
+            f"{chained.sum():,} rows start where the one before stops, as a subject's start/stop rows do. "
+            "Pass the column of subjects as `id`, and if an event can repeat, name it in `recurrent`."
+        )
+
+
 def read_cohort(
     spec: Spec,
     data: Table,
@@ -308,6 +322,8 @@ def read_cohort(
     follow_up = read_follow_up(spec, sources, from_one)
     weights = _weights(spec.weights, sources)
     clusters = _clusters(spec.cluster, sources) if centre is None else read_centres(centre, sources)
+    if spec.numbers_rows and not new:
+        _check_not_chained(by_subject(follow_up.episodes), clusters)
     sources = with_intervals(spec, sources, follow_up.episodes)
     sources = without_late_visits(spec, sources, by_subject(follow_up.episodes).exit)
     cohort, dropped, lacking = assemble(spec, sources, follow_up)

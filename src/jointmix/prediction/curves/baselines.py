@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from jointmix.arrays import Array, Indices, group_sums
 from jointmix.data.columns import take
@@ -14,10 +15,11 @@ from jointmix.inference.freedom import critical_values
 from jointmix.models.estimates import Estimates
 from jointmix.models.events.baselines import Baseline
 from jointmix.models.events.baselines.cox import Cox
+from jointmix.models.events.hazard import EVERYONE
 from jointmix.models.events.spells import clock_of
 from jointmix.models.events.timeline import Intervals
 from jointmix.prediction.curves.hazard_terms import HazardTerms, check_known, typed
-from jointmix.prediction.curves.tables import Curves, clock_label, read_times
+from jointmix.prediction.curves.tables import Curves, at_values, clock_label, read_times
 
 _POINTS = 100
 _MOST_JUMPS = 1_000
@@ -112,7 +114,9 @@ def baseline_table(
     estimates = estimates.with_baseline_errors()
     hazards = estimates.model.hazards
     all_terms = [HazardTerms(hazard) for hazard in hazards]
-    if at is not None and not (isinstance(at, Mapping) and all(map(np.isscalar, at.values()))):
+    if at is not None and not (
+        isinstance(at, Mapping) and all(one is not None and not is_list_like(one) for one in at.values())
+    ):
         raise FormulaError("`at` must give one value for each of some covariates, as in {'age': 50}.")
     check_known(at or {}, all_terms)
     tables = []
@@ -128,21 +132,33 @@ def baseline_table(
     return whole if any(hazard.spec.strata for hazard in hazards) else whole.drop(columns="stratum")
 
 
-def baseline_curves(estimates: Estimates, table: pd.DataFrame, cumulative: bool | None) -> Curves:
+def baseline_curves(
+    estimates: Estimates, table: pd.DataFrame, cumulative: bool | None, at: Mapping[str, Any]
+) -> Curves:
     """A Cox baseline has only an integral."""
     model = estimates.model
     if model.spec.has_jumps and cumulative is False:
         raise FormulaError("A Cox baseline has jumps, and no hazard between them. Pass cumulative=True.")
     resets = {one.name: "Time since the last event or move" for one in model.hazards if one.spec.reset}
-    lines = ["stratum"] * ("stratum" in table)
+    names = {one.spec.strata_label for one in model.hazards} - {""}
+    lines = [f"{' or '.join(sorted(names))}_"] * bool(names)
+    if names:
+        table = table.assign(**{lines[0]: table.stratum.where(table.stratum != EVERYONE)})
     curves = Curves(
-        table, "time", "hazard", lines, clock_label(model), "Baseline hazard", "event", x_labels=resets
+        table,
+        "time",
+        "hazard",
+        lines,
+        clock_label(model),
+        f"Baseline hazard{at_values(at)}",
+        "event",
+        x_labels=resets,
     )
     if not (cumulative or model.spec.has_jumps):
         return curves
     return curves._replace(
         table=table.assign(ci_low=table.cumulative_low, ci_high=table.cumulative_high),
         y="cumulative_hazard",
-        y_label="Cumulative baseline hazard",
+        y_label=f"Cumulative baseline hazard{at_values(at)}",
         stepped=model.spec.has_jumps,
     )

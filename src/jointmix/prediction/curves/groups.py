@@ -1,6 +1,6 @@
 """The covariates that users name, and the subjects who share their values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -95,13 +95,19 @@ def _size(chunk: Chunk) -> int:
     return len(chunk.ids if isinstance(chunk, Cohort) else chunk.responses[0])
 
 
-def _subgroup(study: Study, values: Mapping[str, Any]) -> Study:
-    if not values:
-        return study
-    study = study.map(_within, values)
+def _subgroup(study: Study, pick: Callable[[Any], Chunk]) -> Study:
+    study = study.map(pick)
     return replace(
         study, chunks=[one for one, size in zip(study.chunks, study.run(_size), strict=True) if size]
     )
+
+
+def _followed_beyond(time: float, cohort: Cohort) -> Cohort:
+    return cohort.take(np.flatnonzero(cohort.outcomes.exit > time))
+
+
+def followed_beyond(study: Study, time: float) -> Study:
+    return _subgroup(study, partial(_followed_beyond, time))
 
 
 def _weighted(code: int, chunk: Chunk, probabilities: Array) -> Chunk:
@@ -142,7 +148,8 @@ def groups_of(training: Training, by: Sequence[str]) -> list[Group]:
     found = []
     for whole in _classes(training) if by_class else [Group({}, training.estimates, study)]:
         for cell in product(*values.values()):
-            own = _subgroup(whole.study, dict(zip(keys.values(), cell, strict=True)))
+            pick = partial(_within, dict(zip(keys.values(), cell, strict=True)))
+            own = _subgroup(whole.study, pick) if keys else whole.study
             if own.chunks:
                 found.append(
                     Group({**whole.labels, **dict(zip(keys, cell, strict=True))}, whole.estimates, own)

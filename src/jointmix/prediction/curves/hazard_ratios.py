@@ -20,7 +20,7 @@ from jointmix.models.events.hazard import Hazard
 from jointmix.models.events.links import LinkColumn
 from jointmix.models.events.spells import course_of
 from jointmix.prediction.curves.hazard_terms import HazardTerms, check_known, typed
-from jointmix.prediction.curves.tables import Curves, beside, clock_label, read_times
+from jointmix.prediction.curves.tables import Curves, beside, clock_label, graded, read_times, spelled_value
 from jointmix.prediction.glmm import warn_not_estimable
 from jointmix.prediction.marginal.grid import Asked, Axes, cells_of, count_cells, levels_among, read_names
 
@@ -169,7 +169,7 @@ def hazard_ratios(
     if times is not None:
         axes_of_time[clock] = read_times(times, model.origin).tolist()
     elif any(clock in own for own in partners.values()):
-        axes_of_time[clock] = np.linspace(model.origin, model.last_exit, _POINTS + 1)[1:].tolist()
+        axes_of_time[clock] = graded(model.origin, model.last_exit, _POINTS)[1:].tolist()
     over_time = len(axes_of_time.get(clock, ())) > 1
     tables = []
     for terms, key in keys.items():
@@ -194,19 +194,13 @@ def hazard_ratios(
     ]
     table = table[[*lines, *table.columns.drop(lines)]]
     title = _title(estimates, next(iter(keys.values())))
-    against = f"{reference:.3g}" if isinstance(reference, float) else reference
+    against = spelled_value(reference)
     if not over_time:
         return Curves(
             table, "value", "hazard_ratio", lines, title, f"Hazard ratio against {against}", "event"
         )
     several = table.value.nunique() > 1
-    own_value = (
-        ""
-        if several
-        else f" {table.value.iloc[0]:.3g}"
-        if isinstance(reference, float)
-        else f" {table.value.iloc[0]}"
-    )
+    own_value = "" if several else f" {spelled_value(table.value.iloc[0])}"
     words = f"Hazard ratio, {title}{own_value} against {against}"
     return Curves(
         table, "time", "hazard_ratio", [*lines, *["value"] * several], clock_label(model), words, "event"

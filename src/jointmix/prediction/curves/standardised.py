@@ -21,7 +21,14 @@ from jointmix.models.estimates import Estimates
 from jointmix.models.events.cohort import Cohort
 from jointmix.models.model import Model
 from jointmix.models.spec import LATENT
-from jointmix.prediction.curves.groups import MOST_GROUPS, changing, covariate_keys, values_of, variables_of
+from jointmix.prediction.curves.groups import (
+    MOST_GROUPS,
+    changing,
+    covariate_keys,
+    followed_beyond,
+    values_of,
+    variables_of,
+)
 from jointmix.prediction.curves.prospects import (
     Kind,
     Levels,
@@ -33,7 +40,7 @@ from jointmix.prediction.curves.prospects import (
 )
 from jointmix.prediction.curves.stand_ins import StandIns, fetched
 from jointmix.prediction.curves.survival import first_time
-from jointmix.prediction.curves.tables import Curves, beside, clock_label, graded, read_times
+from jointmix.prediction.curves.tables import Curves, at_values, beside, clock_label, graded, read_times
 from jointmix.prediction.events import Sloped
 from jointmix.prediction.marginal.grid import Asked, cells_of, count_cells
 from jointmix.prediction.own import intensity
@@ -161,7 +168,10 @@ def _curves(study: Study, arms: list[_Arm], kind: Kind) -> tuple[Sloped, int]:
     """(arms, parts, times); and how many of the first slopes are not the parameters'."""
     features = np.vstack(study.run(_features, arms))
     weights = np.concatenate(study.run(attrgetter("weights")))
-    many, few = (StandIns.of(features, weights, most) for most in (_STAND_INS, _FEW_STAND_INS))
+    # Each stratum's baseline has an error of its own.
+    n_strata = max(len(hazard.baselines) for hazard in arms[0].estimates.model.hazards)
+    for_errors = min(max(_FEW_STAND_INS, 2 * n_strata), _STAND_INS // 4)
+    many, few = (StandIns.of(features, weights, most) for most in (_STAND_INS, for_errors))
     sampled = np.sort(np.random.default_rng(0).permutation(len(weights))[:_SAMPLE])
     for_values, for_slopes, sample = (fetched(study, one) for one in (many.chosen, few.chosen, sampled))
     root = _sampling_root(study, weights, few.cell)
@@ -259,6 +269,7 @@ def standardise(
     kind = kind_of(model, kind_name)
     critical_value(confidence)
     cells, columns = _arms(training, asked)
+    study = study if start is None else followed_beyond(study, first_time(model, study, start))
     start = first_time(model, study, start)
     wanted = _round_times(start, model.last_exit) if times is None else read_times(times, start)
     if wanted[-1] == start:
@@ -274,12 +285,23 @@ def standardise(
     )
     of_areas = intervals.columns(areas)
     del of_areas["p_value"]
-    beyond = {"extrapolated": np.resize(wanted > model.last_exit, curves.value.size)}
     on_grid = _table(cells, kind, grid, intervals.of_curves(kind, whole))
     lines = [name for name in on_grid.columns[: len(asked)] if on_grid[name].nunique() > 1]
-    return Tables(
-        _table(cells, kind, wanted, intervals.of_curves(kind, curves) | beyond),
+    tables = [
+        _table(cells, kind, wanted, intervals.of_curves(kind, curves)),
         _table(cells, kind, wanted, of_areas),
-        _contrasts(cells, kind, wanted, intervals, curves, areas) if len(cells) > 1 else pd.DataFrame(),
-        Curves(on_grid, "time", kind.column, lines, clock_label(model), kind.words, kind.label),
+    ]
+    tables.append(
+        _contrasts(cells, kind, wanted, intervals, curves, areas)
+        if len(cells) > 1
+        else pd.DataFrame({"time": []})
+    )
+    at_times, means, contrasts = (one.assign(extrapolated=one.time > model.last_exit) for one in tables)
+    held = {name: column.iloc[0] for name, column in cells.items() if column.nunique() == 1}
+    label = kind.words + at_values(held)
+    return Tables(
+        at_times,
+        means,
+        contrasts,
+        Curves(on_grid, "time", kind.column, lines, clock_label(model), label, kind.label),
     )

@@ -188,7 +188,7 @@ def _of_group(
     wanted = np.append(grid[grid < last], last) if times is None else times
     grid = np.union1d(grid, np.minimum(wanted, last))
     fitted = _fitted(graph, kind, _fitted_hazards(group, subject, stays, grid, most), shares)
-    curve = Empirical(graph, stays._replace(weight=stays.weight / group.study.design_effect), start, shares)
+    curve = Empirical(graph, stays, start, shares)
     observed = _observed(graph, kind, curve, confidence)
     latest = np.searchsorted(curve.time, wanted, "right") - 1
     columns = {"fitted": fitted[np.searchsorted(grid, np.minimum(wanted, last))]}
@@ -211,8 +211,10 @@ def beside_the_data(
     start = first_time(model, training.study, start)
     wanted = None if times is None else read_times(times, start)
     groups = groups_of(training, by)
-    # The usual variances hold for one event a subject, in groups that are known.
-    level = None if model.spec.has_history or (model.classes and LATENT in by) else confidence
+    # The usual variances hold for one event each of independent, equal subjects, in groups that are known.
+    spec = model.spec
+    unequal = spec.cluster or spec.centre or training.study.weight_type == "sampling"
+    level = None if spec.has_history or unequal or (model.classes and LATENT in by) else confidence
     most = _STAND_INS // min(len(groups), 4)
     found = filter(None, (_of_group(group, kind, start, wanted, level, most) for group in groups))
     table, steps = (pd.concat(parts, ignore_index=True) for parts in zip(*found, strict=True))

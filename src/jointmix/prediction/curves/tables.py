@@ -43,6 +43,17 @@ def labelled(labels: Mapping[str, Any], table: pd.DataFrame) -> pd.DataFrame:
     return beside(cells, {name: column.to_numpy() for name, column in table.items()})
 
 
+def spelled_value(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def at_values(values: Mapping[str, Any]) -> str:
+    """For the end of a label."""
+    return ", at " * bool(values) + ", ".join(
+        f"{name} = {spelled_value(one)}" for name, one in values.items()
+    )
+
+
 def clock_label(model: Model) -> str:
     return model.spec.time.replace(NO_CLOCK, "Time")
 

@@ -219,7 +219,7 @@ def _observed(target: Target, study: Study, axis: Axis, n_groups: int) -> tuple[
         distinct, bins = np.unique(place, return_inverse=True)
         if len(distinct) > _BINS:
             bins = np.round((place - distinct[0]) / (distinct[-1] - distinct[0]) * _BINS).astype(int)
-    counts = np.bincount(bins)
+    counts = np.bincount(bins, np.minimum(weight, 1))
     totals = np.maximum(np.bincount(bins, weight), 1e-300)
     centres = (
         np.array(axis.values, dtype=object)[: len(counts)]
