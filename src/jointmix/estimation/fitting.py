@@ -21,6 +21,7 @@ from jointmix.likelihood.scheme import Scheme
 _MOST_ROUNDS = 10
 _MOST_STALLS = 3
 _MOST_TIME_RUNGS = 6
+_MOST_FAINT_NODES = 9
 # A working parameter beyond this is probably running off.
 _RUNNING_OFF = 30.0
 # A round may visit about this many nodes a contribution, so that every fit ends in bounded time.
@@ -65,6 +66,8 @@ class _Round(NamedTuple):
     converged: bool
     check: Pass
     error: Discrepancy
+    #: The faint directions' part of that.
+    of_faint: Discrepancy
     #: Whether it ended far from its start.
     moved: bool
     passes: float
@@ -117,6 +120,7 @@ class Fitter:
             objective.n_outer,
             lambda: objective.strengths(working),
             objective.problem.log_concave,
+            None if objective.nested else self.threshold(),
             self.request.seed,
         )
         if objective.nested and objective.problem.integrates_time and not scheme.automatic:
@@ -205,6 +209,17 @@ class Fitter:
             llf=np.inf if np.isnan(check.change) else check.change
         )
 
+    def _faint_error(self, at: Pass, scheme: Scheme) -> Discrepancy:
+        """It hardly depends on the other directions' rule, so it is found on the lowest rung."""
+        if not scheme.faint:
+            return NO_DISCREPANCY
+        base, finer = self.objective.on_lowest_rung(at, scheme, scheme.with_finer_faint())
+        moved = at._replace(
+            gradient=at.gradient + finer.gradient - base.gradient,
+            hessian=at.hessian + finer.hessian - base.hessian,
+        )
+        return compare(at, moved, self.watched(at))._replace(llf=np.inf if np.isnan(finer.change) else finer.change)
+
     def _raise_rungs(
         self, at: Pass, scheme: Scheme, threshold: float
     ) -> tuple[list[Held], Array, float] | None:
@@ -227,14 +242,15 @@ class Fitter:
         evaluate = evaluator(self.objective, scheme)
         at, converged = maximise(evaluate, start, self.precision, longest, steps=steps, steady=self.precision)
         check, error = self._checked(at, scheme, 1)
+        of_faint = self._faint_error(at, scheme)
+        error = error.plus(of_faint)
         if converged and self.share(error) <= 1:
             finer = evaluator(self.objective.finer_in_time(at.working), scheme, 1)
             check = polished(finer, check, min(steps // _FEWEST_STEPS, MOST_POLISHES))
             if not Curvature.of(check).concave:
                 at, converged = check, False
-        return _Round(
-            at, converged, check, error, bool(np.abs(at.working - start.working).max() > 0.5), passes
-        )
+        moved = bool(np.abs(at.working - start.working).max() > 0.5)
+        return _Round(at, converged, check, error, of_faint, moved, passes)
 
     def _certify_grid(self, scheme: Scheme, rung: int, error: Discrepancy) -> Certificate:
         if self.objective.rank == 0:
@@ -256,7 +272,7 @@ class Fitter:
                 break
             last = self._round(start, scheme, self._affordable_passes(scheme, counts))
             rung = len(counts)
-            at, converged, check, error, moved, passes = last
+            at, converged, check, error, of_faint, moved, passes = last
             stalls += last.stall
             # A fit that stalls under an accurate rule has no maximum to find.
             accurate = self.share(error) <= 1 and (converged or round_ > 0)
@@ -265,6 +281,8 @@ class Fitter:
             # Under too few nodes the time grid seems worse than it is, so a small share of the error waits.
             in_time = self._checked(at, scheme, 0)[1]
             refined = self.share(in_time) >= self.share(error) / 3 and self._refine_time(at, in_time)
+            if self.share(of_faint) >= self.share(error) / 3 and max(scheme.faint, default=99) < _MOST_FAINT_NODES:
+                scheme, refined = scheme.with_finer_faint(), True
             states = at.states
             # After a stall the information is too poor to say which integral is at fault.
             if refined and converged:
@@ -347,7 +365,7 @@ class Fitter:
         if scheme.sampled:
             return self.replicated(coarse, scheme)
         fine = self.objective.evaluate(working, scheme, states, bump=1)
-        return fine, compare(coarse, fine, self.watched(coarse))
+        return fine, compare(coarse, fine, self.watched(coarse)).plus(self._faint_error(fine, scheme))
 
     def error_of(self, at: Pass) -> Discrepancy:
         reference, own_error = self.reference(at.working)

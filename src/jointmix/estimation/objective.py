@@ -142,6 +142,10 @@ def _choose(
     return found, (int(raised), np.bincount(rungs, minlength=MOST_RUNGS + 1))
 
 
+def _lowest(state: BlockState, valued: BlockState) -> BlockState:
+    return state._replace(rungs=np.zeros_like(state.rungs), values=valued.values)
+
+
 def _value(natural: Array, scheme: Scheme, block: Block, state: BlockState) -> float:
     return float(
         state.weights @ (block.valuer(natural, scheme, state)(state.rungs) + block.constants(natural))
@@ -245,6 +249,11 @@ class Objective:
         self.progress.advance(f"Fitting: log-likelihood {value:.3f}")
         exact = n_exact == len(results)
         return Pass(working, float(value), gradient, hessian, exact, states, float(change), hessian, slopes)
+
+    def on_lowest_rung(self, at: Pass, first: Scheme, second: Scheme) -> tuple[Pass, Pass]:
+        """Under two schemes, with the nodes centred alike. The second's `change` is from the first."""
+        one = self.evaluate(at.working, first, self.pool.keep(_lowest, at.states, at.states))
+        return one, self.evaluate(at.working, second, self.pool.keep(_lowest, at.states, one.states))
 
     def value(self, working: Array, scheme: Scheme) -> float:
         if self.restriction is not None or self.correction:

@@ -16,6 +16,8 @@ SAMPLE_SIZES = (256, 1024, 4096, 8192)
 # A direction gets fewer nodes if the standard deviation that it gives any predictor is below the first of
 # these, or below both the second and a third of the strongest direction's.
 _WEAK, _MILD = 0.15, 0.5
+# A weak direction is faint if so many nodes leave it this share of the error that an integral may have.
+_MOST_FAINT_NODES, _FAINT_SHARE = 4, 0.25
 # A second mode with a smaller share of a subject's mass than this may be left out.
 _MISSED = 1e-3
 #: Errors add up with their number, and standard errors with its root. A threshold falls by this power of it.
@@ -31,14 +33,36 @@ def _count_strong(strengths: Array) -> int:
     return max(int((strengths > np.clip(strengths.max(initial=0) / 3, _WEAK, _MILD)).sum()), 1)
 
 
+def _faint_counts(strengths: Array, threshold: float) -> tuple[int, ...]:
+    """Of those among the last directions that need few nodes.
+
+    With n nodes, a direction of strength s errs by about a tenth of s to the power 2n.
+    """
+    logs = np.log(np.clip(strengths, 1e-12, _MILD))
+    counts = np.maximum(np.ceil(np.log(10 * _FAINT_SHARE * threshold) / (2 * logs)), 3).astype(int)
+    counts = np.maximum.accumulate(counts[::-1])[::-1]
+    return tuple(counts[counts <= _MOST_FAINT_NODES].tolist())
+
+
 def cheapest_scheme(
-    rank: int, n_outer: int, strengths: Callable[[], Sequence[Array]], log_concave: bool, seed: int = 0
+    rank: int,
+    n_outer: int,
+    strengths: Callable[[], Sequence[Array]],
+    log_concave: bool,
+    threshold: float | None,
+    seed: int = 0,
 ) -> Scheme:
-    """The ladder of grids, or the smallest sample if the rank is too high for grids."""
-    strong = (
-        max(_count_strong(one[n_outer:]) for one in strengths()) + n_outer if rank - n_outer > 2 else rank
-    )
+    """The ladder of grids, or the smallest sample if the rank is too high for grids.
+
+    `threshold` is the error that one integral may have. Without one, no direction counts as faint.
+    """
+    by_block = strengths() if rank - n_outer > 2 else []
+    strong = max(_count_strong(one[n_outer:]) for one in by_block) + n_outer if by_block else rank
     scheme = Scheme(strong=strong, wide=not log_concave, outer=n_outer)
+    if by_block and threshold and log_concave and not n_outer:
+        largest = np.max([np.pad(one, (0, rank - len(one))) for one in by_block], axis=0)
+        faint = _faint_counts(largest[strong:], threshold)
+        scheme = replace(scheme, faint=faint, first_faint=rank - len(faint))
     if scheme.ladder(rank).affordable:
         return scheme
     return Scheme(Request("qmc", SAMPLE_SIZES[0], seed=seed), outer=n_outer)
@@ -151,7 +175,11 @@ def climb_nested(
 
 def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, BlockState]:
     """Rules for a block outside a fit. The state's values are the contributions', less their constants."""
-    scheme = cheapest_scheme(block.rank, block.n_outer, lambda: [block.strengths(natural)], log_concave)
+    # Nothing checks the faint directions here, so they get what a tenth of the error would ask for.
+    plain = not (isinstance(block, NestedBlock) or block.rows.curved)
+    scheme = cheapest_scheme(
+        block.rank, block.n_outer, lambda: [block.strengths(natural)], log_concave, threshold / 10 if plain else None
+    )
     state = block.start(np.ones(block.contributions.subject.max() + 1))
     if scheme.automatic and block.rank:
         rungs, values = climb(block, natural, scheme, state, threshold)

@@ -150,6 +150,19 @@ class ConditionalLadder(GridLadder):
 
 
 @dataclass(frozen=True)
+class PaddedLadder(GridLadder):
+    """With further directions, so faint that these counts of nodes do for them on every rung."""
+
+    faint: tuple[int, ...] = ()
+
+    def _size(self, rung: int) -> int:
+        return super()._size(rung) * len(rules.lean_grid(self.faint).nodes)
+
+    def rule(self, rung: int) -> Rule:
+        return rules.crossed(super().rule(rung), rules.lean_grid(self.faint))
+
+
+@dataclass(frozen=True)
 class Request:
     """How a user asked for an integral to be done."""
 

@@ -15,6 +15,8 @@ _GRID_STRETCH = 4.0
 _SAMPLE_STRETCH = 3.5
 # At this angle an axis is as far as it can be from both the rows and the diagonals of a grid.
 _TURN = math.pi / 8
+# In more dimensions, some of its weights would be negative.
+_MOST_QUINTIC = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,37 @@ def crossed(first: Rule, second: Rule) -> Rule:
     nodes = np.hstack([first.nodes[left], second.nodes[right]])
     named = max(first, second, key=lambda rule: rule.size)
     return Rule(named.method, named.size, nodes, first.log_weights[left] + second.log_weights[right])
+
+
+@lru_cache(maxsize=32)
+def quintic(dimension: int) -> Rule:
+    """Exact to degree five, as three Gauss-Hermite nodes a dimension are, with far fewer nodes.
+
+    They are the centre, and on one sphere the corners of a simplex and the middles of its edges, each both
+    ways (Mysovskikh 1980).
+    """
+    if dimension < 2:
+        return gauss_hermite((3,) * dimension)
+    if dimension > _MOST_QUINTIC:
+        return crossed(quintic(_MOST_QUINTIC), quintic(dimension - _MOST_QUINTIC))
+    n = dimension
+    corners = np.linalg.svd(np.eye(n + 1) - 1 / (n + 1))[0][:, :n]
+    one, other = np.triu_indices(n + 1, 1)
+    points = np.vstack([corners, corners[one] + corners[other]])
+    points *= math.sqrt(n + 2) / np.linalg.norm(points, axis=1, keepdims=True)
+    weights = np.repeat([n**2 * (7 - n) / 2, 2 * (n - 1) ** 2], [n + 1, len(one)]) / ((n + 1) * (n + 2)) ** 2
+    points = np.vstack([np.zeros(n), points, -points])
+    # In two or three dimensions, some of them coincide.
+    first = np.isclose(points[:, None], points).all(axis=2).argmax(axis=1)
+    totals = np.bincount(first, np.concatenate([[2 / (n + 2)], weights, weights]), len(points))
+    return Rule("gauss-hermite", 3, points[totals > 0], np.log(totals[totals > 0]))
+
+
+@lru_cache(maxsize=32)
+def lean_grid(counts: tuple[int, ...]) -> Rule:
+    """For counts that never rise. The directions with three nodes share one rule."""
+    larger = tuple(count for count in counts if count > 3)
+    return crossed(gauss_hermite(larger, pruned=True), quintic(len(counts) - len(larger)))
 
 
 @lru_cache(maxsize=32)

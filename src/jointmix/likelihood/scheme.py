@@ -1,12 +1,12 @@
 """Which rule each integral gets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.integration.ladder import SAMPLING, ConditionalLadder, GridLadder, Request
+from jointmix.integration.ladder import SAMPLING, ConditionalLadder, GridLadder, PaddedLadder, Request
 from jointmix.integration.rules import Rule, balanced
 
 # With one sample for all subjects their errors would add up; with several they mostly cancel.
@@ -36,6 +36,12 @@ class Scheme:
     kinked: bool = False
     #: Whether a pass serves only to find the next step, and never for a difference of gradients.
     rough: bool = False
+    #: The nodes of the directions from `first_faint` on. They are refined for all at once, and not by rung.
+    faint: tuple[int, ...] = ()
+    first_faint: int = 99
+
+    def with_finer_faint(self) -> "Scheme":
+        return replace(self, faint=tuple(count + 1 for count in self.faint))
 
     @property
     def automatic(self) -> bool:
@@ -61,6 +67,9 @@ class Scheme:
             return GridLadder(dimension, weak, _SCOUTING_REACH, tapered=True, growth=_WIDE_GROWTH)
         if 0 < self.outer < dimension:
             return ConditionalLadder(dimension, weak, outer=self.outer)
+        if dimension > self.first_faint:
+            faint = self.faint[: dimension - self.first_faint]
+            return PaddedLadder(self.first_faint, weak - len(faint), tapered=True, faint=faint)
         return (
             GridLadder(dimension, weak, _WIDE_REACH, growth=_WIDE_GROWTH, kinked=self.kinked)
             if self.wide and dimension <= 2
