@@ -1,6 +1,6 @@
 """The last steps to a maximum, after which its Hessian is good enough for standard errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -74,3 +74,14 @@ def maximise_by_differences(evaluate: Evaluate, at: Pass, precision: float, whic
             if Curvature.of(at).concave:
                 return Ascent(at, True)
     return Ascent(at, False)
+
+
+def maximise_with_stand_in(
+    evaluate: Evaluate, at: Pass, precision: float, hessian_at: Callable[[Array], Array]
+) -> Ascent:
+    """The same, where the Hessian of a like function leads the way and is the one that is kept."""
+    at = maximise(evaluate, at._replace(hessian=hessian_at(at.working)), precision).at
+    at = at._replace(hessian=hessian_at(at.working))
+    curvature = Curvature.of(at)
+    near = at.gradient @ curvature.inverse() @ at.gradient < (_SLACK * precision) ** 2
+    return Ascent(at, bool(near and curvature.concave and not curvature.nearly_flat.any()))

@@ -9,9 +9,15 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.errors import FitError, FormulaError
 from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare, pool_replicates
-from jointmix.estimation.finishing import MOST_POLISHES, last_step, maximise_by_differences, polished
+from jointmix.estimation.finishing import (
+    MOST_POLISHES,
+    last_step,
+    maximise_by_differences,
+    maximise_with_stand_in,
+    polished,
+)
 from jointmix.estimation.holding import maximise_holding
-from jointmix.estimation.newton import Curvature, Evaluate, is_finite, maximise
+from jointmix.estimation.newton import Ascent, Curvature, Evaluate, is_finite, maximise
 from jointmix.estimation.objective import Objective, Pass
 from jointmix.estimation.pool import Held
 from jointmix.estimation.rungs import SAMPLE_SIZES, THRESHOLD_POWER, cheapest_scheme
@@ -22,6 +28,12 @@ _MOST_ROUNDS = 10
 _MOST_STALLS = 3
 _MOST_TIME_RUNGS = 6
 _MOST_FAINT_NODES = 9
+# A dear round must leave no more than this share of the error for another to be tried.
+_LEAST_GAIN = 0.7
+# Where a round affords fewer passes than the first, its threshold is lower by the second.
+_CAUTIOUS_PASSES, _CAUTION = 15, 3
+# With more parameters than this, and over two directions, a Hessian by differences is most of a fit.
+_MOST_DIFFERENCED = 20
 # A working parameter beyond this is probably running off.
 _RUNNING_OFF = 30.0
 # A round may visit about this many nodes a contribution, so that every fit ends in bounded time.
@@ -218,7 +230,9 @@ class Fitter:
             gradient=at.gradient + finer.gradient - base.gradient,
             hessian=at.hessian + finer.hessian - base.hessian,
         )
-        return compare(at, moved, self.watched(at))._replace(llf=np.inf if np.isnan(finer.change) else finer.change)
+        return compare(at, moved, self.watched(at))._replace(
+            llf=np.inf if np.isnan(finer.change) else finer.change
+        )
 
     def _raise_rungs(
         self, at: Pass, scheme: Scheme, threshold: float
@@ -265,7 +279,12 @@ class Fitter:
         stalls = 0
         lowest = self.objective.lowest_common_rung(at.working, scheme, threshold)
         states, _, counts = self.objective.choose_rungs(at.working, at.states, scheme, threshold, lowest)
+        if self._affordable_passes(scheme, counts) < _CAUTIOUS_PASSES:
+            # A second round would cost more than finer rules do now.
+            threshold /= _CAUTION
+            states, _, counts = self.objective.choose_rungs(at.working, states, scheme, threshold)
         start = self.first(at.working, scheme, states)
+        before = np.inf
         for round_ in range(_MOST_ROUNDS):
             if round_ and not is_finite(start := self.objective.evaluate(at.working, scheme, states)):
                 # Finer rules can reach where the integrand overflows. The last round then tells why.
@@ -278,10 +297,18 @@ class Fitter:
             accurate = self.share(error) <= 1 and (converged or round_ > 0)
             if accurate or stalls > _MOST_STALLS or passes < _LAST_PASSES or round_ == _MOST_ROUNDS - 1:
                 break
+            # What is left is then the error of those at the top of the ladder.
+            topped = rung >= scheme.ladder(self.objective.rank).top and passes < _DEAR_PASSES
+            if topped and converged and self.share(error) > _LEAST_GAIN * before:
+                break
+            before = self.share(error)
             # Under too few nodes the time grid seems worse than it is, so a small share of the error waits.
             in_time = self._checked(at, scheme, 0)[1]
             refined = self.share(in_time) >= self.share(error) / 3 and self._refine_time(at, in_time)
-            if self.share(of_faint) >= self.share(error) / 3 and max(scheme.faint, default=99) < _MOST_FAINT_NODES:
+            if (
+                self.share(of_faint) >= self.share(error) / 3
+                and max(scheme.faint, default=99) < _MOST_FAINT_NODES
+            ):
                 scheme, refined = scheme.with_finer_faint(), True
             states = at.states
             # After a stall the information is too poor to say which integral is at fault.
@@ -305,6 +332,20 @@ class Fitter:
         ]
         return pool_replicates([at, *others], self.watched(at))
 
+    def _analytic_hessian(self, working: Array) -> Array:
+        """Of the likelihood itself, by a cheap rule whose nodes stay where they are."""
+        return self.objective.evaluate(
+            working, self.scheme_at(working), self.objective.states, bump=1
+        ).hessian
+
+    def _maximise_moving(self, evaluate: Evaluate, start: Pass, precision: float) -> Ascent:
+        """Under a rule whose nodes move with the mode, and which so has no Hessian of its own."""
+        if self.objective.rank > 2 and len(start.working) > _MOST_DIFFERENCED:
+            at, converged = maximise_with_stand_in(evaluate, start, precision, self._analytic_hessian)
+            if converged:
+                return Ascent(at, True)
+        return maximise_by_differences(evaluate, start, precision, np.arange(len(start.working)))
+
     def _maximise_with(self, at: Pass, scheme: Scheme, precision: float) -> tuple[Pass, bool, Discrepancy]:
         """The maximum under one rule, on a time grid that is fine enough; and the error of that grid."""
         while True:
@@ -313,10 +354,7 @@ class Fitter:
             if start.exact:
                 at, converged = maximise(evaluate, start, precision, steady=self.precision)
             else:
-                start = start._replace(hessian=at.hessian)
-                at, converged = maximise_by_differences(
-                    evaluate, start, precision, np.arange(len(at.working))
-                )
+                at, converged = self._maximise_moving(evaluate, start._replace(hessian=at.hessian), precision)
             error = self._checked(at, scheme, 0)[1]
             if not (converged and self._refine_time(at, error)):
                 return at, converged, error

@@ -15,9 +15,10 @@ from jointmix.likelihood.scheme import Scheme
 SAMPLE_SIZES = (256, 1024, 4096, 8192)
 # A direction gets fewer nodes if the standard deviation that it gives any predictor is below the first of
 # these, or below both the second and a third of the strongest direction's.
-_WEAK, _MILD = 0.15, 0.5
-# A weak direction is faint if so many nodes leave it this share of the error that an integral may have.
-_MOST_FAINT_NODES, _FAINT_SHARE = 4, 0.25
+_WEAK, _MILD = 0.15, 1.0
+# A weak direction is faint if it needs no more nodes than this. The second is what studies show of the
+# ratio between that power of its strength and its error.
+_MOST_FAINT_NODES, _FAINT_SLACK = 4, 100.0
 # A second mode with a smaller share of a subject's mass than this may be left out.
 _MISSED = 1e-3
 #: Errors add up with their number, and standard errors with its root. A threshold falls by this power of it.
@@ -36,10 +37,10 @@ def _count_strong(strengths: Array) -> int:
 def _faint_counts(strengths: Array, threshold: float) -> tuple[int, ...]:
     """Of those among the last directions that need few nodes.
 
-    With n nodes, a direction of strength s errs by about a tenth of s to the power 2n.
+    With n nodes, the error of a direction of strength s goes as s to the power 2n.
     """
-    logs = np.log(np.clip(strengths, 1e-12, _MILD))
-    counts = np.maximum(np.ceil(np.log(10 * _FAINT_SHARE * threshold) / (2 * logs)), 3).astype(int)
+    logs = np.log(np.clip(strengths, 1e-12, 0.99))
+    counts = np.maximum(np.ceil(np.log(_FAINT_SLACK * threshold) / (2 * logs)), 3).astype(int)
     counts = np.maximum.accumulate(counts[::-1])[::-1]
     return tuple(counts[counts <= _MOST_FAINT_NODES].tolist())
 
@@ -175,10 +176,14 @@ def climb_nested(
 
 def settle(block: Block, natural: Array, log_concave: bool, threshold: float) -> tuple[Scheme, BlockState]:
     """Rules for a block outside a fit. The state's values are the contributions', less their constants."""
-    # Nothing checks the faint directions here, so they get what a tenth of the error would ask for.
+    # Nothing checks the faint directions here, so they get what a far smaller error would ask for.
     plain = not (isinstance(block, NestedBlock) or block.rows.curved)
     scheme = cheapest_scheme(
-        block.rank, block.n_outer, lambda: [block.strengths(natural)], log_concave, threshold / 10 if plain else None
+        block.rank,
+        block.n_outer,
+        lambda: [block.strengths(natural)],
+        log_concave,
+        threshold / _FAINT_SLACK / 3 if plain else None,
     )
     state = block.start(np.ones(block.contributions.subject.max() + 1))
     if scheme.automatic and block.rank:

@@ -88,7 +88,10 @@ class GridLadder:
             return math.prod(self._counts(rung))
         count = 2 * rules.trapezoid_steps(*self._step_and_reach(rung)) + 1
         weak = self._weak_counts(rung)
-        return int(count ** (self.dimension - len(weak)) * math.prod(weak))
+        strong = self.dimension - len(weak)
+        # The grid fills a ball, which in many dimensions is a small part of its box.
+        filled = (math.pi / 4) ** (strong / 2) / math.gamma(strong / 2 + 1) if strong > 2 else 1.0
+        return int(filled * count**strong * math.prod(weak))
 
     def mean_size(self, counts: Sequence[int]) -> float:
         """The nodes of an average integral, if so many are at each rung."""
