@@ -38,7 +38,9 @@ def test_a_blocked_design_acts_as_its_dense_one(widths, n_rows, n_others):
 
 def _cohort(**options):
     data = simulated.cohort(500, **options)
+    values = np.random.default_rng(0).normal(size=(16, data.id.max() + 1))[:, data.id]
     return data.assign(
+        **{f"v{place}": 100 * place + column for place, column in enumerate(values)},
         centre=data.id % 9,
         site="s" + (data.id % 20).astype(str),
         left=np.where(data.status > 0, np.floor(data.exit), data.exit),
@@ -57,6 +59,7 @@ def _joint(event, marker=simulated.MARKER, latest_entry=0, **options):
     return lambda: jm.joint(marker, event, _cohort(latest_entry=latest_entry), "time", **options)
 
 
+STEADY = " + ".join(f"v{place}" for place in range(16))
 MODELS = {
     "strata": _joint("Surv(exit, status) ~ x + strata(centre)"),
     "Laplace": _joint("Surv(exit, status) ~ x + strata(centre)", baseline="weibull", nodes=3),
@@ -67,6 +70,17 @@ MODELS = {
     "a factor in the marker": _joint("Surv(exit, status) ~ x", "y1 ~ time + site + (time | id)"),
     "Cox": _joint("Surv(exit, status) ~ site + strata(centre)", baseline="cox", cluster="id"),
     "changing strata": _changing_strata,
+    "steady": _joint(f"Surv(entry, exit, status) ~ {STEADY} + x:time", latest_entry=2, baseline="weibull"),
+    "steady in both, with strata": _joint(
+        f"Surv(exit, status) ~ {STEADY} + strata(centre)",
+        f"y1 ~ time + {STEADY} + (1 | id)",
+        baseline="weibull",
+    ),
+    "steady, intervals": _joint(f"Surv(left, right, type='interval') ~ {STEADY}", baseline="exponential"),
+    "steady, Cox": _joint(f"Surv(exit, status) ~ {STEADY}", baseline="cox"),
+    "steady, centres": _joint(
+        f"Surv(exit, status) ~ {STEADY} + (1 | centre)", "y1 ~ time + (1 | id)", baseline="weibull"
+    ),
 }
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jointmix.arrays import Array
 from jointmix.errors import FormulaError
-from jointmix.estimation.certificate import compare
+from jointmix.estimation.certificate import Discrepancy, compare
 from jointmix.estimation.fitting import Fitter, evaluator
 from jointmix.estimation.newton import maximise
 from jointmix.estimation.objective import Objective
@@ -28,6 +28,8 @@ _SAMPLES = (256, 2048)
 _MOST_IN_ALL = 10_000_000
 # One Newton step measures a shift up to this size; for a larger one the rule is really fitted.
 _LINEAR = 0.1
+# As a share of the tolerance.
+_NEGLIGIBLE = 0.01
 
 
 def _requests(objective: Objective, nested: bool, seed: int) -> Iterator[Request]:
@@ -38,6 +40,13 @@ def _requests(objective: Objective, nested: bool, seed: int) -> Iterator[Request
         yield from (Request(method, count) for count in _COUNTS if count**objective.rank <= most)
     for method in () if nested else ("monte-carlo", "qmc"):
         yield from (Request(method, size, seed=seed) for size in _SAMPLES if size <= most)
+
+
+def _sampling_error(objective: Objective, working: Array, scheme: Scheme) -> float:
+    """All blocks use the same samples, so their errors add up, and a part of the data shows them."""
+    part = objective.thinned()
+    values = [part.value(working, replace(scheme, replicate=index)) for index in range(REPLICATES)]
+    return float(np.std(values, ddof=1)) * objective.n_subjects / part.n_subjects
 
 
 def check_integration(training: Training) -> pd.DataFrame:
@@ -76,15 +85,16 @@ def check_integration(training: Training) -> pd.DataFrame:
         if objective.nested and not model.hazards:
             trials.insert(0, (training.objective_at_once(), Request("laplace")))
     rows = [["reference", np.nan, reference.value, 0.0, np.nan, own_shift, time.perf_counter() - began]]
+    # In a large study, a method gets no more nodes once they have changed nothing.
+    settled = set[str]()
     for own, request in trials:
+        if request.method in settled:
+            continue
         scheme = Scheme(request)
         began = time.perf_counter()
         at = own.evaluate(working, scheme, own.states)
         seconds = time.perf_counter() - began
-        spread = np.nan
-        if scheme.sampled:
-            repeats = [own.value(working, replace(scheme, replicate=index)) for index in range(1, REPLICATES)]
-            spread = float(np.std([at.value, *repeats], ddof=1))
+        spread = _sampling_error(own, working, scheme) if scheme.sampled else np.nan
         shift = compare(reference, at, fitter.watched(reference)).shift
         if _LINEAR < shift < np.inf:
             start = at if at.exact else at._replace(hessian=reference.hessian)
@@ -99,6 +109,9 @@ def check_integration(training: Training) -> pd.DataFrame:
                 reference._replace(gradient=-reference.hessian @ moved),
                 fitter.watched(reference),
             ).shift
+        harmless = Discrepancy(abs(at.value - reference.value), shift, 0.0)
+        if len(own.blocks) > 1 and fitter.share(harmless) < _NEGLIGIBLE:
+            settled.add(request.method)
         rows.append(
             [request.method, request.size, at.value, at.value - reference.value, spread, shift, seconds]
         )

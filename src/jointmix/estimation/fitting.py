@@ -216,23 +216,20 @@ class Fitter:
         if finer is self.objective and not (bump and finer.rank):
             return at, NO_DISCREPANCY
         check = finer.evaluate(at.working, scheme, at.states, bump)
-        # Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned.
-        return check, compare(at, check, self.watched(at))._replace(
-            llf=np.inf if np.isnan(check.change) else check.change
+        return check, self._unsigned(at, check)
+
+    def _unsigned(self, at: Pass, finer: Pass) -> Discrepancy:
+        """Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned."""
+        return compare(at, finer, self.watched(at))._replace(
+            llf=np.inf if np.isnan(finer.change) else finer.change
         )
 
     def _faint_error(self, at: Pass, scheme: Scheme) -> Discrepancy:
         """It hardly depends on the other directions' rule, so it is found on the lowest rung."""
         if not scheme.faint:
             return NO_DISCREPANCY
-        base, finer = self.objective.on_lowest_rung(at, scheme, scheme.with_finer_faint())
-        moved = at._replace(
-            gradient=at.gradient + finer.gradient - base.gradient,
-            hessian=at.hessian + finer.hessian - base.hessian,
-        )
-        return compare(at, moved, self.watched(at))._replace(
-            llf=np.inf if np.isnan(finer.change) else finer.change
-        )
+        finer = self.objective.difference_on_lowest_rung(at, scheme, scheme.with_finer_faint())
+        return self._unsigned(at, finer)
 
     def _raise_rungs(
         self, at: Pass, scheme: Scheme, threshold: float

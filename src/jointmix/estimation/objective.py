@@ -10,7 +10,7 @@ import numpy as np
 from jointmix.arrays import Array, added
 from jointmix.estimation.breslow import Baselines, event_counts, profiled, with_jumps
 from jointmix.estimation.correction import Correction
-from jointmix.estimation.pool import Held, Pool, quietly
+from jointmix.estimation.pool import Deferred, Held, Pool, quietly
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.restriction import Restriction, restricted
 from jointmix.estimation.rungs import climb, climb_nested
@@ -20,6 +20,8 @@ from jointmix.likelihood.nested import NestedBlock
 from jointmix.likelihood.parameters import Parameters, Point
 from jointmix.likelihood.scheme import Scheme
 
+# Of the blocks' designs, which are most of a fit's memory.
+_KEPT_BYTES, _ALWAYS_KEPT = 450_000_000, 4
 _MANY_BLOCKS, _FEW_CONTRIBUTIONS = 30, 0.15
 
 
@@ -80,21 +82,29 @@ class Pass(NamedTuple):
     information_slopes: Array | None = None
 
 
-class _Recipe(NamedTuple):
-    """A block that is built for one pass and not kept."""
-
-    problem: Problem
-    time_rung: int
-    natural: Array
-    chunk: Any
+def _deferred(problem: Problem, time_rung: int, natural: Array, chunk: Any) -> Deferred:
+    return Deferred(problem.block, chunk, time_rung, natural)
 
 
-def built(block: Block | _Recipe) -> Block:
-    return (
-        block.problem.block(block.chunk, block.time_rung, block.natural)
-        if isinstance(block, _Recipe)
-        else block
-    )
+def built(block: Block) -> Block:
+    """For a pool to keep one that may have been deferred."""
+    return block
+
+
+def _bytes(block: Block) -> int:
+    return int(block.rows.design.nbytes)
+
+
+def _blocks(
+    problem: Problem, pool: Pool, chunks: Sequence[Held], time_rung: int, natural: Array
+) -> list[Held]:
+    """Those beyond a budget are built again for each pass."""
+    deferred = pool.keep(partial(_deferred, problem, time_rung, natural), chunks)
+    if len(chunks) <= _ALWAYS_KEPT:
+        return pool.keep(built, deferred)
+    first = pool.keep(built, deferred[:1])
+    count = max(_KEPT_BYTES // max(pool.run(_bytes, first)[0], 1), _ALWAYS_KEPT)
+    return [*first, *pool.keep(built, deferred[1:count]), *deferred[count:]]
 
 
 def _start(block: Block, chunk: Any) -> tuple[BlockState, tuple[int, ...]]:
@@ -111,7 +121,7 @@ def _start(block: Block, chunk: Any) -> tuple[BlockState, tuple[int, ...]]:
 def _evaluate(
     point: Point, scheme: Scheme, bump: int, block: Block, state: BlockState
 ) -> tuple[BlockState, tuple[Any, ...]]:
-    values, scores, hessian, guesses, exact, slopes, _ = built(block).derivatives(
+    values, scores, hessian, guesses, exact, slopes, _ = block.derivatives(
         point, scheme, state._replace(rungs=state.rungs + bump), summed=True
     )
     hessian = np.zeros((len(scores),) * 2) if hessian is None else hessian
@@ -179,7 +189,7 @@ class Objective:
     def build(
         cls, problem: Problem, pool: Pool, chunks: Sequence[Held], time_rung: int, natural: Array
     ) -> "Objective":
-        blocks = pool.keep(built, pool.keep(partial(_Recipe, problem, time_rung, natural), chunks))
+        blocks = _blocks(problem, pool, chunks, time_rung, natural)
         states, counts = pool.step(_start, blocks, chunks)
         ranks, outers, contributions, subjects, nested = zip(*counts, strict=True)
         sizes = max(ranks), max(outers), sum(contributions), sum(subjects)
@@ -221,7 +231,7 @@ class Objective:
         """For a check. Its blocks are not kept, since they would more than double the memory."""
         if not self.problem.integrates_time:
             return self
-        recipe = partial(_Recipe, self.problem, self.time_rung + 1, self.natural(working))
+        recipe = partial(_deferred, self.problem, self.time_rung + 1, self.natural(working))
         return replace(self, blocks=self.pool.keep(recipe, self.chunks), time_rung=self.time_rung + 1)
 
     def evaluate(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int = 0) -> Pass:
@@ -250,10 +260,21 @@ class Objective:
         exact = n_exact == len(results)
         return Pass(working, float(value), gradient, hessian, exact, states, float(change), hessian, slopes)
 
-    def on_lowest_rung(self, at: Pass, first: Scheme, second: Scheme) -> tuple[Pass, Pass]:
-        """Under two schemes, with the nodes centred alike. The second's `change` is from the first."""
-        one = self.evaluate(at.working, first, self.pool.keep(_lowest, at.states, at.states))
-        return one, self.evaluate(at.working, second, self.pool.keep(_lowest, at.states, one.states))
+    def difference_on_lowest_rung(self, at: Pass, first: Scheme, second: Scheme) -> Pass:
+        """`at` as the second scheme would change it from the first, by a part of the data if there are many.
+
+        The nodes are centred alike in both.
+        """
+        part = self.thinned()
+        states = spread_out(at.states, len(part.blocks))
+        one = part.evaluate(at.working, first, self.pool.keep(_lowest, states, states))
+        other = part.evaluate(at.working, second, self.pool.keep(_lowest, states, one.states))
+        scale = self.n_subjects / part.n_subjects
+        return at._replace(
+            gradient=at.gradient + scale * (other.gradient - one.gradient),
+            hessian=at.hessian + scale * (other.hessian - one.hessian),
+            change=scale * other.change,
+        )
 
     def value(self, working: Array, scheme: Scheme) -> float:
         if self.restriction is not None or self.correction:

@@ -19,10 +19,14 @@ from jointmix.interrupts import stop_when
 Held: TypeAlias = Any
 
 
+class Deferred(partial[Any]):
+    """Something that is made again whenever a task is given it, to spare the memory."""
+
+
 def quietly(function: Callable[..., Any], *arguments: Any) -> Any:
     """A trial step may overflow; the optimiser looks at the result and steps back."""
     with np.errstate(all="ignore"):
-        return function(*arguments)
+        return function(*(one() if isinstance(one, Deferred) else one for one in arguments))
 
 
 def _in_threads(call: Callable[..., Any], items: Sequence[tuple[Any, ...]], threads: int) -> list[Any]:

@@ -392,6 +392,10 @@ class Rows:
         if (places := self.kinds.places) is not None:
             for local in np.flatnonzero((places[:, elements] != elements).any(axis=0)):
                 slopes += pulls[local, :, None] * jacobian[places[self.kinds.of_rows[rows], elements[local]]]
+        for element, among_all, values in self.kinds.spreads:
+            if own["first_element"] <= element < own["end_element"]:
+                by_kind = values @ jacobian[among_all]
+                slopes += pulls[element - own["first_element"], :, None] * by_kind[self.kinds.of_rows[rows]]
         return np.asarray(slopes)
 
     def chain(self, point: Point, gradient: Array) -> tuple[Any, Array]:

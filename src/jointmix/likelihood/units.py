@@ -247,7 +247,7 @@ class Units:
         moments: bool = False,
         placement: Placement | None = None,
     ) -> Sums:
-        """Scores; with `weights`, the weighted sum of Hessians by kind; and if asked, E (ω, pulls) ωᵀ."""
+        """Scores; with `weights`, each kind's Hessian as a lower triangle; if asked, E (ω, pulls) ωᵀ."""
         layout, placement = self.layout, placement or self.placement
         n_units, n_effects, width = placement.frames.shape
         n_elements = len(layout.elements)
@@ -278,9 +278,7 @@ class Units:
             kept.append(found[:, :, : n_effects * moments].copy())
         if n_rows and n_hessian:
             add_row_curvature(layout, n_effects, sums.row_moments, kinds.of_rows, roomy)
-        square = roomy[:, :, :n_hessian]
-        hessian = np.where(np.tri(n_hessian, dtype=bool), square, square.transpose(0, 2, 1))
-        return sums._replace(hessian=hessian, moments=np.concatenate(kept))
+        return sums._replace(hessian=roomy[:, :, :n_hessian], moments=np.concatenate(kept))
 
     def _add_some(
         self, some: slice, rules: list[tuple[Rule, Array]], placement: Placement, sums: Sums, n_moments: int
