@@ -61,6 +61,15 @@ def textbook(package, name, formula, family="gaussian", reml=False, label=""):
     )
 
 
+def refitted(package, name, formula, family="gaussian"):
+    return Job(
+        f"refit: {name}",
+        partial(r_data, package, name),
+        lambda data: partial(ours(formula, family)(data)().refit, data, threads=1),
+        {"glmm": pypi_glmm(formula, family, **({"reml": True} if family == "gaussian" else {}))},
+    )
+
+
 def large(effects, slope):
     formula = f"y ~ t + x + ({effects} | g)"
     peers = {
@@ -109,6 +118,8 @@ INSTEVAL = "y ~ service * dept + (1 | s) + (1 | d)"
 TRIAL = "y ~ arm * t + x + (t | g)"
 
 JOBS = [
+    refitted("lme4", "sleepstudy", "Reaction ~ Days + (Days | Subject)"),
+    refitted("lme4", "cbpp", "cbind(incidence, size - incidence) ~ period + (1 | herd)", "binomial"),
     large("1", 0.0),
     large("t", 0.5),
     textbook("lme4", "cbpp", "cbind(incidence, size - incidence) ~ period + (1 | herd)", "binomial"),

@@ -93,6 +93,21 @@ SIMULATED = ours(simulated.MARKER, "Surv(exit, died) ~ x", baseline="weibull")
 PLAIN = {"our plain fit": python_peer(SIMULATED)}
 THREE = gmvjoint(LINES.values(), ["gaussian"] * 3)
 BINARY = {"hepato": "binomial", "ascites": "binomial"}
+SLOPED = [
+    "log(bili) ~ year * sex + (year | id)",
+    "protime ~ year * sex + (year | id)",
+    "ascites ~ year + sex + (year || id)",
+]
+SLOPED_EVENT = "Surv(years, died) ~ sex + slope(bili) + slope(bili):sex + area(protime) + value(ascites)"
+SLOPED_BY_MCMC = R(
+    "JMbayes2",
+    "jm(coxph(Surv(years, died) ~ sex, data = s), list("
+    "lme(log(bili) ~ year * sex, random = ~ year | id, data = d), "
+    "lme(protime ~ year * sex, random = ~ year | id, data = d), "
+    "mixed_model(ascites ~ year + sex, random = ~ year || id, data = d, family = binomial())), "
+    "time_var = 'year', cores = 1, "
+    "functional_forms = ~ slope(log(bili)) + slope(log(bili)):sex + area(protime) + value(ascites))",
+)
 
 JOBS = [
     Job(
@@ -108,6 +123,7 @@ JOBS = [
         },
     ),
     Job("joint: PBC, default spline", pbc, ours()),
+    Job("joint: 2,000 subjects", cohort(2000), SIMULATED, {"JM": R("JM", jm_code("x", "time + x"))}),
     Job("joint: 5,000 subjects", cohort(5000), SIMULATED, {"JM": R("JM", jm_code("x", "time + x"))}),
     Job("joint: 10,000 subjects", cohort(10_000), SIMULATED, {"FastJM": fast_jm("x", "time + x")}),
     Job("markers: three Gaussian, PBC", pbc, ours(LINES), {"gmvjoint": THREE, "JMbayes2": jm_bayes(LINES)}),
@@ -131,6 +147,14 @@ JOBS = [
         complete_pbc,
         ours([*LINES.values(), HEPATO, ASCITES], family=BINARY),
         {"JMbayes2": jm_bayes(LINES, BINARY)},
+    ),
+    Job(
+        "markers: a binary random slope, PBC",
+        lambda: jm.datasets.load("pbc").assign(died=lambda d: (d.status > 0) * 1),
+        lambda data: partial(
+            jm.joint, SLOPED, SLOPED_EVENT, data, "year", family={"ascites": "binomial"}, threads=1
+        ),
+        {"JMbayes2": SLOPED_BY_MCMC},
     ),
     Job(
         "designs: competing risks, PBC",

@@ -327,6 +327,7 @@ USES = {
         "anova, icc and r_squared": lambda fit, data, folder: (fit.anova(), fit.icc(), fit.r_squared()),
         "trajectories": lambda fit, data, folder: fit.trajectories(),
         "contrasts over the data": lambda fit, data, folder: fit.contrasts({"t": [-1, 0, 1]}),
+        "contrasts over a grid of 20": lambda fit, data, folder: fit.contrasts({"t": np.linspace(-1, 1, 20)}),
     },
 }
 

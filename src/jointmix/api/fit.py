@@ -16,12 +16,13 @@ from jointmix.api.classes import WithClasses
 from jointmix.api.computing import computing
 from jointmix.api.results import Bootstrap
 from jointmix.api.tables import Tables
-from jointmix.arguments import described
+from jointmix.arguments import MODEL, described
 from jointmix.data.dropped import dropped_table, warn_of_dropped
 from jointmix.diagnostics import checks, integration, residuals
 from jointmix.diagnostics.completed import with_drawn_classes
-from jointmix.errors import DataError, FitError
+from jointmix.errors import DataError, FitError, FormulaError
 from jointmix.estimation.certificate import Certificate
+from jointmix.estimation.cluster import ClusterPool, make_pool
 from jointmix.estimation.pool import serial_blas
 from jointmix.estimation.progress import Progress
 from jointmix.inference import profile, refits
@@ -35,8 +36,9 @@ from jointmix.integration.ladder import Request
 from jointmix.models.counts import check_enough_groups, count_study
 from jointmix.models.estimates import Estimates
 from jointmix.models.fitting import fit_model
-from jointmix.models.freezing import freeze
-from jointmix.models.loading import Loaded
+from jointmix.models.freezing import freeze, frozen_as
+from jointmix.models.loading import Loaded, load
+from jointmix.models.model import Model
 from jointmix.models.size import check_size
 from jointmix.models.spec import ROW, Spec
 from jointmix.plots import diagnostics as diagnostic_plots
@@ -65,10 +67,12 @@ class Fit(Tables, WithClasses):
         self._saved_fingerprint = fingerprint
 
     @classmethod
-    def _fitted(cls, spec: Spec, loaded: Loaded, request: Request, progress: bool | None) -> Self:
+    def _fitted(
+        cls, spec: Spec, loaded: Loaded, request: Request, progress: bool | None, like: Model | None = None
+    ) -> Self:
         warn_of_dropped(loaded.dropped, ids=ROW if spec.numbers_rows else "id")
         with Progress(progress) as bar:
-            frozen = freeze(spec, loaded)
+            frozen = freeze(spec, loaded) if like is None else frozen_as(like, loaded)
             counts = count_study(frozen, loaded)
             check_enough_groups(frozen, counts)
             check_size(frozen, request)
@@ -76,7 +80,42 @@ class Fit(Tables, WithClasses):
         estimates, training, reported = conclude(model, solution, loaded, request, counts)
         fit = cls(estimates, training)
         fit._reported = reported
+        if isinstance(loaded.study.pool, ClusterPool):
+            # Saving needs this, and must work after the cluster has gone.
+            _ = fit._ml_llf
         return fit
+
+    @serial_blas()
+    @described(MODEL)
+    def refit(
+        self,
+        data: Any,
+        *,
+        event_data: Any = None,
+        threads: int | None = None,
+        client: Any = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """The same model fitted to other data, as in a simulation study.
+
+        The formulas are not read again, and their factors keep this fit's levels, knots and centres. So each
+        coefficient means the same, but for a baseline's, whose knots follow the new events. It is a whole
+        fit, with the search for the best maximum and the certificate.
+
+        Parameters
+        ----------
+        data
+            In any form that the first fit could take.
+        """
+        model, certificate = self._estimates.model, self._estimates.certificate
+        if event_data is not None and not (model.hazards and model.submodels):
+            raise FormulaError("`event_data` is for joint models. This one takes one table.")
+        request = self._kept.request if self._kept else Request(tolerance=certificate.tolerance)
+        spec = model.spec
+        if spec.marker_tables is not None:
+            spec = replace(spec, marker_tables=isinstance(data, Mapping))
+        loaded = load(spec, make_pool(threads, client), data, event_data)
+        return self._fitted(spec, loaded, request, progress, model.changed(spec=spec))
 
     @property
     def _fingerprint(self) -> str:

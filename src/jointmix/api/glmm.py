@@ -179,8 +179,4 @@ def glmm(
     )
     spec = glmm_spec(arguments, data)
     request = Request(integration, nodes, tolerance, seed)
-    fit = GlmmFit._fitted(spec, load(spec, make_pool(threads, client), data), request, progress)
-    if client is not None:
-        # Saving needs this, and must work after the cluster has gone.
-        _ = fit._ml_llf
-    return fit
+    return GlmmFit._fitted(spec, load(spec, make_pool(threads, client), data), request, progress)

@@ -45,3 +45,13 @@ def freeze(spec: Spec, loaded: Loaded, planned: bool = False) -> Model:
     if not planned:
         check_limits(model, study)
     return model
+
+
+def frozen_as(earlier: Model, loaded: Loaded) -> Model:
+    """For other data, with the same levels, knots and centres, so that each coefficient means the same."""
+    spec, frozen = earlier.spec, earlier.frozen._replace(nesting=loaded.nesting)
+    if spec.causes:
+        frozen = frozen._replace(follow_up=freeze_follow_up(spec, loaded.study, False, frozen.follow_up))
+    model = Model(spec, frozen)
+    check_limits(model, loaded.study)
+    return model

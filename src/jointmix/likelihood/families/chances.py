@@ -30,9 +30,13 @@ class Chance(NamedTuple):
     #: That of the distribution whose distribution function it is.
     variance: float | None = None
     valid: tuple[float, float] | None = None
+    #: The probability of a success, where arrays have a quicker way to it than through its log.
+    direct: Callable[[Array], Array] | None = None
 
     def success(self, eta: Term) -> Term:
         with np.errstate(all="ignore"):
+            if self.direct and isinstance(eta, np.ndarray):
+                return self.direct(eta)
             return np.exp(self.log_success(eta))
 
     def failure(self, eta: Term) -> Term:
@@ -64,8 +68,17 @@ def _log_failure_of_log(eta: Term) -> Term:
     return np.where(eta < _LAST_LOG, log_of_rest(eta), tangent)
 
 
-LOGIT = Chance("logit", special.log_expit, lambda eta: special.log_expit(-eta), special.logit, math.pi**2 / 3)
-PROBIT = Chance("probit", special.log_ndtr, lambda eta: special.log_ndtr(-eta), special.ndtri, 1.0)
+LOGIT = Chance(
+    "logit",
+    special.log_expit,
+    lambda eta: special.log_expit(-eta),
+    special.logit,
+    math.pi**2 / 3,
+    direct=lambda eta: 1 / (1 + np.exp(-eta)),
+)
+PROBIT = Chance(
+    "probit", special.log_ndtr, lambda eta: special.log_ndtr(-eta), special.ndtri, 1.0, direct=special.ndtr
+)
 CLOGLOG = Chance(
     "cloglog", _log_cloglog, lambda eta: -np.exp(eta), lambda p: np.log(-np.log1p(-p)), math.pi**2 / 6
 )

@@ -88,7 +88,9 @@ def _event_strata(
     return strata_of(cause, states, columns, len(subject)), subject
 
 
-def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: float) -> dict[str, Any]:
+def _freeze_hazard(
+    spec: Spec, index: int, study: Study, origin: float, last: float, earlier: FollowUpFacts | None
+) -> dict[str, Any]:
     cause = spec.causes[index]
     if spec.membership and any(part.label == LATENT for part in cause.strata):
         # Any event may be of any class.
@@ -101,8 +103,9 @@ def _freeze_hazard(spec: Spec, index: int, study: Study, origin: float, last: fl
         raise DataError(
             f"No subject has the event `{cause.name}` in `{label}`. Check how the status is coded."
         )
-    states = dict[str, FactorState]()
-    learn(cause.factors, StudySample(study, partial(_event_records, spec, index)), states)
+    states: dict[str, FactorState] = earlier.hazards[index]["states"] if earlier else {}
+    if earlier is None:
+        learn(cause.factors, StudySample(study, partial(_event_records, spec, index)), states)
     everyone = (
         replace(study, repeats=0.0).gather(partial(_strata, spec, index, states)) if cause.strata else None
     )
@@ -225,8 +228,13 @@ def _all_ended(spec: Spec, index: int, cohort: Cohort) -> Cohort:
     return replace(cohort, episodes=with_states(episodes, np.full(len(episodes), spec.graph.leaves[index])))
 
 
-def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
-    """A `planned` study has no events yet, so each baseline is frozen as if every exit were one."""
+def freeze_follow_up(
+    spec: Spec, study: Study, planned: bool, earlier: FollowUpFacts | None = None
+) -> FollowUpFacts:
+    """A `planned` study has no events yet, so each baseline is frozen as if every exit were one.
+
+    The factors of an `earlier` fit are kept. A baseline is always shaped on this study's events.
+    """
     entries, exits, visits, at_risk, counts = zip(*study.run(_ranges, spec), strict=True)
     origin = min(entries) if spec.origin is None else float(spec.origin)
     last = max(exits)
@@ -247,7 +255,9 @@ def freeze_follow_up(spec: Spec, study: Study, planned: bool) -> FollowUpFacts:
         _check_clocks(spec, study, origin, last_visit)
     study.run(_check_entrants, spec, origin)
     hazards = [
-        _freeze_hazard(spec, index, study.map(_all_ended, spec, index) if planned else study, origin, last)
+        _freeze_hazard(
+            spec, index, study.map(_all_ended, spec, index) if planned else study, origin, last, earlier
+        )
         for index in range(len(spec.causes))
     ]
     labels = study.pool.run(attrgetter("status_labels"), study.chunks[:1])[0]
