@@ -21,7 +21,7 @@ PATIENT = R(
 )
 IMPORTS = (
     "import numpy, pandas, numba, scipy.interpolate, scipy.linalg, formulaic, narwhals, cyclopts, "
-    "pyarrow.csv, charset_normalizer"
+    "pyarrow.csv, ftfy"
 )
 
 
