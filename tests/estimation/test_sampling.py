@@ -46,21 +46,29 @@ def test_every_rule_approaches_the_certified_fit(rule, nodes):
     assert_same(fit, cohort_fit(DATA), within=0.03)
 
 
-def test_high_rank_is_sampled_the_same_way_each_time_and_says_what_it_reached():
-    data = simulated.cohort(80, 1, markers=3, visits=8)
-    data = data.assign(
-        **{
-            f"c{k}": np.random.default_rng(k).poisson(np.exp(data[f"y{k}"].clip(-3, 4) / 2 + 1))
-            for k in (1, 2, 3)
-        }
-    )
-    model = {
-        "markers": [f"c{k} ~ time + (time | id)" for k in (1, 2, 3)],
+def counted_markers(count):
+    data, each = simulated.cohort(80, 1, markers=count, visits=8), range(1, count + 1)
+    for k in each:
+        data[f"c{k}"] = np.random.default_rng(k).poisson(np.exp(data[f"y{k}"].clip(-3, 4) / 2 + 1))
+    return data, {
+        "markers": [f"c{k} ~ time + (time | id)" for k in each],
         "family": "poisson",
-        "event": "Surv(exit, status) ~ value(c1) - value(c2) - value(c3)",
+        "event": "Surv(exit, status) ~ " + " - ".join(f"value(c{k})" for k in each),
     }
+
+
+def test_six_directions_of_which_three_are_mild_fit_on_a_grid():
+    data, model = counted_markers(3)
+    grid = cohort_fit(data, **model, tolerance=0.05)
+    assert (grid.integration.method, grid.integration.dimension, grid.integration.ok) == ("adaptive", 6, True)
+    sampled = cohort_fit(data, **model, integration="qmc", nodes=2**14, tolerance=0.5)
+    assert abs(grid.llf - sampled.llf) < grid.integration.llf_error + sampled.integration.llf_error
+
+
+def test_high_rank_is_sampled_the_same_way_each_time_and_says_what_it_reached():
+    data, model = counted_markers(4)
     one, again = (cohort_fit(data, **model, tolerance=0.05) for _ in range(2))
-    assert (one.integration.method, one.integration.dimension, one.integration.ok) == ("qmc", 6, True)
+    assert (one.integration.method, one.integration.dimension, one.integration.ok) == ("qmc", 8, True)
     assert one.llf == again.llf
     with pytest.warns(jm.FitWarning, match="ran out of nodes.*would help"):
         finer = cohort_fit(data, **model, tolerance=1e-5)

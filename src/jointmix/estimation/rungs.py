@@ -15,7 +15,9 @@ from jointmix.likelihood.scheme import Scheme
 SAMPLE_SIZES = (256, 1024, 4096, 8192)
 # A direction gets fewer nodes if the standard deviation that it gives any predictor is below the first of
 # these, or below both the second and a third of the strongest direction's.
-_WEAK, _MILD = 0.15, 1.0
+_WEAK, _MILD = 0.15, 0.5
+# With more directions than this a full grid is dear, and the second limit is twice as high.
+_FEW_DIRECTIONS = 3
 # A weak direction is faint if it needs no more nodes than this. The second is what studies show of the
 # ratio between that power of its strength and its error.
 _MOST_FAINT_NODES, _FAINT_SLACK = 4, 100.0
@@ -31,7 +33,8 @@ _OVER_COARSE_LEAVES = 3
 
 
 def _count_strong(strengths: Array) -> int:
-    return max(int((strengths > np.clip(strengths.max(initial=0) / 3, _WEAK, _MILD)).sum()), 1)
+    mild = _MILD if len(strengths) <= _FEW_DIRECTIONS else 2 * _MILD
+    return max(int((strengths > np.clip(strengths.max(initial=0) / 3, _WEAK, mild)).sum()), 1)
 
 
 def _faint_counts(strengths: Array, threshold: float) -> tuple[int, ...]:
