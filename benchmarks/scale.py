@@ -4,13 +4,11 @@ Linux only.
 """
 
 import multiprocessing
-import re
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import jointmix as jm
+from benchmarks.costs import measured
 from tests import simulated
 
 CASES, ROUNDS = ((100_000, 1), (1_000_000, 1), (1_000_000, 2)), 7
@@ -26,20 +24,13 @@ MODELS = {
 }
 
 
-def gigabytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
-
-
 def measure(name, n, threads):
     """One fit, in a process that has only made a small one: its rows, seconds, gigabytes and verdict."""
     make, fit = MODELS[name]
     fit(make(300), 1)
     data = make(n)
-    # This resets the high-water mark of the process's memory.
-    Path("/proc/self/clear_refs").write_text("5")
-    before, began = gigabytes("VmRSS"), time.perf_counter()
-    certified = fit(data, threads).integration.ok
-    return len(data), time.perf_counter() - began, gigabytes("VmHWM") - before, certified
+    fitted, cost = measured(fit, data, threads)
+    return len(data), cost.seconds, cost.megabytes / 1000, fitted.integration.ok
 
 
 def in_new_process(*arguments):

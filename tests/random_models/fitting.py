@@ -39,14 +39,19 @@ def _each(function, argument):
     return function(argument)
 
 
+def given_tables(plan, tables, convert):
+    # A simulated study comes in the form that its fit was given.
+    data = tables.data if isinstance(tables.data, dict) else plan.as_given(tables.data)
+    given = {"data": _each(convert, data)}
+    if tables.event_data is not None:
+        given["event_data"] = convert(tables.event_data)
+    return given
+
+
 def attempt(plan, tables, convert=lambda table: table, **changes):
     """Any exception that is not the package's own goes through."""
     function = jm.joint if plan.joint else jm.glmm
-    # A simulated study comes in the form that its fit was given.
-    data = tables.data if isinstance(tables.data, dict) else plan.as_given(tables.data)
-    given = {"data": _each(convert, data), "family": _each(_family, plan.arguments["family"])}
-    if tables.event_data is not None:
-        given["event_data"] = convert(tables.event_data)
+    given = given_tables(plan, tables, convert) | {"family": _each(_family, plan.arguments["family"])}
     fit = None
     errors = []
     with warnings.catch_warnings(record=True) as caught:

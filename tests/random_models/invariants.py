@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import stats
 from tests.random_models import accounting, brute_force, figures
 from tests.random_models.drawing import Tables
 from tests.random_models.features.table import stream
-from tests.random_models.fitting import attempt, fit_case, load, log_likelihood_at
+from tests.random_models.fitting import attempt, fit_case, given_tables, load, log_likelihood_at
 
 #: By how much a fit may fall short of its maximum, besides the error that it reports.
 _SHORTFALL = 0.01
@@ -161,6 +162,21 @@ def survives_saving(case, fit):
             yield "a prediction is missing"
 
 
+def refits_alike(case, fit):
+    """For a quarter of the cases, since it is a whole fit."""
+    if not (fit.converged and stream(case.seed, "refit").integers(4) == 0):
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        again = fit.refit(
+            **given_tables(case.plan, case.tables, case.plan.convert), threads=1, progress=False
+        )
+    if list(again.params.index) != list(fit.params.index) or not abs(again.llf - fit.llf) <= _slack(
+        fit, again
+    ):
+        yield f"a refit to the same data has {again.llf:.3f}, not {fit.llf:.3f}"
+
+
 def tables_agree(case, fit):
     """Every table that has the treatment's effect alone gives it the test that `tidy()` does."""
     name = f"{case.plan.first.prefix}arm"
@@ -234,6 +250,7 @@ INVARIANTS = {
     "keeps the other errors": keeps_other_errors,
     "accounts for all": accounting.faults,
     "survives saving": survives_saving,
+    "refits alike": refits_alike,
     "tables agree": tables_agree,
     "only widens": only_widens,
     "passes its checks": passes_its_checks,
