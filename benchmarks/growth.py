@@ -56,7 +56,10 @@ CASES = {
     "visits: joint": (20, fitting(joint(), with_visits)),
     "visits: binary marker": (
         20,
-        fitting(joint("flag ~ time + (time | id)", family="binomial"), with_visits),
+        fitting(
+            joint("flag ~ time + (time | id)", "Surv(exit, status) ~ x + value(flag)", family="binomial"),
+            with_visits,
+        ),
     ),
     "visits: binary GLMM": (
         20,
