@@ -3,12 +3,12 @@
 Each correlation depends on one parameter: through Fisher's z, or for `car1` through the log of its range.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jointmix.arrays import Array, Indices
+from jointmix.arrays import Array, Indices, run_starts
 
 
 class Cells(NamedTuple):
@@ -57,11 +57,16 @@ class Correlation(NamedTuple):
         found = self.which(np.minimum(one, other), np.maximum(one, other))
         return np.where(one == other, 0, found).astype(np.int64)
 
+    def curve(self, parameters: Array, distance: Array) -> tuple[Array, Array, Array]:
+        """The correlation of two different rows, and its first two derivatives."""
+        if self.continuous:
+            return _decay(parameters, distance)
+        return _power_of_tanh(parameters, distance if self.fades else np.ones(distance.shape))
+
     def cells(self, positions: Array, parameters: Array) -> Cells:
         which = self.parameters_of(positions)
         distance = np.abs(positions[..., :, None] - positions[..., None, :])
-        curve = _decay if self.continuous else _power_of_tanh
-        values, slopes, bends = curve(parameters[which], distance if self.fades else np.ones(distance.shape))
+        values, slopes, bends = self.curve(parameters[which], distance)
         apart = distance > 0
         return Cells(which, np.where(apart, values, 1.0), slopes * apart, bends * apart)
 
@@ -91,3 +96,23 @@ CORRELATIONS = {
         ),
     )
 }
+
+
+class Serial(NamedTuple):
+    """By row, its series and its position; and the places of the correlation's natural parameters."""
+
+    series: Indices
+    positions: Array
+    correlation: Correlation
+    parameters: Indices
+
+    def take(self, rows: Indices) -> "Serial":
+        return self._replace(series=self.series[rows], positions=self.positions[rows])
+
+    def by_length(self) -> Iterator[Indices]:
+        """The rows of the series of each length, in the order of their positions: (series, length)."""
+        order = np.lexsort([self.positions, self.series])
+        firsts = np.flatnonzero(run_starts(self.series[order]))
+        lengths = np.diff(firsts, append=len(order))
+        for length in np.unique(lengths):
+            yield order[firsts[lengths == length, None] + np.arange(length)]

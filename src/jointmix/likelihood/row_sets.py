@@ -8,9 +8,9 @@ import numpy as np
 
 from jointmix.arrays import Array, Indices, Mask, bounds_of
 from jointmix.likelihood.blocked import Blocked
+from jointmix.likelihood.correlations import Serial
 from jointmix.likelihood.jumps import Weighting
 from jointmix.likelihood.parameters import ONE
-from jointmix.likelihood.series import Serial
 
 #: The predictors of a Gaussian row.
 MEAN, LOG_SD = 0, 1

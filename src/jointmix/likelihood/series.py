@@ -2,95 +2,51 @@
 
 Over their SDs, a series' residuals have the correlation R, and W = chol(R)⁻¹ *whitens* them. A parameter,
 of the correlation or of the log SD, changes their covariance by D; and that of the whitened ones by
-G = W D Wᵀ. Series with the same positions and the same design for their SDs share a *pattern*, and so W.
+G = W D Wᵀ.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
-from jointmix.arrays import Array, Indices, bounds_of, group_sums, run_starts
-from jointmix.likelihood.correlations import Cells, Correlation
-from jointmix.likelihood.kernels.patterns import add_pair_products, add_traces, multiply_series
-
-_CELLS_AT_ONCE = 2_000_000
+from jointmix.arrays import Array, Indices
+from jointmix.likelihood.chains import Chains, ChainsAt
+from jointmix.likelihood.correlations import Serial
+from jointmix.likelihood.patterns import PatternsAt, batches_of
 
 
-class Serial(NamedTuple):
-    """By row, its series and its position; and the places of the correlation's natural parameters."""
+class SeriesAt(Protocol):
+    """At these `values` of the correlation's parameters. Arrays of columns are (rows, columns)."""
 
-    series: Indices
-    positions: Array
-    correlation: Correlation
-    parameters: Indices
-
-    def take(self, rows: Indices) -> "Serial":
-        return self._replace(series=self.series[rows], positions=self.positions[rows])
-
-    def by_length(self) -> Iterator[Indices]:
-        """The rows of the series of each length, in the order of their positions: (series, length)."""
-        order = np.lexsort([self.positions, self.series])
-        firsts = np.flatnonzero(run_starts(self.series[order]))
-        lengths = np.diff(firsts, append=len(order))
-        for length in np.unique(lengths):
-            yield order[firsts[lengths == length, None] + np.arange(length)]
-
-
-class _Batch(NamedTuple):
-    """Some series of one length."""
-
-    rows: Indices  # (series, length)
-    patterns: Indices  # (series,)
-    examples: Indices  # (patterns, length): the rows of one series of each
-
-    def totals(self, left: Array, right: Array) -> Array:
-        """By pattern, the sum over its series of left @ right.T, from their rows of these."""
-        products = left[self.rows] @ right[self.rows].transpose(0, 2, 1)
-        return np.asarray(np.add.reduceat(products, np.flatnonzero(run_starts(self.patterns))))
-
-    def multiply(self, matrices: Array, columns: Array, out: Array) -> None:
-        multiply_series(np.ascontiguousarray(matrices), self.patterns, self.rows, columns, out)
-
-
-def _batches(serial: Serial, log_sd_design: Array, n_parameters: int) -> Iterator[_Batch]:
-    of_sd = pd.util.hash_array(log_sd_design.ravel() + 0.0).reshape(log_sd_design.shape)
-    multipliers = np.random.default_rng(0).integers(2**63, size=of_sd.shape[1], dtype=np.uint64) * 2 + 1
-    row_keys = of_sd @ multipliers
-    for rows in serial.by_length():
-        positions = serial.positions[rows]
-        if serial.correlation.continuous:
-            positions = positions - positions[:, :1]
-        keys = row_keys[rows] + pd.util.hash_array(positions.ravel() + 0.0).reshape(rows.shape)
-        whole = np.ascontiguousarray(keys).view(f"V{keys.itemsize * keys.shape[1]}")[:, 0]
-        _, examples, patterns = np.unique(whole, return_index=True, return_inverse=True)
-        order = np.argsort(patterns, kind="stable")
-        bounds = bounds_of(np.bincount(patterns))
-        step = max(_CELLS_AT_ONCE // (max(n_parameters, 1) * rows.shape[1] ** 2), 1)
-        for first in range(0, len(examples), step):
-            some = order[bounds[first] : bounds[min(first + step, len(examples))]]
-            yield _Batch(rows[some], patterns[some] - first, rows[examples[first : first + step]])
-
-
-class _Factor(NamedTuple):
-    """Of a batch's patterns."""
-
-    batch: _Batch
-    cells: Cells
-    whitening: Array
+    values: Array
 
     @property
-    def inverse(self) -> Array:
-        return np.asarray(self.whitening.transpose(0, 2, 1) @ self.whitening)
+    def innovation_sds(self) -> Array:
+        """By row: the share of its SD that the earlier rows of its series leave."""
 
+    def whiten(self, columns: Array) -> Array:
+        """W times the columns."""
 
-def _whitening(correlations: Array) -> Array:
-    try:
-        return np.tril(np.linalg.inv(np.linalg.cholesky(correlations)))
-    except np.linalg.LinAlgError:
-        # No correlation matrix has these parameters, so they have no likelihood.
-        return np.full(correlations.shape, np.nan)
+    def colour(self, columns: Array) -> Array:
+        """Independent columns get the correlation."""
+
+    def log_root_slopes(self) -> tuple[Indices, Array]:
+        """Some rows, and their parts of the slopes of log |R| / 2 in the correlation's parameters."""
+
+    def changed(self, columns: Array, directions: Array | None = None) -> Array:
+        """G times whitened columns, for each parameter or row of `directions`: (rows, those, columns)."""
+
+    def products(self, columns: Array, weights: Array) -> Array:
+        """For each parameter, columnsᵀ G columns, with a weight for each row's series."""
+
+    def curvature(self, left: Array, right: Array, share: float, less: Array | None = None) -> Array:
+        """For each pair of parameters, the trace of (share G_a G_b - G_ab) N, summed over series.
+
+        G_ab is the whitened second derivative of the covariance. N is left @ right.T over the rows of a
+        series, less the identity times its rows' entry in `less`.
+        """
 
 
 class Series:
@@ -100,7 +56,12 @@ class Series:
         self.serial = serial
         self.covariates = covariates
         self.parameters = np.append(log_sd_parameters, serial.parameters)
-        self._batches = list(_batches(serial, covariates, len(self.parameters)))
+        self._at: Callable[[Array], SeriesAt]
+        if serial.correlation.fades:
+            self._at = partial(ChainsAt, serial, covariates, Chains.of(serial))
+        else:
+            batches = list(batches_of(serial, covariates, len(self.parameters)))
+            self._at = partial(PatternsAt, serial, covariates, batches)
         self._latest: SeriesAt | None = None
 
     @classmethod
@@ -108,145 +69,10 @@ class Series:
         """For whitening alone."""
         return cls(serial, np.zeros((len(serial.series), 0)), np.zeros(0, dtype=int))
 
-    def at(self, natural: Array) -> "SeriesAt":
+    def at(self, natural: Array) -> SeriesAt:
         """A pass needs the factors several times, so the latest are kept."""
         values = natural[self.serial.parameters]
         latest = self._latest
         if latest is None or not np.array_equal(latest.values, values):
-            self._latest = latest = SeriesAt(self.serial, self.covariates, self._batches, values)
+            self._latest = latest = self._at(values)
         return latest
-
-
-class SeriesAt:
-    """At these `values` of the correlation's parameters. Arrays of columns are (rows, columns)."""
-
-    def __init__(self, serial: Serial, covariates: Array, batches: list[_Batch], values: Array) -> None:
-        self.values = values
-        self._covariates = covariates
-        self._n_log_sd = covariates.shape[1]
-        self._n_parameters = self._n_log_sd + len(values)
-        self._factors = []
-        for batch in batches:
-            cells = serial.correlation.cells(serial.positions[batch.examples], values)
-            self._factors.append(_Factor(batch, cells, _whitening(cells.values)))
-
-    def _times(self, matrices: list[Array], columns: Array) -> Array:
-        out = np.zeros((len(columns), 1, columns.shape[1]))
-        columns = np.ascontiguousarray(columns)
-        for factor, own in zip(self._factors, matrices, strict=True):
-            factor.batch.multiply(own[:, None], columns, out)
-        return out[:, 0]
-
-    def whiten(self, columns: Array) -> Array:
-        return self._times([factor.whitening for factor in self._factors], columns)
-
-    def colour(self, columns: Array) -> Array:
-        """Independent columns get the correlation."""
-        return self._times([np.tril(np.linalg.inv(factor.whitening)) for factor in self._factors], columns)
-
-    def _unwhitened(self, columns: Array) -> Array:
-        return self._times([factor.whitening.transpose(0, 2, 1) for factor in self._factors], columns)
-
-    @property
-    def innovation_sds(self) -> Array:
-        """By row: the share of its SD that the earlier rows of its series leave."""
-        found = np.empty(len(self._covariates))
-        for batch, _, whitening in self._factors:
-            found[batch.rows] = 1 / whitening.diagonal(axis1=1, axis2=2)[batch.patterns]
-        return found
-
-    def _pair_covariates(self, factor: _Factor) -> Array:
-        """(patterns, parameters of the log SD, length, length): the sum of two rows' covariates."""
-        own = self._covariates[factor.batch.examples].transpose(0, 2, 1)
-        return np.asarray(own[..., :, None] + own[..., None, :])
-
-    def _changes(self, factor: _Factor) -> Array:
-        """D, for each pattern and parameter."""
-        which, values, slopes, _ = factor.cells
-        found = np.zeros((len(values), self._n_parameters, *values.shape[1:]))
-        found[:, : self._n_log_sd] = values[:, None] * self._pair_covariates(factor)
-        np.put_along_axis(found, self._n_log_sd + which[:, None], slopes[:, None], axis=1)
-        return found
-
-    def _by_parameter(self, factor: _Factor, by_cell: Array) -> Array:
-        """(patterns, parameters of the correlation): sums over the cells that each has."""
-        places = factor.cells.which + len(self.values) * np.arange(len(by_cell))[:, None, None]
-        sums = np.bincount(places.ravel(), by_cell.ravel(), len(by_cell) * len(self.values))
-        return sums.reshape(len(by_cell), -1)
-
-    def log_root_slopes(self) -> tuple[Indices, Array]:
-        """A row of each series, and the slopes of its log |R| / 2 in the correlation's parameters."""
-        rows = [np.zeros(0, dtype=int)]
-        slopes = [np.zeros((0, len(self.values)))]
-        for factor in self._factors:
-            rows.append(factor.batch.rows[:, 0])
-            slopes.append(
-                self._by_parameter(factor, factor.inverse * factor.cells.slopes / 2)[factor.batch.patterns]
-            )
-        return np.concatenate(rows), np.concatenate(slopes)
-
-    def changed(self, columns: Array, directions: Array | None = None) -> Array:
-        """G times whitened columns, for each parameter or row of `directions`: (rows, those, columns)."""
-        count = self._n_parameters if directions is None else len(directions)
-        out = np.zeros((len(columns), count, columns.shape[1]))
-        unwhitened = self._unwhitened(columns)
-        for factor in self._factors:
-            changes = self._changes(factor)
-            if directions is not None:
-                flat = changes.reshape(*changes.shape[:2], -1)
-                changes = (directions @ flat).reshape(len(changes), count, *changes.shape[2:])
-            factor.batch.multiply(changes, unwhitened, out)
-        return self.whiten(out.reshape(len(columns), count * columns.shape[1])).reshape(out.shape)
-
-    def products(self, columns: Array, weights: Array) -> Array:
-        """For each parameter, columnsᵀ G columns, with a weight for each row's series."""
-        half = np.zeros((self._n_parameters, columns.shape[1], columns.shape[1]))
-        of_log_sd, of_correlation = np.split(half, [self._n_log_sd])
-        unwhitened = self._unwhitened(columns)
-        for batch, cells, _ in self._factors:
-            add_pair_products(
-                cells.which, cells.slopes, batch.patterns, batch.rows, weights, unwhitened, of_correlation
-            )
-        correlated = self._times([factor.cells.values for factor in self._factors], unwhitened)
-        for product, covariate in zip(of_log_sd, self._covariates.T, strict=True):
-            rows = np.flatnonzero(covariate)
-            product[:] = (unwhitened[rows].T * (covariate * weights)[rows]) @ correlated[rows]
-        return np.asarray(half + half.transpose(0, 2, 1))
-
-    def _traces(self, factor: _Factor, matrices: Array) -> Array:
-        """(matrices, parameters): the trace of each times D, summed over the patterns."""
-        which, values, slopes, _ = factor.cells
-        of_correlation = np.zeros((matrices.shape[1], len(self.values)))
-        add_traces(which, slopes, matrices, of_correlation)
-        by_row = np.einsum("pjk,pbjk->bpj", values, matrices) + np.einsum("pkj,pbkj->bpj", values, matrices)
-        of_log_sd = by_row.reshape(len(by_row), -1) @ self._covariates[factor.batch.examples.ravel()]
-        return np.hstack([of_log_sd, of_correlation])
-
-    def curvature(self, left: Array, right: Array, share: float, less: Array | None = None) -> Array:
-        """For each pair of parameters, the trace of (share G_a G_b - G_ab) N, summed over series.
-
-        G_ab is the whitened second derivative of the covariance. N is left @ right.T over the rows of a
-        series, less the identity times its rows' entry in `less`.
-        """
-        found = np.zeros((self._n_parameters,) * 2)
-        n_log_sd = self._n_log_sd
-        for factor in self._factors:
-            batch, cells, whitening = factor
-            moments = batch.totals(left, right)
-            if less is not None:
-                counts = group_sums(less[batch.rows[:, 0]], batch.patterns, len(moments))
-                moments -= counts[:, None, None] * np.eye(moments.shape[1])
-            unwhitened = whitening.transpose(0, 2, 1) @ moments @ whitening
-            changes = self._changes(factor)
-            stacked = len(changes), -1, changes.shape[-1]
-            half = (changes.reshape(stacked) @ (share * unwhitened)).reshape(changes.shape)
-            products = (half.swapaxes(2, 3).reshape(stacked) @ factor.inverse).reshape(changes.shape)
-            found += self._traces(factor, products)
-
-            across = self._traces(factor, unwhitened[:, None] * self._pair_covariates(factor))
-            found[:n_log_sd] -= across
-            found[n_log_sd:, :n_log_sd] -= across[:, n_log_sd:].T
-            found[n_log_sd:, n_log_sd:] -= np.diag(
-                self._by_parameter(factor, unwhitened * cells.bends).sum(axis=0)
-            )
-        return np.asarray((found + found.T) / 2)

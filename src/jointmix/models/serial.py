@@ -8,8 +8,8 @@ from jointmix.arrays import Array, added, run_starts
 from jointmix.data.columns import as_labels
 from jointmix.data.records import Records
 from jointmix.errors import DataError, FitWarning, first_few, warn
+from jointmix.likelihood.correlations import Serial
 from jointmix.likelihood.parameters import Group
-from jointmix.likelihood.series import Serial
 from jointmix.models.chunks import Chunk, Study, group_key
 from jointmix.models.predictor import DISPERSION, MEAN
 from jointmix.models.residual import Residual
@@ -53,9 +53,10 @@ def serial_of(submodel: Submodel, chunk: Chunk, records: Records) -> Serial | No
             "or their mean; or if the ids repeat between periods or centres, name both after the bar, as "
             "`centre:id`."
         )
-    if (longest := np.bincount(series).max(initial=0)) > _LONGEST_SERIES:
+    if not spec.correlation.continuous and (longest := np.bincount(series).max(initial=0)) > _LONGEST_SERIES:
         raise DataError(
-            f"One `{spec.factor}` has {longest:,} rows; under `residual` the limit is {_LONGEST_SERIES}."
+            f"One `{spec.factor}` has {longest:,} rows; under `{spec.structure}` the limit is "
+            f"{_LONGEST_SERIES}. `car1` has none."
         )
     return Serial(series, positions, spec.correlation, residual.indices)
 

@@ -1,4 +1,4 @@
-"""Small matrices that many series share, applied to the rows of each.
+"""Matrices applied to the rows of each series.
 
 `matrices` is (patterns, parameters, rows, rows). `rows` has each series' rows, and `patterns` its pattern.
 """
@@ -58,3 +58,12 @@ def add_traces(which: Indices, slopes: Array, matrices: Array, out: Array) -> No
                 for k in range(j):
                     both = matrices[pattern, b, j, k] + matrices[pattern, b, k, j]
                     out[b, which[pattern, j, k]] += slopes[pattern, j, k] * both
+
+
+@kernel
+def add_rows(sources: Indices, targets: Indices, weights: Array, columns: Array, out: Array) -> None:
+    """In turn, each target row of `out` gains a weighted row of `columns`. If these are one, it recurs."""
+    for step in range(len(sources)):
+        source, to, weight = columns[sources[step]], out[targets[step]], weights[step]
+        for column in range(len(to)):
+            to[column] += weight * source[column]
