@@ -40,13 +40,14 @@ def test_faint_directions_give_the_full_grids_fit_and_are_refined_if_misjudged(m
         assert_same(fit, full)
 
 
-def test_a_wide_explicit_rule_has_its_own_maximum_without_differences(monkeypatch):
-    quick = many_sided(nodes=3)
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_a_wide_explicit_rule_has_its_own_maximum_and_errors_with_few_differences(nodes, monkeypatch):
+    quick = many_sided(nodes=nodes)
     monkeypatch.setattr(fitting, "_MOST_DIFFERENCED", 99)
-    differenced = many_sided(nodes=3)
+    differenced = many_sided(nodes=nodes)
     assert quick.llf == pytest.approx(differenced.llf, abs=1e-4)
     assert ((quick.params - differenced.params).abs() / quick.bse).max() < 0.01
-    np.testing.assert_allclose(quick.bse, many_sided().bse, rtol=0.1)
+    np.testing.assert_allclose(quick.bse, differenced.bse, rtol=0.005)
 
 
 @pytest.mark.parametrize("baseline", ["weibull", "cox"])

@@ -41,3 +41,14 @@ def test_centres_and_levels_stay_those_of_the_first_fit():
     )
     with pytest.raises(jm.DataError, match="night"):
         fit.refit(data.replace({"shift": {"b": "night"}}))
+
+
+def test_data_without_the_reference_level_are_refused_and_without_another_are_not():
+    data = jm.datasets.load("sleepstudy").assign(shift=lambda table: np.array(list("abc"))[table.index % 3])
+    fit = jm.glmm("Reaction ~ shift + (1 | Subject)", data)
+    with pytest.warns(jm.FitWarning), pytest.raises(jm.DataError, match=r"`Intercept`.*reference level"):
+        fit.refit(data[data["shift"] != "a"])
+    rest = data[data["shift"] != "b"]
+    with pytest.warns(jm.FitWarning, match=r"shift\[T.b\]"):
+        found = fit.refit(rest).params.dropna()
+    np.testing.assert_allclose(found, jm.glmm("Reaction ~ shift + (1 | Subject)", rest).params, rtol=1e-5)

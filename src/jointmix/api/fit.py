@@ -31,6 +31,7 @@ from jointmix.inference.comparison import Compared, Simulation, compare_fits, ne
 from jointmix.inference.conclusion import conclude
 from jointmix.inference.estimates import Reported
 from jointmix.inference.members import effects_of
+from jointmix.inference.terms import check_same_meanings
 from jointmix.inference.training import Training
 from jointmix.integration.ladder import Request
 from jointmix.models.counts import check_enough_groups, count_study
@@ -99,8 +100,10 @@ class Fit(Tables, WithClasses):
         """The same model fitted to other data, as in a simulation study.
 
         The formulas are not read again, and their factors keep this fit's levels, knots and centres. So each
-        coefficient means the same, but for a baseline's, whose knots follow the new events. It is a whole
-        fit, with the search for the best maximum and the certificate.
+        coefficient means the same, but for a baseline's, whose knots follow the new events. Data that cannot
+        keep that meaning, as without a reference level, are refused. An ordinal response has thresholds only
+        between the categories that occur. It is a whole fit, with the search for the best maximum and the
+        certificate.
 
         Parameters
         ----------
@@ -115,7 +118,9 @@ class Fit(Tables, WithClasses):
         if spec.marker_tables is not None:
             spec = replace(spec, marker_tables=isinstance(data, Mapping))
         loaded = load(spec, make_pool(threads, client), data, event_data)
-        return self._fitted(spec, loaded, request, progress, model.changed(spec=spec))
+        fit = self._fitted(spec, loaded, request, progress, model.changed(spec=spec))
+        check_same_meanings(self._reported, fit._reported)
+        return fit
 
     @property
     def _fingerprint(self) -> str:

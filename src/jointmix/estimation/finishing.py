@@ -29,6 +29,8 @@ _MOST_ROUNDS = 4
 _DIFFERENCED_POLISHES = 4
 # Under the differenced Hessian, the step that is left may be this many times the precision.
 _SLACK = 10
+# A stand-in Hessian is right once so many differences in a row find it off by less than this share.
+_QUIET_STEPS, _SMALL_MISS = 3, 0.01
 
 
 def last_step(at: Pass) -> Pass:
@@ -76,12 +78,44 @@ def maximise_by_differences(evaluate: Evaluate, at: Pass, precision: float, whic
     return Ascent(at, False)
 
 
+def _is_clear_top(at: Pass, precision: float) -> bool:
+    curvature = Curvature.of(at)
+    near = at.gradient @ curvature.inverse() @ at.gradient < (_SLACK * precision) ** 2
+    return bool(near and curvature.concave and not curvature.nearly_flat.any())
+
+
+def _corrected(evaluate: Evaluate, at: Pass) -> Pass:
+    """With differences along the directions in which its Hessian is most wrong, until no such is found.
+
+    In standard errors, each direction is the miss of the last. So Lanczos's method finds the largest first.
+    """
+    bends, axes, _ = Curvature.of(at)
+    in_errors, size = axes / np.sqrt(bends), len(bends)
+    rng = np.random.default_rng(0)
+    directions, misses = np.zeros((2, 0, size))
+    while len(directions) < size:
+        direction = misses[-1:].sum(axis=0) + _SMALL_MISS / size * rng.standard_normal(size)
+        direction -= (directions @ direction) @ directions
+        direction /= np.linalg.norm(direction)
+        step = in_errors @ direction
+        length = DIFFERENCE / np.linalg.norm(step)
+        slopes = (evaluate(at.working + length * step, at.states).gradient - at.gradient) / length
+        directions = np.vstack([directions, direction])
+        misses = np.vstack([misses, (slopes - at.hessian @ step) @ in_errors])
+        if len(misses) >= _QUIET_STEPS and np.linalg.norm(misses[-_QUIET_STEPS:], axis=1).max() < _SMALL_MISS:
+            break
+    half = misses.T @ directions - directions.T @ (directions @ misses.T) @ directions / 2
+    back = axes * np.sqrt(bends)
+    return at._replace(hessian=at.hessian + back @ (half + half.T) @ back.T)
+
+
 def maximise_with_stand_in(
     evaluate: Evaluate, at: Pass, precision: float, hessian_at: Callable[[Array], Array]
 ) -> Ascent:
-    """The same, where the Hessian of a like function leads the way and is the one that is kept."""
+    """The same, where the Hessian of a like function leads the way, and is then corrected."""
     at = maximise(evaluate, at._replace(hessian=hessian_at(at.working)), precision).at
     at = at._replace(hessian=hessian_at(at.working))
-    curvature = Curvature.of(at)
-    near = at.gradient @ curvature.inverse() @ at.gradient < (_SLACK * precision) ** 2
-    return Ascent(at, bool(near and curvature.concave and not curvature.nearly_flat.any()))
+    if not _is_clear_top(at, precision):
+        return Ascent(at, False)
+    at = _corrected(evaluate, at)
+    return Ascent(at, _is_clear_top(at, precision))

@@ -14,6 +14,7 @@ from jointmix.estimation.pool import Deferred, Held, Pool, quietly
 from jointmix.estimation.progress import Progress
 from jointmix.estimation.restriction import Restriction, restricted
 from jointmix.estimation.rungs import climb, climb_nested
+from jointmix.estimation.ties import Ties
 from jointmix.integration.ladder import MOST_RUNGS
 from jointmix.likelihood.block import Block, BlockState
 from jointmix.likelihood.nested import NestedBlock
@@ -51,6 +52,9 @@ class Problem(Protocol):
 
     def watched(self, point: Point) -> Array:
         """The gradients, in the working parameters, of the quantities that the certificate is about."""
+
+    def ties(self, pool: Pool, chunks: Sequence[Held]) -> Ties | None:
+        """Those that these chunks need, at the distances that they start from."""
 
     def block(self, chunk: Any, time_rung: int, natural: Array) -> Block:
         """The chunk's rows, on a time grid of this fineness that suits parameters near `natural`."""
@@ -181,6 +185,7 @@ class Objective:
     n_subjects: int
     restriction: Restriction | None
     nested: bool
+    ties: Ties | None
     progress: Progress = field(default_factory=Progress)
     #: Under expectation propagation, what is added to the blocks' sum.
     correction: Correction | None = None
@@ -193,7 +198,8 @@ class Objective:
         states, counts = pool.step(_start, blocks, chunks)
         ranks, outers, contributions, subjects, nested = zip(*counts, strict=True)
         sizes = max(ranks), max(outers), sum(contributions), sum(subjects)
-        return cls(problem, pool, chunks, blocks, time_rung, states, *sizes, problem.restriction, any(nested))
+        rest = problem.restriction, any(nested), problem.ties(pool, chunks)
+        return cls(problem, pool, chunks, blocks, time_rung, states, *sizes, *rest)
 
     def natural(self, working: Array) -> Array:
         return self.problem.parameters.at(working).natural
@@ -225,7 +231,11 @@ class Objective:
         """To start from. A step on a tenth of many subjects saves one on them all."""
         first = self.thinned()
         tenth = len(self.blocks) // 10
-        return [first, self.thinned(tenth)] if tenth >= 2 * len(first.blocks) else [first]
+        parts = [first, self.thinned(tenth)] if tenth >= 2 * len(first.blocks) else [first]
+        return [
+            part if part is self else replace(part, ties=self.problem.ties(self.pool, part.chunks))
+            for part in parts
+        ]
 
     def finer_in_time(self, working: Array) -> "Objective":
         """For a check. Its blocks are not kept, since they would more than double the memory."""
@@ -236,6 +246,13 @@ class Objective:
 
     def evaluate(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int = 0) -> Pass:
         """With `bump`, every contribution is taken that many rungs up the ladder, for this pass only."""
+        if self.ties is None:
+            return self._pass(working, scheme, states, bump)
+        at = self._pass(self.ties.onto(working), scheme, states, bump)
+        gradient, hessian = self.ties.held(at.gradient, at.hessian)
+        return at._replace(gradient=gradient, hessian=hessian, own_hessian=hessian)
+
+    def _pass(self, working: Array, scheme: Scheme, states: Sequence[Held], bump: int) -> Pass:
         baselines = self.problem.baselines
         if baselines and not scheme.moving:
             blocks = self.pool.keep(built, self.blocks)

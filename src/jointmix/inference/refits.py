@@ -44,6 +44,10 @@ def _reweighted(block: Block, state: BlockState, weights: Array) -> BlockState:
     return state._replace(weights=own, rungs=np.where(own == 0, -1, state.rungs))
 
 
+def _with_weights(chunk: Chunk, weights: Array) -> Chunk:
+    return replace(chunk, weights=weights)
+
+
 @dataclass(frozen=True)
 class Refitter:
     """Maximises the fit's likelihood again, under the rule that suits its estimates."""
@@ -100,6 +104,8 @@ class Refitter:
 
     def maximum(self, objective: Objective, states: Sequence[Held], finite: bool = True) -> Array | None:
         """None if it is not found, or if it must be `finite` and some estimate runs away."""
+        ties = objective.ties and objective.ties.closed()
+        objective = replace(objective, ties=ties)
         evaluate = evaluator(objective, self.scheme)
         trapped = self._trapped
         working = self.start.working.copy()
@@ -119,7 +125,8 @@ class Refitter:
                 at, converged = end, True
         if not converged or (finite and self._runaways(at) > self._runaways(self.start)):
             return None
-        return last_step(at).working
+        working = last_step(at).working
+        return ties.onto(working) if ties else working
 
     def _runaways(self, at: Pass) -> int:
         """How many coefficients the data do not determine.
@@ -144,7 +151,12 @@ class Refitter:
 
     def weighted(self, weights: Sequence[Array], finite: bool = True) -> Array | None:
         """With these weights for each chunk's subjects."""
-        return self.maximum(self.objective, self._states(weights), finite)
+        objective = self.objective
+        if any(one.ordered for one in self.model.submodels):
+            pool = objective.pool
+            chunks = pool.keep(_with_weights, objective.chunks, pool.put(weights))
+            objective = replace(objective, ties=objective.problem.ties(pool, chunks))
+        return self.maximum(objective, self._states(weights), finite)
 
     def moved(self, estimates: Estimates, working: Array, weights: Sequence[Array]) -> Estimates:
         """To the maximum under these weights, with the jumps of any Cox baseline."""

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from jointmix.arrays import Array
+from jointmix.errors import DataError, first_few
 from jointmix.formula.design import Design
 from jointmix.formula.parse import Product
 from jointmix.inference.estimates import Reported
@@ -188,3 +189,17 @@ def predictors_of(reported: Reported) -> Iterator[FixedTerms]:
             by_index[:, hazard.coefficients],
             elsewhere=hazard.left_to_baseline,
         )
+
+
+def check_same_meanings(first: Reported, again: Reported) -> None:
+    """A column that is newly left out as a combination of others changes what their coefficients mean."""
+    names = np.array(again.names)
+    lost = again.aliased & ~np.isin(names, np.array(first.names)[first.aliased])
+    for terms in predictors_of(again) if lost.any() else ():
+        for involved in terms.unseen != 0:
+            if involved.sum() > 1 and lost[involved].any():
+                raise DataError(
+                    f"These data cannot tell {first_few(f'`{name}`' for name in names[involved])} apart, as "
+                    "when a reference level has no row. So they would not mean what they did in the first "
+                    "fit. Make a new fit."
+                )

@@ -1,5 +1,6 @@
 """A model's likelihood as blocks of rows. This is the one place that chooses their kind."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -10,7 +11,9 @@ import numpy as np
 from jointmix.arrays import Array, Indices, group_bounds, run_starts
 from jointmix.errors import FormulaError
 from jointmix.estimation.breslow import Baselines
+from jointmix.estimation.pool import Held, Pool
 from jointmix.estimation.restriction import Restriction
+from jointmix.estimation.ties import Ties
 from jointmix.integration.ladder import SAMPLING, Request
 from jointmix.likelihood.block import Block, Contributions
 from jointmix.likelihood.flat import FlatBlock
@@ -141,6 +144,19 @@ class Likelihood:
     @property
     def least_chunks(self) -> int:
         return self.model.least_chunks if self.with_events else 1
+
+    def ties(self, pool: Pool, chunks: Sequence[Held]) -> Ties | None:
+        gaps = []
+        for index, submodel in enumerate(self.model.submodels):
+            if len(cuts := submodel.thresholds) > 1:
+                counts = np.sum(pool.run(partial(submodel.category_weights, index), chunks), axis=0)
+                gaps += [cuts[place : place + 2] for place in np.flatnonzero(counts[1:-1] == 0)]
+        if not gaps:
+            return None
+        lower, upper = np.transpose(gaps)
+        origin, matrix = self.parameters.origin, self.parameters.matrix
+        starts = origin[upper] - origin[lower]
+        return Ties(starts, matrix[upper] - matrix[lower], starts)
 
     def watched(self, point: Point) -> Array:
         return self.model.watched(point) if self.with_events else point.jacobian

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from jointmix.errors import FormulaError
+from jointmix.errors import DataError, FormulaError
 from jointmix.formula.design import learn
 from jointmix.formula.functions import FactorState
-from jointmix.models.chunks import StudySample, response_records
+from jointmix.models.chunks import Study, StudySample, response_records
 from jointmix.models.classes import members
 from jointmix.models.events.curve_states import learn_curves
 from jointmix.models.events.freezing import freeze_follow_up
@@ -17,6 +18,7 @@ from jointmix.models.model import FollowUpFacts, Frozen, Model
 from jointmix.models.quantities import name_of
 from jointmix.models.spec import Spec
 from jointmix.models.stated_limits import check_limits
+from jointmix.models.submodel import Submodel
 
 
 def _check_distinct_names(model: Model) -> None:
@@ -47,9 +49,20 @@ def freeze(spec: Spec, loaded: Loaded, planned: bool = False) -> Model:
     return model
 
 
+def _with_seen_categories(submodel: Submodel, index: int, study: Study) -> dict[str, FactorState]:
+    """An ordinal response has thresholds only between the categories that occur."""
+    if not submodel.ordered:
+        return submodel.states
+    seen = list(compress(submodel.categories, np.sum(study.run(submodel.category_weights, index), axis=0)))
+    if len(seen) < 2:
+        raise DataError(f"`{submodel.spec.label}` has only one category in these data.")
+    return submodel.states | {submodel.spec.response.key: {"levels": seen}}
+
+
 def frozen_as(earlier: Model, loaded: Loaded) -> Model:
     """For other data, with the same levels, knots and centres, so that each coefficient means the same."""
-    spec, frozen = earlier.spec, earlier.frozen._replace(nesting=loaded.nesting)
+    states = [_with_seen_categories(one, index, loaded.study) for index, one in enumerate(earlier.submodels)]
+    spec, frozen = earlier.spec, earlier.frozen._replace(nesting=loaded.nesting, states=states)
     if spec.causes:
         frozen = frozen._replace(follow_up=freeze_follow_up(spec, loaded.study, False, frozen.follow_up))
     model = Model(spec, frozen)

@@ -214,6 +214,12 @@ class Submodel:
                 chunk.observed[index] = self, observed
         return cast(Observed, observed)
 
+    def category_weights(self, index: int, chunk: Chunk) -> Array:
+        """The weight of those rows in each of the response's categories."""
+        records = chunk.responses[index]
+        values = self.spec.response.evaluate(records.columns, self.states, chunk.whose(records.subject))[0]
+        return np.bincount(values.astype(int), chunk.weights[records.subject], len(self.categories))
+
     def sides(self, chunk: Chunk, index: int) -> Array:
         """On which side of each of those rows' values the true one lies."""
         records = chunk.responses[index]

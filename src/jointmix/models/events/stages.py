@@ -14,6 +14,7 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.estimation.breslow import Baselines
 from jointmix.estimation.objective import thin
+from jointmix.estimation.pool import Held, Pool
 from jointmix.likelihood.block import Contributions
 from jointmix.likelihood.blocked import weighted_triangle
 from jointmix.likelihood.flat import FlatBlock
@@ -57,6 +58,9 @@ class EventStage:
     @property
     def least_chunks(self) -> int:
         return self.model.least_chunks
+
+    def ties(self, pool: Pool, chunks: Sequence[Held]) -> None:
+        """The markers' parameters are held."""
 
     def watched(self, point: Point) -> Array:
         return point.jacobian
