@@ -257,6 +257,23 @@ def test_a_markers_common_trend_is_left_to_the_baseline():
     assert steep.llf == pytest.approx(flat.llf, abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_level_with_no_events_leaves_the_other_estimates(seed):
+    data = simulated.cohort(150, seed)
+    data = data.assign(rare=(data.id % 8 == 0) * 1, status=data.status.mask(data.id % 8 == 0, 0))
+
+    def fit(term):
+        return jm.joint(simulated.MARKER, f"{simulated.EVENT} + {term}", data, "time", baseline="cox")
+
+    with pytest.warns(jm.FitWarning, match="do not determine `[^`]*rare`:"):
+        free = fit("rare")
+    held = fit("offset(-30 * rare)")
+    assert free.converged
+    assert free.integration.ok
+    assert (np.abs(free.params[held.params.index] - held.params) < 0.01 * held.bse).all()
+    np.testing.assert_allclose(free.bse[held.bse.index], held.bse, rtol=0.01)
+
+
 def test_small_strata_can_be_resampled_and_reported_but_a_new_one_is_refused(trial, tmp_path):
     fit = _cox("score + strata(site)", trial)
     assert fit.bootstrap(10).n_failed == 0

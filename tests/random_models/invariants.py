@@ -88,10 +88,10 @@ def standardised_errors(fit, params):
     return (fit.params[tested] - pd.Series(params).reindex(tested)) / fit.bse[tested]
 
 
-def _near(case, fit, params, same_basis=True):
+def _near(case, fit, params, same_basis=True, same_labels=True):
     inflation = _weight_range(case)
     errors = standardised_errors(fit, params).abs()
-    if errors.max() > _MOST_ERRORS * np.sqrt(inflation):
+    if same_labels and errors.max() > _MOST_ERRORS * np.sqrt(inflation):
         yield f"`{errors.idxmax()}` is {errors.max():.1f} standard errors off"
     if same_basis:
         ratio = 2 * (fit.llf - log_likelihood_at(fit, params)) / inflation
@@ -113,7 +113,9 @@ def recovers_simulated(case, fit):
         yield messages[-1]
     else:
         same_basis = not (case.plan.joint and case.forgoes("basis"))
-        yield from _near(case, again, dict(fit.params.fillna(0.0)), same_basis)
+        # Classes are numbered by size, so a small study may swap them. The likelihood ratio is blind to that.
+        same_labels = not (same_basis and "latent classes" in case.names)
+        yield from _near(case, again, dict(fit.params.fillna(0.0)), same_basis, same_labels)
 
 
 def _predictions(case, fit, model, with_subjects):
@@ -153,6 +155,9 @@ def survives_saving(case, fit):
         fit.converged
         and np.isfinite(fit.bse[fit.params.notna() & ~fit.params.index.str.match("sd|cor")]).all()
     ):
+        return
+    # A Weibull whose shape is lognormal has no finite mean.
+    if {"own weibull", "random dispersion"} <= set(case.names):
         return
     pairs = zip(*(_predictions(case, fit, model, with_subjects) for model in (fit, loaded)), strict=True)
     for before, after in pairs:

@@ -111,7 +111,7 @@ def _one_group(plan, rng):
     "unexplained late visits",
     only=JOINT,
     bars=("late", "missing responses", "missing times"),
-    must="DataError: The visit time `time` is later than the exit",
+    must="DataError: The visit time `time` (in .* )?is later than the exit",
 )
 def _unexplained_late_visits(plan, rng):
     plan.damages.append(partial(add_late_visits, plan))

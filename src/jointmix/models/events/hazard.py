@@ -120,6 +120,11 @@ class Hazard:
         self._plain_columns = np.delete(np.arange(len(self.design.names)), [0, *self.linking.columns])
         self.of_baselines = np.concatenate([*self.baseline_indices.values()])
         self.plain_indices = self.coefficients[self._plain_columns]
+        #: Which of those multiply a column that changes only in steps.
+        self.plain_is_steady = [
+            all(whole.time not in part.factor.variables for part in self.design.columns[place])
+            for place in self._plain_columns
+        ]
         self.indices = np.concatenate([self.of_baselines, self.plain_indices, self.linking.indices])
 
     def fitted_baselines(self) -> list[tuple[Baseline, Indices]]:

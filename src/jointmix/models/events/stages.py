@@ -135,19 +135,27 @@ def _lasting_dependencies(hazard: Hazard, scaling: Scaling) -> Array:
     return np.asarray(vectors[[len(set(compress(owners, row))) <= 1 for row in involved]])
 
 
+def _beside_jumps(hazard: Hazard, scaling: Scaling, constant: Array) -> Array:
+    """The working directions. Jumps are found anew at each pass, so the baselines only centre the rest."""
+    n_left_out = int((scaling.kept < len(constant)).sum())
+    directions = scaling.forward[:, n_left_out:].copy()
+    # A steady covariate that ran off would drag the trend with it, until that could not be interpolated.
+    trends, steady = np.flatnonzero(constant == 0), len(constant) + np.flatnonzero(hazard.plain_is_steady)
+    dragged = scaling.forward[trends, :n_left_out] @ scaling.back[:n_left_out, steady]
+    directions[trends] += dragged @ directions[steady]
+    return directions
+
+
 def _hazard_start(natural: Array, hazard: Hazard, parts: Sequence[Exposure]) -> HazardStart:
     """From the baselines in `natural`. A column that repeats earlier ones gets no working parameter."""
     time, events, expected = (sum(part[place] for part in parts) for place in (1, 2, 3))
     scaling = scaling_of(triangle_of(np.vstack([part.triangle for part in parts])) / np.sqrt(time), 1)
     indices = hazard.indices
-    levels = np.concatenate([one.constant for one in hazard.baselines.values() if one]) * np.log(
-        events / expected
-    )
-    start = natural[indices] + np.append(levels, np.zeros(len(indices) - len(levels)))
-    # Jumps are found anew at each pass, so their stretches only keep the covariates centred.
-    n_left_out = int((scaling.kept < len(levels)).sum()) if hazard.breslow else 0
+    constant = np.concatenate([one.constant for one in hazard.baselines.values() if one])
+    start = natural[indices] + np.pad(constant * np.log(events / expected), (0, len(indices) - len(constant)))
+    directions = _beside_jumps(hazard, scaling, constant) if hazard.breslow else scaling.forward
     return HazardStart(
-        Group(indices, start, scaling.forward[:, n_left_out:]),
+        Group(indices, start, directions),
         _lasting_dependencies(hazard, scaling),
         len(scaling.kept) == len(indices),
     )
