@@ -66,7 +66,7 @@ def _fit_responses(
     frozen: Model, study: Study, request: Request, progress: Progress
 ) -> tuple[Model, Solution]:
     model, fits = frozen.with_starting_values(study)
-    starts = starting_points(model, fits, model.spec.reml)
+    starts = starting_points(model, fits, study, model.spec.reml)
     likelihood = Likelihood.of(model, request)
     objective = Objective.build(likelihood, study.pool, study.chunks, 0, model.parameters.origin)
     objective = replace(objective, progress=progress)

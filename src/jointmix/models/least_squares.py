@@ -79,8 +79,6 @@ class Start(NamedTuple):
     residual_sd: float
     #: The mean of the linearised response.
     centre: float
-    #: The rows that say anything of the mean: under a hurdle, those that are not zero.
-    study: Study
     serial: SerialStart | None
 
     @property
@@ -130,6 +128,11 @@ def _without_zeros(submodel: Submodel, index: int, chunk: Chunk) -> Chunk:
     responses = list(chunk.responses)
     responses[index] = responses[index].where(submodel.observe(chunk, index).values != 0)
     return replace(chunk, responses=tuple(responses))
+
+
+def rows_of_mean(submodel: Submodel, index: int, whole: Study) -> Study:
+    """The rows that say anything of the mean: under a hurdle, those that are not zero."""
+    return whole.map(_without_zeros, submodel, index) if submodel.family.zeros == HURDLE else whole
 
 
 def _hurdle_summary(submodel: Submodel, index: int, chunk: Chunk) -> tuple[int, _Triangles]:
@@ -212,7 +215,7 @@ def _hurdle_start(submodel: Submodel, index: int, study: Study, n_others: int) -
 def start_of(submodel: Submodel, index: int, whole: Study) -> Start:
     """Least squares on the linearised response; the optimiser does the rest."""
     family = submodel.family
-    study = whole.map(_without_zeros, submodel, index) if family.zeros == HURDLE else whole
+    study = rows_of_mean(submodel, index, whole)
     parts = study.run(_summary, submodel, index)
     _check_varies(submodel, parts)
     n_rows = sum(part.n_rows for part in parts)
@@ -245,4 +248,4 @@ def start_of(submodel: Submodel, index: int, whole: Study) -> Start:
     if family.zeros == HURDLE:
         starts[ZEROS] = _hurdle_start(submodel, index, whole, n_rows)
     serial = serial_start(submodel, index, coefficients, study) if submodel.residual else None
-    return Start(submodel, starts, unit, n_rows, scaling, coefficients, sd, centre, study, serial)
+    return Start(submodel, starts, unit, n_rows, scaling, coefficients, sd, centre, serial)

@@ -12,10 +12,10 @@ import numpy as np
 from jointmix.arrays import Array
 from jointmix.errors import DataError
 from jointmix.likelihood.sketch import Sketch
-from jointmix.models.chunks import Chunk
+from jointmix.models.chunks import Chunk, Study
 from jointmix.models.determined import check_residual_variation
 from jointmix.models.favourites import favourites, has_odd_groups
-from jointmix.models.least_squares import Start
+from jointmix.models.least_squares import Start, rows_of_mean
 from jointmix.models.model import Model
 from jointmix.models.other_factors import is_within, set_aside
 from jointmix.models.predictor import DISPERSION, MEAN, Predictor
@@ -103,10 +103,9 @@ class _Move(NamedTuple):
         return working
 
 
-def _moves(model: Model, index: int, start: Start, restricted: bool) -> list[list[_Move]]:
+def _moves(model: Model, index: int, start: Start, study: Study, restricted: bool) -> list[list[_Move]]:
     """By grouping factor, the most promising first."""
     submodel = model.submodels[index]
-    study = start.study
     size = max(_SAMPLED_GROUPS // len(study.chunks), _LEAST_A_CHUNK)
     by_factor = list(zip(*study.run(_sketches, model, index, start, size), strict=True))
     # Another marker's effects can explain this one's, and make a maximum that it lacks on its own.
@@ -155,16 +154,18 @@ def _with_variance(model: Model, predictor: Predictor, variance: float, working:
     return working
 
 
-def _uneven_starts(model: Model, index: int, starts: Sequence[Start], first: Array) -> Iterator[Array]:
+def _uneven_starts(
+    model: Model, index: int, starts: Sequence[Start], study: Study, first: Array
+) -> Iterator[Array]:
     """Changes to the `first` start, in which the dispersion explains what the mean does there."""
     start = starts[index]
     place = _first_working(starts, index)
-    for favourite in favourites(model, index, start, start.study):
+    for favourite in favourites(model, index, start, study):
         working = first.copy()
         own = np.concatenate(favourite)
         working[place : place + len(own)] = own
         yield working
-    if has_odd_groups(model, index, start, start.study):
+    if has_odd_groups(model, index, start, study):
         uneven = _with_variance(model, start.submodel.predictors[DISPERSION], _UNEVEN, first)
         yield uneven
         yield _with_variance(model, start.submodel.mean, 1 / _AMPLE, uneven)
@@ -200,7 +201,9 @@ def _with_either_sign(starts: Sequence[Start], points: list[Array]) -> list[Arra
     return points
 
 
-def starting_points(model: Model, starts: Sequence[Start], restricted: bool = False) -> list[Array]:
+def starting_points(
+    model: Model, starts: Sequence[Start], whole: Study, restricted: bool = False
+) -> list[Array]:
     """Working parameters, the most promising first."""
 
     def after(moves: Iterable[_Move], working: Array) -> Array:
@@ -208,11 +211,12 @@ def starting_points(model: Model, starts: Sequence[Start], restricted: bool = Fa
             working = move.applied(model, starts, working)
         return working
 
+    studies = [rows_of_mean(start.submodel, index, whole) for index, start in enumerate(starts)]
     leading = []
     others = []
     choices = []
     for index, start in enumerate(starts):
-        by_factor = _moves(model, index, start, restricted)
+        by_factor = _moves(model, index, start, studies[index], restricted)
         for moves in by_factor:
             leading.append(moves[0])
             if len(moves) > 1:
@@ -224,7 +228,9 @@ def starting_points(model: Model, starts: Sequence[Start], restricted: bool = Fa
         others += [[moves[end] for moves in choices] for end in (0, -1)]
     first = after(leading, np.zeros(model.parameters.n_working))
     for_dispersions = [
-        working for index in range(len(starts)) for working in _uneven_starts(model, index, starts, first)
+        working
+        for index, study in enumerate(studies)
+        for working in _uneven_starts(model, index, starts, study, first)
     ]
     points = [first, *(after(moves, first) for moves in others), *for_dispersions]
     return _with_either_sign(starts, _with_serial_starts(model, starts, points))

@@ -98,7 +98,7 @@ def _rough_events(events: Fitter) -> Array:
 
 def _marker_starts(model: Model, study: Study) -> tuple[Model, list[Array]]:
     model, starts = model.with_starting_values(study)
-    return model, starting_points(model, starts)
+    return model, starting_points(model, starts, study)
 
 
 def _search(fitter: Fitter, starts: Sequence[Array], n_held: int = 0) -> Solution:
