@@ -1,6 +1,7 @@
 """Joint fits against the brute-force likelihood: the same value, and no slope at our estimates."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -247,3 +248,18 @@ def test_ten_markers_recover_the_truth():
     assert fit.integration.ok
     assert fit.integration.dimension == 2
     assert all(abs(fit.params[name] - value) < 3.5 * fit.bse[name] for name, value in truth.items())
+
+
+def test_default_pieces_are_wide_enough_for_the_inspections():
+    """Most events are seen at a late first inspection. Nothing could tell apart two pieces before it."""
+    rng = np.random.default_rng(3)
+    event, first = rng.exponential(4, 2000), rng.uniform(4, 5, 2000)
+    right = first + np.ceil(np.maximum(event - first, 0))
+    left = np.where(right > first, right - 1, 0)
+    data = pd.DataFrame(
+        {"left": np.minimum(left, first + 5), "right": np.where(left < first + 5, right, np.inf)}
+    )
+    fit = jm.survival("Surv(left, right, type='interval') ~ 1", data, baseline="piecewise")
+    assert len(fit.params) > 1
+    assert (np.abs(fit.params - np.log(1 / 4)) < 3 * fit.bse).all()
+    assert fit.bse.max() < 0.5

@@ -67,6 +67,11 @@ def _event_times(spec: Spec, index: int, cohort: Cohort) -> tuple[Column, Array]
     return (left + stop)[cause == index] / 2, cohort.episodes.subject[cause == index]
 
 
+def _interval_widths(index: int, cohort: Cohort) -> tuple[Column, Array]:
+    _, left, stop, cause = by_episode(cohort.episodes)
+    return (stop - left)[cause == index], cohort.episodes.subject[cause == index]
+
+
 def _events_of_subject(index: int, cohort: Cohort) -> tuple[Column, Array]:
     """By event."""
     subject = cohort.episodes.subject[by_episode(cohort.episodes).cause == index]
@@ -120,10 +125,13 @@ def _freeze_hazard(
     per_subject = 1.0
     if BASELINES[cause.baseline].has_jumps:
         per_subject = float(np.mean(np.asarray(study.gather(partial(_events_of_subject, index)))))
-    room = _MOST_IN_BASELINES // len(levels)
+    blur = 0.0
+    if BASELINES[cause.baseline].stepped:
+        blur = float(np.median(np.asarray(study.gather(partial(_interval_widths, index)))))
+    room, steady = _MOST_IN_BASELINES // len(levels), cause.is_steady(spec.time)
     baselines = {}
     for code, level in enumerate(levels):
-        seen = EventTimes(times[codes == code], origin, last, per_subject, room, cause.is_steady(spec.time))
+        seen = EventTimes(times[codes == code], origin, last, per_subject, room, steady, blur)
         baselines[level] = (
             choose_baseline(cause.baseline, cause.knots, seen).record() if len(seen.events) else None
         )

@@ -23,6 +23,8 @@ class EventTimes(NamedTuple):
     room: int = 1_000
     #: Whether the rest of the hazard changes only in steps.
     steady: bool = True
+    #: The median width of the intervals that the events are known to lie in. It is found only for steps.
+    blur: float = 0.0
 
 
 def with_constant(columns: Array) -> Array:
