@@ -166,6 +166,7 @@ def _curved(plan, rng):
 @joint_feature("ranef links", 0.05, group="link", stage=Stage.LAST, needs=_SLOPES, bars=_COARSE)
 def _ranef(plan, rng):
     marker = plan.first
+    plan.n_subjects *= marker.family.appetite**0.5
     sds = marker.brackets[0].sds
     names = {f"ranef({marker.name})[{name}]": name for name in sds}
     truth = {label: 0.3 / sds[name] / marker.unit for label, name in names.items()}

@@ -282,6 +282,7 @@ def _bunched_events(plan, rng):
             "FitWarning: The data cannot identify",
             r"FitWarning: No `\w+` was seen in the stratum",
             "FitWarning: There are only",
+            "FitWarning: Under the inverse link",
             "DataError: No subject has the event",
             "FormulaError: `knots` must lie strictly inside",
             "DataError: The fixed terms give every group",

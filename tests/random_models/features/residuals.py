@@ -46,7 +46,8 @@ def _structure(name, plan, rng):
         )
     if name in _WITHOUT_INTERCEPT:
         _drop_subjects_effects(plan)
-    plan.n_subjects *= 1.5
+    # Events cut the series short.
+    plan.n_subjects *= 2.5 if plan.joint else 1.5
 
 
 # These follow the hard features, which may change the visits.

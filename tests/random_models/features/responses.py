@@ -247,6 +247,7 @@ def _odd_at_small_doses(plan, rng):
 
 def _further_marker(families, plan, rng):
     add_response(plan, rng.choice(families))
+    plan.n_subjects *= plan.responses[-1].family.appetite ** 0.5
 
 
 # A bounded link could warn, which only a feature of the first response can allow.
