@@ -24,8 +24,13 @@ from tests.random_models.running import judge
 
 # The slow ones are left to the benchmark.
 SEEDS = [seed for seed in range(250) if not draw(seed).is_slow]
-# In these, a Student t subject's mode lies past an inflection; and heavy tails give the best maximum.
-AWKWARD_SEEDS = [1796, 1447]
+AWKWARD_SEEDS = {
+    1796: "a Student t subject's mode lies past an inflection",
+    1447: "heavy tails give the best maximum",
+    1984: "four and five nodes agree on a skewed integrand, and both are off",
+    1341: "random zeros make no funnel",
+    1892: "nor do they in a joint model",
+}
 ORDINARY = [name for name, one in FEATURES.items() if one.group != HARD and one.chance < 1]
 
 

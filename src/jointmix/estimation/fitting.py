@@ -298,7 +298,6 @@ class Fitter:
             topped = rung >= scheme.ladder(self.objective.rank).top and passes < _DEAR_PASSES
             if topped and converged and self.share(error) > _LEAST_GAIN * before:
                 break
-            before = self.share(error)
             # Under too few nodes the time grid seems worse than it is, so a small share of the error waits.
             in_time = self._checked(at, scheme, 0)[1]
             refined = self.share(in_time) >= self.share(error) / 3 and self._refine_time(at, in_time)
@@ -311,6 +310,7 @@ class Fitter:
             # After a stall the information is too poor to say which integral is at fault.
             if refined and converged:
                 continue
+            before = self.share(error)
             # Levels that were chosen far from here may just need choosing again.
             climbed = self._raise_rungs(
                 at, scheme, threshold if moved else threshold / min(2 * self.share(error) + 1, 30)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Integral, Real
 
 import numpy as np
@@ -25,13 +26,18 @@ _MOST_SAMPLED = 3_000_000
 _HERMITE_COUNTS = (5, 7, 9, 12, 16)
 _LATER_COUNTS, _FEWEST_WEAK = (5, 6, 7, 9, 12), 3
 # With nodes placed given the outer directions: the counts of those, and of the first and later others.
-_OUTER_COUNTS = (5, 9, 12, 16, 21)
-_INNER_COUNTS = ((3, 3), (4, 4), (5, 5), (7, 6), (9, 7))
+# On a skewed integrand the error falls only with every third node, so closer counts agree while both are off.
+_OUTER_COUNTS = (5, 9, 11, 14, 18)
+_INNER_COUNTS = ((3, 3), (4, 4), (7, 5), (10, 6), (13, 7))
 _MOST_HERMITE = 300
 # A trapezoid's central step, its ratio from rung to rung, and the longest step that still shows a peak.
 _FIRST_STEP = 0.55
 _SHRINK = 0.7
 _WIDEST_GAP = 3.0
+#: Heavy tails need a long reach, which costs few nodes.
+WIDE_REACH, WIDE_GROWTH = 60.0, 1.5
+# Outer directions are nearly normal, so their trapezoid takes only this share of each shrinking.
+_OUTER_PACE = 0.25
 # Grids are preferred to sampling while their second rung is no larger than this.
 _LARGEST_START = 20_000
 
@@ -123,6 +129,8 @@ class ConditionalLadder(GridLadder):
     """For an integrand that is nearly normal given its last `outer` directions, and has its nodes placed so.
 
     Those get most of the nodes. The first `dimension - weak` of the others get a few more than the rest.
+    Past the first trapezoid rung, the first of them is a trapezoid too: under a small dispersion, a censored
+    row is a cliff with a long slope behind it.
     """
 
     outer: int = 1
@@ -137,19 +145,31 @@ class ConditionalLadder(GridLadder):
         counts = (first, *[later] * (self.dimension - self.weak - 1), *[weak] * self.weak)
         return counts[: self.dimension - self.outer]
 
+    def _trapezoid_parts(self, rung: int) -> list[Rule]:
+        """The rules of the inner directions, and of one outer one."""
+        inner = self._inner_counts(rung)
+        outer = rules.trapezoid(1, *self._step_and_reach(rung))
+        if rung == self.first_trapezoid:
+            return [rules.gauss_hermite(inner, pruned=True), outer]
+        first = GridLadder(1, reach=WIDE_REACH, growth=WIDE_GROWTH).rule(rung - 1)
+        return [first, rules.gauss_hermite(inner[1:], pruned=True), outer]
+
+    def _step_and_reach(self, rung: int) -> tuple[float, float]:
+        shrinkings = (rung - self.first_trapezoid) * _OUTER_PACE
+        return _FIRST_STEP * _SHRINK**shrinkings, self.reach * self.growth**shrinkings
+
     def _size(self, rung: int) -> int:
         if rung < self.first_trapezoid:
-            count = _OUTER_COUNTS[rung]
-        else:
-            count = 2 * rules.trapezoid_steps(*self._step_and_reach(rung)) + 1
-        return int(math.prod(self._inner_counts(rung)) * count**self.outer)
+            return int(math.prod(self._inner_counts(rung)) * _OUTER_COUNTS[rung] ** self.outer)
+        *inner, outer = (len(part.nodes) for part in self._trapezoid_parts(rung))
+        return int(math.prod(inner) * outer**self.outer)
 
     def rule(self, rung: int) -> Rule:
-        inner = self._inner_counts(rung)
         if rung < self.first_trapezoid:
-            return rules.gauss_hermite((*inner, *[_OUTER_COUNTS[rung]] * self.outer), pruned=True)
+            counts = (*self._inner_counts(rung), *[_OUTER_COUNTS[rung]] * self.outer)
+            return rules.gauss_hermite(counts, pruned=True)
         outer = rules.trapezoid(self.outer, *self._step_and_reach(rung))
-        return rules.crossed(rules.gauss_hermite(inner, pruned=True), outer)
+        return reduce(rules.crossed, [*self._trapezoid_parts(rung)[:-1], outer])
 
 
 @dataclass(frozen=True)

@@ -95,12 +95,9 @@ class FlatBlock(Block):
             # At generic parameters the rank is that of the designs; at the estimates it could be less.
             strengths = self._units(self.rows.layout(generic)).rotate()
             self.rank = int((strengths > _UNSEEN * strengths[:, :1]).sum(axis=1).max())
-        if not self.rows.peaked:
-            # A link inside a function makes no funnel, as a dispersion does.
+        if self.rows.funnelled and not self.rows.peaked:
             of_set = np.searchsorted(self.rows.sets["end_column"], random["column"], "right")
-            auxiliary = (random["predictor"] != MEAN) & np.array(
-                [one not in self.rows.curved for one in of_set], dtype=bool
-            )
+            auxiliary = (random["predictor"] != MEAN) & np.isin(of_set, self.rows.funnelled)
             self.n_outer = min(self.rank, int(auxiliary.sum()))
 
     def _random_columns(self) -> Array:

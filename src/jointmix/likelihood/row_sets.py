@@ -50,6 +50,8 @@ class RowSet:
     pooled: bool = False
     #: Whether each row can make a mode of its own, where its predictor equals its response.
     peaked: bool = False
+    #: Whether their dispersion is random, so that the spread of the other effects changes with it.
+    funnelled: bool = False
     #: For rows in closed form whose residuals are correlated. A series is within one group of every level.
     serial: Serial | None = None
     #: For the rows of a hazard whose baseline is jumps. Only a fit needs it.

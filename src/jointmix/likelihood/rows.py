@@ -141,6 +141,7 @@ class Rows:
         self.n_effects = n_effects
         self.pooled = row_sets[-1].pooled
         self.peaked = [index for index, rows in enumerate(row_sets) if rows.peaked]
+        self.funnelled = [index for index, rows in enumerate(row_sets) if rows.funnelled]
         self.curved = [index for index, rows in enumerate(row_sets) if rows.curved]
         self._constants = {index: row_sets[index].constants for index in self.curved}
         self.n_random = max(rows.n_random for rows in row_sets)

@@ -6,13 +6,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jointmix.arrays import Array
-from jointmix.integration.ladder import SAMPLING, ConditionalLadder, GridLadder, PaddedLadder, Request
+from jointmix.integration.ladder import (
+    SAMPLING,
+    WIDE_GROWTH,
+    WIDE_REACH,
+    ConditionalLadder,
+    GridLadder,
+    PaddedLadder,
+    Request,
+)
 from jointmix.integration.rules import Rule, balanced
 
 # With one sample for all subjects their errors would add up; with several they mostly cancel.
 _SAMPLES = 16
-# Heavy tails need a long reach, which costs few nodes.
-_WIDE_REACH, _WIDE_GROWTH = 60.0, 1.5
 _SCOUTING_REACH = 13.0
 
 
@@ -64,14 +70,14 @@ class Scheme:
     def ladder(self, dimension: int) -> GridLadder:
         weak = max(dimension - self.strong, 0)
         if self.scouting:
-            return GridLadder(dimension, weak, _SCOUTING_REACH, tapered=True, growth=_WIDE_GROWTH)
+            return GridLadder(dimension, weak, _SCOUTING_REACH, tapered=True, growth=WIDE_GROWTH)
         if 0 < self.outer < dimension:
             return ConditionalLadder(dimension, weak, outer=self.outer)
         if dimension > self.first_faint:
             faint = self.faint[: dimension - self.first_faint]
             return PaddedLadder(self.first_faint, weak - len(faint), tapered=True, faint=faint)
         return (
-            GridLadder(dimension, weak, _WIDE_REACH, growth=_WIDE_GROWTH, kinked=self.kinked)
+            GridLadder(dimension, weak, WIDE_REACH, growth=WIDE_GROWTH, kinked=self.kinked)
             if self.wide and dimension <= 2
             else GridLadder(dimension, weak, tapered=not self.wide, kinked=self.kinked)
         )

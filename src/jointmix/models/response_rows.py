@@ -10,6 +10,7 @@ from jointmix.likelihood.families.family import HURDLE
 from jointmix.likelihood.families.tails import EXACT, censored
 from jointmix.likelihood.row_sets import RowSet
 from jointmix.models.chunks import Chunk
+from jointmix.models.predictor import DISPERSION
 from jointmix.models.serial import serial_of
 from jointmix.models.submodel import Submodel
 
@@ -25,8 +26,11 @@ def whole_rows(
     family = submodel.family
     values, size, designs = submodel.observe(chunk, index)
     addends = submodel.ordered.addends(values) if submodel.ordered else []
+    funnelled = False
     for place, (role, predictor) in enumerate(submodel.predictors.items()):
-        addends += predictor.addends(designs[role], factor, place)
+        own = predictor.addends(designs[role], factor, place)
+        funnelled |= role == DISPERSION and any(one.random for one in own)
+        addends += own
     unit = 1.0
     if family.has_units and not submodel.linear and values.any():
         unit = float(family.linearise(values, size).std() or 1.0)
@@ -43,6 +47,7 @@ def whole_rows(
         density.n_predictors,
         unit,
         peaked=family.peaked,
+        funnelled=funnelled,
         serial=serial_of(submodel, chunk, chunk.responses[index]),
     )
     constants = group_sums(density.constant(values, size), chunk.responses[index].subject, len(chunk.ids))
