@@ -6,9 +6,10 @@ It is made of this module's templates, numbered names and numbers alone.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from jointmix.likelihood.differentiation.graph import Node, walk
+from jointmix.likelihood.differentiation.graph import Node, variable, walk
 
 RESPONSE, SIZE = "response", "size"
+_OVER_NODES = "for node in range(0, count, WIDTH):"
 _TEMPLATES = {
     "add": "{} + {}",
     "multiply": "{} * {}",
@@ -121,7 +122,17 @@ class Writer:
         main = predictor_name(0)
         nodes = [node for node in walk(channels) if "index" not in node.variables]
         self._compute([node for node in nodes if main not in node.variables])
-        with self.block("for node in range(0, count, WIDTH):"):
+        # A processor overlaps the turns of two short loops better than those of one long one.
+        halved = any(one.operation == "softplus" and one.arguments[0] is variable(main) for one in nodes)
+        if halved:
+            with self.block(_OVER_NODES):
+                self._line(f"store(cells, stride, node, decay({self.name(variable(main))}))")
+        with self.block(_OVER_NODES):
+            if halved:
+                x = self.name(variable(main))
+                self._names[f"logistic({x})"] = self._assigned(
+                    f"logistic_after({x}, load(cells, stride, node))"
+                )
             self._compute(nodes)
             for place, channel in enumerate(channels):
                 self._line(f"store(cells, {place} * stride, node, {self.name(channel)})")

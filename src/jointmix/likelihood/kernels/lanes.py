@@ -189,13 +189,16 @@ def sqrt(typing: Any, value: Any) -> Any:
 def totals(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
     """The totals of four, in the first four lanes, for less than half the work of finding each."""
 
-    def fold(builder: Any, left: Any, right: Any) -> Any:
-        picks = (ir.VectorType(ir.IntType(32), WIDTH)(list(range(odd, 2 * WIDTH, 2))) for odd in (0, 1))
-        return builder.fadd(*(builder.shuffle_vector(left, right, pick) for pick in picks))
+    def fold(builder: Any, left: Any, right: Any, picks: list[int], gap: int) -> Any:
+        indices = ir.VectorType(ir.IntType(32), WIDTH)
+        halves = (indices([pick + shift for pick in picks]) for shift in (0, gap))
+        return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
 
+    # Halves are joined first, which costs nothing where eight lanes are two registers.
     def build(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-        pairs = fold(builder, fold(builder, a, b), fold(builder, c, d))
-        return fold(builder, pairs, pairs)
+        ac, bd = (fold(builder, *pair, [0, 1, 2, 3, 8, 9, 10, 11], 4) for pair in ((a, c), (b, d)))
+        pairs = fold(builder, ac, bd, [0, 8, 2, 10, 4, 12, 6, 14], 1)
+        return fold(builder, pairs, pairs, [0, 1, 4, 5] * 2, 2)
 
     return _lanes(first, second, third, fourth), _lanewise(build)
 
@@ -220,20 +223,20 @@ def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> An
 
 @_primitive
 def polynomial(typing: Any, value: Any, coefficients: Any) -> Any:
-    """Coefficients go from the constant up. Even and odd powers run side by side, to halve the wait."""
+    """Coefficients go from the constant up. Terms are joined in pairs, so that few wait (Estrin's scheme)."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        x, square = values[0], builder.fmul(values[0], values[0])
+        power = values[0]
         terms = [
             _spread(context, builder, types.float64, c) for c in cgutils.unpack_tuple(builder, values[1])
         ]
-        halves = []
-        for chain in (terms[0::2], terms[1::2]):
-            result = chain[-1]
-            for term in reversed(chain[:-1]):
-                result = builder.fadd(builder.fmul(result, square, flags=_FUSED), term, flags=_FUSED)
-            halves.append(result)
-        return builder.fadd(builder.fmul(halves[1], x, flags=_FUSED), halves[0], flags=_FUSED)
+        while len(terms) > 1:
+            pairs = [
+                builder.fadd(builder.fmul(high, power, flags=_FUSED), low, flags=_FUSED)
+                for low, high in zip(terms[::2], terms[1::2], strict=False)
+            ]
+            terms, power = pairs + terms[2 * len(pairs) :], builder.fmul(power, power)
+        return terms[0]
 
     return _lanes(value, coefficients), generate
 

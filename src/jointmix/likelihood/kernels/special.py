@@ -128,9 +128,19 @@ def checked_log1p(x: Lanes) -> Lanes:
 
 
 @inline
+def decay(x: Lanes) -> Lanes:
+    return exp(-magnitude(x))
+
+
+@inline
 def logistic(x: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """p = 1 / (1 + exp(-x)), 1 - p, log(1 + exp(x)) and log(1 + exp(-x))."""
-    small = exp(-magnitude(x))
+    return logistic_after(x, decay(x))
+
+
+@inline
+def logistic_after(x: Lanes, small: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The same, given `decay(x)`."""
     # One division serves both 1 / (1 + small) and the series for its logarithm.
     shared = 1.0 / ((1.0 + small) * (2.0 + small))
     larger, ratio = shared * (2.0 + small), shared * small * (1.0 + small)
