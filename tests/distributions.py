@@ -9,21 +9,27 @@ from scipy import special, stats
 _MOST_REDRAWS = 2000
 
 
+def _faded(past):
+    return 1e-3 * np.exp(-past - past**2 / 2 - past**3 / 3)
+
+
 def _bent(p):
     """As the manual defines a probability under a log or identity link."""
     with np.errstate(over="ignore"):
-        return np.select(
-            [p < 1e-3, p > 0.999], [1e-3 * np.exp(p / 1e-3 - 1), 1 - 1e-3 * np.exp((1 - p) / 1e-3 - 1)], p
-        )
+        return np.select([p < 1e-3, p > 0.999], [_faded(1 - p / 1e-3), 1 - _faded(1 - (1 - p) / 1e-3)], p)
+
+
+def _bent_exp(eta):
+    past = 999 * np.maximum(eta - np.log(0.999), 0)
+    rest = 1e-3 * np.exp(-past - past**2 / 0.999 / 2 - past**3 * 1.999 / 0.999**2 / 6)
+    return np.where(eta < np.log(0.999), np.exp(eta), 1 - rest)
 
 
 INVERSES = {
     "logit": special.expit,
     "probit": special.ndtr,
     "cloglog": lambda eta: -np.expm1(-np.exp(eta)),
-    "log": lambda eta: np.where(
-        eta < np.log(0.999), np.exp(eta), 1 - 1e-3 * np.exp(-999 * np.maximum(eta - np.log(0.999), 0))
-    ),
+    "log": _bent_exp,
     "identity": _bent,
 }
 

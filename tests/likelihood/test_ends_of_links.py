@@ -19,8 +19,9 @@ def by_brute_force(fit, data, log_density):
     return special.logsumexp(groups + stats.norm.logpdf(Z), b=Z[1] - Z[0], axis=1).sum()
 
 
-def test_a_mode_just_short_of_a_probability_of_one_is_found():
-    rng = np.random.default_rng(2)
+@pytest.mark.parametrize("seed", [2, 3, 5, 7])
+def test_a_mode_just_short_of_a_probability_of_one_is_found(seed):
+    rng = np.random.default_rng(seed)
     data = pd.DataFrame({"g": np.arange(360) // 6, "x": rng.normal(0, 1, 360)})
     eta = rng.normal(-1, 1.5, 60)[data.g] + 0.03 * data.x.to_numpy()
     data["y"] = DISTRIBUTIONS["binomial"]("log", 5, eta, 0, 0).rvs(random_state=rng)
@@ -31,6 +32,7 @@ def test_a_mode_just_short_of_a_probability_of_one_is_found():
         fit, data, lambda y, eta: DISTRIBUTIONS["binomial"]("log", 5, eta + shifts, 0, 0).logpmf(y)
     )
     assert fit.llf == pytest.approx(expected, abs=0.01)
+    assert fit.integration.ok
 
 
 @pytest.mark.filterwarnings("ignore:Under the inverse link")

@@ -53,9 +53,16 @@ def _log_cloglog(eta: Term) -> Term:
     return np.where(eta < _RARE, eta, log_of_rest(-np.exp(np.minimum(eta, _CERTAIN))))
 
 
+def _beyond_margin(distance: Term, first: float, second: float, third: float) -> Term:
+    """A log probability, by its Taylor series at the margin, so that the probability is never 0.
+
+    A tangent would leave a jump in the curvature, and no rule could then integrate the information.
+    """
+    return _LOG_MARGIN + distance * (first + distance * (second / 2 + distance * third / 6))
+
+
 def _log_bent(p: Term) -> Term:
-    """log p; below the margin, its tangent there. So the probability falls exponentially, and never to 0."""
-    return np.where(p < MARGIN, _LOG_MARGIN + p / MARGIN - 1, np.log(p))
+    return np.where(p < MARGIN, _beyond_margin(p / MARGIN - 1, 1, -1, 2), np.log(p))
 
 
 def _log_within(p: Term, rest: Term) -> Term:
@@ -64,8 +71,8 @@ def _log_within(p: Term, rest: Term) -> Term:
 
 
 def _log_failure_of_log(eta: Term) -> Term:
-    tangent = _LOG_MARGIN - (eta - _LAST_LOG) * (1 - MARGIN) / MARGIN
-    return np.where(eta < _LAST_LOG, log_of_rest(eta), tangent)
+    beyond = _beyond_margin((_LAST_LOG - eta) / MARGIN, 1 - MARGIN, MARGIN - 1, (1 - MARGIN) * (2 - MARGIN))
+    return np.where(eta < _LAST_LOG, log_of_rest(eta), beyond)
 
 
 LOGIT = Chance(
