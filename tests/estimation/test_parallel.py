@@ -278,16 +278,6 @@ def test_many_small_chunks_give_the_fit_of_few(rare, monkeypatch):
     assert_same(cohort_fit(data, event=event), few)
 
 
-def test_many_chunks_skip_low_rungs_and_give_the_fit_of_few(monkeypatch):
-    data = simulated.groups(3000, 6)
-    few = jm.glmm(FORMULA, data, "binomial", tolerance=1e-4)
-    monkeypatch.setattr("jointmix.models.chunks._ROWS_IN_CHUNK", 1000)
-    many = jm.glmm(FORMULA, data, "binomial", tolerance=1e-4)
-    settled = many._kept.given_all
-    assert settled.objective.lowest_common_rung(many._estimates.working, settled.scheme, 1e-7) > 0
-    assert_same(many, few, within=1e-4)
-
-
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_results_and_errors_come_in_the_order_of_the_blocks(threads):
     def work(place):

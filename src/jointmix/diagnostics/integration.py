@@ -95,7 +95,7 @@ def check_integration(training: Training) -> pd.DataFrame:
         at = own.evaluate(working, scheme, own.states)
         seconds = time.perf_counter() - began
         spread = _sampling_error(own, working, scheme) if scheme.sampled else np.nan
-        shift = compare(reference, at, fitter.watched(reference)).shift
+        shift = compare(reference, at, fitter.objective.watched(reference)).shift
         if _LINEAR < shift < np.inf:
             start = at if at.exact else at._replace(hessian=reference.hessian)
             moved = (
@@ -107,7 +107,7 @@ def check_integration(training: Training) -> pd.DataFrame:
             shift = compare(
                 reference,
                 reference._replace(gradient=-reference.hessian @ moved),
-                fitter.watched(reference),
+                fitter.objective.watched(reference),
             ).shift
         harmless = Discrepancy(abs(at.value - reference.value), shift, 0.0)
         if len(own.blocks) > 1 and fitter.share(harmless) < _NEGLIGIBLE:

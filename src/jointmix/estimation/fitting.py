@@ -8,7 +8,8 @@ import numpy as np
 
 from jointmix.arrays import Array
 from jointmix.errors import FitError, FormulaError
-from jointmix.estimation.certificate import NO_DISCREPANCY, Certificate, Discrepancy, compare, pool_replicates
+from jointmix.estimation.certificate import Certificate, Discrepancy, compare, pool_replicates
+from jointmix.estimation.checking import checked, faint_error
 from jointmix.estimation.finishing import (
     MOST_POLISHES,
     last_step,
@@ -19,6 +20,7 @@ from jointmix.estimation.finishing import (
 from jointmix.estimation.holding import maximise_holding
 from jointmix.estimation.newton import Ascent, Curvature, Evaluate, is_finite, maximise
 from jointmix.estimation.objective import Objective, Pass
+from jointmix.estimation.pilot import planned
 from jointmix.estimation.pool import Held
 from jointmix.estimation.rungs import SAMPLE_SIZES, THRESHOLD_POWER, cheapest_scheme
 from jointmix.integration.ladder import REPLICATES, Request
@@ -111,10 +113,6 @@ class Fitter:
     def share(self, discrepancy: Discrepancy) -> float:
         return discrepancy.share_of(self.request.tolerance, self.objective.n_subjects)
 
-    def watched(self, at: Pass) -> Array:
-        problem = self.objective.problem
-        return problem.watched(problem.parameters.at(at.working))
-
     def first(self, working: Array, scheme: Scheme, states: Sequence[Held]) -> Pass:
         at = self.objective.evaluate(working, scheme, states)
         if not is_finite(at):
@@ -146,11 +144,15 @@ class Fitter:
     def sample(self, size: int) -> Scheme:
         return Scheme(Request("qmc", size, seed=self.request.seed), outer=self.objective.n_outer)
 
-    def rough(self, working: Array, longest_leap: float = _LONGEST_LEAP) -> Pass:
+    def rough(self, working: Array) -> Pass:
         """Near the maximum, with the cheapest rule, and from a part of the data if there are many.
 
         Its last step is a leap, which nothing checks.
         """
+        return self._approach(working, _LONGEST_LEAP)[0]
+
+    def _approach(self, working: Array, longest_leap: float) -> tuple[Pass, Pass | None]:
+        """The rough maximum, and the pass that it leapt from if that had all the data."""
         scheme = self.scheme_at(working)
         for index, part in enumerate(self.objective.growing_parts()):
             at = Fitter(part, self.request).first(working, scheme, part.states)
@@ -159,11 +161,9 @@ class Fitter:
             step = last_step(at).working - at.working
             scale = self.objective.n_subjects / part.n_subjects
             working = at.working + step * (np.abs(step).max(initial=0) < longest_leap)
-        return at._replace(
-            working=working,
-            hessian=scale * at.hessian,
-            states=at.states if scale == 1 else self.objective.states,
-        )
+        if scale == 1:
+            return at._replace(working=working), at
+        return at._replace(working=working, hessian=scale * at.hessian, states=self.objective.states), None
 
     def climb(self, working: Array, n_held: int = 0) -> Pass:
         """To a maximum of the cheapest rule, with all the data. The last `n_held` parameters move last."""
@@ -180,18 +180,18 @@ class Fitter:
             # A rule that is too large is refused before any work is done.
             self.request.rule(self.objective.rank)
         try:
-            return self._fit_from(self.rough(working))
+            return self._fit_from(*self._approach(working, _LONGEST_LEAP))
         except FitError:
             if self.objective.rank or self.objective.problem.integrates_time:
                 raise
         # The leap may have been to correlations that are impossible together.
-        return self._fit_from(self.rough(working, 0.0))
+        return self._fit_from(*self._approach(working, 0.0))
 
-    def _fit_from(self, at: Pass) -> Solution:
+    def _fit_from(self, at: Pass, earlier: Pass | None) -> Solution:
         scheme = self.scheme_at(at.working)
         if self.request.method != "auto" and self.objective.rank > 0:
             return self._fit_as_asked(at)
-        return self._fit_on_grids(at, scheme) if scheme.automatic else self._fit_by_sampling(at)
+        return self._fit_on_grids(at, scheme, earlier) if scheme.automatic else self._fit_by_sampling(at)
 
     def threshold(self) -> float:
         """For one contribution."""
@@ -210,27 +210,6 @@ class Fitter:
             method, nodes, self.objective.rank, *error, self.request.tolerance, self.share(error) <= 1
         )
 
-    def _checked(self, at: Pass, scheme: Scheme, bump: int) -> tuple[Pass, Discrepancy]:
-        """The same pass on a finer time grid and `bump` rungs up, and how much it differs."""
-        finer = self.objective.finer_in_time(at.working)
-        if finer is self.objective and not (bump and finer.rank):
-            return at, NO_DISCREPANCY
-        check = finer.evaluate(at.working, scheme, at.states, bump)
-        return check, self._unsigned(at, check)
-
-    def _unsigned(self, at: Pass, finer: Pass) -> Discrepancy:
-        """Errors of opposite sign in different subjects may cancel by luck, so they are added unsigned."""
-        return compare(at, finer, self.watched(at))._replace(
-            llf=np.inf if np.isnan(finer.change) else finer.change
-        )
-
-    def _faint_error(self, at: Pass, scheme: Scheme) -> Discrepancy:
-        """It hardly depends on the other directions' rule, so it is found on the lowest rung."""
-        if not scheme.faint:
-            return NO_DISCREPANCY
-        finer = self.objective.difference_on_lowest_rung(at, scheme, scheme.with_finer_faint())
-        return self._unsigned(at, finer)
-
     def _raise_rungs(
         self, at: Pass, scheme: Scheme, threshold: float
     ) -> tuple[list[Held], Array, float] | None:
@@ -246,14 +225,16 @@ class Fitter:
         size = scheme.ladder(self.objective.rank).mean_size(counts.tolist()) * 2**self.objective.time_rung
         return float(_ROUND_NODES / size)
 
-    def _round(self, start: Pass, scheme: Scheme, passes: float) -> _Round:
+    def _round(self, start: Pass, scheme: Scheme, passes: float, earlier: Pass | None) -> _Round:
         """Maximise under the rungs in the states of `start`, and check the result."""
         steps = max(int(passes), _FEWEST_STEPS)
         longest = min(0.1 * self.request.tolerance, 1e-3)
         evaluate = evaluator(self.objective, scheme)
-        at, converged = maximise(evaluate, start, self.precision, longest, steps=steps, steady=self.precision)
-        check, error = self._checked(at, scheme, 1)
-        of_faint = self._faint_error(at, scheme)
+        at, converged = maximise(
+            evaluate, start, self.precision, longest, steps=steps, steady=self.precision, before=earlier
+        )
+        check, error = checked(self.objective, at, scheme, 1)
+        of_faint = faint_error(self.objective, at, scheme)
         error = error.plus(of_faint)
         if converged and self.share(error) <= 1:
             finer = evaluator(self.objective.finer_in_time(at.working), scheme, 1)
@@ -270,23 +251,35 @@ class Fitter:
         method = "adaptive" if rule.method == "gauss-hermite" else "adaptive+trapezoid"
         return self._certify(method, rule.size, error)
 
-    def _fit_on_grids(self, at: Pass, scheme: Scheme) -> Solution:
-        """The result is the finer pass of the last check, so its error is well inside the one reported."""
-        threshold = self.threshold()
-        stalls = 0
-        lowest = self.objective.lowest_common_rung(at.working, scheme, threshold)
-        states, _, counts = self.objective.choose_rungs(at.working, at.states, scheme, threshold, lowest)
+    def _first_rungs(self, at: Pass, scheme: Scheme) -> tuple[list[Held], Array, float]:
+        """The states, the contributions at each rung, and the threshold."""
+        plan = planned(self.objective, at.working, scheme, self.request.tolerance, self.threshold())
+        if plan.finer_in_time:
+            self.objective = self.objective.rebuilt(self.objective.time_rung + 1, at.working)
+        objective, threshold = self.objective, plan.threshold
+        if not plan.climbs:
+            counts = np.bincount([plan.lowest]) * objective.n_contributions
+            return objective.on_rung(plan.lowest, at.states), counts, threshold
+        states, _, counts = objective.choose_rungs(at.working, at.states, scheme, threshold, plan.lowest)
         if self._affordable_passes(scheme, counts) < _CAUTIOUS_PASSES:
             # A second round would cost more than finer rules do now.
             threshold /= _CAUTION
-            states, _, counts = self.objective.choose_rungs(at.working, states, scheme, threshold)
+            states, _, counts = objective.choose_rungs(at.working, states, scheme, threshold)
+        return states, counts, threshold
+
+    def _fit_on_grids(self, at: Pass, scheme: Scheme, earlier: Pass | None) -> Solution:
+        """The result is the finer pass of the last check, so its error is well inside the one reported."""
+        stalls = 0
+        states, counts, threshold = self._first_rungs(at, scheme)
         start = self.first(at.working, scheme, states)
         before = np.inf
         for round_ in range(_MOST_ROUNDS):
             if round_ and not is_finite(start := self.objective.evaluate(at.working, scheme, states)):
                 # Finer rules can reach where the integrand overflows. The last round then tells why.
                 break
-            last = self._round(start, scheme, self._affordable_passes(scheme, counts))
+            last = self._round(
+                start, scheme, self._affordable_passes(scheme, counts), None if round_ else earlier
+            )
             rung = len(counts)
             at, converged, check, error, of_faint, moved, passes = last
             stalls += last.stall
@@ -299,7 +292,7 @@ class Fitter:
             if topped and converged and self.share(error) > _LEAST_GAIN * before:
                 break
             # Under too few nodes the time grid seems worse than it is, so a small share of the error waits.
-            in_time = self._checked(at, scheme, 0)[1]
+            in_time = checked(self.objective, at, scheme, 0)[1]
             refined = self.share(in_time) >= self.share(error) / 3 and self._refine_time(at, in_time)
             if (
                 self.share(of_faint) >= self.share(error) / 3
@@ -327,7 +320,7 @@ class Fitter:
             self.objective.evaluate(at.working, replace(scheme, replicate=index), at.states)
             for index in range(1, REPLICATES)
         ]
-        return pool_replicates([at, *others], self.watched(at))
+        return pool_replicates([at, *others], self.objective.watched(at))
 
     def _analytic_hessian(self, working: Array) -> Array:
         """Of the likelihood itself, by a cheap rule whose nodes stay where they are."""
@@ -352,7 +345,7 @@ class Fitter:
                 at, converged = maximise(evaluate, start, precision, steady=self.precision)
             else:
                 at, converged = self._maximise_moving(evaluate, start._replace(hessian=at.hessian), precision)
-            error = self._checked(at, scheme, 0)[1]
+            error = checked(self.objective, at, scheme, 0)[1]
             if not (converged and self._refine_time(at, error)):
                 return at, converged, error
 
@@ -400,7 +393,9 @@ class Fitter:
         if scheme.sampled:
             return self.replicated(coarse, scheme)
         fine = self.objective.evaluate(working, scheme, states, bump=1)
-        return fine, compare(coarse, fine, self.watched(coarse)).plus(self._faint_error(fine, scheme))
+        return fine, compare(coarse, fine, self.objective.watched(coarse)).plus(
+            faint_error(self.objective, fine, scheme)
+        )
 
     def error_of(self, at: Pass) -> Discrepancy:
         reference, own_error = self.reference(at.working)
@@ -408,7 +403,7 @@ class Fitter:
             # Differences gave this Hessian; it is still the one that the standard errors come from.
             at = at._replace(exact=True)
             reference = reference._replace(exact=True)
-        return compare(at, reference, self.watched(at)).plus(own_error)
+        return compare(at, reference, self.objective.watched(at)).plus(own_error)
 
     def _fit_as_asked(self, at: Pass) -> Solution:
         scheme = Scheme(self.request)

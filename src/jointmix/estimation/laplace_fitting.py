@@ -43,7 +43,7 @@ def _expansion_error(fitter: Fitter, at: Pass) -> tuple[float, Discrepancy]:
         / _DIFFERENCE
     )
     corrected = at._replace(value=at.value + here, gradient=at.gradient + slopes)
-    return here, compare(at, corrected, fitter.watched(at))
+    return here, compare(at, corrected, fitter.objective.watched(at))
 
 
 def first_pass(fitter: Fitter, working: Array, scheme: Scheme = _SCHEME) -> Pass:

@@ -47,6 +47,8 @@ _FIRST_RADIUS = 1.5
 _GROWTH = 2.5
 _SHRINKAGE = 3
 _SHARP_SHRINKAGE = 8
+# Twice the gain that a step away from a saddle may promise, where the slopes promise none.
+_ESCAPE_DECREMENT = 12.0
 
 #: A loss of log-likelihood up to this may be the error of a rule, if the gradient says otherwise.
 RULE_ERROR = 0.1
@@ -135,10 +137,12 @@ def _coming_change(before: Pass, at: Pass, curvature: Curvature, length: float) 
     axes = curvature.axes[:, ~curvature.flat]
     roots = np.sqrt(curvature.bends[~curvature.flat])
     moved = float(np.linalg.norm(roots * (axes.T @ (at.working - before.working))))
+    if moved <= length:
+        return np.inf
     whitened = (axes / roots).T @ (at.hessian - before.hessian) @ (axes / roots)
     change = float(np.abs(np.linalg.eigvalsh(whitened)).max(initial=0))
     # What Newton's method leaves of a step lies where the information changed most, as for a rare category.
-    return change * max(change / 2, length / max(moved, 1e-300)) / 2
+    return change * max(change / 2, length / moved) / 2
 
 
 def differenced(evaluate: Evaluate, at: Pass, which: Array, step: float = DIFFERENCE) -> Pass:
@@ -191,6 +195,14 @@ class _Quadratic(NamedTuple):
     def flat_decrement(self) -> float:
         flat = self.curvature.flat
         return float(self.slopes[flat] ** 2 @ (1 / self.bends[flat]))
+
+    @property
+    def farthest_escape(self) -> float:
+        """From a saddle. In a large study a long step would promise a gain that no top so near can give."""
+        if self.has_top:
+            return np.inf
+        promising = np.sqrt((_ESCAPE_DECREMENT + _GROWTH**2 * self.decrement) / -self.bends.min())
+        return float(max(promising, np.linalg.norm(self.slopes / self.bends)))
 
     def is_within(self, length: float) -> bool:
         """Whether Newton's step is shorter than this along each axis that is not flat."""
@@ -246,18 +258,19 @@ def maximise(
     patience: int = 8,
     steps: int = _MOST_STEPS,
     steady: float = 0.0,
+    before: Pass | None = None,
 ) -> Ascent:
     """Go on until the next step is shorter than `precision` standard errors.
 
     The step must also be shorter than `longest`; `patience` is how many may fail near the top.
     A longer step may be left to the caller if it will change standard errors by a share below `steady`.
+    That is judged by how they changed in the last step, which at first was from `before`.
 
     The gradient is that of the true likelihood, which a rule's value follows only up to the rule's
     error. So near the top a step that shrinks the gradient is taken even if the value falls a little.
     """
     radius = _FIRST_RADIUS
     failures = 0.0
-    before = None
     for _ in range(min(steps, _MOST_STEPS)):
         model = _Quadratic.of(at)
         precise = model.decrement < precision**2
@@ -265,13 +278,13 @@ def maximise(
         settled = model.has_top and model.flat_decrement < _FOLLOWED * longest
         if settled and precise and model.is_within(longest):
             return Ascent(at, True)
-        if settled and steady and before is not None:
+        if settled and steady and before is not None and before.exact:
             left = model.decrement**0.5
             change = _coming_change(before, at, model.curvature, left)
             if change < steady and change * left < precision:
                 return Ascent(at, True)
 
-        step = _trust_step(model.bends, model.slopes, radius)
+        step = _trust_step(model.bends, model.slopes, min(radius, model.farthest_escape))
         predicted = model.gain_of(step)
         most_failures = patience if model.decrement < _FAR_FROM_TOP else _FAR_PATIENCE
         if failures >= most_failures or np.abs(at.working).max() > FAR:

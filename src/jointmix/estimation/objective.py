@@ -23,7 +23,6 @@ from jointmix.likelihood.scheme import Scheme
 
 # Of the blocks' designs, which are most of a fit's memory.
 _KEPT_BYTES, _ALWAYS_KEPT = 450_000_000, 4
-_MANY_BLOCKS, _FEW_CONTRIBUTIONS = 30, 0.15
 
 
 class Problem(Protocol):
@@ -156,6 +155,10 @@ def _choose(
     return found, (int(raised), np.bincount(rungs, minlength=MOST_RUNGS + 1))
 
 
+def _on_rung(rung: int, state: BlockState) -> BlockState:
+    return state._replace(rungs=np.full_like(state.rungs, rung))
+
+
 def _lowest(state: BlockState, valued: BlockState) -> BlockState:
     return state._replace(rungs=np.zeros_like(state.rungs), values=valued.values)
 
@@ -203,6 +206,9 @@ class Objective:
 
     def natural(self, working: Array) -> Array:
         return self.problem.parameters.at(working).natural
+
+    def watched(self, at: Pass) -> Array:
+        return self.problem.watched(self.problem.parameters.at(at.working))
 
     def rebuilt(self, time_rung: int, working: Array) -> "Objective":
         fresh = Objective.build(self.problem, self.pool, self.chunks, time_rung, self.natural(working))
@@ -323,14 +329,8 @@ class Objective:
         raised, counts = added(results)
         return states, int(raised), np.trim_zeros(counts, "b")
 
-    def lowest_common_rung(self, working: Array, scheme: Scheme, threshold: float) -> int:
-        """With many blocks, one shows which rungs are so rarely enough that all may as well skip them."""
-        if len(self.blocks) < _MANY_BLOCKS or self.nested:
-            return 0
-        pilot = self.thinned(1)
-        counts = pilot.choose_rungs(working, pilot.states, scheme, threshold)[2]
-        rung = int(np.searchsorted(np.cumsum(counts), _FEW_CONTRIBUTIONS * counts.sum()))
-        return min(rung, scheme.ladder(self.rank).first_trapezoid - 1)
+    def on_rung(self, rung: int, states: Sequence[Held] | None = None) -> list[Held]:
+        return self.pool.keep(partial(_on_rung, rung), states or self.states)
 
     def strengths(self, working: Array) -> list[Array]:
         return self.pool.run(partial(_strengths, self.natural(working)), self.blocks)

@@ -125,7 +125,7 @@ class _Fit:
         coarse = plain(at.states)
         while True:
             finer = plain(self._objective.pool.keep(partial(_raised, 1), coarse.states))
-            error = compare(coarse, finer, self._fitter.watched(at))
+            error = compare(coarse, finer, self._fitter.objective.watched(at))
             if self._share(error) <= _SHARE or self._rung + 2 == len(self._rules) or not is_finite(finer):
                 return coarse, error
             coarse = finer
@@ -157,7 +157,7 @@ class _Fit:
 
     def _errors(self, at: Pass) -> tuple[Discrepancy, Discrepancy]:
         """From what the pairs leave, and from their draws. The orders may cancel by luck, so each counts."""
-        watched, terms = self._fitter.watched(at), self._terms_of(at)
+        watched, terms = self._fitter.objective.watched(at), self._terms_of(at)
         sizes = np.sum([compare(at, one, watched) for one in terms.by_order(at)], axis=0)
         return Discrepancy(*(_LEFT * sizes).tolist()), pool_replicates(terms.by_replicate(at), watched)[1]
 
@@ -191,7 +191,7 @@ class _Fit:
     def _certificate(self, at: Pass, rule_error: Discrepancy) -> Certificate:
         left, noise = self._errors(at)
         exact = at._replace(exact=True)
-        bent = compare(exact, exact._replace(hessian=at.own_hessian), self._fitter.watched(at))
+        bent = compare(exact, exact._replace(hessian=at.own_hessian), self._fitter.objective.watched(at))
         error = left.plus(noise).plus(rule_error)._replace(se_change=_LEFT * bent.se_change)
         return Certificate(
             PROPAGATION,
