@@ -1,5 +1,6 @@
 """The log-likelihood of a whole data set, as a sum over blocks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +24,8 @@ from jointmix.likelihood.scheme import Scheme
 
 # Of the blocks' designs, which are most of a fit's memory.
 _KEPT_BYTES, _ALWAYS_KEPT = 450_000_000, 4
+# Fewer groups, such as large centres, may put their SD far too low, and Newton's method raises it slowly.
+_FEWEST_TO_START = 8
 
 
 class Problem(Protocol):
@@ -235,7 +238,8 @@ class Objective:
 
     def growing_parts(self) -> list["Objective"]:
         """To start from. A step on a tenth of many subjects saves one on them all."""
-        first = self.thinned()
+        enough = math.ceil(_FEWEST_TO_START * len(self.blocks) / max(self.n_contributions, _FEWEST_TO_START))
+        first = self.thinned(len(thin(self.blocks, max(self.problem.least_chunks, enough))))
         tenth = len(self.blocks) // 10
         parts = [first, self.thinned(tenth)] if tenth >= 2 * len(first.blocks) else [first]
         return [

@@ -26,7 +26,7 @@ _MISSED = 1e-3
 #: Errors add up with their number, and standard errors with its root. A threshold falls by this power of it.
 THRESHOLD_POWER = 0.75
 # An error in the precision of a group's effects counts as this share of one in its log-likelihood.
-_OF_PRECISION = 0.005
+_OF_PRECISION = 0.01
 _LEAST_VARIANCE = 1e-12
 # Beyond this rung a group might only be chasing the errors of leaves at their lowest.
 _OVER_COARSE_LEAVES = 3

@@ -38,6 +38,8 @@ _WIDEST_GAP = 3.0
 WIDE_REACH, WIDE_GROWTH = 60.0, 1.5
 # Outer directions are nearly normal, so their trapezoid takes only this share of each shrinking.
 _OUTER_PACE = 0.25
+# An inner direction becomes a trapezoid this many rungs later.
+_INNER_LAG = 2
 # Grids are preferred to sampling while their second rung is no larger than this.
 _LARGEST_START = 20_000
 
@@ -129,7 +131,7 @@ class ConditionalLadder(GridLadder):
     """For an integrand that is nearly normal given its last `outer` directions, and has its nodes placed so.
 
     Those get most of the nodes. The first `dimension - weak` of the others get a few more than the rest.
-    Past the first trapezoid rung, the first of them is a trapezoid too: under a small dispersion, a censored
+    On the last rungs, the first of them is a trapezoid too: under a small dispersion, a censored
     row is a cliff with a long slope behind it.
     """
 
@@ -149,9 +151,9 @@ class ConditionalLadder(GridLadder):
         """The rules of the inner directions, and of one outer one."""
         inner = self._inner_counts(rung)
         outer = rules.trapezoid(1, *self._step_and_reach(rung))
-        if rung == self.first_trapezoid:
+        if rung < self.first_trapezoid + _INNER_LAG:
             return [rules.gauss_hermite(inner, pruned=True), outer]
-        first = GridLadder(1, reach=WIDE_REACH, growth=WIDE_GROWTH).rule(rung - 1)
+        first = GridLadder(1, reach=WIDE_REACH, growth=WIDE_GROWTH).rule(rung - _INNER_LAG)
         return [first, rules.gauss_hermite(inner[1:], pruned=True), outer]
 
     def _step_and_reach(self, rung: int) -> tuple[float, float]:
