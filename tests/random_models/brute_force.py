@@ -19,6 +19,8 @@ _FUNNEL_GRID = (0.3, 11.0)
 _SHARP_GRID = (0.12, 9.0)
 #: With second modes nothing is centred, so the step is in prior SDs.
 _FINE_GRID = (0.004, 7.0)
+#: A grid that is made finer also reaches further.
+_WIDER = 1.5
 _SEARCH_GRID = (1.0, 4.0)
 _MOST_SEARCHES = 200
 #: A search keeps this share of the last variance, so that it cannot collapse on one point.
@@ -32,10 +34,10 @@ _OF_VISITS = {"trials", "lower", "upper"}
 _ONLY_DENSE = {"REML", "nested factors"}
 
 
-def _weighted_grid(log_integrand, centre, cov, step, reach):
+def _weighted_grid(log_integrand, centre, cov, step, reach, shift=0.0):
     """Points around each subject's centre, and the logs of their contributions."""
     standard, log_mass = brute.grid(np.eye(cov.shape[1]), step, reach)
-    z = centre + standard @ np.linalg.cholesky(cov).mT
+    z = centre + (standard + shift) @ np.linalg.cholesky(cov).mT
     moved = ((standard**2).sum(axis=1) - (z**2).sum(axis=2) + np.linalg.slogdet(cov)[1][:, None]) / 2
     return z, log_integrand(z) + log_mass + moved
 
@@ -55,15 +57,23 @@ def _located(log_integrand, centre, cov):
     raise AssertionError("Brute force did not find every posterior.")
 
 
-def _log_integrals(log_integrand, n_subjects, plan):
+def _log_integrals(log_integrand, n_subjects, plan, fineness):
     """Against a standard normal. `log_integrand` maps (subjects, points, dimension) to (subjects, points)."""
     dimension = len(plan.effects)
     prior = np.zeros((n_subjects, 1, dimension)), np.tile(np.eye(dimension), (n_subjects, 1, 1))
     spacing = _FUNNEL_GRID if plan.first.dispersion_brackets or _inflated(plan.first) else _GRIDS[dimension]
     if plan.first.limits and plan.first.extras:
         spacing = _SHARP_GRID
-    grid = (*_located(log_integrand, *prior), *spacing) if _centred(plan) else (*prior, *_FINE_GRID)
-    return special.logsumexp(_weighted_grid(log_integrand, *grid)[1], axis=1)
+    place = _located(log_integrand, *prior) if _centred(plan) else prior
+    step, reach = spacing if _centred(plan) else _FINE_GRID
+    reach *= _WIDER if fineness > 1 else 1
+    # Shifted copies make a lattice that is so much finer across a cliff along an axis or a diagonal.
+    shifts = np.outer(np.arange(fineness) / fineness, (1, 2)[:dimension]) % 1 * step
+    copies = [
+        special.logsumexp(_weighted_grid(log_integrand, *place, step, reach, shift)[1], axis=1)
+        for shift in shifts
+    ]
+    return special.logsumexp(copies, axis=0) - np.log(len(copies))
 
 
 class _Study:
@@ -187,7 +197,7 @@ def _centred(plan):
     return _log_concave(plan) or bool(plan.first.zero_brackets)
 
 
-def log_likelihood(case, params):
+def log_likelihood(case, params, fineness=1):
     plan = case.plan
     if _is_dense(plan):
         return _dense_log_likelihood(plan, params, case.plain.data)
@@ -195,7 +205,7 @@ def log_likelihood(case, params):
     subjects = study.subjects
 
     def integrate(log_integrand):
-        return _log_integrals(log_integrand, len(subjects), plan)
+        return _log_integrals(log_integrand, len(subjects), plan, fineness)
 
     if plan.joint:
         entry = subjects.entry.to_numpy()

@@ -228,10 +228,14 @@ def is_brute_forced(case, fit):
 
 
 def matches_brute_force(case, fit):
-    if is_brute_forced(case, fit):
-        expected = brute_force.log_likelihood(case, dict(fit.params))
-        if not abs(fit.llf - expected) <= 2 * fit.integration.llf_error + 1e-4:
-            yield f"{fit.llf:.5f} against {expected:.5f}"
+    """A miss may be the grid's own, so it is tried again on a finer one."""
+    if not is_brute_forced(case, fit):
+        return
+    for fineness in (1, 5):
+        expected = brute_force.log_likelihood(case, dict(fit.params), fineness)
+        if abs(fit.llf - expected) <= 2 * fit.integration.llf_error + 1e-4:
+            return
+    yield f"{fit.llf:.5f} against {expected:.5f}"
 
 
 def ends_as_built(case, messages):

@@ -81,7 +81,8 @@ def _weibull(plan, rng):
     set_baselines("weibull", partial(hazards.weibull, shape=rng.choice([0.6, 1.0, 1.4, 2.5])), plan, rng)
 
 
-@baseline("stated knots", 0.03)
+# So few are ill before the first knot that none of them may die there.
+@baseline("stated knots", 0.03, may=r"FitWarning: The data do not determine `baseline: ill -> dead: \(0, ")
 def _stated_knots(plan, rng):
     set_baselines("piecewise", hazards.steps, plan, rng)
     plan.options["knots"] = [knot * plan.clock for knot in hazards.KNOTS]

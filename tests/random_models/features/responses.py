@@ -181,6 +181,8 @@ def _clusters(plan, rng):
     needs=("gaussian", "gamma", "poisson"),
     # At one of the maxima the intercepts have no variance, so a link to them is not determined.
     bars=("zeros", "ranef link", "ranef links"),
+    # There the residuals are mostly the intake's noise, which has no series.
+    may="FitWarning: The data do not determine `residual: (y1: )?range`:",
     forgoes=("truth",),
 )
 def _between_and_within(plan, rng):
