@@ -35,12 +35,13 @@ def rough_maxima(starts: Sequence[Array], climb: Callable[[Array], Pass]) -> lis
     return sorted(peaks, key=lambda peak: -peak.value)[:_MOST_FINISHED]
 
 
-def _is_better(new: Solution, old: Solution) -> bool:
+def _doubt(solution: Solution) -> float:
     """Without convergence, a value counts only as far as its integrals can be trusted."""
-    mine, theirs = (
-        one.at.value - (0 if one.converged else SAME_HEIGHT + one.certificate.llf_error) for one in (new, old)
-    )
-    return mine > theirs
+    return 0.0 if solution.converged else SAME_HEIGHT + solution.certificate.llf_error
+
+
+def _is_better(new: Solution, old: Solution) -> bool:
+    return new.at.value - _doubt(new) > old.at.value - _doubt(old)
 
 
 def _first_finished(
@@ -66,7 +67,7 @@ def best_maximum(
     best, (top, *rest) = _first_finished(peaks, finish)
     others = []
     for peak in rest:
-        if peak.value < top.value - _HOPELESS - _HOPELESS_A_CONTRIBUTION * n_contributions:
+        if peak.value < top.value - _doubt(best) - _HOPELESS - _HOPELESS_A_CONTRIBUTION * n_contributions:
             others.append(Maximum(peak.value, peak.working))
             continue
         try:

@@ -27,7 +27,7 @@ _HERMITE_COUNTS = (5, 7, 9, 12, 16)
 _LATER_COUNTS, _FEWEST_WEAK = (5, 6, 7, 9, 12), 3
 # With nodes placed given the outer directions: the counts of those, and of the first and later others.
 # On a skewed integrand the error falls only with every third node, so closer counts agree while both are off.
-_OUTER_COUNTS = (5, 9, 11, 14, 18)
+_OUTER_COUNTS = (5, 9, 12, 16, 21)
 _INNER_COUNTS = ((3, 3), (4, 4), (7, 5), (10, 6), (13, 7))
 _MOST_HERMITE = 300
 # A trapezoid's central step, its ratio from rung to rung, and the longest step that still shows a peak.
