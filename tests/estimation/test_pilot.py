@@ -59,7 +59,7 @@ def test_integrands_that_may_have_a_second_mode_always_climb(plans):
     noise = pd.Series(np.random.default_rng(0).standard_t(30, len(data)))
     jm.glmm("y ~ t + x + (1 | g)", data.assign(y=data.eta + noise), "student_t")
     cohort_fit(simulated.cohort(3000), event="Surv(exit, status) ~ x + expit(value(y1))")
-    assert [plan.climbs for plan in plans if plan.threshold] == [True] * len(plans)
+    assert [plan.climbs for plan in plans] == [True] * len(plans)
 
 
 def test_a_coarse_time_grid_is_refined_before_the_first_round(plans):
